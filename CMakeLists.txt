@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(nightglass VERSION 0.1.0 DESCRIPTION "Runs Darknet's YOLO models" LANGUAGES CXX)
+
+option(NIGHTGLASS_CUDA "Build the CUDA back end if the toolkit is there" ON)
+option(NIGHTGLASS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(NIGHTGLASS_WERROR "Treat warnings as errors" OFF)
+set(NIGHTGLASS_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Modules.cmake)
+include(cmake/Embed.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+add_subdirectory(src)
+if(NIGHTGLASS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,35 @@
+# Warnings, sanitizers and the public headers, for everything that we compile.
+add_library(nightglass_settings INTERFACE)
+target_include_directories(nightglass_settings INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(nightglass_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wnon-virtual-dtor;$<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror>>")
+if(NIGHTGLASS_SANITIZE)
+  target_compile_options(nightglass_settings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${NIGHTGLASS_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  target_link_options(nightglass_settings INTERFACE -fsanitize=${NIGHTGLASS_SANITIZE})
+endif()
+
+# Makes the calling folder of src/ a module: nightglass_module(SOURCES ... USES modules... LIBRARIES others...).
+#
+# A module can include only the modules that it USES, and theirs. Each has an include root of its own in the build
+# tree, with one link in it, so an include that points the wrong way does not compile.
+function(nightglass_module)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;LIBRARIES" ${ARGN})
+  get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  set(root ${PROJECT_BINARY_DIR}/modules/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)
+  list(TRANSFORM ARG_USES PREPEND nightglass_)
+
+  if(ARG_SOURCES)
+    add_library(nightglass_${name} STATIC ${ARG_SOURCES})
+    target_link_libraries(nightglass_${name} PRIVATE ${ARG_LIBRARIES})
+    set_property(GLOBAL APPEND PROPERTY NIGHTGLASS_MODULES nightglass_${name})
+    set(scope PUBLIC)
+  else()
+    add_library(nightglass_${name} INTERFACE)
+    set(scope INTERFACE)
+  endif()
+  target_include_directories(nightglass_${name} ${scope} ${root})
+  target_link_libraries(nightglass_${name} ${scope} nightglass_settings ${ARG_USES})
+endfunction()

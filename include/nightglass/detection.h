@@ -1,0 +1,66 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nightglass/export.h"
+
+namespace nightglass {
+
+/// A box in pixels of the source image. It is not clipped to the image.
+struct Box {
+  float left = 0;
+  float top = 0;
+  float width = 0;
+  float height = 0;
+
+  bool operator==(const Box&) const = default;
+};
+
+/// One class found in one box.
+struct Detection {
+  int class_id = 0;
+  std::string name{};
+  float score = 0;
+  Box box{};
+
+  bool operator==(const Detection&) const = default;
+};
+
+struct Classification {
+  int class_id = 0;
+  std::string name{};
+  float score = 0;
+
+  bool operator==(const Classification&) const = default;
+};
+
+/// A box as Darknet gives it: centre and size, as fractions of the image.
+struct CenterBox {
+  float x = 0;
+  float y = 0;
+  float width = 0;
+  float height = 0;
+};
+
+/// A decoded box before suppression.
+struct Candidate {
+  CenterBox box{};
+  float objectness = 0;
+  std::vector<float> scores{};  ///< One for each class; 0 unless above the threshold.
+};
+
+struct SuppressOptions {
+  float threshold = 0.45F;
+  /// Overlap is IoU - (d²/c²)^distance_power, as in `nms_kind=diounms`; 0 means plain IoU.
+  /// `ModelInfo::nms_distance_power` has what the cfg asks for.
+  float distance_power = 0;
+  /// Rank by objectness and let any box suppress any other, in place of a pass for each class.
+  bool class_blind = false;
+};
+
+/// Non-maximum suppression in place: the losers' scores become 0, and the order stays.
+NIGHTGLASS_API void suppress(std::span<Candidate> candidates, const SuppressOptions& options = {});
+
+}  // namespace nightglass

@@ -1,0 +1,8 @@
+#pragma once
+
+// Marks what the shared library exports; everything else is hidden.
+#if defined(_WIN32)
+#define NIGHTGLASS_API
+#else
+#define NIGHTGLASS_API __attribute__((visibility("default")))
+#endif

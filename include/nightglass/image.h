@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "nightglass/detection.h"
+#include "nightglass/export.h"
+
+namespace nightglass {
+
+struct Size {
+  int width = 0;
+  int height = 0;
+
+  bool operator==(const Size&) const = default;
+};
+
+/// The type of one channel of one pixel. White is 255, 65535 and 1.0.
+enum class Sample { uint8, uint16, float32 };
+
+/// Distances in bytes. Any may be negative or zero.
+struct Strides {
+  std::ptrdiff_t row = 0;
+  std::ptrdiff_t pixel = 0;
+  std::ptrdiff_t channel = 0;
+};
+
+/// Pixels that the caller owns, and keeps alive for the call.
+struct ImageView {
+  const void* data = nullptr;  ///< The first channel of the top left pixel.
+  int width = 0;
+  int height = 0;
+  int channels = 3;  ///< Grey, grey and alpha, RGB, or RGBA. Alpha is ignored.
+  Sample sample = Sample::uint8;
+  bool bgr = false;                  ///< Blue comes first, as in OpenCV.
+  std::optional<Strides> strides{};  ///< Without them, rows of interleaved pixels follow each other with no gaps.
+};
+
+struct ReadOptions {
+  bool ignore_exif = false;  ///< Keep the pixels as stored, whichever way up the camera was.
+};
+
+/// An immutable picture. Copies share the pixels.
+class NIGHTGLASS_API Image {
+ public:
+  /// Reads JPEG, PNG, TIFF, WebP, BMP, PPM or PGM, going by the content and not by the name.
+  static Image read(const std::filesystem::path& path, const ReadOptions& options = {});
+  /// The same for a file's bytes. Errors call them `name`.
+  static Image decode(std::span<const std::byte> bytes, const ReadOptions& options = {},
+                      const std::string& name = "image bytes");
+
+  /// Copies the pixels, interleaved and in RGB order.
+  explicit Image(const ImageView& view);
+  /// Shares pixels that `owner` keeps alive.
+  Image(const ImageView& view, std::shared_ptr<const void> owner);
+
+  /// Writes JPEG, PNG, WebP or PPM, going by the extension. The file appears whole or not at all.
+  void write(const std::filesystem::path& path) const;
+
+  int width() const { return view_.width; }
+  int height() const { return view_.height; }
+  const ImageView& view() const { return view_; }
+  operator const ImageView&() const { return view_; }  // NOLINT(google-explicit-constructor): as string to string_view
+
+ private:
+  ImageView view_;
+  std::shared_ptr<const void> owner_;
+};
+
+/// An 8-bit RGB copy of the image with labelled boxes.
+NIGHTGLASS_API Image draw(const ImageView& image, std::span<const Detection> detections);
+
+}  // namespace nightglass

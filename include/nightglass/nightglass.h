@@ -1,0 +1,11 @@
+#pragma once
+
+// The whole public interface.
+
+#include "nightglass/detection.h"
+#include "nightglass/error.h"
+#include "nightglass/image.h"
+#include "nightglass/model.h"
+#include "nightglass/model_info.h"
+#include "nightglass/system.h"
+#include "nightglass/tensor.h"

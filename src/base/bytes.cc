@@ -1,0 +1,37 @@
+#include "base/bytes.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "base/errors.h"
+#include "nightglass/system.h"
+
+namespace nightglass {
+
+std::string describe_bytes(std::size_t bytes) {
+  return fmt::format("{} bytes ({:.1f} MiB)", bytes, static_cast<double>(bytes) / (1 << 20));
+}
+
+std::size_t parse_bytes(std::string_view text) {
+  std::string plain;
+  for (const unsigned char c : text) {
+    if (std::isspace(c) == 0) plain += static_cast<char>(std::tolower(c));
+  }
+  double amount = 0;
+  const auto [unit_start, problem] = std::from_chars(plain.data(), plain.data() + plain.size(), amount);
+  std::string_view unit(unit_start);
+  if (const auto power = std::string_view("kmgt").find(unit.substr(0, 1)); !unit.empty() && power != unit.npos) {
+    amount = std::ldexp(amount, 10 * static_cast<int>(power + 1));
+    unit.remove_prefix(unit.substr(1) == "i" || unit.substr(1) == "ib" ? 2 : 1);
+  }
+  constexpr double kLargest = 0x1p62;
+  if (problem != std::errc() || !(unit.empty() || unit == "b") || !(amount >= 1 && amount <= kLargest)) {
+    fail<ArgumentError>("\"{}\" is not an amount of memory; expected a positive number and a unit, as in 512M or 2G",
+                        text);
+  }
+  return static_cast<std::size_t>(amount);
+}
+
+}  // namespace nightglass

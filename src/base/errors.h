@@ -1,0 +1,30 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <new>
+#include <utility>
+
+#include "nightglass/error.h"
+
+namespace nightglass {
+
+template <class E, class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw E(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Throws a MemoryError that was made in advance, since there may be no memory to make one with.
+[[noreturn]] void fail_out_of_host_memory();
+
+/// Wraps the body of a public function, so that callers see a MemoryError and not std::bad_alloc.
+template <class Body>
+decltype(auto) at_boundary(Body&& body) {
+  try {
+    return std::forward<Body>(body)();
+  } catch (const std::bad_alloc&) {
+    fail_out_of_host_memory();
+  }
+}
+
+}  // namespace nightglass

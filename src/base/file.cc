@@ -1,0 +1,112 @@
+#include "base/file.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string_view>
+#include <system_error>
+
+#include "base/errors.h"
+#include "base/limits.h"
+
+namespace nightglass {
+namespace {
+
+struct Impostor {
+  std::string_view start;  // in lower case
+  std::string_view what;
+  std::string_view remedy;
+};
+
+constexpr std::string_view kWebPage = "a web page (HTML)";
+constexpr std::string_view kDownloadRaw = "Download the raw file, not the page that shows it";
+constexpr std::array kImpostors{
+    Impostor{"<!doctype", kWebPage, kDownloadRaw},
+    Impostor{"<html", kWebPage, kDownloadRaw},
+    Impostor{"<head", kWebPage, kDownloadRaw},
+    Impostor{"<!--", kWebPage, kDownloadRaw},
+    Impostor{"<?xml", "an XML document", "If it is a server's error message, download the file again"},
+    Impostor{"404: not found", "a server's \"Not Found\" message", "Check the address and download it again"},
+    Impostor{"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`, or download the file itself"},
+    Impostor{"pk\x03\x04", "a zip archive (as PyTorch's .pt files are)", "Unpack or convert it"},
+    Impostor{"\x1f\x8b\x08", "a gzip archive", "Unpack it"},
+    Impostor{"%pdf-", "a PDF document", "Check the path"},
+    Impostor{"{\\rtf", "a rich text document", "Save it as plain text"},
+};
+
+}  // namespace
+
+InputFile InputFile::open(const std::filesystem::path& path) {
+  InputFile result;
+  result.name_ = path.string();
+  try {
+    auto file = std::make_shared<const os::ReadOnlyFile>(path);
+    if (const auto size = file->size()) {
+      result.size_ = *size;
+      result.file_ = std::move(file);
+    } else {
+      result.drained_ = std::make_shared<const std::string>(file->drain(limits::kImageFileBytes));
+      result.memory_ = std::as_bytes(std::span(*result.drained_));
+      result.size_ = result.memory_.size();
+    }
+  } catch (const std::system_error& error) {
+    fail<InputError>("{}: cannot be read: {}", result.name_, error.code().message());
+  }
+  return result;
+}
+
+InputFile InputFile::from_memory(std::string name, std::span<const std::byte> bytes) {
+  InputFile result;
+  result.name_ = std::move(name);
+  result.size_ = bytes.size();
+  result.memory_ = bytes;
+  return result;
+}
+
+void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
+  if (offset > size_ || out.size() > size_ - offset) {
+    fail<InputError>("{}: is cut short: it has {} bytes, and {} are needed", name_, size_, offset + out.size());
+  }
+  if (!file_) {
+    std::ranges::copy(memory_.subspan(offset, out.size()), out.begin());
+    return;
+  }
+  try {
+    if (file_->read_at(offset, out) < out.size()) {
+      fail<InputError>("{}: became shorter while it was read. Try again when nothing is writing to it", name_);
+    }
+  } catch (const std::system_error& error) {
+    fail<InputError>("{}: cannot be read: {}", name_, error.code().message());
+  }
+}
+
+std::string InputFile::read_all(std::uint64_t limit) const {
+  if (size_ > limit) fail<InputError>("{}: has {} bytes, and the limit for such a file is {}", name_, size_, limit);
+  std::string bytes(size_, '\0');
+  read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+void InputFile::reject_impostor(const std::string& expected) const {
+  if (size_ == 0) fail<InputError>("{}: is empty (0 bytes); expected {}. Copy or download it again", name_, expected);
+
+  std::string head(std::min<std::uint64_t>(size_, 512), '\0');
+  read(0, std::as_writable_bytes(std::span(head)));
+  std::ranges::transform(head, head.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  head.erase(0, head.find_first_not_of("\xef\xbb\xbf \t\r\n"));
+  for (const Impostor& impostor : kImpostors) {
+    if (head.starts_with(impostor.start)) {
+      fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, impostor.what, size_, expected, impostor.remedy);
+    }
+  }
+}
+
+void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes) {
+  try {
+    os::replace_file(path, bytes);
+  } catch (const std::system_error& error) {
+    fail<OutputError>("{}: cannot be written: {}", path.string(), error.code().message());
+  }
+}
+
+}  // namespace nightglass

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/os.h"
+
+namespace nightglass {
+
+/// A file on disk, or one compiled into the library. Copies share it, and any thread may read.
+class InputFile {
+ public:
+  /// Throws InputError with the path and the reason. A pipe is read to its end at once.
+  static InputFile open(const std::filesystem::path& path);
+  /// `bytes` must outlive every copy.
+  static InputFile from_memory(std::string name, std::span<const std::byte> bytes);
+
+  /// What messages call it.
+  const std::string& name() const { return name_; }
+  std::uint64_t size() const { return size_; }
+
+  /// Fills `out`, or throws InputError.
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Throws InputError if the file has more than `limit` bytes.
+  std::string read_all(std::uint64_t limit) const;
+
+  /// If the file is one of the things that a failed download leaves, such as a web page or a Git LFS pointer, throws an
+  /// InputError that says so. `expected` is what was wanted: "a weights file".
+  void reject_impostor(const std::string& expected) const;
+
+ private:
+  InputFile() = default;
+
+  std::string name_;
+  std::uint64_t size_ = 0;
+  std::shared_ptr<const os::ReadOnlyFile> file_;
+  std::shared_ptr<const std::string> drained_;
+  std::span<const std::byte> memory_;
+};
+
+/// Replaces `path` in one step, so that a reader never sees half a file. Throws OutputError.
+void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
+
+}  // namespace nightglass

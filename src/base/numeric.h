@@ -1,0 +1,35 @@
+#pragma once
+
+#include <type_traits>
+
+// For code that is compiled for the host and for CUDA alike.
+#if defined(__CUDACC__)
+#define NG_PORTABLE __host__ __device__ inline
+#else
+#define NG_PORTABLE inline
+#endif
+
+namespace nightglass {
+
+template <class T>
+NG_PORTABLE constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T>
+NG_PORTABLE constexpr T round_up(T value, std::type_identity_t<T> multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// std::min and std::max are host functions.
+template <class T>
+NG_PORTABLE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+NG_PORTABLE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+
+// Every call to the operating system is behind this header. Failures throw std::system_error.
+namespace nightglass::os {
+
+class ReadOnlyFile {
+ public:
+  explicit ReadOnlyFile(const std::filesystem::path& path);
+  ReadOnlyFile(const ReadOnlyFile&) = delete;
+  ReadOnlyFile& operator=(const ReadOnlyFile&) = delete;
+  ~ReadOnlyFile();
+
+  /// None for a pipe.
+  std::optional<std::uint64_t> size() const { return size_; }
+  /// Returns the bytes read, which are fewer only at the end of the file.
+  std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Reads a pipe to its end.
+  std::string drain(std::size_t limit) const;
+
+ private:
+  int descriptor_;
+  std::optional<std::uint64_t> size_;
+};
+
+/// Writes beside `path`, then renames.
+void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
+
+/// Whole pages, which go back to the system when released. Null if there are none.
+void* allocate_pages(std::size_t bytes);
+void release_pages(void* pages, std::size_t bytes);
+
+struct MemoryStatus {
+  std::size_t total = 0;
+  std::size_t available = 0;
+};
+
+/// Within the container's limit, if there is one.
+MemoryStatus memory_status();
+/// The cores that this process may use, by affinity and by the container's quota.
+int usable_cores();
+std::string processor_name();
+/// One core's second-level cache.
+std::size_t level2_cache_bytes();
+
+/// A number that changes in the child of a fork.
+unsigned fork_generation();
+
+/// Tells the processor that this thread is spinning.
+void spin_pause();
+
+}  // namespace nightglass::os

@@ -1,0 +1,202 @@
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <charconv>
+#include <fstream>
+#include <string_view>
+#include <system_error>
+#include <thread>
+
+#include "base/numeric.h"
+#include "base/os.h"
+
+namespace nightglass::os {
+namespace {
+
+[[noreturn]] void throw_errno(int code = errno) {
+  throw std::system_error(code, std::generic_category());
+}
+
+template <class Call>
+std::size_t retry_interrupted(const Call& call) {
+  for (;;) {
+    const ssize_t result = call();
+    if (result >= 0) return static_cast<std::size_t>(result);
+    if (errno != EINTR) throw_errno();
+  }
+}
+
+/// The rest of the first line that starts with `key`.
+std::optional<std::string> find_line(const std::string& path, std::string_view key = "") {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) return line.substr(std::min(line.size(), line.find_first_not_of(" \t:", key.size())));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::size_t> leading_number(const std::optional<std::string>& text) {
+  std::size_t value = 0;
+  if (!text || std::from_chars(text->data(), text->data() + text->size(), value).ec != std::errc()) return std::nullopt;
+  return value;
+}
+
+std::optional<std::size_t> cgroup_number(const std::string& file, std::string_view key = "") {
+  return leading_number(find_line("/sys/fs/cgroup/" + file, key));
+}
+
+std::optional<std::size_t> core_quota() {
+  auto quota = cgroup_number("cpu/cpu.cfs_quota_us");
+  auto period = cgroup_number("cpu/cpu.cfs_period_us");
+  if (const auto line = find_line("/sys/fs/cgroup/cpu.max")) {
+    quota = leading_number(line);
+    period = leading_number(line->substr(line->find(' ') + 1));
+  }
+  if (!quota || !period || *period == 0) return std::nullopt;
+  return ceil_div(*quota, *period);
+}
+
+std::atomic<unsigned> forks{0};
+
+}  // namespace
+
+ReadOnlyFile::ReadOnlyFile(const std::filesystem::path& path)
+    : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) throw_errno();
+  struct stat status{};
+  int problem = ::fstat(descriptor_, &status) != 0 ? errno : 0;
+  if (S_ISDIR(status.st_mode)) problem = EISDIR;
+  if (problem != 0) {
+    ::close(descriptor_);
+    throw_errno(problem);
+  }
+  if (S_ISREG(status.st_mode)) size_ = status.st_size;
+}
+
+ReadOnlyFile::~ReadOnlyFile() {
+  ::close(descriptor_);
+}
+
+std::size_t ReadOnlyFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  std::size_t done = 0;
+  while (done < out.size()) {
+    const std::size_t count = retry_interrupted(
+        [&] { return ::pread(descriptor_, &out[done], out.size() - done, static_cast<off_t>(offset + done)); });
+    if (count == 0) break;
+    done += count;
+  }
+  return done;
+}
+
+std::string ReadOnlyFile::drain(std::size_t limit) const {
+  std::string bytes;
+  std::array<char, 16384> chunk{};
+  while (const std::size_t count = retry_interrupted([&] { return ::read(descriptor_, chunk.data(), chunk.size()); })) {
+    if (bytes.size() + count > limit) throw_errno(EFBIG);
+    bytes.append(chunk.data(), count);
+  }
+  return bytes;
+}
+
+void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes) {
+  static std::atomic<unsigned> serial{0};
+  const auto temporary =
+      path.parent_path() / (".nightglass-" + std::to_string(::getpid()) + "-" + std::to_string(serial++));
+  const int descriptor = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor < 0) throw_errno();
+  int problem = 0;
+  while (problem == 0 && !bytes.empty()) {
+    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count >= 0) bytes = bytes.subspan(static_cast<std::size_t>(count));
+    if (count < 0 && errno != EINTR) problem = errno;
+  }
+  if (::close(descriptor) != 0 && problem == 0) problem = errno;
+  if (problem == 0 && ::rename(temporary.c_str(), path.c_str()) != 0) problem = errno;
+  if (problem != 0) {
+    ::unlink(temporary.c_str());
+    throw_errno(problem);
+  }
+}
+
+#if defined(__SANITIZE_ADDRESS__)
+// AddressSanitizer watches the bounds and the leaks of the heap only.
+void* allocate_pages(std::size_t bytes) {
+  void* pages = nullptr;
+  return ::posix_memalign(&pages, 4096, bytes) == 0 ? pages : nullptr;
+}
+
+void release_pages(void* pages, std::size_t /*bytes*/) {
+  ::free(pages);
+}
+#else
+void* allocate_pages(std::size_t bytes) {
+  void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return nullptr;
+#if defined(MADV_HUGEPAGE)
+  // Kernels stride through megabytes; with 4 KiB pages they would wait for the TLB.
+  ::madvise(pages, bytes, MADV_HUGEPAGE);
+#endif
+  return pages;
+}
+
+void release_pages(void* pages, std::size_t bytes) {
+  ::munmap(pages, bytes);
+}
+#endif
+
+MemoryStatus memory_status() {
+  const auto physical = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  const auto available_kib = leading_number(find_line("/proc/meminfo", "MemAvailable"));
+  MemoryStatus status{physical, available_kib ? *available_kib << 10 : physical};
+
+  const auto apply_limit = [&](const char* limit_file, const char* stat_file, std::string_view used_key) {
+    const auto limit = cgroup_number(limit_file);
+    if (!limit || *limit >= status.total) return;
+    const std::size_t used = cgroup_number(stat_file, used_key).value_or(0);
+    status = {*limit, std::min(status.available, *limit - std::min(*limit, used))};
+  };
+  apply_limit("memory.max", "memory.stat", "anon ");
+  apply_limit("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss ");
+  return status;
+}
+
+int usable_cores() {
+  std::size_t cores = std::thread::hardware_concurrency();
+#if defined(__linux__)
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = static_cast<std::size_t>(CPU_COUNT(&allowed));
+#endif
+  return std::max(1, static_cast<int>(std::min(cores, core_quota().value_or(cores))));
+}
+
+std::string processor_name() {
+  return find_line("/proc/cpuinfo", "model name").value_or("CPU");
+}
+
+std::size_t level2_cache_bytes() {
+  constexpr std::size_t kUsualKib = 512;
+  return leading_number(find_line("/sys/devices/system/cpu/cpu0/cache/index2/size")).value_or(kUsualKib) << 10;
+}
+
+unsigned fork_generation() {
+  [[maybe_unused]] static const int kRegistered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks.load(std::memory_order_relaxed);
+}
+
+void spin_pause() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace nightglass::os
