@@ -1,0 +1,185 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "graph/graph.h"
+#include "nightglass/system.h"
+#include "ops/box.h"
+#include "ops/layout.h"
+#include "ops/sampling.h"
+
+// The whole boundary between the engine and a device. Nothing outside src/backend knows which device it has.
+//
+// Failures throw DeviceError or MemoryError, and leave every object here fit to be destroyed. Destructors never throw,
+// also in the child of a fork and while the process exits.
+namespace nightglass {
+
+/// Memory on a device, aligned to at least `kAlignment`. It starts with arbitrary contents.
+class Buffer {
+ public:
+  static constexpr std::size_t kAlignment = 256;
+
+  virtual ~Buffer() = default;
+  /// What the back end's own kernels know it by.
+  virtual void* handle() const = 0;
+  /// Returns when the bytes are there, for every queue to see.
+  virtual void write(std::size_t offset, std::span<const std::byte> bytes) = 0;
+};
+
+struct Address {
+  Buffer* buffer = nullptr;
+  std::size_t offset = 0;
+
+  Address operator+(std::size_t bytes) const { return {buffer, offset + bytes}; }
+  /// For back ends whose handles are pointers.
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(static_cast<void*>(static_cast<std::byte*>(buffer->handle()) + offset));
+  }
+};
+
+struct DeviceTensor {
+  Address address;  ///< Of the storage; `layout.index` counts from here.
+  Layout layout;
+};
+
+/// A tensor's use, from which a device picks its layout.
+enum class Role : std::uint8_t {
+  input,  ///< Written by `Queue::sample`.
+  inner,
+};
+
+/// A node with the layouts of its tensors: all that choosing a kernel takes.
+/// The network's outputs are planar float32, and only Head, Softmax and Copy write them.
+struct Step {
+  Node node;
+  std::vector<Layout> inputs;
+  Layout output;
+};
+
+struct Arguments {
+  int batch = 1;
+  std::vector<DeviceTensor> inputs;
+  DeviceTensor output;
+  Address weights;  ///< As `Kernel::load` left them.
+  Address scratch;  ///< Arbitrary contents, and this launch's alone.
+};
+
+class Queue;
+
+/// A way to compute one step. It is immutable and owns no device memory, so every thread can launch it at once.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual std::string name() const = 0;
+  virtual std::size_t weight_bytes() const { return 0; }
+  /// Enough for any batch up to this one.
+  virtual std::size_t scratch_bytes(int /*batch*/) const { return 0; }
+  /// Reads the step's parameters a few rows at a time, and stores them in the kernel's own order.
+  virtual void load(const Graph& /*graph*/, Address /*weights*/) const {}
+  virtual void launch(Queue& queue, const Arguments& arguments) const = 0;
+};
+
+/// An image, and how to fit it to the network.
+struct Frame {
+  ops::Pixels pixels;
+  std::vector<ops::Tap> rows;  ///< One for each row of the network's input.
+  std::vector<ops::Tap> columns;
+  bool round_to_byte = false;
+};
+
+/// Carries one frame at a time to the device. Each caller fills its own, so frames travel while a batch runs.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+  /// `frame` and its pixels stay valid until the batch that samples it has finished.
+  virtual void start(const Frame& frame) = 0;
+};
+
+struct DeviceHead {
+  ops::Head head;
+  DeviceTensor input;  ///< Before the head's own activations.
+  Address table;
+};
+
+/// The part of detection that is the same for every image.
+struct DetectionPlan {
+  std::vector<DeviceHead> heads;
+  float distance_power = 0;
+  Address scratch;
+};
+
+struct DetectionJob {
+  float threshold = 0;  ///< From 0 to 1.
+  float nms = 0;        ///< From 0 to 1; 0 suppresses nothing.
+  ops::BoxMapping to_image;
+  std::vector<ops::Hit> hits;  ///< The result, in any order and of any length.
+};
+
+/// Work in order. One thread uses a queue at a time, though not always the same one.
+/// Destroying it waits for its work; after a failure, that is all that is done with it.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  /// Resizes each upload into its image of the batch.
+  virtual void sample(std::span<Upload* const> uploads, const DeviceTensor& input) = 0;
+  /// Runs `launches`, which launch the same kernels with the same arguments whenever `key` is the same. So a queue
+  /// may record them once and replay the recording.
+  virtual void replay(int /*key*/, FunctionRef<void()> launches) { launches(); }
+  /// Decodes and suppresses, with a job for each image of the batch. Waits for the result.
+  virtual void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) = 0;
+  /// Waits for the result.
+  virtual void read(Address from, std::span<std::byte> to) = 0;
+  /// Runs `launches`, waits, and returns how many milliseconds the device took over them.
+  virtual double time(FunctionRef<void()> launches) = 0;
+};
+
+enum class Precision : std::uint8_t { fp32, fp16 };
+
+/// How much a device likes to do at once. Memory may allow less.
+struct Concurrency {
+  int contexts = 1;
+  int batch = 1;
+};
+
+/// A processor, set up for one precision. Any thread may call it. It outlives all that it makes.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// With the memory that is free now.
+  virtual DeviceInfo info() const = 0;
+  virtual Precision precision() const = 0;
+  virtual Concurrency concurrency() const = 0;
+  /// Throws if this process cannot use the device, as a GPU after a fork.
+  virtual void require_usable() const {}
+
+  // Planning, which allocates nothing.
+
+  /// Inner tensors all have the same block and type. `image_stride` is the room that one image takes.
+  virtual Layout layout(const Shape& shape, Role role) const = 0;
+  /// Whether it has a fast kernel for this convolution with a pooling epilogue. The rest of an epilogue is a must.
+  virtual bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const = 0;
+  /// `lean` asks for the kernel that needs the least memory.
+  virtual std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const = 0;
+  /// For `DetectionPlan::scratch`. The heads have no addresses yet.
+  virtual std::size_t detection_bytes(std::span<const DeviceHead> /*heads*/, int /*batch*/) const { return 0; }
+  /// Device memory that an upload and a queue hold, and that `allocate` really takes.
+  virtual std::size_t upload_bytes(const Shape& /*input*/) const { return 0; }
+  virtual std::size_t queue_bytes(int /*batch*/) const { return 0; }
+  virtual std::size_t allocation_bytes(std::size_t bytes) const { return bytes; }
+
+  virtual std::unique_ptr<Buffer> allocate(std::size_t bytes) const = 0;
+  virtual std::unique_ptr<Upload> make_upload(const Shape& input) const = 0;
+  /// For batches of up to `batch` images.
+  virtual std::unique_ptr<Queue> make_queue(int batch) const = 0;
+};
+
+}  // namespace nightglass

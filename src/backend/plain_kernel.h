@@ -1,0 +1,32 @@
+#pragma once
+
+#include "backend/backend.h"
+
+namespace nightglass {
+
+/// The base of kernels that call ops::evaluate. It keeps the step's parameters as the graph has them.
+class PlainKernel : public Kernel {
+ public:
+  PlainKernel(const Graph& graph, const Step& step);
+
+  std::string name() const override { return "plain " + operation_name(node_.op); }
+  std::size_t weight_bytes() const override { return offsets_.back(); }
+  void load(const Graph& graph, Address weights) const override;
+
+ protected:
+  const Operation& op() const { return node_.op; }
+
+  /// Fills in `ops::Operands::parameters`.
+  void find_parameters(Address weights, std::span<const float*> pointers) const;
+
+ private:
+  Node node_;
+  std::vector<std::size_t> offsets_;  // of each parameter, and of the end
+};
+
+/// Calls `take(first_row, values)` for pieces of about a megabyte, so that a large layer is never held twice.
+/// All pieces but the last have a multiple of `row_multiple` rows.
+void read_in_pieces(const Graph& graph, ParameterId id, std::size_t row_multiple,
+                    FunctionRef<void(std::size_t, std::span<const float>)> take);
+
+}  // namespace nightglass

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backend/backend.h"
+
+namespace nightglass {
+
+struct DeviceOptions {
+  int index = 0;
+  std::optional<Precision> precision{};  ///< The device's fastest unless set.
+  int threads = 1;
+};
+
+/// `name` and `precision` are as in LoadOptions. Throws ArgumentError or DeviceError.
+std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads);
+
+std::string precision_name(Precision precision);
+
+// Each back end has these two. `devices` never throws a DeviceError: it has at least one entry, with the problem if
+// there is one. `open` is called only for a listed device without a problem, and for one of its precisions.
+
+namespace reference {
+std::vector<DeviceInfo> devices();
+std::shared_ptr<const Device> open(const DeviceOptions& options);
+}  // namespace reference
+
+namespace cpu {
+std::vector<DeviceInfo> devices();
+std::shared_ptr<const Device> open(const DeviceOptions& options);
+}  // namespace cpu
+
+namespace cuda {
+/// Leaves `free_bytes` at 0, since finding it would make a context on every card.
+std::vector<DeviceInfo> devices();
+std::shared_ptr<const Device> open(const DeviceOptions& options);
+}  // namespace cuda
+
+}  // namespace nightglass

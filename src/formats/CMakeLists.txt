@@ -1,0 +1,1 @@
+nightglass_module(USES graph)

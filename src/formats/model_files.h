@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "formats/network.h"
+
+namespace nightglass {
+
+struct ModelFile {
+  InputFile file;
+  std::filesystem::path path;  ///< Empty if it is embedded.
+};
+
+struct ModelFiles {
+  std::string name;
+  ModelFile cfg;
+  std::optional<ModelFile> weights{};
+  std::optional<ModelFile> names{};
+  /// Without weights: the message for callers that need them, with the places tried or the files to choose from.
+  std::string missing_weights{};
+  std::vector<std::string> warnings{};
+};
+
+/// `model` is a cfg file, a folder that holds one model, or the name of an embedded one. `weights` and `names` are
+/// looked for beside the cfg if they are empty. Throws InputError.
+ModelFiles find_model(const std::filesystem::path& model, const std::filesystem::path& weights,
+                      const std::filesystem::path& names);
+
+/// A name for each class: from the file, or its number without one. Throws InputError; may add to the warnings.
+std::vector<std::string> class_names(const ModelFiles& files, Network& network);
+
+}  // namespace nightglass

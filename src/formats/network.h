@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "graph/graph.h"
+#include "nightglass/model_info.h"
+
+namespace nightglass {
+
+/// An array of the weights file.
+struct StoredArray {
+  enum class Kind : std::uint8_t { bias, scale, mean, variance, weights };
+
+  int layer = 0;
+  Kind kind = Kind::weights;
+  ParameterId parameter = 0;
+};
+
+/// All that a cfg file says about inference.
+struct Network {
+  /// Its outputs are those of the heads, or else the last layer's. Stored parameters have no source until weights are
+  /// attached.
+  Graph graph;
+  std::string cfg_name{};
+  std::vector<LayerInfo> layers{};
+  std::vector<TensorId> layer_outputs{};
+  std::vector<StoredArray> arrays{};  ///< In the order of the file.
+
+  int classes = 0;  ///< Of the heads, or the length of the output if there are none.
+  bool letterbox = false;
+  float nms_distance_power = 0;
+  /// If the output is a softmax over a tree: its table, as ops/softmax.h defines it.
+  std::vector<float> class_tree{};
+  std::vector<std::string> warnings{};
+};
+
+/// `size` replaces the cfg's own. Throws InputError with the file and the line.
+Network read_network(const InputFile& cfg, std::optional<Size> size = {});
+
+}  // namespace nightglass

@@ -1,0 +1,1 @@
+nightglass_module(SOURCES graph.cc shapes.cc USES ops)
