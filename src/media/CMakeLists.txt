@@ -1,1 +1,17 @@
-nightglass_module(USES ops)
+find_package(JPEG REQUIRED)
+find_package(PNG 1.6.32 REQUIRED)
+find_package(TIFF 4.5 REQUIRED)
+find_library(WEBP_LIBRARY webp REQUIRED)
+find_path(WEBP_INCLUDE_DIR webp/decode.h REQUIRED)
+find_path(STB_INCLUDE_DIR stb_truetype.h PATH_SUFFIXES stb REQUIRED)
+find_file(NIGHTGLASS_FONT DejaVuSans.ttf REQUIRED DOC "The TrueType font of labels, which is compiled in"
+  PATHS /usr/share/fonts /usr/local/share/fonts /Library/Fonts $ENV{HOME}/Library/Fonts
+  PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts dejavu truetype TTF)
+
+nightglass_module(
+  SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc
+          draw.cc image_file.cc lettering.cc orientation.cc pixels.cc raster.cc
+  USES ops
+  LIBRARIES JPEG::JPEG PNG::PNG TIFF::TIFF ${WEBP_LIBRARY})
+target_include_directories(nightglass_media SYSTEM PRIVATE ${WEBP_INCLUDE_DIR} ${STB_INCLUDE_DIR})
+nightglass_embed(nightglass_media label_font ${NIGHTGLASS_FONT})

@@ -1,0 +1,189 @@
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+#include <new>
+
+// libjpeg's headers are not self-contained: this one needs <cstdio>, and the next needs this one.
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#include "base/errors.h"
+#include "media/codecs.h"
+
+namespace nightglass {
+namespace {
+
+/// Catches libjpeg's errors, which leave by longjmp, and keeps it from printing.
+class ErrorTrap {
+ public:
+  template <class Codec>
+  explicit ErrorTrap(Codec& codec) {
+    codec.err = jpeg_std_error(&manager_);
+    codec.client_data = this;
+    manager_.error_exit = leave;
+    manager_.emit_message = [](j_common_ptr common, int level) {
+      if (level < 0 && loses_pixels(common->err->msg_code)) leave(common);
+    };
+  }
+  ErrorTrap(const ErrorTrap&) = delete;
+  ErrorTrap& operator=(const ErrorTrap&) = delete;
+
+  /// Returns whether `calls` came to its end. It must hold nothing that has a destructor.
+  template <class Calls>
+  bool attempt(const Calls& calls) {
+    if (setjmp(landing_) != 0) {
+      if (code() == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+      return false;
+    }
+    calls();
+    return true;
+  }
+
+  int code() const { return manager_.msg_code; }
+  std::string_view message() const { return message_.data(); }
+
+ private:
+  /// libjpeg only warns of these, and makes up the rest of the picture.
+  static bool loses_pixels(int code) {
+    return code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC ||
+           code == JWRN_ARITH_BAD_CODE || code == JWRN_BOGUS_PROGRESSION;
+  }
+
+  [[noreturn]] static void leave(j_common_ptr common) {
+    auto& trap = *static_cast<ErrorTrap*>(common->client_data);
+    common->err->format_message(common, trap.message_.data());
+    std::longjmp(trap.landing_, 1);
+  }
+
+  jpeg_error_mgr manager_{};
+  std::jmp_buf landing_{};
+  std::array<char, JMSG_LENGTH_MAX> message_{};
+};
+
+template <class Codec>
+struct Session {
+  Codec codec{};
+  ErrorTrap trap{codec};
+
+  ~Session() { jpeg_destroy(reinterpret_cast<j_common_ptr>(&codec)); }
+};
+
+/// Each scan is a pass over the whole picture, so a small file with thousands could take hours. Encoders write ten.
+void limit_scans(j_common_ptr common) {
+  constexpr int kMostScans = 500;
+  if (reinterpret_cast<j_decompress_ptr>(common)->input_scan_number > kMostScans) {
+    ERREXIT1(common, JERR_BAD_SCAN_SCRIPT, kMostScans);
+  }
+}
+
+int orientation_of(const jpeg_decompress_struct& codec) {
+  for (const jpeg_marker_struct* marker = codec.marker_list; marker != nullptr; marker = marker->next) {
+    const std::span<const std::uint8_t> data(marker->data, marker->data_length);
+    if (has_text(data, 0, kExifSignature)) return exif_orientation(data);
+  }
+  return kUpright;
+}
+
+/// Adobe's files, which are nearly all, store 255 for no ink.
+void cmyk_to_rgb(std::span<const std::uint8_t> cmyk, bool adobe, std::uint8_t* rgb) {
+  const auto light = [&](std::size_t i) { return adobe ? cmyk[i] : 255 - cmyk[i]; };
+  for (std::size_t pixel = 0; pixel < cmyk.size(); pixel += 4) {
+    for (std::size_t ink = 0; ink < 3; ++ink) {
+      *rgb++ = static_cast<std::uint8_t>((light(pixel + ink) * light(pixel + 3) + 127) / 255);
+    }
+  }
+}
+
+/// Collects libjpeg's output. Its own memory destination loses track of the buffer on an error.
+struct Destination : jpeg_destination_mgr {
+  std::vector<std::uint8_t> bytes;
+
+  Destination() : jpeg_destination_mgr{nullptr, 0, [](j_compress_ptr codec) { grow(codec); }, grow, trim} {}
+
+  static boolean grow(j_compress_ptr codec) {
+    auto& self = *static_cast<Destination*>(codec->dest);
+    const std::size_t used = self.bytes.size();
+    try {
+      self.bytes.resize(greater<std::size_t>(2 * used, 1 << 16));
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a longjmp must not leave a handler
+    }
+    if (self.bytes.size() == used) ERREXIT1(codec, JERR_OUT_OF_MEMORY, 0);
+    self.next_output_byte = self.bytes.data() + used;
+    self.free_in_buffer = self.bytes.size() - used;
+    return TRUE;
+  }
+
+  static void trim(j_compress_ptr codec) {
+    auto& self = *static_cast<Destination*>(codec->dest);
+    self.bytes.resize(self.bytes.size() - self.free_in_buffer);
+  }
+};
+
+}  // namespace
+
+DecodedImage decode_jpeg(const EncodedImage& file) {
+  Session<jpeg_decompress_struct> session;
+  jpeg_decompress_struct& codec = session.codec;
+  const auto run = [&](const auto& calls) {
+    if (session.trap.attempt(calls)) return;
+    const int code = session.trap.code();
+    if (code == JWRN_JPEG_EOF) file.fail_cut_short();
+    if (code == JERR_BAD_PRECISION) file.fail_unsupported(fmt::format("{} bits a sample", codec.data_precision));
+    if (code == JERR_SOF_UNSUPPORTED) file.fail_unsupported("lossless or hierarchical coding");
+    file.fail_damaged(session.trap.message());
+  };
+
+  jpeg_progress_mgr progress{};
+  progress.progress_monitor = limit_scans;
+  run([&] {
+    jpeg_create_decompress(&codec);
+    codec.progress = &progress;
+    jpeg_mem_src(&codec, file.bytes.data(), file.bytes.size());
+    jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(&codec, TRUE);
+  });
+  if (codec.out_color_space == JCS_UNKNOWN) file.fail_unsupported(fmt::format("{} channels", codec.num_components));
+  const int orientation = orientation_of(codec);
+  const bool inks = codec.out_color_space == JCS_CMYK;
+  Raster raster(file.checked_size(codec.image_width, codec.image_height), inks ? 3 : codec.num_components);
+  std::vector<std::uint8_t> ink_row(inks ? codec.image_width * 4 : 0);
+  run([&] {
+    jpeg_start_decompress(&codec);
+    for (int y = 0; y < raster.size().height; ++y) {
+      JSAMPROW row = inks ? ink_row.data() : raster.row(y);
+      jpeg_read_scanlines(&codec, &row, 1);
+      if (inks) cmyk_to_rgb(ink_row, codec.saw_Adobe_marker != 0, raster.row(y));
+    }
+    jpeg_finish_decompress(&codec);
+  });
+  return {std::move(raster).finish(), orientation};
+}
+
+std::vector<std::uint8_t> encode_jpeg(Raster& rgb) {
+  Destination destination;
+  Session<jpeg_compress_struct> session;
+  jpeg_compress_struct& codec = session.codec;
+  const bool done = session.trap.attempt([&] {
+    jpeg_create_compress(&codec);
+    codec.dest = &destination;
+    codec.image_width = rgb.size().width;
+    codec.image_height = rgb.size().height;
+    codec.input_components = 3;
+    codec.in_color_space = JCS_RGB;
+    jpeg_set_defaults(&codec);
+    jpeg_set_quality(&codec, kLossyQuality, TRUE);
+    // Colour at full resolution keeps thin lines and small text sharp.
+    codec.comp_info[0].h_samp_factor = codec.comp_info[0].v_samp_factor = 1;
+    jpeg_start_compress(&codec, TRUE);
+    for (int y = 0; y < rgb.size().height; ++y) {
+      JSAMPROW row = rgb.row(y);
+      jpeg_write_scanlines(&codec, &row, 1);
+    }
+    jpeg_finish_compress(&codec);
+  });
+  if (!done) fail<OutputError>("{}", session.trap.message());
+  return std::move(destination.bytes);
+}
+
+}  // namespace nightglass

@@ -1,0 +1,205 @@
+#include <tiffio.h>
+
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "media/codecs.h"
+
+namespace nightglass {
+namespace {
+
+/// libtiff's view of a file in memory, and what went wrong with it.
+struct Stream {
+  std::span<const std::uint8_t> bytes;
+  std::uint64_t position = 0;
+  bool cut_short = false;
+  bool lost_pixels = false;
+  std::array<char, 200> first_error{};
+
+  static tmsize_t read(thandle_t handle, void* out, tmsize_t wanted) {
+    auto& self = *static_cast<Stream*>(handle);
+    const auto rest = self.bytes.subspan(lesser<std::uint64_t>(self.position, self.bytes.size()));
+    const tmsize_t count = lesser(wanted, static_cast<tmsize_t>(rest.size()));
+    std::memcpy(out, rest.data(), count);
+    self.position += count;
+    self.cut_short |= count < wanted;
+    return count;
+  }
+
+  static toff_t seek(thandle_t handle, toff_t offset, int whence) {
+    auto& self = *static_cast<Stream*>(handle);
+    if (whence == SEEK_CUR) offset += self.position;
+    if (whence == SEEK_END) offset += self.bytes.size();
+    return self.position = offset;
+  }
+
+  static toff_t size(thandle_t handle) { return static_cast<Stream*>(handle)->bytes.size(); }
+
+  static int on_error(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
+    auto& message = static_cast<Stream*>(handle)->first_error;
+    if (message[0] == '\0') std::vsnprintf(message.data(), message.size(), format, arguments);
+    return 1;  // handled, so that libtiff prints nothing
+  }
+
+  /// Most warnings are about unknown tags. Those of the JPEG and fax decoders can mean that pixels were made up.
+  static int on_warning(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
+    auto& self = *static_cast<Stream*>(handle);
+    decltype(first_error) message{};
+    std::vsnprintf(message.data(), message.size(), format, arguments);
+    for (const char* sign : {"remature", "bad Huffman code"}) {
+      if (std::strstr(message.data(), sign) == nullptr) continue;
+      self.lost_pixels = true;
+      self.first_error = message;
+    }
+    return 1;
+  }
+};
+
+/// Reads the first page.
+class TiffReader {
+ public:
+  explicit TiffReader(const EncodedImage& file) : file_(file), stream_{.bytes = file.bytes} {
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
+                                                                               TIFFOpenOptionsFree);
+    if (!options) throw std::bad_alloc();
+    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), Stream::on_error, &stream_);
+    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), Stream::on_warning, &stream_);
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 2 * limits::kImageFileBytes);
+    const auto no_writing = [](thandle_t, void*, tmsize_t) { return tmsize_t{0}; };
+    const auto no_closing = [](thandle_t) { return 0; };
+    tiff_.reset(TIFFClientOpenExt("the file", "rm", &stream_, Stream::read, no_writing, Stream::seek, no_closing,
+                                  Stream::size, nullptr, nullptr, options.get()));
+    require(tiff_ != nullptr);
+  }
+
+  DecodedImage decode() {
+    const int channels = field<std::uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
+    const Size size = file_.checked_size(field<std::uint32_t>(TIFFTAG_IMAGEWIDTH),
+                                         field<std::uint32_t>(TIFFTAG_IMAGELENGTH), channels);
+    const Size block = block_size(size, channels);
+    const int orientation = field<std::uint16_t>(TIFFTAG_ORIENTATION);
+    const int photometric = field<std::uint16_t>(TIFFTAG_PHOTOMETRIC);
+    const bool negative = photometric == PHOTOMETRIC_MINISWHITE;
+    const std::optional<Sample> sample = sample_type();
+    const bool plain = photometric == PHOTOMETRIC_MINISBLACK || photometric == PHOTOMETRIC_RGB ||
+                       (negative && sample != Sample::float32);
+    if (!sample || !plain) return {read_rendered(size, photometric <= PHOTOMETRIC_MINISBLACK), orientation};
+
+    Raster raster(size, channels, *sample);
+    read_samples(raster, block, ops::sample_bytes(*sample));
+    if (negative) {
+      for (std::uint8_t& byte : std::span(raster.row(0), raster.bytes())) byte ^= 0xff;
+    }
+    return {std::move(raster).finish(), orientation};
+  }
+
+ private:
+  template <class T>
+  T field(std::uint32_t tag) const {
+    T value = 0;
+    TIFFGetFieldDefaulted(tiff_.get(), tag, &value);
+    return value;
+  }
+
+  void require(bool succeeded) const {
+    if (succeeded && !stream_.lost_pixels) return;
+    if (stream_.cut_short) file_.fail_cut_short();
+    file_.fail_damaged(stream_.first_error[0] != '\0' ? stream_.first_error.data() : "its parts do not fit together");
+  }
+
+  /// None for samples that only libtiff's renderer reads, such as single bits.
+  std::optional<Sample> sample_type() const {
+    const int bits = field<std::uint16_t>(TIFFTAG_BITSPERSAMPLE);
+    const int format = field<std::uint16_t>(TIFFTAG_SAMPLEFORMAT);
+    if (format == SAMPLEFORMAT_IEEEFP && bits == 32) return Sample::float32;
+    if (format != SAMPLEFORMAT_UINT && format != SAMPLEFORMAT_VOID) {
+      file_.fail_unsupported(fmt::format("signed or floating samples of {} bits", bits));
+    }
+    if (bits == 8) return Sample::uint8;
+    if (bits == 16) return Sample::uint16;
+    return std::nullopt;
+  }
+
+  bool tiled() const { return TIFFIsTiled(tiff_.get()) != 0; }
+
+  /// Of a tile, or of a strip of whole rows.
+  Size block_size(Size image, int channels) const {
+    if (tiled()) {
+      return file_.checked_size(field<std::uint32_t>(TIFFTAG_TILEWIDTH), field<std::uint32_t>(TIFFTAG_TILELENGTH),
+                                channels);
+    }
+    const std::int64_t rows = field<std::uint32_t>(TIFFTAG_ROWSPERSTRIP);
+    return file_.checked_size(image.width, lesser<std::int64_t>(rows, image.height), channels);
+  }
+
+  /// Takes the samples as they are, which keeps 16 bits, and keeps alpha from being multiplied in.
+  void read_samples(Raster& raster, Size block_size, int sample_bytes) {
+    const bool planar = field<std::uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+    const std::size_t planes = planar ? raster.channels() : 1;
+    const std::size_t pixel_bytes = raster.channels() * sample_bytes;
+    const std::size_t part_bytes = pixel_bytes / planes;
+    Raster block(block_size, static_cast<int>(part_bytes));
+    const auto read_block = tiled() ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
+
+    std::uint32_t index = 0;
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      for (int top = 0; top < raster.size().height; top += block_size.height) {
+        for (int left = 0; left < raster.size().width; left += block_size.width) {
+          const int rows = lesser(block_size.height, raster.size().height - top);
+          const int columns = lesser(block_size.width, raster.size().width - left);
+          const tmsize_t got = read_block(tiff_.get(), index++, block.row(0), static_cast<tmsize_t>(block.bytes()));
+          require(got >= static_cast<tmsize_t>(rows * block.row_bytes()));
+          for (int y = 0; y < rows; ++y) {
+            std::uint8_t* out = raster.row(top + y) + left * pixel_bytes + plane * part_bytes;
+            spread({block.row(y), columns * part_bytes}, part_bytes, out, pixel_bytes);
+          }
+        }
+      }
+    }
+  }
+
+  /// Copies `parts`, of `part_bytes` each, to places `stride` apart.
+  static void spread(std::span<const std::uint8_t> parts, std::size_t part_bytes, std::uint8_t* out,
+                     std::size_t stride) {
+    if (part_bytes == stride) part_bytes = parts.size();
+    for (std::size_t i = 0; i * part_bytes < parts.size(); ++i) {
+      std::memcpy(out + i * stride, &parts[i * part_bytes], part_bytes);
+    }
+  }
+
+  /// Lets libtiff turn palettes, YCbCr, CMYK, Lab and bitmaps into 8-bit RGB.
+  Image read_rendered(Size size, bool grey) {
+    std::array<char, 1024> reason{};
+    if (TIFFRGBAImageOK(tiff_.get(), reason.data()) == 0) {
+      file_.fail_unsupported(fmt::format("an unusual kind of pixel ({})", reason.data()));
+    }
+    std::vector<std::uint32_t> packed(std::size_t{1} * size.width * size.height);
+    // Asking for the file's own orientation leaves the pixels as stored.
+    require(TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, packed.data(),
+                                      field<std::uint16_t>(TIFFTAG_ORIENTATION), /*stop_on_error=*/1) != 0);
+    Raster raster(size, grey ? 1 : 3);
+    std::uint8_t* out = raster.row(0);
+    for (const std::uint32_t abgr : packed) {
+      for (int channel = 0; channel < raster.channels(); ++channel) *out++ = abgr >> (8 * channel) & 0xff;
+    }
+    return std::move(raster).finish();
+  }
+
+  const EncodedImage& file_;
+  Stream stream_;
+  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFClose};
+};
+
+}  // namespace
+
+DecodedImage decode_tiff(const EncodedImage& file) {
+  return TiffReader(file).decode();
+}
+
+}  // namespace nightglass

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "media/orientation.h"
+#include "media/raster.h"
+#include "nightglass/image.h"
+
+// Each file format has a source file of its own. None keeps any state, so any thread may call them.
+namespace nightglass {
+
+/// The bytes of an image file, and the errors that all decoders share.
+struct EncodedImage {
+  std::string_view name;
+  std::string_view format;
+  std::span<const std::uint8_t> bytes;
+
+  [[noreturn]] void fail_cut_short() const;
+  [[noreturn]] void fail_damaged(std::string_view reason) const;
+  /// `feature` completes "is a PNG image with ...".
+  [[noreturn]] void fail_unsupported(std::string_view feature) const;
+  /// Checks what a header claims against the limits, before anything is allocated for it.
+  Size checked_size(std::int64_t width, std::int64_t height, int channels = 4) const;
+
+  /// An unsigned number of up to four bytes. Throws if the file ends first.
+  std::uint32_t little_endian(std::uint64_t offset, int length) const;
+};
+
+/// Pixels as the file stores them.
+struct DecodedImage {
+  Image image;
+  int orientation = kUpright;
+};
+
+DecodedImage decode_bmp(const EncodedImage& file);
+DecodedImage decode_jpeg(const EncodedImage& file);
+DecodedImage decode_png(const EncodedImage& file);
+DecodedImage decode_pnm(const EncodedImage& file);
+DecodedImage decode_tiff(const EncodedImage& file);
+DecodedImage decode_webp(const EncodedImage& file);
+
+// These take 8-bit RGB, and throw an OutputError that gives the reason alone.
+std::vector<std::uint8_t> encode_jpeg(Raster& rgb);
+std::vector<std::uint8_t> encode_png(Raster& rgb);
+std::vector<std::uint8_t> encode_ppm(Raster& rgb);
+std::vector<std::uint8_t> encode_webp(Raster& rgb);
+
+inline constexpr int kLossyQuality = 92;
+inline constexpr std::string_view kExifSignature{"Exif\0\0", 6};
+
+bool has_text(std::span<const std::uint8_t> bytes, std::uint64_t offset, std::string_view text);
+
+}  // namespace nightglass

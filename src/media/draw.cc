@@ -1,0 +1,200 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "base/errors.h"
+#include "media/lettering.h"
+#include "media/raster.h"
+#include "nightglass/image.h"
+
+namespace nightglass {
+namespace {
+
+using Colour = std::array<std::uint8_t, 3>;
+
+/// Right and bottom are one past the last pixel.
+struct Rect {
+  int left = 0;
+  int top = 0;
+  int right = 0;
+  int bottom = 0;
+
+  bool operator==(const Rect&) const = default;
+  bool empty() const { return right <= left || bottom <= top; }
+  std::int64_t area() const { return empty() ? 0 : std::int64_t{right - left} * (bottom - top); }
+  Rect inset(int by) const { return {left + by, top + by, right - by, bottom - by}; }
+  Rect intersect(const Rect& other) const {
+    return {std::max(left, other.left), std::max(top, other.top), std::min(right, other.right),
+            std::min(bottom, other.bottom)};
+  }
+};
+
+/// Sizes in pixels, chosen to look the same when any picture is fitted to a screen.
+struct Style {
+  int text_height;
+  int line_width;
+  int padding;
+
+  explicit Style(Size picture)
+      : text_height(std::max(12, static_cast<int>(std::sqrt(1.0 * picture.width * picture.height) / 34))),
+        line_width((text_height + 3) / 8),
+        padding(text_height / 5) {}
+};
+
+/// One detection, laid out.
+struct Mark {
+  const Detection* detection = nullptr;
+  Rect box;
+  int depth = 0;  // how many better detections have the same box
+  Rect label{};
+  Lettering text{};
+};
+
+/// Steps round the hues by the golden angle, so that neighbouring classes differ most.
+Colour class_colour(int class_id) {
+  const double turns = 0.58 + class_id * 0.381966;
+  const double hue = 6 * (turns - std::floor(turns));
+  const double saturation = class_id % 3 == 2 ? 0.68 : 0.85;
+  const double value = class_id % 2 == 0 ? 250 : 232;
+  const auto channel = [&](int phase) {
+    const double sector = std::fmod(phase + hue, 6);
+    return static_cast<std::uint8_t>(value * (1 - saturation * std::clamp(std::min(sector, 4 - sector), 0.0, 1.0)));
+  };
+  return {channel(5), channel(3), channel(1)};
+}
+
+/// Black or white, whichever stands out more.
+Colour ink_on(const Colour& background) {
+  const auto light = [&](int channel) { return std::pow(background[channel] / 255.0, 2.2); };
+  const bool bright = 0.2126 * light(0) + 0.7152 * light(1) + 0.0722 * light(2) > 0.22;
+  return bright ? Colour{0, 0, 0} : Colour{255, 255, 255};
+}
+
+/// The pixels of the picture that the box touches: none if it lies outside or is not made of numbers.
+Rect visible_part(const Box& box, Size picture) {
+  const auto span = [](double start, double length, int extent) -> std::array<int, 2> {
+    if (!std::isfinite(start + length) || length < 0 || start >= extent || start + length < 0) return {};
+    const auto first = static_cast<int>(std::clamp(std::round(start), 0.0, extent - 1.0));
+    return {first, static_cast<int>(std::clamp<double>(std::round(start + length), first + 1, extent))};
+  };
+  const auto [left, right] = span(box.left, box.width, picture.width);
+  const auto [top, bottom] = span(box.top, box.height, picture.height);
+  return {left, top, right, bottom};
+}
+
+/// Tries above the box, then down its inside, then below it, and takes the first place that hides the least.
+Rect place_label(const Rect& box, Size label, Size picture, std::span<const Mark> placed) {
+  const auto at = [&](int left, int top) {
+    left = std::max(0, std::min(left, picture.width - label.width));
+    top = std::max(0, std::min(top, picture.height - label.height));
+    return Rect{left, top, left + label.width, top + label.height};
+  };
+  const auto hidden = [&](const Rect& place) {
+    std::int64_t area = 0;
+    for (const Mark& other : placed) area += place.intersect(other.label).area();
+    return area;
+  };
+  std::vector<Rect> places{at(box.left, box.top >= label.height ? box.top - label.height : box.top)};
+  for (int top = box.top, rows = 0; top < box.bottom && rows < 8; top += label.height, ++rows) {
+    places.push_back(at(box.left, top));
+  }
+  places.push_back(at(box.left, box.bottom));
+  places.push_back(at(box.right, box.top));
+  places.push_back(at(box.left - label.width, box.top));
+  places.push_back(at(box.left, box.top - 2 * label.height));
+  return *std::ranges::min_element(places, {}, hidden);
+}
+
+/// Best first, so that the best labels get the best places.
+std::vector<Mark> lay_out(std::span<const Detection> detections, Size picture, const Style& style) {
+  std::vector<Mark> marks;
+  for (const Detection& detection : detections) {
+    const Rect box = visible_part(detection.box, picture);
+    if (box.empty() || !std::isfinite(detection.score) || detection.name.starts_with("dont_show")) continue;
+    marks.push_back({.detection = &detection, .box = box});
+  }
+  std::ranges::stable_sort(marks, std::greater(), [](const Mark& mark) { return mark.detection->score; });
+
+  // With more labels than this none can be read anyway, and comparing all pairs would be slow.
+  constexpr std::size_t kLabelsToAvoid = 300;
+  for (std::size_t i = 0; i < marks.size(); ++i) {
+    Mark& mark = marks[i];
+    const Detection& detection = *mark.detection;
+    const auto better = std::span(marks).first(std::min(i, kLabelsToAvoid));
+    mark.depth = static_cast<int>(std::ranges::count(better, mark.box, &Mark::box));
+    mark.text = set_text(detection.name.empty() ? std::to_string(detection.class_id) : detection.name,
+                         fmt::format(" {:.0f}%", 100.0 * detection.score), style.text_height,
+                         picture.width - 2 * style.padding);
+    const Size label{mark.text.size.width + 2 * style.padding, style.text_height + style.padding / 2 * 2};
+    mark.label = place_label(mark.box, label, picture, better);
+  }
+  return marks;
+}
+
+class Canvas {
+ public:
+  explicit Canvas(Raster& rgb) : rgb_(rgb), bounds_{0, 0, rgb.size().width, rgb.size().height} {}
+
+  void fill(const Rect& rect, const Colour& colour) {
+    paint(rect, colour, [](int, int) { return 255; });
+  }
+
+  void outline(const Rect& rect, int width, const Colour& colour) {
+    const Rect inner = rect.inset(width);
+    if (inner.empty()) return fill(rect, colour);
+    fill({rect.left, rect.top, rect.right, inner.top}, colour);
+    fill({rect.left, inner.bottom, rect.right, rect.bottom}, colour);
+    fill({rect.left, inner.top, inner.left, inner.bottom}, colour);
+    fill({inner.right, inner.top, rect.right, inner.bottom}, colour);
+  }
+
+  void write(const Lettering& text, int left, int top, const Colour& colour) {
+    paint({left, top, left + text.size.width, top + text.size.height}, colour,
+          [&](int x, int y) { return text.coverage[(y - top) * text.size.width + x - left]; });
+  }
+
+ private:
+  template <class Opacity>
+  void paint(const Rect& rect, const Colour& colour, const Opacity& opacity_at) {
+    const Rect part = rect.intersect(bounds_);
+    for (int y = part.top; y < part.bottom; ++y) {
+      std::uint8_t* row = rgb_.row(y);
+      for (int x = part.left; x < part.right; ++x) {
+        const int opacity = opacity_at(x, y);
+        for (int channel = 0; channel < 3; ++channel) {
+          std::uint8_t& value = row[3 * x + channel];
+          value = static_cast<std::uint8_t>((colour[channel] * opacity + value * (255 - opacity) + 127) / 255);
+        }
+      }
+    }
+  }
+
+  Raster& rgb_;
+  Rect bounds_;
+};
+
+}  // namespace
+
+Image draw(const ImageView& image, std::span<const Detection> detections) {
+  return at_boundary([&] {
+    Raster rgb = to_rgb8(image);
+    const Style style(rgb.size());
+    std::vector<Mark> marks = lay_out(detections, rgb.size(), style);
+    std::ranges::reverse(marks);  // the best end up on top
+
+    Canvas canvas(rgb);
+    for (const Mark& mark : marks) {
+      canvas.outline(mark.box.inset(mark.depth * style.line_width), style.line_width,
+                     class_colour(mark.detection->class_id));
+    }
+    for (const Mark& mark : marks) {
+      const Colour colour = class_colour(mark.detection->class_id);
+      canvas.fill(mark.label, colour);
+      canvas.write(mark.text, mark.label.left + style.padding, mark.label.top + style.padding / 2, ink_on(colour));
+    }
+    return std::move(rgb).finish();
+  });
+}
+
+}  // namespace nightglass

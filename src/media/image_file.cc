@@ -1,0 +1,136 @@
+// Chooses the codec: by content for reading, and by extension for writing.
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/limits.h"
+#include "media/codecs.h"
+#include "nightglass/image.h"
+
+namespace nightglass {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Readable {
+  std::size_t offset;
+  std::string_view signature;
+  std::string_view format;
+  DecodedImage (*decode)(const EncodedImage&);
+};
+
+constexpr std::array kReadable{
+    Readable{0, "\xff\xd8", "JPEG", decode_jpeg}, Readable{0, "\x89PNG", "PNG", decode_png},
+    Readable{0, "II*\0"sv, "TIFF", decode_tiff},  Readable{0, "MM\0*"sv, "TIFF", decode_tiff},
+    Readable{0, "II+\0"sv, "TIFF", decode_tiff},  Readable{0, "MM\0+"sv, "TIFF", decode_tiff},
+    Readable{8, "WEBP", "WebP", decode_webp},     Readable{0, "BM", "BMP", decode_bmp},
+    Readable{0, "P2", "PGM", decode_pnm},         Readable{0, "P5", "PGM", decode_pnm},
+    Readable{0, "P3", "PPM", decode_pnm},         Readable{0, "P6", "PPM", decode_pnm},
+};
+
+struct Unreadable {
+  std::size_t offset;
+  std::string_view signature;
+  std::string_view what;
+  std::string_view remedy;
+};
+
+constexpr std::string_view kConvert = "Convert it to JPEG or PNG, for example with ImageMagick";
+constexpr std::string_view kSplit = "Turn it into images first: `ffmpeg -i VIDEO frames/%06d.jpg`";
+// The first match counts.
+constexpr std::array kUnreadable{
+    Unreadable{4, "ftypavi", "an AVIF image", kConvert},
+    Unreadable{4, "ftyphe", "a HEIC image", kConvert},
+    Unreadable{4, "ftypmif1", "a HEIC or AVIF image", kConvert},
+    Unreadable{4, "ftypmsf1", "a HEIC or AVIF image", kConvert},
+    Unreadable{4, "ftypcrx", "a camera's raw image", kConvert},
+    Unreadable{4, "ftyp", "an MP4 or QuickTime video", kSplit},
+    Unreadable{4, "moov", "a QuickTime video", kSplit},
+    Unreadable{8, "AVI ", "an AVI video", kSplit},
+    Unreadable{0, "\x1a\x45\xdf\xa3", "a Matroska or WebM video", kSplit},
+    Unreadable{0, "\0\0\x01\xba"sv, "an MPEG video", kSplit},
+    Unreadable{0, "\x30\x26\xb2\x75", "a Windows Media video", kSplit},
+    Unreadable{0, "FLV\x01", "a Flash video", kSplit},
+    Unreadable{0, "GIF8", "a GIF image", kConvert},
+    Unreadable{0, "\xff\x0a", "a JPEG XL image", kConvert},
+    Unreadable{4, "JXL ", "a JPEG XL image", kConvert},
+    Unreadable{4, "jP  ", "a JPEG 2000 image", kConvert},
+    Unreadable{0, "8BPS", "a Photoshop document", kConvert},
+    Unreadable{0, "<svg", "an SVG drawing", kConvert},
+    Unreadable{0, "P1\n", "a PBM bitmap", kConvert},
+    Unreadable{0, "P4\n", "a PBM bitmap", kConvert},
+    Unreadable{0, "P7\n", "a PAM image", kConvert},
+    Unreadable{128, "DICM", "a DICOM image", kConvert},
+    Unreadable{0, "\0\x05\x16\x07"sv, "a macOS metadata file", "Delete it, or leave it out"},
+};
+
+/// Looks at the start alone, so that a large video is never read.
+const Readable& identify(const InputFile& file) {
+  std::vector<std::uint8_t> head(std::min<std::uint64_t>(file.size(), 256));
+  file.read(0, std::as_writable_bytes(std::span(head)));
+  for (const Readable& known : kReadable) {
+    if (has_text(head, known.offset, known.signature)) return known;
+  }
+  file.reject_impostor("an image");
+  for (const Unreadable& known : kUnreadable) {
+    if (has_text(head, known.offset, known.signature)) {
+      fail<InputError>("{}: is {}, which cannot be read. {}", file.name(), known.what, known.remedy);
+    }
+  }
+  fail<InputError>("{}: is not an image: its {} bytes are not JPEG, PNG, TIFF, WebP, BMP, PPM or PGM", file.name(),
+                   file.size());
+}
+
+Image decode_as(const Readable& kind, std::string_view name, std::span<const std::byte> bytes,
+                const ReadOptions& options) {
+  const auto [image, orientation] =
+      kind.decode({name, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}});
+  return turn_upright(image, options.ignore_exif ? kUpright : orientation);
+}
+
+using Encoder = std::vector<std::uint8_t> (*)(Raster&);
+
+Encoder encoder_for(const std::filesystem::path& path) {
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (extension == ".jpg" || extension == ".jpeg") return encode_jpeg;
+  if (extension == ".png") return encode_png;
+  if (extension == ".webp") return encode_webp;
+  if (extension == ".ppm") return encode_ppm;
+  fail<ArgumentError>("{}: the extension does not say what to write; expected .jpg, .png, .webp or .ppm",
+                      path.string());
+}
+
+}  // namespace
+
+Image Image::read(const std::filesystem::path& path, const ReadOptions& options) {
+  return at_boundary([&] {
+    const InputFile file = InputFile::open(path);
+    const Readable& kind = identify(file);
+    const std::string bytes = file.read_all(limits::kImageFileBytes);
+    return decode_as(kind, file.name(), std::as_bytes(std::span(bytes)), options);
+  });
+}
+
+Image Image::decode(std::span<const std::byte> bytes, const ReadOptions& options, const std::string& name) {
+  return at_boundary([&] { return decode_as(identify(InputFile::from_memory(name, bytes)), name, bytes, options); });
+}
+
+void Image::write(const std::filesystem::path& path) const {
+  at_boundary([&] {
+    const Encoder encode = encoder_for(path);
+    Raster rgb = to_rgb8(view_);
+    std::vector<std::uint8_t> bytes;
+    try {
+      bytes = encode(rgb);
+    } catch (const OutputError& error) {
+      fail<OutputError>("{}: cannot be written: {}", path.string(), error.what());
+    }
+    write_file(path, std::as_bytes(std::span(bytes)));
+  });
+}
+
+}  // namespace nightglass
