@@ -1,1 +1,9 @@
-nightglass_module(USES graph)
+nightglass_module(
+  SOURCES cfg.cc file_kind.cc heads.cc image_list.cc layers.cc model_files.cc network.cc network_builder.cc npy.cc
+          seeded.cc text.cc vocabulary.cc weights.cc
+  USES graph)
+foreach(part cfg weights names)
+  nightglass_embed(nightglass_formats demo_${part} ${PROJECT_SOURCE_DIR}/models/demo/demo.${part})
+endforeach()
+# A fused multiply-add would round the seeded values differently.
+set_source_files_properties(seeded.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -20,6 +20,8 @@ struct ModelFiles {
   ModelFile cfg;
   std::optional<ModelFile> weights{};
   std::optional<ModelFile> names{};
+  /// Files that merely lie beside the cfg, and may belong to another model. If there is just one, it is also `names`.
+  std::vector<std::filesystem::path> guessed_names{};
   /// Without weights: the message for callers that need them, with the places tried or the files to choose from.
   std::string missing_weights{};
   std::vector<std::string> warnings{};

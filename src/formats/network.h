@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "formats/cfg.h"
 #include "graph/graph.h"
 #include "nightglass/model_info.h"
 
@@ -14,10 +15,13 @@ namespace nightglass {
 /// An array of the weights file.
 struct StoredArray {
   enum class Kind : std::uint8_t { bias, scale, mean, variance, weights };
+  /// Whether the file holds the parameter's transpose.
+  enum class Transposed : std::uint8_t { no, yes, if_file_is };
 
   int layer = 0;
   Kind kind = Kind::weights;
   ParameterId parameter = 0;
+  Transposed transposed = Transposed::no;
 };
 
 /// All that a cfg file says about inference.
@@ -25,6 +29,7 @@ struct Network {
   /// Its outputs are those of the heads, or else the last layer's. Stored parameters have no source until weights are
   /// attached.
   Graph graph;
+  Cfg cfg;
   std::string cfg_name{};
   std::vector<LayerInfo> layers{};
   std::vector<TensorId> layer_outputs{};

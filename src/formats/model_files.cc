@@ -1,0 +1,226 @@
+#include "formats/model_files.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "formats/file_kind.h"
+#include "formats/text.h"
+
+namespace nightglass {
+
+namespace embedded {
+std::span<const std::byte> demo_cfg();
+std::span<const std::byte> demo_weights();
+std::span<const std::byte> demo_names();
+}  // namespace embedded
+
+namespace {
+
+namespace fs = std::filesystem;
+using Paths = std::vector<fs::path>;
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored) && !fs::is_directory(path, ignored);
+}
+
+/// The visible files of a folder with this extension in any case, sorted.
+Paths files_in(const fs::path& folder, std::string_view extension) {
+  Paths found;
+  std::error_code error;
+  for (fs::directory_iterator it(folder.empty() ? "." : folder, error), end; !error && it != end; it.increment(error)) {
+    const fs::path name = it->path().filename();
+    if (lower_case(name.extension().string()) == extension && !name.string().starts_with('.') && is_file(it->path())) {
+      found.push_back(folder / name);
+    }
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+std::string list(const Paths& paths) {
+  std::vector<std::string> names(std::min<std::size_t>(paths.size(), 8));
+  std::transform(paths.begin(), paths.begin() + std::ssize(names), names.begin(),
+                 [](const fs::path& path) { return path.string(); });
+  if (paths.size() > names.size()) names.push_back(fmt::format("and {} more", paths.size() - names.size()));
+  return join(names, ", ");
+}
+
+/// Beside the cfg, with its stem and this extension in any case.
+std::optional<fs::path> twin(const fs::path& cfg, std::string_view extension) {
+  if (fs::path exact = fs::path(cfg).replace_extension(extension); is_file(exact)) return exact;
+  for (const fs::path& path : files_in(cfg.parent_path(), extension)) {
+    if (path.stem() == cfg.stem()) return path;
+  }
+  return std::nullopt;
+}
+
+ModelFile open(const fs::path& path) {
+  return {InputFile::open(path), path};
+}
+
+void find_weights(ModelFiles& files) {
+  const fs::path& cfg = files.cfg.path;
+  const fs::path folder = cfg.parent_path();
+  if (const auto path = twin(cfg, ".weights")) {
+    files.weights = open(*path);
+    return;
+  }
+  // What Darknet's training leaves, best first. Its own layout has cfg/ and backup/ side by side.
+  Paths folders{folder, folder / "backup"};
+  if (folder.filename() == "cfg") folders.push_back(folder.parent_path() / "backup");
+  Paths found;
+  for (const char* ending : {"_best.weights", "_final.weights", "_last.weights"}) {
+    for (const fs::path& place : folders) {
+      if (fs::path path = place / (cfg.stem().string() + ending); is_file(path)) found.push_back(std::move(path));
+    }
+  }
+  const Paths others = files_in(folder, ".weights");
+  if (found.empty() && others.size() == 1 && files_in(folder, ".cfg") == Paths{folder / cfg.filename()}) found = others;
+
+  if (found.empty()) {
+    files.missing_weights = fmt::format(
+        "{}: no weights were found. Tried {}, and {}_best, _final and _last.weights beside it and in {}. {}",
+        cfg.string(), fs::path(cfg).replace_extension(".weights").string(), cfg.stem().string(), folders[1].string(),
+        others.empty() ? "Name the weights file" : "Name the weights file, which may be one of " + list(others));
+    return;
+  }
+  files.weights = open(found.front());
+  if (found.size() > 1) {
+    files.warnings.push_back(fmt::format("{}: using {} and not {}. Name the weights file to choose another",
+                                         cfg.string(), found.front().string(), list({found.begin() + 1, found.end()})));
+  }
+}
+
+void find_names(ModelFiles& files) {
+  const fs::path& cfg = files.cfg.path;
+  const fs::path folder = cfg.parent_path();
+  if (const auto path = twin(cfg, ".names")) {
+    files.names = open(*path);
+    return;
+  }
+  Paths found;
+  if (const auto path = twin(cfg, ".txt"); path && *path != cfg) found = {*path};
+  if (found.empty()) {
+    for (const char* name : {"names.txt", "classes.txt", "obj.names", "classes.names", "labels.txt"}) {
+      if (is_file(folder / name)) found.push_back(folder / name);
+    }
+  }
+  if (found.empty()) found = files_in(folder, ".names");
+  if (found.size() == 1) files.names = open(found.front());
+  files.guessed_names = std::move(found);
+}
+
+ModelFiles find_cfg(const fs::path& model) {
+  std::error_code ignored;
+  const auto folder_name = [&](const fs::path& folder) {
+    return fs::absolute(folder / ".", ignored).lexically_normal().parent_path().filename().string();
+  };
+  if (fs::is_directory(model, ignored)) {
+    const Paths cfgs = files_in(model, ".cfg");
+    if (cfgs.empty())
+      fail<InputError>("{}: is a folder without a .cfg file; expected one that holds a model", model.string());
+    if (cfgs.size() > 1) {
+      fail<InputError>("{}: holds {} cfg files; expected one. Name one of {}", model.string(), cfgs.size(), list(cfgs));
+    }
+    return {folder_name(model), open(cfgs.front())};
+  }
+  if (!is_file(model) && !model.has_extension()) {
+    if (const fs::path cfg = model.string() + ".cfg"; is_file(cfg)) return {cfg.stem().string(), open(cfg)};
+    fail<InputError>("{}: there is no such file or folder; expected a cfg file, a folder that holds one model, or demo",
+                     model.empty() ? "\"\"" : model.string());
+  }
+  return {model.filename() == "model.cfg" ? folder_name(model.parent_path()) : model.stem().string(), open(model)};
+}
+
+bool means_demo(const fs::path& model) {
+  if (model != "demo" || !files_in(model, ".cfg").empty()) return false;
+  if (!is_file(model)) return true;
+  try {
+    read_cfg(InputFile::open(model));
+    return false;
+  } catch (const InputError&) {
+    return true;  // a program or a script of that name
+  }
+}
+
+std::vector<std::string> read_names(const InputFile& file, std::size_t classes, std::vector<std::string>& warnings) {
+  reject_other_kinds(file, FileKind::names);
+  std::vector<std::string> names = read_lines(file, describe(FileKind::names));
+  while (!names.empty() && names.back().empty()) names.pop_back();
+  // An empty line is a class, unless the count shows that it is not.
+  const auto blank = static_cast<std::size_t>(std::ranges::count(names, ""));
+  if (blank > 0 && names.size() - blank == classes) {
+    std::erase(names, "");
+    warnings.push_back(fmt::format("{}: its blank lines are skipped, which leaves a name for each class", file.name()));
+  }
+  return names;
+}
+
+std::string describe_counts(const std::string& file, std::size_t names, const Network& network) {
+  return fmt::format("{}: has {} name{}, and {} has {} class{}", file, names, names == 1 ? "" : "s", network.cfg_name,
+                     network.classes, network.classes == 1 ? "" : "es");
+}
+
+/// The names that all the files of the right length agree on, or none.
+std::vector<std::string> guess_names(const Paths& paths, Network& network) {
+  std::vector<std::string> chosen;
+  std::vector<std::string> problems;
+  for (const fs::path& path : paths) {
+    try {
+      std::vector<std::string> names = read_names(InputFile::open(path), network.classes, network.warnings);
+      if (std::ssize(names) != network.classes) throw InputError(describe_counts(path.string(), names.size(), network));
+      if (!chosen.empty() && names != chosen) {
+        network.warnings.push_back(
+            fmt::format("{}: its classes are numbered, because the names could be in any of {}. "
+                        "Name the file to use",
+                        network.cfg_name, list(paths)));
+        return {};
+      }
+      chosen = std::move(names);
+    } catch (const InputError& error) {
+      problems.push_back(fmt::format("{}. It is skipped, and the classes are numbered", error.what()));
+    }
+  }
+  if (chosen.empty()) network.warnings.insert(network.warnings.end(), problems.begin(), problems.end());
+  return chosen;
+}
+
+}  // namespace
+
+ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::path& names) {
+  const auto embed = [](const char* name, std::span<const std::byte> bytes) {
+    return ModelFile{InputFile::from_memory(name, bytes), {}};
+  };
+  ModelFiles files = !means_demo(model) ? find_cfg(model)
+                                        : ModelFiles{"demo", embed("demo.cfg", embedded::demo_cfg()),
+                                                     embed("demo.weights", embedded::demo_weights()),
+                                                     embed("demo.names", embedded::demo_names())};
+  reject_other_kinds(files.cfg.file, FileKind::cfg);
+  if (!weights.empty()) files.weights = open(weights);
+  if (!names.empty()) files.names = open(names);
+  if (!files.weights) find_weights(files);
+  if (!files.names) find_names(files);
+  return files;
+}
+
+std::vector<std::string> class_names(const ModelFiles& files, Network& network) {
+  std::vector<std::string> names;
+  if (files.names && files.guessed_names.empty()) {
+    const InputFile& file = files.names->file;
+    names = read_names(file, network.classes, network.warnings);
+    const std::string counts = describe_counts(file.name(), names.size(), network);
+    if (std::ssize(names) < network.classes) fail<InputError>("{}; expected one name on a line for each class", counts);
+    if (std::ssize(names) > network.classes) network.warnings.push_back(counts + ". The first names are in use");
+  } else {
+    names = guess_names(files.guessed_names, network);
+  }
+  names.resize(network.classes);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i].empty()) names[i] = std::to_string(i);
+  }
+  return names;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,204 @@
+#include "formats/text.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/limits.h"
+
+namespace nightglass {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr char32_t kReplacement = 0xFFFD;
+
+bool is_continuation(char byte) {
+  return (byte & 0xC0) == 0x80;
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  constexpr std::array<char32_t, 4> kLead{0x00, 0xC0, 0xE0, 0xF0};
+  const int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
+  text += static_cast<char>(kLead[more] | code >> (6 * more));
+  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+}
+
+/// The length of the well-formed UTF-8 character that `text` starts with, or 0.
+std::size_t utf8_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return 1;
+  const std::size_t length = lead >= 0xF0 ? 4 : (lead >= 0xE0 ? 3 : 2);
+  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return 0;
+  char32_t code = lead & (0x7FU >> length);
+  for (const char byte : text.substr(1, length - 1)) {
+    if (!is_continuation(byte)) return 0;
+    code = code << 6 | (byte & 0x3F);
+  }
+  constexpr std::array<char32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
+  return code >= kLeast[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
+}
+
+/// Keeps what is UTF-8, and takes other bytes as Windows-1252, which is Latin-1 but for 32 codes.
+std::string from_bytes(std::string_view bytes) {
+  constexpr std::u32string_view kFrom128 = U"€�‚ƒ„…†‡ˆ‰Š‹Œ�Ž��‘’“”•–—˜™š›œ�žŸ";
+  static_assert(kFrom128.size() == 32);
+  std::string text;
+  text.reserve(bytes.size());
+  while (!bytes.empty()) {
+    const std::size_t length = utf8_length(bytes);
+    const auto byte = static_cast<unsigned char>(bytes[0]);
+    text += bytes.substr(0, length);
+    if (length == 0) append_utf8(text, byte < 0xA0 ? kFrom128[byte - 0x80] : byte);
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t at) -> char32_t {
+    if (at + 1 >= bytes.size()) return kReplacement;
+    const auto first = static_cast<unsigned char>(bytes[at]);
+    const auto second = static_cast<unsigned char>(bytes[at + 1]);
+    return big_endian ? first << 8 | second : second << 8 | first;
+  };
+  std::string text;
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    char32_t code = unit(at);
+    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+    }
+    append_utf8(text, (code & ~char32_t{0x7FF}) == 0xD800 ? kReplacement : code);
+  }
+  return text;
+}
+
+std::string to_utf8(std::string_view bytes) {
+  // Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
+  const auto zeros_at = [&](std::size_t at) {
+    return bytes.size() >= 4 && bytes[at] == 0 && bytes[at + 2] == 0 && bytes[1 - at] != 0 && bytes[3 - at] != 0;
+  };
+  if (bytes.starts_with("\xFF\xFE") || zeros_at(1)) return from_utf16(bytes, false);
+  if (bytes.starts_with("\xFE\xFF") || zeros_at(0)) return from_utf16(bytes, true);
+  return from_bytes(bytes);
+}
+
+/// Insertions, deletions, changes and swaps of neighbours.
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> above = row;
+  std::vector<std::size_t> two_above = row;
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    two_above.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({above[j] + 1, row[j - 1] + 1, above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      const bool swapped = i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1];
+      if (swapped) row[j] = std::min(row[j], two_above[j - 2] + 1);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::vector<std::string> read_lines(const InputFile& file, const std::string& expected) {
+  if (file.size() > 0) file.reject_impostor(expected);
+  const std::string text = to_utf8(file.read_all(limits::kTextFileBytes));
+  // DOS editors end a file with Ctrl-Z, and an interrupted copy with zeros.
+  std::string_view rest = std::string_view(text).substr(0, text.find_last_not_of("\x1A\0"sv) + 1);
+  if (rest.find('\0') != rest.npos) {
+    fail<InputError>("{}: is a binary file of {} bytes; expected {}, which is text", file.name(), file.size(),
+                     expected);
+  }
+  std::vector<std::string> lines;
+  while (!rest.empty()) {
+    if (lines.size() == limits::kTextFileLines) {
+      fail<InputError>("{}: has more than {} lines, which is the limit", file.name(), limits::kTextFileLines);
+    }
+    const std::size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
+    lines.emplace_back(trim(rest.substr(0, end)));
+    rest.remove_prefix(end);
+    // CR CR LF is CR LF that was converted once too often.
+    for (const std::string_view line_end : {"\r\r\n"sv, "\r\n"sv, "\r"sv, "\n"sv}) {
+      if (!rest.starts_with(line_end)) continue;
+      rest.remove_prefix(line_end.size());
+      break;
+    }
+  }
+  return lines;
+}
+
+std::string_view trim(std::string_view text) {
+  // The last is the byte-order mark, which joining two files leaves at the start of any line.
+  constexpr std::array kBlanks{" "sv,      "\t"sv,     "\r"sv,     "\n"sv,     "\f"sv,    "\v"sv,
+                               "\u00A0"sv, "\u200B"sv, "\u202F"sv, "\u3000"sv, "\uFEFF"sv};
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view blank : kBlanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return result;
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (std::size_t at = text.find(from); at != text.npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t at = text.find(separator); at != text.npos; at = text.find(separator)) {
+    parts.push_back(text.substr(0, at));
+    text.remove_prefix(at + 1);
+  }
+  parts.push_back(text);
+  return parts;
+}
+
+std::string join(std::span<const std::string> parts, std::string_view separator) {
+  std::string result;
+  for (const std::string& part : parts) result.append(&part == parts.data() ? "" : separator).append(part);
+  return result;
+}
+
+std::string excerpt(std::string_view text) {
+  std::size_t length = std::min<std::size_t>(text.size(), 60);
+  while (length > 0 && length < text.size() && is_continuation(text[length])) --length;
+  std::string shown(text.substr(0, length));
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
+  return fmt::format("\"{}{}\"", shown, length < text.size() ? "..." : "");
+}
+
+NearestWord nearest_word(std::string_view word, std::span<const std::string_view> known) {
+  const std::string plain = lower_case(word.substr(0, 64));
+  NearestWord nearest;
+  std::size_t least = std::string::npos;
+  for (const std::string_view candidate : known) {
+    if (const std::size_t distance = edit_distance(plain, lower_case(candidate)); distance < least) {
+      least = distance;
+      nearest = {candidate, distance <= std::max<std::size_t>(1, candidate.size() / 3)};
+    }
+  }
+  return nearest;
+}
+
+}  // namespace nightglass

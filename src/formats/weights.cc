@@ -1,0 +1,137 @@
+#include "formats/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <memory>
+
+#include "base/errors.h"
+#include "formats/file_kind.h"
+#include "formats/stored_source.h"
+
+namespace nightglass {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "weights are read as they lie in the file");
+
+using Kind = StoredArray::Kind;
+
+struct Header {
+  std::uint64_t bytes = 20;
+  bool transposed = false;
+};
+
+Header read_header(const InputFile& file) {
+  std::array<std::int32_t, 2> version{};
+  if (file.size() < sizeof version) return {};
+  file.read(0, std::as_writable_bytes(std::span(version)));
+  const auto [major, minor] = version;
+  const bool wide_counter = 10 * std::int64_t{major} + minor >= 2 && major < 1000 && minor < 1000;
+  return {wide_counter ? 20U : 16U, major > 1000 || minor > 1000};
+}
+
+/// Where an array lies in the file.
+struct Extent {
+  int layer = 0;
+  Kind kind = Kind::weights;
+  std::uint64_t offset = 0;
+  std::size_t count = 0;
+
+  std::uint64_t end() const { return offset + count * sizeof(float); }
+};
+
+/// No branch and no floating point, so that it keeps up with reading.
+bool all_usable(std::span<const float> values, Kind kind) {
+  constexpr std::uint32_t kExponent = 0x7F800000;
+  std::uint32_t overflow = 0;
+  for (const float value : values) overflow |= (std::bit_cast<std::uint32_t>(value) & kExponent) + 0x00800000;
+  if (overflow >> 31 != 0) return false;
+  // Rounding can leave a variance just below zero, which the epsilon makes harmless.
+  return kind != Kind::variance ||
+         std::ranges::all_of(values, [](float v) { return v + ops::BatchNorm::kEpsilon > 0; });
+}
+
+struct WeightsFile {
+  InputFile file;
+  std::vector<Extent> extents{};
+
+  void read(const Extent& extent, std::size_t first, std::span<float> out) const {
+    file.read(extent.offset + first * sizeof(float), std::as_writable_bytes(out));
+  }
+
+  /// Arrays are asked for in any order, so this starts again from the top.
+  [[noreturn]] void fail_at_first_bad_value() const {
+    constexpr std::array kNames{"biases", "batch-norm scales", "batch-norm means", "batch-norm variances", "weights"};
+    std::array<float, 4096> buffer{};
+    for (const Extent& extent : extents) {
+      for (std::size_t first = 0; first < extent.count; first += buffer.size()) {
+        const std::span values = std::span(buffer).first(std::min(buffer.size(), extent.count - first));
+        read(extent, first, values);
+        const auto bad = std::ranges::find_if(values, [&](float v) { return !all_usable({&v, 1}, extent.kind); });
+        if (bad == values.end()) continue;
+        const char* name = kNames[static_cast<std::size_t>(extent.kind)];
+        if (std::isfinite(*bad)) {
+          fail<InputError>(
+              "{}: layer {} has the negative value {} in its {}. The file is damaged, or made for another cfg",
+              file.name(), extent.layer, *bad, name);
+        }
+        fail<InputError>(
+            "{}: layer {} has {} in its {}; expected finite numbers. Its training diverged or the file is "
+            "damaged: use an earlier checkpoint",
+            file.name(), extent.layer, std::isnan(*bad) ? "NaN" : "an infinite value", name);
+      }
+    }
+    fail<InputError>("{}: changed while it was read. Try again when nothing is writing to it", file.name());
+  }
+};
+
+std::string explain_size(const Network& network, const std::vector<Extent>& extents, std::uint64_t size) {
+  if (size < 16 || (!extents.empty() && size <= extents.front().offset))
+    return "It ends before layer 0. Copy or download it again";
+  const auto cut = std::ranges::find_if(extents, [&](const Extent& extent) { return extent.end() > size; });
+  if (cut == extents.end()) return "It belongs to another model, or to this one with other classes or filters";
+  if (cut->offset == size && std::prev(cut)->layer != cut->layer) {
+    return fmt::format(
+        "It ends before layer {}, so it is a backbone file, with layers 0 to {} only: a start for "
+        "training, not a finished model",
+        cut->layer, cut->layer - 1);
+  }
+  return fmt::format(
+      "The data ends in layer {} (line {}). The file is cut short, or belongs to another model or "
+      "number of classes",
+      cut->layer, network.cfg.layers[cut->layer].line());
+}
+
+}  // namespace
+
+void attach_weights(Network& network, const InputFile& file) {
+  const Header header = read_header(file);
+  const auto weights = std::make_shared<WeightsFile>(WeightsFile{file});
+  std::uint64_t needed = header.bytes;
+  for (const StoredArray& array : network.arrays) {
+    weights->extents.push_back({array.layer, array.kind, needed, network.graph.parameters[array.parameter].size()});
+    needed = weights->extents.back().end();
+  }
+  if (file.size() != needed) {
+    file.reject_impostor(fmt::format("a weights file of {} bytes", needed + 20 - header.bytes));
+    reject_other_kinds(file, FileKind::weights);
+    fail_with_warnings(fmt::format("{}: has {} bytes, and {} needs {}. {}", file.name(), file.size(), network.cfg_name,
+                                   needed, explain_size(network, weights->extents, file.size())),
+                       network.cfg);
+  }
+
+  for (std::size_t i = 0; i < network.arrays.size(); ++i) {
+    using Transposed = StoredArray::Transposed;
+    const StoredArray& array = network.arrays[i];
+    const bool transposed =
+        array.transposed == Transposed::yes || (array.transposed == Transposed::if_file_is && header.transposed);
+    set_stored_source(network.graph.parameters[array.parameter], transposed,
+                      [weights, extent = weights->extents[i]](std::size_t first, std::span<float> out) {
+                        weights->read(extent, first, out);
+                        if (!all_usable(out, extent.kind)) weights->fail_at_first_bad_value();
+                      });
+  }
+}
+
+}  // namespace nightglass
