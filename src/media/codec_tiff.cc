@@ -108,8 +108,9 @@ class TiffReader {
   }
 
   void require(bool succeeded) const {
-    if (succeeded && !stream_.lost_pixels) return;
+    // libtiff goes on without a tag that it cannot reach, even if that is the palette.
     if (stream_.cut_short) file_.fail_cut_short();
+    if (succeeded && !stream_.lost_pixels) return;
     file_.fail_damaged(stream_.first_error[0] != '\0' ? stream_.first_error.data() : "its parts do not fit together");
   }
 

@@ -35,8 +35,9 @@ NetworkPixels pixels_for_network(const ImageView& image, int channels) {
     }
     return {pixels};
   }
-  if (image.channels > 4 || channels > 4) {
-    fail<InputError>("the image has {} channels and the network takes {}; only counts from 1 to 4 can be converted",
+  const bool lacks_alpha = channels % 2 == 0 && image.channels % 2 == 1;
+  if (image.channels > 4 || channels > 4 || lacks_alpha) {
+    fail<InputError>("the image has {} channels and the network takes {}. Give it images like those it was trained on",
                      image.channels, channels);
   }
   Image converted = convert_channels(image, channels);
