@@ -56,7 +56,7 @@ std::string without_blanks(std::string_view text) {
 
 Section::Entry parse_entry(std::string_view text, int line) {
   const std::size_t equals = text.find('=');
-  const std::string_view written = equals == text.npos ? "" : trim(text.substr(equals + 1));
+  const std::string_view written = equals == text.npos ? "" : unquote(trim(text.substr(equals + 1)));
   return {without_blanks(text.substr(0, equals)), without_blanks(written), std::string(written), line};
 }
 

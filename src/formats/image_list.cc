@@ -46,10 +46,8 @@ Paths images_in_folder(const fs::path& folder) {
 
 /// An entry that is nowhere stays as it was written, and gets its error when it is read.
 fs::path locate(std::string_view entry, const fs::path& list_folder) {
-  const bool quoted = entry.size() > 2 && entry.front() == entry.back() && entry.find_first_of("\"'") == 0;
-  const std::string_view bare = quoted ? entry.substr(1, entry.size() - 2) : entry;
-  const fs::path written = bare;
-  const fs::path forward = replace_all(bare, "\\", "/");
+  const fs::path written = unquote(entry);
+  const fs::path forward = replace_all(unquote(entry), "\\", "/");
   std::error_code ignored;
   for (const fs::path& place : {written, forward, list_folder / written, list_folder / forward}) {
     if (fs::exists(place, ignored)) return place;

@@ -153,6 +153,7 @@ bool is_joined(LayerBuilder& layer) {
   std::vector<Section>& sections = layer.network().cfg.layers;
   for (int later = layer.number() + 1; later < std::ssize(sections); ++later) {
     Section& section = sections[later];
+    if (!section.has("from") && !section.has("layers")) continue;
     if (section.has("from") && later == layer.number() + 1) return true;
     for (const int source : section.integers(section.has("from") ? "from" : "layers")) {
       if ((source < 0 ? later + source : source) == layer.number()) return true;

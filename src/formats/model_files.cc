@@ -102,10 +102,8 @@ void find_names(ModelFiles& files) {
   }
   Paths found;
   if (const auto path = twin(cfg, ".txt"); path && *path != cfg) found = {*path};
-  if (found.empty()) {
-    for (const char* name : {"names.txt", "classes.txt", "obj.names", "classes.names", "labels.txt"}) {
-      if (is_file(folder / name)) found.push_back(folder / name);
-    }
+  for (const char* name : {"names.txt", "classes.txt", "labels.txt", "obj.names", "classes.names"}) {
+    if (is_file(folder / name) && std::ranges::count(found, folder / name) == 0) found.push_back(folder / name);
   }
   if (found.empty()) found = files_in(folder, ".names");
   if (found.size() == 1) files.names = open(found.front());

@@ -15,6 +15,8 @@ std::vector<std::string> read_lines(const InputFile& file, const std::string& ex
 
 /// Removes blanks from both ends, no-break spaces among them.
 std::string_view trim(std::string_view text);
+/// Removes one pair of single or double quotes from around the text.
+std::string_view unquote(std::string_view text);
 /// Changes ASCII letters only, whatever the locale.
 std::string lower_case(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

@@ -114,9 +114,10 @@ std::vector<std::string_view> sections() {
 
 std::optional<std::string_view> default_value(std::string_view section, std::string_view key) {
   for (const std::string_view list : key_lists(section)) {
-    for (const std::string_view item : split(list, ' ')) {
-      if (item.empty() || item.substr(0, item.find('=')) != key) continue;
-      return item.substr(std::min(item.size(), key.size() + 1));
+    for (std::string_view rest = list; !rest.empty();) {
+      const std::string_view item = rest.substr(0, rest.find(' '));
+      if (item.substr(0, item.find('=')) == key) return item.substr(std::min(item.size(), key.size() + 1));
+      rest.remove_prefix(std::min(rest.size(), item.size() + 1));
     }
   }
   return std::nullopt;

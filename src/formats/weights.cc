@@ -86,9 +86,28 @@ struct WeightsFile {
   }
 };
 
+/// The number of classes with which the network would need `surplus` more bytes, if there is one.
+std::optional<std::int64_t> fitting_classes(const Network& network, std::int64_t surplus) {
+  const Graph& graph = network.graph;
+  std::int64_t bytes_per_class = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* head = std::get_if<ops::Head>(&node.op);
+    if (head == nullptr) continue;
+    for (const StoredArray& array : network.arrays) {
+      if (array.layer != node.layer - 1 || head->kind == ops::Head::Kind::detection) continue;
+      const std::size_t per_filter = array.kind == Kind::weights ? graph.parameters[array.parameter].columns : 1;
+      bytes_per_class += static_cast<std::int64_t>(per_filter * head->anchors * sizeof(float));
+    }
+  }
+  if (bytes_per_class == 0 || surplus % bytes_per_class != 0) return std::nullopt;
+  const std::int64_t classes = network.classes + surplus / bytes_per_class;
+  return classes > 0 ? std::optional(classes) : std::nullopt;
+}
+
 std::string explain_size(const Network& network, const std::vector<Extent>& extents, std::uint64_t size) {
-  if (size < 16 || (!extents.empty() && size <= extents.front().offset))
+  if (size < 16 || (!extents.empty() && size <= extents.front().offset)) {
     return "It ends before layer 0. Copy or download it again";
+  }
   const auto cut = std::ranges::find_if(extents, [&](const Extent& extent) { return extent.end() > size; });
   if (cut == extents.end()) return "It belongs to another model, or to this one with other classes or filters";
   if (cut->offset == size && std::prev(cut)->layer != cut->layer) {
@@ -116,9 +135,12 @@ void attach_weights(Network& network, const InputFile& file) {
   if (file.size() != needed) {
     file.reject_impostor(fmt::format("a weights file of {} bytes", needed + 20 - header.bytes));
     reject_other_kinds(file, FileKind::weights);
-    fail_with_warnings(fmt::format("{}: has {} bytes, and {} needs {}. {}", file.name(), file.size(), network.cfg_name,
-                                   needed, explain_size(network, weights->extents, file.size())),
-                       network.cfg);
+    std::string message = fmt::format("{}: has {} bytes, and {} needs {}. {}", file.name(), file.size(),
+                                      network.cfg_name, needed, explain_size(network, weights->extents, file.size()));
+    if (const auto classes = fitting_classes(network, static_cast<std::int64_t>(file.size() - needed))) {
+      message += fmt::format(". Its size would be right for classes={}, and the cfg has {}", *classes, network.classes);
+    }
+    fail_with_warnings(message, network.cfg);
   }
 
   for (std::size_t i = 0; i < network.arrays.size(); ++i) {

@@ -1,0 +1,1 @@
+nightglass_test(formats SOURCES files_test.cc network_test.cc LIBRARIES nightglass_formats)

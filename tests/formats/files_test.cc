@@ -1,0 +1,229 @@
+// Text, the files of a model, lists of images and .npy files.
+
+#include <gmock/gmock.h>
+
+#include "formats/model_files.h"
+#include "formats/text.h"
+#include "nightglass/system.h"
+#include "support/files.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using test::data_path;
+using test::message_of;
+using test::TemporaryFolder;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using Strings = std::vector<std::string>;
+
+constexpr const char* kTwoClasses = "[net]\ninputs=2\n[softmax]\n";
+
+class WorkingFolder {
+ public:
+  explicit WorkingFolder(const fs::path& path) { fs::current_path(path); }
+  ~WorkingFolder() {
+    std::error_code ignored;
+    fs::current_path(before_, ignored);
+  }
+
+ private:
+  fs::path before_ = fs::current_path();
+};
+
+struct Named {
+  Strings names;
+  std::string warnings;
+};
+
+Named names_of(const fs::path& model, const fs::path& names = {}) {
+  const ModelFiles files = find_model(model, {}, names);
+  Network network = read_network(files.cfg.file);
+  return {class_names(files, network), join(network.warnings, "\n")};
+}
+
+TEST(Text, EveryEncodingAndLineEndGivesTheSameLines) {
+  for (const std::string& bytes :
+       {"é€\nb"s, "\uFEFFé€ \r\n\tb\u00A0\r\n"s, "é€\rb\r"s, "é€\r\r\nb\r\r\n\x1A"s, "\xE9\x80\nb\n"s,
+        "\xFF\xFE\xE9\0\xAC\x20\n\0b\0"s, "\xFE\xFF\0\xE9\x20\xAC\0\n\0b"s}) {
+    EXPECT_THAT(read_lines(InputFile::from_memory("a", std::as_bytes(std::span(bytes))), "text"),
+                ElementsAre("é€", "b"));
+  }
+  const std::string pair_then_half = "\xFF\xFE\x3D\xD8\x15\xDC\x3D\xD8";
+  EXPECT_THAT(read_lines(InputFile::from_memory("a", std::as_bytes(std::span(pair_then_half))), "text"),
+              ElementsAre("\U0001F415\uFFFD"));
+}
+
+TEST(FindModel, TheDemoIsBuiltInUnlessAModelHasItsName) {
+  const TemporaryFolder folder;
+  const WorkingFolder working(folder.path());
+  folder.write("demo/notes.txt", "");
+  EXPECT_TRUE(find_model("demo", {}, {}).cfg.path.empty());
+  EXPECT_TRUE(find_model("demo", {}, {}).weights);
+  EXPECT_THAT(names_of("demo").warnings, IsEmpty());
+  folder.write("demo/a.cfg", kTwoClasses);
+  EXPECT_EQ(find_model("demo", {}, {}).cfg.path, "demo/a.cfg");
+}
+
+TEST(FindModel, FindsWeightsBesideTheCfg) {
+  const std::vector<std::pair<Strings, std::string>> cases{
+      {{"cfg/a.weights", "cfg/a_best.weights"}, "cfg/a.weights"},
+      {{"cfg/a.WEIGHTS", "cfg/b.weights"}, "cfg/a.WEIGHTS"},
+      {{"cfg/a_last.weights", "cfg/backup/a_best.weights"}, "cfg/backup/a_best.weights"},
+      {{"backup/a_final.weights"}, "backup/a_final.weights"},
+      {{"cfg/b.weights", "cfg/._b.weights"}, "cfg/b.weights"},
+      {{"cfg/b.weights", "cfg/b.cfg"}, ""},
+      {{"cfg/b.weights", "cfg/c.weights"}, ""},
+  };
+  for (const auto& [present, expected] : cases) {
+    const TemporaryFolder folder;
+    for (const std::string& name : present) folder.write(name, "");
+    const ModelFiles files = find_model(folder.write("cfg/a.cfg", kTwoClasses), {}, {});
+    EXPECT_EQ(files.weights ? files.weights->path.lexically_relative(folder.path()) : "", expected);
+    EXPECT_EQ(files.warnings.size(), present[0] == "cfg/a_last.weights" ? 1 : 0);
+    if (expected.empty()) {
+      EXPECT_THAT(files.missing_weights, AllOf(HasSubstr("a.weights"), HasSubstr("b.weights")));
+    }
+  }
+}
+
+TEST(FindModel, NamesTheModelAndRefusesToChooseBetweenCfgs) {
+  const TemporaryFolder folder;
+  EXPECT_EQ(find_model(folder.write("birds/model.cfg", kTwoClasses), {}, {}).name, "birds");
+  EXPECT_EQ(find_model(folder.write("fish/tiny.cfg", kTwoClasses), {}, {}).name, "tiny");
+  EXPECT_EQ(find_model(folder.path() / "fish/", {}, {}).name, "fish");
+  folder.write("fish/large.cfg", kTwoClasses);
+  const auto problem = [&](const char* model) {
+    return message_of<InputError>([&] { find_model(folder.path() / model, {}, {}); });
+  };
+  EXPECT_THAT(problem("fish"), AllOf(HasSubstr("large.cfg"), HasSubstr("tiny.cfg")));
+  EXPECT_THAT(problem("."), HasSubstr("without a .cfg"));
+  EXPECT_THAT(problem("absent"), HasSubstr("no such file or folder"));
+  EXPECT_THAT(problem("absent.cfg"), HasSubstr("absent.cfg: cannot be read"));
+}
+
+TEST(ClassNames, MessyFilesGiveTheCleanNames) {
+  const fs::path cfg = data_path("messy/cfg/clean.cfg");
+  for (const char* name : {"clean", "bom-crlf", "no-final-newline", "blank-lines-at-end"}) {
+    const Named named = names_of(cfg, data_path("messy/names/"s + name + ".names"));
+    EXPECT_THAT(named.names, ElementsAre("red square", "blue disc"));
+    EXPECT_THAT(named.warnings, IsEmpty());
+  }
+  EXPECT_EQ(names_of(cfg, data_path("messy/names/non-ascii.names")).names[0], "kırmızı kare");
+  EXPECT_THAT(message_of<InputError>([&] { names_of(cfg, data_path("messy/names/too-few.names")); }),
+              AllOf(HasSubstr("too-few.names: has 1 name"), HasSubstr("clean.cfg has 2 classes")));
+}
+
+TEST(ClassNames, AGuessCountsOnlyIfItFitsAndHasNoRival) {
+  struct Case {
+    std::vector<std::pair<const char*, const char*>> files;
+    Strings names;
+    const char* warning;
+  };
+  const std::vector<Case> cases{
+      {{}, {"0", "1"}, ""},
+      {{{"names.txt", "x\ny\n"}, {"a.txt", "notes\n"}}, {"x", "y"}, ""},
+      {{{"b.names", "x\ny\n"}, {"c.names", "p\nq\nr\n"}}, {"x", "y"}, ""},
+      {{{"b.names", "x\ny\n"}, {"c.names", "p\nq\n"}}, {"0", "1"}, "c.names"},
+      {{{"classes.txt", "x\n"}}, {"0", "1"}, "has 1 name"},
+      {{{"a.names", "x\ny\nz\n"}}, {"x", "y"}, "has 3 names"},
+      {{{"a.names", "x\n\ny\n"}}, {"x", "y"}, "blank lines"},
+      {{{"a.names", "\ny\n"}}, {"0", "y"}, ""},
+  };
+  for (const Case& test : cases) {
+    const TemporaryFolder folder;
+    for (const auto& [name, text] : test.files) folder.write(name, text);
+    const Named named = names_of(folder.write("a.cfg", kTwoClasses));
+    EXPECT_EQ(named.names, test.names);
+    EXPECT_THAT(named.warnings, HasSubstr(test.warning));
+    EXPECT_EQ(named.warnings.empty(), *test.warning == '\0');
+  }
+}
+
+TEST(ListImages, MessyListsGiveTheCleanPaths) {
+  const WorkingFolder working(data_path("messy"));
+  for (const char* name : {"clean", "crlf", "bom", "trailing-spaces", "blank-lines", "backslashes"}) {
+    EXPECT_THAT(list_images("lists/"s + name + ".txt"),
+                ElementsAre("set/0.png", "set/1.png", "set/2.png", "set/3.png"));
+  }
+  EXPECT_EQ(list_images("lists/one-missing.txt").back(), "set/gone.png");
+  EXPECT_THAT(message_of<InputError>([] { list_images("lists/empty.txt"); }), HasSubstr("empty.txt: lists no images"));
+  EXPECT_THAT(list_images("absent.jpg"), ElementsAre("absent.jpg"));
+}
+
+TEST(ListImages, LooksInTheWorkingFolderAndThenBesideTheList) {
+  const TemporaryFolder folder;
+  const WorkingFolder working(folder.path());
+  for (const char* name : {"a.jpg", "sub/a.jpg", "sub/b c.jpg"}) folder.write(name, "");
+  folder.write("sub/list.TXT", "# holiday\na.jpg\n\"b c.jpg\"\n");
+  EXPECT_THAT(list_images("sub/list.TXT"), ElementsAre("a.jpg", "sub/b c.jpg"));
+}
+
+TEST(ListImages, SearchesFoldersInOrder) {
+  const TemporaryFolder folder;
+  const WorkingFolder working(folder.path());
+  for (const char* name : {"b.JPG", "a/z.png", "._b.JPG", ".cache/c.png", "b.txt", "d.png/notes.md"}) {
+    folder.write(fs::path("in") / name, "");
+  }
+  EXPECT_THAT(list_images("in"), ElementsAre("in/a/z.png", "in/b.JPG"));
+  EXPECT_THAT(message_of<InputError>([] { list_images("in/d.png"); }), HasSubstr("no images"));
+}
+
+std::string npy(const std::string& type, const std::string& order, const std::string& shape, const std::string& values,
+                char version = 1) {
+  const std::string header = "{'descr': '" + type + "', 'fortran_order': " + order + ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY"s + version + '\0' + static_cast<char>(header.size()) + std::string(version == 1 ? 1 : 3, '\0') +
+         header + values;
+}
+
+TEST(Npy, WritesTheBytesThatNumpyDoes) {
+  const TemporaryFolder folder;
+  const fs::path original = data_path("layers/avgpool/input.npy");
+  Tensor::read(original).write(folder.path() / "a.npy");
+  EXPECT_EQ(test::read_text(folder.path() / "a.npy"), test::read_text(original));
+  for (const Tensor& tensor : {Tensor{{}, {1}}, Tensor{{2}, {1, 2}}, Tensor{{0, 3}, {}}}) {
+    tensor.write(folder.path() / "a.npy");
+    EXPECT_EQ(Tensor::read(folder.path() / "a.npy").shape, tensor.shape);
+    EXPECT_EQ(Tensor::read(folder.path() / "a.npy").values, tensor.values);
+  }
+  EXPECT_THROW(Tensor({{3}, {1}}).write(folder.path() / "b.npy"), ArgumentError);
+  EXPECT_THROW((void)TensorView(Tensor{{-1, -1}, {1}}), ArgumentError);
+}
+
+TEST(Npy, ReadsEveryKindOfFloat) {
+  const std::vector<std::pair<std::string, std::vector<float>>> cases{
+      {npy(">f4", "False", "(1,)", "\x3F\xC0\0\0"s), {1.5}},
+      {npy("<f8", "False", "(1,)", "\0\0\0\0\0\0\xF8\xBF"s, 2), {-1.5}},
+      {npy("<f2", "False", "(2,)", "\0\xBE\1\0"s, 3), {-1.5, 0x1p-24}},
+      {npy(">f2", "True", "(2, 3)", "\x3C\0\x44\0\x40\0\x45\0\x42\0\x46\0"s), {1, 2, 3, 4, 5, 6}},
+  };
+  const TemporaryFolder folder;
+  for (const auto& [bytes, values] : cases) EXPECT_EQ(Tensor::read(folder.write("a.npy", bytes)).values, values);
+}
+
+TEST(Npy, SaysWhatIsWrong) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "is empty"},
+      {"1,2,3\n4,5,6\n", "not a NumPy"},
+      {"PK\3\4 and so on", "savez"},
+      {npy("|u1", "False", "(1,)", "a"), "\"|u1\"; expected float32"},
+      {npy("<f4", "False", "(1,)", "abcd", 4), "version 4"},
+      {npy("<f4", "False", "(2,)", "abcd"), "cut short"},
+      {npy("<f4", "False", "(2,)", "").substr(0, 30), "cut short"},
+      {npy("<f4", "False", "(99999999, 99999)", ""), "cut short"},
+      {npy("<f4", "False", "(4294967296, 4294967296)", ""), "header"},
+      {npy("<f4", "False", "(-1,)", ""), "header"},
+  };
+  const TemporaryFolder folder;
+  for (const auto& test : cases) {
+    EXPECT_THAT(message_of<InputError>([&] { Tensor::read(folder.write("a.npy", test.first)); }),
+                AllOf(HasSubstr("a.npy: "), HasSubstr(test.second)));
+  }
+}
+
+}  // namespace
+}  // namespace nightglass
