@@ -38,7 +38,7 @@ struct Style {
 
   explicit Style(Size picture)
       : text_height(std::max(12, static_cast<int>(std::sqrt(1.0 * picture.width * picture.height) / 34))),
-        line_width((text_height + 3) / 8),
+        line_width((text_height + 2) / 7),
         padding(text_height / 5) {}
 };
 
@@ -51,17 +51,13 @@ struct Mark {
   Lettering text{};
 };
 
-/// Steps round the hues by the golden angle, so that neighbouring classes differ most.
+/// Strong colours that stand out from photographs, ordered so that classes with close numbers differ most.
 Colour class_colour(int class_id) {
-  const double turns = 0.58 + class_id * 0.381966;
-  const double hue = 6 * (turns - std::floor(turns));
-  const double saturation = class_id % 3 == 2 ? 0.68 : 0.85;
-  const double value = class_id % 2 == 0 ? 250 : 232;
-  const auto channel = [&](int phase) {
-    const double sector = std::fmod(phase + hue, 6);
-    return static_cast<std::uint8_t>(value * (1 - saturation * std::clamp(std::min(sector, 4 - sector), 0.0, 1.0)));
-  };
-  return {channel(5), channel(3), channel(1)};
+  constexpr std::array<std::uint32_t, 20> kPalette{0xe5262f, 0x1c64f2, 0x2fd65a, 0xffc61a, 0xa335ee, 0x19d3e0, 0xff7a1a,
+                                                   0xf541b4, 0xb4e61e, 0x5b3df0, 0x0a8a72, 0xff9e94, 0x6cb8ff, 0xa85a14,
+                                                   0xd9a3ff, 0x1e7d22, 0xffe98a, 0xad1457, 0x7df5c4, 0x28418f};
+  const std::uint32_t rgb = kPalette[static_cast<unsigned>(class_id) % kPalette.size()];
+  return {static_cast<std::uint8_t>(rgb >> 16), static_cast<std::uint8_t>(rgb >> 8), static_cast<std::uint8_t>(rgb)};
 }
 
 /// Black or white, whichever stands out more.
@@ -83,17 +79,22 @@ Rect visible_part(const Box& box, Size picture) {
   return {left, top, right, bottom};
 }
 
-/// Tries above the box, then down its inside, then below it, and takes the first place that hides the least.
-Rect place_label(const Rect& box, Size label, Size picture, std::span<const Mark> placed) {
+/// What a label at `place` would hide: other labels above all, and any object of which it covers a good part.
+std::int64_t hidden_by(const Rect& place, std::span<const Mark> marks) {
+  std::int64_t cost = 0;
+  for (const Mark& mark : marks) {
+    const std::int64_t covered = place.intersect(mark.box).area();
+    cost += 16 * place.intersect(mark.label).area() + (6 * covered > mark.box.area() ? covered : 0);
+  }
+  return cost;
+}
+
+/// Tries above the box, then down its inside, then round it, and takes the first place that hides the least.
+Rect place_label(const Rect& box, Size label, Size picture, std::span<const Mark> marks) {
   const auto at = [&](int left, int top) {
     left = std::max(0, std::min(left, picture.width - label.width));
     top = std::max(0, std::min(top, picture.height - label.height));
     return Rect{left, top, left + label.width, top + label.height};
-  };
-  const auto hidden = [&](const Rect& place) {
-    std::int64_t area = 0;
-    for (const Mark& other : placed) area += place.intersect(other.label).area();
-    return area;
   };
   std::vector<Rect> places{at(box.left, box.top >= label.height ? box.top - label.height : box.top)};
   for (int top = box.top, rows = 0; top < box.bottom && rows < 8; top += label.height, ++rows) {
@@ -103,7 +104,7 @@ Rect place_label(const Rect& box, Size label, Size picture, std::span<const Mark
   places.push_back(at(box.right, box.top));
   places.push_back(at(box.left - label.width, box.top));
   places.push_back(at(box.left, box.top - 2 * label.height));
-  return *std::ranges::min_element(places, {}, hidden);
+  return *std::ranges::min_element(places, {}, [&](const Rect& place) { return hidden_by(place, marks); });
 }
 
 /// Best first, so that the best labels get the best places.
@@ -117,17 +118,18 @@ std::vector<Mark> lay_out(std::span<const Detection> detections, Size picture, c
   std::ranges::stable_sort(marks, std::greater(), [](const Mark& mark) { return mark.detection->score; });
 
   // With more labels than this none can be read anyway, and comparing all pairs would be slow.
-  constexpr std::size_t kLabelsToAvoid = 300;
+  constexpr std::size_t kMarksToAvoid = 200;
+  const auto best = std::span(marks).first(std::min(marks.size(), kMarksToAvoid));
   for (std::size_t i = 0; i < marks.size(); ++i) {
     Mark& mark = marks[i];
     const Detection& detection = *mark.detection;
-    const auto better = std::span(marks).first(std::min(i, kLabelsToAvoid));
+    const auto better = best.first(std::min(i, best.size()));
     mark.depth = static_cast<int>(std::ranges::count(better, mark.box, &Mark::box));
     mark.text = set_text(detection.name.empty() ? std::to_string(detection.class_id) : detection.name,
                          fmt::format(" {:.0f}%", 100.0 * detection.score), style.text_height,
                          picture.width - 2 * style.padding);
     const Size label{mark.text.size.width + 2 * style.padding, style.text_height + style.padding / 2 * 2};
-    mark.label = place_label(mark.box, label, picture, better);
+    mark.label = place_label(mark.box, label, picture, best);
   }
   return marks;
 }
