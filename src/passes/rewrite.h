@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "graph/graph.h"
+
+// Graph-to-graph rewrites for inference. Each keeps what the outputs compute.
+namespace nightglass::passes {
+
+/// Drops the nodes that no output depends on.
+void prune(Graph& graph);
+
+/// Folds batch norm into the convolution before it, gives every convolution a bias, and resolves binary kernels.
+void fold_weights(Graph& graph);
+
+/// Moves activations and residual sums into the operation before them.
+void fuse_epilogues(Graph& graph);
+
+/// Moves 2x2 max pooling into the convolution before it, where `worthwhile(convolution, its input)` agrees.
+void fuse_pooling(Graph& graph, FunctionRef<bool(const ops::Convolution&, TensorId)> worthwhile);
+
+/// Makes each output the work of a node of its own that nothing reads. These end the graph, in the outputs' order, so
+/// that detection can stop before them and they can write another layout.
+void isolate_outputs(Graph& graph);
+
+/// Calls `merge(producer, node)` wherever a node is the only use of its first input. If that returns true, the producer
+/// now does the work of both, and takes the node's place and output.
+void merge_into_producers(Graph& graph, FunctionRef<bool(Node&, const Node&)> merge);
+
+}  // namespace nightglass::passes
