@@ -1,0 +1,1 @@
+nightglass_module(SOURCES decode.cc suppress.cc USES ops)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/box.h"
+
+namespace nightglass {
+
+/// Removes each hit that overlaps a better one of its class which stays. The order changes.
+void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_power);
+
+/// Throws ArgumentError unless the option `name` is from 0 to 1.
+void require_fraction(const char* name, float value);
+
+}  // namespace nightglass

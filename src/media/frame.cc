@@ -1,0 +1,73 @@
+#include "media/frame.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace nightglass {
+namespace {
+
+/// Sample `i` of `scaled` samples that span `source`.
+ops::Tap tap(std::int64_t i, int source, std::int64_t scaled, Resize resize) {
+  const int last = source - 1;
+  double position = 0;
+  if (resize == Resize::opencv) {
+    position = (static_cast<double>(i) + 0.5) * source / static_cast<double>(scaled) - 0.5;
+  } else if (i == scaled - 1) {
+    position = last;
+  } else {
+    // In single precision, to land where Darknet does.
+    position = static_cast<float>(i) * (static_cast<float>(last) / static_cast<float>(scaled - 1));
+  }
+  position = std::clamp<double>(position, 0, last);
+  const auto first = static_cast<std::int32_t>(position);
+  const auto weight = static_cast<float>(position - first);
+  return {first, weight == 0 ? first : first + 1, weight};
+}
+
+/// One axis of the image, scaled and then centred on the network's.
+std::vector<ops::Tap> axis(int source, std::int64_t scaled, int network, Fit fit, Resize resize) {
+  std::vector<ops::Tap> taps(network);
+  for (int at = 0; at < network; ++at) {
+    const std::int64_t i = at - (network - scaled) / 2;
+    if (fit == Fit::letterbox && (i < 0 || i >= scaled)) continue;
+    taps[at] = tap(std::clamp<std::int64_t>(i, 0, scaled - 1), source, scaled, resize);
+  }
+  return taps;
+}
+
+/// `length` when `from` becomes `to`.
+std::int64_t in_proportion(int length, int from, int to) {
+  return std::max<std::int64_t>(1, std::int64_t{length} * to / from);
+}
+
+Size letterboxed_size(Size image, Size network) {
+  if (std::int64_t{network.width} * image.height < std::int64_t{network.height} * image.width) {
+    return {network.width, static_cast<int>(in_proportion(image.height, image.width, network.width))};
+  }
+  return {static_cast<int>(in_proportion(image.width, image.height, network.height)), network.height};
+}
+
+}  // namespace
+
+Frame make_frame(const ops::Pixels& pixels, Size network, Fit fit, Resize resize) {
+  const Size image = pixels.size;
+  const Size fitted = fit == Fit::letterbox ? letterboxed_size(image, network) : network;
+  std::int64_t width = fitted.width;
+  std::int64_t height = fitted.height;
+  if (fit == Fit::center_crop) {
+    const int shorter = std::min(image.width, image.height);
+    width = in_proportion(image.width, shorter, network.width);
+    height = in_proportion(image.height, shorter, network.width);
+  }
+  return {pixels, axis(image.height, height, network.height, fit, resize),
+          axis(image.width, width, network.width, fit, resize), resize == Resize::opencv};
+}
+
+ops::BoxMapping undo_letterbox(Size image, Size network) {
+  const Size fitted = letterboxed_size(image, network);
+  const float scale_x = static_cast<float>(network.width) / static_cast<float>(fitted.width);
+  const float scale_y = static_cast<float>(network.height) / static_cast<float>(fitted.height);
+  return {(1 - 1 / scale_x) / 2, (1 - 1 / scale_y) / 2, scale_x, scale_y};
+}
+
+}  // namespace nightglass
