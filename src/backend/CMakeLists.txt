@@ -1,2 +1,3 @@
-nightglass_module(SOURCES plain_kernel.cc USES graph)
+nightglass_module(SOURCES host.cc plain_kernel.cc registry.cc reference/reference.cc USES graph detect)
+add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -86,14 +86,6 @@ class Kernel {
   virtual void launch(Queue& queue, const Arguments& arguments) const = 0;
 };
 
-/// An image, and how to fit it to the network.
-struct Frame {
-  ops::Pixels pixels;
-  std::vector<ops::Tap> rows;  ///< One for each row of the network's input.
-  std::vector<ops::Tap> columns;
-  bool round_to_byte = false;
-};
-
 /// Carries one frame at a time to the device. Each caller fills its own, so frames travel while a batch runs.
 class Upload {
  public:

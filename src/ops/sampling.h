@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
 #include "base/numeric.h"
 #include "nightglass/image.h"
@@ -73,3 +74,15 @@ NG_PORTABLE float sample(const Pixels& image, int channel, const Tap& row, const
 }
 
 }  // namespace nightglass::ops
+
+namespace nightglass {
+
+/// An image, and how to fit it to the network.
+struct Frame {
+  ops::Pixels pixels;
+  std::vector<ops::Tap> rows;  ///< One for each row of the network's input.
+  std::vector<ops::Tap> columns;
+  bool round_to_byte = false;
+};
+
+}  // namespace nightglass

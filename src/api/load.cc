@@ -1,0 +1,133 @@
+// From a user's files to a compiled model.
+
+#include <limits>
+
+#include "api/state.h"
+#include "backend/registry.h"
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/os.h"
+#include "formats/model_files.h"
+#include "formats/weights.h"
+#include "runtime/fit.h"
+
+namespace nightglass {
+namespace {
+
+enum class Purpose { inspect, load };
+
+void require_count(const char* name, int value, int most) {
+  if (value < 0 || value > most)
+    fail<ArgumentError>("{} is {}; expected 1 to {}, or 0 to have it chosen", name, value, most);
+}
+
+void check(const LoadOptions& options) {
+  require_count("threads", options.threads, limits::kThreads);
+  require_count("max_contexts", options.max_contexts, limits::kThreads);
+  require_count("max_batch", options.max_batch, limits::kBatch);
+  if (options.size && (options.size->width < 1 || options.size->height < 1)) {
+    fail<ArgumentError>("size is {}x{}; expected a width and a height of at least 1", options.size->width,
+                        options.size->height);
+  }
+}
+
+int or_default(int value, int fallback) {
+  return value > 0 ? value : fallback;
+}
+
+void attach(Network& network, const ModelFiles& files, const LoadOptions& options) {
+  if (files.weights) return attach_weights(network, files.weights->file);
+  if (options.seed_missing_weights) return attach_seeded_weights(network, *options.seed_missing_weights);
+  if (!network.arrays.empty()) throw InputError(files.missing_weights);
+}
+
+ModelInfo describe(const ModelFiles& files, Network& network, const LoadOptions& options) {
+  ModelInfo info{.name = files.name, .cfg = files.cfg.path, .warnings = files.warnings};
+  if (files.weights) info.weights = files.weights->path;
+  if (files.names) info.names_file = files.names->path;
+  info.seeded_weights = !files.weights && options.seed_missing_weights;
+  info.names = class_names(files, network);
+  info.warnings.insert(info.warnings.end(), network.warnings.begin(), network.warnings.end());
+  info.input = network.graph.shapes[Graph::kInput];
+  info.layers = network.layers;
+  for (const LayerInfo& layer : info.layers) info.bflops += layer.bflops;
+  info.letterbox = network.letterbox;
+  info.nms_distance_power = network.nms_distance_power;
+  return info;
+}
+
+struct Compiled {
+  ModelInfo info;
+  Blueprint blueprint;
+  std::vector<float> class_tree;
+};
+
+Compiled compile(const std::filesystem::path& model, const LoadOptions& options, Purpose purpose) {
+  check(options);
+  const ModelFiles files = find_model(model, options.weights, options.names);
+  Network network = read_network(files.cfg.file, options.size);
+  if (purpose == Purpose::load) attach(network, files, options);
+  ModelInfo info = describe(files, network, options);
+
+  info.threads = or_default(options.threads, os::usable_cores());
+  const auto device = open_device(options.device, options.precision, info.threads);
+  const DeviceInfo device_info = device->info();
+  const Concurrency wanted{or_default(options.max_contexts, device->concurrency().contexts),
+                           or_default(options.max_batch, device->concurrency().batch)};
+  MemoryBudget budget{options.memory_limit, device_info.free_bytes};
+  Fitted fitted = fit_to_memory(device, network.graph, {network.nms_distance_power}, wanted, budget);
+  // Someone who asks what a model needs should be told, also if there is not that much.
+  if (purpose == Purpose::inspect) budget.free = std::numeric_limits<std::size_t>::max();
+  require_room(fitted.blueprint, 1, budget);
+
+  info.detector = !fitted.blueprint.heads.empty();
+  info.device = device_info.id;
+  info.device_description = device_info.description;
+  info.precision = precision_name(device->precision());
+  info.max_contexts = fitted.concurrency.contexts;
+  info.max_batch = fitted.concurrency.batch;
+  info.weights_bytes = fitted.blueprint.program_bytes();
+  info.context_bytes = fitted.blueprint.context_bytes(1);
+  info.max_bytes = fitted.max_bytes();
+  return {std::move(info), std::move(fitted.blueprint), std::move(network.class_tree)};
+}
+
+std::shared_ptr<const OutputDecoding> output_decoding(const Compiled& compiled) {
+  const Graph& graph = compiled.blueprint.graph;
+  OutputDecoding decoding{{compiled.info.input.width, compiled.info.input.height}, {}, {}, compiled.class_tree};
+  for (const TensorId output : graph.outputs) decoding.shapes.push_back(graph.shapes[output]);
+  for (const Blueprint::Head& head : compiled.blueprint.heads)
+    decoding.heads.push_back({head.op, graph.read(head.table)});
+  return std::make_shared<const OutputDecoding>(std::move(decoding));
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+Model Model::load(const std::filesystem::path& model, const LoadOptions& options) {
+  return at_boundary([&] {
+    Compiled compiled = compile(model, options, Purpose::load);
+    const int threads = compiled.info.threads;
+    auto decoding = output_decoding(compiled);
+    const std::shared_ptr<const State> state(new State{std::move(compiled.info), options.memory_limit,
+                                                       std::move(decoding),
+                                                       Program(std::move(compiled.blueprint), threads)});
+    state->scheduler();  // makes the first context, so that a lack of memory shows now
+    return Model(state);
+  });
+}
+
+ModelInfo Model::inspect(const std::filesystem::path& model, const LoadOptions& options) {
+  return at_boundary([&] { return compile(model, options, Purpose::inspect).info; });
+}
+
+const ModelInfo& Model::info() const {
+  return state_->info;
+}
+
+std::string version() {
+  return NIGHTGLASS_VERSION;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "api/state.h"
+
+namespace nightglass {
+
+/// Runs the requests, and returns each output with an image for each request.
+std::vector<Tensor> run_for_outputs(Scheduler& scheduler, const OutputDecoding& decoding, std::span<Request> requests,
+                                    Timeout timeout);
+
+}  // namespace nightglass

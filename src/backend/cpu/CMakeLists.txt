@@ -1,0 +1,1 @@
+target_sources(nightglass_backend PRIVATE device.cc)

@@ -1,0 +1,103 @@
+#include "backend/host.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/fault.h"
+#include "base/os.h"
+#include "detect/decode.h"
+#include "detect/suppress.h"
+#include "ops/evaluate.h"
+
+namespace nightglass {
+namespace {
+
+class HostBuffer final : public Buffer {
+ public:
+  explicit HostBuffer(std::size_t bytes)
+      : bytes_(std::max<std::size_t>(bytes, 1)), pages_(injected_fault() ? nullptr : os::allocate_pages(bytes_)) {
+    if (pages_ == nullptr) {
+      fail<MemoryError>("cpu: the system refused {}, with {} free. Close other programs, or use a smaller size",
+                        describe_bytes(bytes), describe_bytes(os::memory_status().available));
+    }
+  }
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+  ~HostBuffer() override { os::release_pages(pages_, bytes_); }
+
+  void* handle() const override { return pages_; }
+  void write(std::size_t offset, std::span<const std::byte> bytes) override {
+    std::memcpy(static_cast<std::byte*>(pages_) + offset, bytes.data(), bytes.size());
+  }
+
+ private:
+  std::size_t bytes_;
+  void* pages_;
+};
+
+FloatReader reader(const DeviceTensor& tensor, int image) {
+  return {tensor.address.as<const float>(), tensor.layout, image};
+}
+
+}  // namespace
+
+void HostQueue::detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) {
+  int image = 0;
+  for (DetectionJob* job : jobs) {
+    std::vector<HostHead> heads;
+    heads.reserve(plan.heads.size());
+    for (const auto& [head, input, table] : plan.heads)
+      heads.push_back({head, table.as<float>(), reader(input, image)});
+    job->hits.clear();
+    collect_hits(heads, job->threshold, job->to_image, job->hits);
+    if (job->nms > 0) suppress_hits(job->hits, job->nms, plan.distance_power);
+    ++image;
+  }
+}
+
+void HostQueue::read(Address from, std::span<std::byte> to) {
+  std::memcpy(to.data(), from.as<std::byte>(), to.size());
+}
+
+double HostQueue::time(FunctionRef<void()> launches) {
+  const auto start = std::chrono::steady_clock::now();
+  launches();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::unique_ptr<Buffer> HostDevice::allocate(std::size_t bytes) const {
+  return std::make_unique<HostBuffer>(bytes);
+}
+
+std::unique_ptr<Upload> HostDevice::make_upload(const Shape& /*input*/) const {
+  return std::make_unique<HostUpload>();
+}
+
+DeviceInfo host_device_info(std::string id, std::string description) {
+  const os::MemoryStatus memory = os::memory_status();
+  return {std::move(id), std::move(description), "", {"fp32"}, memory.total, memory.available};
+}
+
+void HostPlainKernel::compute_row(const Arguments& arguments, int image, int y) const {
+  const Layout& layout = arguments.output.layout;
+  auto* const output = arguments.output.address.as<float>();
+  ops::Operands<FloatReader> operands{{}, {}, layout.shape};
+  if (!arguments.inputs.empty()) operands.input = reader(arguments.inputs[0], image);
+  if (arguments.inputs.size() > 1) operands.other = reader(arguments.inputs[1], image);
+  find_parameters(arguments.weights, operands.parameters);
+
+  const auto compute = [&]<class Op>(const Op& op) {
+    if constexpr (ops::Evaluable<Op>) {
+      for (int x = 0; x < layout.shape.width; ++x) {
+        for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
+          output[layout.index(image, c, y, x)] = c < layout.shape.channels ? ops::evaluate(op, operands, c, y, x) : 0;
+        }
+      }
+    }
+  };
+  std::visit(compute, op());
+}
+
+}  // namespace nightglass

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/plain_kernel.h"
+
+// What the back ends that compute in host memory have in common.
+namespace nightglass {
+
+/// There is nothing to carry: the frame is sampled where it lies.
+class HostUpload final : public Upload {
+ public:
+  void start(const Frame& frame) override { frame_ = &frame; }
+  static const Frame& frame_of(const Upload& upload) { return *static_cast<const HostUpload&>(upload).frame_; }
+
+ private:
+  const Frame* frame_ = nullptr;
+};
+
+/// Work is done by the time each call returns.
+class HostQueue : public Queue {
+ public:
+  void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) override;
+  void read(Address from, std::span<std::byte> to) override;
+  double time(FunctionRef<void()> launches) override;
+};
+
+class HostDevice : public Device {
+ public:
+  Precision precision() const override { return Precision::fp32; }
+  std::unique_ptr<Buffer> allocate(std::size_t bytes) const override;
+  std::unique_ptr<Upload> make_upload(const Shape& input) const override;
+};
+
+DeviceInfo host_device_info(std::string id, std::string description);
+
+/// Computes any step with ops::evaluate, in any layout.
+class HostPlainKernel : public PlainKernel {
+ public:
+  using PlainKernel::PlainKernel;
+
+ protected:
+  /// One row of one image's output.
+  void compute_row(const Arguments& arguments, int image, int y) const;
+};
+
+}  // namespace nightglass

@@ -1,0 +1,117 @@
+#include "backend/registry.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <string_view>
+
+#include "base/errors.h"
+
+namespace nightglass {
+namespace {
+
+struct Backend {
+  std::string_view name;
+  std::vector<DeviceInfo> (*devices)();
+  std::shared_ptr<const Device> (*open)(const DeviceOptions&);
+};
+
+// In the order that "auto" prefers them.
+constexpr std::array kBackends{
+    Backend{"cuda", cuda::devices, cuda::open},
+    Backend{"cpu", cpu::devices, cpu::open},
+    Backend{"reference", reference::devices, reference::open},
+};
+
+constexpr std::array<std::string_view, 2> kPrecisionNames{"fp32", "fp16"};
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return text;
+}
+
+std::string joined(const std::vector<std::string>& words) {
+  std::string text;
+  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
+  return text;
+}
+
+std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceInfo& listed, DeviceOptions options,
+                                          const std::string& precision) {
+  if (!listed.problem.empty()) fail<DeviceError>("{} cannot be used: {}", listed.id, listed.problem);
+  if (precision != "auto") {
+    if (std::ranges::count(listed.precisions, precision) == 0) {
+      fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, joined(listed.precisions));
+    }
+    options.precision = static_cast<Precision>(std::ranges::find(kPrecisionNames, precision) - kPrecisionNames.begin());
+  }
+  return backend.open(options);
+}
+
+std::shared_ptr<const Device> open_best(const std::string& precision, int threads) {
+  for (const Backend& backend : kBackends) {
+    const std::vector<DeviceInfo> listed = backend.devices();
+    const auto usable = std::ranges::find_if(listed, [](const DeviceInfo& info) { return info.problem.empty(); });
+    if (usable == listed.end()) continue;
+    return open_listed(backend, *usable, {static_cast<int>(usable - listed.begin()), {}, threads}, precision);
+  }
+  fail<DeviceError>("no device can be used");
+}
+
+std::shared_ptr<const Device> open_named(const std::string& name, const std::string& precision, int threads) {
+  const std::size_t colon = std::min(name.find(':'), name.size());
+  const auto* backend = std::ranges::find(kBackends, std::string_view(name).substr(0, colon), &Backend::name);
+  unsigned index = 0;
+  const char* const end = name.data() + name.size();
+  const bool well_formed = colon == name.size() || [&] {
+    const auto [rest, problem] = std::from_chars(name.data() + colon + 1, end, index);
+    return problem == std::errc() && rest == end;
+  }();
+  if (backend == kBackends.end() || !well_formed) {
+    fail<ArgumentError>("there is no device \"{}\"; expected auto, cpu, cuda, cuda:N or reference", name);
+  }
+  const std::vector<DeviceInfo> listed = backend->devices();
+  if (index >= listed.size() && listed.back().problem.empty()) {
+    fail<DeviceError>("there is no device {}; the last one is {}", name, listed.back().id);
+  }
+  const DeviceInfo& info = listed[std::min<std::size_t>(index, listed.size() - 1)];
+  return open_listed(*backend, info, {static_cast<int>(index), {}, threads}, precision);
+}
+
+}  // namespace
+
+std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads) {
+  const std::string wanted = lower_case(precision);
+  if (wanted != "auto" && wanted != "bf16" && std::ranges::count(kPrecisionNames, wanted) == 0) {
+    fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32 or fp16", precision);
+  }
+  const std::string device = lower_case(name);
+  return device == "auto" ? open_best(wanted, threads) : open_named(device, wanted, threads);
+}
+
+std::string precision_name(Precision precision) {
+  return std::string(kPrecisionNames[static_cast<std::size_t>(precision)]);
+}
+
+std::vector<DeviceInfo> devices() {
+  return at_boundary([] {
+    std::vector<DeviceInfo> all;
+    for (const Backend& backend : kBackends) {
+      int index = 0;
+      for (DeviceInfo& info : backend.devices()) {
+        // Opening a device finds its free memory, and problems that listing it does not.
+        try {
+          if (info.problem.empty()) info = backend.open({.index = index})->info();
+        } catch (const Error& error) {
+          info.problem = error.what();
+        }
+        all.push_back(std::move(info));
+        ++index;
+      }
+    }
+    return all;
+  });
+}
+
+}  // namespace nightglass

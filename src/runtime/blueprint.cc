@@ -1,0 +1,104 @@
+#include "runtime/blueprint.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "passes/rewrite.h"
+
+namespace nightglass {
+namespace {
+
+Layout storage_layout(const Device& device, const Graph& graph, TensorId id) {
+  if (std::ranges::count(graph.outputs, id) > 0) return planar_layout(graph.shapes[id]);
+  return device.layout(graph.shapes[id], id == Graph::kInput ? Role::input : Role::inner);
+}
+
+Layout tensor_layout(const Device& device, const Graph& graph, TensorId id, const passes::Placement& placement) {
+  Layout layout = storage_layout(device, graph, placement.storage);
+  if (placement.storage == id) return layout;
+  layout.shape = graph.shapes[id];
+  layout.first_channel = placement.first_channel;
+  const int end = layout.first_channel + layout.shape.channels;
+  layout.padding = placement.fills_block ? round_up(end, layout.block()) - end : 0;
+  return layout;
+}
+
+}  // namespace
+
+Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const CompileOptions& compile_options)
+    : device(std::move(target)), graph(std::move(source)), options(compile_options) {
+  passes::isolate_outputs(graph);
+  passes::fold_weights(graph);
+  passes::fuse_epilogues(graph);
+  passes::fuse_pooling(graph, [&](const ops::Convolution& convolution, TensorId input) {
+    return device->fuses_pool(convolution, storage_layout(*device, graph, input));
+  });
+  placements = passes::place_tensors(graph, device->layout(input_shape(), Role::inner).block());
+  for (TensorId id = 0; id < placements.size(); ++id) {
+    layouts.push_back(tensor_layout(*device, graph, id, placements[id]));
+  }
+
+  const auto reserve_weights = [this](std::size_t bytes) {
+    return std::exchange(weights_size, round_up(weights_size + bytes, Buffer::kAlignment));
+  };
+  for (const Node& node : graph.nodes) {
+    Step step{node, {}, layouts[node.output]};
+    for (const TensorId input : node.inputs) step.inputs.push_back(layouts[input]);
+    auto kernel = device->select(graph, step, options.lean);
+    const std::size_t offset = reserve_weights(kernel->weight_bytes());
+    entries.push_back({std::move(step), std::move(kernel), offset});
+  }
+  for (const Node& node : std::span(graph.nodes).subspan(trunk_size())) {
+    if (const auto* head = std::get_if<ops::Head>(&node.op)) {
+      const ParameterId table = node.parameters[0];
+      heads.push_back({*head, node.inputs[0], table, reserve_weights(graph.parameters[table].size() * sizeof(float))});
+    }
+  }
+}
+
+ArenaPlan Blueprint::plan_arena(int batch) const {
+  // Detection takes a moment of its own after the trunk: the heads' inputs are alive then, and the outputs are not.
+  const std::size_t detection_time = trunk_size();
+  const auto time_of = [&](std::size_t step) { return step < detection_time ? step : step + 1; };
+  const std::size_t end_time = entries.size() + 1;
+
+  std::vector<passes::Lifetime> blocks(layouts.size(), {0, std::numeric_limits<std::size_t>::max(), 0});
+  const auto use = [&](TensorId id, std::size_t time) {
+    const Layout& storage = layouts[placements[id].storage];
+    passes::Lifetime& block = blocks[placements[id].storage];
+    block = {storage.image_stride * element_bytes(storage.type) * batch, std::min(block.first, time),
+             std::max(block.last, time)};
+  };
+  use(Graph::kInput, 0);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    for (const TensorId input : entries[i].step.node.inputs) use(input, time_of(i));
+    use(entries[i].step.node.output, time_of(i));
+    blocks.push_back({entries[i].kernel->scratch_bytes(batch), time_of(i), time_of(i)});
+  }
+  for (const TensorId output : graph.outputs) use(output, end_time);
+
+  std::vector<DeviceHead> unplaced;
+  unplaced.reserve(heads.size());
+  for (const Head& head : heads) unplaced.push_back({head.op, {{}, layouts[head.input]}, {}});
+  blocks.push_back({heads.empty() ? 0 : device->detection_bytes(unplaced, batch), detection_time, detection_time});
+
+  std::vector<passes::Lifetime> reserved = blocks;
+  if (options.guard_bytes > 0) {
+    for (passes::Lifetime& block : reserved) block = {block.bytes + 2 * options.guard_bytes, 0, end_time};
+  }
+  passes::MemoryPlan memory = passes::plan_memory(reserved, Buffer::kAlignment);
+  for (std::size_t& offset : memory.offsets) offset += options.guard_bytes;
+  return {std::move(blocks), std::move(memory), layouts.size()};
+}
+
+std::size_t Blueprint::program_bytes() const {
+  return device->allocation_bytes(weights_size);
+}
+
+std::size_t Blueprint::context_bytes(int batch) const {
+  return device->allocation_bytes(plan_arena(batch).memory.bytes) + device->queue_bytes(batch) +
+         batch * device->upload_bytes(input_shape());
+}
+
+}  // namespace nightglass

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/blueprint.h"
+
+namespace nightglass {
+
+struct MemoryBudget {
+  std::optional<std::size_t> limit{};  ///< The user's.
+  std::size_t free = 0;                ///< The device's.
+};
+
+struct Fitted {
+  Blueprint blueprint;
+  Concurrency concurrency;
+
+  /// With every context in use at its largest batch.
+  std::size_t max_bytes() const;
+};
+
+/// Compiles `graph` so that it never needs more than the budget, giving up batch size and contexts first and speed
+/// last. If even that is too much, it returns the smallest form, which `require_room` refuses.
+Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& graph, CompileOptions options,
+                     Concurrency wanted, const MemoryBudget& budget);
+
+/// Throws a MemoryError with the bytes needed, the bytes there are, and what to change.
+void require_room(const Blueprint& blueprint, int batch, const MemoryBudget& budget);
+
+}  // namespace nightglass

@@ -1,0 +1,204 @@
+#include "runtime/scheduler.h"
+
+#include <algorithm>
+#include <bit>
+#include <condition_variable>
+#include <exception>
+
+#include "base/errors.h"
+
+namespace nightglass {
+namespace {
+
+template <class T>
+std::unique_ptr<T> pop(std::vector<std::unique_ptr<T>>& stack) {
+  if (stack.empty()) return nullptr;
+  std::unique_ptr<T> top = std::move(stack.back());
+  stack.pop_back();
+  return top;
+}
+
+}  // namespace
+
+/// Some of one caller's requests, which travel together. It lives on that caller's stack.
+struct Scheduler::Call {
+  enum class Outcome { pending, done, try_again, failed };
+
+  std::span<Request> requests;
+  bool alone = false;  ///< It was in a batch that failed, and nobody knows whose fault that was.
+  std::vector<std::unique_ptr<Upload>> seats{};
+  Outcome outcome = Outcome::pending;
+  std::exception_ptr failure{};
+  std::condition_variable wake{};
+
+  int size() const { return static_cast<int>(requests.size()); }
+  bool can_share_with(const Call& other) const {
+    return !alone && !other.alone && requests[0].detection.has_value() == other.requests[0].detection.has_value();
+  }
+};
+
+void fail_timeout(std::chrono::duration<double> timeout) {
+  fail<TimeoutError>("the model was still busy with other calls after {:.3g} s. Try again, or give a longer timeout",
+                     timeout.count());
+}
+
+Scheduler::Scheduler(const Program& program, Concurrency limits) : program_(program), limits_(limits) {
+  // With room for all, handing them back cannot fail.
+  idle_contexts_.reserve(limits.contexts);
+  idle_uploads_.reserve(static_cast<std::size_t>(limits.contexts) * limits.batch);
+  idle_contexts_.push_back(std::make_unique<Context>(program, 1));
+  idle_uploads_.push_back(program.device().make_upload(program.blueprint().input_shape()));
+}
+
+void Scheduler::run(std::span<Request> requests, Timeout timeout) {
+  if (timeout && !(timeout->count() >= 0)) {
+    fail<ArgumentError>("timeout is {} s; expected 0 or more", timeout->count());
+  }
+  bool alone = false;
+  while (!requests.empty()) {
+    Call call{requests, alone};
+    admit(call, timeout);
+    try {
+      upload(call);
+      execute(call);
+    } catch (...) {
+      for (auto& seat : call.seats) seat.reset();
+      leave(call);
+      throw;
+    }
+    leave(call);
+    alone = call.alone && call.outcome == Call::Outcome::try_again;
+    if (call.outcome == Call::Outcome::done) requests = requests.subspan(call.requests.size());
+  }
+}
+
+/// Waits for at least one seat, and cuts the call down to the seats that it got.
+void Scheduler::admit(Call& call, Timeout timeout) {
+  std::unique_lock lock(mutex_);
+  call.seats.reserve(std::min<std::size_t>(call.requests.size(), limits_.batch));
+  const auto free_seats = [this] { return limits_.contexts * limits_.batch - taken_seats_; };
+  const auto its_turn = [&] { return awaiting_seats_.front() == &call && free_seats() > 0; };
+
+  const auto place = awaiting_seats_.insert(awaiting_seats_.end(), &call);
+  constexpr std::chrono::hours kForever{24 * 365 * 10};  // any longer could overflow the clock
+  const bool admitted =
+      call.wake.wait_for(lock, std::min<Timeout::value_type>(timeout.value_or(kForever), kForever), its_turn);
+  awaiting_seats_.erase(place);
+
+  if (admitted) {
+    call.requests =
+        call.requests.first(std::min<std::size_t>(call.requests.size(), std::min(free_seats(), limits_.batch)));
+    taken_seats_ += call.size();
+    for (int i = 0; i < call.size(); ++i) call.seats.push_back(pop(idle_uploads_));
+  }
+  wake_next_in_line();
+  if (!admitted) fail_timeout(*timeout);
+}
+
+void Scheduler::upload(Call& call) {
+  for (int i = 0; i < call.size(); ++i) {
+    if (!call.seats[i]) call.seats[i] = program_.device().make_upload(program_.blueprint().input_shape());
+    call.seats[i]->start(call.requests[i].frame);
+    call.requests[i].upload = call.seats[i].get();
+  }
+}
+
+void Scheduler::execute(Call& call) {
+  std::unique_lock lock(mutex_);
+  awaiting_context_.push_back(&call);
+  call.wake.wait(lock, [&] {
+    if (call.outcome != Call::Outcome::pending) return true;
+    return !awaiting_context_.empty() && awaiting_context_.front() == &call && busy_contexts_ < limits_.contexts;
+  });
+  if (call.outcome == Call::Outcome::pending) lead(lock);
+  if (call.outcome == Call::Outcome::failed) std::rethrow_exception(call.failure);
+}
+
+/// Runs a batch for the calls at the front of the line, and tells each how it went. It does not throw.
+void Scheduler::lead(std::unique_lock<std::mutex>& lock) {
+  const std::list<Call*> calls = take_batch();
+  int size = 0;
+  for (const Call* call : calls) size += call->size();
+  // Contexts grow by doubling, so that each is remade only a few times.
+  const int capacity = std::max(size, std::min(static_cast<int>(std::bit_ceil<unsigned>(size)), limits_.batch));
+  std::unique_ptr<Context> context = pop(idle_contexts_);
+  ++busy_contexts_;
+  wake_next_in_line();
+  lock.unlock();
+
+  std::exception_ptr failure;
+  bool no_room_for_context = false;
+  try {
+    if (!context || context->capacity() < size) {
+      context.reset();
+      context = std::make_unique<Context>(program_, capacity);
+    }
+    std::vector<Request*> batch;
+    for (Call* call : calls) {
+      for (Request& request : call->requests) batch.push_back(&request);
+    }
+    context->run(batch);
+  } catch (const MemoryError&) {
+    failure = std::current_exception();
+    no_room_for_context = !context;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (failure) context.reset();
+
+  lock.lock();
+  --busy_contexts_;
+  if (context) idle_contexts_.push_back(std::move(context));
+  Call::Outcome outcome = Call::Outcome::done;
+  const bool smaller_may_fit = no_room_for_context && make_do_with_less(capacity);
+  if (failure) outcome = smaller_may_fit || calls.size() > 1 ? Call::Outcome::try_again : Call::Outcome::failed;
+  for (Call* call : calls) {
+    call->outcome = outcome;
+    if (outcome == Call::Outcome::failed) call->failure = failure;
+    call->alone = call->alone || (failure && !smaller_may_fit);
+    call->wake.notify_one();
+  }
+  wake_next_in_line();
+}
+
+void Scheduler::leave(Call& call) {
+  const std::lock_guard lock(mutex_);
+  taken_seats_ -= call.size();
+  for (auto& seat : call.seats) {
+    if (seat) idle_uploads_.push_back(std::move(seat));
+  }
+  wake_next_in_line();
+}
+
+std::list<Scheduler::Call*> Scheduler::take_batch() {
+  const Call& leader = *awaiting_context_.front();
+  int size = leader.size();
+  auto end = std::next(awaiting_context_.begin());
+  for (; end != awaiting_context_.end(); ++end) {
+    size += (*end)->size();
+    if (size > limits_.batch || !leader.can_share_with(**end)) break;
+  }
+  std::list<Call*> calls;
+  calls.splice(calls.end(), awaiting_context_, awaiting_context_.begin(), end);
+  return calls;
+}
+
+/// Someone else took the memory that was free at loading. Returns whether there was anything to give up.
+bool Scheduler::make_do_with_less(int capacity) {
+  const int live_contexts = busy_contexts_ + static_cast<int>(idle_contexts_.size());
+  if (capacity > 1) {
+    limits_.batch = std::min(limits_.batch, capacity / 2);
+  } else if (live_contexts > 0) {
+    limits_.contexts = std::min(limits_.contexts, live_contexts);
+  }
+  return capacity > 1 || live_contexts > 0;
+}
+
+void Scheduler::wake_next_in_line() {
+  if (!awaiting_seats_.empty() && taken_seats_ < limits_.contexts * limits_.batch) {
+    awaiting_seats_.front()->wake.notify_one();
+  }
+  if (!awaiting_context_.empty() && busy_contexts_ < limits_.contexts) awaiting_context_.front()->wake.notify_one();
+}
+
+}  // namespace nightglass

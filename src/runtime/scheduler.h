@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "nightglass/model.h"
+#include "runtime/context.h"
+
+namespace nightglass {
+
+[[noreturn]] void fail_timeout(std::chrono::duration<double> timeout);
+
+/// Runs any number of threads' requests on a bounded number of contexts. It has no thread of its own.
+///
+/// A caller waits in line for a seat, which is an Upload, and sends its frame off while others compute. Then the first
+/// caller in line for a context takes all who are ready along as one batch. So batches form only while the contexts are
+/// busy, and a lone call never waits for company. Contexts and uploads are made when they are first needed.
+class Scheduler {
+ public:
+  /// Makes what one caller needs at once. `program` must outlive it.
+  Scheduler(const Program& program, Concurrency limits);
+
+  /// Any thread may call this. The requests all ask for the same kind of result.
+  void run(std::span<Request> requests, Timeout timeout);
+
+ private:
+  struct Call;
+
+  void admit(Call& call, Timeout timeout);
+  void upload(Call& call);
+  void execute(Call& call);
+  void lead(std::unique_lock<std::mutex>& lock);
+  void leave(Call& call);
+
+  std::list<Call*> take_batch();
+  bool make_do_with_less(int capacity);
+  void wake_next_in_line();
+
+  const Program& program_;
+
+  std::mutex mutex_;
+  Concurrency limits_;
+  int busy_contexts_ = 0;
+  int taken_seats_ = 0;
+  // Stacks, so that a light load keeps using the same few.
+  std::vector<std::unique_ptr<Context>> idle_contexts_;
+  std::vector<std::unique_ptr<Upload>> idle_uploads_;
+  std::list<Call*> awaiting_seats_;
+  std::list<Call*> awaiting_context_;
+};
+
+}  // namespace nightglass
