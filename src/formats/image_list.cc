@@ -40,14 +40,14 @@ Paths images_in_folder(const fs::path& folder) {
     fail<InputError>("{}: there are no images in this folder or below it; expected files such as .jpg or .png",
                      folder.string());
   }
-  std::sort(images.begin(), images.end());
+  std::ranges::sort(images);
   return images;
 }
 
 /// An entry that is nowhere stays as it was written, and gets its error when it is read.
 fs::path locate(std::string_view entry, const fs::path& list_folder) {
   const fs::path written = unquote(entry);
-  const fs::path forward = replace_all(unquote(entry), "\\", "/");
+  fs::path forward = replace_all(unquote(entry), "\\", "/");
   std::error_code ignored;
   for (const fs::path& place : {written, forward, list_folder / written, list_folder / forward}) {
     if (fs::exists(place, ignored)) return place;

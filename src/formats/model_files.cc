@@ -35,7 +35,7 @@ Paths files_in(const fs::path& folder, std::string_view extension) {
       found.push_back(folder / name);
     }
   }
-  std::sort(found.begin(), found.end());
+  std::ranges::sort(found);
   return found;
 }
 

@@ -219,7 +219,7 @@ TEST(Network, DamagedCfgsLoadOrAreRefusedByName) {
   const Phrases values{"0", "-1", "1", "2", "3", "7", "-3", "16384", "1000000000", "-1000000000", "x", "0,0"};
   std::mt19937 random(1);
   std::vector<fs::path> folders(fs::directory_iterator(data_path("layers")), {});
-  std::sort(folders.begin(), folders.end());
+  std::ranges::sort(folders);
   for (const fs::path& folder : folders) {
     if (!fs::exists(folder / "model.cfg")) continue;
     const std::string original = read_text(folder / "model.cfg");
