@@ -53,7 +53,7 @@ std::vector<Candidate> decode_candidates(std::span<const HostHead> heads, float 
     ops::SoftmaxMemo memo;
     for (int i = 0; i < ops::slot_count(head, tensor.shape()); ++i) {
       const OutputSlot slot(head, table, tensor, i, memo);
-      if (slot.is_yolo() && !slot.may_score(threshold)) continue;
+      if (ops::is_yolo(head) && !slot.may_score(threshold)) continue;
       Candidate& candidate = candidates.emplace_back();
       candidate.box = slot.box(to_image);
       candidate.objectness = head.kind == ops::Head::Kind::region ? 1 : slot.objectness();

@@ -10,6 +10,10 @@
 // Detection heads. A slot is one anchor in one cell; slots are numbered by row, then column, then anchor.
 namespace nightglass::ops {
 
+NG_PORTABLE bool is_yolo(const Head& head) {
+  return head.kind == Head::Kind::yolo || head.kind == Head::Kind::gaussian_yolo;
+}
+
 /// Box fields before the objectness.
 NG_PORTABLE int box_fields(const Head& head) {
   return head.kind == Head::Kind::gaussian_yolo ? 8 : 4;
@@ -63,7 +67,7 @@ class Slot {
   /// The layer's output for a field: the box's, then objectness, then the classes.
   NG_PORTABLE float field(int index) const {
     if (kReads == Reads::output) return stored(index);
-    if (is_yolo()) {
+    if (is_yolo(head_)) {
       const FieldRule rule = yolo_field_rule(head_, index);
       return (rule.logistic ? logistic(stored(index)) : stored(index)) * rule.scale + rule.shift;
     }
@@ -84,7 +88,7 @@ class Slot {
 
   /// False if no class can score above `threshold`, which rules out nearly every slot from one value.
   NG_PORTABLE bool may_score(float threshold) const {
-    const bool classes_are_bounded = is_yolo() || head_.softmax || head_.tree;
+    const bool classes_are_bounded = is_yolo(head_) || head_.softmax || head_.tree;
     return !classes_are_bounded || objectness() > threshold;
   }
 
@@ -133,8 +137,6 @@ class Slot {
     }
     return to_image(result);
   }
-
-  NG_PORTABLE bool is_yolo() const { return head_.kind == Head::Kind::yolo || head_.kind == Head::Kind::gaussian_yolo; }
 
  private:
   NG_PORTABLE float stored(int index) const {

@@ -61,6 +61,10 @@ NG_PORTABLE float blend(float first, float second, float weight) {
   return first + weight * (second - first);
 }
 
+NG_PORTABLE float to_unit(float value, float white, bool round_to_byte) {
+  return round_to_byte ? floorf(value * (255 / white) + 0.5F) / 255 : value / white;
+}
+
 /// One value of the network's input, from 0 to 1.
 NG_PORTABLE float sample(const Pixels& image, int channel, const Tap& row, const Tap& column, bool round_to_byte) {
   if (row.first == Tap::kOutside || column.first == Tap::kOutside) return kLetterboxGrey;
@@ -68,9 +72,7 @@ NG_PORTABLE float sample(const Pixels& image, int channel, const Tap& row, const
     return blend(read_sample(image, channel, y, column.first), read_sample(image, channel, y, column.second),
                  column.weight);
   };
-  const float value = blend(across(row.first), across(row.second), row.weight);
-  if (round_to_byte) return floorf(value * (255 / white_level(image.sample)) + 0.5F) / 255;
-  return value / white_level(image.sample);
+  return to_unit(blend(across(row.first), across(row.second), row.weight), white_level(image.sample), round_to_byte);
 }
 
 }  // namespace nightglass::ops

@@ -1,14 +1,85 @@
-#include "backend/host.h"
+#include <algorithm>
+#include <bit>
+
+#include "backend/cpu/kernel.h"
 #include "backend/registry.h"
+#include "base/os.h"
 
 namespace nightglass::cpu {
+namespace {
+
+/// For the rare operations, and for channel ranges that begin or end within a block.
+class ParallelPlainKernel final : public HostPlainKernel {
+ public:
+  using HostPlainKernel::HostPlainKernel;
+
+  void launch(Queue& queue, const Arguments& arguments) const override {
+    const int height = arguments.output.layout.shape.height;
+    team_of(queue).for_each(arguments.batch * height,
+                            [&](int task, int /*member*/) { compute_row(arguments, task / height, task % height); });
+  }
+};
+
+class CpuDevice final : public HostDevice {
+ public:
+  explicit CpuDevice(int threads) : machine_{routines(), threads, os::level2_cache_bytes()} {}
+
+  DeviceInfo info() const override {
+    return host_device_info("cpu", os::processor_name() + ", " + machine_.routines.name);
+  }
+
+  /// A context for each core, since as many callers as cores get one each. Batches would gain nothing.
+  Concurrency concurrency() const override { return {.contexts = std::max(machine_.threads, os::usable_cores())}; }
+
+  Layout layout(const Shape& shape, Role role) const override {
+    constexpr int kMostNarrowChannels = 4;
+    if (role == Role::input && shape.channels <= kMostNarrowChannels) {
+      return {.shape = shape, .image_stride = elements(shape), .block_stride = 1, .pixel_stride = shape.channels};
+    }
+    const int lanes = machine_.lanes();
+    const int channels = round_up(shape.channels, lanes);
+    const Stride block = pixels(shape) > 1 ? staggered(pixels(shape) * lanes) : lanes;
+    return {.shape = shape,
+            .block_shift = std::countr_zero<unsigned>(lanes),
+            .image_stride = channels / lanes * block,
+            .block_stride = block,
+            .pixel_stride = lanes,
+            .padding = channels - shape.channels};
+  }
+
+  bool fuses_pool(const ops::Convolution& op, const Layout& input) const override {
+    return suits_narrow(op, input) || suits_winograd(machine_, op, input);
+  }
+
+  std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
+    std::unique_ptr<Kernel> kernel;
+    if (std::holds_alternative<ops::Convolution>(step.node.op)) {
+      kernel = narrow_convolution(machine_, step);
+      if (!kernel) kernel = depthwise_convolution(machine_, step);
+      if (!kernel) kernel = winograd_convolution(machine_, step, lean);
+      if (!kernel) kernel = direct_convolution(machine_, step, lean);
+    } else {
+      kernel = plane_kernel(machine_, step);
+    }
+    return kernel ? std::move(kernel) : std::make_unique<ParallelPlainKernel>(graph, step);
+  }
+
+  std::unique_ptr<Queue> make_queue(int /*batch*/) const override {
+    return std::make_unique<CpuQueue>(machine_.threads);
+  }
+
+ private:
+  Machine machine_;
+};
+
+}  // namespace
 
 std::vector<DeviceInfo> devices() {
-  return {host_device_info("cpu", "plain loops")};
+  return {CpuDevice(1).info()};
 }
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {
-  return reference::open(options);
+  return std::make_shared<CpuDevice>(options.threads);
 }
 
 }  // namespace nightglass::cpu

@@ -1,0 +1,48 @@
+#include "backend/cpu/kernel.h"
+
+#include <algorithm>
+
+namespace nightglass::cpu {
+namespace {
+
+constexpr std::size_t kCacheLine = 64;
+
+}  // namespace
+
+bool Machine::is_blocked(const Step& step) const {
+  return writes_blocks(step.output) &&
+         std::ranges::all_of(step.inputs, [this](const Layout& in) { return reads_blocks(in); });
+}
+
+bool is_narrow(const Layout& layout) {
+  return layout.block() == 1 && layout.block_stride == 1 && layout.pixel_stride == layout.shape.channels;
+}
+
+Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int image, int block, Stride offset) {
+  if (!op.epilogue.residual) return {op.epilogue};
+  const DeviceTensor& residual = arguments.inputs[1];
+  return {op.epilogue, block_of(residual, image, block) + offset, residual.layout.block_stride};
+}
+
+/// A cache line for `Worker::prepared`, and then the floats.
+std::size_t TiledKernel::worker_bytes() const {
+  return kCacheLine + round_up(scratch_floats() * sizeof(float), kCacheLine);
+}
+
+std::size_t TiledKernel::scratch_bytes(int /*batch*/) const {
+  return machine.threads * worker_bytes();
+}
+
+void TiledKernel::launch(Queue& queue, const Arguments& arguments) const {
+  const std::size_t stride = worker_bytes();
+  const auto worker = [&](int member) {
+    const Address own = arguments.scratch + member * stride;
+    return Worker{(own + kCacheLine).as<float>(), *own.as<int>()};
+  };
+  for (int image = 0; image < arguments.batch; ++image) {
+    for (int member = 0; member < machine.threads; ++member) worker(member).prepared = -1;
+    team_of(queue).for_each(tasks(), [&](int task, int member) { run(arguments, image, task, worker(member)); });
+  }
+}
+
+}  // namespace nightglass::cpu

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/cpu/queue.h"
+#include "backend/cpu/routines.h"
+
+namespace nightglass::cpu {
+
+/// What kernels are tuned to.
+struct Machine {
+  const Routines& routines;
+  int threads;
+  std::size_t level2_bytes;
+
+  int lanes() const { return routines.lanes; }
+  int panel_filters() const { return routines.lanes * routines.panel_vectors; }
+
+  bool reads_blocks(const Layout& layout) const {
+    return layout.block() == lanes() && layout.pixel_stride == lanes() && layout.starts_on_block();
+  }
+  bool writes_blocks(const Layout& layout) const { return reads_blocks(layout) && layout.owns_its_blocks(); }
+  /// Every tensor of the step is in whole blocks.
+  bool is_blocked(const Step& step) const;
+};
+
+/// An image's few channels, side by side for each pixel. In blocks, the input would be mostly padding.
+bool is_narrow(const Layout& layout);
+
+/// The first value of one block of one image.
+inline float* block_of(const DeviceTensor& tensor, int image, int block) {
+  return tensor.address.as<float>() + tensor.layout.index(image, block * tensor.layout.block(), 0, 0);
+}
+
+/// The epilogue of a convolution, for the output's `block`, starting `offset` floats into it.
+Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int image, int block, Stride offset);
+
+/// An odd number of cache lines, so that things this far apart fall into different sets of the cache.
+inline Stride staggered(Stride floats) {
+  constexpr Stride kLine = 16;
+  return (ceil_div(floats, kLine) | 1) * kLine;
+}
+
+/// `total` things in runs of about `wanted`, as equal as they can be.
+struct Runs {
+  int total;
+  int count;
+
+  Runs(int things, int wanted) : total(things), count(greater(1, (things + wanted / 2) / wanted)) {}
+
+  int first(int run) const { return static_cast<int>(std::int64_t{total} * run / count); }
+  int size(int run) const { return first(run + 1) - first(run); }
+  int largest() const { return ceil_div(total, count); }
+};
+
+/// One member of the team, with its own scratch memory.
+struct Worker {
+  float* scratch;
+  /// Tasks that follow each other often share preparation. This says what the scratch holds: -1 at first.
+  int& prepared;
+};
+
+/// A kernel whose work falls into tasks. How they are shared among threads never changes a result.
+class TiledKernel : public Kernel {
+ public:
+  std::size_t scratch_bytes(int batch) const final;
+  void launch(Queue& queue, const Arguments& arguments) const final;
+
+ protected:
+  explicit TiledKernel(const Machine& target) : machine(target) {}
+
+  virtual int tasks() const = 0;
+  virtual std::size_t scratch_floats() const { return 0; }
+  virtual void run(const Arguments& arguments, int image, int task, Worker worker) const = 0;
+
+  const Machine machine;
+
+ private:
+  std::size_t worker_bytes() const;
+};
+
+// Each returns null for a step that it does not suit.
+std::unique_ptr<Kernel> depthwise_convolution(const Machine& machine, const Step& step);
+std::unique_ptr<Kernel> narrow_convolution(const Machine& machine, const Step& step);
+std::unique_ptr<Kernel> winograd_convolution(const Machine& machine, const Step& step, bool lean);
+std::unique_ptr<Kernel> direct_convolution(const Machine& machine, const Step& step, bool lean);
+/// Pooling, upsampling, heads and elementwise operations.
+std::unique_ptr<Kernel> plane_kernel(const Machine& machine, const Step& step);
+
+bool suits_narrow(const ops::Convolution& op, const Layout& input);
+bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Layout& input);
+
+}  // namespace nightglass::cpu

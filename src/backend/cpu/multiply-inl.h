@@ -1,0 +1,109 @@
+// The matrix product behind every dense convolution, for one instruction set. Only routines.cc includes this.
+
+HWY_BEFORE_NAMESPACE();
+namespace nightglass::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Where the next register tile begins.
+struct Cursor {
+  const float* input;
+  float* output;
+  const float* upcoming;
+};
+
+template <int kPixels, int kVectors>
+HWY_INLINE void accumulate(Vectors<kPixels * kVectors>& sums, const float* input, Stride pixel, const float* weights) {
+  Vectors<kVectors> filters;
+  NG_UNROLL for (int v = 0; v < kVectors; ++v) filters[v] = load(weights + v * kLanes);
+  NG_UNROLL for (int p = 0; p < kPixels; ++p) {
+    const Vector value = all(input[p * pixel]);
+    NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[v * kPixels + p] = hn::MulAdd(value, filters[v], sums[v * kPixels + p]);
+    }
+  }
+}
+
+template <int kPixels, int kVectors, bool kNarrow>
+void multiply_tiles(const Product& product, int tiles, float slope, Cursor& cursor) {
+  // Copies, since the compiler must assume that any store changes `product`.
+  const Stride input_step = product.input_step;
+  const Stride output_block = product.output_block;
+  const Stride upcoming_step = product.upcoming_step;
+  const Stride pixel = kNarrow ? product.narrow_pixel : kLanes;
+  const Stride tile_stride = product.input_group != 0 ? product.input_group : kPixels * pixel;
+  const int steps = product.steps;
+  const int narrow_step = product.narrow_step;
+  const float* const start = product.start;
+  const float* const first_weight = product.weights;
+  auto [tile_input, output, upcoming] = cursor;
+
+  for (; tiles > 0; --tiles, tile_input += tile_stride, output += kPixels * kLanes) {
+    Vectors<kPixels * kVectors> sums;
+    if (start != nullptr) {
+      NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+        NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] = load(start + v * kLanes);
+      }
+    } else {
+      NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+        NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] =
+            load(output + v * output_block + p * kLanes);
+      }
+    }
+
+    const float* input = tile_input;
+    const float* weights = first_weight;
+    for (int step = 0; step < steps; ++step, input += input_step) {
+      if constexpr (kNarrow) {
+        for (int k = 0; k < narrow_step; ++k, weights += kVectors * kLanes) {
+          accumulate<kPixels, kVectors>(sums, input + k, pixel, weights);
+        }
+      } else {
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += upcoming_step;
+        NG_UNROLL for (int k = 0; k < kLanes; ++k) {
+          accumulate<kPixels, kVectors>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
+        }
+        weights += kLanes * kVectors * kLanes;
+      }
+    }
+
+    if (slope != 1) {
+      NG_UNROLL for (Vector& sum : sums) sum = rectify(sum, all(slope));
+    }
+    NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+      NG_UNROLL for (int p = 0; p < kPixels; ++p) store(sums[v * kPixels + p], output + v * output_block + p * kLanes);
+    }
+  }
+  cursor = {tile_input, output, upcoming};
+}
+
+using TileRoutine = void (*)(const Product&, int, float, Cursor&);
+
+template <bool kNarrow, int... kIndices>
+constexpr auto tile_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array<TileRoutine, sizeof...(kIndices)>{
+      multiply_tiles<kIndices % kTilePixels + 1, kIndices / kTilePixels + 1, kNarrow>...};
+}
+
+void multiply(const Product& product) {
+  static constexpr std::make_integer_sequence<int, kTilePixels * kPanelVectors> kShapes;
+  static constexpr auto kBlocked = tile_routines<false>(kShapes);
+  static constexpr auto kNarrow = tile_routines<true>(kShapes);
+  const TileRoutine* by_pixels = &(product.narrow_step > 0 ? kNarrow : kBlocked)[(product.vectors - 1) * kTilePixels];
+
+  const Finish* finish = product.finish;
+  const float slope = finish != nullptr ? Rectifier(finish->epilogue.activation).slope : 1;
+  const PixelGroups& groups = product.groups;
+  Cursor cursor{product.input, product.output, product.upcoming};
+  if (groups.larger > 0) by_pixels[groups.size](product, groups.larger, slope, cursor);
+  by_pixels[groups.size - 1](product, groups.count - groups.larger, slope, cursor);
+
+  for (int v = 0; finish != nullptr && v < product.vectors; ++v) {
+    finish_in_place(finish->epilogue, product.output + v * product.output_block,
+                    finish->residual + v * finish->residual_block, groups.pixels());
+  }
+}
+
+}  // namespace
+}  // namespace nightglass::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

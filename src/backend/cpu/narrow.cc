@@ -1,0 +1,124 @@
+// The first convolution, on an image of a few interleaved channels. There each row of a window is one run of floats, so
+// the product reads a padded copy of the rows as it is. A task is one row of output.
+
+#include <algorithm>
+
+#include "backend/cpu/panels.h"
+
+namespace nightglass::cpu {
+namespace {
+
+class NarrowConvolution final : public TiledKernel {
+ public:
+  NarrowConvolution(const Machine& target, const Step& step)
+      : TiledKernel(target),
+        node_(step.node),
+        op_(std::get<ops::Convolution>(node_.op)),
+        input_(step.inputs[0].shape),
+        output_(step.output.shape),
+        pooling_(op_.epilogue.pool ? 2 : 1),
+        input_rows_(op_.size.height + (pooling_ - 1) * op_.stride.height),
+        padded_row_(round_up(Stride{input_.width + 2 * op_.padding} * input_.channels, machine.lanes())),
+        runs_(output_.width, kRunPixels / pooling_),
+        panels_(machine, op_.filters, Stride{op_.size.height} * op_.size.width * input_.channels) {}
+
+  std::string name() const override { return "first convolution"; }
+  std::size_t weight_bytes() const override { return panels_.bytes(); }
+
+  void load(const Graph& graph, Address weights) const override {
+    panels_.pack(graph, node_, weights,
+                 [&](int /*filter*/, int channel, int tap) { return Stride{tap} * input_.channels + channel; });
+  }
+
+ private:
+  /// Few enough that their sums are still in the first-level cache for the epilogue.
+  static constexpr int kRunPixels = 60;
+
+  int tasks() const override { return output_.height; }
+
+  Stride unpooled_floats() const { return op_.epilogue.pool ? 4 * runs_.largest() * machine.panel_filters() : 0; }
+  std::size_t scratch_floats() const override { return unpooled_floats() + input_rows_ * padded_row_; }
+
+  void copy_rows(const float* image, int top, float* padded) const {
+    const Stride row = Stride{input_.width} * input_.channels;
+    const Stride margin = Stride{op_.padding} * input_.channels;
+    for (int y = top; y < top + input_rows_; ++y, padded += padded_row_) {
+      const Stride copied = y >= 0 && y < input_.height ? row : 0;
+      std::fill_n(padded, margin, 0.F);
+      if (copied > 0) std::copy_n(image + y * row, row, padded + margin);
+      std::fill(padded + margin + copied, padded + padded_row_, 0.F);
+    }
+  }
+
+  /// Computes the product's row and the next into `unpooled`, and pools them into the product's output.
+  void multiply_and_pool(Product product, float* unpooled) const {
+    float* const output = product.output;
+    const Stride output_block = product.output_block;
+    const int width = product.groups.pixels();
+    product.output = unpooled;
+    product.output_block = 2 * width * machine.lanes();
+    machine.routines.multiply(product);
+    product.input += op_.stride.height * padded_row_;
+    product.output += width * machine.lanes();
+    machine.routines.multiply(product);
+    for (int v = 0; v < product.vectors; ++v) {
+      machine.routines.max_pool_row({.size = 2, .stride = {2, 2}}, {unpooled + v * product.output_block, 2, width},
+                                    nullptr, output + v * output_block, width / 2);
+    }
+  }
+
+  void run(const Arguments& arguments, int image, int y, Worker worker) const override {
+    float* const padded = worker.scratch + unpooled_floats();
+    copy_rows(block_of(arguments.inputs[0], image, 0), y * pooling_ * op_.stride.height - op_.padding, padded);
+    const Stride pixel = Stride{op_.stride.width} * input_.channels;
+
+    for (int panel = 0; panel < panels_.count(); ++panel) {
+      for (int run = 0; run < runs_.count; ++run) {
+        const Stride first_value = (Stride{y} * output_.width + runs_.first(run)) * machine.lanes();
+        const Finish finish = finish_for(op_, arguments, image, panels_.first_block(panel), first_value);
+        const Product product{.groups = PixelGroups(runs_.size(run) * pooling_),
+                              .steps = op_.size.height,
+                              .vectors = panels_.vectors(panel),
+                              .input = padded + runs_.first(run) * pooling_ * pixel,
+                              .input_step = padded_row_,
+                              .narrow_step = op_.size.width * input_.channels,
+                              .narrow_pixel = pixel,
+                              .weights = panels_.weights(arguments.weights, panel),
+                              .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
+                              .output_block = arguments.output.layout.block_stride,
+                              .start = panels_.bias(arguments.weights, panel),
+                              .finish = &finish};
+        if (op_.epilogue.pool) {
+          multiply_and_pool(product, worker.scratch);
+        } else {
+          machine.routines.multiply(product);
+        }
+      }
+    }
+  }
+
+  Node node_;
+  ops::Convolution op_;
+  Shape input_;
+  Shape output_;
+  int pooling_;
+  int input_rows_;
+  Stride padded_row_;
+  Runs runs_;
+  Panels panels_;
+};
+
+}  // namespace
+
+bool suits_narrow(const ops::Convolution& op, const Layout& input) {
+  return is_narrow(input) && op.dilation == 1 && op.groups == 1;
+}
+
+std::unique_ptr<Kernel> narrow_convolution(const Machine& machine, const Step& step) {
+  const auto& op = std::get<ops::Convolution>(step.node.op);
+  const bool suits = suits_narrow(op, step.inputs[0]) && machine.writes_blocks(step.output) &&
+                     (!op.epilogue.residual || machine.reads_blocks(step.inputs[1]));
+  return suits ? std::make_unique<NarrowConvolution>(machine, step) : nullptr;
+}
+
+}  // namespace nightglass::cpu

@@ -1,0 +1,60 @@
+#include "backend/cpu/queue.h"
+
+namespace nightglass::cpu {
+namespace {
+
+/// ops::sample for one channel of one row, with what is the same along the row taken out of the loop.
+template <class T>
+void sample_row(const Frame& frame, int channel, const ops::Tap& row, float* out, std::ptrdiff_t out_stride) {
+  const ops::Pixels& image = frame.pixels;
+  const std::byte* const top = image.data + channel * image.strides.channel + row.first * image.strides.row;
+  const std::byte* const bottom = top + (row.second - row.first) * image.strides.row;
+  const std::ptrdiff_t pixel = image.strides.pixel;
+  const float white = ops::white_level(image.sample);
+  const float down = row.weight;
+
+  for (const ops::Tap column : frame.columns) {
+    const auto across = [&](const std::byte* line) {
+      return ops::blend(ops::load_sample<T>(line + column.first * pixel),
+                        ops::load_sample<T>(line + column.second * pixel), column.weight);
+    };
+    if (column.first == ops::Tap::kOutside) {
+      *out = ops::kLetterboxGrey;
+    } else if (down == 0 && column.weight == 0) {
+      *out = ops::to_unit(ops::load_sample<T>(top + column.first * pixel), white, frame.round_to_byte);
+    } else {
+      *out = ops::to_unit(ops::blend(across(top), across(bottom), down), white, frame.round_to_byte);
+    }
+    out += out_stride;
+  }
+}
+
+void sample_row(const Frame& frame, int y, const DeviceTensor& input, int image) {
+  const Layout& layout = input.layout;
+  const ops::Tap& row = frame.rows[y];
+  for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
+    float* const out = input.address.as<float>() + layout.index(image, c, y, 0);
+    if (row.first == ops::Tap::kOutside || c >= layout.shape.channels) {
+      for (int x = 0; x < layout.shape.width; ++x) out[x * layout.pixel_stride] = ops::kLetterboxGrey;
+    } else if (frame.pixels.sample == Sample::uint8) {
+      sample_row<std::uint8_t>(frame, c, row, out, layout.pixel_stride);
+    } else if (frame.pixels.sample == Sample::uint16) {
+      sample_row<std::uint16_t>(frame, c, row, out, layout.pixel_stride);
+    } else {
+      sample_row<float>(frame, c, row, out, layout.pixel_stride);
+    }
+  }
+}
+
+}  // namespace
+
+void CpuQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {
+  const int height = input.layout.shape.height;
+  team_.work([&] {
+    team_.for_each(static_cast<int>(uploads.size()) * height, [&](int task, int /*member*/) {
+      sample_row(HostUpload::frame_of(*uploads[task / height]), task % height, input, task / height);
+    });
+  });
+}
+
+}  // namespace nightglass::cpu

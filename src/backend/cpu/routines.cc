@@ -1,0 +1,76 @@
+#include "backend/cpu/routines.h"
+
+#include <algorithm>
+#include <array>
+#include <cfloat>
+#include <numbers>
+#include <utility>
+
+#include "backend/cpu/instruction_sets.h"
+#include "ops/evaluate.h"
+
+// Register tiles need vectors of a known size, and processors without SSE4 are too rare to tune for.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/routines.cc"
+#include <hwy/foreach_target.h>  // includes this file again for each instruction set
+#include <hwy/highway.h>
+
+// These have no include guards, for the same reason. The first is used by the others.
+#include "backend/cpu/vector-inl.h"
+
+#include "backend/cpu/depthwise-inl.h"
+#include "backend/cpu/multiply-inl.h"
+#include "backend/cpu/planes-inl.h"
+#include "backend/cpu/winograd-inl.h"
+
+namespace nightglass::cpu::HWY_NAMESPACE {
+namespace {
+
+const Routines* table() {
+  static const Routines kRoutines{hwy::TargetName(HWY_TARGET),
+                                  kLanes,
+                                  kPanelVectors,
+                                  multiply,
+                                  winograd_input,
+                                  winograd_weights,
+                                  winograd_output,
+                                  depthwise,
+                                  gather,
+                                  activate,
+                                  add,
+                                  scale,
+                                  average,
+                                  upsample_row,
+                                  max_pool_row,
+                                  head_to_planes};
+  return &kRoutines;
+}
+
+}  // namespace
+}  // namespace nightglass::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace nightglass::cpu {
+
+HWY_EXPORT(table);
+
+const Routines& routines() {
+  return *HWY_DYNAMIC_DISPATCH(table)();
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) names.emplace_back(hwy::TargetName(target));
+  return names;
+}
+
+void force_instruction_set(const std::string& name) {
+  hwy::SetSupportedTargetsForTest(0);
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    if (name == hwy::TargetName(target)) hwy::SetSupportedTargetsForTest(target);
+  }
+}
+
+}  // namespace nightglass::cpu
+#endif

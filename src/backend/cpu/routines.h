@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/operations.h"
+
+// The inner loops, written once over Highway and compiled for each instruction set. The kernels above them are
+// ordinary C++ that decides what to compute where.
+//
+// Tensors are blocked: [channel block][row][column][lane], with as many lanes as a vector has. So a vector is one
+// pixel of one block. Strides count floats.
+namespace nightglass::cpu {
+
+using Stride = std::ptrdiff_t;
+
+/// The pixels of one register tile. With two vectors of filters that makes 12 sums, 2 weights and an input in 16
+/// registers; with four, 29 in 32.
+inline constexpr int kTilePixels = 6;
+
+/// A run of pixels cut into register tiles of nearly equal size, since a tile of one or two would wait on latency.
+struct PixelGroups {
+  int count = 0;
+  int size = 0;
+  int larger = 0;  ///< So many of them come first, with one pixel more.
+
+  explicit PixelGroups(int pixels)
+      : count(ceil_div(pixels, kTilePixels)), size(pixels / count), larger(pixels % count) {}
+
+  int pixels() const { return count * size + larger; }
+  int size_of(int group) const { return size + (group < larger ? 1 : 0); }
+};
+
+/// What happens to finished sums. Pooling is the business of the routines that offer it.
+struct Finish {
+  ops::Epilogue epilogue;
+  const float* residual = nullptr;  ///< Positioned as the output is.
+  Stride residual_block = 0;
+};
+
+/// output[pixels][filters] = start + input[pixels][depth] x weights[depth][filters], for one panel of filters.
+/// The depth comes in steps, each a run of adjacent floats in the input.
+struct Product {
+  PixelGroups groups;
+  int steps = 0;
+  int vectors = 0;  ///< Of filters, up to `Routines::panel_vectors`.
+
+  const float* input = nullptr;
+  Stride input_step = 0;
+  Stride input_group = 0;  ///< 0 if each group's pixels follow the last one's.
+  /// For an input that is not blocked: the length of a step, and the distance between pixels. Else both are a vector.
+  int narrow_step = 0;
+  Stride narrow_pixel = 0;
+
+  const float* weights = nullptr;
+  /// The weights that will be wanted next. A little of them is fetched at every step.
+  const float* upcoming = nullptr;
+  Stride upcoming_step = 0;
+
+  float* output = nullptr;
+  Stride output_block = 0;
+  const float* start = nullptr;    ///< A value for each filter; null to add to the output.
+  const Finish* finish = nullptr;  ///< Null if more will be added.
+};
+
+/// Winograd's F(4x4, 3x3): a 6x6 window of input gives a 4x4 tile of output from 36 products in place of 144.
+inline constexpr int kWinogradTile = 4;
+inline constexpr int kWinogradWindow = 6;
+inline constexpr int kWinogradPoints = kWinogradWindow * kWinogradWindow;
+
+/// A tile's top left pixel in the output, and where it goes among the transformed inputs.
+struct WinogradTile {
+  int y = 0;
+  int x = 0;
+  Stride offset = 0;
+};
+
+/// One block of channels.
+template <class Float>
+struct Plane {
+  Float* data = nullptr;
+  int height = 0;
+  int width = 0;
+};
+
+struct DepthwiseRow {
+  const float* input = nullptr;  ///< The first window's corner, in a copy with its padding.
+  Stride input_row = 0;
+  const float* weights = nullptr;  ///< The bias, then each tap.
+  float* output = nullptr;
+  int pixels = 0;
+};
+
+struct Routines {
+  const char* name;
+  int lanes;
+  int panel_vectors;
+
+  void (*multiply)(const Product& product);
+
+  /// Writes the 36 points of each tile's window to `points + tile.offset`, `point_stride` apart.
+  void (*winograd_input)(Plane<const float> input, int padding, const WinogradTile* tiles, int count, float* points,
+                         Stride point_stride);
+  /// From kernels[channels][9][vectors] to the six points of one row, each [channels][vectors].
+  void (*winograd_weights)(int row, const float* kernels, int channels, int vectors, float* points,
+                           Stride point_stride);
+  /// From each tile's 36 sums to the output. `output` has the size before any pooling.
+  void (*winograd_output)(const float* sums, Stride point_stride, const WinogradTile* tiles, int count,
+                          const float* bias, const Finish& finish, Plane<float> output);
+
+  void (*depthwise)(const ops::Convolution& op, const DepthwiseRow& row, const Finish& finish);
+
+  // These count vectors. Input and output may be the same.
+
+  /// to[offsets[i]] = from[sources[i]], or zeros where the source is negative.
+  void (*gather)(const float* from, const std::int32_t* sources, float* to, const std::int32_t* offsets, int count);
+  void (*activate)(ops::Activation activation, const float* from, float* to, Stride count);
+  void (*add)(const float* a, const float* b, float* to, Stride count);
+  /// `factor_stride` is a vector, or 0 to repeat one.
+  void (*scale)(const float* from, const float* factors, Stride factor_stride, float* to, Stride count);
+  void (*average)(const float* from, Stride count, float* to);
+  void (*upsample_row)(const ops::Upsample& op, const float* from, int count, float* to);
+  /// One row of max pooling over `rows` rows of input. `scratch` holds a row.
+  void (*max_pool_row)(const ops::Pool& op, Plane<const float> rows, float* scratch, float* to, int count);
+  /// rules[0]·σ(v) + rules[1]·v + rules[2], each rule a vector, from one block to a plane for each of its channels.
+  void (*head_to_planes)(const float* from, const float* rules, int channels, Stride count, float* to, Stride plane);
+};
+
+/// For the best instruction set that this processor has.
+const Routines& routines();
+
+}  // namespace nightglass::cpu

@@ -1,0 +1,177 @@
+// 3x3 convolution at stride 1 with a quarter of the multiplications. A task is a run of tiles times a panel of filters.
+// The run's input is transformed once, and serves all its panels.
+//
+// The weights stay 3x3 in memory, and are transformed just before use, a cacheful at a time. Transformed for good they
+// would take four times the room, and deep layers would wait for memory longer than the transform takes.
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "backend/cpu/panels.h"
+
+namespace nightglass::cpu {
+namespace {
+
+constexpr int kMostTiles = 256;
+constexpr int kTaps = 9;
+
+Size unpooled_size(const ops::Convolution& op, const Shape& input) {
+  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
+}
+
+int tile_count(Size size) {
+  return ceil_div(size.width, kWinogradTile) * ceil_div(size.height, kWinogradTile);
+}
+
+class WinogradConvolution final : public TiledKernel {
+ public:
+  WinogradConvolution(const Machine& target, const Step& step, bool lean)
+      : TiledKernel(target),
+        node_(step.node),
+        op_(std::get<ops::Convolution>(node_.op)),
+        size_(unpooled_size(op_, step.inputs[0].shape)),
+        blocks_(step.inputs[0].blocks()),
+        slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), 64))),
+        runs_(tile_count(size_), lean ? kTilePixels : 48),
+        panels_(machine, op_.filters, Stride{blocks_} * machine.lanes() * kTaps),
+        group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
+        input_stride_(staggered(group_stride_ * PixelGroups(runs_.largest()).count)),
+        weight_stride_(staggered(Stride{slab_blocks_} * machine.lanes() * machine.panel_filters())),
+        sum_stride_(staggered(Stride{runs_.largest()} * machine.panel_filters())) {}
+
+  std::string name() const override { return "Winograd convolution"; }
+  std::size_t weight_bytes() const override { return panels_.bytes(); }
+
+  void load(const Graph& graph, Address weights) const override {
+    panels_.pack(graph, node_, weights,
+                 [](int /*filter*/, int channel, int tap) { return Stride{channel} * kTaps + tap; });
+  }
+
+ private:
+  struct Tiles {
+    PixelGroups groups;
+    std::array<WinogradTile, kMostTiles> list;
+  };
+
+  // The scratch holds, in this order:
+  //   weights [6 points of a row][channel of a slab][filter]
+  //   sums    [36 points][block of filters][tile][lane]
+  //   inputs  [slab][36 points][group of tiles][block of a slab][tile][lane]
+  float* sums_in(float* scratch) const { return scratch + kWinogradWindow * weight_stride_; }
+  float* inputs_in(float* scratch, int block) const {
+    return sums_in(scratch) + kWinogradPoints * (sum_stride_ + block / slab_blocks_ * input_stride_) +
+           block % slab_blocks_ * kTilePixels * machine.lanes();
+  }
+
+  std::size_t scratch_floats() const override {
+    return kWinogradWindow * weight_stride_ +
+           kWinogradPoints * (sum_stride_ + ceil_div(blocks_, slab_blocks_) * input_stride_);
+  }
+
+  int tasks() const override { return runs_.count * panels_.count(); }
+
+  void list_tiles(int run, Tiles& tiles) const {
+    const int across = ceil_div(size_.width, kWinogradTile);
+    int y = runs_.first(run) / across * kWinogradTile;
+    int x = runs_.first(run) % across * kWinogradTile;
+    for (int group = 0, i = 0; group < tiles.groups.count; ++group) {
+      for (int p = 0; p < tiles.groups.size_of(group); ++p) {
+        tiles.list[i++] = {y, x, group * group_stride_ + p * machine.lanes()};
+        x += kWinogradTile;
+        if (x >= size_.width) x = 0, y += kWinogradTile;
+      }
+    }
+  }
+
+  void multiply(Address weights, int panel, const PixelGroups& groups, float* scratch) const {
+    static constexpr std::array<float, 64> kZeros{};
+    const int lanes = machine.lanes();
+    Product product{.groups = groups,
+                    .vectors = panels_.vectors(panel),
+                    .input_step = kTilePixels * lanes,
+                    .input_group = group_stride_,
+                    .output_block = groups.pixels() * lanes,
+                    .start = kZeros.data()};
+    const Stride step_weights = kTaps * lanes * product.vectors * lanes;
+    product.upcoming_step = ceil_div(step_weights, kWinogradPoints * groups.count);
+
+    for (int block = 0; block < blocks_; block += slab_blocks_, product.start = nullptr) {
+      product.steps = std::min(slab_blocks_, blocks_ - block);
+      const float* kernels = panels_.weights(weights, panel, Stride{block} * lanes * kTaps);
+      product.upcoming = kernels + product.steps * step_weights;
+      product.input = inputs_in(scratch, block);
+      product.output = sums_in(scratch);
+      for (int row = 0; row < kWinogradWindow; ++row) {
+        machine.routines.winograd_weights(row, kernels, product.steps * lanes, product.vectors, scratch,
+                                          weight_stride_);
+        for (int column = 0; column < kWinogradWindow; ++column) {
+          product.weights = scratch + column * weight_stride_;
+          machine.routines.multiply(product);
+          product.input += input_stride_;
+          product.output += sum_stride_;
+          product.upcoming += product.upcoming_step * product.steps * groups.count;
+        }
+      }
+    }
+  }
+
+  void run(const Arguments& arguments, int image, int task, Worker worker) const override {
+    const int run = task / panels_.count();
+    const int panel = task % panels_.count();
+    const int count = runs_.size(run);
+    Tiles tiles{PixelGroups(count), {}};
+    list_tiles(run, tiles);
+
+    if (std::exchange(worker.prepared, run) != run) {
+      const DeviceTensor& input = arguments.inputs[0];
+      for (int block = 0; block < blocks_; ++block) {
+        machine.routines.winograd_input(
+            {block_of(input, image, block), input.layout.shape.height, input.layout.shape.width}, op_.padding,
+            tiles.list.data(), count, inputs_in(worker.scratch, block), input_stride_);
+      }
+    }
+    multiply(arguments.weights, panel, tiles.groups, worker.scratch);
+    for (int v = 0; v < panels_.vectors(panel); ++v) {
+      const int block = panels_.first_block(panel) + v;
+      machine.routines.winograd_output(
+          sums_in(worker.scratch) + v * count * machine.lanes(), sum_stride_, tiles.list.data(), count,
+          panels_.bias(arguments.weights, panel) + v * machine.lanes(), finish_for(op_, arguments, image, block, 0),
+          {block_of(arguments.output, image, block), size_.height, size_.width});
+    }
+  }
+
+  Node node_;
+  ops::Convolution op_;
+  Size size_;
+  int blocks_;
+  int slab_blocks_;
+  Runs runs_;
+  Panels panels_;
+  Stride group_stride_;
+  // From each of the 36 points to the next.
+  Stride input_stride_;
+  Stride weight_stride_;
+  Stride sum_stride_;
+};
+
+}  // namespace
+
+bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Layout& input) {
+  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return false;
+  if (!machine.reads_blocks(input)) return false;
+  // In multiply-adds for each pair of a channel and a filter. A transform of data costs about as much as five products
+  // with the same tile, and that of the weights as much as three more tiles.
+  const Size size = unpooled_size(op, input.shape);
+  const double tiles = tile_count(size);
+  const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
+  return kWinogradPoints * (tiles * (1 + transforms) + 3) < double{kTaps} * size.width * size.height;
+}
+
+std::unique_ptr<Kernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
+  const bool suits =
+      machine.is_blocked(step) && suits_winograd(machine, std::get<ops::Convolution>(step.node.op), step.inputs[0]);
+  return suits ? std::make_unique<WinogradConvolution>(machine, step, lean) : nullptr;
+}
+
+}  // namespace nightglass::cpu
