@@ -22,3 +22,4 @@ endfunction()
 
 add_subdirectory(formats)
 add_subdirectory(media)
+add_subdirectory(conformance)

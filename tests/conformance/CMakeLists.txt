@@ -1,0 +1,6 @@
+nightglass_test(conformance
+  SOURCES layers_test.cc networks_test.cc random_graphs_test.cc
+  LIBRARIES conformance_support)
+
+add_library(conformance_support STATIC harness.cc random_graph.cc)
+target_link_libraries(conformance_support PUBLIC test_support nightglass_api)

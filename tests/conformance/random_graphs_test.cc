@@ -1,0 +1,88 @@
+// Tuned kernels against the reference back end, on shapes that no recording has.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "conformance/harness.h"
+#include "conformance/random_graph.h"
+
+namespace nightglass::test {
+namespace {
+
+class AgainstReference : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override { SKIP_UNLESS_USABLE(GetParam()) }
+
+  static void expect_agreement(const std::string& name, const GraphWithInput& example) {
+    SCOPED_TRACE(name);
+    static std::map<std::string, std::vector<Tensor>> answers;  // the slow part, and the same for every target
+    auto [answer, is_new] = answers.try_emplace(name);
+    if (is_new) answer->second = run_graph({"reference", "fp32"}, example.graph, example.input, Memory::guarded);
+
+    for (const Memory memory : {Memory::guarded, Memory::reused}) {
+      std::vector<Tensor> outputs;
+      ASSERT_NO_THROW(outputs = run_graph(GetParam(), example.graph, example.input, memory));
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        const std::vector<float>& expected = answer->second[i].values;
+        // The inputs are near 1, so an output of a few values that happen to be small is no finer a measure.
+        float scale = 1;
+        for (const float value : expected) scale = std::max(scale, std::abs(value));
+        EXPECT_LE(relative_error(outputs[i].values, expected, scale), GetParam().exact() ? 2e-5 : 1e-2)
+            << "output " << i;
+      }
+    }
+  }
+};
+
+TEST_P(AgainstReference, RandomGraphs) {
+  for (unsigned seed = 1; seed <= 200; ++seed) expect_agreement("seed " + std::to_string(seed), random_graph(seed));
+}
+
+// Random graphs are too small to span several of the blocks that kernels cut their work into.
+TEST_P(AgainstReference, ConvolutionsOfManyBlocks) {
+  using ops::Activation;
+  const auto square = [](int filters, int size, int stride, int groups = 1) {
+    return ops::Convolution{filters, {size, size}, {stride, stride}, size / 2, 1, groups};
+  };
+  expect_agreement("deep 3x3", lone_convolution({200, 7, 9}, square(150, 3, 1), Activation::mish, 1));
+  expect_agreement("large 3x3", lone_convolution({20, 61, 70}, square(20, 3, 1), Activation::leaky, 2));
+  expect_agreement("deep strided", lone_convolution({130, 21, 27}, square(70, 3, 2), Activation::swish, 1));
+  expect_agreement("deep 1x1", lone_convolution({1100, 11, 11}, square(140, 1, 1), Activation::leaky, 1));
+  expect_agreement("large 1x1", lone_convolution({24, 90, 93}, square(40, 1, 1), Activation::linear, 3));
+  expect_agreement("large depthwise", lone_convolution({20, 90, 83}, square(20, 5, 1, 20), Activation::leaky, 1));
+  expect_agreement("deep groups", lone_convolution({192, 9, 9}, square(96, 3, 1, 2), Activation::relu, 1));
+  expect_agreement("connected", lone_convolution({50, 6, 7}, {.filters = 90, .size = {7, 6}}, Activation::relu, 2));
+}
+
+TEST_P(AgainstReference, DetectionHasNoCapOnCandidates) {
+  if (!GetParam().exact()) return SUCCEED() << "rounding would reorder the scores";
+  // The head reads the input itself, so both devices decode the same numbers.
+  const ops::Head head{.classes = 3, .anchors = 2, .network = {400, 400}};
+  Graph graph({16, 50, 50});
+  graph.outputs = {graph.add(head, {Graph::kInput}, {graph.add_parameter(constant_parameter({30, 40, 90, 70}))}, 0)};
+  Tensor input{{1, 16, 50, 50}, std::vector<float>(16 * 50 * 50)};
+  // Eleven levels: many exact ties, which the slot must settle.
+  for (std::size_t i = 0; i < input.values.size(); ++i)
+    input.values[i] = static_cast<float>((i * 2654435761U >> 16) % 11) * 0.173F - 1;
+  std::fill_n(&input.values[4 * 2500], 2500, 0.3F);
+  std::fill_n(&input.values[12 * 2500], 2500, 0.3F);
+
+  const auto survivors = [&](const Target& target, float nms) {
+    std::vector<std::pair<int, int>> result;
+    for (const ops::Hit& hit : detect_with_graph(target, graph, 0.6F, input, {0, nms, {}, {}}))
+      result.emplace_back(hit.slot, hit.class_id);
+    return result;
+  };
+  EXPECT_EQ(survivors(GetParam(), 0).size(), 2 * 50 * 50 * 3);
+  EXPECT_EQ(survivors(GetParam(), 0.45F), survivors({"reference", "fp32"}, 0.45F));
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, AgainstReference,
+                         testing::ValuesIn(targets({.every_instruction_set = true, .half_precision = true})),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace nightglass::test
