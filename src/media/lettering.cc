@@ -7,7 +7,7 @@
 #include <span>
 
 // The rasteriser does not check all of its allocations, so it gets an arena that throws, and that frees everything.
-#define STBTT_malloc(bytes, arena) static_cast<std::pmr::memory_resource*>(arena)->allocate(bytes)
+#define STBTT_malloc(bytes, arena) (static_cast<std::pmr::memory_resource*>(arena)->allocate(bytes))
 #define STBTT_free(memory, arena) static_cast<void>(0)
 #define STBTT_STATIC
 #define STB_TRUETYPE_IMPLEMENTATION
