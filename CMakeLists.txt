@@ -26,6 +26,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(cli)
 if(NIGHTGLASS_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,195 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include <fmt/core.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+
+#include "nightglass/error.h"
+#include "nightglass/system.h"
+#include "requests.h"
+
+namespace nightglass::cli {
+namespace {
+
+constexpr int kMostCallersOrImages = 1024;
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (problem != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+Size parse_size(std::string_view text) {
+  const std::size_t cross = text.find_first_of("xX");
+  const int width = parse_number<int>(text.substr(0, cross)).value_or(0);
+  const int height = cross == text.npos ? width : parse_number<int>(text.substr(cross + 1)).value_or(0);
+  if (width < 1 || height < 1) {
+    throw ArgumentError(fmt::format("--size is \"{}\"; expected a width and a height, as in 416x416", text));
+  }
+  return {width, height};
+}
+
+Resize parse_resize(std::string_view text) {
+  if (text == "darknet") return Resize::darknet;
+  if (text == "opencv") return Resize::opencv;
+  throw ArgumentError(fmt::format("--resize is \"{}\"; expected darknet or opencv", text));
+}
+
+/// Declares the options of one subcommand. All values are parsed here, so that all errors read alike.
+class Options {
+ public:
+  explicit Options(CLI::App& app) : app_(app) {}
+
+  CLI::Option* value(const std::string& name, const std::string& placeholder, const std::string& help,
+                     const std::function<void(const std::string&)>& take) {
+    return app_.add_option_function<std::string>(name, take, help)->type_name(placeholder);
+  }
+
+  CLI::Option* path(const std::string& name, const std::string& placeholder, const std::string& help,
+                    std::filesystem::path& target) {
+    return value(name, placeholder, help, [&target, name](const std::string& text) {
+      if (text.empty()) throw ArgumentError(fmt::format("{} is empty; expected a path", name));
+      target = text;
+    });
+  }
+
+  template <class Number>
+  void number(const std::string& name, const std::string& help, Number& target, Number least, Number most) {
+    constexpr bool kWhole = std::is_integral_v<Number>;
+    const std::string with_default = target < least ? help : fmt::format("{} [{}]", help, target);
+    value(name, kWhole ? "N" : "X", with_default, [=, &target](const std::string& text) {
+      const auto parsed = parse_number<Number>(text);
+      if (!parsed || !(*parsed >= least && *parsed <= most)) {
+        throw ArgumentError(fmt::format("{} is \"{}\"; expected a {}number from {} to {}", name, text,
+                                        kWhole ? "whole " : "", least, most));
+      }
+      target = *parsed;
+    });
+  }
+
+  template <class Target, class Value>
+  void flag(const std::string& name, const std::string& help, Target& target, Value when_given) {
+    app_.add_flag_callback(name, [&target, when_given] { target = when_given; }, help);
+  }
+
+  void model(ModelChoice& choice) {
+    LoadOptions& load = choice.options;
+    path("MODEL", "", "A .cfg file, a folder that holds one model, or demo", choice.path)->required();
+    path("--weights", "FILE", "The weights, if they are not beside the cfg", load.weights);
+    path("--names", "FILE", "The class names, if they are not beside the cfg", load.names);
+    value("--device", "NAME", "auto, cpu, cuda, cuda:N or reference [auto]",
+          [&load](const std::string& text) { load.device = text; });
+    value("--precision", "NAME", "auto, fp32 or fp16 [auto]",
+          [&load](const std::string& text) { load.precision = text; });
+    number("--threads", "CPU threads; 0 for all", load.threads, 0, kMostCallersOrImages);
+    value("--size", "WxH", "Replaces the cfg's width and height",
+          [&load](const std::string& text) { load.size = parse_size(text); });
+    value("--memory-limit", "SIZE", "The most memory to use on the device, as in 512M",
+          [&load](const std::string& text) { load.memory_limit = parse_bytes(text); });
+  }
+
+  void images(Inputs& inputs, Resize& resize) {
+    app_.add_option("INPUT", inputs.paths, "Images, folders, and files that list images")->type_name("")->take_all();
+    flag("--ignore-exif", "Take the pixels as stored, whichever way up the camera was", inputs.options.ignore_exif,
+         true);
+    value("--resize", "NAME", "darknet, or opencv to match OpenCV's importer and Darknet's video [darknet]",
+          [&resize](const std::string& text) { resize = parse_resize(text); });
+  }
+
+ private:
+  CLI::App& app_;
+};
+
+void declare(Options& options, DetectRequest& request) {
+  options.model(request.model);
+  options.images(request.inputs, request.options.resize);
+  options.number("--threshold", "The lowest score to report", request.options.threshold, 0.0F, 1.0F);
+  options.number("--nms", "The overlap above which the weaker box goes; 0 keeps all", request.options.nms, 0.0F, 1.0F);
+  options.flag("--letterbox", "Keep the image's proportions, whatever the cfg says", request.options.letterbox, true);
+  options.flag("--no-letterbox", "Stretch the image, whatever the cfg says", request.options.letterbox, false);
+  options.path("--draw", "DIR", "Write the images with labelled boxes into this folder", request.draw);
+}
+
+void declare(Options& options, ClassifyRequest& request) {
+  options.model(request.model);
+  options.images(request.inputs, request.options.resize);
+  options.number("--top", "How many classes to report", request.options.top, 1, 1'000'000);
+}
+
+void declare(Options& options, RunRequest& request) {
+  options.model(request.model);
+  options.path("--input", "FILE", "A .npy file of NxCxHxW floats", request.input)->required();
+  options.path("--output", "DIR", "The folder for output_0.npy, output_1.npy, ...", request.output)->required();
+}
+
+void declare(Options& options, InfoRequest& request) {
+  options.model(request.model);
+}
+
+void declare(Options& options, BenchRequest& request) {
+  options.model(request.model);
+  options.number("--batch", "Images in one run of the network", request.batch, 1, kMostCallersOrImages);
+  options.number("--callers", "Also measure the rate of this many threads", request.callers, 1, kMostCallersOrImages);
+  options.number("--runs", "Timed runs", request.timing.runs, 1, 1'000'000);
+  options.flag("--profile", "Also time each step of the network", request.timing.profile, true);
+}
+
+void declare(Options& /*options*/, DoctorRequest& /*request*/) {}
+
+template <class Request>
+void add_command(CLI::App& app, const std::string& name, const std::string& summary, CommandLine& line) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  const auto request = std::make_shared<Request>();
+  Options options(command);
+  declare(options, *request);
+  options.flag("--json", "Print one JSON object a line", line.format, Format::json);
+  command.callback([request, &line] { line.request = *request; });
+}
+
+/// CLI11 lists unexpected arguments backwards, and takes a misspelt command for a missing one.
+std::string explain(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<std::string> unexpected = app.remaining(true);
+  const auto commands = app.get_subcommands();
+  const std::string help = commands.empty() ? "nightglass" : "nightglass " + commands.front()->get_name();
+  std::string problem = error.what();
+  if (!unexpected.empty()) {
+    problem =
+        fmt::format("\"{}\" is not {} of `{}`", unexpected.front(), commands.empty() ? "a command" : "an option", help);
+  } else if (commands.empty()) {
+    problem = "expected a command, as in `nightglass detect demo`";
+  }
+  return fmt::format("{}. See `{} --help`", problem, help);
+}
+
+}  // namespace
+
+CommandLine parse_arguments(const std::vector<std::string>& arguments) {
+  CommandLine line;
+  CLI::App app("Runs Darknet's YOLO models. Try: nightglass detect demo --draw .", "nightglass");
+  app.require_subcommand(1);
+  app.option_defaults()->take_last();
+  app.set_version_flag("--version", "nightglass " + version(), "Print the version and exit");
+  add_command<DetectRequest>(app, "detect", "Find objects in images", line);
+  add_command<ClassifyRequest>(app, "classify", "Name the best classes of images", line);
+  add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", line);
+  add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
+  add_command<BenchRequest>(app, "bench", "Time a model", line);
+  add_command<DoctorRequest>(app, "doctor", "Show the devices, and what is wrong with any", line);
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    line.request = PrintRequest{app.help()};
+  } catch (const CLI::CallForVersion&) {
+    line.request = PrintRequest{app.version() + "\n"};
+  } catch (const CLI::ParseError& error) {
+    throw ArgumentError(explain(app, error));
+  }
+  return line;
+}
+
+}  // namespace nightglass::cli

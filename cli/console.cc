@@ -1,0 +1,89 @@
+#include "console.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "nightglass/error.h"
+#include "platform.h"
+
+namespace nightglass::cli {
+namespace {
+
+/// The bytes of the first character of `text`, or 0 if that is a control character or is not UTF-8.
+std::size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const std::size_t length = std::countl_one(lead);
+  if (length == 0) return lead >= ' ' && lead != 0x7f ? 1 : 0;
+  if (length == 1 || length > 4 || length > text.size()) return 0;
+  int character = lead & (0x7f >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    character = character << 6 | (next & 0x3f);
+  }
+  // Below the least are the second set of controls, and longer spellings of shorter characters.
+  const int least = length == 2 ? 0xa0 : 1 << (5 * length - 4);
+  const bool surrogate = character >= 0xd800 && character < 0xe000;
+  return character >= least && character <= 0x10ffff && !surrogate ? length : 0;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    if (const std::size_t length = printable_length(text); length > 0) {
+      result += text.substr(0, length);
+      text.remove_prefix(length);
+    } else {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+      text.remove_prefix(1);
+    }
+  }
+  return result;
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw OutputError("standard output cannot be written: " + std::generic_category().message(errno));
+  }
+}
+
+void note(std::string_view message) {
+  std::string lines;
+  for (std::size_t start = 0; start <= message.size();) {
+    const std::string_view line = message.substr(start, message.find('\n', start) - start);
+    lines += printable(line) + "\n";
+    start += line.size() + 1;
+  }
+  std::fputs(lines.c_str(), stderr);
+}
+
+ProgressBar::ProgressBar(std::size_t total) : total_(total), enabled_(total > 1 && standard_error_is_terminal()) {}
+
+void ProgressBar::hide() {
+  if (visible_) std::fputs("\r\x1b[K", stderr);
+  visible_ = false;
+}
+
+void ProgressBar::step() {
+  ++done_;
+  if (!enabled_) return;
+  constexpr std::size_t kColumns = 24;
+  const double rate = static_cast<double>(done_) / seconds();
+  const auto left = static_cast<long>(static_cast<double>(total_ - done_) / rate);
+  const std::string bar =
+      fmt::format("\r[{:<{}}] {}/{}  {:.1f}/s  {}:{:02} left\x1b[K", std::string(kColumns * done_ / total_, '='),
+                  kColumns, done_, total_, rate, left / 60, left % 60);
+  std::fputs(bar.c_str(), stderr);
+  visible_ = true;
+}
+
+double ProgressBar::seconds() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+}
+
+}  // namespace nightglass::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+// Results go to standard output, and everything else to standard error. Only the main thread writes.
+namespace nightglass::cli {
+
+/// Spells out control characters and bytes that are not UTF-8, as in \x1b, so that no name can steer a terminal.
+std::string printable(std::string_view text);
+
+/// Writes to standard output at once. Throws OutputError.
+void print(std::string_view text);
+
+/// Writes a message and a line end to standard error.
+void note(std::string_view message);
+
+/// A bar on standard error if that is a terminal, and nothing otherwise.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::size_t total);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { hide(); }
+
+  /// Makes way for other text, until the next step.
+  void hide();
+  void step();
+  double seconds() const;
+
+ private:
+  std::size_t total_;
+  std::size_t done_ = 0;
+  bool enabled_;
+  bool visible_ = false;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace nightglass::cli

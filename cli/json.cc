@@ -1,0 +1,167 @@
+// The only file that includes nlohmann-json, which is slow to compile.
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "reports.h"
+
+namespace nightglass::cli {
+namespace {
+
+// Keys stay in order. Numbers are floats, so that they print with just the digits that tell one float from the next.
+using Json =
+    nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, std::int64_t, std::uint64_t, float>;
+
+Json path_or_null(const std::filesystem::path& path) {
+  return path.empty() ? Json() : Json(path.string());
+}
+
+Json as_json(const Shape& shape) {
+  return {shape.channels, shape.height, shape.width};
+}
+
+Json as_json(const Detection& found) {
+  return {{"class_id", found.class_id},
+          {"name", found.name},
+          {"score", found.score},
+          {"box", {found.box.left, found.box.top, found.box.width, found.box.height}}};
+}
+
+Json as_json(const Classification& found) {
+  return {{"class_id", found.class_id}, {"name", found.name}, {"score", found.score}};
+}
+
+Json as_json(const RunReport::Output& output) {
+  return {{"path", output.path.string()}, {"shape", output.shape}};
+}
+
+Json as_json(const LayerInfo& layer) {
+  return {{"section", layer.section},
+          {"details", layer.details},
+          {"output", as_json(layer.output)},
+          {"bflops", layer.bflops}};
+}
+
+Json as_json(const StepTiming& step) {
+  return {{"layer", step.layer},
+          {"kernel", step.kernel},
+          {"output", as_json(step.output)},
+          {"bflops", step.bflops},
+          {"ms", step.milliseconds}};
+}
+
+Json as_json(const DeviceInfo& device) {
+  return {{"id", device.id},
+          {"description", device.description},
+          {"usable", device.problem.empty()},
+          {"problem", device.problem},
+          {"precisions", device.precisions},
+          {"total_bytes", device.total_bytes},
+          {"free_bytes", device.free_bytes}};
+}
+
+template <class Item>
+Json as_json(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(as_json(item));
+  return list;
+}
+
+Json as_json(const DetectReport& report) {
+  Json json{{"source", report.source},
+            {"width", report.size.width},
+            {"height", report.size.height},
+            {"detections", as_json(report.detections)}};
+  if (!report.drawn.empty()) json["drawn"] = report.drawn.string();
+  return json;
+}
+
+Json as_json(const ClassifyReport& report) {
+  return {{"source", report.source},
+          {"width", report.size.width},
+          {"height", report.size.height},
+          {"classes", as_json(report.classes)}};
+}
+
+Json as_json(const FailureReport& report) {
+  return {{"source", report.source}, {"error", report.error}};
+}
+
+Json as_json(const RunReport& report) {
+  return {{"outputs", as_json(report.outputs)}};
+}
+
+Json as_json(const ModelInfo& model) {
+  return {{"name", model.name},
+          {"cfg", path_or_null(model.cfg)},
+          {"weights", path_or_null(model.weights)},
+          {"names_file", path_or_null(model.names_file)},
+          {"input", as_json(model.input)},
+          {"detector", model.detector},
+          {"classes", model.names.size()},
+          {"letterbox", model.letterbox},
+          {"bflops", model.bflops},
+          {"device", model.device},
+          {"precision", model.precision},
+          {"threads", model.threads},
+          {"max_contexts", model.max_contexts},
+          {"max_batch", model.max_batch},
+          {"weights_bytes", model.weights_bytes},
+          {"context_bytes", model.context_bytes},
+          {"max_bytes", model.max_bytes},
+          {"warnings", model.warnings},
+          {"layers", as_json(model.layers)}};
+}
+
+Json as_json(const BenchReport& report) {
+  Json json{{"network_ms", report.network_ms},
+            {"frame_ms", report.frame_ms},
+            {"images_per_second", report.images_per_second},
+            {"device", report.model.device},
+            {"precision", report.model.precision},
+            {"device_description", report.model.device_description},
+            {"threads", report.model.threads},
+            {"model", report.model.name},
+            {"input", as_json(report.model.input)},
+            {"bflops", report.model.bflops},
+            {"seeded_weights", report.model.seeded_weights},
+            {"batch", report.batch},
+            {"runs", report.runs},
+            {"peak_resident_bytes", report.peak_resident_bytes}};
+  if (report.callers > 0) json["callers"] = report.callers;
+  if (report.workload) {
+    json["threshold"] = report.workload->threshold;
+    json["candidates"] = report.workload->candidates;
+  }
+  if (!report.steps.empty()) json["steps"] = as_json(report.steps);
+  return json;
+}
+
+Json as_json(const DoctorReport& report) {
+  return {{"version", report.version}, {"devices", as_json(report.devices)}};
+}
+
+/// JSON lets the controls from U+007F to U+009F stand, but a terminal would obey them.
+std::string escape_high_controls(std::string_view utf8) {
+  std::string result;
+  for (std::size_t i = 0; i < utf8.size(); ++i) {
+    const bool two_bytes = utf8[i] == '\xc2' && static_cast<unsigned char>(utf8[i + 1]) < 0xa0;
+    if (two_bytes) ++i;
+    if (two_bytes || utf8[i] == '\x7f') {
+      result += fmt::format("\\u{:04x}", static_cast<unsigned char>(utf8[i]));
+    } else {
+      result += utf8[i];
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  const Json json = std::visit([](const auto& kind) { return as_json(kind); }, report);
+  return escape_high_controls(json.dump(-1, ' ', false, Json::error_handler_t::replace)) + "\n";
+}
+
+}  // namespace nightglass::cli

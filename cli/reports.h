@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "nightglass/nightglass.h"
+
+// What the commands find. Each can be written for people or for programs.
+namespace nightglass::cli {
+
+struct DetectReport {
+  std::string source{};
+  Size size{};
+  std::vector<Detection> detections{};
+  std::filesystem::path drawn{};
+};
+
+struct ClassifyReport {
+  std::string source{};
+  Size size{};
+  std::vector<Classification> classes{};
+};
+
+/// An input that failed.
+struct FailureReport {
+  std::string source{};
+  std::string error{};
+};
+
+struct RunReport {
+  struct Output {
+    std::filesystem::path path{};
+    std::vector<std::int64_t> shape{};
+  };
+  std::vector<Output> outputs{};
+};
+
+/// A threshold that gives suppression a realistic amount of work.
+struct Workload {
+  float threshold = 0;
+  int candidates = 0;  ///< Boxes that pass it in a typical frame.
+};
+
+struct BenchReport {
+  ModelInfo model{};
+  int batch = 1;
+  int callers = 0;
+  int runs = 0;
+  double network_ms = 0;
+  Size frame{};
+  double frame_ms = 0;
+  std::optional<Workload> workload{};  ///< For a detector.
+  double images_per_second = 0;
+  std::size_t peak_resident_bytes = 0;
+  std::vector<StepTiming> steps{};
+};
+
+struct DoctorReport {
+  std::string version{};
+  std::vector<DeviceInfo> devices{};
+};
+
+using Report =
+    std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, DoctorReport>;
+
+/// Whole lines, safe to show on a terminal.
+std::string to_text(const Report& report);
+/// One line. Bytes that are not UTF-8 become U+FFFD, and numbers that are not finite become null.
+std::string to_json(const Report& report);
+
+/// "cpu (AMD EPYC, AVX2), fp32, 2 threads"
+std::string describe_device(const ModelInfo& model);
+/// "1 image", "2 images"
+std::string count_of(std::size_t count, const std::string& noun);
+
+}  // namespace nightglass::cli

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "nightglass/model.h"
+
+// What a command line can ask for.
+namespace nightglass::cli {
+
+struct ModelChoice {
+  std::filesystem::path path{};
+  LoadOptions options{};
+};
+
+struct Inputs {
+  std::vector<std::string> paths{};  ///< Images, folders and list files. None stands for the demo's own picture.
+  ReadOptions options{};
+};
+
+/// Help or the version.
+struct PrintRequest {
+  std::string text{};
+};
+
+struct DetectRequest {
+  ModelChoice model{};
+  Inputs inputs{};
+  DetectOptions options{};
+  std::filesystem::path draw{};
+};
+
+struct ClassifyRequest {
+  ModelChoice model{};
+  Inputs inputs{};
+  ClassifyOptions options{};
+};
+
+struct RunRequest {
+  ModelChoice model{};
+  std::filesystem::path input{};
+  std::filesystem::path output{};
+};
+
+struct InfoRequest {
+  ModelChoice model{};
+};
+
+struct BenchRequest {
+  ModelChoice model{};
+  TimingOptions timing{};
+  int batch = 1;
+  int callers = 0;  ///< 0 leaves that measurement out.
+};
+
+struct DoctorRequest {};
+
+enum class Format { text, json };
+
+struct CommandLine {
+  std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, DoctorRequest>
+      request{};
+  Format format = Format::text;
+};
+
+/// Throws ArgumentError for wrong usage.
+CommandLine parse_arguments(const std::vector<std::string>& arguments);
+
+}  // namespace nightglass::cli

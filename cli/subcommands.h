@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "reports.h"
+#include "requests.h"
+
+namespace nightglass::cli {
+
+enum class Status { success = 0, failure = 1, wrong_usage = 2 };
+
+Status execute(const DetectRequest& request, Format format);
+Status execute(const ClassifyRequest& request, Format format);
+Status execute(const BenchRequest& request, Format format);
+
+// What they share.
+
+/// Also reports the model's warnings, and the device and precision that were chosen.
+Model load_model(const ModelChoice& choice);
+/// With the folders on the way. Throws OutputError.
+void make_folder(const std::filesystem::path& folder);
+void print_report(const Report& report, Format format);
+
+}  // namespace nightglass::cli

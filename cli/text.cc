@@ -1,0 +1,206 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "console.h"
+#include "reports.h"
+
+namespace nightglass::cli {
+namespace {
+
+/// Columns as wide as their widest cell.
+class Table {
+ public:
+  /// `alignment` has a '<' or a '>' for each column.
+  explicit Table(std::string_view alignment) : alignment_(alignment), widths_(alignment.size()) {}
+
+  void add(std::vector<std::string> cells) {
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      cells[i] = printable(cells[i]);
+      widths_[i] = std::max(widths_[i], width_of(cells[i]));
+    }
+    rows_.push_back(std::move(cells));
+  }
+
+  std::string text(std::string_view indent = "") const {
+    std::string result;
+    for (const std::vector<std::string>& cells : rows_) {
+      result += indent;
+      for (std::size_t i = 0; i < cells.size(); ++i) {
+        const std::string padding(widths_[i] - width_of(cells[i]), ' ');
+        result += (alignment_[i] == '<' ? cells[i] + padding : padding + cells[i]) + "  ";
+      }
+      result.erase(result.find_last_not_of(' ') + 1);
+      result += '\n';
+    }
+    return result;
+  }
+
+ private:
+  /// In a terminal's columns. fmt knows which characters take two, and shows that in how it pads them.
+  static std::size_t width_of(const std::string& text) {
+    const std::size_t ample = 2 * text.size();
+    return ample - (fmt::formatted_size("{:<{}}", text, ample) - text.size());
+  }
+
+  std::string_view alignment_;
+  std::vector<std::size_t> widths_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+std::string memory_text(std::size_t bytes) {
+  const double kibibytes = static_cast<double>(bytes) / 1024;
+  if (kibibytes < 1024) return fmt::format("{:.1f} KiB", kibibytes);
+  if (kibibytes < 1024 * 1024) return fmt::format("{:.1f} MiB", kibibytes / 1024);
+  return fmt::format("{:.2f} GiB", kibibytes / (1024 * 1024));
+}
+
+/// Width first, as in Darknet's own table.
+std::string shape_text(const Shape& shape) {
+  return fmt::format("{}x{}x{}", shape.width, shape.height, shape.channels);
+}
+
+std::string percent(double fraction) {
+  return fmt::format("{:.1f}%", 100 * fraction);
+}
+
+std::string as_text(const DetectReport& report) {
+  Table table("<><<<<");
+  for (const auto& [class_id, name, score, box] : report.detections) {
+    table.add({name, percent(score), fmt::format("left {:.0f}", box.left), fmt::format("top {:.0f}", box.top),
+               fmt::format("width {:.0f}", box.width), fmt::format("height {:.0f}", box.height)});
+  }
+  return fmt::format("{}: {}x{}, {}\n{}", printable(report.source), report.size.width, report.size.height,
+                     count_of(report.detections.size(), "detection"), table.text("  "));
+}
+
+std::string as_text(const ClassifyReport& report) {
+  Table table("<>");
+  for (const Classification& found : report.classes) table.add({found.name, percent(found.score)});
+  return fmt::format("{}: {}x{}\n{}", printable(report.source), report.size.width, report.size.height,
+                     table.text("  "));
+}
+
+/// People read of failures on standard error.
+std::string as_text(const FailureReport& /*report*/) {
+  return "";
+}
+
+std::string as_text(const RunReport& report) {
+  Table table("<<");
+  for (const RunReport::Output& output : report.outputs) {
+    std::string shape;
+    for (const std::int64_t extent : output.shape) shape += fmt::format("{}{}", shape.empty() ? "" : "x", extent);
+    table.add({output.path.string(), shape});
+  }
+  return table.text();
+}
+
+std::string as_text(const ModelInfo& model) {
+  Table layers("><<>>");
+  layers.add({"layer", "section", "details", "output", "BFLOPs"});
+  for (int index = 0; const LayerInfo& layer : model.layers) {
+    layers.add({std::to_string(index++), layer.section, layer.details, shape_text(layer.output),
+                layer.bflops > 0 ? fmt::format("{:.3f}", layer.bflops) : ""});
+  }
+
+  Table facts("<<");
+  facts.add({"Model", fmt::format("{}: {} with {}", model.name, model.detector ? "a detector" : "a classifier",
+                                  count_of(model.names.size(), "class"))});
+  if (!model.cfg.empty()) {
+    facts.add({"Cfg", model.cfg.string()});
+    facts.add({"Weights", model.weights.empty() ? "none found" : model.weights.string()});
+    facts.add({"Names", model.names_file.empty() ? "none found" : model.names_file.string()});
+  }
+  facts.add({"Input", shape_text(model.input) + (model.letterbox ? ", letterboxed" : "")});
+  facts.add({"Work", fmt::format("{:.3f} BFLOPs an image", model.bflops)});
+  facts.add({"Device", describe_device(model)});
+  facts.add({"Memory", fmt::format("{} for one caller: {} of weights and {} of working memory",
+                                   memory_text(model.weights_bytes + model.context_bytes),
+                                   memory_text(model.weights_bytes), memory_text(model.context_bytes))});
+  facts.add({"", fmt::format("{} at most, with {} of {} at once", memory_text(model.max_bytes),
+                             count_of(model.max_contexts, "batch"), count_of(model.max_batch, "image"))});
+  return layers.text() + "\n" + facts.text();
+}
+
+std::string profile_text(const std::vector<StepTiming>& steps) {
+  StepTiming total;
+  for (const StepTiming& step : steps) {
+    total.milliseconds += step.milliseconds;
+    total.bflops += step.bflops;
+  }
+  Table table("><>>>>");
+  const auto add = [&](const std::string& layer, const std::string& output, const StepTiming& step) {
+    const bool has_rate = step.bflops > 0 && step.milliseconds > 0;
+    table.add({layer, step.kernel, output, fmt::format("{:.3f}", step.milliseconds),
+               percent(step.milliseconds / total.milliseconds),
+               has_rate ? fmt::format("{:.1f}", 1000 * step.bflops / step.milliseconds) : ""});
+  };
+  table.add({"layer", "kernel", "output", "ms", "share", "GFLOP/s"});
+  for (const StepTiming& step : steps) add(std::to_string(step.layer), shape_text(step.output), step);
+  add("all", "", total);
+  return table.text() + "\n";
+}
+
+std::string as_text(const BenchReport& report) {
+  const ModelInfo& model = report.model;
+  Table facts("<<");
+  facts.add({"Model", fmt::format("{}, {}, {:.3f} BFLOPs{}", model.name, shape_text(model.input), model.bflops,
+                                  model.seeded_weights ? ", seeded weights" : "")});
+  facts.add({"Device", describe_device(model)});
+  facts.add(
+      {"Network", fmt::format("{:.3f} ms for {} ({:.1f} GFLOP/s), the median of {}", report.network_ms,
+                              count_of(report.batch, "image"), 1000 * model.bflops * report.batch / report.network_ms,
+                              count_of(report.runs, "run"))});
+  const std::string goal =
+      report.workload ? fmt::format("boxes, with {} at threshold {:.4g}",
+                                    count_of(report.workload->candidates, "candidate"), report.workload->threshold)
+                      : "classes";
+  facts.add({"Frame", fmt::format("{:.3f} ms from {}x{} to {}", report.frame_ms, report.frame.width,
+                                  report.frame.height, goal)});
+  facts.add({"Rate", fmt::format("{:.1f} images a second, {}", report.images_per_second,
+                                 report.callers > 0 ? "as frames from " + count_of(report.callers, "caller")
+                                                    : "through the network")});
+  facts.add({"Memory", memory_text(report.peak_resident_bytes) + " resident at the peak"});
+  return (report.steps.empty() ? "" : profile_text(report.steps)) + facts.text();
+}
+
+std::string as_text(const DoctorReport& report) {
+  Table table("<<");
+  std::string chosen;
+  for (const DeviceInfo& device : report.devices) {
+    if (!device.problem.empty()) {
+      table.add({device.id, device.description + (device.description.empty() ? "cannot be used" : ": cannot be used")});
+      table.add({"", device.problem});
+      continue;
+    }
+    if (chosen.empty()) chosen = device.id;
+    std::string details;
+    for (const std::string& precision : device.precisions) details += (details.empty() ? "" : ", ") + precision;
+    if (device.total_bytes > 0) {
+      details += fmt::format("; {} of {} free", memory_text(device.free_bytes), memory_text(device.total_bytes));
+    }
+    table.add({device.id, device.description});
+    table.add({"", details});
+  }
+  return fmt::format("nightglass {}\n\n{}\n--device auto chooses {}.\n", report.version, table.text(), chosen);
+}
+
+}  // namespace
+
+std::string to_text(const Report& report) {
+  return std::visit([](const auto& kind) { return as_text(kind); }, report);
+}
+
+std::string describe_device(const ModelInfo& model) {
+  std::string text = fmt::format("{} ({}), {}", model.device, model.device_description, model.precision);
+  if (model.device == "cpu") text += ", " + count_of(model.threads, "thread");
+  return text;
+}
+
+std::string count_of(std::size_t count, const std::string& noun) {
+  const char* plural = noun.ends_with("s") || noun.ends_with("ch") ? "es" : "s";
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : plural);
+}
+
+}  // namespace nightglass::cli
