@@ -108,7 +108,7 @@ class Options {
 void declare(Options& options, DetectRequest& request) {
   options.model(request.model);
   options.images(request.inputs, request.options.resize);
-  options.number("--threshold", "The lowest score to report", request.options.threshold, 0.0F, 1.0F);
+  options.number("--threshold", "Report scores above this", request.options.threshold, 0.0F, 1.0F);
   options.number("--nms", "The overlap above which the weaker box goes; 0 keeps all", request.options.nms, 0.0F, 1.0F);
   options.flag("--letterbox", "Keep the image's proportions, whatever the cfg says", request.options.letterbox, true);
   options.flag("--no-letterbox", "Stretch the image, whatever the cfg says", request.options.letterbox, false);

@@ -91,8 +91,8 @@ std::size_t examine_all(const Sources& sources, const Model& model, Format forma
   });
   progress.hide();
   if (count > 1) {
-    note(fmt::format("{} in {:.2f} s{}", count_of(count - failed, "image"), progress.seconds(),
-                     failed > 0 ? fmt::format("; {} more failed", failed) : ""));
+    note(fmt::format("{} in {:.2f} s{}", count_of(count, "image"), progress.seconds(),
+                     failed > 0 ? fmt::format(", of which {} failed", failed) : ""));
   }
   return failed;
 }
