@@ -24,6 +24,7 @@ include(cmake/Embed.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)

@@ -1,0 +1,240 @@
+#include "backend/cuda/card.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "backend/cuda/kernels/build.h"
+#include "backend/cuda/process.h"
+#include "base/errors.h"
+#include "base/fault.h"
+
+namespace nightglass::cuda {
+namespace {
+
+constexpr int kTensorCoreArchitecture = 75;
+constexpr int kHopperArchitecture = 90;
+constexpr int kEarlyLaunchInGraphsVersion = 12030;
+constexpr const char* kForked =
+    "CUDA was started before this process was forked, and it does not survive a fork. Start workers with the "
+    "\"spawn\" method, or fork before the GPU is first used";
+
+thread_local const Card* current_card = nullptr;
+
+const char* remedy(cudaError_t code) {
+  switch (code) {
+    case cudaErrorMemoryAllocation:
+      return "Close other programs that use the GPU, or set a lower memory limit, batch or input size";
+    case cudaErrorInitializationError:
+      return "If this process was forked from one that had used CUDA, start it with the \"spawn\" method. Otherwise "
+             "check the driver with nvidia-smi";
+    case cudaErrorDevicesUnavailable:
+      return "Another process holds the card exclusively. Wait for it, or choose another device";
+    case cudaErrorSystemDriverMismatch:
+      return "The driver was updated while running. Restart the machine";
+    case cudaErrorNoKernelImageForDevice:
+      return "Build again with this card's architecture in CMAKE_CUDA_ARCHITECTURES";
+    case cudaErrorUnsupportedPtxVersion:
+      return "Update the NVIDIA driver, or build again with this card's architecture in CMAKE_CUDA_ARCHITECTURES";
+    default:
+      return "Check the card with nvidia-smi, and restart the process if later calls fail too";
+  }
+}
+
+[[noreturn]] void fail_call(const std::string& device, const char* action, cudaError_t code) {
+  const std::string message = fmt::format("{}: could not {}: {} ({}). {}", device, action, cudaGetErrorString(code),
+                                          cudaGetErrorName(code), remedy(code));
+  if (code == cudaErrorMemoryAllocation) throw MemoryError(message);
+  throw DeviceError(message);
+}
+
+/// The runtime keeps a failure for the thread's next call, unless it is collected.
+cudaError_t collected(cudaError_t code) {
+  if (code != cudaSuccess) static_cast<void>(cudaGetLastError());
+  return code;
+}
+
+void check_call(const std::string& device, const char* action, FunctionRef<cudaError_t()> call) {
+  const cudaError_t code = injected_fault() ? cudaErrorUnknown : collected(call());
+  if (code != cudaSuccess) fail_call(device, action, code);
+}
+
+/// Holds the process's exit back while it lives.
+class Call {
+ public:
+  explicit Call(const std::string& device) {
+    if (forked_since_first_use()) fail<DeviceError>("{}: {}", device, kForked);
+    if (begin_call()) return;
+    linger_during_exit();
+    fail<DeviceError>("{}: the process is exiting, and CUDA has shut down", device);
+  }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    if (open_) end_call();
+  }
+
+  /// Whoever calls this ends the call later.
+  void keep_open() { open_ = false; }
+
+ private:
+  bool open_ = true;
+};
+
+std::string version_name(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+int driver_version() {
+  int version = 0;
+  check_call("cuda", "ask for the driver's version", [&] { return cudaDriverGetVersion(&version); });
+  return version;
+}
+
+/// Why there is no card to list, if there is none.
+std::string count_cards(int driver, int& count) {
+  if (driver == 0) return "no NVIDIA driver was found. Install one, or in a container pass the GPU in (--gpus all)";
+  cudaError_t code = cudaSuccess;
+  check_call("cuda", "count the cards", [&] {
+    code = collected(cudaGetDeviceCount(&count));
+    return code == cudaErrorInsufficientDriver || code == cudaErrorNoDevice ? cudaSuccess : code;
+  });
+  if (code == cudaErrorInsufficientDriver) {
+    return fmt::format("the NVIDIA driver supports CUDA {}, and this build needs {}.0 or later. Update the driver",
+                       version_name(driver), CUDART_VERSION / 1000);
+  }
+  if (code == cudaSuccess && count > 0) return {};
+  return "the NVIDIA driver found no card. Check nvidia-smi and CUDA_VISIBLE_DEVICES";
+}
+
+DeviceInfo describe_card(int index, int driver) {
+  DeviceInfo info{.id = fmt::format("cuda:{}", index)};
+  cudaDeviceProp card{};
+  check_call(info.id, "read the card's properties", [&] { return cudaGetDeviceProperties(&card, index); });
+  info.description = fmt::format("{}, compute capability {}.{}, driver for CUDA {}", std::string(card.name), card.major,
+                                 card.minor, version_name(driver));
+  info.total_bytes = card.totalGlobalMem;
+  const int architecture = card.major * 10 + card.minor;
+  if (const int oldest = oldest_architecture(); architecture < oldest) {
+    info.problem = fmt::format(
+        "the card has compute capability {}.{}, and this build needs {}.{} or later. Build again with "
+        "-DCMAKE_CUDA_ARCHITECTURES={}{}",
+        card.major, card.minor, oldest / 10, oldest % 10, architecture,
+        architecture < kTensorCoreArchitecture ? " and a CUDA 12 toolkit" : "");
+    return info;
+  }
+  if (architecture >= kTensorCoreArchitecture) info.precisions.emplace_back("fp16");
+  info.precisions.emplace_back("fp32");
+  return info;
+}
+
+template <class Function>
+cudaError_t find_in_driver(const char* name, Function*& function) {
+  void* address = nullptr;
+#if CUDART_VERSION >= 13000
+  const cudaError_t code = cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr);
+#else
+  const cudaError_t code = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
+#endif
+  function = reinterpret_cast<Function*>(address);
+  return code == cudaSuccess && address == nullptr ? cudaErrorSymbolNotFound : code;
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_cards() {
+  if (forked_since_first_use()) return {{.id = "cuda", .problem = kForked}};
+  try {
+    const Call call("cuda");
+    const int driver = driver_version();
+    int count = 0;
+    std::string problem = count_cards(driver, count);
+    if (!problem.empty()) return {{.id = "cuda", .problem = std::move(problem)}};
+    std::vector<DeviceInfo> cards;
+    cards.reserve(count);
+    for (int index = 0; index < count; ++index) cards.push_back(describe_card(index, driver));
+    return cards;
+  } catch (const DeviceError& error) {
+    return {{.id = "cuda", .problem = error.what()}};
+  }
+}
+
+Card::Scope::Scope(const Card& card) : outer_(current_card) {
+  if (outer_ == &card) return;
+  Call call(card.id());
+  check_call(card.id(), "select the card", [&] { return card.make_current(callers_context_); });
+  call.keep_open();
+  current_card = &card;
+  switched_ = true;
+}
+
+Card::Scope::~Scope() {
+  if (!switched_) return;
+  current_card->restore(callers_context_);
+  current_card = outer_;
+  end_call();
+}
+
+Card::Card(int index) : index_(index) {
+  const Call call("cuda");
+  const int driver = driver_version();
+  info_ = describe_card(index, driver);
+  check_call(id(), "load the driver", [&] { return find_in_driver("cuCtxGetCurrent", get_context_); });
+  check_call(id(), "load the driver", [&] { return find_in_driver("cuCtxSetCurrent", set_context_); });
+
+  const Scope scope(*this);
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check("read the card's properties", [&] { return cudaDeviceGetAttribute(&value, which, index); });
+    return value;
+  };
+  // What counts is the code that the driver picked for this card, which may be for an older one.
+  cudaFuncAttributes code{};
+  check("load the kernels", [&] { return cudaFuncGetAttributes(&code, any_kernel()); });
+  const bool hopper = code.ptxVersion >= kHopperArchitecture;
+  capabilities_ = {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+                   .shared_bytes = static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
+                   .tensor_cores = code.ptxVersion >= kTensorCoreArchitecture,
+                   .clusters = hopper && attribute(cudaDevAttrClusterLaunch) != 0,
+                   .early_launch = hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion};
+  guard_exit();
+}
+
+DeviceInfo Card::info() const {
+  DeviceInfo info = info_;
+  check("measure the free memory", [&] { return cudaMemGetInfo(&info.free_bytes, &info.total_bytes); });
+  return info;
+}
+
+void Card::require_usable() const {
+  if (forked_since_first_use()) fail<DeviceError>("{}: {}", id(), kForked);
+}
+
+void Card::check(const char* action, FunctionRef<cudaError_t()> call) const {
+  const Scope scope(*this);
+  check_call(id(), action, call);
+}
+
+void Card::release(FunctionRef<cudaError_t()> call) const noexcept {
+  if (current_card == this) {
+    collected(call());
+    return;
+  }
+  if (forked_since_first_use() || !begin_call()) return;
+  CUctx_st* previous = nullptr;
+  if (collected(make_current(previous)) == cudaSuccess) {
+    collected(call());
+    restore(previous);
+  }
+  end_call();
+}
+
+cudaError_t Card::make_current(CUctx_st*& previous) const {
+  return get_context_(&previous) == 0 ? cudaSetDevice(index_) : cudaErrorInitializationError;
+}
+
+void Card::restore(CUctx_st* previous) const {
+  set_context_(previous);
+}
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "nightglass/system.h"
+
+struct CUctx_st;
+
+namespace nightglass::cuda {
+
+/// What the choice of kernels depends on.
+struct Capabilities {
+  int multiprocessors = 1;
+  std::size_t shared_bytes = 0;  ///< The most that one block may have.
+  bool tensor_cores = false;
+  bool clusters = false;      ///< Blocks can read each other's shared memory.
+  bool early_launch = false;  ///< A kernel can start while the one before it runs.
+};
+
+/// Lists the cards without making a context on any.
+std::vector<DeviceInfo> list_cards();
+
+/// One GPU. Every CUDA call goes through `check`. Any thread may use it.
+class Card {
+ public:
+  /// Makes the card current, and gives the thread back whatever it had before. Scopes nest, and inner ones are free.
+  class Scope {
+   public:
+    /// Throws DeviceError after a fork, and once the process is exiting.
+    explicit Scope(const Card& card);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    const Card* outer_;
+    CUctx_st* callers_context_ = nullptr;
+    bool switched_ = false;
+  };
+
+  explicit Card(int index);
+  Card(const Card&) = delete;
+  Card& operator=(const Card&) = delete;
+  ~Card() = default;
+
+  /// With the memory that is free now.
+  DeviceInfo info() const;
+  const std::string& id() const { return info_.id; }
+  const Capabilities& capabilities() const { return capabilities_; }
+  /// Throws DeviceError in the child of a fork.
+  void require_usable() const;
+
+  /// Makes a CUDA call on this card. If it fails, throws an error that says "could not `action`", why, and what to do.
+  void check(const char* action, FunctionRef<cudaError_t()> call) const;
+  /// For destructors: makes the call if CUDA can still be used, and ignores its result.
+  void release(FunctionRef<cudaError_t()> call) const noexcept;
+
+ private:
+  cudaError_t make_current(CUctx_st*& previous) const;
+  void restore(CUctx_st* previous) const;
+
+  int index_;
+  DeviceInfo info_;
+  Capabilities capabilities_;
+  // From the driver. The runtime cannot restore a thread to having no device: it would make a context on card 0.
+  int (*get_context_)(CUctx_st**) = nullptr;
+  int (*set_context_)(CUctx_st*) = nullptr;
+};
+
+}  // namespace nightglass::cuda

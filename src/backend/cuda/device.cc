@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <bit>
+
+#include "backend/cuda/card.h"
+#include "backend/cuda/queue.h"
+#include "backend/cuda/select.h"
+#include "backend/cuda/tensors.h"
+#include "backend/cuda/upload.h"
+#include "backend/registry.h"
+#include "base/errors.h"
+
+namespace nightglass::cuda {
+namespace {
+
+/// The driver hands out memory in pages of this size.
+constexpr std::size_t kPageBytes = 2 << 20;
+
+class CudaBuffer final : public Buffer {
+ public:
+  CudaBuffer(const Stream& transfers, std::size_t bytes)
+      : transfers_(transfers), memory_(allocate_on_device(transfers.card(), bytes)) {}
+
+  void* handle() const override { return memory_.get(); }
+
+  void write(std::size_t offset, std::span<const std::byte> bytes) override {
+    const Card::Scope scope(transfers_.card());
+    transfers_.copy(static_cast<std::byte*>(handle()) + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
+    transfers_.finish();
+  }
+
+ private:
+  const Stream& transfers_;
+  DeviceMemory memory_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const DeviceOptions& options)
+      : card_(options.index),
+        transfers_(card_),
+        precision_(options.precision.value_or(card_.capabilities().tensor_cores ? Precision::fp16 : Precision::fp32)) {
+    if (precision_ == Precision::fp16 && !card_.capabilities().tensor_cores) {
+      fail<DeviceError>(
+          "{}: this build has no fp16 kernels for the card. Use precision fp32, or build again with the card's "
+          "architecture in CMAKE_CUDA_ARCHITECTURES",
+          card_.id());
+    }
+  }
+
+  DeviceInfo info() const override { return card_.info(); }
+  Precision precision() const override { return precision_; }
+  /// One batch runs while the next gathers.
+  Concurrency concurrency() const override { return {.contexts = 2, .batch = kImagesPerLaunch}; }
+  void require_usable() const override { card_.require_usable(); }
+
+  Layout layout(const Shape& shape, Role role) const override {
+    const int block = role == Role::input && shape.channels <= kThinBlock ? kThinBlock : kBlock;
+    const int channels = round_up(shape.channels, block);
+    return {.shape = shape,
+            .type = precision_ == Precision::fp16 ? ElementType::float16 : ElementType::float32,
+            .block_shift = std::countr_zero(static_cast<unsigned>(block)),
+            .image_stride = channels * pixels(shape),
+            .block_stride = block,
+            .pixel_stride = channels,
+            .padding = channels - shape.channels};
+  }
+
+  bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const override {
+    return convolution.groups == 1 && input.starts_on_block();
+  }
+
+  std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
+    if (auto kernel = select_layer(step)) return kernel;
+    if (auto kernel = select_product(step, card_.capabilities(), lean)) return kernel;
+    return select_plain(graph, step);
+  }
+
+  std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch) const override {
+    return Detector::scratch_bytes(heads, batch);
+  }
+
+  std::size_t upload_bytes(const Shape& input) const override { return allocation_bytes(FramePacker::capacity(input)); }
+  /// For its graphs.
+  std::size_t queue_bytes(int /*batch*/) const override { return kPageBytes; }
+  /// Small allocations share pages.
+  std::size_t allocation_bytes(std::size_t bytes) const override {
+    return bytes > kPageBytes / 2 ? round_up(bytes, kPageBytes) : bytes;
+  }
+
+  std::unique_ptr<Buffer> allocate(std::size_t bytes) const override {
+    return std::make_unique<CudaBuffer>(transfers_, bytes);
+  }
+
+  std::unique_ptr<Upload> make_upload(const Shape& input) const override {
+    return std::make_unique<FrameUpload>(card_, input);
+  }
+
+  std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(card_, batch); }
+
+ private:
+  Card card_;
+  Stream transfers_;  // for weights
+  Precision precision_;
+};
+
+}  // namespace
+
+std::vector<DeviceInfo> devices() {
+  return list_cards();
+}
+
+std::shared_ptr<const Device> open(const DeviceOptions& options) {
+  return std::make_shared<CudaDevice>(options);
+}
+
+}  // namespace nightglass::cuda

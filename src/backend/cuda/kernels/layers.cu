@@ -1,0 +1,266 @@
+#include "backend/cuda/kernels/layers.h"
+
+#include <cfloat>
+
+#include "backend/cuda/kernels/common.cuh"
+#include "ops/evaluate.h"
+
+namespace nightglass::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class Op>
+struct LayerJob : LayerTensors {
+  Op op;
+  Divisor blocks;  ///< Of a pixel of the output.
+  Divisor width;   ///< Of the output.
+};
+
+template <class Op>
+LayerJob<Op> job_for(const Op& op, const LayerTensors& tensors) {
+  const Shape& shape = tensors.output.shape;
+  return {tensors, op, Divisor(ceil_div(shape.channels, kBlock)), Divisor(shape.width)};
+}
+
+/// Reads one block of channels anywhere in one image.
+template <class T>
+struct Column {
+  int image;
+  int channel;
+
+  NG_DEVICE Block operator()(const View& tensor, int y, int x) const {
+    return load(tensor.at<const T>(image, y * tensor.shape.width + x, channel));
+  }
+};
+
+/// With a `kSize` other than 0 the window is that square, and all of its loads are in flight together.
+template <int kSize>
+struct Depthwise : ops::Convolution {};
+
+template <class T, int kSize>
+NG_DEVICE Block compute(const LayerJob<Depthwise<kSize>>& job, const Column<T>& read, int y, int x) {
+  const ops::Convolution& op = job.op;
+  const Size window = kSize == 0 ? op.size : Size{kSize, kSize};
+  const T* weights = static_cast<const T*>(job.weights) + read.channel;
+  Block sum = load(job.bias + read.channel);
+#pragma unroll(kSize == 0 ? 1 : kSize)
+  for (int i = 0; i < window.height; ++i) {
+#pragma unroll(kSize == 0 ? 1 : kSize)
+    for (int j = 0; j < window.width; ++j) {
+      const int row = y * op.stride.height - op.padding + i * op.dilation;
+      const int column = x * op.stride.width - op.padding + j * op.dilation;
+      // Reading the nearest pixel and dropping it needs no branch.
+      const int near_row = min(max(row, 0), job.input.shape.height - 1);
+      const int near_column = min(max(column, 0), job.input.shape.width - 1);
+      const Block value = read(job.input, near_row, near_column);
+      const Block weight = load(weights + (i * window.width + j) * job.blocks.value() * kBlock);
+      const bool inside = row == near_row && column == near_column;
+      sum = Block::of([&](int k) { return inside ? fmaf(value[k], weight[k], sum[k]) : sum[k]; });
+    }
+  }
+  sum = activate<T>(op.epilogue.activation, sum);
+  return op.epilogue.residual ? activate<T>(op.epilogue.after_residual, sum + read(job.other, y, x)) : sum;
+}
+
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Activate>& job, const Column<T>& read, int y, int x) {
+  return activate<T>(job.op.activation, read(job.input, y, x));
+}
+
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Pool>& job, const Column<T>& read, int y, int x) {
+  const ops::Span rows = ops::pool_span(job.op, y, job.op.stride.height, job.input.shape.height);
+  const ops::Span columns = ops::pool_span(job.op, x, job.op.stride.width, job.input.shape.width);
+  const bool is_max = job.op.kind == ops::Pool::Kind::max;
+  const int width = max(columns.end - columns.begin, 0);
+  const int count = max(rows.end - rows.begin, 0) * width;
+  Block result = Block::all(is_max ? -FLT_MAX : 0);
+  int row = rows.begin;
+  int column = columns.begin;
+#pragma unroll 4
+  for (int i = 0; i < count; ++i) {
+    const Block value = read(job.input, row, column);
+    result = is_max ? maximum(result, value) : result + value;
+    const bool wraps = column + 1 == columns.end;
+    row += wraps ? 1 : 0;
+    column = wraps ? columns.begin : column + 1;
+  }
+  return is_max ? result : result * Block::all(1 / static_cast<float>(count));
+}
+
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Add>& job, const Column<T>& read, int y, int x) {
+  return activate<T>(job.op.activation, read(job.input, y, x) + read(job.other, y, x));
+}
+
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Multiply>& job, const Column<T>& read, int y, int x) {
+  const Shape& factors = job.input.shape;
+  const Block factor = read(job.input, factors.height == 1 ? 0 : y, factors.width == 1 ? 0 : x);
+  return activate<T>(job.op.activation, factor * read(job.other, y, x));
+}
+
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Upsample>& job, const Column<T>& read, int y, int x) {
+  return Block::all(job.op.scale) * read(job.input, y / job.op.stride, x / job.op.stride);
+}
+
+template <class T, class Op>
+__global__ void __launch_bounds__(kThreads) layer_kernel(NG_JOB LayerJob<Op> job) {
+  begin_kernel();
+  const auto [pixel, block] = job.blocks.divide(index_in_grid());
+  const auto [y, x] = job.width.divide(pixel);
+  if (y >= job.output.shape.height) return;
+  const Column<T> read{static_cast<int>(blockIdx.y), block * kBlock};
+  write<T>(job.output, read.image, pixel, read.channel, compute(job, read, y, x));
+}
+
+int output_blocks(const LayerTensors& tensors) {
+  return static_cast<int>(pixels(tensors.output.shape)) * ceil_div(tensors.output.shape.channels, kBlock);
+}
+
+template <class Op>
+void launch_blockwise(const Stream& stream, const Op& op, const LayerTensors& tensors) {
+  const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kThreads), tensors.batch), .threads = kThreads};
+  with_element_type(tensors.type, [&](auto element) {
+    stream.launch(layer_kernel<decltype(element), Op>, grid, job_for(op, tensors));
+  });
+}
+
+constexpr int kWidePoolThreads = 512;
+constexpr int kWidePoolPixels = (48 << 10) / sizeof(Block);
+
+/// A wide maximum over a small map, first along the rows and then down the columns. A thread block has one block of
+/// channels.
+template <class T>
+__global__ void __launch_bounds__(kWidePoolThreads) wide_pool_kernel(NG_JOB LayerJob<ops::Pool> job) {
+  extern __shared__ uint4 pool_storage[];
+  T* row_maxima = reinterpret_cast<T*>(pool_storage);
+  begin_kernel();
+  const Column<T> read{static_cast<int>(blockIdx.y), static_cast<int>(blockIdx.x) * kBlock};
+  const Shape& shape = job.output.shape;
+  for (int pixel = thread_index(); pixel < pixels(shape); pixel += kWidePoolThreads) {
+    const auto [y, x] = job.width.divide(pixel);
+    const ops::Span columns = ops::pool_span(job.op, x, 1, shape.width);
+    Block result = Block::all(-FLT_MAX);
+#pragma unroll 4
+    for (int j = columns.begin; j < columns.end; ++j) result = maximum(result, read(job.input, y, j));
+    store(row_maxima + pixel * kBlock, result);
+  }
+  __syncthreads();
+  for (int pixel = thread_index(); pixel < pixels(shape); pixel += kWidePoolThreads) {
+    const auto [y, x] = job.width.divide(pixel);
+    const ops::Span rows = ops::pool_span(job.op, y, 1, shape.height);
+    Block result = Block::all(-FLT_MAX);
+    for (int i = rows.begin; i < rows.end; ++i)
+      result = maximum(result, load(row_maxima + (i * shape.width + x) * kBlock));
+    write<T>(job.output, read.image, pixel, read.channel, result);
+  }
+}
+
+/// A thread block has one block of channels.
+template <class T>
+__global__ void __launch_bounds__(kThreads) global_average_kernel(NG_JOB LayerTensors job) {
+  __shared__ Block sums[kThreads];
+  begin_kernel();
+  const Column<T> read{static_cast<int>(blockIdx.y), static_cast<int>(blockIdx.x) * kBlock};
+  const auto count = static_cast<int>(pixels(job.input.shape));
+  Block sum{};
+#pragma unroll 4
+  for (int pixel = thread_index(); pixel < count; pixel += kThreads) sum = sum + read(job.input, 0, pixel);
+  for (int half = kThreads / 2; half > 0; half /= 2) {
+    if (thread_index() >= half && thread_index() < 2 * half) sums[thread_index()] = sum;
+    __syncthreads();
+    if (thread_index() < half) sum = sum + sums[thread_index() + half];
+  }
+  if (thread_index() > 0) return;
+  write<T>(job.output, read.image, 0, read.channel, sum * Block::all(1 / static_cast<float>(count)));
+}
+
+constexpr int kLongestBox = 8;
+
+struct OutputJob : LayerTensors {
+  Divisor pixels;
+  Divisor fields{};
+  ops::FieldRule rules[kLongestBox + 1]{};  ///< The last serves every later field.
+};
+
+/// Neighbouring threads have neighbouring pixels, so that the writes are whole.
+template <class T>
+__global__ void __launch_bounds__(kThreads) output_kernel(NG_JOB OutputJob job) {
+  begin_kernel();
+  const auto [block, pixel] = job.pixels.divide(index_in_grid());
+  const Column<T> read{static_cast<int>(blockIdx.y), block * kBlock};
+  if (read.channel >= job.input.shape.channels) return;
+  const Block values = read(job.input, 0, pixel);
+  float* image = static_cast<float*>(job.output.data) + read.image * job.output.image_stride;
+#pragma unroll
+  for (int i = 0; i < kBlock; ++i) {
+    const int channel = read.channel + i;
+    const ops::FieldRule& rule = job.rules[min(job.fields.divide(channel).remainder, kLongestBox)];
+    float value = values[i];
+    if (rule.logistic) value = std::is_same_v<T, float> ? ops::logistic(value) : quick_logistic(value);
+    if (channel < job.input.shape.channels)
+      image[channel * job.pixels.value() + pixel] = value * rule.scale + rule.shift;
+  }
+}
+
+}  // namespace
+
+void launch_layer(const Stream& stream, const ops::Convolution& op, const LayerTensors& tensors) {
+  if (op.size == Size{3, 3}) return launch_blockwise(stream, Depthwise<3>{op}, tensors);
+  if (op.size == Size{5, 5}) return launch_blockwise(stream, Depthwise<5>{op}, tensors);
+  launch_blockwise(stream, Depthwise<0>{op}, tensors);
+}
+
+void launch_layer(const Stream& stream, const ops::Activate& op, const LayerTensors& tensors) {
+  launch_blockwise(stream, op, tensors);
+}
+
+void launch_layer(const Stream& stream, const ops::Pool& op, const LayerTensors& tensors) {
+  const Shape& shape = tensors.output.shape;
+  const bool wide = op.kind == ops::Pool::Kind::max && op.size > 3 && op.stride == Size{1, 1} &&
+                    shape == tensors.input.shape && pixels(shape) <= kWidePoolPixels;
+  if (!wide) return launch_blockwise(stream, op, tensors);
+  const Grid grid{.blocks = dim3(ceil_div(shape.channels, kBlock), tensors.batch),
+                  .threads = kWidePoolThreads,
+                  .shared_bytes = pixels(shape) * kBlock * element_bytes(tensors.type)};
+  with_element_type(tensors.type, [&](auto element) {
+    stream.launch(wide_pool_kernel<decltype(element)>, grid, job_for(op, tensors));
+  });
+}
+
+void launch_layer(const Stream& stream, const ops::GlobalAverage& /*op*/, const LayerTensors& tensors) {
+  const Grid grid{.blocks = dim3(output_blocks(tensors), tensors.batch), .threads = kThreads};
+  with_element_type(tensors.type,
+                    [&](auto element) { stream.launch(global_average_kernel<decltype(element)>, grid, tensors); });
+}
+
+void launch_layer(const Stream& stream, const ops::Add& op, const LayerTensors& tensors) {
+  launch_blockwise(stream, op, tensors);
+}
+
+void launch_layer(const Stream& stream, const ops::Multiply& op, const LayerTensors& tensors) {
+  launch_blockwise(stream, op, tensors);
+}
+
+void launch_layer(const Stream& stream, const ops::Upsample& op, const LayerTensors& tensors) {
+  launch_blockwise(stream, op, tensors);
+}
+
+void launch_layer(const Stream& stream, const ops::Copy& /*op*/, const LayerTensors& tensors) {
+  launch_blockwise(stream, ops::Activate{ops::Activation::linear}, tensors);
+}
+
+void launch_output(const Stream& stream, const ops::Head* head, const LayerTensors& tensors) {
+  OutputJob job{tensors, Divisor(static_cast<int>(pixels(tensors.input.shape)))};
+  if (head != nullptr) {
+    job.fields = Divisor(ops::slot_fields(*head));
+    for (int field = 0; field <= kLongestBox; ++field) job.rules[field] = ops::yolo_field_rule(*head, field);
+  }
+  const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kThreads), tensors.batch), .threads = kThreads};
+  with_element_type(tensors.type, [&](auto element) { stream.launch(output_kernel<decltype(element)>, grid, job); });
+}
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backend/cuda/handles.h"
+#include "backend/cuda/kernels/view.h"
+#include "ops/operations.h"
+
+// Tuned kernels for the layers that are bound by memory. A thread takes a block of channels at a time.
+namespace nightglass::cuda {
+
+struct LayerTensors {
+  ElementType type = ElementType::float32;
+  int batch = 1;
+  View input;
+  View other;  ///< The second input, if there is one.
+  View output;
+  /// A depthwise convolution's: [tap][channel] in `type`, and [channel], both padded to whole blocks.
+  const void* weights = nullptr;
+  const float* bias = nullptr;
+};
+
+/// Depthwise, with one filter for each channel and no pooling.
+void launch_layer(const Stream& stream, const ops::Convolution& op, const LayerTensors& tensors);
+void launch_layer(const Stream& stream, const ops::Activate& op, const LayerTensors& tensors);
+void launch_layer(const Stream& stream, const ops::Pool& op, const LayerTensors& tensors);
+void launch_layer(const Stream& stream, const ops::GlobalAverage& op, const LayerTensors& tensors);
+/// Unweighted, of two tensors with one shape.
+void launch_layer(const Stream& stream, const ops::Add& op, const LayerTensors& tensors);
+/// With a factor for each channel.
+void launch_layer(const Stream& stream, const ops::Multiply& op, const LayerTensors& tensors);
+void launch_layer(const Stream& stream, const ops::Upsample& op, const LayerTensors& tensors);
+void launch_layer(const Stream& stream, const ops::Copy& op, const LayerTensors& tensors);
+
+/// Writes planar floats to `tensors.output.data`: through a `[yolo]` or `[Gaussian_yolo]` head, or as they are if
+/// `head` is null.
+void launch_output(const Stream& stream, const ops::Head* head, const LayerTensors& tensors);
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cuda/kernels/frames.h"
+
+namespace nightglass::cuda {
+
+/// Copies the part of a frame that its taps touch into a buffer of a fixed size, however large the frame is.
+/// It takes whole rows if they fit, and otherwise gathers the columns too.
+class FramePacker {
+ public:
+  /// The buffer that any frame fits: two rows and two columns of floats for each tap, and the taps.
+  static std::size_t capacity(const Shape& input);
+
+  explicit FramePacker(const Shape& input);
+
+  /// Fills `buffer` from the front, and reports how many bytes are ready as it goes, last of all the total.
+  /// The result describes a copy of the buffer at `destination`.
+  DeviceFrame pack(const Frame& frame, std::byte* buffer, const std::byte* destination,
+                   FunctionRef<void(std::size_t)> ready);
+
+ private:
+  Shape input_;
+  // Where each packed row and column comes from. Kept, so that packing allocates nothing.
+  std::vector<int> rows_;
+  std::vector<int> columns_;
+};
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,57 @@
+#include "backend/cuda/queue.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backend/cuda/tensors.h"
+#include "backend/cuda/upload.h"
+
+namespace nightglass::cuda {
+
+StreamQueue::StreamQueue(const Card& card, int batch)
+    : detector_(card, batch),
+      began_(make_event(card, cudaEventDefault)),
+      ended_(make_event(card, cudaEventDefault)),
+      stream_(card) {}
+
+void StreamQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {
+  const Card::Scope scope(stream_.card());
+  std::array<DeviceFrame, kImagesPerLaunch> frames;
+  for (std::size_t first = 0; first < uploads.size(); first += frames.size()) {
+    const std::size_t count = std::min(frames.size(), uploads.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      frames[i] = static_cast<const FrameUpload*>(uploads[first + i])->deliver_to(stream_);
+    }
+    launch_sample(stream_, std::span(frames).first(count), storage_of(input), static_cast<int>(first));
+  }
+}
+
+void StreamQueue::replay(int key, FunctionRef<void()> launches) {
+  auto found = recordings_.find(key);
+  if (found == recordings_.end()) found = recordings_.emplace(key, stream_.record(launches)).first;
+  stream_.play(found->second);
+}
+
+void StreamQueue::detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) {
+  const Card::Scope scope(stream_.card());
+  detector_.detect(stream_, plan, jobs);
+}
+
+void StreamQueue::read(Address from, std::span<std::byte> to) {
+  const Card::Scope scope(stream_.card());
+  stream_.copy(to.data(), from.as<std::byte>(), to.size(), cudaMemcpyDeviceToHost);
+  stream_.finish();
+}
+
+double StreamQueue::time(FunctionRef<void()> launches) {
+  const Card::Scope scope(stream_.card());
+  stream_.signal(began_);
+  launches();
+  stream_.signal(ended_);
+  stream_.finish();
+  float milliseconds = 0;
+  stream_.card().check("read a timer", [&] { return cudaEventElapsedTime(&milliseconds, began_.get(), ended_.get()); });
+  return milliseconds;
+}
+
+}  // namespace nightglass::cuda

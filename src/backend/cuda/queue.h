@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "backend/backend.h"
+#include "backend/cuda/detector.h"
+#include "backend/cuda/handles.h"
+
+namespace nightglass::cuda {
+
+/// A stream, with a CUDA graph for each key that it has replayed.
+class StreamQueue final : public Queue {
+ public:
+  StreamQueue(const Card& card, int batch);
+
+  void sample(std::span<Upload* const> uploads, const DeviceTensor& input) override;
+  void replay(int key, FunctionRef<void()> launches) override;
+  void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) override;
+  void read(Address from, std::span<std::byte> to) override;
+  double time(FunctionRef<void()> launches) override;
+
+  const Stream& stream() const { return stream_; }
+
+ private:
+  std::map<int, Recording> recordings_;
+  Detector detector_;
+  Event began_;
+  Event ended_;
+  Stream stream_;
+};
+
+/// Kernels are only ever given their own device's queues.
+inline const Stream& stream_of(const Queue& queue) {
+  return static_cast<const StreamQueue&>(queue).stream();
+}
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.h"
+#include "backend/cuda/card.h"
+
+// The kernels for a step. Those that return null cannot take it.
+namespace nightglass::cuda {
+
+/// A matrix product, for all convolutions but those with very small groups.
+std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& card, bool lean);
+
+/// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
+std::unique_ptr<Kernel> select_layer(const Step& step);
+
+std::unique_ptr<Kernel> select_plain(const Graph& graph, const Step& step);
+
+}  // namespace nightglass::cuda

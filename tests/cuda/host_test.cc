@@ -1,0 +1,133 @@
+// The parts of the CUDA back end that need no card.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "backend/cuda/kernels/view.h"
+#include "backend/cuda/packing.h"
+#include "backend/cuda/tiling.h"
+#include "backend/cuda/weights.h"
+#include "backend/registry.h"
+#include "media/frame.h"
+
+namespace nightglass::cuda {
+namespace {
+
+int between(std::mt19937& random, int low, int high) {
+  return std::uniform_int_distribution(low, high)(random);
+}
+
+TEST(CudaDevices, EachIsUsableOrSaysWhyNot) {
+  const std::vector<DeviceInfo> listed = cuda::devices();
+  ASSERT_FALSE(listed.empty());
+  for (const DeviceInfo& device : listed) {
+    EXPECT_THAT(device.id, testing::StartsWith("cuda"));
+    EXPECT_NE(device.problem.empty(), device.precisions.empty()) << device.problem;
+  }
+}
+
+TEST(Divisor, AgreesWithDivision) {
+  std::mt19937 random(1);
+  constexpr int kLargest = std::numeric_limits<int>::max();
+  for (int i = 0; i < 20000; ++i) {
+    const int value = between(random, 1, kLargest >> between(random, 0, 30));
+    const int multiple = between(random, 1, kLargest / value) * value;
+    for (const int dividend : {0, multiple - 1, multiple, kLargest}) {
+      const auto [quotient, remainder] = Divisor(value).divide(dividend);
+      ASSERT_EQ(quotient, dividend / value) << dividend << " / " << value;
+      ASSERT_EQ(remainder, dividend % value) << dividend << " % " << value;
+    }
+  }
+}
+
+TEST(ToHalf, RoundsToNearestWithTiesToEven) {
+  const auto value_of = [](int bits) {
+    const int exponent = bits >> 10;
+    return std::ldexp(static_cast<float>((bits & 1023) + (exponent > 0 ? 1024 : 0)), std::max(exponent, 1) - 25);
+  };
+  for (int bits = 0; bits < 0x7BFF; ++bits) {
+    const float middle = (value_of(bits) + value_of(bits + 1)) / 2;
+    ASSERT_EQ(to_half(value_of(bits)), bits);
+    ASSERT_EQ(to_half(-value_of(bits)), bits | 0x8000);
+    ASSERT_EQ(to_half(std::nextafter(middle, 0.F)), bits);
+    ASSERT_EQ(to_half(middle), bits + bits % 2);
+    ASSERT_EQ(to_half(std::nextafter(middle, 1e5F)), bits + 1);
+  }
+}
+
+TEST(Tiling, FitsEveryCard) {
+  std::mt19937 random(2);
+  for (int i = 0; i < 3000; ++i) {
+    const Product product{.type = i % 2 == 0 ? ElementType::float16 : ElementType::float32,
+                          .rows = between(random, 1, 1 << between(random, 0, 30)),
+                          .columns = kBlock * between(random, 1, 200),
+                          .steps = between(random, 1, 1 << between(random, 0, 9)),
+                          .residual = i % 3 == 0};
+    const Capabilities card{.multiprocessors = between(random, 1, 200),
+                            .shared_bytes = static_cast<std::size_t>(between(random, 48, 227)) << 10,
+                            .clusters = i % 5 == 0};
+    const bool may_split = i % 7 != 0;
+    const Tiling tiling = choose_tiling(product, card, may_split);
+    ASSERT_LE(tiling.shared_bytes(product.steps, product.residual ? element_bytes(product.type) : 0),
+              card.shared_bytes);
+    ASSERT_LE(tiling.splits, may_split ? std::min(kMaxSplits, product.steps) : 1);
+    ASSERT_THAT(tiling.stages, testing::AllOf(testing::Ge(2), testing::Le(kMaxStages)));
+  }
+}
+
+/// An image with its axes in any order and direction, with gaps, and sometimes with one channel repeated.
+ops::Pixels random_pixels(std::mt19937& random, std::vector<std::byte>& storage) {
+  ops::Pixels image{.size = {between(random, 1, 120), between(random, 1, 40)},
+                    .channels = between(random, 1, 5),
+                    .sample = static_cast<Sample>(between(random, 0, 2)),
+                    .strides = {}};
+  std::array axes{std::pair(&image.strides.row, image.size.height), std::pair(&image.strides.pixel, image.size.width),
+                  std::pair(&image.strides.channel, image.channels)};
+  std::shuffle(axes.begin(), axes.end(), random);
+  std::ptrdiff_t stride = ops::sample_bytes(image.sample);
+  std::ptrdiff_t first = 0;
+  for (const auto& [axis, length] : axes) {
+    *axis = between(random, 0, 3) == 0 ? -stride : stride;
+    if (*axis < 0) first += stride * (length - 1);
+    stride = stride * length + between(random, 0, 1) * between(random, 1, 5);
+  }
+  if (between(random, 0, 5) == 0) image.strides.channel = 0;
+  storage.resize(stride);
+  // Small bytes make finite floats, however they are aligned.
+  for (std::byte& byte : storage) byte = static_cast<std::byte>(between(random, 0, 63));
+  image.data = storage.data() + first;
+  return image;
+}
+
+TEST(FramePacker, KeepsEverySampleInAFixedBuffer) {
+  std::mt19937 random(3);
+  for (int i = 0; i < 400; ++i) {
+    std::vector<std::byte> storage;
+    const ops::Pixels image = random_pixels(random, storage);
+    const Shape input{image.channels, between(random, 1, 12), between(random, 1, 12)};
+    const Frame frame = make_frame(image, {input.width, input.height}, i % 2 == 0 ? Fit::stretch : Fit::letterbox,
+                                   i % 3 == 0 ? Resize::opencv : Resize::darknet);
+    std::vector<std::byte> buffer(FramePacker::capacity(input));
+    std::vector<std::byte> sent(buffer.size());
+    std::size_t done = 0;
+    const DeviceFrame packed = FramePacker(input).pack(frame, buffer.data(), sent.data(), [&](std::size_t ready) {
+      ASSERT_THAT(ready, testing::AllOf(testing::Ge(done), testing::Le(buffer.size())));
+      std::memcpy(sent.data() + done, buffer.data() + done, ready - done);
+      done = ready;
+    });
+    for (int at = 0; at < elements(input); ++at) {
+      const int x = at % input.width;
+      const int y = at / input.width % input.height;
+      const int c = at / input.width / input.height;
+      ASSERT_EQ(ops::sample(packed.pixels, c, packed.rows[y], packed.columns[x], packed.round_to_byte),
+                ops::sample(image, c, frame.rows[y], frame.columns[x], frame.round_to_byte))
+          << "case " << i;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nightglass::cuda
