@@ -92,7 +92,8 @@ std::vector<Classification> best_classes(std::vector<float> scores, const std::v
                             [&](int a, int b) { return scores[a] != scores[b] ? scores[a] > scores[b] : a < b; });
 
   std::vector<Classification> result;
-  std::for_each(order.begin(), end, [&](int k) { result.push_back({k, names[k], scores[k]}); });
+  std::for_each(order.begin(), end,
+                [&](int k) { result.push_back({k, names.empty() ? std::to_string(k) : names[k], scores[k]}); });
   return result;
 }
 

@@ -44,9 +44,10 @@ void attach(Network& network, const ModelFiles& files, const LoadOptions& option
 ModelInfo describe(const ModelFiles& files, Network& network, const LoadOptions& options) {
   ModelInfo info{.name = files.name, .cfg = files.cfg.path, .warnings = files.warnings};
   if (files.weights) info.weights = files.weights->path;
-  if (files.names) info.names_file = files.names->path;
   info.seeded_weights = !files.weights && options.seed_missing_weights;
-  info.names = class_names(files, network);
+  ClassNames classes = class_names(files, network);
+  info.names = std::move(classes.names);
+  info.names_file = std::move(classes.path);
   info.warnings.insert(info.warnings.end(), network.warnings.begin(), network.warnings.end());
   info.input = network.graph.shapes[Graph::kInput];
   info.layers = network.layers;

@@ -106,7 +106,6 @@ void find_names(ModelFiles& files) {
     if (is_file(folder / name) && std::ranges::count(found, folder / name) == 0) found.push_back(folder / name);
   }
   if (found.empty()) found = files_in(folder, ".names");
-  if (found.size() == 1) files.names = open(found.front());
   files.guessed_names = std::move(found);
 }
 
@@ -161,27 +160,35 @@ std::string describe_counts(const std::string& file, std::size_t names, const Ne
                      network.classes, network.classes == 1 ? "" : "es");
 }
 
+ClassNames given_names(const ModelFile& given, Network& network) {
+  std::vector<std::string> names = read_names(given.file, network.classes, network.warnings);
+  const std::string counts = describe_counts(given.file.name(), names.size(), network);
+  if (std::ssize(names) < network.classes) fail<InputError>("{}; expected one name on a line for each class", counts);
+  if (std::ssize(names) > network.classes) network.warnings.push_back(counts + ". The first names are in use");
+  return {std::move(names), given.path};
+}
+
 /// The names that all the files of the right length agree on, or none.
-std::vector<std::string> guess_names(const Paths& paths, Network& network) {
-  std::vector<std::string> chosen;
+ClassNames guess_names(const Paths& paths, Network& network) {
+  ClassNames chosen;
   std::vector<std::string> problems;
   for (const fs::path& path : paths) {
     try {
       std::vector<std::string> names = read_names(InputFile::open(path), network.classes, network.warnings);
       if (std::ssize(names) != network.classes) throw InputError(describe_counts(path.string(), names.size(), network));
-      if (!chosen.empty() && names != chosen) {
+      if (!chosen.names.empty() && names != chosen.names) {
         network.warnings.push_back(
             fmt::format("{}: its classes are numbered, because the names could be in any of {}. "
                         "Name the file to use",
                         network.cfg_name, list(paths)));
         return {};
       }
-      chosen = std::move(names);
+      chosen = {std::move(names), path};
     } catch (const InputError& error) {
       problems.push_back(fmt::format("{}. It is skipped, and the classes are numbered", error.what()));
     }
   }
-  if (chosen.empty()) network.warnings.insert(network.warnings.end(), problems.begin(), problems.end());
+  if (chosen.names.empty()) network.warnings.insert(network.warnings.end(), problems.begin(), problems.end());
   return chosen;
 }
 
@@ -203,22 +210,14 @@ ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::
   return files;
 }
 
-std::vector<std::string> class_names(const ModelFiles& files, Network& network) {
-  std::vector<std::string> names;
-  if (files.names && files.guessed_names.empty()) {
-    const InputFile& file = files.names->file;
-    names = read_names(file, network.classes, network.warnings);
-    const std::string counts = describe_counts(file.name(), names.size(), network);
-    if (std::ssize(names) < network.classes) fail<InputError>("{}; expected one name on a line for each class", counts);
-    if (std::ssize(names) > network.classes) network.warnings.push_back(counts + ". The first names are in use");
-  } else {
-    names = guess_names(files.guessed_names, network);
+ClassNames class_names(const ModelFiles& files, Network& network) {
+  if (network.classes == 0) return {};
+  ClassNames result = files.names ? given_names(*files.names, network) : guess_names(files.guessed_names, network);
+  result.names.resize(network.classes);
+  for (std::size_t i = 0; i < result.names.size(); ++i) {
+    if (result.names[i].empty()) result.names[i] = std::to_string(i);
   }
-  names.resize(network.classes);
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (names[i].empty()) names[i] = std::to_string(i);
-  }
-  return names;
+  return result;
 }
 
 }  // namespace nightglass

@@ -20,7 +20,7 @@ struct ModelFiles {
   ModelFile cfg;
   std::optional<ModelFile> weights{};
   std::optional<ModelFile> names{};
-  /// Files that merely lie beside the cfg, and may belong to another model. If there is just one, it is also `names`.
+  /// Files that merely lie beside the cfg, and may belong to another model.
   std::vector<std::filesystem::path> guessed_names{};
   /// Without weights: the message for callers that need them, with the places tried or the files to choose from.
   std::string missing_weights{};
@@ -32,7 +32,12 @@ struct ModelFiles {
 ModelFiles find_model(const std::filesystem::path& model, const std::filesystem::path& weights,
                       const std::filesystem::path& names);
 
+struct ClassNames {
+  std::vector<std::string> names{};
+  std::filesystem::path path{};  ///< Empty if they come from no file on disk.
+};
+
 /// A name for each class: from the file, or its number without one. Throws InputError; may add to the warnings.
-std::vector<std::string> class_names(const ModelFiles& files, Network& network);
+ClassNames class_names(const ModelFiles& files, Network& network);
 
 }  // namespace nightglass

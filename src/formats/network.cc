@@ -128,7 +128,7 @@ void output_last_layer(Network& network) {
   TensorId& last = network.layer_outputs.back();
   if (last == Graph::kInput) last = graph.add(ops::Copy{}, {last}, {}, static_cast<int>(network.layers.size()) - 1);
   graph.outputs = {last};
-  network.classes = static_cast<int>(elements(graph.shapes[last]));
+  network.classes = pixels(graph.shapes[last]) == 1 ? graph.shapes[last].channels : 0;
   const Node& node = *std::ranges::find(graph.nodes, last, &Node::output);
   const auto* softmax = std::get_if<ops::Softmax>(&node.op);
   if (softmax != nullptr && softmax->tree) network.class_tree = graph.read(node.parameters[0]);

@@ -35,7 +35,7 @@ struct Network {
   std::vector<TensorId> layer_outputs{};
   std::vector<StoredArray> arrays{};  ///< In the order of the file.
 
-  int classes = 0;  ///< Of the heads, or the length of the output if there are none.
+  int classes = 0;  ///< Of the heads, or the length of a flat output. A feature map has none.
   bool letterbox = false;
   float nms_distance_power = 0;
   /// If the output is a softmax over a tree: its table, as ops/softmax.h defines it.

@@ -43,7 +43,7 @@ struct Named {
 Named names_of(const fs::path& model, const fs::path& names = {}) {
   const ModelFiles files = find_model(model, {}, names);
   Network network = read_network(files.cfg.file);
-  return {class_names(files, network), join(network.warnings, "\n")};
+  return {class_names(files, network).names, join(network.warnings, "\n")};
 }
 
 TEST(Text, EveryEncodingAndLineEndGivesTheSameLines) {
