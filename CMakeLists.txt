@@ -28,6 +28,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+include(cmake/Library.cmake)
 if(NIGHTGLASS_TESTS)
   enable_testing()
   add_subdirectory(tests)
