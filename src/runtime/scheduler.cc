@@ -72,6 +72,11 @@ void Scheduler::run(std::span<Request> requests, Timeout timeout) {
   }
 }
 
+int Scheduler::waiting() {
+  const std::lock_guard lock(mutex_);
+  return static_cast<int>(awaiting_seats_.size() + awaiting_context_.size());
+}
+
 /// Waits for at least one seat, and cuts the call down to the seats that it got.
 void Scheduler::admit(Call& call, Timeout timeout) {
   std::unique_lock lock(mutex_);

@@ -27,6 +27,9 @@ class Scheduler {
   /// Any thread may call this. The requests all ask for the same kind of result.
   void run(std::span<Request> requests, Timeout timeout);
 
+  /// The calls that stand in line at this moment.
+  int waiting();
+
  private:
   struct Call;
 

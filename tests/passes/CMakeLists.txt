@@ -1,0 +1,1 @@
+nightglass_test(passes SOURCES passes_test.cc LIBRARIES nightglass_passes)

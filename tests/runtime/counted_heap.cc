@@ -1,0 +1,63 @@
+#include "runtime/counted_heap.h"
+
+#include <atomic>
+#include <cstddef>
+#include <cstdlib>
+#include <new>
+
+#include "base/fault.h"
+
+namespace {
+
+std::atomic<std::int64_t> live{0};
+std::atomic<std::int64_t> peak{0};
+
+// Before each block: its size. The allocator's own idea of that changes from one call to the next.
+constexpr std::size_t kHeader = alignof(std::max_align_t);
+
+void* allocate(std::size_t bytes) noexcept {
+  auto* const block = static_cast<std::size_t*>(nightglass::injected_fault() ? nullptr : std::malloc(kHeader + bytes));
+  if (block == nullptr) return nullptr;
+  *block = bytes;
+  const std::int64_t now = live += static_cast<std::int64_t>(bytes);
+  if (now > peak) peak = now;
+  return block + kHeader / sizeof *block;
+}
+
+void release(void* memory) noexcept {
+  if (memory == nullptr) return;
+  std::size_t* const block = static_cast<std::size_t*>(memory) - kHeader / sizeof(std::size_t);
+  live -= static_cast<std::int64_t>(*block);
+  std::free(block);
+}
+
+}  // namespace
+
+void* operator new(std::size_t bytes) {
+  if (void* memory = allocate(bytes)) return memory;
+  throw std::bad_alloc();
+}
+
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return allocate(bytes);
+}
+
+void operator delete(void* memory) noexcept {
+  release(memory);
+}
+
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
+  release(memory);
+}
+
+namespace nightglass::test::heap {
+
+std::int64_t live_bytes() {
+  return live;
+}
+
+std::int64_t take_peak_bytes() {
+  return peak.exchange(live);
+}
+
+}  // namespace nightglass::test::heap

@@ -1,0 +1,245 @@
+// One model under many threads, through the public interface. NIGHTGLASS_STRESS_CALLS lengthens the soak.
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "backend/registry.h"
+#include "base/team.h"
+#include "conformance/harness.h"
+#include "runtime/scenes.h"
+
+#if defined(__SANITIZE_THREAD__)
+// It cannot follow threads that start after a fork, but need not stop there.
+extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() {  // NOLINT
+  return "die_after_fork=0:atexit_sleep_ms=0";
+}
+#endif
+
+namespace nightglass::test {
+namespace {
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kSanitized = true;  // resident memory is then the sanitizer's, and its locks do not survive a fork
+#else
+constexpr bool kSanitized = false;
+#endif
+
+constexpr int kCallers = 16;
+
+template <class Body>
+void in_threads(int count, const Body& body) {
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
+}
+
+class SharedModel : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override { SKIP_UNLESS_USABLE(GetParam()) }
+
+  static bool on_gpu() { return GetParam().device == "cuda"; }
+  static Model demo() { return Model::load("demo", GetParam().load_options()); }
+
+  /// On a GPU, the size of the batch that a call lands in changes the order of its sums.
+  static bool same(const std::vector<Detection>& got, const std::vector<Detection>& alone, float threshold = 0.25F) {
+    return on_gpu() ? nearly_equal(got, alone, threshold) : got == alone;
+  }
+
+  std::vector<std::vector<Detection>> one_at_a_time(const Model& model, const DetectOptions& options = {}) const {
+    std::vector<std::vector<Detection>> results;
+    for (const Image& image : images) {
+      results.push_back(model.detect(image, options));
+      EXPECT_FALSE(results.back().empty());
+    }
+    return results;
+  }
+
+  const std::vector<Image> images = scenes(24);
+};
+
+TEST_P(SharedModel, GivesEveryThreadWhatItWouldGetAlone) {
+  const char* const setting = std::getenv("NIGHTGLASS_STRESS_CALLS");  // NOLINT(concurrency-mt-unsafe)
+  const long calls = setting != nullptr ? std::atol(setting) : 2000;
+  // On a GPU, the network of the report that this test stands for. Its seeded weights give many boxes of nearly equal
+  // score, between which rounding would decide in NMS.
+  const std::filesystem::path ocr_net = shared_path("reference/zoo/ocr-net.cfg");
+  const bool use_ocr_net = on_gpu() && std::filesystem::exists(ocr_net);
+  LoadOptions load = GetParam().load_options();
+  load.seed_missing_weights = 1;
+  const Model model = Model::load(use_ocr_net ? ocr_net : "demo", load);
+  const DetectOptions options = use_ocr_net ? DetectOptions{.threshold = 0.4F, .nms = 0} : DetectOptions{};
+
+  const auto boxes = one_at_a_time(model, options);
+  std::vector<Prediction> predictions;
+  for (const Image& image : images) predictions.push_back(model.predict(image));
+
+  std::atomic<long> wrong = 0;
+  const auto soak = [&](long count) {
+    std::atomic<long> next = 0;
+    in_threads(kCallers, [&](int) {
+      for (long call = next++; call < count; call = next++) {
+        const std::size_t i = call * 7 % images.size();
+        const bool right = call % 5 > 0 ? same(model.detect(images[i], options), boxes[i], options.threshold)
+                                        : relative_error(model.predict(images[i]).outputs()[0].values,
+                                                         predictions[i].outputs()[0].values) <=
+                                              (on_gpu() ? (GetParam().exact() ? 1e-4 : 1e-2) : 0);
+        if (!right) ++wrong;
+      }
+    });
+  };
+  const auto device = open_device(GetParam().device, GetParam().precision, 1);
+  const auto device_bytes = [&] { return on_gpu() ? -static_cast<std::int64_t>(device->info().free_bytes) : 0; };
+
+  soak(calls / 2);
+  const std::int64_t host_before = resident_bytes();
+  const std::int64_t device_before = device_bytes();
+  soak(calls - calls / 2);
+  const std::int64_t host_growth = resident_bytes() - host_before;
+  const std::int64_t device_growth = device_bytes() - device_before;
+  std::printf("%ld calls, %ld wrong. In the second half the host grew by %ld KiB and the device by %ld KiB\n", calls,
+              wrong.load(), host_growth / 1024, device_growth / 1024);
+
+  EXPECT_EQ(wrong, 0);
+  // In a short run, the pool may still be growing to its bound.
+  if (!kSanitized && (setting != nullptr || !on_gpu())) {
+    EXPECT_LE(host_growth, 8 << 20);
+    EXPECT_LE(device_growth, 8 << 20);
+  }
+}
+
+TEST_P(SharedModel, GivesTheSameForAnyNumberOfThreads) {
+  const auto expected = one_at_a_time(demo());
+  for (const int threads : {1, 2, 5}) {
+    LoadOptions options = GetParam().load_options();
+    options.threads = threads;
+    EXPECT_EQ(one_at_a_time(Model::load("demo", options)), expected);
+  }
+}
+
+TEST_P(SharedModel, TakesListsOfImagesOfDifferentSizes) {
+  const Model model = demo();
+  const auto expected = one_at_a_time(model);
+  const std::vector<ImageView> views(images.begin(), images.end());
+  in_threads(4, [&](int) {
+    const auto results = model.detect(views);
+    ASSERT_EQ(results.size(), views.size());
+    for (std::size_t i = 0; i < views.size(); ++i) EXPECT_TRUE(same(results[i], expected[i])) << i;
+  });
+  EXPECT_TRUE(model.detect(std::span<const ImageView>()).empty());
+}
+
+TEST_P(SharedModel, FinishesAsynchronousCallsAfterItIsDropped) {
+  const auto expected = one_at_a_time(demo());
+  std::vector<std::future<std::vector<Detection>>> futures;
+  {
+    const Model model = demo();
+    for (const Image& image : scenes(24)) futures.push_back(model.detect_async(image));
+    EXPECT_THROW(model.detect_async(images[0], {.threshold = 25}), ArgumentError);
+  }
+  for (std::size_t i = 0; i < futures.size(); ++i) EXPECT_TRUE(same(futures[i].get(), expected[i])) << i;
+}
+
+TEST_P(SharedModel, IsNotDisturbedByOtherModelsOrFailingCalls) {
+  const Model model = demo();
+  const auto expected = one_at_a_time(model);
+  const auto on_cpu = one_at_a_time(Model::load("demo", {.device = "cpu"}));
+  in_threads(8, [&](int thread) {
+    for (std::size_t i = 0; i < images.size(); ++i) {
+      if (thread % 4 == 0) {
+        EXPECT_TRUE(same(demo().detect(images[i]), expected[i]));
+      } else if (thread % 4 == 1) {
+        EXPECT_EQ(Model::load("demo", {.device = "cpu"}).detect(images[i]), on_cpu[i]);
+      } else {
+        EXPECT_THROW(model.detect(ImageView{}), ArgumentError);
+        EXPECT_TRUE(same(model.detect(images[i]), expected[i]));
+      }
+    }
+  });
+}
+
+TEST_P(SharedModel, LetsTheProcessExitWhileThreadsAreCalling) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_mid_call = [] {
+    const Model model = demo();
+    static std::atomic<int> calls = 0;
+    for (int i = 0; i < 6; ++i) {
+      std::thread([model, image = scenes(1)[0]] {
+        for (;; ++calls) {
+          try {
+            model.detect_async(image);
+            model.detect(image);
+          } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): the driver may shut down first
+          }
+        }
+      }).detach();
+    }
+    while (calls < 50) std::this_thread::yield();
+    std::exit(7);  // NOLINT(concurrency-mt-unsafe): the point of the test
+  };
+  EXPECT_EXIT(exit_mid_call(), testing::ExitedWithCode(7), "^$");
+}
+
+TEST_P(SharedModel, WorksOrExplainsInTheChildOfAFork) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers' own allocator can hang after a fork among threads";
+  std::optional<Model> model = demo();
+  const std::vector<Detection> expected = model->detect_async(images[0]).get();
+  const auto child = [&] {
+    const bool fine =
+        on_gpu() ? message_of<DeviceError>([&] { model->detect(images[0]); }).find("fork") != std::string::npos &&
+                       message_of<DeviceError>(demo).find("spawn") != std::string::npos
+                 : model->detect(images[0]) == expected && model->detect_async(images[0]).get() == expected;
+    model.reset();
+    return fine && !Model::load("demo", {.device = "cpu"}).detect(images[0]).empty();
+  };
+
+  // These keep every lock and every context busy while the forks happen.
+  std::vector<std::jthread> busy;
+  busy.reserve(4);
+  for (int i = 0; i < 4; ++i) {
+    busy.emplace_back([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) model->detect(images[1]);
+    });
+  }
+  for (int i = 0; i < 20; ++i) {
+    const pid_t process = fork();
+    if (process == 0) {
+      alarm(60);  // a hang becomes a failure
+      _exit(child() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(process, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, SharedModel, testing::ValuesIn(targets({.half_precision = true})),
+                         testing::PrintToStringParamName());
+
+TEST(Teams, RunEachTaskOnceAndNeverShareAMember) {
+  in_threads(3, [](int caller) {
+    Team team(2 + caller);
+    for (int tasks = 0; tasks < 300; ++tasks) {
+      std::vector<int> runs(tasks);
+      std::vector<std::atomic<int>> inside(team.threads());
+      std::atomic<int> clashes = 0;
+      team.work([&] {
+        team.for_each(tasks, [&](int task, int member) {
+          clashes += inside.at(member)++;
+          ++runs[task];
+          --inside[member];
+        });
+      });
+      ASSERT_EQ(runs, std::vector<int>(tasks, 1));
+      ASSERT_EQ(clashes, 0);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace nightglass::test
