@@ -42,11 +42,8 @@ test-asan: .venv/installed test-packages
 
 test-tsan: test-packages
 	cmake --preset tsan
-	@if ninja -C build/tsan -t targets all | grep -q '^threads_test:'; then \
-	  cmake --build --preset tsan && $(FIXED_ADDRESSES) ctest --preset tsan; \
-	else \
-	  echo "Skipping ThreadSanitizer: there is no target threads_test"; \
-	fi
+	cmake --build --preset tsan
+	$(FIXED_ADDRESSES) ctest --preset tsan
 
 lint: .venv/installed test-packages
 	cmake --preset release -DNIGHTGLASS_TESTS=ON
