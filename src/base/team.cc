@@ -166,8 +166,7 @@ void Team::for_each(int tasks, Body body) {
   body_ = &body;
   const auto start = [&](int member) { return static_cast<int>(std::int64_t{tasks} * member / members_); };
   for (int member = 0; member < members_; ++member) {
-    shares_[member].next.store(start(member), std::memory_order_relaxed);
-    shares_[member].end = start(member + 1);
+    shares_[member].left.store({start(member), start(member + 1)}, std::memory_order_relaxed);
   }
   for (int member = 1; member < members_; ++member) helpers_[member - 1]->offer(*this, member);
   run_shares(0);
@@ -175,13 +174,23 @@ void Team::for_each(int tasks, Body body) {
   body_ = nullptr;
 }
 
-void Team::run_shares(int member) {
-  for (int i = 0; i < members_; ++i) {
-    Share& share = shares_[(member + i) % members_];
-    while (share.next.load(std::memory_order_relaxed) < share.end) {
-      const int task = share.next.fetch_add(1, std::memory_order_relaxed);
-      if (task < share.end) (*body_)(task, member);
-    }
+int Team::Share::take(bool from_the_end) {
+  Range range = left.load(std::memory_order_relaxed);
+  while (range.begin < range.end) {
+    const Range rest = from_the_end ? Range{range.begin, range.end - 1} : Range{range.begin + 1, range.end};
+    if (left.compare_exchange_weak(range, rest, std::memory_order_relaxed))
+      return from_the_end ? rest.end : range.begin;
+  }
+  return -1;
+}
+
+void Team::run_shares(int index) {
+  const Body body = *body_;
+  const int members = members_;
+  Member member{index};
+  for (int i = 0; i < members; ++i) {
+    Share& share = shares_[(index + i) % members];
+    for (int task = share.take(i > 0); task >= 0; task = share.take(i > 0)) body(task, member);
   }
 }
 

@@ -13,9 +13,14 @@ namespace nightglass {
 /// callers as cores get one each. Helpers spin briefly between loops and then sleep. One thread uses a team at a time.
 class Team {
  public:
-  /// Told the task, and which member runs it: from 0 to `threads() - 1`, and never the same for two at once.
+  /// One thread's part in one loop.
+  struct Member {
+    int index = 0;  ///< From 0 to `threads() - 1`.
+    int note = -1;  ///< The body's own, kept from task to task.
+  };
+
   /// It must not throw.
-  using Body = FunctionRef<void(int task, int member)>;
+  using Body = FunctionRef<void(int task, Member& member)>;
 
   explicit Team(int threads);
 
@@ -31,13 +36,20 @@ class Team {
   class Pool;
 
   /// Each member starts on its own run of tasks, so that from loop to loop it meets the data it left in its cache.
-  /// When that is done it takes from the others' runs.
+  /// When that is done it takes from the far ends of the others' runs.
   struct alignas(64) Share {
-    std::atomic<int> next{0};
-    int end = 0;
+    struct alignas(8) Range {
+      int begin;
+      int end;
+    };
+
+    std::atomic<Range> left{Range{0, 0}};
+
+    /// Returns -1 if there is none.
+    int take(bool from_the_end);
   };
 
-  void run_shares(int member);
+  void run_shares(int index);
 
   std::vector<Share> shares_;
   std::vector<Helper*> helpers_;

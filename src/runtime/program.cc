@@ -14,7 +14,7 @@ Program::Program(Blueprint blueprint, int threads)
   std::vector<std::exception_ptr> failures(entries.size());
   Team team(threads);
   team.work([&] {
-    team.for_each(static_cast<int>(entries.size()), [&](int i, int /*member*/) {
+    team.for_each(static_cast<int>(entries.size()), [&](int i, Team::Member& /*member*/) {
       try {
         entries[i].kernel->load(graph, weights() + entries[i].weights_offset);
       } catch (...) {

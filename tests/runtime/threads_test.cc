@@ -229,10 +229,10 @@ TEST(Teams, RunEachTaskOnceAndNeverShareAMember) {
       std::vector<std::atomic<int>> inside(team.threads());
       std::atomic<int> clashes = 0;
       team.work([&] {
-        team.for_each(tasks, [&](int task, int member) {
-          clashes += inside.at(member)++;
+        team.for_each(tasks, [&](int task, const Team::Member& member) {
+          clashes += inside.at(member.index)++;
           ++runs[task];
-          --inside[member];
+          --inside[member.index];
         });
       });
       ASSERT_EQ(runs, std::vector<int>(tasks, 1));

@@ -20,7 +20,8 @@ class DepthwiseConvolution final : public TiledKernel {
         blocks_(step.output.blocks()),
         block_weights_(Stride{1 + op_.size.width * op_.size.height} * machine.lanes()),
         padded_row_(Stride{input_.width + 2 * op_.padding} * machine.lanes()),
-        bands_(output_.height, std::max(4, static_cast<int>(kBandFloats / padded_row_ / op_.stride.height))) {}
+        bands_(output_.height, std::max(4, static_cast<int>(kBandFloats / padded_row_ / op_.stride.height)),
+               machine.threads, 4) {}
 
   std::string name() const override { return "depthwise convolution"; }
   std::size_t weight_bytes() const override { return blocks_ * block_weights_ * sizeof(float); }

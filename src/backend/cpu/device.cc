@@ -15,8 +15,9 @@ class ParallelPlainKernel final : public HostPlainKernel {
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     const int height = arguments.output.layout.shape.height;
-    team_of(queue).for_each(arguments.batch * height,
-                            [&](int task, int /*member*/) { compute_row(arguments, task / height, task % height); });
+    team_of(queue).for_each(arguments.batch * height, [&](int task, Team::Member& /*member*/) {
+      compute_row(arguments, task / height, task % height);
+    });
   }
 };
 

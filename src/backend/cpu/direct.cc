@@ -11,7 +11,15 @@
 namespace nightglass::cpu {
 namespace {
 
-constexpr int kMostPixels = 288;
+// The pixels of a run. With fewer, a pass over the weights takes longer than the arithmetic.
+constexpr int kFewPixels = 36;
+constexpr int kManyPixels = 96;
+constexpr int kMostPixels = 2 * kManyPixels;  // runs are only about as long as wanted
+
+/// The weights of one slab of the depth, for one panel, fill half the first-level cache.
+constexpr int kSlabFloats = 4096;
+/// With this many filters, it pays to gather even a 1x1 convolution's input into one stream.
+constexpr int kFiltersWorthGathering = 128;
 
 class DirectConvolution final : public TiledKernel {
  public:
@@ -25,8 +33,8 @@ class DirectConvolution final : public TiledKernel {
         steps_(step.inputs[0].blocks() * taps_),
         slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_limit()))),
         gathers_(taps_ > 1 || input_.width != output_.width || input_.height != output_.height || op_.padding > 0 ||
-                 (op_.filters >= 128)),
-        runs_(static_cast<int>(pixels(output_)), run_pixels(lean)),
+                 op_.filters >= kFiltersWorthGathering),
+        runs_(static_cast<int>(pixels(output_)), run_pixels(lean), machine.threads, kFewPixels),
         panels_(machine, op_.filters, Stride{widest_reach()} * taps_ * machine.lanes()) {}
 
   std::string name() const override { return taps_ == 1 ? "pointwise convolution" : "direct convolution"; }
@@ -59,13 +67,13 @@ class DirectConvolution final : public TiledKernel {
     return gathers_ ? round_up(steps_, slab_steps_) * step_floats() * PixelGroups(runs_.largest()).count : 0;
   }
 
-  /// A slab of the depth whose weights, for one panel, fill half the first-level cache.
-  int slab_limit() const { return std::max(1, 4096 / machine.panel_filters() / machine.lanes()); }
+  int slab_limit() const { return std::max(1, kSlabFloats / machine.panel_filters() / machine.lanes()); }
 
-  /// As many as leave their patches in the second-level cache, but enough to be worth a pass over the weights.
+  /// As many as have their patches in a quarter of the second-level cache.
   int run_pixels(bool lean) const {
     const auto fitting = static_cast<int>(machine.level2_bytes / 4 / (sizeof(float) * steps_ * machine.lanes()));
-    return std::clamp(fitting / kTilePixels * kTilePixels, lean ? 2 * kTilePixels : 48, 96);
+    return std::clamp(fitting / kTilePixels * kTilePixels, lean ? kTilePixels : kFewPixels + 2 * kTilePixels,
+                      kManyPixels);
   }
 
   Stride step_floats() const { return kTilePixels * machine.lanes(); }

@@ -24,9 +24,8 @@ Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int im
   return {op.epilogue, block_of(residual, image, block) + offset, residual.layout.block_stride};
 }
 
-/// A cache line for `Worker::prepared`, and then the floats.
 std::size_t TiledKernel::worker_bytes() const {
-  return kCacheLine + round_up(scratch_floats() * sizeof(float), kCacheLine);
+  return round_up(scratch_floats() * sizeof(float), kCacheLine);
 }
 
 std::size_t TiledKernel::scratch_bytes(int /*batch*/) const {
@@ -34,14 +33,12 @@ std::size_t TiledKernel::scratch_bytes(int /*batch*/) const {
 }
 
 void TiledKernel::launch(Queue& queue, const Arguments& arguments) const {
-  const std::size_t stride = worker_bytes();
-  const auto worker = [&](int member) {
-    const Address own = arguments.scratch + member * stride;
-    return Worker{(own + kCacheLine).as<float>(), *own.as<int>()};
-  };
+  const std::size_t stride = worker_bytes() / sizeof(float);
+  auto* const scratch = arguments.scratch.as<float>();
   for (int image = 0; image < arguments.batch; ++image) {
-    for (int member = 0; member < machine.threads; ++member) worker(member).prepared = -1;
-    team_of(queue).for_each(tasks(), [&](int task, int member) { run(arguments, image, task, worker(member)); });
+    team_of(queue).for_each(tasks(), [=, this, &arguments](int task, Team::Member& member) {
+      run(arguments, image, task, {scratch + member.index * stride, member.note});
+    });
   }
 }
 

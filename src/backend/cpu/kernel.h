@@ -46,7 +46,12 @@ struct Runs {
   int total;
   int count;
 
-  Runs(int things, int wanted) : total(things), count(greater(1, (things + wanted / 2) / wanted)) {}
+  /// If it can without runs below `least`, it makes a multiple of `threads`. Then each thread keeps to the same part of
+  /// the image from layer to layer, and finds it in its own cache.
+  Runs(int things, int wanted, int threads = 1, int least = 1)
+      : total(things), count(greater(1, (things + wanted / 2) / wanted)) {
+    if (total / round_up(count, threads) >= least) count = round_up(count, threads);
+  }
 
   int first(int run) const { return static_cast<int>(std::int64_t{total} * run / count); }
   int size(int run) const { return first(run + 1) - first(run); }

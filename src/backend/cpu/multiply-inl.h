@@ -60,7 +60,9 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
       } else {
         __builtin_prefetch(upcoming, 0, 2);
         upcoming += upcoming_step;
-        NG_UNROLL for (int k = 0; k < kLanes; ++k) {
+        // Unrolled any further, GCC runs out of registers.
+        HWY_UNROLL(2)
+        for (int k = 0; k < kLanes; ++k) {
           accumulate<kPixels, kVectors>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
         }
         weights += kLanes * kVectors * kLanes;

@@ -41,7 +41,7 @@ class PlaneKernel : public TiledKernel {
         name_(operation_name(step.node.op)),
         blocks_(ceil_div(step.output.shape.channels, machine.lanes())),
         input_row_(Stride{step.inputs[0].shape.width} * machine.lanes()),
-        bands_(step.output.shape.height, ceil_div(kBandVectors, step.output.shape.width)),
+        bands_(step.output.shape.height, ceil_div(kBandVectors, step.output.shape.width), machine.threads),
         body_(std::move(body)) {}
 
   std::string name() const override { return name_; }

@@ -1,5 +1,7 @@
 #include "backend/cpu/queue.h"
 
+#include <algorithm>
+
 namespace nightglass::cpu {
 namespace {
 
@@ -20,8 +22,6 @@ void sample_row(const Frame& frame, int channel, const ops::Tap& row, float* out
     };
     if (column.first == ops::Tap::kOutside) {
       *out = ops::kLetterboxGrey;
-    } else if (down == 0 && column.weight == 0) {
-      *out = ops::to_unit(ops::load_sample<T>(top + column.first * pixel), white, frame.round_to_byte);
     } else {
       *out = ops::to_unit(ops::blend(across(top), across(bottom), down), white, frame.round_to_byte);
     }
@@ -29,13 +29,30 @@ void sample_row(const Frame& frame, int channel, const ops::Tap& row, float* out
   }
 }
 
-void sample_row(const Frame& frame, int y, const DeviceTensor& input, int image) {
+/// A tensor that enters as it is.
+bool is_unchanged(const Frame& frame) {
+  const auto is_identity = [](const std::vector<ops::Tap>& taps) {
+    int position = 0;
+    return std::ranges::all_of(taps, [&](const ops::Tap& tap) { return tap.first == position++ && tap.weight == 0; });
+  };
+  return frame.pixels.sample == Sample::float32 && !frame.round_to_byte && is_identity(frame.rows) &&
+         is_identity(frame.columns);
+}
+
+void copy_row(const ops::Pixels& image, int channel, int y, int width, float* out, std::ptrdiff_t out_stride) {
+  const std::byte* const row = image.data + channel * image.strides.channel + y * image.strides.row;
+  for (int x = 0; x < width; ++x) out[x * out_stride] = ops::load_sample<float>(row + x * image.strides.pixel);
+}
+
+void sample_row(const Frame& frame, bool unchanged, int y, const DeviceTensor& input, int image) {
   const Layout& layout = input.layout;
   const ops::Tap& row = frame.rows[y];
   for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
     float* const out = input.address.as<float>() + layout.index(image, c, y, 0);
     if (row.first == ops::Tap::kOutside || c >= layout.shape.channels) {
       for (int x = 0; x < layout.shape.width; ++x) out[x * layout.pixel_stride] = ops::kLetterboxGrey;
+    } else if (unchanged) {
+      copy_row(frame.pixels, c, y, layout.shape.width, out, layout.pixel_stride);
     } else if (frame.pixels.sample == Sample::uint8) {
       sample_row<std::uint8_t>(frame, c, row, out, layout.pixel_stride);
     } else if (frame.pixels.sample == Sample::uint16) {
@@ -49,11 +66,13 @@ void sample_row(const Frame& frame, int y, const DeviceTensor& input, int image)
 }  // namespace
 
 void CpuQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {
-  const int height = input.layout.shape.height;
   team_.work([&] {
-    team_.for_each(static_cast<int>(uploads.size()) * height, [&](int task, int /*member*/) {
-      sample_row(HostUpload::frame_of(*uploads[task / height]), task % height, input, task / height);
-    });
+    for (int image = 0; image < std::ssize(uploads); ++image) {
+      const Frame& frame = HostUpload::frame_of(*uploads[image]);
+      const bool unchanged = is_unchanged(frame);
+      team_.for_each(input.layout.shape.height,
+                     [&](int y, Team::Member& /*member*/) { sample_row(frame, unchanged, y, input, image); });
+    }
   });
 }
 

@@ -13,7 +13,13 @@
 namespace nightglass::cpu {
 namespace {
 
-constexpr int kMostTiles = 256;
+// The tiles of a run. Transforming the weights costs as much as two or three tiles, once for each run.
+constexpr int kFewTiles = 36;
+constexpr int kManyTiles = 60;
+constexpr int kMostTiles = 2 * kManyTiles;  // runs are only about as long as wanted
+
+/// A row of a slab's transformed weights then fits the first-level cache.
+constexpr int kSlabChannels = 64;
 constexpr int kTaps = 9;
 
 Size unpooled_size(const ops::Convolution& op, const Shape& input) {
@@ -32,8 +38,8 @@ class WinogradConvolution final : public TiledKernel {
         op_(std::get<ops::Convolution>(node_.op)),
         size_(unpooled_size(op_, step.inputs[0].shape)),
         blocks_(step.inputs[0].blocks()),
-        slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), 64))),
-        runs_(tile_count(size_), lean ? kTilePixels : 48),
+        slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), kSlabChannels))),
+        runs_(tile_count(size_), lean ? kTilePixels : kManyTiles, machine.threads, kFewTiles),
         panels_(machine, op_.filters, Stride{blocks_} * machine.lanes() * kTaps),
         group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
         input_stride_(staggered(group_stride_ * PixelGroups(runs_.largest()).count)),
