@@ -1,3 +1,6 @@
-nightglass_module(SOURCES host.cc plain_kernel.cc registry.cc reference/reference.cc USES graph detect)
+nightglass_module(SOURCES host.cc nms.cc plain_kernel.cc plain_nms.cc registry.cc reference/reference.cc
+  USES graph detect)
+# See ops/nms.h.
+set_source_files_properties(cpu/nms.cc plain_nms.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -71,6 +71,7 @@ struct Arguments {
   Address scratch;  ///< Arbitrary contents, and this launch's alone.
 };
 
+class NmsRunner;
 class Queue;
 
 /// A way to compute one step. It is immutable and owns no device memory, so every thread can launch it at once.
@@ -172,6 +173,8 @@ class Device {
   virtual std::unique_ptr<Upload> make_upload(const Shape& input) const = 0;
   /// For batches of up to `batch` images.
   virtual std::unique_ptr<Queue> make_queue(int batch) const = 0;
+  /// See backend/nms.h.
+  virtual std::unique_ptr<NmsRunner> make_nms_runner() const = 0;
 };
 
 }  // namespace nightglass

@@ -29,6 +29,7 @@ class HostDevice : public Device {
   Precision precision() const override { return Precision::fp32; }
   std::unique_ptr<Buffer> allocate(std::size_t bytes) const override;
   std::unique_ptr<Upload> make_upload(const Shape& input) const override;
+  std::unique_ptr<NmsRunner> make_nms_runner() const override;
 };
 
 DeviceInfo host_device_info(std::string id, std::string description);

@@ -36,6 +36,9 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
 void* allocate_pages(std::size_t bytes);
 void release_pages(void* pages, std::size_t bytes);
 
+/// False where reading would fault, as in a GPU's memory. True if the system cannot tell.
+bool is_readable(const void* address);
+
 struct MemoryStatus {
   std::size_t total = 0;
   std::size_t available = 0;

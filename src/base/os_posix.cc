@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -151,6 +152,17 @@ void release_pages(void* pages, std::size_t bytes) {
   ::munmap(pages, bytes);
 }
 #endif
+
+bool is_readable([[maybe_unused]] const void* address) {
+#if defined(__linux__)
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  return ::process_vm_readv(::getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+#else
+  return true;
+#endif
+}
 
 MemoryStatus memory_status() {
   const auto physical = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));

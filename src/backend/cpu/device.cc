@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "backend/cpu/kernel.h"
+#include "backend/cpu/nms.h"
 #include "backend/registry.h"
 #include "base/os.h"
 
@@ -68,6 +69,8 @@ class CpuDevice final : public HostDevice {
   std::unique_ptr<Queue> make_queue(int /*batch*/) const override {
     return std::make_unique<CpuQueue>(machine_.threads);
   }
+
+  std::unique_ptr<NmsRunner> make_nms_runner() const override { return std::make_unique<CpuNmsRunner>(); }
 
  private:
   Machine machine_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <numbers>
 #include <utility>
@@ -22,6 +23,7 @@
 #include "backend/cpu/depthwise-inl.h"
 #include "backend/cpu/multiply-inl.h"
 #include "backend/cpu/planes-inl.h"
+#include "backend/cpu/scan-inl.h"
 #include "backend/cpu/winograd-inl.h"
 
 namespace nightglass::cpu::HWY_NAMESPACE {
@@ -43,7 +45,8 @@ const Routines* table() {
                                   average,
                                   upsample_row,
                                   max_pool_row,
-                                  head_to_planes};
+                                  head_to_planes,
+                                  find_at_least};
   return &kRoutines;
 }
 

@@ -124,6 +124,9 @@ struct Routines {
   void (*max_pool_row)(const ops::Pool& op, Plane<const float> rows, float* scratch, float* to, int count);
   /// rules[0]·σ(v) + rules[1]·v + rules[2], each rule a vector, from one block to a plane for each of its channels.
   void (*head_to_planes)(const float* from, const float* rules, int channels, Stride count, float* to, Stride plane);
+
+  /// Lists the indices of the values that are `lowest` or more, and returns how many. This counts floats.
+  int (*find_at_least)(const float* values, int count, float lowest, std::int32_t* indices);
 };
 
 /// For the best instruction set that this processor has.

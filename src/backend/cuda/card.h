@@ -50,6 +50,7 @@ class Card {
 
   /// With the memory that is free now.
   DeviceInfo info() const;
+  int index() const { return index_; }
   const std::string& id() const { return info_.id; }
   const Capabilities& capabilities() const { return capabilities_; }
   /// Throws DeviceError in the child of a fork.

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "backend/cuda/card.h"
+#include "backend/cuda/nms.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensors.h"
@@ -96,6 +97,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(card_, batch); }
+  std::unique_ptr<NmsRunner> make_nms_runner() const override { return cuda::make_nms_runner(card_); }
 
  private:
   Card card_;

@@ -43,6 +43,7 @@ Stream::Stream(const Card& card) : card_(card) {
 }
 
 Stream::~Stream() {
+  if (handle_.get_deleter().card == nullptr) return;
   card_.release([this] { return cudaStreamSynchronize(handle_.get()); });
 }
 

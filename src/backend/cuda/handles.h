@@ -12,10 +12,10 @@ namespace nightglass::cuda {
 
 template <class Handle, cudaError_t (*kDestroy)(Handle*)>
 struct Release {
-  const Card* card = nullptr;
+  const Card* card = nullptr;  ///< Null for a handle that is only borrowed.
 
   void operator()(Handle* handle) const {
-    card->release([handle] { return kDestroy(handle); });
+    if (card != nullptr) card->release([handle] { return kDestroy(handle); });
   }
 };
 
@@ -45,11 +45,14 @@ struct Grid {
 class Stream {
  public:
   explicit Stream(const Card& card);
+  /// Borrows a caller's stream. Destroying this neither waits for the stream nor ends it.
+  Stream(const Card& card, cudaStream_t borrowed) : card_(card), handle_(borrowed, {}) {}
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
   const Card& card() const { return card_; }
+  cudaStream_t handle() const { return handle_.get(); }
 
   /// The kernel may start before the one in front of it has ended, so it must call `await_inputs`.
   template <class Job>
