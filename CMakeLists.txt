@@ -3,6 +3,7 @@ project(nightglass VERSION 0.1.0 DESCRIPTION "Runs Darknet's YOLO models" LANGUA
 
 option(NIGHTGLASS_CUDA "Build the CUDA back end if the toolkit is there" ON)
 option(NIGHTGLASS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(NIGHTGLASS_PYTHON "Build the Python package" OFF)
 option(NIGHTGLASS_WERROR "Treat warnings as errors" OFF)
 set(NIGHTGLASS_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
@@ -29,6 +30,9 @@ include(cmake/Cuda.cmake)
 add_subdirectory(src)
 add_subdirectory(cli)
 include(cmake/Library.cmake)
+if(NIGHTGLASS_PYTHON)
+  add_subdirectory(python)
+endif()
 if(NIGHTGLASS_TESTS)
   enable_testing()
   add_subdirectory(tests)

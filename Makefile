@@ -7,6 +7,9 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 endif
 
+PRODUCT_ONLY = -DNIGHTGLASS_TESTS=OFF -DNIGHTGLASS_PYTHON=OFF
+EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
@@ -15,11 +18,11 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 .NOTPARALLEL:
 
 all: build-packages
-	cmake --preset release -DNIGHTGLASS_TESTS=OFF
+	cmake --preset release $(PRODUCT_ONLY)
 	cmake --build --preset release
 
 demo: build-packages
-	cmake --preset release -DNIGHTGLASS_TESTS=OFF
+	cmake --preset release $(PRODUCT_ONLY)
 	cmake --build --preset release --target nightglass_command
 	build/bin/nightglass detect demo --draw build/demo
 
@@ -29,7 +32,7 @@ install: all
 test: test-release test-asan test-tsan lint
 
 test-release: .venv/installed test-packages
-	cmake --preset release -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_WERROR=ON
+	cmake --preset release $(EVERYTHING) -DNIGHTGLASS_WERROR=ON
 	cmake --build --preset release
 	ctest --preset release
 	.venv/bin/pytest
@@ -46,7 +49,7 @@ test-tsan: test-packages
 	$(FIXED_ADDRESSES) ctest --preset tsan
 
 lint: .venv/installed test-packages
-	cmake --preset release -DNIGHTGLASS_TESTS=ON
+	cmake --preset release $(EVERYTHING)
 	scripts/lint
 
 format: .venv/installed test-packages

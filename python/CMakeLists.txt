@@ -1,0 +1,26 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# It sees the public headers and none of src/. Its own domain keeps its settings apart from other extensions'.
+nanobind_add_module(_native NB_DOMAIN nightglass NB_SUPPRESS_WARNINGS native.cc)
+target_link_libraries(_native PRIVATE nightglass_cli $<LINK_ONLY:nightglass_api>)
+# So that it cannot clash with another copy of the library, or of the CUDA runtime, in the process.
+target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+
+if(SKBUILD)
+  install(TARGETS _native LIBRARY DESTINATION nightglass COMPONENT wheel)
+  # The program itself, which starts without an interpreter.
+  install(TARGETS nightglass_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+else()
+  # Makes the package importable from this folder of the build tree.
+  set(package ${CMAKE_CURRENT_BINARY_DIR}/nightglass)
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB files CONFIGURE_DEPENDS nightglass/*.py nightglass/*.pyi nightglass/py.typed)
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME)
+    file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

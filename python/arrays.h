@@ -1,0 +1,77 @@
+#pragma once
+
+// Between NumPy's arrays and the library's images and tensors, with no copy in either direction.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "nightglass/image.h"
+#include "nightglass/tensor.h"
+
+namespace nightglass::python {
+
+namespace nb = nanobind;
+
+/// Height x width x channels of uint8, uint16 or float32, with any strides.
+using Pixels = nb::ndarray<nb::ro, nb::ndim<3>, nb::device::cpu>;
+template <class T>
+using Contiguous = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+using NumpyArray = nb::ndarray<nb::numpy>;
+
+inline ImageView image_view(const Pixels& pixels, bool bgr) {
+  const auto bytes = static_cast<std::ptrdiff_t>(pixels.itemsize());
+  return {.data = pixels.data(),
+          .width = static_cast<int>(pixels.shape(1)),
+          .height = static_cast<int>(pixels.shape(0)),
+          .channels = static_cast<int>(pixels.shape(2)),
+          .sample = bytes == 1 ? Sample::uint8 : (bytes == 2 ? Sample::uint16 : Sample::float32),
+          .bgr = bgr,
+          .strides = Strides{pixels.stride(0) * bytes, pixels.stride(1) * bytes, pixels.stride(2) * bytes}};
+}
+
+inline TensorView tensor_view(const Contiguous<float>& array) {
+  return {array.data(), {array.shape_ptr(), array.shape_ptr() + array.ndim()}};
+}
+
+/// Moves `value` into a Python object that frees it.
+template <class T>
+std::pair<T*, nb::capsule> hand_over(T value) {
+  auto held = std::make_unique<T>(std::move(value));
+  nb::capsule owner(held.get(), [](void* pointer) noexcept { delete static_cast<T*>(pointer); });
+  return {held.release(), std::move(owner)};
+}
+
+template <class T>
+NumpyArray to_numpy(std::vector<T> values, const std::vector<std::size_t>& shape) {
+  values.reserve(1);  // an empty array needs an address too
+  const auto [held, owner] = hand_over(std::move(values));
+  return {held->data(), shape.size(), shape.data(), owner, nullptr, nb::dtype<T>()};
+}
+
+inline NumpyArray to_numpy(Tensor tensor) {
+  return to_numpy(std::move(tensor.values), {tensor.shape.begin(), tensor.shape.end()});
+}
+
+/// The array is writable, so `image` must be the only owner of its pixels.
+inline NumpyArray to_numpy(Image image) {
+  const auto [held, owner] = hand_over(std::move(image));
+  const ImageView& view = held->view();
+  const nb::dlpack::dtype type = view.sample == Sample::uint8    ? nb::dtype<std::uint8_t>()
+                                 : view.sample == Sample::uint16 ? nb::dtype<std::uint16_t>()
+                                                                 : nb::dtype<float>();
+  const std::ptrdiff_t bytes = type.bits / 8;
+  const std::ptrdiff_t pixel = view.channels * bytes;
+  const Strides strides = view.strides.value_or(Strides{view.width * pixel, pixel, bytes});
+  return {const_cast<void*>(view.data),
+          {static_cast<std::size_t>(view.height), static_cast<std::size_t>(view.width),
+           static_cast<std::size_t>(view.channels)},
+          owner,
+          {strides.row / bytes, strides.pixel / bytes, strides.channel / bytes},
+          type};
+}
+
+}  // namespace nightglass::python

@@ -1,0 +1,54 @@
+"""Runs Darknet's YOLO models. Start with `load`."""
+
+from . import _native
+from ._errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DeviceError,
+    Error,
+    InputError,
+    MemoryError,
+    ModelWarning,
+    OutputError,
+    TimeoutError,
+)
+from ._images import Image, ImageLike
+from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
+from ._model import Model, inspect, load
+from ._nms import CombinedNms, combined_non_max_suppression
+from ._results import Box, Classification, Detection, Detections
+
+__version__ = _native.version()
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "Box",
+    "Classification",
+    "CombinedNms",
+    "Detection",
+    "Detections",
+    "DeviceError",
+    "DeviceInfo",
+    "Error",
+    "Image",
+    "ImageLike",
+    "InputError",
+    "LayerInfo",
+    "MemoryError",
+    "Model",
+    "ModelInfo",
+    "ModelWarning",
+    "OutputError",
+    "Shape",
+    "TimeoutError",
+    "combined_non_max_suppression",
+    "devices",
+    "inspect",
+    "load",
+]
+
+# Tracebacks and pickles name the classes as users do.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type):
+        _public.__module__ = __name__

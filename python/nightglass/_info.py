@@ -1,0 +1,83 @@
+"""Descriptions of models and devices."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _native
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+
+class LayerInfo(NamedTuple):
+    """A section of the cfg."""
+
+    section: str
+    details: str
+    output: Shape
+    bflops: float
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    cfg: Path | None
+    """Absolute, as the other paths are. None for the embedded model."""
+    weights: Path | None
+    """None if embedded, generated or not found."""
+    names_file: Path | None
+    seeded_weights: bool
+    warnings: tuple[str, ...]
+
+    input: Shape
+    layers: tuple[LayerInfo, ...] = field(repr=False)
+    bflops: float
+    detector: bool
+    names: tuple[str, ...] = field(repr=False)
+    letterbox: bool
+
+    device: str
+    """What "auto" came to: "cpu", "cuda:0"."""
+    device_description: str
+    precision: str
+    threads: int
+    max_contexts: int
+    max_batch: int
+
+    weights_bytes: int
+    context_bytes: int
+    """One caller needs this and the weights. Further contexts are made only when callers overlap."""
+    max_bytes: int
+    """The most that the model will ever hold on its device."""
+
+
+def model_info(fields: dict[str, Any]) -> ModelInfo:
+    for key in ("cfg", "weights", "names_file"):
+        fields[key] = Path(fields[key]).absolute() if fields[key] else None
+    fields["input"] = Shape(*fields["input"])
+    fields["layers"] = tuple(
+        LayerInfo(section, details, Shape(*output), bflops) for section, details, output, bflops in fields["layers"]
+    )
+    return ModelInfo(**fields)
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    id: str
+    """What `load` takes as `device`."""
+    description: str
+    problem: str
+    """Why it cannot be used, and the remedy. Empty if it can."""
+    precisions: tuple[str, ...]
+    """The first is what "auto" picks."""
+    total_bytes: int
+    free_bytes: int
+
+
+def devices() -> list[DeviceInfo]:
+    """Every device, in the order that "auto" prefers. A back end with no usable device has an entry that says why."""
+    return [DeviceInfo(*fields) for fields in _native.devices()]

@@ -1,0 +1,298 @@
+"""Loading and running models."""
+
+import os
+import sys
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _arguments, _arrays, _native
+from ._arguments import PathLike
+from ._errors import Error, ModelWarning
+from ._images import ImageLike, to_pixels
+from ._info import ModelInfo, model_info
+from ._recipe import Recipe, Stamp, make_recipe, require_same_files, stamps_of
+from ._results import Classification, Detections
+from ._source import Reading, Source
+
+if TYPE_CHECKING:
+    from ._workers import Workers
+
+Resize: TypeAlias = Literal["darknet", "opencv"]
+AnyImage = TypeVar("AnyImage", bound=ImageLike)
+
+_MOST_WORKERS = 128
+
+
+class Model:
+    """A network compiled for one device, as `load` returns it.
+
+    Any number of threads may call it at once, with no lock. Its memory is freed with its last reference.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._native = _native.load(recipe.model, recipe.options())
+        self._info = model_info(self._native.info())
+        self._origin = (recipe.anchored(self._info), stamps_of(self._info))
+        self._workers: Workers | None = None
+        _alive[self._origin] = self
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._info
+
+    @property
+    def names(self) -> list[str]:
+        """The classes' names, by class id."""
+        return list(self._info.names)
+
+    @overload
+    def detect(
+        self,
+        image: ImageLike,
+        threshold: float = ...,
+        nms: float = ...,
+        letterbox: bool | None = ...,
+        resize: Resize = ...,
+        bgr: bool = ...,
+        timeout: float | None = ...,
+        ignore_exif: bool = ...,
+    ) -> Detections: ...
+    @overload
+    def detect(
+        self,
+        image: list[AnyImage] | tuple[ImageLike, ...],
+        threshold: float = ...,
+        nms: float = ...,
+        letterbox: bool | None = ...,
+        resize: Resize = ...,
+        bgr: bool = ...,
+        timeout: float | None = ...,
+        ignore_exif: bool = ...,
+    ) -> list[Detections]: ...
+    def detect(
+        self,
+        image: Any,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        resize: Resize = "darknet",
+        bgr: bool = False,
+        timeout: float | None = None,
+        ignore_exif: bool = False,
+    ) -> Detections | list[Detections]:
+        """Finds objects in an image, or in each of a list.
+
+        An image is a path, encoded bytes, a PIL image, or a height x width x channels array, in RGB order unless `bgr`.
+        `nms` is the overlap above which the weaker of two boxes goes. `letterbox` is by default the cfg's `letter_box`.
+        `timeout` is how many seconds the call may wait for its turn.
+        """
+        reading = self._reading(bgr, ignore_exif)
+        options = (
+            _arguments.number("threshold", threshold),
+            _arguments.number("nms", nms),
+            None if letterbox is None else _arguments.flag("letterbox", letterbox),
+            _arguments.is_opencv(resize),
+            _arguments.timeout(timeout),
+        )
+        if not isinstance(image, (list, tuple)):
+            pixels = to_pixels(image, *reading)
+            (columns,) = self._native.detect((pixels,), *options)
+            return Detections(*columns, self._info.names, Source(image, pixels[0].nbytes, reading))
+
+        results = []
+        # A batch at a time, so that a long list of files takes no more memory than a short one.
+        for first in range(0, max(len(image), 1), self._info.max_batch):
+            images = image[first : first + self._info.max_batch]
+            batch = _batch_pixels(images, first, reading)
+            for one, pixels, columns in zip(images, batch, self._native.detect(batch, *options), strict=True):
+                results.append(Detections(*columns, self._info.names, Source(one, pixels[0].nbytes, reading)))
+        return results
+
+    @overload
+    async def detect_async(
+        self,
+        image: ImageLike,
+        threshold: float = ...,
+        nms: float = ...,
+        letterbox: bool | None = ...,
+        resize: Resize = ...,
+        bgr: bool = ...,
+        timeout: float | None = ...,
+        ignore_exif: bool = ...,
+    ) -> Detections: ...
+    @overload
+    async def detect_async(
+        self,
+        image: list[AnyImage] | tuple[ImageLike, ...],
+        threshold: float = ...,
+        nms: float = ...,
+        letterbox: bool | None = ...,
+        resize: Resize = ...,
+        bgr: bool = ...,
+        timeout: float | None = ...,
+        ignore_exif: bool = ...,
+    ) -> list[Detections]: ...
+    async def detect_async(
+        self,
+        image: Any,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        resize: Resize = "darknet",
+        bgr: bool = False,
+        timeout: float | None = None,
+        ignore_exif: bool = False,
+    ) -> Any:
+        """`detect` on another thread, decoding included. Leave an array unchanged until the call ends."""
+        if self._workers is None or self._workers.process != os.getpid():
+            from ._workers import Workers  # asyncio is slow to import, and most programs do without it
+
+            # Enough to fill every batch while others decode.
+            info = self._info
+            self._workers = Workers(min(info.max_contexts * info.max_batch + info.threads, _MOST_WORKERS))
+        return await self._workers.run(
+            lambda left: self.detect(image, threshold, nms, letterbox, resize, bgr, left, ignore_exif),
+            _arguments.timeout(timeout),
+        )
+
+    def classify(
+        self,
+        image: ImageLike,
+        top: int = 5,
+        resize: Resize = "darknet",
+        bgr: bool = False,
+        timeout: float | None = None,
+        ignore_exif: bool = False,
+    ) -> list[Classification]:
+        """The `top` best classes, best first. The other arguments are those of `detect`."""
+        options = _arguments.integer("top", top), _arguments.is_opencv(resize), _arguments.timeout(timeout)
+        pixels, blue_first = to_pixels(image, *self._reading(bgr, ignore_exif))
+        best = self._native.classify(pixels, blue_first, *options)
+        return [Classification(class_id, self._info.names[class_id], score) for class_id, score in best]
+
+    def forward(
+        self, nchw: ArrayLike | _arrays.SupportsDLPack, timeout: float | None = None
+    ) -> list[NDArray[np.float32]]:
+        """The network alone: N x C x H x W in, and such an array back for each head, or for the last layer."""
+        return list(self._native.forward(_arrays.floats_on_host("the input", nchw), _arguments.timeout(timeout)))
+
+    def _reading(self, bgr: object, ignore_exif: object) -> Reading:
+        channels = self._info.input.channels
+        return Reading(channels, _arguments.flag("bgr", bgr), _arguments.flag("ignore_exif", ignore_exif))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, self._origin
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        info = self._info
+        return (
+            f"<nightglass.Model {info.name!r}, {info.input.width}x{info.input.height}, {info.device}, {info.precision}>"
+        )
+
+
+def _batch_pixels(images: Sequence[ImageLike], first: int, reading: Reading) -> list[tuple[NDArray[Any], bool]]:
+    batch = []
+    for index, image in enumerate(images, first):
+        try:
+            batch.append(to_pixels(image, *reading))
+        except Error as error:
+            error.add_note(f"This is about the image at index {index} of the list.")
+            raise
+    return batch
+
+
+def load(
+    model: PathLike,
+    weights: PathLike | None = None,
+    names: PathLike | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    size: tuple[int, int] | None = None,
+    memory_limit: int | str | None = None,
+    *,
+    max_contexts: int | None = None,
+    max_batch: int | None = None,
+    seed_missing_weights: int | None = None,
+) -> Model:
+    """Loads a cfg file, a folder that holds one model, or "demo". Weights and names are by default beside the cfg.
+
+    `size` is (width, height). `memory_limit` is bytes on the device, or text such as "512M". `max_contexts` batches of
+    up to `max_batch` images run at once. For timing, `seed_missing_weights` generates weights if there are none.
+    """
+    limits = memory_limit, max_contexts, max_batch
+    loaded = Model(make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights))
+    _warn(loaded.info)
+    return loaded
+
+
+def inspect(
+    model: PathLike,
+    weights: PathLike | None = None,
+    names: PathLike | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    size: tuple[int, int] | None = None,
+    memory_limit: int | str | None = None,
+    *,
+    max_contexts: int | None = None,
+    max_batch: int | None = None,
+    seed_missing_weights: int | None = None,
+) -> ModelInfo:
+    """What `load` would build, without reading the weights or allocating the memory."""
+    limits = memory_limit, max_contexts, max_batch
+    recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights)
+    info = model_info(_native.inspect(recipe.model, recipe.options()))
+    _warn(info)
+    return info
+
+
+def _warn(info: ModelInfo) -> None:
+    for warning in info.warnings:
+        warnings.warn(warning, ModelWarning, stacklevel=3)
+
+
+# Unpickling reuses a model that this process has, or inherited through a fork.
+_alive: weakref.WeakValueDictionary[tuple[Recipe, frozenset[Stamp]], Model] = weakref.WeakValueDictionary()
+# A pool's worker drops its arguments after every task, so the last few models that unpickling loaded are kept.
+_unpickled: deque[Model] = deque(maxlen=4)
+
+
+def _unpickle(recipe: Recipe, stamps: frozenset[Stamp]) -> Model:
+    try:
+        require_same_files(stamps, frozenset(Stamp.of(Path(stamp.path)) for stamp in stamps))
+        model = _alive.get((recipe, stamps))
+        if model is None:
+            model = Model(recipe)
+            require_same_files(stamps, stamps_of(model.info))
+            _unpickled.append(model)
+    except Error as error:
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing is None or multiprocessing.parent_process() is None:
+            raise
+        return _FailedModel(error)
+    return model
+
+
+class _FailedModel(Model):
+    """Raises at its first use. A pool's worker that fails while unpickling dies, and the pool waits for ever."""
+
+    def __init__(self, error: Error) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self._error

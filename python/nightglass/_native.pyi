@@ -1,0 +1,77 @@
+from collections.abc import Sequence
+from typing import Any, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Pixels: TypeAlias = NDArray[Any]
+_Columns: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]
+
+@final
+class LoadOptions:
+    def __init__(
+        self,
+        weights: str,
+        names: str,
+        device: str,
+        precision: str,
+        threads: int,
+        size: tuple[int, int] | None,
+        memory_limit: int | None,
+        max_contexts: int,
+        max_batch: int,
+        seed_missing_weights: int | None,
+    ) -> None: ...
+
+@final
+class Model:
+    def info(self) -> dict[str, Any]: ...
+    def detect(
+        self,
+        images: Sequence[tuple[_Pixels, bool]],
+        threshold: float,
+        nms: float,
+        letterbox: bool | None,
+        opencv: bool,
+        timeout: float | None,
+    ) -> tuple[_Columns, ...]: ...
+    def classify(
+        self, pixels: _Pixels, bgr: bool, top: int, opencv: bool, timeout: float | None
+    ) -> tuple[tuple[int, float], ...]: ...
+    def forward(self, input: NDArray[np.float32], timeout: float | None) -> tuple[NDArray[np.float32], ...]: ...
+
+def load(model: str, options: LoadOptions, /) -> Model: ...
+def inspect(model: str, options: LoadOptions, /) -> dict[str, Any]: ...
+def read_image(path: str, ignore_exif: bool, /) -> _Pixels: ...
+def decode_image(encoded: NDArray[np.uint8], ignore_exif: bool, /) -> _Pixels: ...
+def write_image(pixels: _Pixels, path: str, /) -> None: ...
+def draw(pixels: _Pixels, bgr: bool, rows: Sequence[tuple[int, str, float, Sequence[float]]], /) -> _Pixels: ...
+
+@final
+class NmsOptions:
+    def __init__(
+        self,
+        max_output_size_per_class: int,
+        max_total_size: int,
+        iou_threshold: float,
+        score_threshold: float,
+        pad_per_class: bool,
+        clip_boxes: bool,
+        device: str,
+        /,
+    ) -> None: ...
+
+def nms_rows(boxes_shape: Sequence[int], scores_shape: Sequence[int], options: NmsOptions, /) -> int: ...
+def nms(
+    boxes_shape: Sequence[int],
+    scores_shape: Sequence[int],
+    options: NmsOptions,
+    addresses: Sequence[int],  # of the two inputs and the four outputs
+    device: str,
+    stream: int,
+    /,
+) -> None: ...
+def version() -> str: ...
+def devices() -> tuple[tuple[str, str, str, tuple[str, ...], int, int], ...]: ...
+def parse_bytes(text: str, /) -> int: ...
+def run_command(arguments: Sequence[bytes], /) -> int: ...

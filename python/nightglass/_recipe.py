@@ -1,0 +1,90 @@
+"""The arguments of `load`, checked. They are also what a model is pickled as."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from . import _arguments, _native
+from ._errors import InputError
+from ._info import ModelInfo
+
+
+class Recipe(NamedTuple):
+    model: str
+    # The rest are those of LoadOptions, in its order.
+    weights: str
+    names: str
+    device: str
+    precision: str
+    threads: int
+    size: tuple[int, int] | None
+    memory_limit: int | None
+    max_contexts: int
+    max_batch: int
+    seed_missing_weights: int | None
+
+    def options(self) -> _native.LoadOptions:
+        return _native.LoadOptions(*self[1:])
+
+    def anchored(self, info: ModelInfo) -> Self:
+        """Names the files that loading found, so that it means the same in any working folder."""
+        model = str(Path(self.model).absolute()) if info.cfg else self.model
+        return self._replace(model=model, weights=str(info.weights or ""), names=str(info.names_file or ""))
+
+
+def make_recipe(
+    model: object,
+    weights: object,
+    names: object,
+    device: object,
+    precision: object,
+    threads: object,
+    size: object,
+    memory_limit: object,
+    max_contexts: object,
+    max_batch: object,
+    seed: object,
+) -> Recipe:
+    def count(name: str, value: object) -> int:
+        return 0 if value is None else _arguments.integer(name, value, least=0)
+
+    return Recipe(
+        _arguments.path("model", model),
+        "" if weights is None else _arguments.path("weights", weights),
+        "" if names is None else _arguments.path("names", names),
+        _arguments.device(device),
+        _arguments.word("precision", precision),
+        count("threads", threads),
+        None if size is None else _arguments.size(size),
+        None if memory_limit is None else _arguments.memory_limit(memory_limit),
+        count("max_contexts", max_contexts),
+        count("max_batch", max_batch),
+        None if seed is None else _arguments.integer("seed_missing_weights", seed, 0, 2**32 - 1),
+    )
+
+
+class Stamp(NamedTuple):
+    """Enough to notice that a file has changed."""
+
+    path: str
+    version: tuple[int, int] | None
+    """Size and time of modification. None if the file is gone."""
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        try:
+            status = path.stat()
+        except OSError:
+            return cls(str(path), None)
+        return cls(str(path), (status.st_size, status.st_mtime_ns))
+
+
+def stamps_of(info: ModelInfo) -> frozenset[Stamp]:
+    return frozenset(Stamp.of(path) for path in (info.cfg, info.weights, info.names_file) if path)
+
+
+def require_same_files(then: frozenset[Stamp], now: frozenset[Stamp]) -> None:
+    if changed := sorted({stamp.path for stamp in then ^ now}):
+        raise InputError(
+            f"{', '.join(changed)}: changed, gone or new since the pickled model was loaded. "
+            "A pickle holds the files' names and not their contents, so load the model again"
+        )
