@@ -1,0 +1,109 @@
+"""Pickled models, and multiprocessing."""
+
+import copy
+import pickle
+import shutil
+
+import pytest
+from samples import PICTURE, ROOT, run_script
+
+import nightglass as ng
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(ROOT / "models/demo", tmp_path / "shapes")
+
+
+def test_a_pickle_loads_the_same_model_anywhere(folder, monkeypatch):
+    model = ng.load("shapes", device="cpu", size=(96, 96), threads=1)
+    info, found, pickled = model.info, model.detect(PICTURE), pickle.dumps(model)
+    assert len(pickled) < 2000
+    assert pickle.loads(pickled) is copy.deepcopy(model) is copy.copy(model) is model
+    del model
+    monkeypatch.chdir(ROOT)
+    again = pickle.loads(pickled)
+    assert (again.info, again.detect(PICTURE)) == (info, found)
+
+
+@pytest.mark.parametrize("change", [lambda file: file.write_text("square\ndisc\n"), lambda file: file.unlink()])
+def test_changed_files_are_an_error(folder, change):
+    model = ng.load(folder, device="cpu")
+    change(folder / "demo.names")
+    with pytest.raises(ng.InputError, match=r"demo\.names: changed"):
+        pickle.loads(pickle.dumps(model))
+
+
+def test_a_file_that_appears_is_an_error(folder):
+    (folder / "demo.names").rename("elsewhere")
+    pickled = pickle.dumps(ng.load(folder, device="cpu"))
+    shutil.move("elsewhere", folder / "demo.names")
+    with pytest.raises(ng.InputError, match=r"demo\.names"):
+        pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_pools(folder, tmp_path, method):
+    script = """
+        import multiprocessing, os, sys
+        from pathlib import Path
+        import pytest
+        import nightglass as ng
+        from samples import varied_images
+
+        def count_use(model):
+            model.uses = getattr(model, "uses", 0) + 1
+            return model.uses
+
+        if __name__ == "__main__":
+            model = ng.load("shapes", device="cpu")
+            images = varied_images(6)
+            with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+                assert pool.map(model.detect, images, chunksize=1) == model.detect(images)
+                assert pool.map(count_use, [model] * 3, chunksize=1) == [1, 2, 3]
+                with pytest.raises(ng.InputError, match="absent.png"):
+                    pool.map(model.detect, ["absent.png"])
+                Path("shapes/demo.weights").write_bytes(b"")
+                with pytest.raises(ng.InputError, match="changed"):
+                    pool.map_async(model.detect, images).get(60)
+    """
+    run_script(script, tmp_path, method)
+
+
+def test_fork_while_other_threads_are_inside_calls(tmp_path):
+    script = """
+        import asyncio, multiprocessing, threading
+        import nightglass as ng
+        from samples import PICTURE, load
+
+        model = load()
+        calls = [lambda: model.detect(PICTURE), lambda: asyncio.run(model.detect_async(PICTURE))]
+        expected = calls[0]()
+        stop = threading.Event()
+
+        def check():
+            assert [call() for call in calls] == [expected] * 2
+
+        def repeat():
+            while not stop.is_set():
+                check()
+
+        def child():
+            check()
+            assert load().detect(PICTURE) == expected
+
+        check()
+        threads = [threading.Thread(target=repeat) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in range(15):
+                process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+                process.start()
+                process.join(60)
+                assert process.exitcode == 0
+        finally:
+            stop.set()
+    """
+    run_script(script, tmp_path)
