@@ -114,7 +114,7 @@ void CpuNmsRunner::run_from_host(const ops::NmsJob& job, int threads) const {
   Team team(static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, threads > 0 ? threads : cores_)));
   std::atomic<std::int64_t> next_image{0};
   std::atomic<bool> out_of_memory{false};
-  const auto take_images = [&](int /*task*/, int /*member*/) {
+  const auto take_images = [&](int /*task*/, Team::Member& /*member*/) {
     try {
       for (std::int64_t image = next_image++; image < job.images; image = next_image++) {
         if (injected_fault()) throw std::bad_alloc();
