@@ -202,6 +202,11 @@ TEST_P(TunedNms, AgreesOnRandomProblems) {
   for (unsigned seed = 0; seed < 200; ++seed) ASSERT_EQ(disagreement(random_problem(seed)), "") << "seed " << seed;
 }
 
+// Small enough for compute-sanitizer's race check.
+TEST_P(TunedNms, AgreesOverSeveralRounds) {
+  EXPECT_EQ(disagreement(with(make_problem(2, {1, 8200, 1}, Scores::distinct, 2), {20, 20, 0.1F, 0.6F})), "");
+}
+
 TEST_P(TunedNms, AgreesWhenItMustLookFarDown) {
   for (const Scores scores : {Scores::distinct, Scores::tied, Scores::ascending, Scores::wild}) {
     EXPECT_EQ(disagreement(with(make_problem(2, {1, 12000, 3}, scores, 3), {20, 40, 0.1F})), "");

@@ -1,11 +1,12 @@
 #include "backend/cpu/nms.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <limits>
+#include <memory>
 #include <new>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "backend/cpu/routines.h"
@@ -18,8 +19,9 @@ namespace {
 
 using ops::NmsCandidate;
 
-/// Scores in one call of the vector scan. Between calls the bar can rise.
-constexpr int kScanLength = 2048;
+/// Scores in one call of the vector scan. Long scans are faster, but the first are short, while the bar rises quickly.
+constexpr std::int64_t kShortestScan = 1 << 12;
+constexpr std::int64_t kLongestScan = 1 << 18;
 /// A round ranks this many candidates, and so many more for each row. Detectors give an object some ten boxes.
 constexpr std::int64_t kSpareCandidates = 512;
 constexpr std::int64_t kCandidatesPerRow = 12;
@@ -65,25 +67,31 @@ class Selection {
     const std::int64_t total = job_.boxes * job_.classes;
     const float least_admitted = std::nextafter(job_.score_threshold, std::numeric_limits<float>::infinity());
     std::optional<NmsCandidate> bar;  // the best that was left out
-    std::array<std::int32_t, kScanLength> found;
-    for (std::int64_t start = 0; start < total; start += kScanLength) {
-      const auto length = static_cast<int>(std::min<std::int64_t>(kScanLength, total - start));
-      const int count = find_at_least(scores + start, length, bar ? bar->score : least_admitted, found.data());
-      for (int i = 0; i < count; ++i) {
-        const std::int64_t index = start + found[i];
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would clear it, and most of it is never touched
+    const auto found = std::make_unique_for_overwrite<std::int32_t[]>(std::min(total, kLongestScan));
+    for (std::int64_t start = 0; start < total;) {
+      const auto length = static_cast<int>(std::min(std::clamp(start, kShortestScan, kLongestScan), total - start));
+      const int count = find_at_least(scores + start, length, bar ? bar->score : least_admitted, found.get());
+      for (const std::int32_t offset : std::span(found.get(), count)) {
+        const std::int64_t index = start + offset;
         const std::int64_t class_id = index % job_.classes;
         const NmsCandidate candidate = job_.candidate(scores[index], class_id, index / job_.classes);
         if (!job_.admits(candidate.score) || (bar && !kBefore(candidate, *bar))) continue;
         if (last_visited_ && (is_full(class_id) || !kBefore(*last_visited_, candidate))) continue;
         round_.push_back(candidate);
+        if (std::ssize(round_) == 2 * wanted) bar = keep_best(wanted);
       }
-      if (std::ssize(round_) > 2 * wanted) {
-        std::ranges::nth_element(round_, round_.begin() + wanted, kBefore);
-        bar = round_[wanted];
-        round_.resize(wanted);
-      }
+      start += length;
     }
     return bar.has_value();
+  }
+
+  /// Returns the best of the others.
+  NmsCandidate keep_best(std::int64_t count) {
+    std::ranges::nth_element(round_, round_.begin() + count, kBefore);
+    const NmsCandidate next = round_[count];
+    round_.resize(count);
+    return next;
   }
 
   void visit(const NmsCandidate& candidate) {

@@ -125,7 +125,8 @@ struct Routines {
   /// rules[0]·σ(v) + rules[1]·v + rules[2], each rule a vector, from one block to a plane for each of its channels.
   void (*head_to_planes)(const float* from, const float* rules, int channels, Stride count, float* to, Stride plane);
 
-  /// Lists the indices of the values that are `lowest` or more, and returns how many. This counts floats.
+  /// Lists, in any order, the indices of the values that are `lowest` or more, and returns how many. This counts
+  /// floats.
   int (*find_at_least)(const float* values, int count, float lowest, std::int32_t* indices);
 };
 

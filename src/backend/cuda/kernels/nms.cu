@@ -22,8 +22,16 @@ constexpr std::int64_t kMostBlocks = 1 << 16;
 constexpr int kMarksPerWord = 32;
 /// The most candidates that a block ranks at once. A power of two, for the sort.
 constexpr int kRound = 1024;
+/// Where candidates abound, the first round takes about twice this many. Most classes are full by then.
+constexpr int kFirstRound = kThreads * 3 / 4;
 /// Lists that one launch merges into one.
 constexpr int kMergeWays = 16;
+
+/// Neighbouring boxes of one class.
+struct alignas(8) Word {
+  unsigned marks;  ///< A bit for each candidate.
+  float best;      ///< Of their scores.
+};
 
 /// Candidates, best first. Each class of each image has room for `class_limit`, and a list for several classes has the
 /// room and the count of its first.
@@ -34,7 +42,7 @@ struct Lists {
 
 struct Search {
   NmsJob job;
-  unsigned* marks;  ///< [images][classes][words], with a bit for each box.
+  Word* words;  ///< [images][classes][words]
   Lists lists;
   // For merging.
   std::int64_t classes_per_list;
@@ -63,13 +71,14 @@ __global__ void __launch_bounds__(kThreads) mark_kernel(NG_JOB Search search) {
     const std::int64_t image = task / job.classes / words;
     const float* scores = job.scores_of(image) + word * kMarksPerWord * job.classes + class_id;
     const auto last = static_cast<int>(lesser<std::int64_t>(job.boxes - word * kMarksPerWord, kMarksPerWord)) - 1;
-    unsigned marks = 0;
+    Word found{0, -INFINITY};
 #pragma unroll
     for (int bit = 0; bit < kMarksPerWord; ++bit) {
       // No branch round the load, so that many are in flight.
-      marks |= (job.admits(scores[lesser(bit, last) * job.classes]) && bit <= last ? 1U : 0U) << bit;
+      const float score = scores[lesser(bit, last) * job.classes];
+      if (job.admits(score) && bit <= last) found = {found.marks | 1U << bit, greater(found.best, score)};
     }
-    search.marks[(image * job.classes + class_id) * words + word] = marks;
+    search.words[(image * job.classes + class_id) * words + word] = found;
   });
 }
 
@@ -89,21 +98,20 @@ class ClassSelection {
         shared_(shared),
         image_(list / job_.classes),
         class_id_(list % job_.classes),
-        marks_(search.marks + list * words_per_class(job_)),
+        words_(search.words + list * words_per_class(job_)),
         kept_(search.lists.entries + list * job_.class_limit) {}
 
   /// Returns how many it kept.
   NG_DEVICE int run() {
     NmsCandidate last_visited{INFINITY, -1};
-    for (bool more = true; more && !is_full();) {
-      more = gather(last_visited);
+    for (NmsCandidate bar = first_bar();; bar = no_bar()) {
+      gather(last_visited, bar);
       const int count = shared_.count;
-      if (count == 0) break;
       sort_round(count);
-      last_visited = shared_.round[count - 1];
       for (int first = 0; first < count && !is_full(); first += kThreads) visit(first, count);
+      if (is_full() || bar.score == no_bar().score) return kept_count_;
+      last_visited = shared_.round[count - 1];
     }
-    return kept_count_;
   }
 
  private:
@@ -113,22 +121,36 @@ class ClassSelection {
     return ops::ordered_corners(job_.box_of(image_, class_id_, candidate));
   }
 
-  /// Collects the best candidates after `last_visited`, and returns whether it left any out. Whenever the round is
-  /// full, its worse half goes, and sets a bar for the rest.
-  NG_DEVICE bool gather(const NmsCandidate& last_visited) {
+  /// Every candidate ranks before this.
+  static NG_DEVICE NmsCandidate no_bar() { return {-INFINITY, 0}; }
+
+  /// A bar that kFirstRound candidates pass, and seldom many more: that many threads each have one that good.
+  NG_DEVICE NmsCandidate first_bar() {
+    float best = -INFINITY;
+    for (std::int64_t word = thread_index(); word < words_per_class(job_); word += kThreads) {
+      best = greater(best, words_[word].best);
+    }
+    if (__syncthreads_count(best > -INFINITY) < kThreads) return no_bar();
+    shared_.round[thread_index()] = {best, INT64_MAX};
+    sort_round(kThreads);
+    return shared_.round[kFirstRound - 1];
+  }
+
+  /// Collects the candidates between `last_visited` and `bar`. Whenever the round is full, its worse half goes and the
+  /// bar rises.
+  NG_DEVICE void gather(const NmsCandidate& last_visited, NmsCandidate& bar) {
     const float* scores = job_.scores_of(image_) + class_id_;
     const std::int64_t words = words_per_class(job_);
-    NmsCandidate bar{-INFINITY, 0};
+    const auto marks_of = [&](std::int64_t word) {
+      return word < words && words_[word].best >= bar.score ? words_[word].marks : 0;
+    };
     std::int64_t word = thread_index();
-    unsigned marks = word < words ? marks_[word] : 0;
+    unsigned marks = marks_of(word);
     set_count(0);
-    for (bool left_out = false;; left_out = true) {
-      while (word < words) {
-        if (marks == 0) {
-          word += kThreads;
-          marks = word < words ? marks_[word] : 0;
-          continue;
-        }
+    for (;;) {
+      for (; word < words; marks &= marks - 1) {
+        while (marks == 0 && word < words) marks = marks_of(word += kThreads);
+        if (marks == 0) break;
         const std::int64_t box = word * kMarksPerWord + __ffs(static_cast<int>(marks)) - 1;
         const NmsCandidate candidate = job_.candidate(scores[box * job_.classes], class_id_, box);
         if (ranks_before(last_visited, candidate) && ranks_before(candidate, bar)) {
@@ -136,9 +158,8 @@ class ClassSelection {
           if (slot >= kRound) break;
           shared_.round[slot] = candidate;
         }
-        marks &= marks - 1;
       }
-      if (__syncthreads_and(word >= words) != 0) return left_out;
+      if (__syncthreads_and(word >= words) != 0) return;
       sort_round(kRound);
       bar = shared_.round[kRound / 2];
       set_count(kRound / 2);
@@ -155,7 +176,7 @@ class ClassSelection {
   NG_DEVICE void sort_round(int count) {
     int size = 1;
     while (size < count) size *= 2;
-    for (int i = count + thread_index(); i < size; i += kThreads) shared_.round[i] = {-INFINITY, 0};
+    for (int i = count + thread_index(); i < size; i += kThreads) shared_.round[i] = no_bar();
     __syncthreads();
     for (int run = 2; run <= size; run *= 2) {
       for (int distance = run / 2; distance > 0; distance /= 2) {
@@ -237,7 +258,7 @@ class ClassSelection {
   BlockMemory& shared_;
   std::int64_t image_;
   std::int64_t class_id_;
-  const unsigned* marks_;
+  const Word* words_;
   NmsCandidate* kept_;
   int kept_count_ = 0;
 };
@@ -325,7 +346,7 @@ Grid threads_for(std::int64_t tasks) {
 
 std::size_t nms_workspace_bytes(const NmsJob& job) {
   const std::size_t list = job.class_limit * sizeof(NmsCandidate) + sizeof(int);
-  return job.images * job.classes * (2 * list + words_per_class(job) * sizeof(unsigned));
+  return job.images * job.classes * (2 * list + words_per_class(job) * sizeof(Word));
 }
 
 void launch_nms(const Stream& stream, const NmsJob& job, void* workspace) {
@@ -333,9 +354,10 @@ void launch_nms(const Stream& stream, const NmsJob& job, void* workspace) {
   const std::int64_t lists = job.images * job.classes;
   const std::int64_t entries = lists * job.class_limit;
   auto* const candidates = static_cast<NmsCandidate*>(workspace);
-  auto* const counts = reinterpret_cast<int*>(candidates + 2 * entries);
+  auto* const words = reinterpret_cast<Word*>(candidates + 2 * entries);
+  auto* const counts = reinterpret_cast<int*>(words + lists * words_per_class(job));
   Search search{.job = job,
-                .marks = reinterpret_cast<unsigned*>(counts + 2 * lists),
+                .words = words,
                 .lists = {candidates, counts},
                 .classes_per_list = 1,
                 .merged = {candidates + entries, counts + lists}};
