@@ -1,0 +1,148 @@
+"""Times nightglass beside ONNX Runtime, OpenVINO and OpenCV on the CPU.
+
+fp32, batch 1, from a tensor in host memory to the heads in host memory. The engines take turns, so that a noisy moment
+hits them all. Prints a Markdown table of median milliseconds.
+"""
+
+import argparse
+import ctypes
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from networks import Floats, Network
+
+Step = Callable[[], Sequence[Floats]]
+ROUNDS = 5
+TOLERANCE = 1e-4
+
+
+# Each engine is imported where it is loaded, so that a process that measures memory holds only one.
+
+
+def load_nightglass(cfg: Path, weights: Path, threads: int, x: Floats) -> Step:
+    import nightglass
+
+    model = nightglass.load(cfg, weights=weights, device="cpu", threads=threads)
+    return lambda: model.forward(x)
+
+
+def load_darknet(library: Path, cfg: Path, weights: Path, x: Floats) -> Step:
+    darknet = ctypes.CDLL(str(library))
+    darknet.load_network_custom.restype = ctypes.c_void_p
+    network = ctypes.c_void_p(darknet.load_network_custom(bytes(cfg), bytes(weights), 0, 1))
+
+    def step() -> Sequence[Floats]:
+        darknet.network_predict_ptr(network, ctypes.c_void_p(x.ctypes.data))
+        return []
+
+    return step
+
+
+def load_onnx_runtime(model: Path, threads: int, x: Floats) -> Step:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, {"input": x})
+
+
+def load_openvino(model: Path, threads: int, x: Floats) -> Step:
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
+
+
+def load_opencv(model: Path, threads: int, x: Floats) -> Step:
+    import cv2
+
+    cv2.setNumThreads(threads)
+    net = cv2.dnn.readNetFromONNX(str(model))
+    names = net.getUnconnectedOutLayersNames()
+
+    def step() -> Sequence[Floats]:
+        net.setInput(x)
+        return list(net.forward(names))
+
+    return step
+
+
+PEERS = {"ONNX Runtime": load_onnx_runtime, "OpenVINO": load_openvino, "OpenCV": load_opencv}
+
+
+def take_turns(steps: dict[str, Step], runs: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(ROUNDS):
+        for name, step in steps.items():
+            time.sleep(0.3)  # the last engine's threads stop spinning
+            step()
+            for _ in range(max(runs // ROUNDS, 1)):
+                start = time.perf_counter()
+                step()
+                times[name].append(1e3 * (time.perf_counter() - start))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def peak_mib(load: Callable[..., Step], *arguments: object) -> int:
+    step = load(*arguments)
+    step()
+    step()
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) >> 10
+
+
+def peak_mib_alone(load: Callable[..., Step], *arguments: object) -> int:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(peak_mib, (load, *arguments))
+
+
+def measure(network: Network, folder: Path, options: argparse.Namespace) -> dict[str, float]:
+    from onnx_peer import write_onnx
+
+    weights, model, x = folder / "model.weights", folder / "model.onnx", network.images(1)
+    network.write_weights(weights)
+    write_onnx(network, model)
+    steps = {"nightglass": load_nightglass(network.cfg, weights, options.threads, x)}
+    steps |= {name: load(model, options.threads, x) for name, load in PEERS.items()}
+
+    error = network.error(steps["nightglass"](), steps["ONNX Runtime"]())
+    if not error <= TOLERANCE:
+        raise SystemExit(f"{network.name}: our outputs differ from ONNX Runtime's by {error:.2g}")
+    row = take_turns(steps, options.runs)
+    row["Speed-up"] = min(row[name] for name in PEERS) / row["nightglass"]
+    row["Error"] = error
+    row["Our MiB"] = peak_mib_alone(load_nightglass, network.cfg, weights, options.threads, x)
+    if options.darknet:
+        row["Darknet's MiB"] = peak_mib_alone(load_darknet, options.darknet.resolve(), network.cfg, weights, x)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cfg", type=Path, nargs="+")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=15)
+    parser.add_argument("--darknet", type=Path, metavar="LIBDARKNET.so", help="also measure its peak memory")
+    options = parser.parse_args()
+
+    speed_ups: list[float] = []
+    for cfg in options.cfg:
+        network = Network(cfg)
+        with tempfile.TemporaryDirectory() as folder:
+            row = measure(network, Path(folder), options)
+        if not speed_ups:
+            print("| Network |", " | ".join(row), "|\n|---|" + "---|" * len(row))
+        figures = (f"{value:.3g}" if value < 100 else f"{value:.0f}" for value in row.values())
+        print(f"| {network.name} {network.input[2]}x{network.input[1]} |", " | ".join(figures), "|", flush=True)
+        speed_ups.append(row["Speed-up"])
+    print(f"\nGeometric mean of the speed-ups over the fastest peer: {statistics.geometric_mean(speed_ups):.2f}")
+
+
+if __name__ == "__main__":
+    main()
