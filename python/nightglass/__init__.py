@@ -1,6 +1,6 @@
 """Runs Darknet's YOLO models. Start with `load`."""
 
-from . import _native
+from . import _exit, _native
 from ._errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -47,6 +47,8 @@ __all__ = [
     "inspect",
     "load",
 ]
+
+_exit.guard_exit()
 
 # Tracebacks and pickles name the classes as users do.
 for _name in __all__:

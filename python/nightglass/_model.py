@@ -67,7 +67,7 @@ class Model:
     @overload
     def detect(
         self,
-        image: list[AnyImage] | tuple[ImageLike, ...],
+        image: list[AnyImage] | list[ImageLike] | tuple[ImageLike, ...],
         threshold: float = ...,
         nms: float = ...,
         letterbox: bool | None = ...,
@@ -130,7 +130,7 @@ class Model:
     @overload
     async def detect_async(
         self,
-        image: list[AnyImage] | tuple[ImageLike, ...],
+        image: list[AnyImage] | list[ImageLike] | tuple[ImageLike, ...],
         threshold: float = ...,
         nms: float = ...,
         letterbox: bool | None = ...,

@@ -102,7 +102,7 @@ class Detections:
 
     def __repr__(self) -> str:
         rows = [
-            f"{name} {score:.2f} at ({', '.join(f'{side:.0f}' for side in box)})"
+            f"{name} {score:.2f} at ({', '.join(f'{side:z.0f}' for side in box)})"
             for _, name, score, box in self[:_ROWS_IN_REPR]
         ]
         if len(self) > len(rows):

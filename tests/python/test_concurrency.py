@@ -152,6 +152,36 @@ def test_exit_with_daemon_threads_inside_calls(attempt, tmp_path):
     assert run_script(script, tmp_path) == ""
 
 
+@pytest.mark.parametrize("attempt", range(5))
+def test_exit_with_daemon_threads_inside_finalizers(attempt, tmp_path):
+    script = """
+        import gc, threading, time
+        from samples import PICTURE, load
+
+        model, started = load(threads=1), threading.Semaphore(0)
+        gc.set_threshold(5)
+
+        class Garbage:
+            def __init__(self):
+                self.itself = self
+
+            def __del__(self):
+                time.sleep(0.001)
+
+        def repeat():
+            while True:
+                Garbage()
+                model.detect(PICTURE).draw()
+                started.release()
+
+        for _ in range(8):
+            threading.Thread(target=repeat, daemon=True).start()
+        for _ in range(50):
+            assert started.acquire(timeout=60)
+    """
+    assert run_script(script, tmp_path) == ""
+
+
 MEASURE = """
         import asyncio, pickle, re
         from pathlib import Path
