@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from ._workers import Workers
 
 Resize: TypeAlias = Literal["darknet", "opencv"]
-AnyImage = TypeVar("AnyImage", bound=ImageLike)
 
 _MOST_WORKERS = 128
 
@@ -67,7 +66,7 @@ class Model:
     @overload
     def detect(
         self,
-        image: list[AnyImage] | list[ImageLike] | tuple[ImageLike, ...],
+        image: list[Any] | tuple[ImageLike, ...],
         threshold: float = ...,
         nms: float = ...,
         letterbox: bool | None = ...,
@@ -130,7 +129,7 @@ class Model:
     @overload
     async def detect_async(
         self,
-        image: list[AnyImage] | list[ImageLike] | tuple[ImageLike, ...],
+        image: list[Any] | tuple[ImageLike, ...],
         threshold: float = ...,
         nms: float = ...,
         letterbox: bool | None = ...,
