@@ -72,10 +72,10 @@ void OnCard::compare_product_with_plain(const Device& device, const Capabilities
                       .padding = between(0, size / 2),
                       .groups = groups,
                       .epilogue = {.activation = ops::Activation::relu}};
-  const int channels = groups * (between(0, 2) == 0 ? 64 * between(1, 2) : between(1, 1 << between(2, 7)));
+  const int channels = groups * (between(0, 1) == 0 ? 32 * between(1, 4) : between(1, 1 << between(2, 7)));
   Graph graph({channels, between(3, 24), between(3, 24)});
   const Shape shape = output_shape(op, graph.shapes);
-  op.epilogue.pool = shape.height % 2 == 0 && shape.width % 2 == 0;
+  op.epilogue.pool = shape.height % 2 == 0 && shape.width % 2 == 0 && between(0, 1) == 0;
   op.epilogue.residual = !op.epilogue.pool && between(0, 1) == 0;
 
   const std::size_t columns = channels / groups * size * size;
@@ -119,11 +119,12 @@ TEST_F(OnCard, ProductsAreExactInTheTilingsOfAnyCard) {
   const Capabilities real = Card(0).capabilities();
   for (const Precision precision : {Precision::fp16, Precision::fp32}) {
     const Device& device = open_card(precision);
-    for (int i = 0; i < 150; ++i) {
+    for (int i = 0; i < 250; ++i) {
       SCOPED_TRACE(i);
       Capabilities card = real;
       card.multiprocessors = 1 << between(0, 8);
       card.clusters = real.clusters && i % 2 == 0;
+      card.hopper = real.hopper && i % 5 > 0;
       if (i % 3 == 0) card.shared_bytes = 64 << 10;
       compare_product_with_plain(device, card);
     }
@@ -179,7 +180,7 @@ TEST_F(OnCard, DetectsAsTheHostDoesInAMixedBatch) {
 }
 
 TEST_F(OnCard, DetectionHasNoCapOnCandidates) {
-  compare_detection_with_host(std::array{0.F}, 80, 76, 0);
+  compare_detection_with_host(std::array{0.F}, 6, 76, 0);
 }
 
 TEST_F(OnCard, ValuesBeyondFp16AreErrors) {

@@ -65,7 +65,8 @@ TEST(Tiling, FitsEveryCard) {
                           .rows = between(random, 1, 1 << between(random, 0, 30)),
                           .columns = kBlock * between(random, 1, 200),
                           .steps = between(random, 1, 1 << between(random, 0, 9)),
-                          .residual = i % 3 == 0};
+                          .residual = i % 3 == 0,
+                          .hopper = i % 4 == 0};
     const Capabilities card{.multiprocessors = between(random, 1, 200),
                             .shared_bytes = static_cast<std::size_t>(between(random, 48, 227)) << 10,
                             .clusters = i % 5 == 0};
@@ -112,12 +113,11 @@ TEST(FramePacker, KeepsEverySampleInAFixedBuffer) {
                                    i % 3 == 0 ? Resize::opencv : Resize::darknet);
     std::vector<std::byte> buffer(FramePacker::capacity(input));
     std::vector<std::byte> sent(buffer.size());
-    std::size_t done = 0;
-    const DeviceFrame packed = FramePacker(input).pack(frame, buffer.data(), sent.data(), [&](std::size_t ready) {
-      ASSERT_THAT(ready, testing::AllOf(testing::Ge(done), testing::Le(buffer.size())));
-      std::memcpy(sent.data() + done, buffer.data() + done, ready - done);
-      done = ready;
-    });
+    const auto send = [&](std::size_t offset, std::size_t bytes) {
+      ASSERT_LE(offset + bytes, buffer.size());
+      std::memcpy(sent.data() + offset, buffer.data() + offset, bytes);
+    };
+    const DeviceFrame packed = FramePacker(input).pack(frame, buffer.data(), sent.data(), send);
     for (int at = 0; at < elements(input); ++at) {
       const int x = at % input.width;
       const int y = at / input.width % input.height;

@@ -179,8 +179,13 @@ Card::Card(int index) : index_(index) {
   const Call call("cuda");
   const int driver = driver_version();
   info_ = describe_card(index, driver);
-  check_call(id(), "load the driver", [&] { return find_in_driver("cuCtxGetCurrent", get_context_); });
-  check_call(id(), "load the driver", [&] { return find_in_driver("cuCtxSetCurrent", set_context_); });
+  const auto find = [this](const char* name, auto& function) {
+    check_call(id(), "load the driver", [&] { return find_in_driver(name, function); });
+  };
+  find("cuCtxGetCurrent", driver_.get_context);
+  find("cuCtxSetCurrent", driver_.set_context);
+  find("cuTensorMapEncodeTiled", driver_.encode_matrix);
+  find("cuTensorMapEncodeIm2col", driver_.encode_windows);
 
   const Scope scope(*this);
   const auto attribute = [&](cudaDeviceAttr which) {
@@ -190,13 +195,14 @@ Card::Card(int index) : index_(index) {
   };
   // What counts is the code that the driver picked for this card, which may be for an older one.
   cudaFuncAttributes code{};
-  check("load the kernels", [&] { return cudaFuncGetAttributes(&code, any_kernel()); });
-  const bool hopper = code.ptxVersion >= kHopperArchitecture;
+  check("load the kernels", [&] { return cudaFuncGetAttributes(&code, marker_kernel()); });
+  const bool since_hopper = code.ptxVersion >= kHopperArchitecture;
   capabilities_ = {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
                    .shared_bytes = static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
                    .tensor_cores = code.ptxVersion >= kTensorCoreArchitecture,
-                   .clusters = hopper && attribute(cudaDevAttrClusterLaunch) != 0,
-                   .early_launch = hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion};
+                   .clusters = since_hopper && attribute(cudaDevAttrClusterLaunch) != 0,
+                   .early_launch = since_hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion,
+                   .hopper = code.maxThreadsPerBlock == kHopperMarkerThreads};
   guard_exit();
 }
 
@@ -221,7 +227,7 @@ void Card::release(FunctionRef<cudaError_t()> call) const noexcept {
     return;
   }
   if (forked_since_first_use() || !begin_call()) return;
-  CUctx_st* previous = nullptr;
+  CUcontext previous = nullptr;
   if (collected(make_current(previous)) == cudaSuccess) {
     collected(call());
     restore(previous);
@@ -229,12 +235,12 @@ void Card::release(FunctionRef<cudaError_t()> call) const noexcept {
   end_call();
 }
 
-cudaError_t Card::make_current(CUctx_st*& previous) const {
-  return get_context_(&previous) == 0 ? cudaSetDevice(index_) : cudaErrorInitializationError;
+cudaError_t Card::make_current(CUcontext& previous) const {
+  return driver_.get_context(&previous) == CUDA_SUCCESS ? cudaSetDevice(index_) : cudaErrorInitializationError;
 }
 
-void Card::restore(CUctx_st* previous) const {
-  set_context_(previous);
+void Card::restore(CUcontext previous) const {
+  driver_.set_context(previous);
 }
 
 }  // namespace nightglass::cuda

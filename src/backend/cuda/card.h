@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
@@ -8,8 +9,6 @@
 
 #include "base/function_ref.h"
 #include "nightglass/system.h"
-
-struct CUctx_st;
 
 namespace nightglass::cuda {
 
@@ -20,6 +19,16 @@ struct Capabilities {
   bool tensor_cores = false;
   bool clusters = false;      ///< Blocks can read each other's shared memory.
   bool early_launch = false;  ///< A kernel can start while the one before it runs.
+  bool hopper = false;        ///< The code for sm_90a is loaded.
+};
+
+/// What the runtime lacks. The driver is not linked, so that the program starts without it.
+struct Driver {
+  // The runtime cannot give a thread back the state of having no device: it would make a context on card 0.
+  decltype(&cuCtxGetCurrent) get_context = nullptr;
+  decltype(&cuCtxSetCurrent) set_context = nullptr;
+  decltype(&cuTensorMapEncodeTiled) encode_matrix = nullptr;
+  decltype(&cuTensorMapEncodeIm2col) encode_windows = nullptr;
 };
 
 /// Lists the cards without making a context on any.
@@ -39,7 +48,7 @@ class Card {
 
    private:
     const Card* outer_;
-    CUctx_st* callers_context_ = nullptr;
+    CUcontext callers_context_ = nullptr;
     bool switched_ = false;
   };
 
@@ -53,6 +62,7 @@ class Card {
   int index() const { return index_; }
   const std::string& id() const { return info_.id; }
   const Capabilities& capabilities() const { return capabilities_; }
+  const Driver& driver() const { return driver_; }
   /// Throws DeviceError in the child of a fork.
   void require_usable() const;
 
@@ -62,15 +72,13 @@ class Card {
   void release(FunctionRef<cudaError_t()> call) const noexcept;
 
  private:
-  cudaError_t make_current(CUctx_st*& previous) const;
-  void restore(CUctx_st* previous) const;
+  cudaError_t make_current(CUcontext& previous) const;
+  void restore(CUcontext previous) const;
 
   int index_;
   DeviceInfo info_;
   Capabilities capabilities_;
-  // From the driver. The runtime cannot restore a thread to having no device: it would make a context on card 0.
-  int (*get_context_)(CUctx_st**) = nullptr;
-  int (*set_context_)(CUctx_st*) = nullptr;
+  Driver driver_;
 };
 
 }  // namespace nightglass::cuda

@@ -5,6 +5,7 @@
 #include "backend/cuda/nms.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
+#include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/upload.h"
 #include "backend/registry.h"
@@ -67,7 +68,12 @@ class CudaDevice final : public Device {
   }
 
   bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const override {
-    return convolution.groups == 1 && input.starts_on_block();
+    // Hopper's kernel cannot pool, and gains more than a separate pooling costs.
+    ops::Convolution alone = convolution;
+    alone.epilogue.pool = false;
+    const bool on_hopper =
+        card_.capabilities().hopper && is_readable(input, ElementType::float16) && suits_hopper(alone, input.shape);
+    return convolution.groups == 1 && input.starts_on_block() && !on_hopper;
   }
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {

@@ -4,8 +4,56 @@
 #include <cstdlib>
 #include <cstring>
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 namespace nightglass::cuda {
 namespace {
+
+/// Starting a copy costs about as much as packing 50 KB, and the last piece's travel is not hidden.
+constexpr std::size_t kPieceBytes = 512 << 10;
+constexpr std::ptrdiff_t kLineBytes = 64;
+
+/// Copies past the cache, since the card reads memory half as fast again as a core's cache. `to` starts a cache line.
+void stream_bytes(std::byte* to, const std::byte* from, std::ptrdiff_t bytes) {
+  std::ptrdiff_t done = 0;
+#if defined(__SSE2__)
+  for (; done + kLineBytes <= bytes; done += kLineBytes) {
+    for (std::size_t i = 0; i < kLineBytes / sizeof(__m128i); ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done) + i));
+    }
+  }
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
+/// Reports what has been packed, a piece at a time.
+class Progress {
+ public:
+  Progress(std::size_t filled, FunctionRef<void(std::size_t, std::size_t)> send) : filled_(filled), send_(send) {}
+
+  std::size_t filled() const { return filled_; }
+
+  void advance(std::size_t bytes) {
+    filled_ += bytes;
+    if (filled_ - sent_ >= kPieceBytes) flush();
+  }
+
+  void flush() {
+#if defined(__SSE2__)
+    _mm_sfence();
+#endif
+    if (filled_ > sent_) send_(sent_, filled_ - sent_);
+    sent_ = filled_;
+  }
+
+ private:
+  std::size_t filled_;
+  std::size_t sent_ = 0;
+  FunctionRef<void(std::size_t, std::size_t)> send_;
+};
 
 std::size_t tap_bytes(const Shape& input) {
   return round_up(sizeof(ops::Tap) * (input.height + input.width), Buffer::kAlignment);
@@ -68,31 +116,32 @@ FramePacker::FramePacker(const Shape& input) : input_(input) {
 }
 
 DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::byte* destination,
-                              FunctionRef<void(std::size_t)> ready) {
+                              FunctionRef<void(std::size_t, std::size_t)> send) {
   const ops::Pixels& image = frame.pixels;
   auto* row_taps = reinterpret_cast<ops::Tap*>(buffer);
   ops::Tap* column_taps = row_taps + input_.height;
   renumber(frame.rows, rows_, row_taps);
-  std::size_t filled = tap_bytes(input_);
+  Progress progress(tap_bytes(input_), send);
   const auto* sent_taps = reinterpret_cast<const ops::Tap*>(destination);
   DeviceFrame packed{image, sent_taps, sent_taps + input_.height, frame.round_to_byte};
-  packed.pixels.data = destination + filled;
+  packed.pixels.data = destination + progress.filled();
   packed.pixels.size.height = static_cast<int>(rows_.size());
 
   // A row is one run of bytes, or one for each channel if the image is planar.
   const bool planar = row_extent(image, 1).bytes * image.channels < row_extent(image, image.channels).bytes;
   const Extent run = row_extent(image, planar ? 1 : image.channels);
   const int runs = planar ? image.channels : 1;
-  if (rows_.size() * runs * run.bytes <= pixel_room(input_)) {
+  const std::ptrdiff_t pitch = round_up(run.bytes, kLineBytes);
+  if (rows_.size() * runs * pitch <= pixel_room(input_)) {
     std::ranges::copy(frame.columns, column_taps);
     packed.pixels.data -= run.begin;
-    packed.pixels.strides = {runs * run.bytes, image.strides.pixel, planar ? run.bytes : image.strides.channel};
+    packed.pixels.strides = {runs * pitch, image.strides.pixel, planar ? pitch : image.strides.channel};
     for (const int row : rows_) {
       const std::byte* from = image.data + row * image.strides.row + run.begin;
-      for (int c = 0; c < runs; ++c, filled += run.bytes) {
-        std::memcpy(buffer + filled, from + c * image.strides.channel, run.bytes);
+      for (int c = 0; c < runs; ++c) {
+        stream_bytes(buffer + progress.filled(), from + c * image.strides.channel, run.bytes);
+        progress.advance(pitch);
       }
-      ready(filled);
     }
   } else {
     renumber(frame.columns, columns_, column_taps);
@@ -101,12 +150,11 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
     packed.pixels.size.width = static_cast<int>(columns_.size());
     packed.pixels.strides = {packed.pixels.size.width * (image.channels * sample), image.channels * sample, sample};
     for (const int row : rows_) {
-      gather(image, image.data + row * image.strides.row, columns_, buffer + filled);
-      filled += packed.pixels.strides.row;
-      ready(filled);
+      gather(image, image.data + row * image.strides.row, columns_, buffer + progress.filled());
+      progress.advance(packed.pixels.strides.row);
     }
   }
-  ready(filled);
+  progress.flush();
   return packed;
 }
 

@@ -18,10 +18,10 @@ class FramePacker {
 
   explicit FramePacker(const Shape& input);
 
-  /// Fills `buffer` from the front, and reports how many bytes are ready as it goes, last of all the total.
+  /// Fills `buffer`, which is aligned to 16 bytes, and calls `send(offset, bytes)` for each piece that is ready.
   /// The result describes a copy of the buffer at `destination`.
   DeviceFrame pack(const Frame& frame, std::byte* buffer, const std::byte* destination,
-                   FunctionRef<void(std::size_t)> ready);
+                   FunctionRef<void(std::size_t, std::size_t)> send);
 
  private:
   Shape input_;

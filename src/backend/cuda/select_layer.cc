@@ -35,16 +35,16 @@ class BlockKernel final : public Kernel {
   Op op_;
 };
 
+/// Its weights are few, so they stay in fp32.
 class DepthwiseKernel final : public Kernel {
  public:
   DepthwiseKernel(const ops::Convolution& op, const Step& step)
       : node_(step.node),
-        type_(step.output.type),
         taps_(static_cast<std::size_t>(op.size.width) * op.size.height),
         channels_(round_up(op.filters, kBlock)) {}
 
   std::string name() const override { return "depthwise convolution"; }
-  std::size_t weight_bytes() const override { return kernel_offset() + taps_ * channels_ * element_bytes(type_); }
+  std::size_t weight_bytes() const override { return kernel_offset() + taps_ * channels_ * sizeof(float); }
 
   void load(const Graph& graph, Address weights) const override {
     std::vector<float> bias = graph.read(node_.parameters[1]);
@@ -53,13 +53,13 @@ class DepthwiseKernel final : public Kernel {
     const std::vector<float> by_channel = graph.read(node_.parameters[0]);
     std::vector<float> by_tap(taps_ * channels_);
     for (std::size_t i = 0; i < by_channel.size(); ++i) by_tap[i % taps_ * channels_ + i / taps_] = by_channel[i];
-    write_weights(by_tap, type_, node_.layer, weights + kernel_offset());
+    write_weights(by_tap, ElementType::float32, node_.layer, weights + kernel_offset());
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     LayerTensors tensors = layer_tensors(arguments);
     tensors.bias = arguments.weights.as<float>();
-    tensors.weights = (arguments.weights + kernel_offset()).as<std::byte>();
+    tensors.weights = (arguments.weights + kernel_offset()).as<float>();
     launch_layer(stream_of(queue), std::get<ops::Convolution>(node_.op), tensors);
   }
 
@@ -67,7 +67,6 @@ class DepthwiseKernel final : public Kernel {
   std::size_t kernel_offset() const { return channels_ * sizeof(float); }
 
   Node node_;
-  ElementType type_;
   std::size_t taps_;
   std::size_t channels_;
 };

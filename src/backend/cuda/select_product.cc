@@ -5,6 +5,7 @@
 #include "backend/cuda/kernels/convolution.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
+#include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/tiling.h"
 #include "backend/cuda/weights.h"
@@ -41,11 +42,14 @@ class ProductKernel final : public Kernel {
     job_.group_filters = round_up(op().filters / job_.op.groups, kBlock);
     job_.output_pixels = Divisor(static_cast<int>(pixels(step.output.shape)));
     job_.output_width = Divisor(step.output.shape.width);
+    hopper_ =
+        card.hopper && card.clusters && type_ == ElementType::float16 && suits_hopper(job_.op, step.inputs[0].shape);
   }
 
   std::string name() const override {
     if (is_first_layer()) return "first-layer convolution";
-    return type_ == ElementType::float16 ? "tensor-core convolution" : "tiled convolution";
+    if (type_ == ElementType::float32) return "tiled convolution";
+    return hopper_ ? "wgmma convolution" : "mma convolution";
   }
 
   std::size_t weight_bytes() const override { return bias_offset() + filters() * sizeof(float); }
@@ -91,6 +95,7 @@ class ProductKernel final : public Kernel {
     if (is_first_layer()) return launch_first_layer(stream_of(queue), job);
     const Tiling chosen = tiling(arguments.batch);
     if (chosen.splits > 1 && !card_.clusters) job.partial_sums = arguments.scratch.as<float>();
+    if (hopper_) return launch_hopper_product(stream_of(queue), job, chosen);
     launch_product(stream_of(queue), type_, job, chosen);
   }
 
@@ -114,8 +119,8 @@ class ProductKernel final : public Kernel {
 
   Tiling tiling(int batch) const {
     return choose_tiling(
-        {type_, rows(batch), job_.group_filters, job_.op.groups, job_.order.steps(), op().epilogue.residual}, card_,
-        may_split_);
+        {type_, rows(batch), job_.group_filters, job_.op.groups, job_.order.steps(), op().epilogue.residual, hopper_},
+        card_, may_split_);
   }
 
   /// Where in a packed filter each weight goes, by [channel of the joined group][row][column].
@@ -137,6 +142,7 @@ class ProductKernel final : public Kernel {
   ElementType type_;
   Capabilities card_;
   bool may_split_;
+  bool hopper_ = false;
   int chunk_channels_;
   int channels_;
   int joined_;

@@ -9,7 +9,7 @@ namespace nightglass::cuda {
 /// Whether it is channels-last in `type`, and can be read `channels` channels at a time.
 inline bool is_readable(const Layout& layout, ElementType type, int channels = kBlock) {
   return layout.type == type && layout.block() >= channels && layout.block_stride == layout.block() &&
-         layout.starts_on_block();
+         layout.starts_on_block() && layout.image_stride == layout.pixel_stride * pixels(layout.shape);
 }
 
 inline bool is_writable(const Layout& layout, ElementType type) {

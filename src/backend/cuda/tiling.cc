@@ -1,32 +1,115 @@
 #include "backend/cuda/tiling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <span>
 
 namespace nightglass::cuda {
+namespace {
+
+/// Microseconds. They were fitted to the times of every tiling of 113 layers at batches from 1 to 32 on an H100, where
+/// the tilings that they pick are within 6% of the best. Only their ratios matter.
+struct Costs {
+  double start;      ///< Of a block, up to its first copy.
+  double latency;    ///< Of a copy.
+  double load;       ///< A step of a 64x64 tile, into one multiprocessor.
+  double multiply;   ///< The same on its arithmetic units.
+  double cache;      ///< The same out of the second-level cache, when every multiprocessor reads.
+  double epilogue;   ///< Of a 64x64 tile.
+  double split;      ///< Meeting the other splits.
+  double split_sum;  ///< Adding their 64x64 sums.
+};
+
+constexpr Costs kHopperCosts{1.0, 0.53, 0.076, 0.06, 0.17, 0.26, 0.58, 0.85};
+constexpr Costs kHalfCosts{2.0, 0.46, 0.27, 0.25, 0.17, 0.1, 0.16, 0.43};
+constexpr Costs kFloatCosts{3.7, 1.1, 0.76, 0.95, 0.17, 0.48, 0.1, 0.4};
+/// Without clusters, a split takes a second kernel.
+constexpr double kSecondKernel = 3;
+/// Splitting is for filling the card, which this many blocks on each multiprocessor do.
+constexpr int kMostSplitBlocks = 3;
+
+constexpr std::array kStageCounts{2, 3, 4, 6, kMaxStages};
+
+class Estimator {
+ public:
+  Estimator(const Product& product, const Capabilities& card)
+      : product_(product),
+        card_(card),
+        costs_(product.hopper                         ? kHopperCosts
+               : product.type == ElementType::float16 ? kHalfCosts
+                                                      : kFloatCosts) {}
+
+  bool allows(const Tiling& tiling) const {
+    if (shared_bytes(tiling) > card_.shared_bytes) return false;
+    return tiling.splits == 1 ||
+           (product_.steps >= 2 * tiling.splits && blocks(tiling) <= kMostSplitBlocks * card_.multiprocessors);
+  }
+
+  /// Three limits, which overlap in part: the latency of the waves of blocks, the work of the busiest multiprocessor,
+  /// and the traffic through the cache.
+  double time(const Tiling& tiling) const {
+    const Tile tile = tiling.tile;
+    const double area = tile.rows * tile.columns / (64.0 * 64);
+    const double edge = (tile.rows + tile.columns) / (2.0 * 64);
+    const int steps = ceil_div(product_.steps, tiling.splits);
+    const double step = std::max(costs_.load * edge, costs_.multiply * area);
+    double tail = costs_.epilogue * area / tiling.splits;
+    if (tiling.splits > 1) tail += costs_.split + costs_.split_sum * area;
+
+    // Large clusters leave some multiprocessors over.
+    const double average = blocks(tiling) / card_.multiprocessors;
+    const double busiest = std::ceil(card_.clusters && tiling.splits > 2 ? average * 8 / 7 : average);
+    const double waves = std::ceil(busiest / resident_blocks(tiling));
+    const int in_flight = std::min(tiling.stages - 1, steps);
+    const double alone = costs_.start + steps * std::max(step, costs_.latency / in_flight) + tail * 128 / tile.rows;
+    const double work = (busiest + average) / 2 * (steps * step + tail);
+    const double traffic = average * steps * edge * costs_.cache;
+    return std::hypot(waves * alone, work, traffic) + (tiling.splits > 1 && !card_.clusters ? kSecondKernel : 0);
+  }
+
+ private:
+  double blocks(const Tiling& tiling) const {
+    const double row_tiles = ceil_div(product_.rows, tiling.tile.rows);
+    return row_tiles * ceil_div(product_.columns, tiling.tile.columns) * product_.groups * tiling.splits;
+  }
+
+  std::size_t shared_bytes(const Tiling& tiling) const {
+    return tiling.shared_bytes(product_.steps, product_.residual ? element_bytes(product_.type) : 0);
+  }
+
+  int resident_blocks(const Tiling& tiling) const {
+    constexpr std::size_t kReserved = 1024;  // by the system, for each block
+    const auto by_memory = static_cast<int>((card_.shared_bytes + kReserved) / (shared_bytes(tiling) + kReserved));
+    return std::min(by_memory, product_.hopper ? tiling.tile.hopper_blocks() : tiling.tile.blocks());
+  }
+
+  const Product& product_;
+  const Capabilities& card_;
+  Costs costs_;
+};
+
+std::span<const Tile> tiles_for(const Product& product) {
+  if (product.hopper) return kHopperTiles;
+  if (product.type == ElementType::float16) return kHalfTiles;
+  return kFloatTiles;
+}
+
+}  // namespace
 
 Tiling choose_tiling(const Product& product, const Capabilities& card, bool may_split) {
-  const bool half = product.type == ElementType::float16;
-  const std::span<const Tile> tiles = half ? std::span<const Tile>(kHalfTiles) : kFloatTiles;
-  Tiling best{tiles.front()};
+  const Estimator estimator(product, card);
+  Tiling best{tiles_for(product).front()};
   double least = std::numeric_limits<double>::infinity();
-  for (const Tile tile : tiles) {
-    for (int splits = 1; splits <= (may_split ? std::min(kMaxSplits, product.steps) : 1); splits *= 2) {
-      const int stages = std::clamp(static_cast<int>(card.shared_bytes / 2 / tile.stage_bytes()), 2, 4);
-      const Tiling tiling{tile, splits, stages};
-      if (tiling.shared_bytes(product.steps, product.residual ? element_bytes(product.type) : 0) > card.shared_bytes)
-        continue;
-      const long blocks =
-          1L * ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns) * product.groups * splits;
-      if (splits > 1 && blocks > 2L * card.multiprocessors) continue;
-      const double step = half ? tile.stage_bytes() / 45.0 : tile.rows * tile.columns * 0.35;
-      const double waves = static_cast<double>(ceil_div(blocks, card.multiprocessors));
-      const double time =
-          waves * (ceil_div(product.steps, splits) * step + tile.rows * tile.columns / 10.0) + (splits > 1 ? 1500 : 0);
-      if (time < least) {
-        least = time;
-        best = tiling;
+  for (const Tile tile : tiles_for(product)) {
+    for (int splits = 1; splits <= (may_split ? kMaxSplits : 1); splits *= 2) {
+      for (const int stages : kStageCounts) {
+        const Tiling tiling{tile, splits, stages};
+        if (!estimator.allows(tiling)) continue;
+        if (const double time = estimator.time(tiling); time < least) {
+          least = time;
+          best = tiling;
+        }
       }
     }
   }

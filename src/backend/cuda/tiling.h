@@ -13,6 +13,7 @@ struct Product {
   int groups = 1;
   int steps = 1;
   bool residual = false;
+  bool hopper = false;  ///< For `launch_hopper_product`.
 };
 
 /// The tiling with the least estimated time. It is a rule and not a measurement, so results repeat from run to run.

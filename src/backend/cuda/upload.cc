@@ -1,12 +1,6 @@
 #include "backend/cuda/upload.h"
 
 namespace nightglass::cuda {
-namespace {
-
-/// Starting a copy costs about as much as packing 50 KB, and the last piece's travel is not hidden.
-constexpr std::size_t kPieceBytes = 512 << 10;
-
-}  // namespace
 
 FrameUpload::FrameUpload(const Card& card, const Shape& input)
     : packer_(input),
@@ -20,17 +14,9 @@ void FrameUpload::start(const Frame& frame) {
   stream_.finish();  // A call that failed may have left copies that read the staging buffer.
   auto* staging = static_cast<std::byte*>(staging_.get());
   auto* memory = static_cast<std::byte*>(memory_.get());
-  std::size_t sent = 0;
-  std::size_t packed = 0;
-  const auto send = [&] {
-    stream_.copy(memory + sent, staging + sent, packed - sent, cudaMemcpyHostToDevice);
-    sent = packed;
-  };
-  frame_ = packer_.pack(frame, staging, memory, [&](std::size_t ready) {
-    packed = ready;
-    if (packed - sent >= kPieceBytes) send();
+  frame_ = packer_.pack(frame, staging, memory, [&](std::size_t offset, std::size_t bytes) {
+    stream_.copy(memory + offset, staging + offset, bytes, cudaMemcpyHostToDevice);
   });
-  if (packed > sent) send();
   stream_.signal(arrived_);
 }
 

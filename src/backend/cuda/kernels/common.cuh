@@ -3,6 +3,7 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <numbers>
 #include <type_traits>
 
 #include "backend/cuda/kernels/view.h"
@@ -44,6 +45,7 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 NG_DEVICE int thread_index() {
+  __builtin_assume(threadIdx.x < 1024);  // so that dividing it is a shift
   return static_cast<int>(threadIdx.x);
 }
 
@@ -145,44 +147,74 @@ NG_DEVICE void store(__half* to, const Block& block) {
   *reinterpret_cast<uint4*>(to) = make_uint4(narrow(0), narrow(2), narrow(4), narrow(6));
 }
 
+/// With zeros from `count` on.
+NG_DEVICE Block trimmed(const Block& block, int count) {
+  return Block::of([&](int i) { return i < count ? block[i] : 0.F; });
+}
+
 /// Stores a block of a tensor, with zeros past its last channel.
 template <class T>
 NG_DEVICE void write(const View& tensor, int image, int pixel, int channel, Block block) {
-  const int left = tensor.shape.channels - channel;
-  if (left < kBlock) block = Block::of([&](int i) { return i < left ? block[i] : 0.F; });
+  if (const int left = tensor.shape.channels - channel; left < kBlock) block = trimmed(block, left);
   store(tensor.at<T>(image, pixel, channel), block);
 }
 
+// The hardware's approximations, without the care for subnormals that CUDA's intrinsics add.
+
+NG_DEVICE float quick_exp(float v) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(v * std::numbers::log2e_v<float>));
+  return v;
+}
+
+NG_DEVICE float quick_reciprocal(float v) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(v));
+  return v;
+}
+
 NG_DEVICE float quick_logistic(float v) {
-  return __fdividef(1.F, 1 + __expf(-v));
+  return quick_reciprocal(1 + quick_exp(-v));
 }
 
 /// As ops::mish. From 20 on the fraction is 1.
 NG_DEVICE float quick_mish(float v) {
-  const float e = __expf(fminf(v, 20.F));
+  const float e = quick_exp(fminf(v, 20.F));
   const float n = e * (e + 2);
-  return v * __fdividef(n, n + 2);
+  return v * (n * quick_reciprocal(n + 2));
 }
 
-/// For a result that is stored as T. The hardware's approximations are far finer than fp16, so only fp32 does without.
-template <class T>
-NG_DEVICE Block activate(ops::Activation activation, Block block) {
+/// For results that are stored as T. The approximations are far finer than fp16, so only fp32 does without them.
+template <class T, int kCount>
+NG_DEVICE void activate(ops::Activation activation, Block (&blocks)[kCount]) {
   using ops::Activation;
-  if (activation == Activation::linear) return block;
-  if (activation == Activation::leaky) return Block::of([&](int i) { return fmaxf(block[i], 0.1F * block[i]); });
+  constexpr int kValues = kCount * kBlock;
+  const auto value = [&](int i) -> float& { return blocks[i / kBlock].values[i % kBlock]; };
+  const auto apply = [&](const auto& function) {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) value(i) = function(value(i));
+  };
+  if (activation == Activation::linear) return;
+  if (activation == Activation::leaky) return apply([](float v) { return fmaxf(v, 0.1F * v); });
   if constexpr (std::is_same_v<T, __half>) {
-    if (activation == Activation::mish) return Block::of([&](int i) { return quick_mish(block[i]); });
-    if (activation == Activation::swish) return Block::of([&](int i) { return block[i] * quick_logistic(block[i]); });
-    if (activation == Activation::logistic) return Block::of([&](int i) { return quick_logistic(block[i]); });
-    if (activation == Activation::relu) return Block::of([&](int i) { return greater(block[i], 0.F); });
+    if (activation == Activation::mish) return apply([](float v) { return quick_mish(v); });
+    if (activation == Activation::swish) return apply([](float v) { return v * quick_logistic(v); });
+    if (activation == Activation::logistic) return apply([](float v) { return quick_logistic(v); });
+    if (activation == Activation::relu) return apply([](float v) { return greater(v, 0.F); });
   }
   // The values rotate past one copy of the long switch, and so stay in registers.
 #pragma unroll 1
-  for (int turn = 0; turn < kBlock; ++turn) {
-    const float last = ops::activate(activation, block[0]);
-    block = Block::of([&](int i) { return i + 1 < kBlock ? block[(i + 1) % kBlock] : last; });
+  for (int turn = 0; turn < kValues; ++turn) {
+    const float last = ops::activate(activation, value(0));
+#pragma unroll
+    for (int i = 1; i < kValues; ++i) value(i - 1) = value(i);
+    value(kValues - 1) = last;
   }
-  return block;
+}
+
+template <class T>
+NG_DEVICE Block activate(ops::Activation activation, const Block& block) {
+  Block one[] = {block};
+  activate<T>(activation, one);
+  return one[0];
 }
 
 }  // namespace nightglass::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <numeric>
 
 #include "backend/cuda/handles.h"
 #include "backend/cuda/kernels/view.h"
@@ -37,7 +39,7 @@ struct SumOrder {
 
   SumOrder() = default;
   SumOrder(Size window, int pixel_chunks)
-      : run(pixel_chunks % kStepChunks == 0 ? kStepChunks : pixel_chunks),
+      : run(pixel_chunks % (kStepChunks / 2) == 0 ? std::gcd(pixel_chunks, kStepChunks) : pixel_chunks),
         run_by_taps(run.value() * window.width * window.height),
         window_width(window.width),
         chunks(pixel_chunks * window.width * window.height) {}
@@ -53,6 +55,8 @@ struct SumOrder {
 
 /// The part of the product that a thread block computes.
 struct Tile {
+  static constexpr int kRegisters = 1 << 16;
+
   int rows = 0;
   int columns = 0;
 
@@ -63,21 +67,28 @@ struct Tile {
   /// In floats. The padding spreads rows over the banks of shared memory.
   NG_PORTABLE constexpr int sum_stride() const { return columns + 8; }
   NG_PORTABLE constexpr int sum_bytes() const { return rows * sum_stride() * static_cast<int>(sizeof(float)); }
+  /// How many blocks a multiprocessor's registers hold, at 128 for each thread.
+  NG_PORTABLE constexpr int blocks() const { return kRegisters / (threads() * 128); }
+  /// The same for Hopper's kernel, which has one more warp. Its threads need about 48 besides their sums.
+  NG_PORTABLE constexpr int hopper_blocks() const { return kRegisters / ((threads() + 32) * (columns / 2 + 48)); }
 };
 
-inline constexpr std::array kHalfTiles{Tile{64, 32},  Tile{64, 64},  Tile{64, 128},
-                                       Tile{128, 32}, Tile{128, 64}, Tile{128, 128}};
 inline constexpr std::array kFloatTiles{Tile{64, 32}, Tile{64, 64}, Tile{128, 64}};
+inline constexpr std::array kHalfTiles{Tile{64, 32}, Tile{64, 64}, Tile{128, 64}, Tile{128, 128}};
+inline constexpr std::array kHopperTiles{Tile{64, 32},  Tile{64, 64},  Tile{64, 128},
+                                         Tile{128, 32}, Tile{128, 64}, Tile{128, 128}};
 
 struct Tiling {
+  static constexpr std::size_t kBarrierBytes = sizeof(std::uint64_t) * 2 * kMaxStages;
+
   Tile tile;
   int splits = 1;  ///< Blocks that share a tile's sum. Their parts are added in a fixed order.
   int stages = 2;  ///< Steps that are in shared memory or on their way there.
 
-  /// The stages, and later in their place the sums and the residual.
+  /// The stages, and later in their place the sums and the residual. Then Hopper's barriers.
   std::size_t shared_bytes(int steps, std::size_t residual_element_bytes) const {
     const std::size_t ring = static_cast<std::size_t>(std::min(stages, ceil_div(steps, splits))) * tile.stage_bytes();
-    return std::max(ring, tile.sum_bytes() + residual_element_bytes * tile.rows * tile.columns);
+    return std::max(ring, tile.sum_bytes() + residual_element_bytes * tile.rows * tile.columns) + kBarrierBytes;
   }
 };
 
@@ -98,6 +109,9 @@ struct ConvolutionJob {
 };
 
 void launch_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
+
+/// In fp16, for a card with `Capabilities::hopper` and a job that `suits_hopper`.
+void launch_hopper_product(const Stream& stream, const ConvolutionJob& job, const Tiling& tiling);
 
 /// The most taps that `launch_first_layer` takes: their weights fill its shared memory.
 inline constexpr int kMaxFirstLayerTaps = 128;

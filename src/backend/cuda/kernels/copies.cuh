@@ -81,8 +81,7 @@ struct Window {
   int left;
 };
 
-NG_DEVICE Window window_at(const ConvolutionJob& job, int row) {
-  const bool pool = job.op.epilogue.pool;
+NG_DEVICE Window window_at(const ConvolutionJob& job, int row, bool pool) {
   const auto [image, pixel] = job.output_pixels.divide(pool ? row / 4 : row);
   const auto [y, x] = job.output_width.divide(pixel);
   return {image, (pool ? 2 * y + row / 2 % 2 : y) * job.op.stride.height - job.op.padding,
@@ -102,7 +101,7 @@ class InputLoader {
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) {
       // Rows past the end repeat the last, and their sums are dropped.
-      const Window window = window_at(job, min(first_row + row(i), job.rows - 1));
+      const Window window = window_at(job, min(first_row + row(i), job.rows - 1), job.op.epilogue.pool);
       tops_[i] = window.top;
       lefts_[i] = window.left;
       corners_[i] =

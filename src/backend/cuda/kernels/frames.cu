@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "backend/cuda/kernels/build.h"
 #include "backend/cuda/kernels/common.cuh"
 #include "ops/head.h"
 
@@ -301,14 +300,6 @@ void launch_search(const Stream& stream, std::span<const SearchedHead> heads, co
   stream.launch(suppress_kernel, {.blocks = dim3(search.classes, search.image_count), .threads = kSuppressThreads},
                 search);
   stream.launch(publish_kernel, thread_per_image, search);
-}
-
-int oldest_architecture() {
-  return std::min({__CUDA_ARCH_LIST__}) / 10;
-}
-
-const void* any_kernel() {
-  return reinterpret_cast<const void*>(clear_kernel);
 }
 
 }  // namespace nightglass::cuda

@@ -42,7 +42,7 @@ template <class T, int kSize>
 NG_DEVICE Block compute(const LayerJob<Depthwise<kSize>>& job, const Column<T>& read, int y, int x) {
   const ops::Convolution& op = job.op;
   const Size window = kSize == 0 ? op.size : Size{kSize, kSize};
-  const T* weights = static_cast<const T*>(job.weights) + read.channel;
+  const float* weights = job.weights + read.channel;
   Block sum = load(job.bias + read.channel);
 #pragma unroll(kSize == 0 ? 1 : kSize)
   for (int i = 0; i < window.height; ++i) {

@@ -13,8 +13,8 @@ struct LayerTensors {
   View input;
   View other;  ///< The second input, if there is one.
   View output;
-  /// A depthwise convolution's: [tap][channel] in `type`, and [channel], both padded to whole blocks.
-  const void* weights = nullptr;
+  /// A depthwise convolution's: [tap][channel] and [channel], both padded to whole blocks.
+  const float* weights = nullptr;
   const float* bias = nullptr;
 };
 

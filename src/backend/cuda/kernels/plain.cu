@@ -1,5 +1,6 @@
 #include "backend/cuda/kernels/plain.h"
 
+#include <cfloat>
 #include <variant>
 
 #include "backend/cuda/kernels/common.cuh"
@@ -38,8 +39,36 @@ __global__ void __launch_bounds__(kThreads) plain_kernel(NG_JOB PlainJob<Op> job
   write(job.output, image, channel, y, x, value);
 }
 
+/// A warp shares each run, where a thread for each element would go through all of it twice.
+__global__ void __launch_bounds__(kWarp) softmax_kernel(NG_JOB PlainJob<ops::Softmax> job) {
+  begin_kernel();
+  const auto image = static_cast<int>(blockIdx.y);
+  const Layout& layout = job.output.layout;
+  const int count = layout.shape.channels / job.op.groups;
+  const int first = static_cast<int>(blockIdx.x) * count;
+  const auto logit = [&](int i) { return read_flat(Reader{&job.input, image}, i) / job.op.temperature; };
+  const auto reduce = [&](float result, const auto& value, const auto& combine) {
+#pragma unroll 4
+    for (int i = first + thread_index(); i < first + count; i += kWarp) result = combine(result, value(i));
+    for (int apart = kWarp / 2; apart > 0; apart /= 2)
+      result = combine(result, __shfl_xor_sync(kAllLanes, result, apart));
+    return result;
+  };
+  const float largest = reduce(-FLT_MAX, logit, [](float a, float b) { return fmaxf(a, b); });
+  const auto weight = [&](int i) { return expf(logit(i) - largest); };
+  const float sum = reduce(0, weight, [](float a, float b) { return a + b; });
+  const int end = first + count + (blockIdx.x + 1 == gridDim.x ? layout.padding : 0);
+  for (int i = first + thread_index(); i < end; i += kWarp) {
+    write(job.output, image, i, 0, 0, i < first + count ? weight(i) / sum : 0);
+  }
+}
+
 template <class Op>
 void launch_operation(const Stream& stream, const Op& op, const PlainTensors& tensors) {
+  if constexpr (std::is_same_v<Op, ops::Softmax>) {
+    const Grid grid{.blocks = dim3(op.groups, tensors.batch), .threads = kWarp};
+    if (!op.tree) return stream.launch(softmax_kernel, grid, {tensors, op});
+  }
   if constexpr (ops::Evaluable<Op>) {
     const Layout& layout = tensors.output.layout;
     const auto count = static_cast<int>((layout.shape.channels + layout.padding) * pixels(layout.shape));

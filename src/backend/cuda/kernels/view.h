@@ -19,7 +19,8 @@ struct Storage {
   Layout layout;
 };
 
-/// A channels-last tensor that starts on a block. Strides count elements.
+/// A channels-last tensor that starts on a block. Strides count elements. Its images follow each other without gaps,
+/// so pixels may be counted through the whole batch.
 struct View {
   void* data = nullptr;  ///< The first channel of the first pixel.
   Shape shape;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "backend/cuda/card.h"
+#include "backend/cuda/kernels/convolution.h"
+
+// A convolution's fp16 operands, as Hopper's copy engine is told of them.
+namespace nightglass::cuda {
+
+/// Whether the engine can gather its windows, from an input of this shape.
+bool suits_hopper(const ops::Convolution& op, const Shape& input);
+
+/// How much of a pixel one copy takes.
+int hopper_run_bytes(const ConvolutionJob& job);
+
+CUtensorMap map_windows(const Card& card, const ConvolutionJob& job, int tile_rows);
+CUtensorMap map_weights(const Card& card, const ConvolutionJob& job, int tile_columns);
+
+}  // namespace nightglass::cuda
