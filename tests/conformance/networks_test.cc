@@ -143,15 +143,21 @@ using TrainedDetector = NetworkCase;
 
 TEST_P(TrainedDetector, GivesDarknetsBoxes) {
   const json recorded = json::parse(read_text(shared_path("data/expected/detections") / (name() + ".json")));
-  const Model model = Model::load(shared_path("data/models") / name(), target().load_options());
+  const std::filesystem::path folder = shared_path("data/models") / name();
+  const Model model = Model::load(folder, target().load_options());
+  const Model exact = target().exact() ? model : Model::load(folder, {.device = target().device, .precision = "fp32"});
   for (const json& entry : recorded["images"]) {
     const std::string file = entry["image"];
     const Image image = Image::read(shared_path("data") / file);
     for (const std::string method : {"stretch", "letterbox"}) {
       SCOPED_TRACE(testing::Message() << file << ", " << method);
-      const std::vector<Detection> detections = model.detect(image, {.letterbox = method == "letterbox"});
+      const DetectOptions options{.letterbox = method == "letterbox"};
+      const std::vector<Detection> detections = model.detect(image, options);
       const std::vector<Found> got = in_fractions(detections, image);
-      const std::vector<Found> expected = from_recording(entry[method]);
+      // One difference at a time: the JPEG decoder alone uses up the allowance, so fp16 is held to fp32's answer there.
+      const bool as_recorded = target().exact() || file.ends_with(".png");
+      const std::vector<Found> expected =
+          as_recorded ? from_recording(entry[method]) : in_fractions(exact.detect(image, options), image);
       if (file.ends_with(".png") && target().exact()) {
         expect_same(got, expected);
         if (!detections.empty()) {
