@@ -40,7 +40,7 @@ struct Address {
   /// For back ends whose handles are pointers.
   template <class T>
   T* as() const {
-    return static_cast<T*>(static_cast<void*>(static_cast<std::byte*>(buffer->handle()) + offset));
+    return reinterpret_cast<T*>(static_cast<std::byte*>(buffer->handle()) + offset);
   }
 };
 
