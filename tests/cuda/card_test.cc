@@ -236,10 +236,9 @@ TEST_F(OnCard, ThreadsLoadAndRecordAtOnce) {
 using OnCardDeathTest = OnCard;
 
 [[noreturn]] void use_after_fork(std::optional<Model>& model) {
-  const std::string messages[] = {
-      // NOLINT(modernize-avoid-c-arrays)
-      test::message_of<DeviceError>([&] { detect_in_stripes(*model); }), test::message_of<DeviceError>(load_demo),
-      test::message_of<DeviceError>([] { open({}); }), cuda::devices().front().problem};
+  const std::array messages{test::message_of<DeviceError>([&] { detect_in_stripes(*model); }),
+                            test::message_of<DeviceError>(load_demo), test::message_of<DeviceError>([] { open({}); }),
+                            cuda::devices().front().problem};
   model.reset();
   const auto names_remedy = [](const std::string& message) { return message.find("spawn") != std::string::npos; };
   std::_Exit(std::ranges::all_of(messages, names_remedy) ? 0 : 1);
