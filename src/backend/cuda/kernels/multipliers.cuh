@@ -54,7 +54,8 @@ class FloatMultiplier {
 };
 
 /// sums (16x8) += a (16x16) · b (16x8), with the operands spread over a warp.
-NG_DEVICE void multiply_fragments(float* sums, const uint4& a, const uint2& b) {
+NG_DEVICE void multiply_fragments([[maybe_unused]] float* sums, [[maybe_unused]] const uint4& a,
+                                  [[maybe_unused]] const uint2& b) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
@@ -71,7 +72,7 @@ NG_DEVICE void multiply_fragments(float* sums, const uint4& a, const uint2& b) {
 }
 
 /// Four 8x8 matrices. Each lane names one row.
-NG_DEVICE uint4 load_matrices(const std::byte* row) {
+NG_DEVICE uint4 load_matrices([[maybe_unused]] const std::byte* row) {
   uint4 matrices{};
 #if __CUDA_ARCH__ >= 750
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
