@@ -276,7 +276,7 @@ __global__ void __launch_bounds__(kSuppressThreads) suppress_kernel(NG_JOB Searc
 
 void launch_sample(const Stream& stream, std::span<const DeviceFrame> frames, const Storage& input, int first_image) {
   SampleJob job{.input = input, .first_image = first_image, .frames = {}};
-  std::copy(frames.begin(), frames.end(), job.frames);
+  std::copy_n(frames.begin(), frames.size(), job.frames);
   const Layout& layout = input.layout;
   const auto threads =
       static_cast<int>(pixels(layout.shape)) * ceil_div(layout.shape.channels + layout.padding, kThinBlock);
