@@ -93,10 +93,22 @@ class Options {
           [&load](const std::string& text) { load.memory_limit = parse_bytes(text); });
   }
 
+  void reading(ReadOptions& options) {
+    flag("--ignore-exif", "Take the pixels as stored, whichever way up the camera was", options.ignore_exif, true);
+  }
+
+  void letterbox(std::optional<bool>& choice) {
+    flag("--letterbox", "Keep the image's proportions, whatever the cfg says", choice, true);
+    flag("--no-letterbox", "Stretch the image, whatever the cfg says", choice, false);
+  }
+
+  void data(std::filesystem::path& file) {
+    path("DATA", "", "A .data file, which names the lists of images", file)->required();
+  }
+
   void images(Inputs& inputs, Resize& resize) {
     app_.add_option("INPUT", inputs.paths, "Images, folders, and files that list images")->type_name("")->take_all();
-    flag("--ignore-exif", "Take the pixels as stored, whichever way up the camera was", inputs.options.ignore_exif,
-         true);
+    reading(inputs.options);
     value("--resize", "NAME", "darknet, or opencv to match OpenCV's importer and Darknet's video [darknet]",
           [&resize](const std::string& text) { resize = parse_resize(text); });
   }
@@ -110,8 +122,7 @@ void declare(Options& options, DetectRequest& request) {
   options.images(request.inputs, request.options.resize);
   options.number("--threshold", "Report scores above this", request.options.threshold, 0.0F, 1.0F);
   options.number("--nms", "The overlap above which the weaker box goes; 0 keeps all", request.options.nms, 0.0F, 1.0F);
-  options.flag("--letterbox", "Keep the image's proportions, whatever the cfg says", request.options.letterbox, true);
-  options.flag("--no-letterbox", "Stretch the image, whatever the cfg says", request.options.letterbox, false);
+  options.letterbox(request.options.letterbox);
   options.path("--draw", "DIR", "Write the images with labelled boxes into this folder", request.draw);
 }
 
@@ -137,6 +148,45 @@ void declare(Options& options, BenchRequest& request) {
   options.number("--callers", "Also measure the rate of this many threads", request.callers, 1, kMostCallersOrImages);
   options.number("--runs", "Timed runs", request.timing.runs, 1, 1'000'000);
   options.flag("--profile", "Also time each step of the network", request.timing.profile, true);
+}
+
+void declare(Options& options, CheckRequest& request) {
+  CheckOptions& check = request.options;
+  options.data(request.data);
+  options.path("CFG", "", "The network's .cfg file", request.cfg)->required();
+  options.path("--weights", "FILE", "Weights to start from: a whole network's, or a backbone", check.weights);
+  options.flag("--clear", "Take the weights' count of iterations as 0", check.clear, true);
+  options.path("--names", "FILE", "Replaces the .data file's names", check.names);
+  options.value("--size", "WxH", "Replaces the cfg's width and height",
+                [&check](const std::string& text) { check.size = parse_size(text); });
+  options.number("--threads", "Threads that decode; 0 for all", check.threads, 0, kMostCallersOrImages);
+  options.reading(check.read);
+}
+
+void declare(Options& options, EvalRequest& request) {
+  EvaluateOptions& eval = request.options;
+  options.data(request.data);
+  options.model(request.model);
+  options.path("--list", "FILE", "The images, in place of the .data file's valid list", eval.list);
+  options.path("--annotations", "FILE", "A COCO instances file, for COCO's figures", eval.annotations);
+  options.path("--plots", "DIR", "Write precision-recall plots into this folder", eval.plots);
+  options.number("--iou", "The overlap with its truth that mAP asks of a detection", eval.iou, 0.0F, 1.0F);
+  options.number("--threshold", "Scores above this count for precision, recall and F1", eval.threshold, 0.0F, 1.0F);
+  options.number("--points", "Levels of recall for mAP, such as 11 or 101; 0 for the whole area", eval.points, 0,
+                 100'000);
+  options.number("--top", "A classifier's k [the .data file's top, or 5]", eval.top, 1, 1'000'000);
+  options.letterbox(eval.letterbox);
+  options.reading(eval.read);
+}
+
+void declare(Options& options, AnchorsRequest& request) {
+  AnchorOptions& anchors = request.options;
+  options.data(request.data);
+  options.number("--count", "How many anchors: the cfg's num", anchors.count, 1, 1000);
+  options.value("--size", "WxH", "The network's width and height, or the grid's for [region] [416x416]",
+                [&anchors](const std::string& text) { anchors.size = parse_size(text); });
+  options.number("--seed", "Chooses the boxes to start from", anchors.seed, 0U, ~0U);
+  options.number("--threads", "Threads that decode; 0 for all", anchors.threads, 0, kMostCallersOrImages);
 }
 
 void declare(Options& /*options*/, DoctorRequest& /*request*/) {}
@@ -179,6 +229,9 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", line);
   add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
   add_command<BenchRequest>(app, "bench", "Time a model", line);
+  add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", line);
+  add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", line);
+  add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", line);
   add_command<DoctorRequest>(app, "doctor", "Show the devices, and what is wrong with any", line);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));

@@ -69,8 +69,8 @@ void ProgressBar::hide() {
   visible_ = false;
 }
 
-void ProgressBar::step() {
-  ++done_;
+void ProgressBar::show(std::size_t done) {
+  done_ = done;
   if (!enabled_) return;
   constexpr std::size_t kColumns = 24;
   const double rate = static_cast<double>(done_) / seconds();

@@ -27,7 +27,8 @@ class ProgressBar {
 
   /// Makes way for other text, until the next step.
   void hide();
-  void step();
+  void step() { show(done_ + 1); }
+  void show(std::size_t done);
   double seconds() const;
 
  private:

@@ -61,6 +61,64 @@ Json as_json(const DeviceInfo& device) {
           {"free_bytes", device.free_bytes}};
 }
 
+Json as_json(const Problem& problem) {
+  return {{"severity", severity_name(problem.severity)},
+          {"kind", problem.kind},
+          {"count", problem.count},
+          {"messages", problem.messages}};
+}
+
+Json as_json(const Counts& counts) {
+  return {{"tp", counts.true_positives},      {"fp", counts.false_positives}, {"fn", counts.false_negatives},
+          {"precision", counts.precision},    {"recall", counts.recall},      {"f1", counts.f1},
+          {"average_iou", counts.average_iou}};
+}
+
+Json as_json(const CocoFigures& coco) {
+  const auto figure = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
+  return {{"ap", figure(coco.ap)},
+          {"ap50", figure(coco.ap50)},
+          {"ap75", figure(coco.ap75)},
+          {"ap_small", figure(coco.ap_small)},
+          {"ap_medium", figure(coco.ap_medium)},
+          {"ap_large", figure(coco.ap_large)},
+          {"ar1", figure(coco.ar1)},
+          {"ar10", figure(coco.ar10)},
+          {"ar100", figure(coco.ar100)},
+          {"ar_small", figure(coco.ar_small)},
+          {"ar_medium", figure(coco.ar_medium)},
+          {"ar_large", figure(coco.ar_large)}};
+}
+
+Json as_json(const ListSummary::Class& one) {
+  return {{"images", one.images}, {"boxes", one.boxes}};
+}
+
+Json as_json(const DetectorFigures::Class& one) {
+  Json json{{"truths", one.truths}, {"average_precision", one.average_precision}};
+  json.update(as_json(one.counts));
+  json.update(as_json(one.coco));
+  return json;
+}
+
+Json as_json(const ClassifierFigures::Class& one) {
+  return {{"images", one.images}, {"top1", one.top1}, {"topk", one.topk}};
+}
+
+Json as_json(const Anchor& anchor) {
+  return {anchor.width, anchor.height};
+}
+
+template <class Class>
+Json by_class(const std::vector<Class>& classes, const std::vector<std::string>& names) {
+  Json list = Json::array();
+  for (std::size_t id = 0; id < classes.size(); ++id) {
+    list.push_back({{"class_id", id}, {"name", names[id]}});
+    list.back().update(as_json(classes[id]));
+  }
+  return list;
+}
+
 template <class Item>
 Json as_json(const std::vector<Item>& items) {
   Json list = Json::array();
@@ -136,6 +194,48 @@ Json as_json(const BenchReport& report) {
   }
   if (!report.steps.empty()) json["steps"] = as_json(report.steps);
   return json;
+}
+
+Json as_json(const CheckReport& report) {
+  Json json{{"ok", report.ok}, {"problems", as_json(report.problems)}, {"detector", report.detector}};
+  for (const ListSummary& list : report.lists) {
+    json[list.key] = {{"path", list.path.string()},
+                      {"images", list.images},
+                      {"left_out", list.left_out},
+                      {"backgrounds", list.backgrounds},
+                      {"boxes", list.boxes},
+                      {"boxes_over_edge", list.boxes_over_edge},
+                      {"classes", by_class(list.classes, report.names)}};
+  }
+  return json;
+}
+
+Json as_json(const EvalReport& report) {
+  const Evaluation& evaluation = report.evaluation;
+  Json json;
+  if (const auto& figures = evaluation.detector) {
+    json["map"] = figures->map;
+    json.update(as_json(figures->coco));
+    json.update(as_json(figures->counts));
+    json["classes"] = by_class(figures->classes, evaluation.names);
+  }
+  if (const auto& figures = evaluation.classifier) {
+    json = {{"top1", figures->top1},
+            {"topk", figures->topk},
+            {"k", figures->k},
+            {"classes", by_class(figures->classes, evaluation.names)}};
+  }
+  json["images"] = evaluation.images;
+  json["problems"] = as_json(evaluation.problems);
+  return json;
+}
+
+Json as_json(const AnchorsReport& report) {
+  return {{"anchors", as_json(report.found.anchors)},
+          {"average_iou", report.found.average_iou},
+          {"cfg_line", report.found.cfg_line},
+          {"boxes_by_class", report.found.boxes_by_class},
+          {"problems", as_json(report.found.problems)}};
 }
 
 Json as_json(const DoctorReport& report) {

@@ -59,13 +59,24 @@ struct BenchReport {
   std::vector<StepTiming> steps{};
 };
 
+struct EvalReport {
+  Evaluation evaluation{};
+  float iou = 0;
+  float threshold = 0;
+};
+
+struct AnchorsReport {
+  Anchors found{};
+  Size size{};
+};
+
 struct DoctorReport {
   std::string version{};
   std::vector<DeviceInfo> devices{};
 };
 
-using Report =
-    std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, DoctorReport>;
+using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
+                            EvalReport, AnchorsReport, DoctorReport>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "nightglass/dataset.h"
 #include "nightglass/model.h"
 
 // What a command line can ask for.
@@ -56,12 +57,30 @@ struct BenchRequest {
   int callers = 0;  ///< 0 leaves that measurement out.
 };
 
+struct CheckRequest {
+  std::filesystem::path data{};
+  std::filesystem::path cfg{};
+  CheckOptions options{};
+};
+
+struct EvalRequest {
+  std::filesystem::path data{};
+  ModelChoice model{};
+  EvaluateOptions options{};
+};
+
+struct AnchorsRequest {
+  std::filesystem::path data{};
+  AnchorOptions options{};
+};
+
 struct DoctorRequest {};
 
 enum class Format { text, json };
 
 struct CommandLine {
-  std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, DoctorRequest>
+  std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
+               EvalRequest, AnchorsRequest, DoctorRequest>
       request{};
   Format format = Format::text;
 };

@@ -12,6 +12,9 @@ enum class Status { success = 0, failure = 1, wrong_usage = 2 };
 Status execute(const DetectRequest& request, Format format);
 Status execute(const ClassifyRequest& request, Format format);
 Status execute(const BenchRequest& request, Format format);
+Status execute(const CheckRequest& request, Format format);
+Status execute(const EvalRequest& request, Format format);
+Status execute(const AnchorsRequest& request, Format format);
 
 // What they share.
 

@@ -165,6 +165,108 @@ std::string as_text(const BenchReport& report) {
   return (report.steps.empty() ? "" : profile_text(report.steps)) + facts.text();
 }
 
+std::string list_text(const ListSummary& list, bool detector) {
+  std::string text = count_of(list.images, "image");
+  if (list.backgrounds > 0) text += fmt::format(" ({} background)", list.backgrounds);
+  if (detector) text += ", " + count_of(list.boxes, "box");
+  if (list.boxes_over_edge > 0) text += fmt::format(" ({} partly outside the image)", list.boxes_over_edge);
+  if (list.left_out > 0) text += fmt::format(", {} left out", count_of(list.left_out, "image"));
+  return text;
+}
+
+std::string as_text(const CheckReport& report) {
+  Table classes("><>>>>");
+  Table lists("<<<");
+  std::vector<std::string> heading{"id", "class"};
+  for (const ListSummary& list : report.lists) {
+    lists.add({list.key, list.path.string(), list_text(list, report.detector)});
+    heading.push_back(list.key + " images");
+    if (report.detector) heading.emplace_back("boxes");
+  }
+  classes.add(heading);
+  for (std::size_t id = 0; id < report.names.size(); ++id) {
+    std::vector row{std::to_string(id), report.names[id]};
+    for (const ListSummary& list : report.lists) {
+      row.push_back(std::to_string(list.classes[id].images));
+      if (report.detector) row.push_back(std::to_string(list.classes[id].boxes));
+    }
+    classes.add(row);
+  }
+  const auto total = [&](Severity severity) {
+    std::size_t count = 0;
+    for (const Problem& problem : report.problems) count += problem.severity == severity ? problem.count : 0;
+    return count_of(count, severity_name(severity));
+  };
+  return fmt::format("{}{}, {}\n", report.lists.empty() ? "" : classes.text() + "\n" + lists.text() + "\n",
+                     total(Severity::error), total(Severity::warning));
+}
+
+std::string figure(std::optional<double> value) {
+  return value ? fmt::format("{:.4f}", *value) : "-";
+}
+
+std::string detector_text(const DetectorFigures& figures, const EvalReport& report) {
+  const std::string map = fmt::format("AP@{}", report.iou);
+  Table table("><>>>>>>>>>>");
+  const auto add = [&](const std::string& id, const std::string& name, double average, const Counts& counts,
+                       const CocoFigures& coco) {
+    table.add({id, name, std::to_string(counts.true_positives + counts.false_negatives), figure(average),
+               std::to_string(counts.true_positives), std::to_string(counts.false_positives),
+               std::to_string(counts.false_negatives), fmt::format("{:.2f}", counts.precision),
+               fmt::format("{:.2f}", counts.recall), fmt::format("{:.2f}", counts.f1), figure(coco.ap),
+               figure(coco.ap50)});
+  };
+  table.add({"id", "class", "boxes", map, "TP", "FP", "FN", "precision", "recall", "F1", "COCO AP", "AP50"});
+  for (std::size_t id = 0; const DetectorFigures::Class& one : figures.classes) {
+    add(std::to_string(id), report.evaluation.names[id], one.average_precision, one.counts, one.coco);
+    ++id;
+  }
+  add("", "all", figures.map, figures.counts, figures.coco);
+
+  const CocoFigures& coco = figures.coco;
+  Table facts("<<");
+  facts.add({"Images", std::to_string(report.evaluation.images)});
+  facts.add({"Darknet", fmt::format("m{} {}", map, figure(figures.map))});
+  facts.add({"", fmt::format("above a score of {}: precision {:.2f}, recall {:.2f}, F1 {:.2f}, average IoU {:.2f}",
+                             report.threshold, figures.counts.precision, figures.counts.recall, figures.counts.f1,
+                             figures.counts.average_iou)});
+  facts.add({"COCO", fmt::format("AP {}, AP50 {}, AP75 {}, AR100 {}", figure(coco.ap), figure(coco.ap50),
+                                 figure(coco.ap75), figure(coco.ar100))});
+  facts.add({"", fmt::format("AP by size: small {}, medium {}, large {}", figure(coco.ap_small), figure(coco.ap_medium),
+                             figure(coco.ap_large))});
+  return table.text() + "\n" + facts.text();
+}
+
+std::string as_text(const EvalReport& report) {
+  const Evaluation& evaluation = report.evaluation;
+  if (evaluation.detector) return detector_text(*evaluation.detector, report);
+  const ClassifierFigures& figures = *evaluation.classifier;
+  Table table("><>>>");
+  table.add({"id", "class", "images", "top-1", fmt::format("top-{}", figures.k)});
+  for (std::size_t id = 0; const auto& [images, top1, topk] : figures.classes) {
+    table.add({std::to_string(id), evaluation.names[id], std::to_string(images), images > 0 ? figure(top1) : "-",
+               images > 0 ? figure(topk) : "-"});
+    ++id;
+  }
+  table.add({"", "all", std::to_string(evaluation.images), figure(figures.top1), figure(figures.topk)});
+  return table.text();
+}
+
+/// All of it can be pasted into a cfg.
+std::string as_text(const AnchorsReport& report) {
+  const Anchors& found = report.found;
+  std::size_t boxes = 0;
+  std::string by_class;
+  for (const std::size_t count : found.boxes_by_class) {
+    boxes += count;
+    by_class += fmt::format("{}{}", by_class.empty() ? "" : ", ", count);
+  }
+  return fmt::format(
+      "# Boxes by class: {}\n# At {}x{}, the average IoU of {} with their best anchors is {}\n{}\nnum={}\n", by_class,
+      report.size.width, report.size.height, count_of(boxes, "box"), percent(found.average_iou), found.cfg_line,
+      found.anchors.size());
+}
+
 std::string as_text(const DoctorReport& report) {
   Table table("<<");
   std::string chosen;
@@ -199,7 +301,7 @@ std::string describe_device(const ModelInfo& model) {
 }
 
 std::string count_of(std::size_t count, const std::string& noun) {
-  const char* plural = noun.ends_with("s") || noun.ends_with("ch") ? "es" : "s";
+  const char* plural = noun.ends_with("s") || noun.ends_with("ch") || noun.ends_with("x") ? "es" : "s";
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : plural);
 }
 

@@ -14,6 +14,7 @@ inline constexpr std::int64_t kSourcesOfLayer = 256;
 /// Per image. Kernels may index one image's tensor with an int, padding included.
 inline constexpr std::int64_t kTensorElements = std::int64_t{1} << 30;
 inline constexpr std::int64_t kParameterElements = std::int64_t{1} << 30;
+inline constexpr int kClasses = 1 << 20;  ///< Of a dataset.
 inline constexpr int kThreads = 1024;
 inline constexpr int kBatch = 1024;
 

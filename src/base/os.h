@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <system_error>
 
 // Every call to the operating system is behind this header. Failures throw std::system_error.
 namespace nightglass::os {
@@ -31,6 +32,9 @@ class ReadOnlyFile {
 
 /// Writes beside `path`, then renames.
 void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
+
+/// Why this process may not make files in a folder, if it may not. Nothing is written to find out.
+std::error_code write_refusal(const std::filesystem::path& folder);
 
 /// Whole pages, which go back to the system when released. Null if there are none.
 void* allocate_pages(std::size_t bytes);

@@ -127,6 +127,10 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
   }
 }
 
+std::error_code write_refusal(const std::filesystem::path& folder) {
+  return {::access(folder.c_str(), W_OK | X_OK) == 0 ? 0 : errno, std::generic_category()};
+}
+
 #if defined(__SANITIZE_ADDRESS__)
 // AddressSanitizer watches the bounds and the leaks of the heap only.
 void* allocate_pages(std::size_t bytes) {

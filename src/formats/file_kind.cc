@@ -39,8 +39,8 @@ FileKind kind_of(const InputFile& file) {
 }  // namespace
 
 std::string describe(FileKind kind) {
-  constexpr std::array kNames{"a file",           "a cfg file", "a weights file",   "a names file",
-                              "a list of images", "an image",   "a NumPy .npy file"};
+  constexpr std::array kNames{"a file",           "a cfg file", "a weights file",    "a names file",
+                              "a list of images", "an image",   "a NumPy .npy file", "a .data file"};
   return kNames[static_cast<std::size_t>(kind)];
 }
 

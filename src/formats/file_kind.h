@@ -7,7 +7,7 @@
 
 namespace nightglass {
 
-enum class FileKind : std::uint8_t { unknown, cfg, weights, names, list, image, array };
+enum class FileKind : std::uint8_t { unknown, cfg, weights, names, list, image, array, data };
 
 /// "a cfg file", ...
 std::string describe(FileKind kind);

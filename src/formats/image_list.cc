@@ -1,3 +1,5 @@
+#include "formats/image_list.h"
+
 #include <algorithm>
 #include <array>
 
@@ -44,30 +46,59 @@ Paths images_in_folder(const fs::path& folder) {
   return images;
 }
 
-/// An entry that is nowhere stays as it was written, and gets its error when it is read.
-fs::path locate(std::string_view entry, const fs::path& list_folder) {
-  const fs::path written = unquote(entry);
-  fs::path forward = replace_all(unquote(entry), "\\", "/");
-  std::error_code ignored;
-  for (const fs::path& place : {written, forward, list_folder / written, list_folder / forward}) {
-    if (fs::exists(place, ignored)) return place;
-  }
-  return forward;
-}
-
+/// An entry that is nowhere gets its error when it is read.
 Paths images_in_list(const fs::path& list) {
-  const InputFile file = InputFile::open(list);
-  reject_other_kinds(file, FileKind::list);
   Paths images;
-  for (const std::string& line : read_lines(file, describe(FileKind::list))) {
-    const bool is_comment = line.starts_with('#') && !has_extension(line, kImageExtensions);
-    if (!line.empty() && !is_comment) images.push_back(locate(line, list.parent_path()));
+  for (const ListEntry& entry : read_image_list(list)) {
+    images.push_back(first_existing(places_for(entry.written, std::array{list.parent_path()})));
   }
-  if (images.empty()) fail<InputError>("{}: lists no images; expected one path on each line", file.name());
   return images;
 }
 
 }  // namespace
+
+std::vector<ListEntry> read_image_list(const fs::path& list) {
+  const InputFile file = InputFile::open(list);
+  reject_other_kinds(file, FileKind::list);
+  std::vector<ListEntry> entries;
+  int number = 0;
+  for (std::string& line : read_lines(file, describe(FileKind::list))) {
+    ++number;
+    const bool is_comment = line.starts_with('#') && !has_extension(line, kImageExtensions);
+    if (!line.empty() && !is_comment) entries.push_back({std::move(line), number});
+  }
+  if (entries.empty()) fail<InputError>("{}: lists no images; expected one path on each line", file.name());
+  return entries;
+}
+
+Paths places_for(std::string_view written, std::span<const fs::path> folders) {
+  const fs::path literal = unquote(written);
+  const fs::path forward = replace_all(unquote(written), "\\", "/");
+  Paths places;
+  const auto add = [&](const fs::path& folder) {
+    std::error_code ignored;
+    fs::path place = folder / (literal != forward && fs::exists(folder / literal, ignored) ? literal : forward);
+    if (std::ranges::count(places, place) == 0) places.push_back(std::move(place));
+  };
+  add({});
+  std::ranges::for_each(folders, add);
+  return places;
+}
+
+fs::path first_existing(std::span<const fs::path> places) {
+  std::error_code ignored;
+  const auto found = std::ranges::find_if(places, [&](const fs::path& place) { return fs::exists(place, ignored); });
+  return found == places.end() ? places.front() : *found;
+}
+
+std::string list_places(std::span<const fs::path> places) {
+  std::string text;
+  for (const fs::path& place : places) {
+    if (!text.empty()) text += &place == &places.back() ? " and " : ", ";
+    text += place.string();
+  }
+  return text;
+}
 
 std::vector<fs::path> list_images(const fs::path& input) {
   return at_boundary([&] {

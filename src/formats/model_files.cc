@@ -142,19 +142,6 @@ bool means_demo(const fs::path& model) {
   }
 }
 
-std::vector<std::string> read_names(const InputFile& file, std::size_t classes, std::vector<std::string>& warnings) {
-  reject_other_kinds(file, FileKind::names);
-  std::vector<std::string> names = read_lines(file, describe(FileKind::names));
-  while (!names.empty() && names.back().empty()) names.pop_back();
-  // An empty line is a class, unless the count shows that it is not.
-  const auto blank = static_cast<std::size_t>(std::ranges::count(names, ""));
-  if (blank > 0 && names.size() - blank == classes) {
-    std::erase(names, "");
-    warnings.push_back(fmt::format("{}: its blank lines are skipped, which leaves a name for each class", file.name()));
-  }
-  return names;
-}
-
 std::string describe_counts(const std::string& file, std::size_t names, const Network& network) {
   return fmt::format("{}: has {} name{}, and {} has {} class{}", file, names, names == 1 ? "" : "s", network.cfg_name,
                      network.classes, network.classes == 1 ? "" : "es");
@@ -208,6 +195,19 @@ ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::
   if (!files.weights) find_weights(files);
   if (!files.names) find_names(files);
   return files;
+}
+
+std::vector<std::string> read_names(const InputFile& file, std::size_t classes, std::vector<std::string>& warnings) {
+  reject_other_kinds(file, FileKind::names);
+  std::vector<std::string> names = read_lines(file, describe(FileKind::names));
+  while (!names.empty() && names.back().empty()) names.pop_back();
+  // An empty line is a class, unless the count shows that it is not.
+  const auto blank = static_cast<std::size_t>(std::ranges::count(names, ""));
+  if (blank > 0 && names.size() - blank == classes) {
+    std::erase(names, "");
+    warnings.push_back(fmt::format("{}: its blank lines are skipped, which leaves a name for each class", file.name()));
+  }
+  return names;
 }
 
 ClassNames class_names(const ModelFiles& files, Network& network) {

@@ -32,6 +32,9 @@ struct ModelFiles {
 ModelFiles find_model(const std::filesystem::path& model, const std::filesystem::path& weights,
                       const std::filesystem::path& names);
 
+/// The lines of a names file, however many. `classes` settles whether blank ones count. Throws InputError.
+std::vector<std::string> read_names(const InputFile& file, std::size_t classes, std::vector<std::string>& warnings);
+
 struct ClassNames {
   std::vector<std::string> names{};
   std::filesystem::path path{};  ///< Empty if they come from no file on disk.

@@ -62,14 +62,19 @@ struct WeightsFile {
 
   /// Arrays are asked for in any order, so this starts again from the top.
   [[noreturn]] void fail_at_first_bad_value() const {
+    require_usable_values();
+    fail<InputError>("{}: changed while it was read. Try again when nothing is writing to it", file.name());
+  }
+
+  void require_usable_values() const {
     constexpr std::array kNames{"biases", "batch-norm scales", "batch-norm means", "batch-norm variances", "weights"};
     std::array<float, 4096> buffer{};
     for (const Extent& extent : extents) {
       for (std::size_t first = 0; first < extent.count; first += buffer.size()) {
         const std::span values = std::span(buffer).first(std::min(buffer.size(), extent.count - first));
         read(extent, first, values);
+        if (all_usable(values, extent.kind)) continue;
         const auto bad = std::ranges::find_if(values, [&](float v) { return !all_usable({&v, 1}, extent.kind); });
-        if (bad == values.end()) continue;
         const char* name = kNames[static_cast<std::size_t>(extent.kind)];
         if (std::isfinite(*bad)) {
           fail<InputError>(
@@ -82,7 +87,6 @@ struct WeightsFile {
             file.name(), extent.layer, std::isnan(*bad) ? "NaN" : "an infinite value", name);
       }
     }
-    fail<InputError>("{}: changed while it was read. Try again when nothing is writing to it", file.name());
   }
 };
 
@@ -122,25 +126,64 @@ std::string explain_size(const Network& network, const std::vector<Extent>& exte
       cut->layer, network.cfg.layers[cut->layer].line());
 }
 
+/// Returns the bytes that the whole network needs.
+std::uint64_t lay_out(const Network& network, const Header& header, std::vector<Extent>& extents) {
+  std::uint64_t needed = header.bytes;
+  for (const StoredArray& array : network.arrays) {
+    extents.push_back({array.layer, array.kind, needed, network.graph.parameters[array.parameter].size()});
+    needed = extents.back().end();
+  }
+  return needed;
+}
+
+void reject_other_files(const InputFile& file, const Header& header, std::uint64_t needed) {
+  file.reject_impostor(fmt::format("a weights file of {} bytes", needed + 20 - header.bytes));
+  reject_other_kinds(file, FileKind::weights);
+}
+
+[[noreturn]] void fail_for_size(const Network& network, const WeightsFile& weights, std::uint64_t needed) {
+  const InputFile& file = weights.file;
+  std::string message = fmt::format("{}: has {} bytes, and {} needs {}. {}", file.name(), file.size(), network.cfg_name,
+                                    needed, explain_size(network, weights.extents, file.size()));
+  if (const auto classes = fitting_classes(network, static_cast<std::int64_t>(file.size() - needed))) {
+    message += fmt::format(". Its size would be right for classes={}, and the cfg has {}", *classes, network.classes);
+  }
+  fail_with_warnings(message, network.cfg);
+}
+
 }  // namespace
+
+StartingWeights inspect_starting_weights(const Network& network, const InputFile& file) {
+  const Header header = read_header(file);
+  WeightsFile weights{file};
+  StartingWeights start{static_cast<int>(network.layers.size()), lay_out(network, header, weights.extents)};
+  if (file.size() != start.needed_bytes) reject_other_files(file, header, start.needed_bytes);
+  if (file.size() < start.needed_bytes) {
+    const auto cut = std::ranges::find(weights.extents, file.size(), &Extent::offset);
+    if (cut == weights.extents.end() || cut == weights.extents.begin() || std::prev(cut)->layer == cut->layer) {
+      fail_for_size(network, weights, start.needed_bytes);
+    }
+    start.layers = cut->layer;
+  } else if (file.size() > start.needed_bytes) {
+    start.other_classes = fitting_classes(network, static_cast<std::int64_t>(file.size() - start.needed_bytes));
+    for (const Node& node : network.graph.nodes) {
+      const bool is_head = std::holds_alternative<ops::Head>(node.op);
+      if (is_head && start.other_classes) start.layers = std::min(start.layers, node.layer - 1);
+    }
+  }
+  std::erase_if(weights.extents, [&](const Extent& extent) { return extent.layer >= start.layers; });
+  weights.require_usable_values();
+  constexpr std::size_t kVersionBytes = 12;
+  file.read(kVersionBytes, std::as_writable_bytes(std::span(&start.seen, 1)).first(header.bytes - kVersionBytes));
+  return start;
+}
 
 void attach_weights(Network& network, const InputFile& file) {
   const Header header = read_header(file);
   const auto weights = std::make_shared<WeightsFile>(WeightsFile{file});
-  std::uint64_t needed = header.bytes;
-  for (const StoredArray& array : network.arrays) {
-    weights->extents.push_back({array.layer, array.kind, needed, network.graph.parameters[array.parameter].size()});
-    needed = weights->extents.back().end();
-  }
-  if (file.size() != needed) {
-    file.reject_impostor(fmt::format("a weights file of {} bytes", needed + 20 - header.bytes));
-    reject_other_kinds(file, FileKind::weights);
-    std::string message = fmt::format("{}: has {} bytes, and {} needs {}. {}", file.name(), file.size(),
-                                      network.cfg_name, needed, explain_size(network, weights->extents, file.size()));
-    if (const auto classes = fitting_classes(network, static_cast<std::int64_t>(file.size() - needed))) {
-      message += fmt::format(". Its size would be right for classes={}, and the cfg has {}", *classes, network.classes);
-    }
-    fail_with_warnings(message, network.cfg);
+  if (const std::uint64_t needed = lay_out(network, header, weights->extents); file.size() != needed) {
+    reject_other_files(file, header, needed);
+    fail_for_size(network, *weights, needed);
   }
 
   for (std::size_t i = 0; i < network.arrays.size(); ++i) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "base/file.h"
 #include "formats/network.h"
@@ -10,6 +11,18 @@ namespace nightglass {
 /// Checks that the file is what the network needs, and makes it the source of the stored parameters. The values are
 /// read, and checked, only when they are asked for. Throws InputError.
 void attach_weights(Network& network, const InputFile& file);
+
+/// What training can take from a file that need not be the whole network's.
+struct StartingWeights {
+  int layers = 0;                  ///< It fills this many, from layer 0 on.
+  std::uint64_t needed_bytes = 0;  ///< For the whole network.
+  std::uint64_t seen = 0;          ///< The header's count of images trained on.
+  /// If it is too long by just what more classes would add: their number. `layers` then stops where that matters.
+  std::optional<std::int64_t> other_classes{};
+};
+
+/// Reads and checks the values of those layers. Throws InputError, also if the file ends inside a layer.
+StartingWeights inspect_starting_weights(const Network& network, const InputFile& file);
 
 /// Gives the stored parameters reproducible values that keep every layer's output near 1, for timing and tests.
 void attach_seeded_weights(Network& network, std::uint32_t seed);

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nightglass/export.h"
+#include "nightglass/image.h"
+#include "nightglass/model.h"
+
+// Work on the labelled images that a Darknet .data file names. No function here changes a file of the dataset.
+namespace nightglass {
+
+enum class Severity { note, warning, error };
+
+/// "note", "warning" or "error".
+NIGHTGLASS_API std::string severity_name(Severity severity);
+
+/// Something wrong in the files, once or many times over.
+struct NIGHTGLASS_API Problem {
+  Severity severity = Severity::error;
+  std::string kind{};  ///< What the cases share: "boxes of no size, skipped". Empty if it stands alone.
+  std::size_t count = 0;
+  std::vector<std::string> messages{};  ///< Of the first thousand cases, each with its file and line.
+
+  /// For people: the severity, the count, and the first few messages. It may have several lines.
+  std::string text() const;
+};
+
+/// Told, on the calling thread, how many images of a pass are done. Each pass starts with 0 and ends with `total`.
+/// An exception from it stops the work and is passed on.
+using Progress = std::function<void(std::size_t done, std::size_t total)>;
+
+struct CheckOptions {
+  std::filesystem::path weights{};  ///< To start from. None are looked for.
+  bool clear = false;               ///< Take the weights' count of iterations as 0.
+  std::filesystem::path names{};    ///< Replaces the .data file's.
+  std::optional<Size> size{};       ///< Replaces the cfg's width and height.
+  int threads = 0;                  ///< 0 for all that the process may use.
+  ReadOptions read{};
+  Progress progress{};
+};
+
+/// The usable part of one list of images.
+struct ListSummary {
+  struct Class {
+    std::size_t images = 0;
+    std::size_t boxes = 0;
+  };
+
+  std::string key{};  ///< "train" or "valid".
+  std::filesystem::path path{};
+  std::size_t images = 0;
+  std::size_t left_out = 0;     ///< Listed, and not among `images`.
+  std::size_t backgrounds = 0;  ///< A detector's images without a box.
+  std::size_t boxes = 0;
+  std::size_t boxes_over_edge = 0;
+  std::vector<Class> classes{};
+};
+
+struct CheckReport {
+  bool ok = false;                  ///< None of the problems is an error.
+  std::vector<Problem> problems{};  ///< Errors first.
+  bool detector = false;
+  std::vector<std::string> names{};
+  std::vector<ListSummary> lists{};
+};
+
+/// Checks that these files are fit for training, and decodes every image. What is wrong is reported, not thrown.
+NIGHTGLASS_API CheckReport check_dataset(const std::filesystem::path& data, const std::filesystem::path& cfg,
+                                         const CheckOptions& options = {});
+
+struct EvaluateOptions {
+  std::filesystem::path list{};         ///< Replaces the .data file's `valid`.
+  std::filesystem::path names{};        ///< Replaces the .data file's.
+  std::filesystem::path annotations{};  ///< A COCO instances file. Without it, COCO's figures come from the labels.
+  std::filesystem::path plots{};        ///< A folder to write precision-recall plots into.
+  float iou = 0.5F;                     ///< For mAP, a detection must overlap its truth by more than this.
+  float threshold = 0.25F;              ///< Scores above this enter the `Counts`. No AP depends on it.
+  int points = 0;                       ///< Levels of recall for mAP, such as 11 or 101. 0 takes the whole area.
+  int top = 0;                          ///< A classifier's k. 0 takes the .data file's `top`, or else 5.
+  std::optional<bool> letterbox{};      ///< The cfg's `letter_box` unless set.
+  ReadOptions read{};
+  Progress progress{};
+};
+
+/// Of the detections above the threshold, as `darknet detector map` counts them. A ratio of nothing is 0.
+struct Counts {
+  std::size_t true_positives = 0;
+  std::size_t false_positives = 0;
+  std::size_t false_negatives = 0;
+  double precision = 0;
+  double recall = 0;
+  double f1 = 0;
+  double average_iou = 0;
+};
+
+struct CurvePoint {
+  double recall = 0;
+  double precision = 0;  ///< The best at this recall or a higher one.
+};
+
+/// The twelve figures of pycocotools. One is absent if there is no truth of its size.
+struct CocoFigures {
+  std::optional<double> ap{}, ap50{}, ap75{};
+  std::optional<double> ap_small{}, ap_medium{}, ap_large{};
+  std::optional<double> ar1{}, ar10{}, ar100{};
+  std::optional<double> ar_small{}, ar_medium{}, ar_large{};
+};
+
+struct DetectorFigures {
+  struct Class {
+    std::size_t truths = 0;
+    double average_precision = 0;  ///< Darknet's.
+    Counts counts{};
+    std::vector<CurvePoint> curve{};  ///< A point for each truth that was found.
+    CocoFigures coco{};
+  };
+
+  double map = 0;  ///< Darknet's: the mean over all classes, those without a truth counting as 0.
+  Counts counts{};
+  CocoFigures coco{};  ///< Means over the classes that have a truth.
+  std::vector<Class> classes{};
+};
+
+struct ClassifierFigures {
+  struct Class {
+    std::size_t images = 0;
+    double top1 = 0;
+    double topk = 0;
+  };
+
+  int k = 1;
+  double top1 = 0;  ///< The share of images whose class comes first.
+  double topk = 0;  ///< The share whose class is among the first `k`.
+  std::vector<Class> classes{};
+};
+
+struct Evaluation {
+  std::vector<Problem> problems{};  ///< Warnings and notes.
+  std::size_t images = 0;
+  std::vector<std::string> names{};
+  std::optional<DetectorFigures> detector{};  ///< One of these two is set.
+  std::optional<ClassifierFigures> classifier{};
+};
+
+/// Measures a model on the `valid` list. It checks the files first, and an InputError lists all that is wrong.
+NIGHTGLASS_API Evaluation evaluate(const std::filesystem::path& data, const Model& model,
+                                   const EvaluateOptions& options = {});
+
+struct AnchorOptions {
+  int count = 5;
+  Size size{416, 416};  ///< The network's, or the grid's for a `[region]` head.
+  std::uint32_t seed = 0;
+  int threads = 0;  ///< 0 for all that the process may use.
+  Progress progress{};
+};
+
+struct Anchor {
+  float width = 0;
+  float height = 0;
+
+  bool operator==(const Anchor&) const = default;
+};
+
+struct Anchors {
+  std::vector<Problem> problems{};  ///< Warnings and notes.
+  std::vector<Anchor> anchors{};    ///< By rising area.
+  double average_iou = 0;           ///< Of each box with its best anchor.
+  std::vector<std::size_t> boxes_by_class{};
+  std::string cfg_line{};  ///< "anchors=10,14, 23,27, ..."
+};
+
+/// Clusters the boxes of the `train` list as `darknet detector calc_anchors` does. The same seed gives the same
+/// anchors.
+NIGHTGLASS_API Anchors find_anchors(const std::filesystem::path& data, const AnchorOptions& options = {});
+
+}  // namespace nightglass

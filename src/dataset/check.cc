@@ -1,0 +1,260 @@
+#include "dataset/check.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/os.h"
+#include "dataset/dataset.h"
+#include "formats/image_list.h"
+#include "formats/model_files.h"
+#include "formats/network.h"
+#include "formats/text.h"
+#include "formats/weights.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+/// "net.cfg:2"
+std::string place_of(const Section& section, std::string_view key) {
+  return fmt::format("{}:{}", section.file(), section.line_of(key));
+}
+
+/// Returns the images in one iteration.
+int check_batch(Section& net, Problems& problems) {
+  const int batch = net.integer("batch", 1);
+  const int subdivisions = net.integer("subdivisions", 1);
+  if (batch == 1) {
+    problems.error("{}: {} is a setting for detection; training needs several images at a time, such as batch=64",
+                   place_of(net, "batch"), net.cite("batch"));
+    return 1;
+  }
+  if (subdivisions > batch) {
+    problems.warning("{}: subdivisions={} is more than {}. The batch used is {}, one image at a time",
+                     place_of(net, "subdivisions"), subdivisions, net.cite("batch"), batch);
+    return batch;
+  }
+  const int used = batch / subdivisions * subdivisions;
+  if (used != batch) {
+    problems.warning("{}: subdivisions={} does not divide {}. The batch used is {}", place_of(net, "subdivisions"),
+                     subdivisions, net.cite("batch"), used);
+  }
+  return used;
+}
+
+void check_schedule(Section& net, Problems& problems) {
+  constexpr std::array kPolicies{"constant"sv, "steps"sv,   "step"sv,   "exp"sv,
+                                 "poly"sv,     "sigmoid"sv, "random"sv, "sgdr"sv};
+  const std::string_view policy = net.text("policy");
+  if (std::ranges::count(kPolicies, policy) == 0) {
+    problems.warning("{}: unknown policy {} means a constant rate; the nearest known one is {}",
+                     place_of(net, "policy"), excerpt(policy), nearest_word(policy, kPolicies).word);
+  }
+  const std::vector<int> steps = policy == "steps" ? net.integers("steps") : std::vector<int>{};
+  if (const std::size_t scales = net.reals("scales").size();
+      policy == "steps" && (steps.empty() || scales < steps.size())) {
+    problems.error("{}: policy=steps has {} steps and {} scales; expected at least one step, and a scale for each",
+                   place_of(net, "policy"), steps.size(), scales);
+  }
+  const int iterations = net.integer("max_batches", 1);
+  if (!steps.empty() && std::ranges::min(steps) >= iterations) {
+    problems.warning("{}: no step comes before {}, so the rate never falls. 80% and 90% of it are usual",
+                     place_of(net, "steps"), net.cite("max_batches"));
+  }
+  if (net.integer("burn_in") >= iterations) {
+    problems.warning("{}: burn_in={} is not below {}, so the rate never reaches learning_rate",
+                     place_of(net, "burn_in"), net.integer("burn_in"), net.cite("max_batches"));
+  }
+}
+
+void check_weights(Network& network, int batch, const CheckOptions& options, Problems& problems) {
+  const InputFile file = InputFile::open(options.weights);
+  const StartingWeights start = inspect_starting_weights(network, file);
+  const int layers = static_cast<int>(network.layers.size());
+  const std::string loaded = fmt::format(
+      "Layers 0 to {} would be loaded{}", start.layers - 1,
+      start.layers < layers ? fmt::format(", and the other {} start from random values", layers - start.layers) : "");
+  if (file.size() < start.needed_bytes) {
+    problems.note("{}: is a backbone file. {}", file.name(), loaded);
+  } else if (file.size() > start.needed_bytes) {
+    const std::string origin =
+        start.other_classes ? fmt::format("this network with classes={}", *start.other_classes) : "another model";
+    problems.warning("{}: has {} bytes, and {} needs {}, so it belongs to {}. {}", file.name(), file.size(),
+                     network.cfg_name, start.needed_bytes, origin, loaded);
+  } else if (batch > 1 && !options.clear) {
+    // Only this network's own weights can be a run to go on with.
+    Section& net = network.cfg.net;
+    const std::uint64_t iteration = start.seen / batch;
+    const int last = net.integer("max_batches");
+    if (last > 0 && std::cmp_greater_equal(iteration, last)) {
+      problems.error(
+          "{}: is at iteration {}, and {} has {}, so nothing is left to train. To fine-tune, reset the counter with "
+          "--clear; to go on, raise max_batches",
+          file.name(), iteration, network.cfg_name, net.cite("max_batches"));
+    } else if (iteration > 0) {
+      problems.note("{}: training would go on from iteration {} of {}. --clear starts from 0", file.name(), iteration,
+                    last);
+    }
+  }
+}
+
+/// What the dataset has to suit.
+struct Demands {
+  NetworkClasses network{};
+  std::size_t most_boxes = 0;  ///< In one image; 0 if it is not known.
+  std::string most_boxes_source{};
+};
+
+/// From the text alone, so that a cfg whose layers do not fit together still serves to check the labels.
+Demands demands_of(Cfg& cfg) {
+  Demands demands;
+  demands.network.detector = false;
+  demands.network.cfg = cfg.net.file();
+  for (Section& layer : cfg.layers) {
+    if (std::ranges::count(std::array{"yolo"sv, "Gaussian_yolo"sv, "region"sv, "detection"sv}, layer.name()) == 0)
+      continue;
+    demands.network.detector = true;
+    demands.network.classes = layer.integer("classes", 1);
+    demands.network.cfg = place_of(layer, "classes");
+    demands.most_boxes = std::max(0, layer.integer("max"));
+    demands.most_boxes_source = fmt::format("{} has {}", layer.file(), layer.cite("max"));
+  }
+  return demands;
+}
+
+std::optional<Demands> check_model(const fs::path& model, const CheckOptions& options, Problems& problems) {
+  std::optional<InputFile> file;
+  std::optional<Cfg> cfg;
+  std::optional<Network> network;
+  std::optional<Demands> demands;
+  problems.attempt([&] {
+    file = find_model(model, {}, {}).cfg.file;
+    cfg = read_cfg(*file);
+    network = read_network(*file, options.size);
+  });
+  int batch = 0;
+  if (cfg) {
+    Cfg& text = network ? network->cfg : *cfg;
+    problems.attempt([&] { batch = check_batch(text.net, problems); });
+    problems.attempt([&] { check_schedule(text.net, problems); });
+    problems.attempt([&] { demands = demands_of(text); });
+    for (const std::string& warning : text.warnings()) problems.warning("{}", warning);
+  }
+  if (network && demands && !demands->network.detector) {
+    demands->network.classes = network->classes;
+    if (network->classes == 0) {
+      problems.error("{}: ends in a feature map; expected a [yolo], [region] or [softmax] layer", network->cfg_name);
+      demands.reset();
+    }
+  }
+  if (options.weights.empty()) return demands;
+  problems.attempt([&] {
+    if (network) return check_weights(*network, batch, options, problems);
+    InputFile::open(options.weights).reject_impostor("a weights file");
+    problems.note("{}: can be checked against the cfg only when that is right", options.weights.string());
+  });
+  return demands;
+}
+
+void check_backup(const DataFile& data, Problems& problems) {
+  if (!data.has("backup")) return;
+  std::error_code ignored;
+  const fs::path folder = first_existing(data.places("backup"));
+  fs::path existing = folder.has_filename() ? folder : folder.parent_path();
+  const auto is_there = [&](const fs::path& path) { return fs::exists(fs::symlink_status(path, ignored)); };
+  while (existing.has_relative_path() && !is_there(existing)) existing = existing.parent_path();
+  if (existing.empty()) existing = ".";
+
+  if (!fs::is_directory(existing, ignored)) {
+    problems.error("{} cannot be a folder, because {} is a file. Name another", data.cite("backup"), existing.string());
+  } else if (const std::error_code refusal = os::write_refusal(existing)) {
+    problems.error("{} cannot be written: {}: {}", data.cite("backup"), existing.string(), refusal.message());
+  } else if (!is_there(folder)) {
+    problems.note("{} does not exist yet, and can be created", data.cite("backup"));
+  }
+}
+
+void check_training_list(const Dataset& train, const Task& task, const Demands& demands, Problems& problems) {
+  const ListSummary summary = summarize(train, task);
+  const bool has_any = std::ranges::any_of(summary.classes, [](const auto& row) { return row.images > 0; });
+  for (std::size_t id = 0; has_any && id < summary.classes.size(); ++id) {
+    if (summary.classes[id].images > 0) continue;
+    problems.add(Severity::warning, "classes without an example to learn from",
+                 fmt::format("{}: class {}{}", train.list.string(), id,
+                             id < task.names.size() ? " (" + task.names[id] + ")" : ""));
+  }
+  for (const Example& example : train.examples) {
+    if (demands.most_boxes == 0 || example.truths.size() <= demands.most_boxes) continue;
+    problems.add(Severity::warning, "images with more boxes than training takes",
+                 fmt::format("{}: has {} boxes, and {}", example.image.string(), example.truths.size(),
+                             demands.most_boxes_source));
+  }
+}
+
+void check_overlap(const Dataset& train, const Dataset& valid, Problems& problems) {
+  std::error_code ignored;
+  const auto whole = [&](const Example& example) { return fs::absolute(example.image, ignored).lexically_normal(); };
+  std::set<fs::path> trained;
+  for (const Example& example : train.examples) trained.insert(whole(example));
+  const auto shared =
+      std::ranges::count_if(valid.examples, [&](const Example& e) { return trained.contains(whole(e)); });
+  if (shared == 0) return;
+  problems.note("{}: {} of its {} images are also trained on, so figures on it will flatter the model",
+                valid.list.string(), shared, valid.examples.size());
+}
+
+void check_lists(const DataFile& data, const Demands& demands, const CheckOptions& options, CheckReport& report,
+                 Problems& problems) {
+  const Task task = read_task(data, options.names, demands.network, problems);
+  ListOptions list_options{.threads = options.threads, .read = options.read, .progress = options.progress};
+  const auto report_on = [&](const char* key, const Dataset& dataset) {
+    report.lists.push_back(summarize(dataset, task));
+    report.lists.back().key = key;
+  };
+  Dataset train;
+  problems.attempt([&] {
+    train = read_dataset(data, data.file("train"), task, list_options, problems);
+    check_training_list(train, task, demands, problems);
+    report_on("train", train);
+  });
+  problems.attempt([&] {
+    if (!data.has("valid")) {
+      return problems.note("{}: has no valid entry, so there is no list to evaluate on", data.path().string());
+    }
+    problems.attempt([&] { list_options.difficult = data.has("difficult") ? data.file("difficult") : ""; });
+    const fs::path list = data.file("valid");
+    const bool is_train = list == train.list && list_options.difficult.empty();
+    const Dataset valid = is_train ? train : read_dataset(data, list, task, list_options, problems);
+    check_overlap(train, valid, problems);
+    report_on("valid", valid);
+  });
+
+  report.detector = task.detector;
+  report.names = task.names;
+  std::size_t classes = task.classes;
+  for (const ListSummary& list : report.lists) classes = std::max(classes, list.classes.size());
+  for (ListSummary& list : report.lists) list.classes.resize(classes);
+  while (report.names.size() < classes) report.names.push_back(std::to_string(report.names.size()));
+}
+
+}  // namespace
+
+CheckReport check_training_files(const fs::path& data, const fs::path& cfg, const CheckOptions& options) {
+  CheckReport report;
+  Problems problems;
+  std::optional<Demands> demands = check_model(cfg, options, problems);
+  problems.attempt([&] {
+    const DataFile file = DataFile::read(data, problems);
+    check_backup(file, problems);
+    if (!demands) demands.emplace().network.detector = !file.has("labels");
+    check_lists(file, *demands, options, report, problems);
+  });
+  report.ok = !problems.has_errors();
+  report.problems = problems.sorted();
+  return report;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,265 @@
+#include "dataset/dataset.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/os.h"
+#include "dataset/parallel.h"
+#include "formats/image_list.h"
+#include "formats/model_files.h"
+#include "formats/text.h"
+#include "nightglass/system.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+using Paths = std::vector<fs::path>;
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+/// The task's names from a file, which also settles the number of classes if nothing else has.
+std::vector<std::string> read_task_names(const fs::path& path, const std::string& source, Task& task,
+                                         Problems& problems) {
+  std::vector<std::string> warnings;
+  std::vector<std::string> names = read_names(InputFile::open(path), task.classes, warnings);
+  for (const std::string& warning : warnings) problems.warning("{}", warning);
+  if (task.classes == 0) task.classes = static_cast<int>(names.size());
+  if (std::ssize(names) != task.classes) {
+    problems.error("{}: has {} name{}, and {} has {} class{}; expected one name on a line for each class",
+                   path.string(), names.size(), names.size() == 1 ? "" : "s", source, task.classes,
+                   task.classes == 1 ? "" : "es");
+  }
+  names.resize(task.classes);
+  return names;
+}
+
+/// A list's entries, and the folders that they may be relative to.
+struct List {
+  fs::path path;
+  Paths folders;
+  std::vector<ListEntry> entries{};
+
+  List(const DataFile& data, const fs::path& list)
+      : path(list), folders{list.parent_path(), data.path().parent_path()} {
+    if (std::error_code ignored; !fs::is_directory(list, ignored)) {
+      entries = read_image_list(list);
+      return;
+    }
+    for (const fs::path& image : list_images(list)) entries.push_back({image.string(), 0});
+  }
+
+  Paths places(std::size_t index) const { return places_for(entries[index].written, folders); }
+
+  std::string cite(std::size_t index) const {
+    return entries[index].line > 0 ? fmt::format("{}:{}", path.string(), entries[index].line) : path.string();
+  }
+};
+
+std::optional<fs::path> find_labels(const fs::path& image) {
+  for (fs::path place : label_places(image)) {
+    if (is_there(place) || is_there(place.replace_extension(".TXT"))) return place;
+  }
+  return std::nullopt;
+}
+
+std::string explain_missing_labels(const fs::path& image) {
+  std::string message = "tried " + list_places(label_places(image));
+  for (const char* extension : {".xml", ".json"}) {
+    if (const fs::path other = fs::path(image).replace_extension(extension); is_there(other)) {
+      message += fmt::format(". {} has to be converted to lines of class x y width height", other.string());
+    }
+  }
+  return message;
+}
+
+/// Reads the examples of a list, each on whichever thread.
+struct ExampleReader {
+  const List& list;
+  const std::optional<List>& difficult;
+  const Task& task;
+  const ListOptions& options;
+
+  std::optional<Example> read(std::size_t index, Problems& problems) const {
+    const Paths places = list.places(index);
+    Example example{first_existing(places)};
+    try {
+      const Image image = Image::read(example.image, options.read);
+      example.size = {image.width(), image.height()};
+    } catch (const InputError& error) {
+      const bool looked_around = places.size() > 1 && !is_there(example.image);
+      problems.add(Severity::warning, "images that cannot be read, left out with their labels",
+                   fmt::format("{}: {}{}", list.cite(index), error.what(),
+                               looked_around ? ". Also tried " + list_places(std::span(places).subspan(1)) : ""));
+      return std::nullopt;
+    }
+    if (task.detector) {
+      add_truths(index, example, problems);
+    } else if (!add_class(index, example, problems)) {
+      return std::nullopt;
+    }
+    return example;
+  }
+
+  void add_truths(std::size_t index, Example& example, Problems& problems) const {
+    if (const std::optional<fs::path> labels = find_labels(example.image)) {
+      example.labelled = true;
+      example.truths = read_labels(*labels, task.classes, problems);
+    } else if (options.needs_labels) {
+      problems.add(
+          Severity::warning, "images without a label file, taken as background",
+          fmt::format("{}: {}: {}", list.cite(index), example.image.string(), explain_missing_labels(example.image)));
+    }
+    if (!difficult) return;
+    // That list names images that need not exist, only to lead to their labels.
+    for (const fs::path& place : difficult->places(index)) {
+      if (const std::optional<fs::path> labels = find_labels(place)) {
+        example.difficult = read_labels(*labels, task.classes, problems);
+        return;
+      }
+    }
+    problems.add(Severity::warning, "entries of the difficult list without a label file",
+                 fmt::format("{}: {}", difficult->cite(index), explain_missing_labels(difficult->places(index)[0])));
+  }
+
+  bool add_class(std::size_t index, Example& example, Problems& problems) const {
+    if (task.labels.empty()) return true;  // their absence has been reported
+    // The folders above the dataset say nothing of a class.
+    const ListEntry& entry = list.entries[index];
+    const std::string path = entry.line > 0 ? entry.written : example.image.lexically_relative(list.path).string();
+    const std::vector<int> classes = classes_in_path(path, task.labels);
+    example.labelled = classes.size() == 1;
+    if (example.labelled) {
+      example.class_id = classes[0];
+    } else if (classes.empty()) {
+      problems.add(Severity::warning, "images of no class, left out",
+                   fmt::format("{}: {} contains none of the labels, such as {}", list.cite(index), path,
+                               excerpt(task.labels[0])));
+    } else {
+      problems.add(Severity::warning, "images of several classes, left out",
+                   fmt::format("{}: {} contains both {} and {}; expected one label", list.cite(index), path,
+                               excerpt(task.labels[classes[0]]), excerpt(task.labels[classes[1]])));
+    }
+    return example.labelled;
+  }
+};
+
+std::optional<List> read_difficult_list(const DataFile& data, const fs::path& path, const List& images) {
+  if (path.empty()) return std::nullopt;
+  List list(data, path);
+  if (list.entries.size() != images.entries.size()) {
+    fail<InputError>(
+        "{}: has {} entries, and {} has {}; expected one difficult entry for each image, in the same order",
+        path.string(), list.entries.size(), images.path.string(), images.entries.size());
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string severity_name(Severity severity) {
+  return std::array{"note", "warning", "error"}.at(static_cast<std::size_t>(severity));
+}
+
+std::string Problem::text() const {
+  constexpr std::size_t kMostShown = 10;
+  const std::string heading = severity_name(severity);
+  const std::span shown = std::span(messages).first(std::min(messages.size(), kMostShown));
+  if (kind.empty()) return fmt::format("{}: {}", heading, join(shown, "\n  "));
+  return fmt::format("{}: {}: {} in all\n  {}{}", heading, kind, count, join(shown, "\n  "),
+                     count > shown.size() ? fmt::format("\n  and {} more", count - shown.size()) : "");
+}
+
+Task read_task(const DataFile& data, const fs::path& names, const NetworkClasses& network, Problems& problems) {
+  Task task{network.detector, network.classes};
+  problems.attempt([&] {
+    const int classes = data.count("classes").value_or(task.classes);
+    if (task.classes == 0) task.classes = classes;
+    if (classes == task.classes) return;
+    problems.error("{}, and {} has {} class{}; expected the same number", data.cite("classes"), network.cfg,
+                   task.classes, task.classes == 1 ? "" : "es");
+  });
+  const std::string source = network.classes > 0 ? network.cfg : data.path().string();
+  problems.attempt([&] {
+    if (names.empty() && !data.has("names")) return;
+    task.names = read_task_names(names.empty() ? data.file("names") : names, source, task, problems);
+  });
+  if (!task.detector) {
+    problems.attempt([&] {
+      const bool names_serve = !data.has("labels") && !task.names.empty();
+      task.labels = names_serve ? task.names : read_task_names(data.file("labels"), source, task, problems);
+    });
+    if (task.names.empty()) task.names = task.labels;
+  }
+  for (std::size_t id = 0; id < task.names.size(); ++id) {
+    if (task.names[id].empty()) task.names[id] = std::to_string(id);
+  }
+  return task;
+}
+
+Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& task, const ListOptions& options,
+                     Problems& problems) {
+  Dataset dataset{list, options.read};
+  std::optional<List> images;
+  std::optional<List> difficult;
+  problems.attempt([&] {
+    images.emplace(data, list);
+    difficult = read_difficult_list(data, options.difficult, *images);
+  });
+  if (!images) return dataset;
+
+  dataset.listed = images->entries.size();
+  std::vector<std::optional<Example>> examples(dataset.listed);
+  std::vector<Problems> found(dataset.listed);  // apart, so that their order does not depend on the threads
+  const ExampleReader reader{*images, difficult, task, options};
+  for_each_image(dataset.listed, options.threads > 0 ? options.threads : os::usable_cores(), options.progress,
+                 [&](std::size_t index) { examples[index] = reader.read(index, found[index]); });
+
+  std::set<fs::path> seen;
+  bool has_boxes = false;  // right or wrong
+  for (std::size_t index = 0; index < dataset.listed; ++index) {
+    has_boxes = has_boxes || found[index].has_errors() || (examples[index] && !examples[index]->truths.empty());
+    problems.add(std::move(found[index]));
+    if (!examples[index]) continue;
+    if (!seen.insert(examples[index]->image.lexically_normal()).second) {
+      problems.add(Severity::warning, "images that are listed again, and count again",
+                   fmt::format("{}: {}", images->cite(index), examples[index]->image.string()));
+    }
+    dataset.examples.push_back(std::move(*examples[index]));
+  }
+  if (dataset.examples.empty()) {
+    problems.error("{}: has no usable image; {} tried", list.string(), dataset.listed);
+  } else if (task.detector && options.needs_labels && !has_boxes) {
+    problems.error("{}: no image has a box; {} tried. Expected a .txt file beside each image, or in a labels folder",
+                   list.string(), dataset.examples.size());
+  }
+  return dataset;
+}
+
+ListSummary summarize(const Dataset& dataset, const Task& task) {
+  const std::size_t images = dataset.examples.size();
+  ListSummary summary{.path = dataset.list, .images = images, .left_out = dataset.listed - images};
+  summary.classes.resize(task.classes);
+  const auto row = [&](std::size_t id) -> ListSummary::Class& {
+    if (id >= summary.classes.size()) summary.classes.resize(id + 1);
+    return summary.classes[id];
+  };
+  for (const Example& example : dataset.examples) {
+    if (!task.detector && example.labelled) ++row(example.class_id).images;
+    if (task.detector && example.truths.empty()) ++summary.backgrounds;
+    std::set<int> present;
+    for (const Truth& truth : example.truths) {
+      ++summary.boxes;
+      ++row(truth.class_id).boxes;
+      if (present.insert(truth.class_id).second) ++row(truth.class_id).images;
+      if (is_over_edge(truth.box)) ++summary.boxes_over_edge;
+    }
+  }
+  return summary;
+}
+
+}  // namespace nightglass

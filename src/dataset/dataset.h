@@ -1,0 +1,68 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "formats/data_file.h"
+#include "formats/labels.h"
+#include "formats/problems.h"
+#include "nightglass/dataset.h"
+
+namespace nightglass {
+
+/// An image that decodes, and what is in it.
+struct Example {
+  std::filesystem::path image{};
+  Size size{};
+  bool labelled = false;  ///< It has a label file, or its path gives it a class.
+  std::vector<Truth> truths{};
+  std::vector<Truth> difficult{};  ///< Objects that mAP neither asks for nor holds against a detector.
+  int class_id = 0;                ///< For a classifier.
+};
+
+/// One checked list of images. It holds no pixels, and any number of threads may read it.
+struct Dataset {
+  std::filesystem::path list{};
+  ReadOptions read{};
+  std::size_t listed = 0;
+  std::vector<Example> examples{};  ///< In the order of the list, without the images that cannot be used.
+
+  Image image(std::size_t index) const { return Image::read(examples[index].image, read); }
+};
+
+/// What the images are labelled for.
+struct Task {
+  bool detector = true;
+  int classes = 0;                    ///< 0 if nothing says.
+  std::vector<std::string> names{};   ///< One for each class, or none.
+  std::vector<std::string> labels{};  ///< For a classifier: the part of a path that stands for each class.
+};
+
+/// What a cfg says of the task.
+struct NetworkClasses {
+  bool detector = true;
+  int classes = 0;    ///< 0 if the cfg is absent or broken.
+  std::string cfg{};  ///< What messages call it.
+};
+
+/// Checks that the .data file, the names and the network agree. `names` replaces the .data file's unless it is empty.
+Task read_task(const DataFile& data, const std::filesystem::path& names, const NetworkClasses& network,
+               Problems& problems);
+
+struct ListOptions {
+  std::filesystem::path difficult{};  ///< A list in step with the images, whose labels are the difficult objects.
+  bool needs_labels = true;           ///< False if the boxes may come from elsewhere.
+  int threads = 0;                    ///< 0 for all.
+  ReadOptions read{};
+  Progress progress{};
+};
+
+/// Reads a list file or a folder, decodes each image and reads its labels. It is fit for use if no error was added.
+Dataset read_dataset(const DataFile& data, const std::filesystem::path& list, const Task& task,
+                     const ListOptions& options, Problems& problems);
+
+/// It has at least `task.classes` classes.
+ListSummary summarize(const Dataset& dataset, const Task& task);
+
+}  // namespace nightglass

@@ -1,0 +1,117 @@
+#include "formats/data_file.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/limits.h"
+#include "formats/file_kind.h"
+#include "formats/image_list.h"
+#include "formats/labels.h"
+#include "formats/text.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+constexpr std::array kKeys{"classes"sv, "train"sv,   "valid"sv, "names"sv, "labels"sv,      "backup"sv,  "difficult"sv,
+                           "top"sv,     "results"sv, "eval"sv,  "map"sv,   "saveweights"sv, "savelast"sv};
+
+/// A path may hold '#' and ';', so within a line they start a comment only after a blank, and outside quotes.
+std::string_view without_comment(std::string_view line) {
+  bool quoted = false;
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    quoted = quoted != (line[at] == '"');
+    const bool after_blank = at == 0 || line[at - 1] == ' ' || line[at - 1] == '\t';
+    const std::string_view rest = line.substr(at);
+    // "My set #2/train.txt" goes on after the sign.
+    const bool in_path = at > 0 && rest.size() > 1 && rest[1] != ' ' && rest.find_first_of("/\\") != rest.npos;
+    if (!quoted && after_blank && !in_path && (rest[0] == '#' || rest[0] == ';')) return trim(line.substr(0, at));
+  }
+  return line;
+}
+
+}  // namespace
+
+DataFile DataFile::read(const fs::path& path, Problems& problems) {
+  const InputFile file = InputFile::open(path);
+  file.reject_impostor(describe(FileKind::data));
+  reject_other_kinds(file, FileKind::data);
+  DataFile data;
+  data.path_ = path;
+  Problems found;
+  int line = 0;
+  for (const std::string& whole : read_lines(file, describe(FileKind::data))) {
+    ++line;
+    if (const std::string_view text = without_comment(whole); !text.empty()) data.add(text, line, found);
+  }
+  if (data.entries_.empty()) {
+    fail<InputError>(
+        "{}: has none of the keys of a .data file; expected lines such as classes=2 and train=train.txt. Check the "
+        "order of the arguments",
+        file.name());
+  }
+  problems.add(std::move(found));
+  return data;
+}
+
+void DataFile::add(std::string_view text, int line, Problems& problems) {
+  const auto ignore = [&](const std::string& why) {
+    problems.add(Severity::warning, "lines of the .data file that are ignored",
+                 fmt::format("{}:{}: {}", path_.string(), line, why));
+  };
+  const std::size_t equals = text.find('=');
+  if (equals == text.npos) return ignore(fmt::format("found {}; expected key=value", excerpt(text)));
+  Entry entry{lower_case(trim(text.substr(0, equals))), std::string(unquote(trim(text.substr(equals + 1)))), line};
+  if (std::ranges::count(kKeys, entry.key) == 0) {
+    // Other tools say "val", which is too short to count as a slip.
+    const auto [key, close] =
+        entry.key.starts_with("val") ? NearestWord{"valid", true} : nearest_word(entry.key, kKeys);
+    ignore(fmt::format("unknown key {}{}", excerpt(entry.key), close ? fmt::format(". Did you mean {}?", key) : ""));
+  } else if (entry.value.empty()) {
+    ignore(entry.key + " has no value");
+  } else if (const Entry* first = find(entry.key)) {
+    ignore(fmt::format("{}={} on line {} comes first. Remove one of them", first->key, first->value, first->line));
+  } else {
+    entries_.push_back(std::move(entry));
+  }
+}
+
+const DataFile::Entry* DataFile::find(std::string_view key) const {
+  const auto found = std::ranges::find(entries_, key, &Entry::key);
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+std::optional<int> DataFile::count(std::string_view key) const {
+  const Entry* entry = find(key);
+  if (entry == nullptr) return std::nullopt;
+  const double value = parse_number(entry->value).value_or(0);
+  if (value < 1 || value > limits::kClasses || value != static_cast<int>(value)) {
+    fail<InputError>("{}; expected a whole number from 1 to {}", cite(key), limits::kClasses);
+  }
+  return static_cast<int>(value);
+}
+
+fs::path DataFile::file(std::string_view key) const {
+  if (!has(key))
+    fail<InputError>("{}: has no {} entry; expected a line such as {}={}.txt", path_.string(), key, key, key);
+  std::vector<fs::path> tried = places(key);
+  fs::path found = first_existing(tried);
+  std::error_code ignored;
+  if (fs::exists(found, ignored)) return found;
+  // In full, since the working folder is the usual surprise.
+  for (fs::path& place : tried) place = fs::absolute(place, ignored);
+  fail<InputError>("{}: there is no such file. Tried {}", cite(key), list_places(tried));
+}
+
+std::vector<fs::path> DataFile::places(std::string_view key) const {
+  return places_for(find(key)->value, std::array{path_.parent_path()});
+}
+
+std::string DataFile::cite(std::string_view key) const {
+  const Entry& entry = *find(key);
+  return fmt::format("{}:{}: {}={}", path_.string(), entry.line, key, entry.value);
+}
+
+}  // namespace nightglass

@@ -1,0 +1,214 @@
+#include "formats/labels.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include "base/limits.h"
+#include "formats/text.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+using Fields = std::vector<std::string_view>;
+
+constexpr std::array kFieldNames{"class", "x", "y", "width", "height"};
+/// A box may overhang the image, but no fraction of one is as large as this.
+constexpr double kSurelyPixels = 2;
+
+/// A spreadsheet's #N/A or #REF! is a field gone wrong, and must not hide the rest of its line.
+std::string_view without_comment(std::string_view line) {
+  const std::size_t sign = std::min(line.find('#'), line.size());
+  const std::string_view word = line.substr(sign, line.find_first_of(" \t;,\"", sign) - sign);
+  return word == "#N/A" || word.ends_with('!') || word.ends_with('?') ? line : line.substr(0, sign);
+}
+
+Fields split_at(std::string_view line, std::string_view separators) {
+  Fields fields;
+  while (!line.empty()) {
+    const std::size_t end = std::min(line.find_first_of(separators), line.size());
+    std::string_view field = line.substr(0, end);
+    while (field.ends_with(',')) field.remove_suffix(1);
+    if (field = trim(unquote(field)); !field.empty()) fields.push_back(field);
+    line.remove_prefix(std::min(end + 1, line.size()));
+  }
+  return fields;
+}
+
+/// Commas separate fields only where nothing else does: "0 0,5 0,5 0,2 0,2" has decimal commas.
+Fields fields_of(std::string_view line) {
+  Fields fields = split_at(line, " \t;|");
+  const auto is_number = [](std::string_view field) { return parse_number(field).has_value(); };
+  if (fields.size() >= kFieldNames.size() && std::ranges::all_of(fields, is_number)) return fields;
+  return split_at(line, " \t;|,");
+}
+
+bool is_header(const Fields& fields) {
+  const auto is_word = [](std::string_view field) { return field.find_first_of("0123456789") == field.npos; };
+  const auto is_corner = [](std::string_view field) { return lower_case(field).find("max") != field.npos; };
+  return fields.size() == kFieldNames.size() && std::ranges::all_of(fields, is_word) &&
+         std::ranges::none_of(fields, is_corner) && lower_case(fields[1]).find('x') != std::string::npos;
+}
+
+/// One line of a label file.
+struct Line {
+  const std::string& file;
+  int number;
+  Problems& problems;
+
+  template <class... Args>
+  std::nullopt_t report(Severity severity, std::string_view kind, fmt::format_string<Args...> format,
+                        Args&&... args) const {
+    problems.add(severity, kind,
+                 fmt::format("{}:{}: {}", file, number, fmt::format(format, std::forward<Args>(args)...)));
+    return std::nullopt;
+  }
+
+  std::optional<int> class_id(double value, std::string_view written, int classes) const {
+    const int most = classes > 0 ? classes : limits::kClasses;
+    if (value >= 0 && value < most && value == std::floor(value)) return static_cast<int>(value);
+    return report(Severity::error, "class ids out of range", "found class {}; expected a whole number from 0 to {}{}",
+                  written, most - 1, value == classes ? ". Classes are counted from 0, not from 1" : "");
+  }
+
+  std::optional<CenterBox> box(std::span<const double, 5> values, const Fields& fields) const {
+    for (std::size_t i = 1; i < values.size(); ++i) {
+      if (std::abs(values[i]) < kSurelyPixels) continue;
+      return report(Severity::error, "boxes that are not in fractions of the image",
+                    "{} is {}; expected 0 to 1. If these are pixels, divide by the image's width and height",
+                    kFieldNames[i], fields[i]);
+    }
+    const CenterBox box{static_cast<float>(values[1]), static_cast<float>(values[2]), static_cast<float>(values[3]),
+                        static_cast<float>(values[4])};
+    if (box.width < 0 || box.height < 0) {
+      return report(Severity::error, "boxes of negative size", "the size is {} by {}; expected 0 to 1", fields[3],
+                    fields[4]);
+    }
+    if (box.width * box.height == 0) {
+      return report(Severity::warning, "boxes of no size, skipped", "the {} is zero",
+                    box.width < box.height ? "width" : "height");
+    }
+    if (std::abs(box.x - 0.5F) >= (1 + box.width) / 2 || std::abs(box.y - 0.5F) >= (1 + box.height) / 2) {
+      return report(Severity::warning, "boxes wholly outside their image, skipped",
+                    "the centre is at {}, {}; expected 0 to 1", fields[1], fields[2]);
+    }
+    return box;
+  }
+
+  std::optional<Truth> truth(const Fields& fields, int classes) const {
+    std::array<double, kFieldNames.size()> values{};
+    if (fields.size() != values.size()) {
+      const char* hint = fields.size() == 6 ? ". The sixth may be a detector's score" : "";
+      if (fields.size() > 6 && fields.size() % 2 == 1) hint = ". It may be an outline, which has to become a box";
+      return report(Severity::error, "label lines without five fields",
+                    "found {} field{}; expected 5: class x y width height{}", fields.size(),
+                    fields.size() == 1 ? "" : "s", hint);
+    }
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const std::optional<double> value = parse_number(fields[i]);
+      if (!value) {
+        return report(Severity::error, "label fields that are not numbers", "{} is {}; expected a number",
+                      kFieldNames[i], excerpt(fields[i]));
+      }
+      values[i] = *value;
+    }
+    const std::optional<int> id = class_id(values[0], fields[0], classes);
+    const std::optional<CenterBox> place = box(values, fields);
+    return id && place ? std::optional(Truth{*id, *place}) : std::nullopt;
+  }
+};
+
+void add_label_folders(const fs::path& label, std::vector<fs::path>& places) {
+  const std::vector<fs::path> parts(label.begin(), label.end());
+  for (std::size_t folder = parts.size() - 1; folder-- > 0;) {
+    const std::string name = lower_case(parts[folder].string());
+    if (name != "images" && name != "jpegimages") continue;
+    for (const char* labels : {"labels", "Labels"}) {
+      fs::path& place = places.emplace_back();
+      for (std::size_t i = 0; i < parts.size(); ++i) place /= i == folder ? fs::path(labels) : parts[i];
+      if (parts[folder] != "Images") break;
+    }
+  }
+}
+
+}  // namespace
+
+bool is_over_edge(const CenterBox& box) {
+  constexpr float kRounding = 1e-5F;
+  return std::max(std::abs(box.x - 0.5F) + box.width / 2, std::abs(box.y - 0.5F) + box.height / 2) > 0.5F + kRounding;
+}
+
+std::vector<fs::path> label_places(const fs::path& image) {
+  const fs::path beside = fs::path(image).replace_extension(".txt");
+  std::vector<fs::path> places{beside};
+  add_label_folders(beside, places);
+  // The working folder may itself be the one called images.
+  std::error_code problem;
+  if (places.size() == 1 && beside.is_relative()) {
+    if (const fs::path whole = fs::absolute(beside, problem); !problem) add_label_folders(whole, places);
+  }
+  return places;
+}
+
+std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& problems) {
+  std::vector<std::string> lines;
+  try {
+    lines = read_lines(InputFile::open(path), "a label file");
+  } catch (const InputError& error) {
+    problems.add(Severity::error, "label files that cannot be read", error.what());
+  }
+  const std::string file = path.string();
+  std::vector<Truth> truths;
+  std::set<std::tuple<int, float, float, float, float>> seen;
+  int number = 0;
+  for (const std::string& whole : lines) {
+    const Line line{file, ++number, problems};
+    const std::string text = replace_all(replace_all(without_comment(whole), "\u00A0", " "), "\"", "");
+    const Fields fields = fields_of(text);
+    if (fields.empty() || (truths.empty() && is_header(fields))) continue;
+    const std::optional<Truth> truth = line.truth(fields, classes);
+    if (!truth) continue;
+    if (!seen.emplace(truth->class_id, truth->box.x, truth->box.y, truth->box.width, truth->box.height).second) {
+      line.report(Severity::warning, "repeated boxes, kept",
+                  "an earlier line has the same box, and only one can be found");
+    }
+    truths.push_back(*truth);
+  }
+  return truths;
+}
+
+std::vector<int> classes_in_path(std::string_view path, std::span<const std::string> labels) {
+  std::vector<int> found;
+  for (int id = 0; id < std::ssize(labels); ++id) {
+    if (!labels[id].empty() && path.find(labels[id]) != path.npos) found.push_back(id);
+  }
+  if (found.size() < 2) return found;
+
+  const std::string folder = fs::path(replace_all(path, "\\", "/")).parent_path().filename().string();
+  if (std::ranges::count(labels, folder) == 1) {
+    return {static_cast<int>(std::ranges::find(labels, folder) - labels.begin())};
+  }
+  std::vector<int> whole_words;
+  for (const int id : found) {
+    std::string rest(path);
+    for (const int other : found) {
+      if (labels[other].size() > labels[id].size()) rest = replace_all(rest, labels[other], "\n");
+    }
+    if (rest.find(labels[id]) != rest.npos) whole_words.push_back(id);
+  }
+  return whole_words;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const std::string plain = replace_all(replace_all(text, ",", "."), "\u2212", "-");
+  double value = 0;
+  const auto [end, problem] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
+  if (problem != std::errc() || end != plain.data() + plain.size() || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "formats/problems.h"
+#include "nightglass/detection.h"
+
+namespace nightglass {
+
+/// One object in an image. It has a size and touches the image, and it is not clipped.
+struct Truth {
+  int class_id = 0;
+  CenterBox box{};
+};
+
+/// Whether part of the box lies outside the image, by more than rounding explains.
+bool is_over_edge(const CenterBox& box);
+
+/// Where an image's labels may be, best first: beside it, then in each `labels` folder that matches an `images` or
+/// `JPEGImages` folder of its path.
+std::vector<std::filesystem::path> label_places(const std::filesystem::path& image);
+
+/// The boxes of the lines that are right. `classes` is 0 if the number is not known.
+std::vector<Truth> read_labels(const std::filesystem::path& path, int classes, Problems& problems);
+
+/// The classes whose label is part of a classifier's image path. Where several are, "catfish" beats "cat", and the
+/// name of the image's own folder beats the rest.
+std::vector<int> classes_in_path(std::string_view path, std::span<const std::string> labels);
+
+/// A finite number that is all of `text`, with a decimal point or a decimal comma.
+std::optional<double> parse_number(std::string_view text);
+
+}  // namespace nightglass
