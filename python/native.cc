@@ -14,6 +14,7 @@
 
 #include "arrays.h"
 #include "command.h"
+#include "datasets.h"
 #include "interpreter.h"
 #include "nightglass/combined_nms.h"
 #include "nightglass/nightglass.h"
@@ -195,6 +196,7 @@ void bind(nb::module_& module) {
   bind_model(module);
   bind_images(module);
   bind_nms(module);
+  bind_datasets(module);
   module.def("version", version);
   module.def("devices", describe_devices);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });

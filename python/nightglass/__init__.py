@@ -1,9 +1,23 @@
 """Runs Darknet's YOLO models. Start with `load`."""
 
 from . import _exit, _native
+from ._datasets import (
+    Anchors,
+    CheckReport,
+    ClassifierEvaluation,
+    CocoFigures,
+    Counts,
+    DetectorEvaluation,
+    ListSummary,
+    Problem,
+    anchors,
+    check,
+    evaluate,
+)
 from ._errors import (
     ArgumentError,
     ArgumentTypeError,
+    DatasetWarning,
     DeviceError,
     Error,
     InputError,
@@ -21,13 +35,20 @@ from ._results import Box, Classification, Detection, Detections
 __version__ = _native.version()
 
 __all__ = [
+    "Anchors",
     "ArgumentError",
     "ArgumentTypeError",
     "Box",
+    "CheckReport",
     "Classification",
+    "ClassifierEvaluation",
+    "CocoFigures",
     "CombinedNms",
+    "Counts",
+    "DatasetWarning",
     "Detection",
     "Detections",
+    "DetectorEvaluation",
     "DeviceError",
     "DeviceInfo",
     "Error",
@@ -35,15 +56,20 @@ __all__ = [
     "ImageLike",
     "InputError",
     "LayerInfo",
+    "ListSummary",
     "MemoryError",
     "Model",
     "ModelInfo",
     "ModelWarning",
     "OutputError",
+    "Problem",
     "Shape",
     "TimeoutError",
+    "anchors",
+    "check",
     "combined_non_max_suppression",
     "devices",
+    "evaluate",
     "inspect",
     "load",
 ]

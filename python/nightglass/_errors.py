@@ -37,3 +37,7 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 class ModelWarning(UserWarning):
     """Something in a model's files that looks wrong, but does not stop it from loading."""
+
+
+class DatasetWarning(UserWarning):
+    """Something in a dataset that is left out or looks wrong, but does not stop the work."""

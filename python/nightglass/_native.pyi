@@ -71,6 +71,31 @@ def nms(
     stream: int,
     /,
 ) -> None: ...
+def check(
+    data: str,
+    cfg: str,
+    weights: str,
+    clear: bool,
+    names: str,
+    size: tuple[int, int] | None,
+    threads: int,
+    ignore_exif: bool,
+) -> tuple[Any, ...]: ...
+def evaluate(
+    data: str,
+    model: Model,
+    list: str,
+    names: str,
+    annotations: str,
+    plots: str,
+    iou: float,
+    threshold: float,
+    points: int,
+    top: int,
+    letterbox: bool | None,
+    ignore_exif: bool,
+) -> tuple[Any, ...]: ...
+def anchors(data: str, count: int, size: tuple[int, int], seed: int, threads: int, /) -> tuple[Any, ...]: ...
 def version() -> str: ...
 def devices() -> tuple[tuple[str, str, str, tuple[str, ...], int, int], ...]: ...
 def parse_bytes(text: str, /) -> int: ...

@@ -1,0 +1,245 @@
+"""Work on the labelled images that a Darknet .data file names."""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from . import _arguments, _native
+from ._arguments import PathLike
+from ._errors import DatasetWarning
+from ._model import Model
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong in the files, once or many times over."""
+
+    severity: Literal["note", "warning", "error"]
+    kind: str
+    """What the cases share. Empty if it stands alone."""
+    count: int
+    messages: tuple[str, ...]
+    """Of the first thousand cases, each with its file and line."""
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class ClassSummary(NamedTuple):
+    images: int
+    boxes: int
+
+
+@dataclass(frozen=True)
+class ListSummary:
+    path: Path
+    images: int
+    left_out: int
+    backgrounds: int
+    boxes: int
+    boxes_over_edge: int
+    classes: tuple[ClassSummary, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    ok: bool
+    """None of the problems is an error."""
+    problems: tuple[Problem, ...]
+    detector: bool
+    names: tuple[str, ...] = field(repr=False)
+    train: ListSummary | None = None
+    valid: ListSummary | None = None
+
+
+class Counts(NamedTuple):
+    """Of the detections above the threshold, as Darknet counts them."""
+
+    tp: int
+    fp: int
+    fn: int
+    precision: float
+    recall: float
+    f1: float
+    average_iou: float
+
+
+class CocoFigures(NamedTuple):
+    """The twelve figures of pycocotools. One is None if there is no truth of its size."""
+
+    ap: float | None
+    ap50: float | None
+    ap75: float | None
+    ap_small: float | None
+    ap_medium: float | None
+    ap_large: float | None
+    ar1: float | None
+    ar10: float | None
+    ar100: float | None
+    ar_small: float | None
+    ar_medium: float | None
+    ar_large: float | None
+
+
+@dataclass(frozen=True)
+class DetectorClass:
+    name: str
+    truths: int
+    average_precision: float
+    """Darknet's."""
+    counts: Counts
+    coco: CocoFigures
+    curve: tuple[tuple[float, float], ...] = field(repr=False)
+    """Recall, and the best precision from there on."""
+
+
+@dataclass(frozen=True)
+class DetectorEvaluation:
+    problems: tuple[Problem, ...]
+    images: int
+    map: float
+    """Darknet's: the mean over all classes, those without a truth counting as 0."""
+    counts: Counts
+    coco: CocoFigures
+    classes: tuple[DetectorClass, ...] = field(repr=False)
+
+
+class ClassifierClass(NamedTuple):
+    name: str
+    images: int
+    top1: float
+    topk: float
+
+
+@dataclass(frozen=True)
+class ClassifierEvaluation:
+    problems: tuple[Problem, ...]
+    images: int
+    k: int
+    top1: float
+    topk: float
+    classes: tuple[ClassifierClass, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Anchors:
+    problems: tuple[Problem, ...]
+    anchors: tuple[tuple[float, float], ...]
+    """Widths and heights, by rising area."""
+    average_iou: float
+    boxes_by_class: tuple[int, ...]
+    cfg_line: str
+
+
+def check(
+    data: PathLike,
+    cfg: PathLike,
+    weights: PathLike | None = None,
+    *,
+    clear: bool = False,
+    names: PathLike | None = None,
+    size: tuple[int, int] | None = None,
+    threads: int | None = None,
+    ignore_exif: bool = False,
+) -> CheckReport:
+    """Checks that these files are fit for training, and decodes every image. What is wrong is reported, not raised.
+
+    `clear` takes the weights' count of iterations as 0.
+    """
+    ok, problems, detector, class_names, lists = _native.check(
+        _arguments.path("data", data),
+        _arguments.path("cfg", cfg),
+        _optional_path("weights", weights),
+        _arguments.flag("clear", clear),
+        _optional_path("names", names),
+        None if size is None else _arguments.size(size),
+        _count_or_zero("threads", threads),
+        _arguments.flag("ignore_exif", ignore_exif),
+    )
+    summaries = {key: _summary(*fields) for key, *fields in lists}
+    return CheckReport(ok, tuple(Problem(*fields) for fields in problems), detector, class_names, **summaries)
+
+
+def evaluate(
+    data: PathLike,
+    model: Model,
+    *,
+    list: PathLike | None = None,
+    names: PathLike | None = None,
+    annotations: PathLike | None = None,
+    plots: PathLike | None = None,
+    iou: float = 0.5,
+    threshold: float = 0.25,
+    points: int = 0,
+    top: int | None = None,
+    letterbox: bool | None = None,
+    ignore_exif: bool = False,
+) -> DetectorEvaluation | ClassifierEvaluation:
+    """Measures a model on the `valid` list, or on `list`. An InputError lists all that is wrong in the files.
+
+    `annotations` is a COCO instances file, and `plots` a folder for precision-recall plots. mAP asks for an overlap
+    above `iou`, at `points` levels of recall or over the whole area. Scores above `threshold` enter the counts.
+    """
+    if not isinstance(model, Model):
+        raise _arguments.wrong_type("model", model, "a Model, as load returns it")
+    problems, images, class_names, detector, classifier = _native.evaluate(
+        _arguments.path("data", data),
+        model._native,
+        _optional_path("list", list),
+        _optional_path("names", names),
+        _optional_path("annotations", annotations),
+        _optional_path("plots", plots),
+        _arguments.number("iou", iou),
+        _arguments.number("threshold", threshold),
+        _arguments.integer("points", points, 0),
+        _count_or_zero("top", top),
+        None if letterbox is None else _arguments.flag("letterbox", letterbox),
+        _arguments.flag("ignore_exif", ignore_exif),
+    )
+    if classifier:
+        k, top1, topk, rows = classifier
+        ranked = tuple(ClassifierClass(name, *row) for name, row in zip(class_names, rows, strict=True))
+        return ClassifierEvaluation(_warn_of(problems), images, k, top1, topk, ranked)
+    mean, counts, coco, rows = detector
+    classes = tuple(_detector_class(name, *row) for name, row in zip(class_names, rows, strict=True))
+    return DetectorEvaluation(_warn_of(problems), images, mean, Counts(*counts), CocoFigures(*coco), classes)
+
+
+def anchors(
+    data: PathLike, count: int = 5, size: tuple[int, int] = (416, 416), seed: int = 0, *, threads: int | None = None
+) -> Anchors:
+    """Clusters the boxes of the `train` list for a network of this width and height. A seed repeats its anchors."""
+    problems, *fields = _native.anchors(
+        _arguments.path("data", data),
+        _arguments.integer("count", count),
+        _arguments.size(size),
+        _arguments.integer("seed", seed, 0, 2**32 - 1),
+        _count_or_zero("threads", threads),
+    )
+    return Anchors(_warn_of(problems), *fields)
+
+
+def _optional_path(name: str, value: PathLike | None) -> str:
+    return "" if value is None else _arguments.path(name, value)
+
+
+def _count_or_zero(name: str, value: int | None) -> int:
+    return 0 if value is None else _arguments.integer(name, value, 0)
+
+
+def _summary(path: str, images: int, left_out: int, backgrounds: int, boxes: int, over: int, rows: Any) -> ListSummary:
+    return ListSummary(Path(path), images, left_out, backgrounds, boxes, over, tuple(map(ClassSummary._make, rows)))
+
+
+def _detector_class(name: str, truths: int, average: float, counts: Any, coco: Any, curve: Any) -> DetectorClass:
+    return DetectorClass(name, truths, average, Counts(*counts), CocoFigures(*coco), curve)
+
+
+def _warn_of(rows: Any) -> tuple[Problem, ...]:
+    problems = tuple(Problem(*fields) for fields in rows)
+    for problem in problems:
+        if problem.severity == "warning":
+            warnings.warn(problem.text.removeprefix("warning: "), DatasetWarning, stacklevel=3)
+    return problems

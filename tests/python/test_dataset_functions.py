@@ -1,0 +1,55 @@
+import pytest
+from samples import MESSY
+
+import nightglass as ng
+
+
+@pytest.fixture(autouse=True)
+def in_the_examples(monkeypatch):
+    monkeypatch.chdir(MESSY)
+
+
+def test_check_reports_and_does_not_raise():
+    report = ng.check("data/no-valid.data", MESSY / "cfg/batch-one.cfg", size=(96, 96))
+    assert (report.ok, report.valid, report.names) == (False, None, ("red square", "blue disc"))
+    assert (report.train.images, report.train.boxes, report.train.classes[1].boxes) == (4, 8, 4)
+    assert str(report.problems[0]).startswith("error: ")
+    assert "batch=1" in report.problems[0].messages[0]
+    assert ng.check("data/no-valid.data", "cfg/clean.cfg", "weights/finished.weights", clear=True).ok
+
+
+def test_evaluate_a_detector(model, tmp_path):
+    with pytest.warns(ng.DatasetWarning, match="one-missing.txt:5"):
+        result = ng.evaluate("data/clean.data", model, list="lists/one-missing.txt", plots=tmp_path)
+    assert (result.images, result.map, result.coco.ap50, result.coco.ap_large) == (4, 1, 1, None)
+    assert (result.counts.tp, result.counts.fn, result.counts.recall) == (8, 0, 1)
+    assert (result.classes[1].name, result.classes[1].curve[0]) == ("blue disc", (0.25, 1))
+    assert (tmp_path / "all.png").exists()
+    assert ng.evaluate("data/clean.data", model, iou=0.99).map < 0.5
+    with pytest.raises(ng.InputError, match="no valid entry"):
+        ng.evaluate("data/no-valid.data", model)
+    with pytest.raises(ng.ArgumentTypeError, match="as load returns it"):
+        ng.evaluate("data/clean.data", "cfg/clean.cfg")
+
+
+def test_evaluate_a_classifier(tmp_path):
+    files = {
+        "rgb.cfg": "[net]\nwidth=1\nheight=1\nchannels=3\n[avgpool]\n[softmax]\n",
+        "rgb.data": "valid=valid.txt\nlabels=rgb.list\n",
+        "rgb.list": "red\ngreen\nblue\n",
+        "valid.txt": "red.ppm\ngreen.ppm\n",
+        "red.ppm": "P3 1 1 9 9 5 1\n",
+        "green.ppm": "P3 1 1 9 9 5 1\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    result = ng.evaluate(tmp_path / "rgb.data", ng.load(tmp_path / "rgb.cfg", device="cpu"), top=2)
+    assert (result.k, result.top1, result.topk, result.classes[1]) == (2, 0.5, 1, ("green", 1, 0, 1))
+
+
+def test_anchors():
+    found = ng.anchors("data/clean.data", 2, (64, 64), seed=3)
+    assert found == ng.anchors("data/clean.data", 2, (64, 64), seed=3)
+    assert found.cfg_line == "anchors=" + ", ".join(f"{width:.0f},{height:.0f}" for width, height in found.anchors)
+    assert found.boxes_by_class == (4, 4)
+    assert 0.5 < found.average_iou < 1
