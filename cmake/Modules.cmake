@@ -2,7 +2,7 @@
 add_library(nightglass_settings INTERFACE)
 target_include_directories(nightglass_settings INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(nightglass_settings INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wnon-virtual-dtor;$<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror>>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wshadow;-Wnon-virtual-dtor;$<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror>>")
 if(NIGHTGLASS_SANITIZE)
   target_compile_options(nightglass_settings INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${NIGHTGLASS_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")

@@ -44,6 +44,12 @@ struct CenterBox {
   float height = 0;
 };
 
+/// One object in a labelled image.
+struct Truth {
+  int class_id = 0;
+  CenterBox box{};
+};
+
 /// A decoded box before suppression.
 struct Candidate {
   CenterBox box{};

@@ -42,6 +42,12 @@ class NIGHTGLASS_API MemoryError : public Error {
   using Error::Error;
 };
 
+/// Training whose loss or weights are no longer finite.
+class NIGHTGLASS_API DivergenceError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A call that did not get its turn within its timeout.
 class NIGHTGLASS_API TimeoutError : public Error {
  public:

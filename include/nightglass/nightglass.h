@@ -11,3 +11,4 @@
 #include "nightglass/model_info.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"
+#include "nightglass/trainer.h"

@@ -2,11 +2,11 @@
 
 #include <limits>
 
+#include "api/options.h"
 #include "api/state.h"
 #include "backend/registry.h"
 #include "base/errors.h"
 #include "base/limits.h"
-#include "base/os.h"
 #include "formats/model_files.h"
 #include "formats/weights.h"
 #include "runtime/fit.h"
@@ -15,25 +15,6 @@ namespace nightglass {
 namespace {
 
 enum class Purpose { inspect, load };
-
-void require_count(const char* name, int value, int most) {
-  if (value < 0 || value > most)
-    fail<ArgumentError>("{} is {}; expected 1 to {}, or 0 to have it chosen", name, value, most);
-}
-
-void check(const LoadOptions& options) {
-  require_count("threads", options.threads, limits::kThreads);
-  require_count("max_contexts", options.max_contexts, limits::kThreads);
-  require_count("max_batch", options.max_batch, limits::kBatch);
-  if (options.size && (options.size->width < 1 || options.size->height < 1)) {
-    fail<ArgumentError>("size is {}x{}; expected a width and a height of at least 1", options.size->width,
-                        options.size->height);
-  }
-}
-
-int or_default(int value, int fallback) {
-  return value > 0 ? value : fallback;
-}
 
 void attach(Network& network, const ModelFiles& files, const LoadOptions& options) {
   if (files.weights) return attach_weights(network, files.weights->file);
@@ -64,17 +45,18 @@ struct Compiled {
 };
 
 Compiled compile(const std::filesystem::path& model, const LoadOptions& options, Purpose purpose) {
-  check(options);
+  check_size(options.size);
   const ModelFiles files = find_model(model, options.weights, options.names);
   Network network = read_network(files.cfg.file, options.size);
   if (purpose == Purpose::load) attach(network, files, options);
   ModelInfo info = describe(files, network, options);
 
-  info.threads = or_default(options.threads, os::usable_cores());
+  info.threads = thread_count(options.threads);
   const auto device = open_device(options.device, options.precision, info.threads);
   const DeviceInfo device_info = device->info();
-  const Concurrency wanted{or_default(options.max_contexts, device->concurrency().contexts),
-                           or_default(options.max_batch, device->concurrency().batch)};
+  const Concurrency wanted{
+      count_option("max_contexts", options.max_contexts, limits::kThreads, device->concurrency().contexts),
+      count_option("max_batch", options.max_batch, limits::kBatch, device->concurrency().batch)};
   MemoryBudget budget{options.memory_limit, device_info.free_bytes};
   Fitted fitted = fit_to_memory(device, network.graph, {network.nms_distance_power}, wanted, budget);
   // Someone who asks what a model needs should be told, also if there is not that much.

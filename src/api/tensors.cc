@@ -7,35 +7,17 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "media/frame.h"
+#include "media/pixels.h"
 #include "runtime/fit.h"
 
 namespace nightglass {
 namespace {
 
-/// A tensor enters as an image of planar floats that already has the network's size.
 std::vector<Request> tensor_requests(const TensorView& input, const Shape& shape) {
-  const std::vector<std::int64_t>& found = input.shape;
-  const bool as_image =
-      found.size() == 4 && found[1] == shape.channels && found[2] == shape.height && found[3] == shape.width;
-  const bool as_rows = found.size() == 2 && pixels(shape) == 1 && found[1] == shape.channels;
-  if (!(as_image || as_rows) || found[0] < 0) {
-    std::string text;
-    for (const std::int64_t extent : found) text += fmt::format("{}{}", text.empty() ? "" : "x", extent);
-    fail<ArgumentError>(
-        "the input's shape is [{}]; expected Nx{} (images, channels, height, width). To run at another size, load the "
-        "model with that size",
-        text, describe(shape));
-  }
-  if (input.data == nullptr && found[0] > 0) fail<ArgumentError>("the input has no data");
-
-  constexpr auto kFloat = static_cast<std::ptrdiff_t>(sizeof(float));
-  const Size size{shape.width, shape.height};
-  const Strides strides{shape.width * kFloat, kFloat, pixels(shape) * kFloat};
   std::vector<Request> requests;
-  for (std::int64_t image = 0; image < found[0]; ++image) {
-    const auto* data = reinterpret_cast<const std::byte*>(input.data + image * elements(shape));
-    requests.push_back(
-        {make_frame({data, size, shape.channels, Sample::float32, strides}, size, Fit::stretch, Resize::darknet)});
+  for (const ImageView& image : tensor_images(input, shape)) {
+    requests.push_back({make_frame(pixels_for_network(image, shape.channels).pixels, {shape.width, shape.height},
+                                   Fit::stretch, Resize::darknet)});
   }
   return requests;
 }
@@ -79,6 +61,29 @@ std::vector<StepTiming> profile(Context& context, const Blueprint& blueprint, st
 }
 
 }  // namespace
+
+std::vector<ImageView> tensor_images(const TensorView& input, const Shape& shape) {
+  const std::vector<std::int64_t>& found = input.shape;
+  const bool as_image =
+      found.size() == 4 && found[1] == shape.channels && found[2] == shape.height && found[3] == shape.width;
+  const bool as_rows = found.size() == 2 && pixels(shape) == 1 && found[1] == shape.channels;
+  if (!(as_image || as_rows) || found[0] < 0) {
+    std::string text;
+    for (const std::int64_t extent : found) text += fmt::format("{}{}", text.empty() ? "" : "x", extent);
+    fail<ArgumentError>(
+        "the input's shape is [{}]; expected Nx{} (images, channels, height, width). To run at another size, load the "
+        "model with that size",
+        text, describe(shape));
+  }
+  if (input.data == nullptr && found[0] > 0) fail<ArgumentError>("the input has no data");
+
+  constexpr auto kFloat = static_cast<std::ptrdiff_t>(sizeof(float));
+  const Strides strides{shape.width * kFloat, kFloat, pixels(shape) * kFloat};
+  std::vector<ImageView> images(found[0],
+                                {nullptr, shape.width, shape.height, shape.channels, Sample::float32, false, strides});
+  for (std::int64_t i = 0; i < found[0]; ++i) images[i].data = input.data + i * elements(shape);
+  return images;
+}
 
 std::vector<Tensor> run_for_outputs(Scheduler& scheduler, const OutputDecoding& decoding, std::span<Request> requests,
                                     Timeout timeout) {

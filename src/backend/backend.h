@@ -56,19 +56,23 @@ enum class Role : std::uint8_t {
 };
 
 /// A node with the layouts of its tensors: all that choosing a kernel takes.
-/// The network's outputs are planar float32, and only Head, Softmax and Copy write them.
+/// The network's outputs are planar float32, and only Head, Softmax, Copy and the losses write them.
 struct Step {
   Node node;
   std::vector<Layout> inputs;
   Layout output;
+  /// For training: the parameters change between launches, and kernels find them in `Arguments::parameters`.
+  /// Such a kernel has no weights of its own, and is never loaded.
+  bool live = false;
 };
 
 struct Arguments {
   int batch = 1;
-  std::vector<DeviceTensor> inputs;
-  DeviceTensor output;
-  Address weights;  ///< As `Kernel::load` left them.
-  Address scratch;  ///< Arbitrary contents, and this launch's alone.
+  std::vector<DeviceTensor> inputs{};
+  DeviceTensor output{};
+  Address weights{};                  ///< As `Kernel::load` left them.
+  Address scratch{};                  ///< Arbitrary contents, and this launch's alone.
+  std::vector<Address> parameters{};  ///< Of a live step: floats, in the graph's order.
 };
 
 class NmsRunner;
@@ -170,6 +174,7 @@ class Device {
   virtual std::size_t allocation_bytes(std::size_t bytes) const { return bytes; }
 
   virtual std::unique_ptr<Buffer> allocate(std::size_t bytes) const = 0;
+  /// For inputs of up to this height and width.
   virtual std::unique_ptr<Upload> make_upload(const Shape& input) const = 0;
   /// For batches of up to `batch` images.
   virtual std::unique_ptr<Queue> make_queue(int batch) const = 0;

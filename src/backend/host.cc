@@ -10,7 +10,6 @@
 #include "base/os.h"
 #include "detect/decode.h"
 #include "detect/suppress.h"
-#include "ops/evaluate.h"
 
 namespace nightglass {
 namespace {
@@ -38,10 +37,6 @@ class HostBuffer final : public Buffer {
   void* pages_;
 };
 
-FloatReader reader(const DeviceTensor& tensor, int image) {
-  return {tensor.address.as<const float>(), tensor.layout, image};
-}
-
 }  // namespace
 
 void HostQueue::detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) {
@@ -50,7 +45,7 @@ void HostQueue::detect(const DetectionPlan& plan, std::span<DetectionJob* const>
     std::vector<HostHead> heads;
     heads.reserve(plan.heads.size());
     for (const auto& [head, input, table] : plan.heads)
-      heads.push_back({head, table.as<float>(), reader(input, image)});
+      heads.push_back({head, table.as<float>(), host_reader(input, image)});
     job->hits.clear();
     collect_hits(heads, job->threshold, job->to_image, job->hits);
     if (job->nms > 0) suppress_hits(job->hits, job->nms, plan.distance_power);
@@ -83,26 +78,6 @@ std::unique_ptr<NmsRunner> HostDevice::make_nms_runner() const {
 DeviceInfo host_device_info(std::string id, std::string description) {
   const os::MemoryStatus memory = os::memory_status();
   return {std::move(id), std::move(description), "", {"fp32"}, memory.total, memory.available};
-}
-
-void HostPlainKernel::compute_row(const Arguments& arguments, int image, int y) const {
-  const Layout& layout = arguments.output.layout;
-  auto* const output = arguments.output.address.as<float>();
-  ops::Operands<FloatReader> operands{{}, {}, layout.shape};
-  if (!arguments.inputs.empty()) operands.input = reader(arguments.inputs[0], image);
-  if (arguments.inputs.size() > 1) operands.other = reader(arguments.inputs[1], image);
-  find_parameters(arguments.weights, operands.parameters);
-
-  const auto compute = [&]<class Op>(const Op& op) {
-    if constexpr (ops::Evaluable<Op>) {
-      for (int x = 0; x < layout.shape.width; ++x) {
-        for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
-          output[layout.index(image, c, y, x)] = c < layout.shape.channels ? ops::evaluate(op, operands, c, y, x) : 0;
-        }
-      }
-    }
-  };
-  std::visit(compute, op());
 }
 
 }  // namespace nightglass

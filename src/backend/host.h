@@ -6,6 +6,10 @@
 // What the back ends that compute in host memory have in common.
 namespace nightglass {
 
+inline FloatReader host_reader(const DeviceTensor& tensor, int image) {
+  return {tensor.address.as<const float>(), tensor.layout, image};
+}
+
 /// There is nothing to carry: the frame is sampled where it lies.
 class HostUpload final : public Upload {
  public:
@@ -34,14 +38,15 @@ class HostDevice : public Device {
 
 DeviceInfo host_device_info(std::string id, std::string description);
 
-/// Computes any step with ops::evaluate, in any layout.
+/// Computes any step from the definitions in src/ops, in any layout.
 class HostPlainKernel : public PlainKernel {
  public:
   using PlainKernel::PlainKernel;
 
  protected:
-  /// One row of one image's output.
-  void compute_row(const Arguments& arguments, int image, int y) const;
+  /// The work falls into independent parts: rows of the output, runs of a reduction's items, or a loss's images.
+  int parts(const Arguments& arguments) const;
+  void compute(const Arguments& arguments, int part) const;
 };
 
 }  // namespace nightglass

@@ -5,6 +5,7 @@
 namespace nightglass {
 
 PlainKernel::PlainKernel(const Graph& graph, const Step& step) : node_(step.node), offsets_{0} {
+  if (step.live) return;
   for (const ParameterId id : node_.parameters) {
     offsets_.push_back(offsets_.back() + graph.parameters[id].size() * sizeof(float));
   }
@@ -17,10 +18,6 @@ void PlainKernel::load(const Graph& graph, Address weights) const {
       weights.buffer->write(weights.offset + offsets_[i] + first_row * row_bytes, std::as_bytes(values));
     });
   }
-}
-
-void PlainKernel::find_parameters(Address weights, std::span<const float*> pointers) const {
-  for (std::size_t i = 0; i < node_.parameters.size(); ++i) pointers[i] = (weights + offsets_[i]).as<const float>();
 }
 
 void read_in_pieces(const Graph& graph, ParameterId id, std::size_t row_multiple,

@@ -4,7 +4,7 @@
 
 namespace nightglass {
 
-/// The base of kernels that call ops::evaluate. It keeps the step's parameters as the graph has them.
+/// The base of kernels that call the definitions in src/ops. It keeps the step's parameters as the graph has them.
 class PlainKernel : public Kernel {
  public:
   PlainKernel(const Graph& graph, const Step& step);
@@ -16,8 +16,14 @@ class PlainKernel : public Kernel {
  protected:
   const Operation& op() const { return node_.op; }
 
-  /// Fills in `ops::Operands::parameters`.
-  void find_parameters(Address weights, std::span<const float*> pointers) const;
+  /// Fills in the `parameters` of an operation's operands.
+  template <class Pointers>
+  void find_parameters(const Arguments& arguments, Pointers& pointers) const {
+    for (std::size_t i = 0; i < node_.parameters.size(); ++i) {
+      pointers[i] =
+          (arguments.parameters.empty() ? arguments.weights + offsets_[i] : arguments.parameters[i]).as<float>();
+    }
+  }
 
  private:
   Node node_;

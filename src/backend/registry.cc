@@ -15,11 +15,12 @@ struct Backend {
   std::string_view name;
   std::vector<DeviceInfo> (*devices)();
   std::shared_ptr<const Device> (*open)(const DeviceOptions&);
+  bool trains = true;
 };
 
 // In the order that "auto" prefers them.
 constexpr std::array kBackends{
-    Backend{"cuda", cuda::devices, cuda::open},
+    Backend{"cuda", cuda::devices, cuda::open, false},
     Backend{"cpu", cpu::devices, cpu::open},
     Backend{"reference", reference::devices, reference::open},
 };
@@ -40,6 +41,9 @@ std::string joined(const std::vector<std::string>& words) {
 std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceInfo& listed, DeviceOptions options,
                                           const std::string& precision) {
   if (!listed.problem.empty()) fail<DeviceError>("{} cannot be used: {}", listed.id, listed.problem);
+  if (options.use == Use::training && !backend.trains) {
+    fail<DeviceError>("{} can detect, but cannot train. Use the device cpu", listed.id);
+  }
   if (precision != "auto") {
     if (std::ranges::count(listed.precisions, precision) == 0) {
       fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, joined(listed.precisions));
@@ -49,17 +53,19 @@ std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceIn
   return backend.open(options);
 }
 
-std::shared_ptr<const Device> open_best(const std::string& precision, int threads) {
+std::shared_ptr<const Device> open_best(const std::string& precision, DeviceOptions options) {
   for (const Backend& backend : kBackends) {
+    if (options.use == Use::training && !backend.trains) continue;
     const std::vector<DeviceInfo> listed = backend.devices();
     const auto usable = std::ranges::find_if(listed, [](const DeviceInfo& info) { return info.problem.empty(); });
     if (usable == listed.end()) continue;
-    return open_listed(backend, *usable, {static_cast<int>(usable - listed.begin()), {}, threads}, precision);
+    options.index = static_cast<int>(usable - listed.begin());
+    return open_listed(backend, *usable, options, precision);
   }
   fail<DeviceError>("no device can be used");
 }
 
-std::shared_ptr<const Device> open_named(const std::string& name, const std::string& precision, int threads) {
+std::shared_ptr<const Device> open_named(const std::string& name, const std::string& precision, DeviceOptions options) {
   const std::size_t colon = std::min(name.find(':'), name.size());
   const auto* backend = std::ranges::find(kBackends, std::string_view(name).substr(0, colon), &Backend::name);
   unsigned index = 0;
@@ -76,18 +82,20 @@ std::shared_ptr<const Device> open_named(const std::string& name, const std::str
     fail<DeviceError>("there is no device {}; the last one is {}", name, listed.back().id);
   }
   const DeviceInfo& info = listed[std::min<std::size_t>(index, listed.size() - 1)];
-  return open_listed(*backend, info, {static_cast<int>(index), {}, threads}, precision);
+  options.index = static_cast<int>(index);
+  return open_listed(*backend, info, options, precision);
 }
 
 }  // namespace
 
-std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads) {
+std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads, Use use) {
   const std::string wanted = lower_case(precision);
   if (wanted != "auto" && wanted != "bf16" && std::ranges::count(kPrecisionNames, wanted) == 0) {
     fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32 or fp16", precision);
   }
   const std::string device = lower_case(name);
-  return device == "auto" ? open_best(wanted, threads) : open_named(device, wanted, threads);
+  const DeviceOptions options{.threads = threads, .use = use};
+  return device == "auto" ? open_best(wanted, options) : open_named(device, wanted, options);
 }
 
 std::string precision_name(Precision precision) {

@@ -12,10 +12,12 @@ struct DeviceOptions {
   int index = 0;
   std::optional<Precision> precision{};  ///< The device's fastest unless set.
   int threads = 1;
+  Use use = Use::inference;
 };
 
 /// `name` and `precision` are as in LoadOptions. Throws ArgumentError or DeviceError.
-std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads);
+std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads,
+                                          Use use = Use::inference);
 
 std::string precision_name(Precision precision);
 

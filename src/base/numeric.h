@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <type_traits>
 
 // For code that is compiled for the host and for CUDA alike.
@@ -31,5 +32,12 @@ template <class T>
 NG_PORTABLE constexpr T greater(T a, T b) {
   return a < b ? b : a;
 }
+
+NG_PORTABLE constexpr bool is_finite(float value) {
+  return value >= -FLT_MAX && value <= FLT_MAX;
+}
+
+template <class T, class... Kinds>
+concept OneOf = (std::is_same_v<T, Kinds> || ...);
 
 }  // namespace nightglass

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <vector>
 
@@ -15,8 +16,8 @@ class Team {
  public:
   /// One thread's part in one loop.
   struct Member {
-    int index = 0;  ///< From 0 to `threads() - 1`.
-    int note = -1;  ///< The body's own, kept from task to task.
+    int index = 0;                     ///< From 0 to `threads() - 1`.
+    std::array<int, 2> notes{-1, -1};  ///< The body's own, kept from task to task.
   };
 
   /// It must not throw.

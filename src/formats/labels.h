@@ -13,12 +13,6 @@
 
 namespace nightglass {
 
-/// One object in an image. It has a size and touches the image, and it is not clipped.
-struct Truth {
-  int class_id = 0;
-  CenterBox box{};
-};
-
 /// Whether part of the box lies outside the image, by more than rounding explains.
 bool is_over_edge(const CenterBox& box);
 
@@ -26,7 +20,8 @@ bool is_over_edge(const CenterBox& box);
 /// `JPEGImages` folder of its path.
 std::vector<std::filesystem::path> label_places(const std::filesystem::path& image);
 
-/// The boxes of the lines that are right. `classes` is 0 if the number is not known.
+/// The boxes of the lines that are right: each has a size and touches the image, and is not clipped. `classes` is 0 if
+/// the number is not known.
 std::vector<Truth> read_labels(const std::filesystem::path& path, int classes, Problems& problems);
 
 /// The classes whose label is part of a classifier's image path. Where several are, "catfish" beats "cat", and the

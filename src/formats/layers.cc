@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <cstdlib>
 
 #include "base/errors.h"
 #include "formats/network_builder.h"
 #include "formats/text.h"
+#include "ops/reductions.h"
 
 namespace nightglass {
 namespace {
@@ -271,26 +272,21 @@ void route(LayerBuilder& layer) {
   layer.finish(describe_layers(sources) + (groups > 1 ? fmt::format(", part {} of {}", group + 1, groups) : ""));
 }
 
-enum class Normalization : std::uint8_t { none, relu, softmax };
+using Normalization = ops::ShortcutFactors::Normalization;
 
-/// One operand's factor for each channel, from a shortcut's weights: [operands][1 or channels].
-Parameter::Source shortcut_factors(ParameterId weights, std::size_t operand, Normalization normalization) {
-  return [=](const Graph& graph, std::size_t, std::span<float> out) {
-    const std::vector<float> values = graph.read(weights);
-    const std::size_t columns = graph.parameters[weights].columns;
-    const std::size_t operands = graph.parameters[weights].rows;
-    for (std::size_t channel = 0; channel < out.size(); ++channel) {
-      const auto weight = [&](std::size_t i) { return values[i * columns + channel % columns]; };
-      float largest = weight(0);
-      for (std::size_t i = 1; i < operands; ++i) largest = std::max(largest, weight(i));
-      const auto share = [&](std::size_t i) {
-        return normalization == Normalization::relu ? std::max(weight(i), 0.001F) : std::exp(weight(i) - largest);
-      };
-      float sum = 1e-4F;
-      for (std::size_t i = 0; i < operands; ++i) sum += share(i);
-      out[channel] = normalization == Normalization::none ? weight(operand) : share(operand) / sum;
-    }
+/// One operand's factor for each channel. Training computes them on the device, since the weights change.
+ParameterId shortcut_factors(LayerBuilder& layer, const ops::ShortcutFactors& op, ParameterId weights) {
+  Graph& graph = layer.network().graph;
+  if (layer.network().controls) {
+    const ParameterId factors = layer.filled(1, op.count, 0);
+    graph.add(op, {}, {weights, factors}, layer.number());
+    return factors;
+  }
+  const auto source = [op, weights](const Graph& owner, std::size_t, std::span<float> out) {
+    const std::vector<float> values = owner.read(weights);
+    for (int c = 0; c < op.count; ++c) out[c] = ops::ShortcutColumn(op, values.data(), c % op.columns).factor();
   };
+  return graph.add_parameter({1, static_cast<std::size_t>(op.count), source});
 }
 
 /// A factor [channels] for the input and for each source, or none if the shortcut has no weights.
@@ -303,12 +299,11 @@ std::vector<ParameterId> shortcut_weights(LayerBuilder& layer, std::size_t opera
   constexpr std::array kKinds{Normalization::none, Normalization::relu, Normalization::relu, Normalization::softmax};
   const Normalization normalization = kKinds[section.choice("weights_normalization", kNames)];
 
-  const std::size_t channels = layer.shape().channels;
-  const ParameterId weights = layer.stored(Kind::weights, operands, type == "per_channel" ? channels : 1, 1);
-  std::vector<ParameterId> factors(operands);
-  for (std::size_t i = 0; i < operands; ++i) {
-    factors[i] = layer.network().graph.add_parameter({1, channels, shortcut_factors(weights, i, normalization)});
-  }
+  const int channels = layer.shape().channels;
+  ops::ShortcutFactors op{{channels}, normalization, static_cast<int>(operands), type == "per_channel" ? channels : 1};
+  const ParameterId weights = layer.stored(Kind::weights, operands, op.columns, 1);
+  std::vector<ParameterId> factors;
+  for (; op.operand < op.operands; ++op.operand) factors.push_back(shortcut_factors(layer, op, weights));
   return factors;
 }
 
@@ -395,6 +390,19 @@ void implicit(LayerBuilder& layer) {
   layer.finish("");
 }
 
+void dropout(LayerBuilder& layer) {
+  if (const auto controls = layer.network().controls) {
+    const float probability = layer.section().real("probability");
+    if (!(probability >= 0 && probability < 1)) {
+      layer.section().reject("probability",
+                             fmt::format("found probability={}; expected 0 or more, and below 1", probability));
+    }
+    if (probability > 0)
+      layer.apply(ops::Dropout{probability, static_cast<std::uint32_t>(layer.number())}, {*controls});
+  }
+  layer.finish("");
+}
+
 void identity(LayerBuilder& layer) {
   layer.finish("");
 }
@@ -423,7 +431,7 @@ constexpr auto kRecipes = std::to_array<Recipe>({
     {"activation", activation},
     {"softmax", softmax},
     {"implicit", implicit},
-    {"dropout", identity},
+    {"dropout", dropout},
     {"empty", identity},
     {"cost", identity},
     {"yolo", build_head},

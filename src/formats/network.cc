@@ -134,10 +134,13 @@ void output_last_layer(Network& network) {
   if (softmax != nullptr && softmax->tree) network.class_tree = graph.read(node.parameters[0]);
 }
 
-void build(Network& network, std::optional<Size> size) {
+void build(Network& network, std::optional<Size> size, Use use) {
   Section& net = network.cfg.net;
   network.graph = empty_graph(net, input_shape(net, size));
   if (network.cfg.layers.empty()) net.reject("", "there are no layers after [net]. The file may be cut short");
+  if (use == Use::training) {
+    network.controls = network.graph.add_parameter(filled_parameter(1, sizeof(ops::Controls) / sizeof(float), 0));
+  }
   network.letterbox = net.flag("letter_box");
   try {
     add_layers(network);
@@ -153,10 +156,10 @@ void build(Network& network, std::optional<Size> size) {
 
 }  // namespace
 
-Network read_network(const InputFile& cfg, std::optional<Size> size) {
+Network read_network(const InputFile& cfg, std::optional<Size> size, Use use) {
   Network network{Graph({1, 1, 1}), read_cfg(cfg), cfg.name()};
   try {
-    build(network, size);
+    build(network, size, use);
   } catch (const InputError& error) {
     fail_with_warnings(error.what(), network.cfg);
   }

@@ -41,9 +41,12 @@ struct Network {
   /// If the output is a softmax over a tree: its table, as ops/softmax.h defines it.
   std::vector<float> class_tree{};
   std::vector<std::string> warnings{};
+  /// Only in a network for training: the parameter that holds ops::Controls.
+  std::optional<ParameterId> controls{};
 };
 
-/// `size` replaces the cfg's own. Throws InputError with the file and the line.
-Network read_network(const InputFile& cfg, std::optional<Size> size = {});
+/// `size` replaces the cfg's own. For training, dropout gets a node, and so does the normalising of a shortcut's
+/// weights. Throws InputError with the file and the line.
+Network read_network(const InputFile& cfg, std::optional<Size> size = {}, Use use = Use::inference);
 
 }  // namespace nightglass

@@ -74,8 +74,7 @@ ParameterId LayerBuilder::stored(StoredArray::Kind kind, std::size_t rows, std::
 }
 
 ParameterId LayerBuilder::filled(std::size_t rows, std::size_t columns, float value) {
-  return network_.graph.add_parameter(
-      {rows, columns, [value](const Graph&, std::size_t, std::span<float> out) { std::ranges::fill(out, value); }});
+  return network_.graph.add_parameter(filled_parameter(rows, columns, value));
 }
 
 void LayerBuilder::finish(std::string details, double flops) {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/random.h"
 #include "formats/stored_source.h"
 #include "formats/weights.h"
 
@@ -10,23 +11,6 @@ namespace nightglass {
 namespace {
 
 using Kind = StoredArray::Kind;
-
-/// SplitMix64
-class Stream {
- public:
-  Stream(std::uint32_t seed, std::uint64_t number) : key_(mix((std::uint64_t{seed} << 32) + number)) {}
-
-  std::uint64_t bits(std::uint64_t index) const { return mix(key_ + (index + 1) * 0x9E3779B97F4A7C15); }
-
- private:
-  static std::uint64_t mix(std::uint64_t z) {
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
-    z = (z ^ z >> 27) * 0x94D049BB133111EB;
-    return z ^ z >> 31;
-  }
-
-  std::uint64_t key_;
-};
 
 struct Uniform {
   double centre = 0;
@@ -74,7 +58,7 @@ Uniform distribution(const Cfg& cfg, const StoredArray& array, std::size_t fan_i
 void attach_seeded_weights(Network& network, std::uint32_t seed) {
   for (const StoredArray& array : network.arrays) {
     Parameter& parameter = network.graph.parameters[array.parameter];
-    const Stream stream(seed, 8 * (array.layer + 1) + static_cast<int>(array.kind));
+    const RandomStream stream(seed, 8 * (array.layer + 1) + static_cast<int>(array.kind));
     const Uniform uniform = distribution(network.cfg, array, parameter.columns);
     set_stored_source(parameter, array.transposed == StoredArray::Transposed::yes,
                       [stream, uniform](std::size_t first, std::span<float> out) {
@@ -87,8 +71,8 @@ void attach_seeded_weights(Network& network, std::uint32_t seed) {
 }
 
 Tensor seeded_input(Shape shape, std::uint32_t seed) {
-  const Stream fine(seed, 0);
-  const Stream coarse(seed, 1);
+  const RandomStream fine(seed, 0);
+  const RandomStream coarse(seed, 1);
   Tensor input{{1, shape.channels, shape.height, shape.width}};
   input.values.reserve(elements(shape));
   for (std::int64_t c = 0; c < shape.channels; ++c) {

@@ -180,13 +180,19 @@ StartingWeights inspect_starting_weights(const Network& network, const InputFile
 
 void attach_weights(Network& network, const InputFile& file) {
   const Header header = read_header(file);
-  const auto weights = std::make_shared<WeightsFile>(WeightsFile{file});
-  if (const std::uint64_t needed = lay_out(network, header, weights->extents); file.size() != needed) {
+  WeightsFile weights{file};
+  if (const std::uint64_t needed = lay_out(network, header, weights.extents); file.size() != needed) {
     reject_other_files(file, header, needed);
-    fail_for_size(network, *weights, needed);
+    fail_for_size(network, weights, needed);
   }
+  attach_leading_weights(network, file, static_cast<int>(network.layers.size()));
+}
 
-  for (std::size_t i = 0; i < network.arrays.size(); ++i) {
+void attach_leading_weights(Network& network, const InputFile& file, int layers) {
+  const Header header = read_header(file);
+  const auto weights = std::make_shared<WeightsFile>(WeightsFile{file});
+  lay_out(network, header, weights->extents);
+  for (std::size_t i = 0; i < network.arrays.size() && network.arrays[i].layer < layers; ++i) {
     using Transposed = StoredArray::Transposed;
     const StoredArray& array = network.arrays[i];
     const bool transposed =

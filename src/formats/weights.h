@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 #include "formats/network.h"
 
 namespace nightglass {
@@ -23,6 +24,13 @@ struct StartingWeights {
 
 /// Reads and checks the values of those layers. Throws InputError, also if the file ends inside a layer.
 StartingWeights inspect_starting_weights(const Network& network, const InputFile& file);
+
+/// As attach_weights, for the first `layers` layers of a file that inspect_starting_weights has accepted.
+void attach_leading_weights(Network& network, const InputFile& file, int layers);
+
+/// A weights file in Darknet's current format.
+std::vector<std::byte> encode_weights(const Network& network, std::uint64_t seen,
+                                      FunctionRef<std::vector<float>(const StoredArray&)> values_of);
 
 /// Gives the stored parameters reproducible values that keep every layer's output near 1, for timing and tests.
 void attach_seeded_weights(Network& network, std::uint32_t seed);

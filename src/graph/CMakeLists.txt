@@ -1,1 +1,1 @@
-nightglass_module(SOURCES graph.cc shapes.cc USES ops)
+nightglass_module(SOURCES gradients.cc graph.cc shapes.cc USES ops)

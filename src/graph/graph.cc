@@ -15,6 +15,10 @@ Parameter constant_parameter(std::vector<float> values) {
           }};
 }
 
+Parameter filled_parameter(std::size_t rows, std::size_t columns, float value) {
+  return {rows, columns, [value](const Graph&, std::size_t, std::span<float> out) { std::ranges::fill(out, value); }};
+}
+
 Graph::Graph(Shape input) {
   add_tensor(output_shape(ops::Constant{input}, {}));
 }
@@ -52,28 +56,22 @@ std::vector<float> Graph::read(ParameterId id) const {
   return values;
 }
 
+bool writes_parameters(const Operation& op) {
+  return std::visit([]<class Op>(const Op&) { return std::is_base_of_v<ops::Reduction, Op>; }, op);
+}
+
 std::string operation_name(const Operation& op) {
-  static constexpr std::array kNames{"convolution",
-                                     "local convolution",
-                                     "batch norm",
-                                     "activation",
-                                     "normalize channels",
-                                     "sign",
-                                     "pool",
-                                     "global average",
-                                     "channel max",
-                                     "add",
-                                     "multiply",
-                                     "upsample",
-                                     "downsample",
-                                     "reorg",
-                                     "crop",
-                                     "softmax",
-                                     "constant",
-                                     "head",
-                                     "copy",
-                                     "concat",
-                                     "slice"};
+  // clang-format off
+  static constexpr std::array kNames{
+      "convolution", "local convolution", "batch norm", "activation", "normalize channels", "sign", "pool",
+      "global average", "channel max", "add", "multiply", "upsample", "downsample", "reorg", "crop", "softmax",
+      "constant", "head", "copy", "concat", "slice",
+      "dropout", "embed", "reshape", "activation gradient", "batch norm gradient", "normalize channels gradient",
+      "pool gradient", "channel max gradient", "local convolution gradient", "global average gradient", "add gradient",
+      "multiply gradient", "reorg gradient", "softmax gradient", "batch statistics", "batch norm sums",
+      "kernel gradient", "local kernel gradient", "delta sums", "shortcut factors", "shortcut weights gradient",
+      "update", "yolo loss", "region loss", "class loss"};
+  // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Operation>);
   return kNames[op.index()];
 }

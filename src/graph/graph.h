@@ -10,16 +10,28 @@
 #include "nightglass/error.h"
 #include "ops/layout.h"
 #include "ops/operations.h"
+#include "ops/training.h"
 
 namespace nightglass {
 
 using TensorId = std::size_t;
 using ParameterId = std::size_t;
 
-using Operation = std::variant<ops::Convolution, ops::LocalConvolution, ops::BatchNorm, ops::Activate,
-                               ops::NormalizeChannels, ops::Sign, ops::Pool, ops::GlobalAverage, ops::ChannelMax,
-                               ops::Add, ops::Multiply, ops::Upsample, ops::Downsample, ops::Reorg, ops::Crop,
-                               ops::Softmax, ops::Constant, ops::Head, ops::Copy, ops::Concat, ops::Slice>;
+using Operation =
+    std::variant<ops::Convolution, ops::LocalConvolution, ops::BatchNorm, ops::Activate, ops::NormalizeChannels,
+                 ops::Sign, ops::Pool, ops::GlobalAverage, ops::ChannelMax, ops::Add, ops::Multiply, ops::Upsample,
+                 ops::Downsample, ops::Reorg, ops::Crop, ops::Softmax, ops::Constant, ops::Head, ops::Copy, ops::Concat,
+                 ops::Slice,
+                 // For training
+                 ops::Dropout, ops::Embed, ops::Reshape, ops::Gradient<ops::Activate>, ops::Gradient<ops::BatchNorm>,
+                 ops::Gradient<ops::NormalizeChannels>, ops::Gradient<ops::Pool>, ops::Gradient<ops::ChannelMax>,
+                 ops::Gradient<ops::LocalConvolution>, ops::Gradient<ops::GlobalAverage>, ops::Gradient<ops::Add>,
+                 ops::Gradient<ops::Multiply>, ops::Gradient<ops::Reorg>, ops::Gradient<ops::Softmax>,
+                 ops::BatchStatistics, ops::BatchNormSums, ops::KernelGradient<ops::Convolution>,
+                 ops::KernelGradient<ops::LocalConvolution>, ops::DeltaSums, ops::ShortcutFactors,
+                 ops::ShortcutWeightsGradient, ops::Update, ops::YoloLoss, ops::RegionLoss, ops::ClassLoss>;
+
+enum class Use : std::uint8_t { inference, training };
 
 struct Graph;
 
@@ -38,6 +50,7 @@ struct Parameter {
 
 /// One row of known values.
 Parameter constant_parameter(std::vector<float> values);
+Parameter filled_parameter(std::size_t rows, std::size_t columns, float value);
 
 struct Node {
   Operation op;
@@ -77,6 +90,9 @@ struct Graph {
 
 /// Throws ShapeError.
 Shape output_shape(const Operation& op, std::span<const Shape> inputs);
+
+/// Whether it is an ops::Reduction. Its node's output is then a single value that nothing writes or reads.
+bool writes_parameters(const Operation& op);
 
 /// "convolution", "pool", ...
 std::string operation_name(const Operation& op);

@@ -182,10 +182,29 @@ Shape rule(const ops::Slice& op, Inputs in) {
   return checked(op.channels, in[0].height, in[0].width);
 }
 
-template <class Op, class... Kinds>
-concept OneOf = (std::is_same_v<Op, Kinds> || ...);
+Shape rule(const ops::Embed& op, Inputs /*in*/) {
+  return checked(op.shape.channels, op.shape.height, op.shape.width);
+}
 
-Shape rule(const OneOf<ops::BatchNorm, ops::Activate, ops::NormalizeChannels, ops::Copy> auto& /*op*/, Inputs in) {
+Shape rule(const ops::Reshape& op, Inputs /*in*/) {
+  return op.shape;
+}
+
+template <class Op>
+Shape rule(const ops::Gradient<Op>& gradient, Inputs /*in*/) {
+  return gradient.shape;
+}
+
+Shape rule(const ops::Reduction& /*op*/, Inputs /*in*/) {
+  return {1, 1, 1};
+}
+
+Shape rule(const ops::Loss& /*op*/, Inputs in) {
+  return in[0];
+}
+
+Shape rule(const OneOf<ops::BatchNorm, ops::Activate, ops::NormalizeChannels, ops::Copy, ops::Dropout> auto& /*op*/,
+           Inputs in) {
   return in[0];
 }
 

@@ -20,23 +20,25 @@ struct Operands {
   Reader input;
   Reader other;  ///< The second input, if there is one.
   Shape output;
-  const float* parameters[4] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+  const float* parameters[kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
   SoftmaxMemo memo{};
 };
 
-/// Σ kernel·input over a window whose corner may lie outside the image.
 template <class Reader>
-NG_PORTABLE float window_sum(const Reader& input, const float* kernel, int first_channel, int channels, Size size,
+NG_PORTABLE float read_or_zero(const Reader& input, int c, int y, int x) {
+  return y < 0 || y >= input.shape().height || x < 0 || x >= input.shape().width ? 0 : input(c, y, x);
+}
+
+/// Σ weight(channel, tap)·input over a window whose corner may lie outside the image.
+template <class Reader, class Weight>
+NG_PORTABLE float window_sum(const Reader& input, const Weight& weight, int first_channel, int channels, Size size,
                              int top, int left, int dilation) {
   float sum = 0;
-  for (int c = first_channel; c < first_channel + channels; ++c) {
+  for (int c = 0; c < channels; ++c) {
     float channel_sum = 0;
-    for (int i = 0; i < size.height; ++i) {
-      for (int j = 0; j < size.width; ++j, ++kernel) {
-        const int y = top + i * dilation;
-        const int x = left + j * dilation;
-        if (y < 0 || y >= input.shape().height || x < 0 || x >= input.shape().width) continue;
-        channel_sum += *kernel * input(c, y, x);
+    for (int i = 0, tap = 0; i < size.height; ++i) {
+      for (int j = 0; j < size.width; ++j, ++tap) {
+        channel_sum += weight(c, tap) * read_or_zero(input, first_channel + c, top + i * dilation, left + j * dilation);
       }
     }
     sum += channel_sum;
@@ -44,11 +46,32 @@ NG_PORTABLE float window_sum(const Reader& input, const float* kernel, int first
   return sum;
 }
 
+/// Where one filter's weights lie in a convolution's kernel, for `channels` input channels in each group.
+struct FilterWeights {
+  long first;
+  long channel_stride;
+  long tap_stride = 1;
+
+  NG_PORTABLE FilterWeights(const Convolution& op, int channels, int filter) {
+    const long taps = op.size.height * op.size.width;
+    const int group_filters = op.filters / op.groups;
+    first = filter * taps * channels;
+    channel_stride = taps;
+    if (!op.transposed) return;
+    channel_stride = group_filters * taps;
+    first = filter / group_filters * channel_stride * channels + (filter % group_filters + 1) * taps - 1;
+    tap_stride = -1;
+  }
+
+  NG_PORTABLE long index(int channel, int tap) const { return first + channel * channel_stride + tap * tap_stride; }
+};
+
 template <class Reader>
 NG_PORTABLE float evaluate(const Convolution& op, Operands<Reader>& in, int c, int y, int x) {
   const int channels = in.input.shape().channels / op.groups;
   const int first_channel = c / (op.filters / op.groups) * channels;
-  const float* kernel = in.parameters[0] + long{c} * channels * op.size.height * op.size.width;
+  const FilterWeights filter(op, channels, c);
+  const auto kernel = [&](int channel, int tap) { return in.parameters[0][filter.index(channel, tap)]; };
   const int block = op.epilogue.pool ? 2 : 1;
   float result = 0;
   for (int i = 0; i < block * block; ++i) {
@@ -65,16 +88,36 @@ template <class Reader>
 NG_PORTABLE float evaluate(const LocalConvolution& op, Operands<Reader>& in, int c, int y, int x) {
   const int channels = in.input.shape().channels;
   const long position = long{y} * op.output.width + x;
-  const float* kernel = in.parameters[0] + (position * op.filters + c) * channels * op.size * op.size;
+  const long first = (position * op.filters + c) * channels;
+  const auto kernel = [&](int channel, int tap) {
+    return in.parameters[0][(first + channel) * op.size * op.size + tap];
+  };
   const float bias = in.parameters[1][c * pixels(in.output) + position];
   return bias + window_sum(in.input, kernel, 0, channels, {op.size, op.size}, y * op.stride - op.padding,
                            x * op.stride - op.padding, 1);
 }
 
+/// One channel of a BatchNorm's parameters.
+struct ChannelNorm {
+  float scale;
+  float bias;
+  float mean;
+  float inverse_deviation;
+
+  NG_PORTABLE ChannelNorm(const float* const* parameters, int c)
+      : scale(parameters[0][c]),
+        bias(parameters[1][c]),
+        mean(parameters[2][c]),
+        inverse_deviation(1 / sqrtf(parameters[3][c] + BatchNorm::kEpsilon)) {}
+
+  NG_PORTABLE float normalize(float v) const { return (v - mean) * inverse_deviation; }
+  NG_PORTABLE float shift(float normalized) const { return scale * normalized + bias; }
+};
+
 template <class Reader>
-NG_PORTABLE float evaluate(const BatchNorm& /*op*/, Operands<Reader>& in, int c, int y, int x) {
-  const auto& [scale, bias, mean, variance] = in.parameters;
-  return scale[c] * (in.input(c, y, x) - mean[c]) / sqrtf(variance[c] + BatchNorm::kEpsilon) + bias[c];
+NG_PORTABLE float evaluate(const BatchNorm& op, Operands<Reader>& in, int c, int y, int x) {
+  const ChannelNorm norm(in.parameters, c);
+  return activate(op.activation, norm.shift(norm.normalize(in.input(c, y, x))));
 }
 
 template <class Reader>
@@ -84,7 +127,7 @@ NG_PORTABLE float evaluate(const Activate& op, Operands<Reader>& in, int c, int 
 
 template <class Reader>
 NG_PORTABLE float evaluate(const NormalizeChannels& op, Operands<Reader>& in, int c, int y, int x) {
-  constexpr float kGuard = 1e-4F;
+  constexpr float kGuard = NormalizeChannels::kGuard;
   const int channels = in.output.channels;
   const auto value = [&](int k) { return in.input(k, y, x); };
   if (op.kind == NormalizeChannels::Kind::relu) {
@@ -106,12 +149,12 @@ NG_PORTABLE float evaluate(const Sign& op, Operands<Reader>& in, int c, int y, i
   return inside && in.input(c, y, x) > 0 ? 1.F : -1.F;
 }
 
-/// The part of a pooling window that lies inside the image, along one axis.
 struct Span {
   int begin = 0;
   int end = 0;
 };
 
+/// The part of a pooling window that lies inside the image, along one axis.
 NG_PORTABLE Span pool_span(const Pool& op, int position, int stride, int extent) {
   const int start = position * stride - op.padding / 2;
   return {greater(start, 0), lesser(start + op.size, extent)};
@@ -154,16 +197,21 @@ NG_PORTABLE float evaluate(const ChannelMax& op, Operands<Reader>& in, int c, in
   return largest;
 }
 
+/// What a shortcut's source adds at one element of a sum of shape `sum`.
+template <class Reader>
+NG_PORTABLE float shortcut_source(const Reader& source, const Shape& sum, int c, int y, int x) {
+  const int down = greater(1, source.shape().width / sum.width);
+  const int up = greater(1, sum.width / source.shape().width);
+  const bool meets = c < source.shape().channels && y % up == 0 && x % up == 0;
+  return meets ? read_or_zero(source, c, y / up * down, x / up * down) : 0;
+}
+
 template <class Reader>
 NG_PORTABLE float evaluate(const Add& op, Operands<Reader>& in, int c, int y, int x) {
-  const Shape& source = in.other.shape();
-  const int down = greater(1, source.width / in.output.width);
-  const int up = greater(1, in.output.width / source.width);
-  float sum = (op.weighted ? in.parameters[0][c] : 1.F) * in.input(c, y, x);
-  if (c < source.channels && y % up == 0 && x % up == 0 && y / up < source.height && x / up < source.width) {
-    sum += (op.weighted ? in.parameters[1][c] : 1.F) * in.other(c, y / up * down, x / up * down);
-  }
-  return activate(op.activation, sum);
+  const float first = in.input(c, y, x);
+  const float second = shortcut_source(in.other, in.output, c, y, x);
+  return activate(op.activation,
+                  op.weighted ? in.parameters[0][c] * first + in.parameters[1][c] * second : first + second);
 }
 
 template <class Reader>
@@ -213,12 +261,18 @@ NG_PORTABLE float evaluate(const Crop& op, Operands<Reader>& in, int c, int y, i
   return op.to_signed ? 2 * value - 1 : value;
 }
 
+/// The elements that share a sum with element `i` of `count`.
+NG_PORTABLE Span softmax_run(const Softmax& op, const float* table, int count, int i) {
+  const TreeTable tree{table};
+  const int length = op.tree ? tree.group_size(i) : count / op.groups;
+  const int first = op.tree ? tree.group_start(i) : i / length * length;
+  return {first, first + length};
+}
+
 template <class Reader>
 NG_PORTABLE float evaluate(const Softmax& op, Operands<Reader>& in, int c, int /*y*/, int /*x*/) {
-  const TreeTable tree{in.parameters[0]};
-  const int count = op.tree ? tree.group_size(c) : in.output.channels / op.groups;
-  const int first = op.tree ? tree.group_start(c) : c / count * count;
-  return in.memo(first, [&](int i) { return read_flat(in.input, i) / op.temperature; }, first, count, c);
+  const auto [first, end] = softmax_run(op, in.parameters[0], in.output.channels, c);
+  return in.memo(first, [&](int i) { return read_flat(in.input, i) / op.temperature; }, first, end - first, c);
 }
 
 template <class Reader>
@@ -242,9 +296,5 @@ template <class Reader>
 NG_PORTABLE float evaluate(const Copy& /*op*/, Operands<Reader>& in, int c, int y, int x) {
   return in.input(c, y, x);
 }
-
-/// All but the operations that placement removes.
-template <class Op>
-concept Evaluable = requires(const Op& op, Operands<FloatReader>& in) { evaluate(op, in, 0, 0, 0); };
 
 }  // namespace nightglass::ops

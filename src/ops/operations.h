@@ -10,6 +10,8 @@
 // graph/shapes.cc has each one's shape rule, and ops/evaluate.h its arithmetic.
 namespace nightglass::ops {
 
+inline constexpr int kMostParameters = 7;
+
 /// What passes fuse onto the end of a convolution, in this order.
 struct Epilogue {
   Activation activation = Activation::linear;
@@ -29,6 +31,8 @@ struct Convolution {
   int groups = 1;
   bool binary = false;  ///< Folding makes each weight ± its filter's mean magnitude, and clears this.
   Epilogue epilogue{};
+  /// The kernel is that of the convolution whose gradient this is: filters and channels swapped, and turned round.
+  bool transposed = false;
 };
 
 /// A convolution with its own weights at each position.
@@ -44,6 +48,7 @@ struct LocalConvolution {
 /// Parameters: scale, bias, mean and variance, each [channels].
 struct BatchNorm {
   static constexpr float kEpsilon = 1e-5F;
+  Activation activation = Activation::linear;
 };
 
 struct Activate {
@@ -52,6 +57,7 @@ struct Activate {
 
 /// Divides by the sum over the channels of a pixel.
 struct NormalizeChannels {
+  static constexpr float kGuard = 1e-4F;  ///< Added to the sum.
   enum class Kind : std::uint8_t { relu, softmax, softmax_from_max };
   Kind kind = Kind::relu;
 };

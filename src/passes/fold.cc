@@ -78,16 +78,21 @@ bool has_epilogue(const ops::Convolution& op) {
 
 }  // namespace
 
-void fold_weights(Graph& graph) {
+void add_missing_biases(Graph& graph) {
   for (Node& node : graph.nodes) {
     const auto* op = std::get_if<ops::Convolution>(&node.op);
     if (op == nullptr || node.parameters.size() == 2) continue;
-    node.parameters.push_back(graph.add_parameter(constant_parameter(std::vector<float>(op->filters))));
+    node.parameters.push_back(graph.add_parameter(filled_parameter(1, op->filters, 0)));
   }
+}
 
+void fold_weights(Graph& graph) {
+  add_missing_biases(graph);
   merge_into_producers(graph, [&](Node& producer, const Node& node) {
     const auto* op = std::get_if<ops::Convolution>(&producer.op);
-    if (op == nullptr || has_epilogue(*op) || !std::holds_alternative<ops::BatchNorm>(node.op)) return false;
+    const auto* norm = std::get_if<ops::BatchNorm>(&node.op);
+    if (op == nullptr || has_epilogue(*op) || norm == nullptr || norm->activation != ops::Activation::linear)
+      return false;
     // A binary kernel takes its signs after its own layer's batch norm, and before any other.
     if (op->binary && producer.layer != node.layer) return false;
     fold(graph, producer, {node.parameters[0], node.parameters[1], node.parameters[2], node.parameters[3]});

@@ -11,6 +11,7 @@ using ops::Activation;
 /// Where an activation after `op` would go, if there is such a place.
 Activation* final_activation(Operation& op) {
   if (auto* add = std::get_if<ops::Add>(&op)) return &add->activation;
+  if (auto* norm = std::get_if<ops::BatchNorm>(&op)) return &norm->activation;
   if (auto* multiply = std::get_if<ops::Multiply>(&op)) return &multiply->activation;
   auto* convolution = std::get_if<ops::Convolution>(&op);
   if (convolution == nullptr || convolution->epilogue.pool) return nullptr;
@@ -95,6 +96,12 @@ void merge_into_producers(Graph& graph, FunctionRef<bool(Node&, const Node&)> me
 void fuse_epilogues(Graph& graph) {
   merge_into_producers(graph, [&](Node& producer, const Node& node) {
     return fuse_activation(producer, node) || fuse_residual(graph, producer, node);
+  });
+}
+
+void fuse_batch_norm_activations(Graph& graph) {
+  merge_into_producers(graph, [](Node& producer, const Node& node) {
+    return std::holds_alternative<ops::BatchNorm>(producer.op) && fuse_activation(producer, node);
   });
 }
 

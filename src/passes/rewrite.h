@@ -3,17 +3,23 @@
 #include "base/function_ref.h"
 #include "graph/graph.h"
 
-// Graph-to-graph rewrites for inference. Each keeps what the outputs compute.
+// Graph-to-graph rewrites. Each keeps what the outputs compute.
 namespace nightglass::passes {
 
 /// Drops the nodes that no output depends on.
 void prune(Graph& graph);
 
-/// Folds batch norm into the convolution before it, gives every convolution a bias, and resolves binary kernels.
+/// Gives a bias of zeros to each convolution that has none.
+void add_missing_biases(Graph& graph);
+
+/// That, and folds batch norm into the convolution before it, and resolves binary kernels.
 void fold_weights(Graph& graph);
 
 /// Moves activations and residual sums into the operation before them.
 void fuse_epilogues(Graph& graph);
+
+/// The one fusion that has a gradient.
+void fuse_batch_norm_activations(Graph& graph);
 
 /// Moves 2x2 max pooling into the convolution before it, where `worthwhile(convolution, its input)` agrees.
 void fuse_pooling(Graph& graph, FunctionRef<bool(const ops::Convolution&, TensorId)> worthwhile);

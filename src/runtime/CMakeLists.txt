@@ -1,1 +1,1 @@
-nightglass_module(SOURCES blueprint.cc context.cc fit.cc program.cc scheduler.cc USES backend passes)
+nightglass_module(SOURCES binding.cc blueprint.cc context.cc fit.cc program.cc scheduler.cc USES backend passes)

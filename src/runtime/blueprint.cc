@@ -24,16 +24,21 @@ Layout tensor_layout(const Device& device, const Graph& graph, TensorId id, cons
   return layout;
 }
 
-}  // namespace
-
-Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const CompileOptions& compile_options)
-    : device(std::move(target)), graph(std::move(source)), options(compile_options) {
+void rewrite_for_inference(const Device& device, Graph& graph) {
   passes::isolate_outputs(graph);
   passes::fold_weights(graph);
   passes::fuse_epilogues(graph);
   passes::fuse_pooling(graph, [&](const ops::Convolution& convolution, TensorId input) {
-    return device->fuses_pool(convolution, storage_layout(*device, graph, input));
+    return device.fuses_pool(convolution, storage_layout(device, graph, input));
   });
+}
+
+}  // namespace
+
+Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const CompileOptions& compile_options)
+    : device(std::move(target)), graph(std::move(source)), options(compile_options) {
+  const bool training = options.use == Use::training;
+  if (!training) rewrite_for_inference(*device, graph);
   placements = passes::place_tensors(graph, device->layout(input_shape(), Role::inner).block());
   for (TensorId id = 0; id < placements.size(); ++id) {
     layouts.push_back(tensor_layout(*device, graph, id, placements[id]));
@@ -42,8 +47,12 @@ Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const C
   const auto reserve_weights = [this](std::size_t bytes) {
     return std::exchange(weights_size, round_up(weights_size + bytes, Buffer::kAlignment));
   };
+  if (training) {
+    for (const Parameter& parameter : graph.parameters)
+      parameter_offsets.push_back(reserve_weights(parameter.size() * sizeof(float)));
+  }
   for (const Node& node : graph.nodes) {
-    Step step{node, {}, layouts[node.output]};
+    Step step{node, {}, layouts[node.output], training};
     for (const TensorId input : node.inputs) step.inputs.push_back(layouts[input]);
     auto kernel = device->select(graph, step, options.lean);
     const std::size_t offset = reserve_weights(kernel->weight_bytes());

@@ -12,6 +12,8 @@ namespace nightglass {
 struct CompileOptions {
   float nms_distance_power = 0;
   bool lean = false;  ///< Choose the kernels that need the least memory.
+  /// A graph for training has live parameters, and is not rewritten any further.
+  Use use = Use::inference;
   /// For tests: share no memory between tensors, and leave this much unused round each.
   std::size_t guard_bytes = 0;
 };
@@ -63,6 +65,7 @@ struct Blueprint {
   std::vector<Layout> layouts;                ///< By TensorId.
   std::vector<Entry> entries;
   std::vector<Head> heads;
+  std::vector<std::size_t> parameter_offsets;  ///< For training, by ParameterId: the weights are just these.
   std::size_t weights_size = 0;
 };
 

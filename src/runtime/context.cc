@@ -2,27 +2,18 @@
 
 namespace nightglass {
 
-Context::Context(const Program& program, int capacity) : blueprint_(program.blueprint()), capacity_(capacity) {
-  const ArenaPlan plan = blueprint_.plan_arena(capacity);
-  arena_ = program.device().allocate(plan.memory.bytes);
-  queue_ = program.device().make_queue(capacity);
+Context::Context(const Program& program, int capacity)
+    : Context(program, capacity, program.blueprint().plan_arena(capacity)) {}
 
-  const auto tensor = [&](TensorId id) {
-    return DeviceTensor{arena() + plan.tensor_offset(blueprint_.placements[id].storage), blueprint_.layouts[id]};
-  };
-  input_ = tensor(Graph::kInput);
-  for (const Blueprint::Entry& entry : blueprint_.entries) {
-    Arguments arguments{capacity,
-                        {},
-                        tensor(entry.step.node.output),
-                        program.weights() + entry.weights_offset,
-                        arena() + plan.scratch_offset(arguments_.size())};
-    for (const TensorId input : entry.step.node.inputs) arguments.inputs.push_back(tensor(input));
-    arguments_.push_back(std::move(arguments));
-  }
-  detection_ = {{}, blueprint_.options.nms_distance_power, arena() + plan.detection_offset()};
+Context::Context(const Program& program, int capacity, const ArenaPlan& plan)
+    : blueprint_(program.blueprint()),
+      capacity_(capacity),
+      arena_(program.device().allocate(plan.memory.bytes)),
+      queue_(program.device().make_queue(capacity)),
+      binding_(blueprint_, plan, arena(), program.weights()),
+      detection_{{}, blueprint_.options.nms_distance_power, binding_.detection_scratch()} {
   for (const Blueprint::Head& head : blueprint_.heads) {
-    detection_.heads.push_back({head.op, tensor(head.input), program.weights() + head.table_offset});
+    detection_.heads.push_back({head.op, binding_.tensor(head.input), program.weights() + head.table_offset});
   }
 }
 
@@ -50,9 +41,9 @@ std::vector<double> Context::time_runs(std::span<Request* const> batch, int runs
 
 std::vector<double> Context::time_steps(std::span<Request* const> batch) {
   sample(batch);
-  std::vector<double> times(arguments_.size());
+  std::vector<double> times(blueprint_.entries.size());
   for (std::size_t step = 0; step < times.size(); ++step) {
-    times[step] = queue_->time([&] { launch_step(step, static_cast<int>(batch.size())); });
+    times[step] = queue_->time([&] { binding_.launch(*queue_, step, step + 1, static_cast<int>(batch.size())); });
   }
   return times;
 }
@@ -61,26 +52,20 @@ void Context::sample(std::span<Request* const> batch) {
   std::vector<Upload*> uploads;
   uploads.reserve(batch.size());
   for (const Request* request : batch) uploads.push_back(request->upload);
-  queue_->sample(uploads, input_);
-}
-
-void Context::launch_step(std::size_t step, int batch) {
-  arguments_[step].batch = batch;
-  blueprint_.entries[step].kernel->launch(*queue_, arguments_[step]);
+  queue_->sample(uploads, binding_.tensor(Graph::kInput));
 }
 
 void Context::launch(int batch, bool with_outputs) {
-  const std::size_t steps = with_outputs ? arguments_.size() : blueprint_.trunk_size();
-  queue_->replay(2 * batch + (with_outputs ? 1 : 0), [&] {
-    for (std::size_t step = 0; step < steps; ++step) launch_step(step, batch);
-  });
+  const std::size_t steps = with_outputs ? blueprint_.entries.size() : blueprint_.trunk_size();
+  queue_->replay(2 * batch + (with_outputs ? 1 : 0), [&] { binding_.launch(*queue_, 0, steps, batch); });
 }
 
 void Context::read_outputs(std::span<Request* const> batch) {
   for (std::size_t image = 0; image < batch.size(); ++image) {
-    std::size_t step = blueprint_.trunk_size();
-    for (const std::span<float> output : batch[image]->outputs) {
-      queue_->read(arguments_[step++].output.address + image * output.size_bytes(), std::as_writable_bytes(output));
+    for (std::size_t i = 0; i < blueprint_.graph.outputs.size(); ++i) {
+      const std::span<float> output = batch[image]->outputs[i];
+      const Address stored = binding_.tensor(blueprint_.graph.outputs[i]).address;
+      queue_->read(stored + image * output.size_bytes(), std::as_writable_bytes(output));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/binding.h"
 #include "runtime/program.h"
 
 namespace nightglass {
@@ -38,8 +39,9 @@ class Context {
   Queue& queue() const { return *queue_; }
 
  private:
+  Context(const Program& program, int capacity, const ArenaPlan& plan);
+
   void sample(std::span<Request* const> batch);
-  void launch_step(std::size_t step, int batch);
   void launch(int batch, bool with_outputs);
   void read_outputs(std::span<Request* const> batch);
 
@@ -47,8 +49,7 @@ class Context {
   int capacity_;
   std::unique_ptr<Buffer> arena_;
   std::unique_ptr<Queue> queue_;  // after the arena, so that its work ends before the arena goes
-  DeviceTensor input_;
-  std::vector<Arguments> arguments_;
+  Binding binding_;
   DetectionPlan detection_;
 };
 

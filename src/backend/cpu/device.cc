@@ -15,10 +15,7 @@ class ParallelPlainKernel final : public HostPlainKernel {
   using HostPlainKernel::HostPlainKernel;
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    const int height = arguments.output.layout.shape.height;
-    team_of(queue).for_each(arguments.batch * height, [&](int task, Team::Member& /*member*/) {
-      compute_row(arguments, task / height, task % height);
-    });
+    team_of(queue).for_each(parts(arguments), [&](int part, Team::Member& /*member*/) { compute(arguments, part); });
   }
 };
 
@@ -54,16 +51,11 @@ class CpuDevice final : public HostDevice {
   }
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
-    std::unique_ptr<Kernel> kernel;
-    if (std::holds_alternative<ops::Convolution>(step.node.op)) {
-      kernel = narrow_convolution(machine_, step);
-      if (!kernel) kernel = depthwise_convolution(machine_, step);
-      if (!kernel) kernel = winograd_convolution(machine_, step, lean);
-      if (!kernel) kernel = direct_convolution(machine_, step, lean);
-    } else {
-      kernel = plane_kernel(machine_, step);
-    }
-    return kernel ? std::move(kernel) : std::make_unique<ParallelPlainKernel>(graph, step);
+    if (auto kernel = convolution_kernel(machine_, step, lean)) return kernel;
+    if (auto kernel = plane_kernel(machine_, step)) return kernel;
+    if (auto kernel = batch_norm_kernel(machine_, step)) return kernel;
+    if (auto kernel = kernel_gradient(machine_, step)) return kernel;
+    return std::make_unique<ParallelPlainKernel>(graph, step);
   }
 
   std::unique_ptr<Queue> make_queue(int /*batch*/) const override {

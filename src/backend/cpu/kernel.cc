@@ -1,6 +1,7 @@
 #include "backend/cpu/kernel.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace nightglass::cpu {
 namespace {
@@ -35,11 +36,12 @@ std::size_t TiledKernel::scratch_bytes(int /*batch*/) const {
 void TiledKernel::launch(Queue& queue, const Arguments& arguments) const {
   const std::size_t stride = worker_bytes() / sizeof(float);
   auto* const scratch = arguments.scratch.as<float>();
-  for (int image = 0; image < arguments.batch; ++image) {
-    team_of(queue).for_each(tasks(), [=, this, &arguments](int task, Team::Member& member) {
-      run(arguments, image, task, {scratch + member.index * stride, member.note});
-    });
-  }
+  const int count = tasks();
+  team_of(queue).for_each(arguments.batch * count, [=, this, &arguments](int task, Team::Member& member) {
+    auto& [image, prepared] = member.notes;
+    if (std::exchange(image, task / count) != task / count) prepared = -1;
+    run(arguments, image, task % count, {scratch + member.index * stride, prepared});
+  });
 }
 
 }  // namespace nightglass::cpu

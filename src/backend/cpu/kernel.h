@@ -53,6 +53,12 @@ struct Runs {
     if (total / round_up(count, threads) >= least) count = round_up(count, threads);
   }
 
+  static Runs of_count(int things, int runs) {
+    Runs result(things, 1);
+    result.count = runs;
+    return result;
+  }
+
   int first(int run) const { return static_cast<int>(std::int64_t{total} * run / count); }
   int size(int run) const { return first(run + 1) - first(run); }
   int largest() const { return ceil_div(total, count); }
@@ -85,6 +91,10 @@ class TiledKernel : public Kernel {
 };
 
 // Each returns null for a step that it does not suit.
+std::unique_ptr<Kernel> batch_norm_kernel(const Machine& machine, const Step& step);
+std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step);
+/// The first of the next four that suits it.
+std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& step, bool lean);
 std::unique_ptr<Kernel> depthwise_convolution(const Machine& machine, const Step& step);
 std::unique_ptr<Kernel> narrow_convolution(const Machine& machine, const Step& step);
 std::unique_ptr<Kernel> winograd_convolution(const Machine& machine, const Step& step, bool lean);

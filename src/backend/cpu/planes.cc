@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "backend/cpu/kernel.h"
-#include "ops/evaluate.h"
+#include "ops/derivatives.h"
 
 namespace nightglass::cpu {
 namespace {
@@ -41,13 +41,20 @@ class PlaneKernel : public TiledKernel {
         name_(operation_name(step.node.op)),
         blocks_(ceil_div(step.output.shape.channels, machine.lanes())),
         input_row_(Stride{step.inputs[0].shape.width} * machine.lanes()),
-        bands_(step.output.shape.height, ceil_div(kBandVectors, step.output.shape.width), machine.threads),
+        bands_(bands_for(step)),
         body_(std::move(body)) {}
 
   std::string name() const override { return name_; }
 
  private:
   static constexpr int kBandVectors = 512;
+
+  Runs bands_for(const Step& step) const {
+    const Shape& shape = step.output.shape;
+    // Pooling's windows overlap, so its gradient takes a plane at a time.
+    if (std::holds_alternative<ops::Gradient<ops::Pool>>(step.node.op)) return Runs::of_count(shape.height, 1);
+    return {shape.height, ceil_div(kBandVectors, shape.width), machine.threads};
+  }
 
   int tasks() const override { return bands_.count * blocks_; }
   std::size_t scratch_floats() const override { return input_row_; }
@@ -162,9 +169,75 @@ PlaneKernel::Body body_for(const ops::Pool& op, const Step& /*step*/) {
   };
 }
 
+PlaneKernel::Body body_for(const ops::Downsample& op, const Step& /*step*/) {
+  return [op](const Band& band) {
+    const int lanes = band.routines.lanes;
+    const Stride used = Stride{band.width()} * op.stride;
+    for (int y = band.first_row; y < band.first_row + band.rows; ++y) {
+      std::copy_n(band.input(0, y * op.stride), used * lanes, band.scratch);
+      for (int i = 1; i < op.stride; ++i)
+        band.routines.add(band.scratch, band.input(0, y * op.stride + i), band.scratch, used);
+      float* const out = band.output(y);
+      std::fill_n(out, band.width() * lanes, 0.F);
+      for (Stride x = 0; x < used; ++x) {
+        for (int lane = 0; lane < lanes; ++lane)
+          out[x / op.stride * lanes + lane] += op.scale * band.scratch[x * lanes + lane];
+      }
+    }
+  };
+}
+
+PlaneKernel::Body body_for(const ops::Embed& op, const Step& step) {
+  const int lanes = step.output.block();
+  const int end = op.first_channel + step.inputs[0].shape.channels;
+  if (op.scale != 1 || op.first_channel % lanes != 0 || (end % lanes != 0 && end != op.shape.channels)) return nullptr;
+  return [op, lanes](const Band& band) {
+    const DeviceTensor& input = band.arguments.inputs[0];
+    const Shape& from = band.shape(0);
+    const int block = band.block - op.first_channel / lanes;
+    std::fill_n(band.output(), band.vectors() * lanes, 0.F);
+    if (block < 0 || block >= input.layout.blocks()) return;
+    const int first = ceil_div(std::max(-op.left, 0), op.stride.width);
+    const int last = std::min(from.width, ceil_div(std::max(band.width() - op.left, 0), op.stride.width));
+    for (int y = band.first_row; y < band.first_row + band.rows && first < last; ++y) {
+      const int row = ops::position_at(y - op.top, op.stride.height, from.height);
+      if (row < 0) continue;
+      band.routines.spread(block_of(input, band.image, block) + (Stride{row} * from.width + first) * lanes,
+                           last - first, band.output(y) + (op.left + first * op.stride.width) * lanes, op.stride.width);
+    }
+  };
+}
+
+PlaneKernel::Body body_for(const ops::Dropout& op, const Step& /*step*/) {
+  return [op](const Band& band) {
+    const ops::DropoutMask mask(op, band.arguments.parameters[0].as<float>(), band.image);
+    const int lanes = band.routines.lanes;
+    const float* const in = band.input(0);
+    float* const out = band.output();
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int first = ops::flat_index(band.shape(0), band.block * lanes + lane, band.first_row, 0);
+      for (int i = 0; i < band.vectors(); ++i) out[i * lanes + lane] = in[i * lanes + lane] * mask(first + i);
+    }
+  };
+}
+
+PlaneKernel::Body body_for(const ops::Gradient<ops::Activate>& gradient, const Step& /*step*/) {
+  return [activation = gradient.op.activation](const Band& band) {
+    band.routines.activation_gradient(activation, band.input(1), band.input(0), band.output(), band.vectors());
+  };
+}
+
+PlaneKernel::Body body_for(const ops::Gradient<ops::Pool>& gradient, const Step& /*step*/) {
+  if (gradient.op.kind != ops::Pool::Kind::max) return nullptr;
+  return [op = gradient.op](const Band& band) {
+    band.routines.max_pool_gradient(op, {band.input(0), band.shape(0).height, band.shape(0).width},
+                                    {band.input(1), band.rows, band.width()}, band.output());
+  };
+}
+
 bool is_yolo_output(const Machine& machine, const Step& step) {
   const auto* head = std::get_if<ops::Head>(&step.node.op);
-  return head != nullptr && ops::is_yolo(*head) && machine.reads_blocks(step.inputs[0]) &&
+  return head != nullptr && !step.live && ops::is_yolo(*head) && machine.reads_blocks(step.inputs[0]) &&
          step.output.pixel_stride == 1;
 }
 

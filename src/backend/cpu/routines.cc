@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "backend/cpu/instruction_sets.h"
-#include "ops/evaluate.h"
+#include "ops/derivatives.h"
 
 // Register tiles need vectors of a known size, and processors without SSE4 are too rare to tune for.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
@@ -24,29 +24,20 @@
 #include "backend/cpu/multiply-inl.h"
 #include "backend/cpu/planes-inl.h"
 #include "backend/cpu/scan-inl.h"
+#include "backend/cpu/training-inl.h"
 #include "backend/cpu/winograd-inl.h"
 
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
 
 const Routines* table() {
-  static const Routines kRoutines{hwy::TargetName(HWY_TARGET),
-                                  kLanes,
-                                  kPanelVectors,
-                                  multiply,
-                                  winograd_input,
-                                  winograd_weights,
-                                  winograd_output,
-                                  depthwise,
-                                  gather,
-                                  activate,
-                                  add,
-                                  scale,
-                                  average,
-                                  upsample_row,
-                                  max_pool_row,
-                                  head_to_planes,
-                                  find_at_least};
+  // clang-format off
+  static const Routines kRoutines{
+      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
+      multiply, winograd_input, winograd_weights, winograd_output, depthwise,
+      gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes, find_at_least,
+      affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, correlate, correlate_lanes};
+  // clang-format on
   return &kRoutines;
 }
 

@@ -91,6 +91,25 @@ struct DepthwiseRow {
   int pixels = 0;
 };
 
+/// sums[channel][filter] += Σ input[channel]·delta[filter] over a rectangle of pixels.
+struct Correlation {
+  /// 12 sums, 3 deltas and an input fill 16 registers.
+  static constexpr int kMostChannels = 4;
+  static constexpr int kMostVectors = 3;
+
+  int channels = 1;
+  int vectors = 1;
+  int rows = 0;
+  int columns = 0;
+  const float* delta = nullptr;
+  Stride delta_block = 0;
+  Stride delta_row = 0;
+  const float* input = nullptr;
+  Stride input_pixel = 0;
+  Stride input_row = 0;
+  float* sums = nullptr;
+};
+
 struct Routines {
   const char* name;
   int lanes;
@@ -128,6 +147,25 @@ struct Routines {
   /// Lists, in any order, the indices of the values that are `lowest` or more, and returns how many. This counts
   /// floats.
   int (*find_at_least)(const float* values, int count, float lowest, std::int32_t* indices);
+
+  // For training. Factors, shifts and centres are one vector each.
+
+  /// to = factor·from + shift
+  void (*affine)(const float* from, const float* factor, const float* shift, float* to, Stride count);
+  /// to[i·stride] = from[i]
+  void (*spread)(const float* from, int count, float* to, int stride);
+  /// to += factor·from
+  void (*add_scaled)(const float* from, const float* factor, float* to, Stride count);
+  /// Two vectors: Σ(a - its centre), and Σ(a - its centre)·(b - its centre).
+  void (*moments)(const float* a, const float* a_centre, const float* b, const float* b_centre, Stride count,
+                  float* out);
+  /// to = delta times the activation's slope at `values`
+  void (*activation_gradient)(ops::Activation activation, const float* values, const float* delta, float* to,
+                              Stride count);
+  void (*max_pool_gradient)(const ops::Pool& op, Plane<const float> delta, Plane<const float> input, float* to);
+  void (*correlate)(const Correlation& job);
+  /// For a depthwise kernel: one vector of sums, each lane with the same lane of the input.
+  void (*correlate_lanes)(const Correlation& job);
 };
 
 /// For the best instruction set that this processor has.

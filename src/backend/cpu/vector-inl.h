@@ -47,6 +47,7 @@ HWY_INLINE Vector exp_of_small(Vector v) {
   const Vector shifted = mul_add(std::numbers::log2e_v<float>, v, all(kRoundToInteger));
   const Vector n = shifted - all(kRoundToInteger);
   // ln 2 in two parts, the first short enough for an exact product.
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   const Vector r = mul_add(2.12194440e-4F, n, mul_add(-0.693359375F, n, v));
   Vector p = mul_add(1.F / 720, r, all(1.F / 120));
   p = hn::MulAdd(p, r, all(1.F / 24));

@@ -92,7 +92,7 @@ class ElementKernel final : public PlainKernel {
     PlainTensors tensors{.batch = arguments.batch, .output = storage_of(arguments.output)};
     if (!arguments.inputs.empty()) tensors.input = storage_of(arguments.inputs[0]);
     if (arguments.inputs.size() > 1) tensors.other = storage_of(arguments.inputs[1]);
-    find_parameters(arguments.weights, tensors.parameters);
+    find_parameters(arguments, tensors.parameters);
     launch_plain(stream_of(queue), op(), tensors);
   }
 };

@@ -13,9 +13,7 @@ class ReferenceKernel final : public HostPlainKernel {
   using HostPlainKernel::HostPlainKernel;
 
   void launch(Queue& /*queue*/, const Arguments& arguments) const override {
-    for (int image = 0; image < arguments.batch; ++image) {
-      for (int y = 0; y < arguments.output.layout.shape.height; ++y) compute_row(arguments, image, y);
-    }
+    for (int part = 0; part < parts(arguments); ++part) compute(arguments, part);
   }
 };
 

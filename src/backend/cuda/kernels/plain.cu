@@ -69,13 +69,13 @@ void launch_operation(const Stream& stream, const Op& op, const PlainTensors& te
     const Grid grid{.blocks = dim3(op.groups, tensors.batch), .threads = kWarp};
     if (!op.tree) return stream.launch(softmax_kernel, grid, {tensors, op});
   }
-  if constexpr (ops::Evaluable<Op>) {
+  if constexpr (requires(ops::Operands<Reader>& operands) { ops::evaluate(op, operands, 0, 0, 0); }) {
     const Layout& layout = tensors.output.layout;
     const auto count = static_cast<int>((layout.shape.channels + layout.padding) * pixels(layout.shape));
     stream.launch(plain_kernel<Op>, {.blocks = dim3(ceil_div(count, kThreads), tensors.batch), .threads = kThreads},
                   PlainJob<Op>{tensors, op});
   } else {
-    throw DeviceError("a " + operation_name(op) + " reached the CUDA back end, though placement removes them all");
+    throw DeviceError("the CUDA back end has no kernel for the operation " + operation_name(op));
   }
 }
 

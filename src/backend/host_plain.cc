@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "backend/host.h"
+#include "ops/derivatives.h"
+#include "ops/losses.h"
+#include "ops/reductions.h"
+
+namespace nightglass {
+namespace {
+
+template <class Op>
+concept Reduction = std::is_base_of_v<ops::Reduction, Op>;
+template <class Op>
+concept Loss = std::is_base_of_v<ops::Loss, Op>;
+
+/// Items that read no tensor are too little work to hand out one by one.
+int items_in_part(const Arguments& arguments) {
+  return arguments.inputs.empty() ? 4096 : 1;
+}
+
+FloatReader input_of(const Arguments& arguments, std::size_t index, int image) {
+  return index < arguments.inputs.size() ? host_reader(arguments.inputs[index], image) : FloatReader{};
+}
+
+template <class Op>
+void compute_row(const Op& op, ops::Operands<FloatReader>& operands, const DeviceTensor& output, int image, int y) {
+  const Layout& layout = output.layout;
+  auto* const values = output.address.as<float>();
+  for (int x = 0; x < layout.shape.width; ++x) {
+    for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
+      values[layout.index(image, c, y, x)] = c < layout.shape.channels ? ops::evaluate(op, operands, c, y, x) : 0;
+    }
+  }
+}
+
+template <class ImageLoss>
+void compute_loss(ImageLoss loss) {
+  for (int slot = 0; slot < loss.slots(); ++slot) loss.begin(slot);
+  loss.apply_truths();
+  double cost = 0;
+  for (int slot = 0; slot < loss.slots(); ++slot) cost += loss.finish(slot);
+  loss.costs()[0] = static_cast<float>(cost);
+}
+
+}  // namespace
+
+int HostPlainKernel::parts(const Arguments& arguments) const {
+  const auto count = [&]<class Op>(const Op& op) {
+    if constexpr (Reduction<Op>) return ceil_div(op.count, items_in_part(arguments));
+    return arguments.batch * (Loss<Op> ? 1 : arguments.output.layout.shape.height);
+  };
+  return std::visit(count, op());
+}
+
+void HostPlainKernel::compute(const Arguments& arguments, int part) const {
+  const DeviceTensor& output = arguments.output;
+  const auto run = [&]<class Op>(const Op& op) {
+    if constexpr (Reduction<Op>) {
+      ops::BatchOperands<FloatReader> operands{input_of(arguments, 0, 0), input_of(arguments, 1, 0), arguments.batch};
+      find_parameters(arguments, operands.parameters);
+      const int items = items_in_part(arguments);
+      for (int i = part * items; i < std::min(op.count, (part + 1) * items); ++i) ops::reduce(op, operands, i);
+    } else if constexpr (Loss<Op>) {
+      ops::LossOperands<FloatReader> operands{input_of(arguments, 0, part),
+                                              output.address.as<float>() + part * output.layout.image_stride};
+      find_parameters(arguments, operands.parameters);
+      compute_loss(ops::image_loss(op, operands));
+    } else if constexpr (!OneOf<Op, ops::Concat, ops::Slice>) {
+      const Shape& shape = output.layout.shape;
+      const int image = part / shape.height;
+      ops::Operands<FloatReader> operands{input_of(arguments, 0, image), input_of(arguments, 1, image), shape};
+      find_parameters(arguments, operands.parameters);
+      compute_row(op, operands, output, image, part % shape.height);
+    }
+  };
+  std::visit(run, op());
+}
+
+}  // namespace nightglass

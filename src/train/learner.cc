@@ -1,0 +1,205 @@
+// Setting a learner up, and keeping its state.
+
+#include "train/learner.h"
+
+#include <algorithm>
+
+#include "backend/plain_kernel.h"
+#include "backend/registry.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/limits.h"
+#include "formats/weights.h"
+#include "train/initial_weights.h"
+#include "train/loss_settings.h"
+#include "train/stage.h"
+
+namespace nightglass {
+
+Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOptions options)
+    : device_(std::move(device)),
+      cfg_(std::move(cfg)),
+      options_(std::move(options)),
+      network_(read(options_.size)),
+      schedule_(network_.cfg.net, options_.iterations) {
+  Section& net = network_.cfg.net;
+  const int batch = net.integer("batch", 1);
+  info_.device = device_->info().id;
+  info_.precision = precision_name(device_->precision());
+  info_.iterations = schedule_.iterations();
+  info_.input = network_.graph.shapes[Graph::kInput];
+  info_.detector = std::ranges::any_of(network_.graph.nodes,
+                                       [](const Node& node) { return std::holds_alternative<ops::Head>(node.op); });
+  info_.classes =
+      info_.detector ? network_.classes : static_cast<int>(elements(network_.graph.shapes[network_.graph.outputs[0]]));
+  info_.subdivisions = std::min(net.integer("subdivisions", 1), batch);
+  info_.batch = batch / info_.subdivisions * info_.subdivisions;
+  info_.warnings = unhonoured_keys(network_.cfg);
+  average_keep_ = net.real("ema_alpha");
+  if (average_keep_ != 0 && schedule_.iterations() <= 2000) {
+    info_.warnings.push_back(fmt::format("{}:{}: ema_alpha has no effect in a run of 2000 iterations or fewer",
+                                         net.file(), net.line_of("ema_alpha")));
+  }
+
+  attach_initial_weights(network_, options_.seed);
+  if (options_.weights) {
+    const StartingWeights start = inspect_starting_weights(network_, *options_.weights);
+    attach_leading_weights(network_, *options_.weights, start.layers);
+    info_.loaded_layers = start.layers;
+    seen_ = options_.clear ? 0 : start.seen;
+  }
+
+  fit_memory();
+  parameters_ = device_->allocate(parameter_bytes_);
+  arena_ = device_->allocate(arena_bytes_);
+  const Size largest = options_.largest_size.value_or(Size{});
+  const Shape upload{info_.input.channels, std::max(info_.input.height, largest.height),
+                     std::max(info_.input.width, largest.width)};
+  for (int i = 0; i < mini_batch(); ++i) uploads_.push_back(device_->make_upload(upload));
+  enter(compile(network_, stopped_layer(network_.cfg, iteration())), 0);
+
+  const std::vector<std::string> warnings = network_.cfg.warnings();
+  info_.warnings.insert(info_.warnings.end(), warnings.begin(), warnings.end());
+}
+
+Learner::~Learner() = default;
+
+Network Learner::read(std::optional<Size> size) const {
+  return read_network(cfg_, size, Use::training);
+}
+
+std::unique_ptr<Learner::Stage> Learner::compile(Network& network, int stopped_layer) const {
+  TrainingGraph training = build_training_graph(network, {mini_batch(), stopped_layer, schedule_.burn_in()});
+  Blueprint blueprint(device_, training.graph, {.use = Use::training});
+  ArenaPlan arena = blueprint.plan_arena(mini_batch());
+  const Shape input = blueprint.input_shape();
+  return std::make_unique<Stage>(
+      Stage{{input.width, input.height}, stopped_layer, std::move(training), std::move(blueprint), std::move(arena)});
+}
+
+/// Raises the subdivisions until the largest stage fits.
+void Learner::fit_memory() {
+  Network largest = read(options_.largest_size ? options_.largest_size : options_.size);
+  for (std::size_t i = 0; i < largest.arrays.size(); ++i) {
+    const ParameterId id = largest.arrays[i].parameter;
+    if (largest.graph.parameters[id].size() == network_.graph.parameters[id].size()) continue;
+    largest.cfg.layers[largest.arrays[i].layer].reject(
+        "", "the weights of this layer depend on the input's size, so it cannot be trained at several. Set random=0");
+  }
+  // Layers that thaw later need their memory all the same.
+  const int stopped = stopped_layer(largest.cfg, Section::kLargestInteger);
+  const DeviceInfo device = device_->info();
+  const std::size_t room = std::min(device.free_bytes, options_.memory_limit.value_or(device.free_bytes));
+  const int written = info_.subdivisions;
+  const int last = options_.subdivisions.value_or(info_.batch);
+
+  for (info_.subdivisions = options_.subdivisions.value_or(written); info_.subdivisions <= last; ++info_.subdivisions) {
+    if (info_.batch % info_.subdivisions != 0 || mini_batch() > limits::kBatch) continue;
+    const std::unique_ptr<Stage> stage = compile(largest, stopped);
+    parameter_bytes_ = stage->blueprint.weights_size;
+    arena_bytes_ = stage->arena.memory.bytes;
+    info_.bytes = stage->blueprint.program_bytes() + stage->blueprint.context_bytes(mini_batch());
+    if (info_.bytes > room) continue;
+    if (info_.subdivisions != written && !options_.subdivisions) {
+      info_.warnings.push_back(fmt::format("subdivisions is raised from {} to {}, so that training fits in {}", written,
+                                           info_.subdivisions, describe_bytes(room)));
+    }
+    return;
+  }
+  fail<MemoryError>(
+      "training needs {} on {}, even with {} subdivisions, but {}{} are free. Use a smaller size or network{}",
+      describe_bytes(info_.bytes), device.id, last,
+      options_.memory_limit ? fmt::format("the memory limit is {}; ", describe_bytes(*options_.memory_limit)) : "only ",
+      describe_bytes(device.free_bytes), options_.memory_limit ? ", or raise the limit" : ", or free some memory");
+}
+
+void Learner::enter(std::unique_ptr<Stage> stage, ParameterId first_to_write) {
+  stage_ = std::move(stage);  // the last one's queue finishes its work as it goes
+  if (stage_->arena.memory.bytes > arena_bytes_) {
+    // A smaller input can happen to pack worse, or to choose a kernel with more scratch memory.
+    arena_.reset();
+    arena_ = device_->allocate(stage_->arena.memory.bytes);
+    arena_bytes_ = stage_->arena.memory.bytes;
+  }
+  stage_->queue = device_->make_queue(mini_batch());
+  stage_->binding.emplace(stage_->blueprint, stage_->arena, Address{arena_.get()}, Address{parameters_.get()});
+  const Graph& graph = stage_->blueprint.graph;
+  for (ParameterId id = first_to_write; id < graph.parameters.size(); ++id) {
+    read_in_pieces(graph, id, 1, [&](std::size_t first_row, std::span<const float> values) {
+      write_parameter(id, std::as_bytes(values), first_row * graph.parameters[id].columns * sizeof(float));
+    });
+  }
+}
+
+void Learner::write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset) {
+  parameters_->write(stage_->blueprint.parameter_offsets[id] + offset, bytes);
+}
+
+std::vector<float> Learner::read_parameter(ParameterId id) {
+  std::vector<float> values(stage_->blueprint.graph.parameters[id].size());
+  stage_->queue->read({parameters_.get(), stage_->blueprint.parameter_offsets[id]},
+                      std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+void Learner::require_whole() const {
+  if (broken_) fail<ArgumentError>("this trainer failed in the middle of an update. Start again from saved weights");
+  device_->require_usable();
+}
+
+std::vector<std::byte> Learner::weights_file(Values values) {
+  require_whole();
+  const std::vector<TrainingGraph::Learnable>& learnables = stage_->training.learnables;
+  return encode_weights(network_, seen_, [&](const StoredArray& array) {
+    const auto learnable = std::ranges::find(learnables, array.parameter, &TrainingGraph::Learnable::value);
+    const bool averaged =
+        values == Values::averaged && has_average_ && learnable != learnables.end() && learnable->average;
+    std::vector<float> read = read_parameter(averaged ? *learnable->average : array.parameter);
+    if (!std::ranges::all_of(read, is_finite)) {
+      fail<DivergenceError>(
+          "layer {} has values that are not finite after iteration {}, so the weights are not saved. Lower "
+          "learning_rate, or raise burn_in",
+          array.layer, iteration());
+    }
+    return read;
+  });
+}
+
+std::vector<ParameterId> Learner::optimizer_parameters() const {
+  std::vector<ParameterId> ids;
+  for (const TrainingGraph::Learnable& learnable : stage_->training.learnables) {
+    if (learnable.piles_up) ids.push_back(learnable.delta);
+    ids.insert(ids.end(), learnable.optimizer.begin(), learnable.optimizer.end());
+    if (learnable.average) ids.push_back(*learnable.average);
+  }
+  return ids;
+}
+
+std::vector<float> Learner::optimizer_state() {
+  require_whole();
+  std::vector<float> state;
+  for (const ParameterId id : optimizer_parameters()) {
+    const std::vector<float> values = read_parameter(id);
+    state.insert(state.end(), values.begin(), values.end());
+  }
+  return state;
+}
+
+void Learner::restore_optimizer_state(std::span<const float> state) {
+  const std::vector<Parameter>& parameters = stage_->blueprint.graph.parameters;
+  std::size_t needed = 0;
+  for (const ParameterId id : optimizer_parameters()) needed += parameters[id].size();
+  if (state.size() != needed) {
+    fail<InputError>(
+        "the optimiser's state has {} values, and {} needs {}. It was saved for other layers, or with other adam or "
+        "ema_alpha settings",
+        state.size(), cfg_.name(), needed);
+  }
+  for (const ParameterId id : optimizer_parameters()) {
+    write_parameter(id, std::as_bytes(state.first(parameters[id].size())));
+    state = state.subspan(parameters[id].size());
+  }
+  has_average_ = is_time_to_average() && iteration() > 0;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "nightglass/trainer.h"
+#include "runtime/binding.h"
+#include "train/schedule.h"
+#include "train/training_graph.h"
+
+namespace nightglass {
+
+struct LearnerOptions {
+  std::optional<InputFile> weights{};  ///< Whole, or the leading layers. The rest start at random.
+  bool clear = false;                  ///< Count iterations from 0, whatever the weights say.
+  std::uint64_t seed = 0;
+  std::optional<int> iterations{};     ///< As for Schedule.
+  std::optional<Size> size{};          ///< Replaces the cfg's.
+  std::optional<Size> largest_size{};  ///< That `step` will get, if it is above that.
+  std::optional<std::size_t> memory_limit{};
+  std::optional<int> subdivisions{};  ///< Exactly these, as a resumed run needs. Else the cfg's, raised to fit.
+};
+
+/// One image of a batch, at the size to train on. A classifier takes the class of the first truth.
+struct TrainingImage {
+  ImageView image;
+  std::vector<Truth> truths;
+};
+
+/// A network being trained on one device: the weights, the optimiser, and one update at a time.
+/// The same seed and the same batches give the same bytes. One thread uses it at a time.
+class Learner {
+ public:
+  /// Throws InputError, or MemoryError if not even one image at a time fits.
+  Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOptions options);
+  ~Learner();
+
+  const TrainerInfo& info() const { return info_; }
+  const Schedule& schedule() const { return schedule_; }
+  /// The updates made so far.
+  std::int64_t iteration() const { return static_cast<std::int64_t>(seen_ / info_.batch); }
+  /// Of the last update.
+  float rate() const;
+
+  /// One update from `info().batch` images of one size. Returns the loss as Darknet reports it.
+  /// Throws DivergenceError if that is not finite. After any error but ArgumentError, the learner is of no more use.
+  float step(std::span<const TrainingImage> batch);
+
+  enum class Values : std::uint8_t { current, averaged };
+  /// Whether `ema_alpha` has an average under way.
+  bool has_average() const { return has_average_; }
+  /// A file in Darknet's format. Throws DivergenceError if a value is not finite.
+  std::vector<std::byte> weights_file(Values values = Values::current);
+
+  /// All that the weights file lacks in order to go on exactly: piled-up deltas, velocities, squares and averages.
+  std::vector<float> optimizer_state();
+  /// Throws InputError if it has another length than this network's.
+  void restore_optimizer_state(std::span<const float> state);
+
+  /// For tests: what a loss layer passed back in the last mini-batch.
+  std::vector<float> loss_delta(std::size_t loss);
+
+ private:
+  struct Stage;
+
+  Network read(std::optional<Size> size) const;
+  std::unique_ptr<Stage> compile(Network& network, int stopped_layer) const;
+  void fit_memory();
+  void enter(std::unique_ptr<Stage> stage, ParameterId first_to_write);
+  void check(std::span<const TrainingImage> batch) const;
+  double run_mini_batch(std::span<const TrainingImage> images);
+  void update();
+  bool is_time_to_average() const;
+  void require_whole() const;
+
+  int mini_batch() const { return info_.batch / info_.subdivisions; }
+  std::vector<ParameterId> optimizer_parameters() const;
+  void write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset = 0);
+  std::vector<float> read_parameter(ParameterId id);
+
+  std::shared_ptr<const Device> device_;
+  InputFile cfg_;
+  LearnerOptions options_;
+  Network network_;  // at the usual size
+  Schedule schedule_;
+  TrainerInfo info_;
+  std::uint64_t seen_ = 0;
+  float average_keep_ = 0;
+  bool has_average_ = false;
+  bool broken_ = false;
+
+  // Sized for the largest stage, and kept for the whole run.
+  std::size_t parameter_bytes_ = 0;
+  std::size_t arena_bytes_ = 0;
+  std::unique_ptr<Buffer> parameters_;
+  std::unique_ptr<Buffer> arena_;
+  std::vector<std::unique_ptr<Upload>> uploads_;
+  std::unique_ptr<Stage> stage_;
+};
+
+}  // namespace nightglass

@@ -1,0 +1,182 @@
+// One update: the mini-batches, and then the optimiser.
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/random.h"
+#include "media/frame.h"
+#include "media/pixels.h"
+#include "train/stage.h"
+
+namespace nightglass {
+namespace {
+
+/// Until so many images are seen, `[region]` pulls every box towards its anchor.
+constexpr std::uint64_t kRegionWarmUp = 12800;
+/// The moving average becomes the weights so many iterations before the end.
+constexpr int kIterationsAfterAveraging = 1000;
+
+// Random streams, apart from those of the initial weights.
+constexpr std::uint64_t kDropoutStream = 1ULL << 40;
+constexpr std::uint64_t kRateStream = kDropoutStream + 1;
+
+enum Recording : int { mini_batch_steps, update_steps };
+
+template <class T>
+std::span<const std::byte> bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+std::vector<float> truth_rows(std::span<const TrainingImage> images, int most_truths) {
+  std::vector<float> rows;
+  for (const TrainingImage& image : images) {
+    const std::size_t end = rows.size() + 1 + 5 * static_cast<std::size_t>(most_truths);
+    const std::size_t count = std::min<std::size_t>(image.truths.size(), most_truths);
+    rows.push_back(static_cast<float>(count));
+    for (const auto& [class_id, box] : std::span(image.truths).first(count)) {
+      rows.insert(rows.end(), {static_cast<float>(class_id), box.x, box.y, box.width, box.height});
+    }
+    rows.resize(end);
+  }
+  return rows;
+}
+
+double layer_cost(std::span<const float> costs, float iou_weight) {
+  double sum = 0;
+  double iou_losses = 0;
+  double assigned = 0;
+  for (; !costs.empty(); costs = costs.subspan(ops::Loss::kCosts)) {
+    sum += costs[0];
+    iou_losses += costs[1];
+    assigned += costs[2];
+  }
+  return sum + (iou_weight != 0 && assigned > 0 ? iou_weight * iou_losses / assigned : 0);
+}
+
+}  // namespace
+
+void Learner::check(std::span<const TrainingImage> batch) const {
+  require_whole();
+  if (std::ssize(batch) != info_.batch)
+    fail<ArgumentError>("found {} images; expected the batch of {}, which is {}", batch.size(), cfg_.name(),
+                        info_.batch);
+  const Size usual{info_.input.width, info_.input.height};
+  const Size size{batch[0].image.width, batch[0].image.height};
+  const std::optional<Size>& largest = options_.largest_size;
+  if (size != usual && (!largest || size.width > std::max(largest->width, usual.width) ||
+                        size.height > std::max(largest->height, usual.height))) {
+    fail<ArgumentError>("the images are {}x{}; expected {}x{}", size.width, size.height, usual.width, usual.height);
+  }
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    if (Size{batch[i].image.width, batch[i].image.height} != size)
+      fail<ArgumentError>("image {} has another size than the first", i);
+    if (!info_.detector && batch[i].truths.size() != 1)
+      fail<ArgumentError>("image {} has {} classes; expected one", i, batch[i].truths.size());
+    for (const auto& [class_id, box] : batch[i].truths) {
+      if (class_id < 0 || class_id >= info_.classes)
+        fail<ArgumentError>("image {} has class {}; expected 0 to {}", i, class_id, info_.classes - 1);
+      const bool is_box = box.x >= 0 && box.x <= 1 && box.y >= 0 && box.y <= 1 && box.width > 0 && box.width <= 2 &&
+                          box.height > 0 && box.height <= 2;
+      if (info_.detector && !is_box) {
+        fail<ArgumentError>(
+            "image {} has the box {} {} {} {}; expected its centre, width and height as fractions of the image", i,
+            box.x, box.y, box.width, box.height);
+      }
+    }
+  }
+}
+
+float Learner::step(std::span<const TrainingImage> batch) {
+  check(batch);
+  const Size size{batch[0].image.width, batch[0].image.height};
+  const int stopped = stopped_layer(network_.cfg, iteration());
+
+  broken_ = true;  // until the update is whole
+  if (size != stage_->size || stopped != stage_->stopped_layer) {
+    Network network = read(pixels(info_.input) > 1 ? std::optional(size) : std::nullopt);
+    enter(compile(network, stopped), stage_->training.lasting_parameters);
+  }
+  double loss = 0;
+  for (; !batch.empty(); batch = batch.subspan(mini_batch())) loss += run_mini_batch(batch.first(mini_batch()));
+  if (!is_finite(static_cast<float>(loss))) {
+    fail<DivergenceError>(
+        "the loss is {} in iteration {}. Likely causes: learning_rate is too high, burn_in is too short, or the "
+        "anchors do not suit the boxes",
+        std::isnan(loss) ? "NaN" : "infinite", iteration());
+  }
+  update();
+  broken_ = false;
+  return static_cast<float>(loss / info_.batch);
+}
+
+double Learner::run_mini_batch(std::span<const TrainingImage> images) {
+  Stage& stage = *stage_;
+  seen_ += images.size();
+  std::vector<NetworkPixels> pixels;
+  std::vector<Frame> frames;
+  frames.reserve(images.size());  // uploads point into it
+  std::vector<Upload*> uploads;
+  for (const TrainingImage& image : images) {
+    pixels.push_back(pixels_for_network(image.image, info_.input.channels));
+    frames.push_back(make_frame(pixels.back().pixels, stage.size, Fit::stretch, Resize::darknet));
+    uploads.push_back(uploads_[uploads.size()].get());
+    uploads.back()->start(frames.back());
+  }
+  // The last mini-batch has finished with these, since its costs were read.
+  const std::uint64_t bits = RandomStream(options_.seed, kDropoutStream).bits(seen_);
+  const ops::Controls controls{static_cast<float>(bits & 0xFFFFFF), static_cast<float>(bits >> 40),
+                               seen_ < kRegionWarmUp ? 1.F : 0.F};
+  write_parameter(stage.training.controls, bytes_of(controls));
+  const std::vector<float> truths = truth_rows(images, stage.training.most_truths);
+  write_parameter(stage.training.truths, std::as_bytes(std::span(truths)));
+
+  stage.queue->sample(uploads, stage.binding->tensor(Graph::kInput));
+  const std::size_t steps = stage.blueprint.entries.size() - stage.training.update_nodes;
+  stage.queue->replay(mini_batch_steps, [&] { stage.binding->launch(*stage.queue, 0, steps, mini_batch()); });
+
+  double cost = 0;
+  for (const TrainingGraph::Loss& loss : stage.training.losses)
+    cost += layer_cost(read_parameter(loss.costs), loss.iou_weight);
+  return cost / static_cast<double>(stage.training.losses.size());
+}
+
+float Learner::rate() const {
+  return schedule_.rate(iteration(), RandomStream(options_.seed, kRateStream).uniform(iteration()));
+}
+
+bool Learner::is_time_to_average() const {
+  const int last = schedule_.iterations();
+  return average_keep_ != 0 && iteration() >= last / 2 && iteration() < last - kIterationsAfterAveraging;
+}
+
+void Learner::update() {
+  Section& net = network_.cfg.net;
+  const auto t = static_cast<double>(iteration());
+  const auto correction = [&](std::string_view key) {
+    return static_cast<float>(1 / (1 - std::pow(net.real(key), t)));
+  };
+  ops::UpdateControls controls{static_cast<float>(t), rate(), static_cast<float>(info_.batch), correction("B1"),
+                               correction("B2")};
+  if (is_time_to_average()) {
+    // It starts from the weights as they are, also in a run that takes up the work later than the middle.
+    controls.average_keep = std::exchange(has_average_, true) ? average_keep_ : 0;
+  } else if (std::exchange(has_average_, false) && iteration() == schedule_.iterations() - kIterationsAfterAveraging) {
+    controls.adopt_average = 1;
+  }
+  Stage& stage = *stage_;
+  write_parameter(stage.training.update_controls, bytes_of(controls));
+  const std::size_t steps = stage.blueprint.entries.size();
+  stage.queue->replay(update_steps,
+                      [&] { stage.binding->launch(*stage.queue, steps - stage.training.update_nodes, steps, 1); });
+}
+
+std::vector<float> Learner::loss_delta(std::size_t loss) {
+  const DeviceTensor delta = stage_->binding->tensor(stage_->training.losses.at(loss).delta);
+  std::vector<float> values(mini_batch() * elements(delta.layout.shape));
+  stage_->queue->read(delta.address, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+}  // namespace nightglass

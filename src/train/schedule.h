@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "formats/cfg.h"
+
+namespace nightglass {
+
+/// The learning rate of each iteration, as `[net]` asks for it.
+class Schedule {
+ public:
+  /// `iterations` replaces `max_batches`, and scales the other counts with it. Throws InputError.
+  explicit Schedule(Section& net, std::optional<int> iterations = {});
+
+  /// 0 if the cfg does not say.
+  int iterations() const { return iterations_; }
+  int burn_in() const { return burn_in_; }
+  /// Iterations count from 1. The policy `random` uses `uniform`, a draw from 0 to 1.
+  float rate(std::int64_t iteration, double uniform = 1) const;
+
+ private:
+  enum class Policy : std::uint8_t { constant, steps, step, exp, poly, sigmoid, random, sgdr };
+
+  double factor(double t, double uniform) const;
+  double restarted(double t) const;
+
+  Policy policy_ = Policy::constant;
+  int iterations_;
+  int burn_in_ = 0;
+  double rate_;
+  double least_rate_;
+  double power_;
+  double gamma_;
+  double scale_;
+  int step_ = 1;
+  int cycle_ = 1;
+  int cycle_growth_ = 1;
+  std::vector<int> steps_;
+  std::vector<float> scales_;
+};
+
+}  // namespace nightglass

@@ -1,0 +1,1 @@
+nightglass_test(learner SOURCES learner_test.cc LIBRARIES conformance_support)
