@@ -1,6 +1,7 @@
 // The calls that take images: detect, classify and predict.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "api/state.h"
@@ -50,16 +51,6 @@ void check(const ModelInfo& info, const DetectOptions& options) {
   require_fraction("nms", options.nms);
 }
 
-/// What remains of an asynchronous call's timeout when a thread takes it up.
-Timeout time_left(std::chrono::duration<double> timeout, std::chrono::steady_clock::time_point submitted) {
-  // A thread takes a moment to wake even when nobody is ahead, and that is no wait for a turn.
-  constexpr std::chrono::milliseconds kWakeTime{20};
-  const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - submitted - kWakeTime;
-  if (!(timeout.count() >= 0) || waited.count() <= 0) return timeout;
-  if (waited > timeout) fail_timeout(timeout);
-  return timeout - waited;
-}
-
 std::vector<Detection> detections(Request& request, const std::vector<std::string>& names) {
   std::vector<ops::Hit>& hits = request.detection->hits;
   std::ranges::sort(hits, ops::ranks_before);
@@ -88,8 +79,8 @@ std::vector<Classification> best_classes(std::vector<float> scores, const std::v
   std::vector<int> order(classes);
   std::iota(order.begin(), order.end(), 0);
   const auto end = order.begin() + std::min(top, classes);
-  std::ranges::partial_sort(order, end,
-                            [&](int a, int b) { return scores[a] != scores[b] ? scores[a] > scores[b] : a < b; });
+  const auto rank = [&](int k) { return std::pair(std::isnan(scores[k]) ? INFINITY : -scores[k], k); };
+  std::ranges::partial_sort(order, end, {}, rank);
 
   std::vector<Classification> result;
   std::for_each(order.begin(), end,
@@ -128,16 +119,15 @@ std::future<std::vector<Detection>> Model::detect_async(Image image, const Detec
     check(info(), options);
     auto promise = std::make_shared<std::promise<std::vector<Detection>>>();
     auto future = promise->get_future();
-    const auto submitted = std::chrono::steady_clock::now();
-    TaskQueue& queue = state_->async_calls.get(info().max_contexts * info().max_batch);
-    queue.submit([model = *this, image = std::move(image), options = options, promise, submitted]() mutable {
+    const auto run = [model = *this, image = std::move(image), options, promise](bool overdue) {
       try {
-        if (options.timeout) options.timeout = time_left(*options.timeout, submitted);
+        if (overdue) fail_timeout(*options.timeout);
         promise->set_value(model.detect(image, options));
       } catch (...) {
         promise->set_exception(std::current_exception());
       }
-    });
+    };
+    state_->async_calls.get(info().max_contexts * info().max_batch).submit(run, deadline_after(options.timeout));
     return future;
   });
 }

@@ -1,6 +1,7 @@
 // From a user's files to a compiled model.
 
 #include <limits>
+#include <tuple>
 
 #include "api/options.h"
 #include "api/state.h"
@@ -38,6 +39,15 @@ ModelInfo describe(const ModelFiles& files, Network& network, const LoadOptions&
   return info;
 }
 
+std::pair<Fitted, MemoryBudget> fit(const Network& network, const LoadOptions& options, int threads) {
+  const auto device = open_device(options.device, options.precision, threads);
+  const Concurrency usual = device->concurrency();
+  const Concurrency wanted{count_option("max_contexts", options.max_contexts, limits::kThreads, usual.contexts),
+                           count_option("max_batch", options.max_batch, limits::kBatch, usual.batch)};
+  const MemoryBudget budget{options.memory_limit, device->info().free_bytes};
+  return {fit_to_memory(device, network.graph, {network.nms_distance_power}, wanted, budget), budget};
+}
+
 struct Compiled {
   ModelInfo info;
   Blueprint blueprint;
@@ -52,21 +62,21 @@ Compiled compile(const std::filesystem::path& model, const LoadOptions& options,
   ModelInfo info = describe(files, network, options);
 
   info.threads = thread_count(options.threads);
-  const auto device = open_device(options.device, options.precision, info.threads);
-  const DeviceInfo device_info = device->info();
-  const Concurrency wanted{
-      count_option("max_contexts", options.max_contexts, limits::kThreads, device->concurrency().contexts),
-      count_option("max_batch", options.max_batch, limits::kBatch, device->concurrency().batch)};
-  MemoryBudget budget{options.memory_limit, device_info.free_bytes};
-  Fitted fitted = fit_to_memory(device, network.graph, {network.nms_distance_power}, wanted, budget);
+  auto [fitted, budget] = fit(network, options, info.threads);
+  // Each thread has scratch memory of its own, so a count that the caller left to us may have to give way.
+  while (options.threads == 0 && info.threads > 1 && fitted.max_bytes() > budget.room()) {
+    info.threads /= 2;
+    std::tie(fitted, budget) = fit(network, options, info.threads);
+  }
   // Someone who asks what a model needs should be told, also if there is not that much.
   if (purpose == Purpose::inspect) budget.free = std::numeric_limits<std::size_t>::max();
   require_room(fitted.blueprint, 1, budget);
 
+  const DeviceInfo device_info = fitted.blueprint.device->info();
   info.detector = !fitted.blueprint.heads.empty();
   info.device = device_info.id;
   info.device_description = device_info.description;
-  info.precision = precision_name(device->precision());
+  info.precision = precision_name(fitted.blueprint.device->precision());
   info.max_contexts = fitted.concurrency.contexts;
   info.max_batch = fitted.concurrency.batch;
   info.weights_bytes = fitted.blueprint.program_bytes();

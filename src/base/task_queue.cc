@@ -2,8 +2,9 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <deque>
+#include <map>
 #include <mutex>
+#include <set>
 #include <system_error>
 #include <thread>
 
@@ -11,11 +12,20 @@
 
 namespace nightglass {
 
+using Clock = std::chrono::steady_clock;
+
 struct TaskQueue::State {
+  struct Entry {
+    Task task;
+    Clock::time_point deadline;
+  };
+
   std::size_t most_threads = 1;
   std::size_t threads = 0;
   std::size_t idle = 0;
-  std::deque<std::function<void()>> tasks;
+  std::uint64_t submitted = 0;
+  std::map<std::uint64_t, Entry> tasks;  // by their numbers
+  std::set<std::pair<Clock::time_point, std::uint64_t>> deadlines;
   std::mutex mutex;
   std::condition_variable arrived;
 
@@ -24,11 +34,14 @@ struct TaskQueue::State {
     constexpr std::chrono::milliseconds kLinger{200};
     std::unique_lock lock(mutex);
     while (arrived.wait_for(lock, kLinger, [this] { return !tasks.empty(); })) {
-      std::function<void()> task = std::move(tasks.front());
-      tasks.pop_front();
+      const bool overdue = deadlines.begin()->first < Clock::now();
+      const auto next = overdue ? tasks.find(deadlines.begin()->second) : tasks.begin();
+      Task task = std::move(next->second.task);
+      deadlines.erase({next->second.deadline, next->first});
+      tasks.erase(next);
       --idle;
       lock.unlock();
-      task();
+      task(overdue);
       task = nullptr;
       lock.lock();
       ++idle;
@@ -42,7 +55,7 @@ TaskQueue::TaskQueue(int most_threads) : state_(std::make_shared<State>()) {
   state_->most_threads = most_threads;
 }
 
-void TaskQueue::submit(std::function<void()> task) {
+void TaskQueue::submit(Task task, Clock::time_point deadline) {
   const std::lock_guard lock(state_->mutex);
   if (state_->idle <= state_->tasks.size() && state_->threads < state_->most_threads) {
     try {
@@ -53,7 +66,13 @@ void TaskQueue::submit(std::function<void()> task) {
       if (state_->threads == 0) fail<MemoryError>("cannot start a thread: {}", error.code().message());
     }
   }
-  state_->tasks.push_back(std::move(task));
+  // The moment that a free thread takes to wake is no wait for a turn.
+  if (state_->idle > state_->tasks.size()) deadline = Clock::time_point::max();
+  // Both are allocated before either is added.
+  const std::uint64_t number = state_->submitted++;
+  decltype(state_->deadlines) due{{deadline, number}};
+  state_->tasks.emplace(number, State::Entry{std::move(task), deadline});
+  state_->deadlines.merge(due);
   state_->arrived.notify_one();
 }
 

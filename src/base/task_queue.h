@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 
@@ -11,8 +12,10 @@ class TaskQueue {
  public:
   explicit TaskQueue(int most_threads);
 
-  /// `task` must not throw.
-  void submit(std::function<void()> task);
+  using Task = std::function<void(bool overdue)>;
+
+  /// `task` must not throw. If it has to wait for a thread until past its deadline, it goes first, and is told so.
+  void submit(Task task, std::chrono::steady_clock::time_point deadline);
 
  private:
   struct State;

@@ -6,13 +6,6 @@
 #include "base/errors.h"
 
 namespace nightglass {
-namespace {
-
-std::size_t room(const MemoryBudget& budget) {
-  return std::min(budget.free, budget.limit.value_or(budget.free));
-}
-
-}  // namespace
 
 std::size_t Fitted::max_bytes() const {
   return blueprint.program_bytes() + concurrency.contexts * blueprint.context_bytes(concurrency.batch);
@@ -21,12 +14,12 @@ std::size_t Fitted::max_bytes() const {
 Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& graph, CompileOptions options,
                      Concurrency wanted, const MemoryBudget& budget) {
   Fitted fitted{Blueprint(device, graph, options), {1, 1}};
-  if (fitted.max_bytes() > room(budget)) {
+  if (fitted.max_bytes() > budget.room()) {
     options.lean = true;
     fitted.blueprint = Blueprint(device, graph, options);
   }
   // Growth under load leaves a tenth of the free memory to others.
-  const std::size_t room_to_grow = room({budget.limit, budget.free / 10 * 9});
+  const std::size_t room_to_grow = MemoryBudget{budget.limit, budget.free / 10 * 9}.room();
   auto& [contexts, batch] = fitted.concurrency = wanted;
   while (contexts * batch > 1 && fitted.max_bytes() > room_to_grow) {
     if (batch > contexts) {
@@ -41,14 +34,14 @@ Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& g
 void require_room(const Blueprint& blueprint, int batch, const MemoryBudget& budget) {
   const std::size_t weights = blueprint.program_bytes();
   const std::size_t needed = weights + blueprint.context_bytes(batch);
-  if (needed <= room(budget)) return;
+  if (needed <= budget.room()) return;
 
   const DeviceInfo device = blueprint.device->info();
   const bool by_limit = budget.limit && needed > *budget.limit;
   std::string remedy = by_limit ? fmt::format("Raise the memory limit to {}M", ceil_div(needed, std::size_t{1} << 20))
                                 : "Free some memory, or choose another device";
   if (batch > 1) remedy += ", or use a smaller batch";
-  if (weights < room(budget)) remedy += ", or use a smaller size";
+  if (weights < budget.room()) remedy += ", or use a smaller size";
   if (blueprint.device->precision() == Precision::fp32 && std::ranges::count(device.precisions, "fp16") > 0) {
     remedy += ", or use precision fp16";
   }

@@ -9,6 +9,8 @@ namespace nightglass {
 struct MemoryBudget {
   std::optional<std::size_t> limit{};  ///< The user's.
   std::size_t free = 0;                ///< The device's.
+
+  std::size_t room() const { return lesser(free, limit.value_or(free)); }
 };
 
 struct Fitted {

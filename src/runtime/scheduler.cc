@@ -37,6 +37,13 @@ struct Scheduler::Call {
   }
 };
 
+std::chrono::steady_clock::time_point deadline_after(Timeout timeout) {
+  if (timeout && !(timeout->count() >= 0)) fail<ArgumentError>("timeout is {} s; expected 0 or more", timeout->count());
+  constexpr std::chrono::hours kForever{24 * 365 * 10};  // any longer could overflow the clock
+  const auto wait = std::min<Timeout::value_type>(timeout.value_or(kForever), kForever);
+  return std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::steady_clock::duration>(wait);
+}
+
 void fail_timeout(std::chrono::duration<double> timeout) {
   fail<TimeoutError>("the model was still busy with other calls after {:.3g} s. Try again, or give a longer timeout",
                      timeout.count());
@@ -51,13 +58,11 @@ Scheduler::Scheduler(const Program& program, Concurrency limits) : program_(prog
 }
 
 void Scheduler::run(std::span<Request> requests, Timeout timeout) {
-  if (timeout && !(timeout->count() >= 0)) {
-    fail<ArgumentError>("timeout is {} s; expected 0 or more", timeout->count());
-  }
+  bool again = false;
   bool alone = false;
   while (!requests.empty()) {
     Call call{requests, alone};
-    admit(call, timeout);
+    admit(call, timeout, again);
     try {
       upload(call);
       execute(call);
@@ -67,7 +72,8 @@ void Scheduler::run(std::span<Request> requests, Timeout timeout) {
       throw;
     }
     leave(call);
-    alone = call.alone && call.outcome == Call::Outcome::try_again;
+    again = call.outcome == Call::Outcome::try_again;
+    alone = again && call.alone;
     if (call.outcome == Call::Outcome::done) requests = requests.subspan(call.requests.size());
   }
 }
@@ -77,17 +83,17 @@ int Scheduler::waiting() {
   return static_cast<int>(awaiting_seats_.size() + awaiting_context_.size());
 }
 
-/// Waits for at least one seat, and cuts the call down to the seats that it got.
-void Scheduler::admit(Call& call, Timeout timeout) {
+/// Waits for at least one seat, and cuts the call down to the seats that it got. A call that has to run again has
+/// had its wait, so it goes first and cannot time out.
+void Scheduler::admit(Call& call, Timeout timeout, bool again) {
+  const auto deadline = deadline_after(again ? Timeout() : timeout);
   std::unique_lock lock(mutex_);
   call.seats.reserve(std::min<std::size_t>(call.requests.size(), limits_.batch));
   const auto free_seats = [this] { return limits_.contexts * limits_.batch - taken_seats_; };
   const auto its_turn = [&] { return awaiting_seats_.front() == &call && free_seats() > 0; };
 
-  const auto place = awaiting_seats_.insert(awaiting_seats_.end(), &call);
-  constexpr std::chrono::hours kForever{24 * 365 * 10};  // any longer could overflow the clock
-  const bool admitted =
-      call.wake.wait_for(lock, std::min<Timeout::value_type>(timeout.value_or(kForever), kForever), its_turn);
+  const auto place = awaiting_seats_.insert(again ? awaiting_seats_.begin() : awaiting_seats_.end(), &call);
+  const bool admitted = call.wake.wait_until(lock, deadline, its_turn);
   awaiting_seats_.erase(place);
 
   if (admitted) {

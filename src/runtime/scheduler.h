@@ -12,6 +12,8 @@
 
 namespace nightglass {
 
+/// Throws ArgumentError for a negative timeout.
+std::chrono::steady_clock::time_point deadline_after(Timeout timeout);
 [[noreturn]] void fail_timeout(std::chrono::duration<double> timeout);
 
 /// Runs any number of threads' requests on a bounded number of contexts. It has no thread of its own.
@@ -33,7 +35,7 @@ class Scheduler {
  private:
   struct Call;
 
-  void admit(Call& call, Timeout timeout);
+  void admit(Call& call, Timeout timeout, bool again);
   void upload(Call& call);
   void execute(Call& call);
   void lead(std::unique_lock<std::mutex>& lock);

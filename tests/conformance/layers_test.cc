@@ -211,6 +211,12 @@ TEST_P(Resizing, AlignsCentresAndRoundsForOpenCv) {
   EXPECT_LE(relative_error(std::span(got).first(4), expected, 1), 1e-7);
 }
 
+TEST_P(Resizing, ClassesThatAreNoNumberRankLast) {
+  const std::vector<float> pixel{NAN, 0.25F, 0.5F};
+  const std::vector<Classification> ranked = identity({1, 1}).classify({pixel.data(), 1, 1, 3, Sample::float32});
+  EXPECT_EQ((std::vector{ranked[0].class_id, ranked[1].class_id, ranked[2].class_id}), (std::vector{2, 1, 0}));
+}
+
 TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
   // Large enough that a device cannot take all of it at once.
   constexpr int kWidth = 701;

@@ -57,6 +57,17 @@ TEST_P(AgainstReference, ConvolutionsOfManyBlocks) {
   expect_agreement("connected", lone_convolution({50, 6, 7}, {.filters = 90, .size = {7, 6}}, Activation::relu, 2));
 }
 
+TEST_P(AgainstReference, ActivationsDoNotTurnNaNIntoAValue) {
+  if (GetParam().device != "cpu") return SUCCEED() << "a GPU reports values that are not finite as an error";
+  for (const auto activation : {ops::Activation::logistic, ops::Activation::swish, ops::Activation::mish,
+                                ops::Activation::leaky, ops::Activation::relu6}) {
+    Graph graph({16, 1, 1});
+    graph.outputs = {graph.add(ops::Activate{activation}, {Graph::kInput}, {}, 0)};
+    EXPECT_TRUE(std::isnan(
+        run_graph(GetParam(), graph, {{1, 16, 1, 1}, std::vector<float>(16, NAN)}, Memory::guarded)[0].values[0]));
+  }
+}
+
 TEST_P(AgainstReference, DetectionHasNoCapOnCandidates) {
   if (!GetParam().exact()) return SUCCEED() << "rounding would reorder the scores";
   // The head reads the input itself, so both devices decode the same numbers.

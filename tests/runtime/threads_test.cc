@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "backend/registry.h"
+#include "base/task_queue.h"
 #include "base/team.h"
 #include "conformance/harness.h"
 #include "runtime/scenes.h"
@@ -73,7 +74,15 @@ TEST_P(SharedModel, GivesEveryThreadWhatItWouldGetAlone) {
   LoadOptions load = GetParam().load_options();
   load.seed_missing_weights = 1;
   const Model model = Model::load(use_ocr_net ? ocr_net : "demo", load);
-  const DetectOptions options = use_ocr_net ? DetectOptions{.threshold = 0.4F, .nms = 0} : DetectOptions{};
+  DetectOptions options;
+  if (use_ocr_net) {
+    // Low enough that every image has boxes well clear of it.
+    options = {.threshold = 1, .nms = 0};
+    for (const Image& image : images) {
+      options.threshold =
+          std::min(options.threshold, model.detect(image, {.threshold = 0, .nms = 0}).at(5).score - 0.02F);
+    }
+  }
 
   const auto boxes = one_at_a_time(model, options);
   std::vector<Prediction> predictions;
@@ -220,6 +229,25 @@ TEST_P(SharedModel, WorksOrExplainsInTheChildOfAFork) {
 
 INSTANTIATE_TEST_SUITE_P(Devices, SharedModel, testing::ValuesIn(targets({.half_precision = true})),
                          testing::PrintToStringParamName());
+
+TEST(TaskQueues, TakeOverdueTasksFirst) {
+  using Clock = std::chrono::steady_clock;
+  TaskQueue queue(1);
+  std::promise<void> gate;
+  std::promise<void> done;
+  std::string order;
+  const auto noting = [&](char name) { return [&, name](bool overdue) { order += overdue ? '!' : name; }; };
+  std::atomic<bool> busy = false;
+  queue.submit([&, open = gate.get_future().share()](bool overdue) { noting('a')(overdue), busy = true, open.wait(); },
+               Clock::now());
+  while (!busy) std::this_thread::yield();
+  queue.submit(noting('b'), Clock::time_point::max());
+  queue.submit(noting('c'), Clock::now() - std::chrono::seconds(1));
+  queue.submit([&](bool) { done.set_value(); }, Clock::time_point::max());
+  gate.set_value();
+  done.get_future().wait();
+  EXPECT_EQ(order, "a!b");
+}
 
 TEST(Teams, RunEachTaskOnceAndNeverShareAMember) {
   in_threads(3, [](int caller) {

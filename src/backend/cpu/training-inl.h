@@ -48,7 +48,7 @@ HWY_INLINE Vector swish_slope(Vector v) {
 }
 
 HWY_INLINE Vector mish_slope(Vector v) {
-  v = hn::Min(hn::Max(v, all(-kExpLimit)), all(kExpLimit / 2));
+  v = clamp(v, -kExpLimit, kExpLimit / 2);
   const Vector e = exp_of_small(v);
   const Vector rest = all(2) / hn::MulAdd(e, e + all(2), all(2));
   return hn::MulAdd(v * (rest * e), rest * (e + all(1)), all(1) - rest);

@@ -37,6 +37,18 @@ HWY_INLINE Vector mul_add(float factor, Vector a, Vector b) {
   return hn::MulAdd(all(factor), a, b);
 }
 
+// With these a NaN in `v` stays one, and does not pass for the limit. The x86 instructions give their second operand.
+constexpr bool kSecondOperandWins = HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
+HWY_INLINE Vector at_least(Vector low, Vector v) {
+  return kSecondOperandWins ? hn::Max(low, v) : hn::IfThenElse(v < low, low, v);
+}
+
+HWY_INLINE Vector clamp(Vector v, float low, float high) {
+  v = at_least(all(low), v);
+  return kSecondOperandWins ? hn::Min(all(high), v) : hn::IfThenElse(v > all(high), all(high), v);
+}
+
 /// Past this, e^v changes no activation by as much as a rounding, and stopping here keeps denormal numbers away.
 constexpr float kExpLimit = 40;
 
@@ -59,23 +71,23 @@ HWY_INLINE Vector exp_of_small(Vector v) {
 }
 
 HWY_INLINE Vector logistic(Vector v) {
-  return all(1) / (all(1) + exp_of_small(hn::Min(hn::Max(hn::Neg(v), all(-kExpLimit)), all(kExpLimit))));
+  return all(1) / (all(1) + exp_of_small(clamp(hn::Neg(v), -kExpLimit, kExpLimit)));
 }
 
 HWY_INLINE Vector swish(Vector v) {
-  v = hn::Max(all(-kExpLimit), v);
+  v = at_least(all(-kExpLimit), v);
   return v / (all(1) + exp_of_small(hn::Max(hn::Neg(v), all(-kExpLimit))));
 }
 
 HWY_INLINE Vector mish(Vector v) {
-  v = hn::Max(all(-kExpLimit), v);
+  v = at_least(all(-kExpLimit), v);
   const Vector e = exp_of_small(hn::Min(v, all(kExpLimit / 2)));
   const Vector n = e * (e + all(2));
   return v * (n / (n + all(2)));
 }
 
 HWY_INLINE Vector relu6(Vector v) {
-  return hn::Min(hn::Max(v, all(0)), all(6));
+  return clamp(v, 0, 6);
 }
 
 template <Vector (*kFunction)(Vector)>
