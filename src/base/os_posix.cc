@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -15,6 +16,7 @@
 #include <string_view>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "base/numeric.h"
 #include "base/os.h"
@@ -50,19 +52,50 @@ std::optional<std::size_t> leading_number(const std::optional<std::string>& text
   return value;
 }
 
-std::optional<std::size_t> cgroup_number(const std::string& file, std::string_view key = "") {
-  return leading_number(find_line("/sys/fs/cgroup/" + file, key));
+/// The folders of this process's control group and of those above it, any of which may set a limit.
+/// `controller` is empty for the second version of control groups.
+std::vector<std::string> control_groups(const std::string& controller) {
+  std::filesystem::path group = "/";
+  std::ifstream file("/proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t start = line.find(':') + 1;
+    const std::size_t end = line.find(':', start);
+    if (fmt::format(",{},", line.substr(start, end - start)).find(fmt::format(",{},", controller)) != line.npos) {
+      group = line.substr(end + 1);
+    }
+  }
+  std::vector<std::string> folders;
+  for (;; group = group.parent_path()) {
+    folders.push_back(fmt::format("/sys/fs/cgroup/{}{}/", controller, group.string()));
+    if (!group.has_relative_path()) return folders;
+  }
 }
 
-std::optional<std::size_t> core_quota() {
-  auto quota = cgroup_number("cpu/cpu.cfs_quota_us");
-  auto period = cgroup_number("cpu/cpu.cfs_period_us");
-  if (const auto line = find_line("/sys/fs/cgroup/cpu.max")) {
-    quota = leading_number(line);
-    period = leading_number(line->substr(line->find(' ') + 1));
+std::size_t within_core_quota(std::size_t cores) {
+  const auto apply = [&](std::optional<std::size_t> quota, std::optional<std::size_t> period) {
+    if (quota && period.value_or(0) > 0) cores = std::min(cores, ceil_div(*quota, *period));
+  };
+  for (const std::string& folder : control_groups("")) {
+    const std::string line = find_line(folder + "cpu.max").value_or("");
+    apply(leading_number(line), leading_number(line.substr(line.find(' ') + 1)));
   }
-  if (!quota || !period || *period == 0) return std::nullopt;
-  return ceil_div(*quota, *period);
+  for (const std::string& folder : control_groups("cpu")) {
+    apply(leading_number(find_line(folder + "cpu.cfs_quota_us")),
+          leading_number(find_line(folder + "cpu.cfs_period_us")));
+  }
+  return cores;
+}
+
+/// Returns 0 or the error's number.
+int write_all(int descriptor, std::span<const std::byte> bytes, bool flush) {
+  int problem = 0;
+  while (problem == 0 && !bytes.empty()) {
+    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count >= 0) bytes = bytes.subspan(static_cast<std::size_t>(count));
+    if (count < 0 && errno != EINTR) problem = errno;
+  }
+  if (problem == 0 && flush && ::fsync(descriptor) != 0) problem = errno;
+  return ::close(descriptor) != 0 && problem == 0 ? errno : problem;
 }
 
 std::atomic<unsigned> forks{0};
@@ -107,20 +140,24 @@ std::string ReadOnlyFile::drain(std::size_t limit) const {
   return bytes;
 }
 
-void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes) {
+void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes, Durability durability) {
+  // A link is followed, and a pipe or a device is written to: neither is for us to replace.
+  std::error_code absent;
+  const std::filesystem::path existing = std::filesystem::canonical(path, absent);
+  const std::filesystem::path& target = absent ? path : existing;
+  if (std::filesystem::is_other(path, absent)) {
+    const int descriptor = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (const int problem = descriptor < 0 ? errno : write_all(descriptor, bytes, false)) throw_errno(problem);
+    return;
+  }
+
   static std::atomic<unsigned> serial{0};
   const auto temporary =
-      path.parent_path() / (".nightglass-" + std::to_string(::getpid()) + "-" + std::to_string(serial++));
+      target.parent_path() / (".nightglass-" + std::to_string(::getpid()) + "-" + std::to_string(serial++));
   const int descriptor = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor < 0) throw_errno();
-  int problem = 0;
-  while (problem == 0 && !bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count >= 0) bytes = bytes.subspan(static_cast<std::size_t>(count));
-    if (count < 0 && errno != EINTR) problem = errno;
-  }
-  if (::close(descriptor) != 0 && problem == 0) problem = errno;
-  if (problem == 0 && ::rename(temporary.c_str(), path.c_str()) != 0) problem = errno;
+  int problem = write_all(descriptor, bytes, durability == Durability::power_cut);
+  if (problem == 0 && ::rename(temporary.c_str(), target.c_str()) != 0) problem = errno;
   if (problem != 0) {
     ::unlink(temporary.c_str());
     throw_errno(problem);
@@ -173,14 +210,16 @@ MemoryStatus memory_status() {
   const auto available_kib = leading_number(find_line("/proc/meminfo", "MemAvailable"));
   MemoryStatus status{physical, available_kib ? *available_kib << 10 : physical};
 
-  const auto apply_limit = [&](const char* limit_file, const char* stat_file, std::string_view used_key) {
-    const auto limit = cgroup_number(limit_file);
-    if (!limit || *limit >= status.total) return;
-    const std::size_t used = cgroup_number(stat_file, used_key).value_or(0);
-    status = {*limit, std::min(status.available, *limit - std::min(*limit, used))};
+  const auto apply_limits = [&](const std::string& controller, const char* limit_file, std::string_view used_key) {
+    for (const std::string& folder : control_groups(controller)) {
+      const auto limit = leading_number(find_line(folder + limit_file));
+      if (!limit || *limit >= physical) continue;
+      const std::size_t used = leading_number(find_line(folder + "memory.stat", used_key)).value_or(0);
+      status = {std::min(status.total, *limit), std::min(status.available, *limit - std::min(*limit, used))};
+    }
   };
-  apply_limit("memory.max", "memory.stat", "anon ");
-  apply_limit("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss ");
+  apply_limits("", "memory.max", "anon ");
+  apply_limits("memory", "memory.limit_in_bytes", "total_rss ");
   return status;
 }
 
@@ -190,7 +229,7 @@ int usable_cores() {
   cpu_set_t allowed;
   if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = static_cast<std::size_t>(CPU_COUNT(&allowed));
 #endif
-  return std::max(1, static_cast<int>(std::min(cores, core_quota().value_or(cores))));
+  return std::max(1, static_cast<int>(within_core_quota(cores)));
 }
 
 std::string processor_name() {

@@ -125,6 +125,15 @@ TEST(LeanKernels, LetAModelFitBelowItsUsualNeed) {
   EXPECT_EQ(lean.forward(input)[0].values, usual.forward(input)[0].values);
 }
 
+TEST(Outputs, AreWrittenThroughALink) {
+  const TemporaryFolder folder;
+  const auto target = folder.write("store/real.npy", "old");
+  std::filesystem::create_symlink(target, folder.path() / "link.npy");
+  Tensor{{1}, {7}}.write(folder.path() / "link.npy");
+  EXPECT_TRUE(std::filesystem::is_symlink(folder.path() / "link.npy"));
+  EXPECT_EQ(Tensor::read(target).values, std::vector<float>{7});
+}
+
 TEST(Amounts, AreReadWithTheirUnits) {
   EXPECT_EQ(parse_bytes("1000"), 1000);
   EXPECT_EQ(parse_bytes("512M"), 512 << 20);
