@@ -82,6 +82,12 @@ class Options {
     path("MODEL", "", "A .cfg file, a folder that holds one model, or demo", choice.path)->required();
     path("--weights", "FILE", "The weights, if they are not beside the cfg", load.weights);
     path("--names", "FILE", "The class names, if they are not beside the cfg", load.names);
+    device(load);
+  }
+
+  /// For LoadOptions and TrainerOptions.
+  template <class Settings>
+  void device(Settings& load) {
     value("--device", "NAME", "auto, cpu, cuda, cuda:N or reference [auto]",
           [&load](const std::string& text) { load.device = text; });
     value("--precision", "NAME", "auto, fp32 or fp16 [auto]",
@@ -163,6 +169,26 @@ void declare(Options& options, CheckRequest& request) {
   options.reading(check.read);
 }
 
+void declare(Options& options, TrainRequest& request) {
+  TrainOptions& train = request.options;
+  options.data(request.data);
+  options.path("CFG", "", "The network's .cfg file", request.cfg)->required();
+  options.path("--weights", "FILE", "Weights to start from: a whole network's, or a backbone", train.trainer.weights);
+  options.flag("--clear", "Take the weights' count of iterations as 0", train.trainer.clear, true);
+  options.path("--out", "DIR", "The folder for the results [the .data file's backup]", train.out);
+  options.number("--iterations", "Replaces max_batches, and scales burn_in and steps with it", request.iterations, 1,
+                 1'000'000'000);
+  options.number("--seed", "The same seed gives the same weights", train.trainer.seed, std::uint64_t{0},
+                 ~std::uint64_t{0});
+  options.flag("--resume", "Go on from the folder's checkpoint", train.resume, true);
+  options.flag("--overwrite", "Replace an earlier run in the folder", train.overwrite, true);
+  options.flag("--map", "Evaluate on the valid list now and then, and keep the best weights", train.evaluate, true);
+  options.number("--patience", "End after so many evaluations without a gain", train.patience, 1, 1'000'000);
+  options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
+  options.device(train.trainer);
+  options.reading(train.read);
+}
+
 void declare(Options& options, EvalRequest& request) {
   EvaluateOptions& eval = request.options;
   options.data(request.data);
@@ -230,6 +256,7 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
   add_command<BenchRequest>(app, "bench", "Time a model", line);
   add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", line);
+  add_command<TrainRequest>(app, "train", "Train a network on labelled images", line);
   add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", line);
   add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", line);
   add_command<DoctorRequest>(app, "doctor", "Show the devices, and what is wrong with any", line);

@@ -62,22 +62,23 @@ void note(std::string_view message) {
   std::fputs(lines.c_str(), stderr);
 }
 
-ProgressBar::ProgressBar(std::size_t total) : total_(total), enabled_(total > 1 && standard_error_is_terminal()) {}
+ProgressBar::ProgressBar(std::size_t total, std::size_t done)
+    : total_(total), first_(done), done_(done), enabled_(total > 1 && standard_error_is_terminal()) {}
 
 void ProgressBar::hide() {
   if (visible_) std::fputs("\r\x1b[K", stderr);
   visible_ = false;
 }
 
-void ProgressBar::show(std::size_t done) {
+void ProgressBar::show(std::size_t done, std::string_view remark) {
   done_ = done;
   if (!enabled_) return;
   constexpr std::size_t kColumns = 24;
-  const double rate = static_cast<double>(done_) / seconds();
+  const double rate = static_cast<double>(done_ - first_) / seconds();
   const auto left = static_cast<long>(static_cast<double>(total_ - done_) / rate);
   const std::string bar =
-      fmt::format("\r[{:<{}}] {}/{}  {:.1f}/s  {}:{:02} left\x1b[K", std::string(kColumns * done_ / total_, '='),
-                  kColumns, done_, total_, rate, left / 60, left % 60);
+      fmt::format("\r[{:<{}}] {}/{}  {:.1f}/s  {}:{:02} left  {}\x1b[K", std::string(kColumns * done_ / total_, '='),
+                  kColumns, done_, total_, rate, left / 60, left % 60, remark);
   std::fputs(bar.c_str(), stderr);
   visible_ = true;
 }

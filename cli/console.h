@@ -20,7 +20,8 @@ void note(std::string_view message);
 /// A bar on standard error if that is a terminal, and nothing otherwise.
 class ProgressBar {
  public:
-  explicit ProgressBar(std::size_t total);
+  /// `done` were done before, and do not count for the rate.
+  explicit ProgressBar(std::size_t total, std::size_t done = 0);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { hide(); }
@@ -28,12 +29,13 @@ class ProgressBar {
   /// Makes way for other text, until the next step.
   void hide();
   void step() { show(done_ + 1); }
-  void show(std::size_t done);
+  void show(std::size_t done, std::string_view remark = "");
   double seconds() const;
 
  private:
   std::size_t total_;
-  std::size_t done_ = 0;
+  std::size_t first_;
+  std::size_t done_;
   bool enabled_;
   bool visible_ = false;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

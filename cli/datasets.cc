@@ -8,15 +8,6 @@
 namespace nightglass::cli {
 namespace {
 
-/// A bar for each pass over the images.
-Progress progress_bars() {
-  return [bar = std::make_shared<std::optional<ProgressBar>>()](std::size_t done, std::size_t total) {
-    if (done == total) return bar->reset();
-    if (done == 0) bar->emplace(total);
-    if (done > 0) (*bar)->show(done);
-  };
-}
-
 /// The bars go with the copy of the options, so an error finds the line clear.
 template <class Options>
 Options with_progress(Options options) {
@@ -29,6 +20,14 @@ void note_problems(const std::vector<Problem>& problems) {
 }
 
 }  // namespace
+
+Progress progress_bars() {
+  return [bar = std::make_shared<std::optional<ProgressBar>>()](std::size_t done, std::size_t total) {
+    if (done == total) return bar->reset();
+    if (done == 0) bar->emplace(total);
+    if (done > 0) (*bar)->show(done);
+  };
+}
 
 Status execute(const CheckRequest& request, Format format) {
   const CheckReport report = check_dataset(request.data, request.cfg, with_progress(request.options));

@@ -238,6 +238,19 @@ Json as_json(const AnchorsReport& report) {
           {"problems", as_json(report.found.problems)}};
 }
 
+Json as_json(const TrainResult& result) {
+  constexpr std::array kEndings{"finished", "out_of_patience", "stopped"};
+  Json object{{"ending", kEndings[static_cast<std::size_t>(result.ending)]},
+              {"weights", result.weights.string()},
+              {"iteration", result.iteration},
+              {"average_loss", result.average_loss}};
+  if (result.best_score) {
+    object["best_score"] = *result.best_score;
+    object["best_weights"] = result.best_weights.string();
+  }
+  return object;
+}
+
 Json as_json(const DoctorReport& report) {
   return {{"version", report.version}, {"devices", as_json(report.devices)}};
 }

@@ -7,6 +7,17 @@ namespace nightglass::cli {
 
 bool standard_error_is_terminal();
 
+/// While it lives, the first Ctrl-C or SIGTERM is only noted, so that work can be saved. A second ends the process.
+class StopRequest {
+ public:
+  StopRequest();
+  StopRequest(const StopRequest&) = delete;
+  StopRequest& operator=(const StopRequest&) = delete;
+  ~StopRequest();
+
+  static bool has_come();
+};
+
 /// The most memory that this process has held in RAM so far.
 std::size_t peak_resident_bytes();
 

@@ -1,12 +1,41 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
 #include <fstream>
 #include <string>
 
 #include "platform.h"
 
 namespace nightglass::cli {
+namespace {
+
+std::atomic<bool> stop_has_come = false;
+
+void handle_stop_signals(void (*handler)(int)) {
+  std::signal(SIGINT, handler);
+  std::signal(SIGTERM, handler);
+}
+
+void note_stop(int /*signal*/) {
+  stop_has_come = true;
+  handle_stop_signals(SIG_DFL);
+}
+
+}  // namespace
+
+StopRequest::StopRequest() {
+  handle_stop_signals(note_stop);
+}
+
+StopRequest::~StopRequest() {
+  handle_stop_signals(SIG_DFL);
+}
+
+bool StopRequest::has_come() {
+  return stop_has_come;
+}
 
 bool standard_error_is_terminal() {
   return isatty(STDERR_FILENO) != 0;

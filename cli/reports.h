@@ -76,7 +76,7 @@ struct DoctorReport {
 };
 
 using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
-                            EvalReport, AnchorsReport, DoctorReport>;
+                            TrainResult, EvalReport, AnchorsReport, DoctorReport>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

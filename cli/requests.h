@@ -8,6 +8,7 @@
 
 #include "nightglass/dataset.h"
 #include "nightglass/model.h"
+#include "nightglass/train.h"
 
 // What a command line can ask for.
 namespace nightglass::cli {
@@ -63,6 +64,13 @@ struct CheckRequest {
   CheckOptions options{};
 };
 
+struct TrainRequest {
+  std::filesystem::path data{};
+  std::filesystem::path cfg{};
+  TrainOptions options{};
+  int iterations = 0;  ///< 0 leaves the cfg's.
+};
+
 struct EvalRequest {
   std::filesystem::path data{};
   ModelChoice model{};
@@ -80,7 +88,7 @@ enum class Format { text, json };
 
 struct CommandLine {
   std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
-               EvalRequest, AnchorsRequest, DoctorRequest>
+               TrainRequest, EvalRequest, AnchorsRequest, DoctorRequest>
       request{};
   Format format = Format::text;
 };

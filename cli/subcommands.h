@@ -13,6 +13,7 @@ Status execute(const DetectRequest& request, Format format);
 Status execute(const ClassifyRequest& request, Format format);
 Status execute(const BenchRequest& request, Format format);
 Status execute(const CheckRequest& request, Format format);
+Status execute(const TrainRequest& request, Format format);
 Status execute(const EvalRequest& request, Format format);
 Status execute(const AnchorsRequest& request, Format format);
 
@@ -22,6 +23,8 @@ Status execute(const AnchorsRequest& request, Format format);
 Model load_model(const ModelChoice& choice);
 /// With the folders on the way. Throws OutputError.
 void make_folder(const std::filesystem::path& folder);
+/// A bar for each pass over the images.
+Progress progress_bars();
 void print_report(const Report& report, Format format);
 
 }  // namespace nightglass::cli

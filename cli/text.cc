@@ -253,6 +253,17 @@ std::string as_text(const EvalReport& report) {
 }
 
 /// All of it can be pasted into a cfg.
+std::string as_text(const TrainResult& result) {
+  using Ending = TrainResult::Ending;
+  const char* ending = result.ending == Ending::stopped ? "Stopped" : "Finished";
+  if (result.ending == Ending::out_of_patience) ending = "No longer improving";
+  std::string text = fmt::format("{} at iteration {}, with an average loss of {:.4g}: {}\n", ending, result.iteration,
+                                 result.average_loss, printable(result.weights.string()));
+  if (result.best_score)
+    text += fmt::format("The best score was {:.4f}: {}\n", *result.best_score, printable(result.best_weights.string()));
+  return result.ending == Ending::stopped ? text + "The same command with --resume goes on from there\n" : text;
+}
+
 std::string as_text(const AnchorsReport& report) {
   const Anchors& found = report.found;
   std::size_t boxes = 0;

@@ -72,6 +72,7 @@ inline void translate_errors() {
   translate<OutputError>(errors, "OutputError");
   translate<DeviceError>(errors, "DeviceError");
   translate<MemoryError>(errors, "MemoryError");
+  translate<DivergenceError>(errors, "DivergenceError");
   translate<TimeoutError>(errors, "TimeoutError");
 }
 

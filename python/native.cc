@@ -18,6 +18,7 @@
 #include "interpreter.h"
 #include "nightglass/combined_nms.h"
 #include "nightglass/nightglass.h"
+#include "training.h"
 
 namespace nightglass::python {
 namespace {
@@ -197,6 +198,7 @@ void bind(nb::module_& module) {
   bind_images(module);
   bind_nms(module);
   bind_datasets(module);
+  bind_training(module);
   module.def("version", version);
   module.def("devices", describe_devices);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });

@@ -11,4 +11,5 @@
 #include "nightglass/model_info.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"
+#include "nightglass/train.h"
 #include "nightglass/trainer.h"

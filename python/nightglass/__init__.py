@@ -19,6 +19,7 @@ from ._errors import (
     ArgumentTypeError,
     DatasetWarning,
     DeviceError,
+    DivergenceError,
     Error,
     InputError,
     MemoryError,
@@ -31,6 +32,7 @@ from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
 from ._model import Model, inspect, load
 from ._nms import CombinedNms, combined_non_max_suppression
 from ._results import Box, Classification, Detection, Detections
+from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, train
 
 __version__ = _native.version()
 
@@ -51,6 +53,7 @@ __all__ = [
     "DetectorEvaluation",
     "DeviceError",
     "DeviceInfo",
+    "DivergenceError",
     "Error",
     "Image",
     "ImageLike",
@@ -65,6 +68,10 @@ __all__ = [
     "Problem",
     "Shape",
     "TimeoutError",
+    "TrainProgress",
+    "TrainResult",
+    "Trainer",
+    "TrainerInfo",
     "anchors",
     "check",
     "combined_non_max_suppression",
@@ -72,6 +79,7 @@ __all__ = [
     "evaluate",
     "inspect",
     "load",
+    "train",
 ]
 
 _exit.guard_exit()

@@ -31,6 +31,10 @@ class MemoryError(Error, builtins.MemoryError):
     """Too little memory, on the host or a device, or under a limit."""
 
 
+class DivergenceError(Error):
+    """Training whose loss or weights are no longer finite."""
+
+
 class TimeoutError(Error, builtins.TimeoutError):
     """A call that did not get its turn within its timeout."""
 

@@ -96,6 +96,49 @@ def evaluate(
     ignore_exif: bool,
 ) -> tuple[Any, ...]: ...
 def anchors(data: str, count: int, size: tuple[int, int], seed: int, threads: int, /) -> tuple[Any, ...]: ...
+
+class TrainerOptions:
+    def __init__(
+        self,
+        weights: str,
+        device: str,
+        precision: str,
+        threads: int,
+        size: tuple[int, int] | None,
+        memory_limit: int | None,
+        seed: int,
+        clear: bool,
+        iterations: int | None,
+    ) -> None: ...
+
+class Trainer:
+    def __init__(self, cfg: str, options: TrainerOptions, /) -> None: ...
+    def info(self) -> tuple[Any, ...]: ...
+    def iteration(self) -> int: ...
+    def learning_rate(self) -> float: ...
+    def save(self, path: str, /) -> None: ...
+    def step(
+        self, images: NDArray[np.float32], truths: Sequence[Sequence[tuple[int, float, float, float, float]]], /
+    ) -> float: ...
+
+class TrainingWatch:
+    def stop(self) -> None: ...
+    def take(self) -> tuple[Any, Any]: ...
+
+def train(
+    data: str,
+    cfg: str,
+    trainer: TrainerOptions,
+    out: str,
+    resume: bool,
+    overwrite: bool,
+    evaluate: bool,
+    patience: int,
+    samples: str,
+    ignore_exif: bool,
+    watch: TrainingWatch,
+    /,
+) -> tuple[Any, ...]: ...
 def version() -> str: ...
 def devices() -> tuple[tuple[str, str, str, tuple[str, ...], int, int], ...]: ...
 def parse_bytes(text: str, /) -> int: ...

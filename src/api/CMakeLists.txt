@@ -1,2 +1,4 @@
-nightglass_module(SOURCES datasets.cc combined_nms.cc images.cc load.cc tensors.cc trainer.cc USES dataset formats media runtime train)
+nightglass_module(
+  SOURCES combined_nms.cc datasets.cc images.cc load.cc tensors.cc train.cc trainer.cc
+  USES dataset formats media runtime train)
 set_source_files_properties(load.cc PROPERTIES COMPILE_DEFINITIONS NIGHTGLASS_VERSION="${PROJECT_VERSION}")

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "api/options.h"
+#include "api/trainer.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "dataset/anchors.h"
@@ -20,11 +22,6 @@ namespace fs = std::filesystem;
 
 void require_range(const char* name, int value, int least, int most) {
   if (value < least || value > most) fail<ArgumentError>("{} is {}; expected {} to {}", name, value, least, most);
-}
-
-void require_size(Size size) {
-  if (size.width > 0 && size.height > 0) return;
-  fail<ArgumentError>("size is {}x{}; expected a width and a height of at least 1", size.width, size.height);
 }
 
 void require_sense(const ModelInfo& model, const EvaluateOptions& options) {
@@ -139,19 +136,13 @@ ClassifierFigures measure_classifier(const Model& model, const Exam& exam, const
   return figures;
 }
 
-void make_folder(const fs::path& folder) {
-  std::error_code problem;
-  fs::create_directories(folder, problem);
-  if (problem) fail<OutputError>("{}: cannot be made a folder: {}", folder.string(), problem.message());
-}
-
 }  // namespace
 
 CheckReport check_dataset(const fs::path& data, const fs::path& cfg, const CheckOptions& options) {
   return at_boundary([&] {
     require_range("threads", options.threads, 0, limits::kThreads);
-    if (options.size) require_size(*options.size);
-    return check_training_files(data, cfg, options);
+    check_size(options.size);
+    return check_for_training(data, cfg, options, {}).report;
   });
 }
 
@@ -181,7 +172,7 @@ Anchors find_anchors(const fs::path& data, const AnchorOptions& options) {
     constexpr int kMostAnchors = 1000;
     require_range("count", options.count, 1, kMostAnchors);
     require_range("threads", options.threads, 0, limits::kThreads);
-    require_size(options.size);
+    check_size(options.size);
     Problems problems;
     const DataFile file = DataFile::read(data, problems);
     const Task task = read_task(file, {}, {}, problems);

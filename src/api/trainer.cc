@@ -5,8 +5,20 @@
 #include "backend/registry.h"
 #include "base/errors.h"
 #include "formats/file_kind.h"
+#include "train/augment.h"
+#include "train/loss_settings.h"
 
 namespace nightglass {
+
+CheckedFiles check_for_training(const std::filesystem::path& data, const std::filesystem::path& cfg,
+                                const CheckOptions& options, const RunSettings& run) {
+  return check_training_files(data, cfg, options, run, [&](Network& network, Problems& problems) {
+    problems.attempt([&] { const Schedule schedule(network.cfg.net, run.iterations); });
+    problems.attempt([&] { Augmentation::read(network.cfg); });
+    problems.attempt([&] { loss_layers(network); });
+    for (const std::string& warning : unhonoured_keys(network.cfg)) problems.warning("{}", warning);
+  });
+}
 
 std::unique_ptr<Learner> open_learner(const std::filesystem::path& cfg, const TrainerOptions& options,
                                       LearnerOptions more) {
@@ -62,7 +74,7 @@ float Trainer::step(const TensorView& images, std::span<const std::vector<Truth>
 }
 
 void Trainer::save(const std::filesystem::path& path) {
-  at_boundary([&] { write_file(path, state_->learner->weights_file()); });
+  at_boundary([&] { write_file(path, state_->learner->weights_file(), os::Durability::power_cut); });
 }
 
 }  // namespace nightglass

@@ -3,10 +3,15 @@
 #include <filesystem>
 #include <memory>
 
+#include "dataset/check.h"
 #include "nightglass/trainer.h"
 #include "train/learner.h"
 
 namespace nightglass {
+
+/// The checks of the files, with those of the settings that training reads.
+CheckedFiles check_for_training(const std::filesystem::path& data, const std::filesystem::path& cfg,
+                                const CheckOptions& options, const RunSettings& run);
 
 /// Checks the options, and opens the files and the device. `more` has what the public options cannot say.
 std::unique_ptr<Learner> open_learner(const std::filesystem::path& cfg, const TrainerOptions& options,

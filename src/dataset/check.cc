@@ -45,20 +45,9 @@ int check_batch(Section& net, Problems& problems) {
   return used;
 }
 
-void check_schedule(Section& net, Problems& problems) {
-  constexpr std::array kPolicies{"constant"sv, "steps"sv,   "step"sv,   "exp"sv,
-                                 "poly"sv,     "sigmoid"sv, "random"sv, "sgdr"sv};
-  const std::string_view policy = net.text("policy");
-  if (std::ranges::count(kPolicies, policy) == 0) {
-    problems.warning("{}: unknown policy {} means a constant rate; the nearest known one is {}",
-                     place_of(net, "policy"), excerpt(policy), nearest_word(policy, kPolicies).word);
-  }
-  const std::vector<int> steps = policy == "steps" ? net.integers("steps") : std::vector<int>{};
-  if (const std::size_t scales = net.reals("scales").size();
-      policy == "steps" && (steps.empty() || scales < steps.size())) {
-    problems.error("{}: policy=steps has {} steps and {} scales; expected at least one step, and a scale for each",
-                   place_of(net, "policy"), steps.size(), scales);
-  }
+void check_schedule(Section& net, const RunSettings& run, Problems& problems) {
+  if (run.iterations && !net.has("max_batches")) return;
+  const std::vector<int> steps = net.text("policy") == "steps" ? net.integers("steps") : std::vector<int>{};
   const int iterations = net.integer("max_batches", 1);
   if (!steps.empty() && std::ranges::min(steps) >= iterations) {
     problems.warning("{}: no step comes before {}, so the rate never falls. 80% and 90% of it are usual",
@@ -70,7 +59,8 @@ void check_schedule(Section& net, Problems& problems) {
   }
 }
 
-void check_weights(Network& network, int batch, const CheckOptions& options, Problems& problems) {
+void check_weights(Network& network, int batch, const CheckOptions& options, const RunSettings& run,
+                   Problems& problems) {
   const InputFile file = InputFile::open(options.weights);
   const StartingWeights start = inspect_starting_weights(network, file);
   const int layers = static_cast<int>(network.layers.size());
@@ -88,12 +78,13 @@ void check_weights(Network& network, int batch, const CheckOptions& options, Pro
     // Only this network's own weights can be a run to go on with.
     Section& net = network.cfg.net;
     const std::uint64_t iteration = start.seen / batch;
-    const int last = net.integer("max_batches");
+    const int last = run.iterations.value_or(net.integer("max_batches"));
     if (last > 0 && std::cmp_greater_equal(iteration, last)) {
       problems.error(
           "{}: is at iteration {}, and {} has {}, so nothing is left to train. To fine-tune, reset the counter with "
           "--clear; to go on, raise max_batches",
-          file.name(), iteration, network.cfg_name, net.cite("max_batches"));
+          file.name(), iteration, run.iterations ? "the run" : network.cfg_name,
+          run.iterations ? fmt::format("{} iterations", last) : net.cite("max_batches"));
     } else if (iteration > 0) {
       problems.note("{}: training would go on from iteration {} of {}. --clear starts from 0", file.name(), iteration,
                     last);
@@ -125,7 +116,8 @@ Demands demands_of(Cfg& cfg) {
   return demands;
 }
 
-std::optional<Demands> check_model(const fs::path& model, const CheckOptions& options, Problems& problems) {
+std::optional<Demands> check_model(const fs::path& model, const CheckOptions& options, const RunSettings& run,
+                                   FunctionRef<void(Network&, Problems&)> check_network, Problems& problems) {
   std::optional<InputFile> file;
   std::optional<Cfg> cfg;
   std::optional<Network> network;
@@ -139,7 +131,8 @@ std::optional<Demands> check_model(const fs::path& model, const CheckOptions& op
   if (cfg) {
     Cfg& text = network ? network->cfg : *cfg;
     problems.attempt([&] { batch = check_batch(text.net, problems); });
-    problems.attempt([&] { check_schedule(text.net, problems); });
+    problems.attempt([&] { check_schedule(text.net, run, problems); });
+    if (network) problems.attempt([&] { check_network(*network, problems); });
     problems.attempt([&] { demands = demands_of(text); });
     for (const std::string& warning : text.warnings()) problems.warning("{}", warning);
   }
@@ -152,7 +145,7 @@ std::optional<Demands> check_model(const fs::path& model, const CheckOptions& op
   }
   if (options.weights.empty()) return demands;
   problems.attempt([&] {
-    if (network) return check_weights(*network, batch, options, problems);
+    if (network) return check_weights(*network, batch, options, run, problems);
     InputFile::open(options.weights).reject_impostor("a weights file");
     problems.note("{}: can be checked against the cfg only when that is right", options.weights.string());
   });
@@ -206,15 +199,16 @@ void check_overlap(const Dataset& train, const Dataset& valid, Problems& problem
                 valid.list.string(), shared, valid.examples.size());
 }
 
-void check_lists(const DataFile& data, const Demands& demands, const CheckOptions& options, CheckReport& report,
-                 Problems& problems) {
+void check_lists(const DataFile& data, const Demands& demands, const CheckOptions& options, CheckedFiles& checked) {
+  CheckReport& report = checked.report;
+  Problems& problems = checked.problems;
   const Task task = read_task(data, options.names, demands.network, problems);
   ListOptions list_options{.threads = options.threads, .read = options.read, .progress = options.progress};
   const auto report_on = [&](const char* key, const Dataset& dataset) {
     report.lists.push_back(summarize(dataset, task));
     report.lists.back().key = key;
   };
-  Dataset train;
+  Dataset& train = checked.train;
   problems.attempt([&] {
     train = read_dataset(data, data.file("train"), task, list_options, problems);
     check_training_list(train, task, demands, problems);
@@ -242,19 +236,21 @@ void check_lists(const DataFile& data, const Demands& demands, const CheckOption
 
 }  // namespace
 
-CheckReport check_training_files(const fs::path& data, const fs::path& cfg, const CheckOptions& options) {
-  CheckReport report;
-  Problems problems;
-  std::optional<Demands> demands = check_model(cfg, options, problems);
+CheckedFiles check_training_files(const fs::path& data, const fs::path& cfg, const CheckOptions& options,
+                                  const RunSettings& run, FunctionRef<void(Network&, Problems&)> check_network) {
+  CheckedFiles checked;
+  Problems& problems = checked.problems;
+  std::optional<Demands> demands = check_model(cfg, options, run, check_network, problems);
   problems.attempt([&] {
     const DataFile file = DataFile::read(data, problems);
-    check_backup(file, problems);
+    if (run.uses_backup) check_backup(file, problems);
+    for (const char* period : {"saveweights", "savelast"}) problems.attempt([&] { file.count(period); });
     if (!demands) demands.emplace().network.detector = !file.has("labels");
-    check_lists(file, *demands, options, report, problems);
+    check_lists(file, *demands, options, checked);
   });
-  report.ok = !problems.has_errors();
-  report.problems = problems.sorted();
-  return report;
+  checked.report.ok = !problems.has_errors();
+  checked.report.problems = problems.sorted();
+  return checked;
 }
 
 }  // namespace nightglass

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "base/errors.h"
 #include "dataset/average_precision.h"
@@ -110,10 +111,20 @@ class Canvas {
   std::vector<float> cover_ = std::vector<float>(kPicture.width * kPicture.height);
 };
 
+std::string tenths(double value) {
+  return fmt::format("{:.1f}", value);
+}
+
+struct Axis {
+  std::string_view name;
+  std::function<std::string(double)> label = tenths;  ///< For a place from 0 to 1.
+};
+
 /// Axes, and a legend that grows downwards beside them.
 class Chart {
  public:
-  Chart(std::string_view title, std::string_view subtitle) {
+  Chart(std::string_view title, std::string_view subtitle, const Axis& across = {"Recall"},
+        const Axis& up = {"Precision"}) {
     using Align = Canvas::Align;
     canvas.text(title, kLeft, 42, 32, kInk);
     canvas.text(subtitle, kLeft, 77, 19, kSoftInk);
@@ -123,12 +134,11 @@ class Chart {
       canvas.line(std::array{on_axes(value, 0), on_axes(value, 1)}, colour, 1);
       canvas.line(std::array{on_axes(0, value), on_axes(1, value)}, colour, 1);
       if (tenth % 2 != 0) continue;
-      const std::string label = fmt::format("{:.1f}", value);
-      canvas.text(label, kLeft + kWidth * tenth / 10, kTop + kHeight + 20, 17, kSoftInk, Align::centre);
-      canvas.text(label, kLeft - 10, kTop + kHeight - kHeight * tenth / 10, 17, kSoftInk, Align::right);
+      canvas.text(across.label(value), kLeft + kWidth * tenth / 10, kTop + kHeight + 20, 17, kSoftInk, Align::centre);
+      canvas.text(up.label(value), kLeft - 10, kTop + kHeight - kHeight * tenth / 10, 17, kSoftInk, Align::right);
     }
-    canvas.text("Recall", kLeft + kWidth / 2, kTop + kHeight + 52, 20, kInk, Align::centre);
-    canvas.text("Precision", kLeft - 62, kTop + kHeight / 2, 20, kInk, Align::upward);
+    canvas.text(across.name, kLeft + kWidth / 2, kTop + kHeight + 52, 20, kInk, Align::centre);
+    canvas.text(up.name, kLeft - 66, kTop + kHeight / 2, 20, kInk, Align::upward);
   }
 
   /// Steps, so that the area below is the AP.
@@ -240,6 +250,43 @@ std::string file_stem(std::size_t class_id, std::string_view name) {
 }
 
 }  // namespace
+
+Image plot_training(const TrainingCurves& curves) {
+  // The loss falls by orders of magnitude, so its axis is logarithmic, from one power of ten to another.
+  const auto exponent = [](const TrainingCurves::Point& point) { return std::log10(std::max(point.value, 1e-6)); };
+  const auto [lowest, highest] = std::ranges::minmax(curves.losses, {}, exponent);
+  const double bottom = std::floor(exponent(lowest));
+  const double span = std::max(1.0, std::ceil(exponent(highest)) - bottom);
+  const double iterations = std::max(curves.iterations, curves.losses.back().iteration);
+  const auto loss_label = [&](double at) {
+    const double loss = std::pow(10, bottom + at * span);
+    return loss < 100 ? fmt::format("{:.2g}", loss) : fmt::format("{:.0f}", loss);
+  };
+  Chart chart(curves.name, fmt::format("Iteration {} of {}", curves.losses.back().iteration, curves.iterations),
+              {"Iteration", [&](double at) { return fmt::format("{:.0f}", at * iterations); }},
+              {"Average loss", loss_label});
+
+  std::vector<Point> points;
+  points.reserve(curves.losses.size());
+  for (const auto& point : curves.losses)
+    points.push_back(on_axes(point.iteration / iterations, (exponent(point) - bottom) / span));
+  chart.canvas.line(points, kPalette[0], 2.2);
+  chart.legend_of_line("Average loss", fmt::format("{:.3g}", curves.losses.back().value), kPalette[0], 3);
+  if (curves.scores.empty()) return std::move(chart.canvas).finish();
+
+  points.clear();
+  for (const auto& [iteration, score] : curves.scores) {
+    points.push_back(on_axes(iteration / iterations, score));
+    chart.canvas.line(std::array{points.back(), points.back()}, kPalette[1], 7);
+  }
+  chart.canvas.line(points, kPalette[1], 2.2);
+  for (int fifth = 0; fifth <= 5; ++fifth)
+    chart.canvas.text(tenths(fifth / 5.0), kLeft + kWidth + 7, kTop + kHeight - kHeight * fifth / 5, 17, kPalette[1]);
+  chart.legend_of_line(curves.score_name, fraction(curves.scores.back().value), kPalette[1], 3);
+  chart.legend("Best " + curves.score_name,
+               fraction(std::ranges::max(curves.scores, {}, &TrainingCurves::Point::value).value));
+  return std::move(chart.canvas).finish();
+}
 
 void write_plots(const std::filesystem::path& folder, const DetectorFigures& figures,
                  std::span<const std::string> names, float iou) {

@@ -7,3 +7,4 @@ foreach(part cfg weights names)
 endforeach()
 # A fused multiply-add would round the seeded values differently.
 set_source_files_properties(seeded.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+nightglass_hot_sources(seeded.cc)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 #include <optional>
 
 #include "base/errors.h"
@@ -25,6 +26,9 @@ struct Leading {
 };
 
 template <class Number>
+constexpr Number kLargest = std::is_integral_v<Number> ? Section::kLargestInteger : std::numeric_limits<Number>::max();
+
+template <class Number>
 Leading<Number> leading_number(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
   Leading<Number> result;
@@ -32,8 +36,8 @@ Leading<Number> leading_number(std::string_view text) {
   const std::string_view rest = text.substr(end - text.data());
   const bool zero_fraction = rest.find_first_not_of("0.,") == rest.npos && rest.find(",000") == rest.npos;
   result.plain = problem == std::errc() && (zero_fraction || rest.find_first_of("0123456789") == rest.npos);
-  result.in_range = problem != std::errc::result_out_of_range &&
-                    std::abs(static_cast<double>(result.value)) <= Section::kLargestInteger;
+  result.in_range =
+      problem != std::errc::result_out_of_range && std::abs(static_cast<double>(result.value)) <= kLargest<Number>;
   return result;
 }
 
@@ -162,8 +166,8 @@ std::vector<Number> Section::numbers(std::string_view key, bool is_list) {
   for (const std::string_view item : is_list ? split(value, ',') : std::vector{value}) {
     const Leading<Number> number = leading_number<Number>(item);
     if (!number.in_range) {
-      reject(key, fmt::format("{} is {}; expected a number from -{} to {}", key, excerpt(item), kLargestInteger,
-                              kLargestInteger));
+      reject(key, fmt::format("{} is {}; expected a number from -{} to {}", key, excerpt(item), kLargest<Number>,
+                              kLargest<Number>));
     }
     result.push_back(number.value);
     if (number.plain || std::exchange(warned, true)) continue;

@@ -46,7 +46,8 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
     const StartingWeights start = inspect_starting_weights(network_, *options_.weights);
     attach_leading_weights(network_, *options_.weights, start.layers);
     info_.loaded_layers = start.layers;
-    seen_ = options_.clear ? 0 : start.seen;
+    // Only this network's own weights can be a run to go on with.
+    if (!options_.clear && options_.weights->size() == start.needed_bytes) seen_ = start.seen;
   }
 
   fit_memory();
@@ -57,6 +58,11 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
                      std::max(info_.input.width, largest.width)};
   for (int i = 0; i < mini_batch(); ++i) uploads_.push_back(device_->make_upload(upload));
   enter(compile(network_, stopped_layer(network_.cfg, iteration())), 0);
+  // The starting weights are on the device now, and their file may go.
+  options_.weights.reset();
+  for (Graph* graph : {&network_.graph, &stage_->training.graph, &stage_->blueprint.graph}) {
+    for (const StoredArray& array : network_.arrays) graph->parameters[array.parameter].source = nullptr;
+  }
 
   const std::vector<std::string> warnings = network_.cfg.warnings();
   info_.warnings.insert(info_.warnings.end(), warnings.begin(), warnings.end());
@@ -79,7 +85,7 @@ std::unique_ptr<Learner::Stage> Learner::compile(Network& network, int stopped_l
 
 /// Raises the subdivisions until the largest stage fits.
 void Learner::fit_memory() {
-  Network largest = read(options_.largest_size ? options_.largest_size : options_.size);
+  Network largest = read(pixels(info_.input) > 1 && options_.largest_size ? options_.largest_size : options_.size);
   for (std::size_t i = 0; i < largest.arrays.size(); ++i) {
     const ParameterId id = largest.arrays[i].parameter;
     if (largest.graph.parameters[id].size() == network_.graph.parameters[id].size()) continue;
@@ -114,14 +120,23 @@ void Learner::fit_memory() {
 }
 
 void Learner::enter(std::unique_ptr<Stage> stage, ParameterId first_to_write) {
-  stage_ = std::move(stage);  // the last one's queue finishes its work as it goes
-  if (stage_->arena.memory.bytes > arena_bytes_) {
-    // A smaller input can happen to pack worse, or to choose a kernel with more scratch memory.
-    arena_.reset();
-    arena_ = device_->allocate(stage_->arena.memory.bytes);
-    arena_bytes_ = stage_->arena.memory.bytes;
-  }
+  stage_.reset();  // its queue finishes its work as it goes
+  stage_ = std::move(stage);
   stage_->queue = device_->make_queue(mini_batch());
+  // A smaller input can happen to pack worse, or to take other kernels.
+  if (stage_->arena.memory.bytes > arena_bytes_) {
+    arena_.reset();
+    arena_bytes_ = stage_->arena.memory.bytes;
+    arena_ = device_->allocate(arena_bytes_);
+  }
+  if (stage_->blueprint.weights_size > parameter_bytes_) {
+    std::vector<std::byte> lasting(stage_->blueprint.parameter_offsets[first_to_write]);
+    if (!lasting.empty()) stage_->queue->read({parameters_.get()}, lasting);
+    parameters_.reset();
+    parameter_bytes_ = stage_->blueprint.weights_size;
+    parameters_ = device_->allocate(parameter_bytes_);
+    if (!lasting.empty()) parameters_->write(0, lasting);
+  }
   stage_->binding.emplace(stage_->blueprint, stage_->arena, Address{arena_.get()}, Address{parameters_.get()});
   const Graph& graph = stage_->blueprint.graph;
   for (ParameterId id = first_to_write; id < graph.parameters.size(); ++id) {

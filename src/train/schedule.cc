@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "base/errors.h"
+#include "formats/text.h"
 
 namespace nightglass {
 
@@ -20,7 +21,13 @@ Schedule::Schedule(Section& net, std::optional<int> iterations)
       scale_(net.real("scale")) {
   constexpr std::array kPolicies{"constant"sv, "steps"sv,   "step"sv,   "exp"sv,
                                  "poly"sv,     "sigmoid"sv, "random"sv, "sgdr"sv};
-  policy_ = static_cast<Policy>(net.choice("policy", kPolicies));
+  const std::string_view policy = net.text("policy");
+  if (const auto* known = std::ranges::find(kPolicies, policy); known != kPolicies.end()) {
+    policy_ = static_cast<Policy>(known - kPolicies.begin());
+  } else {
+    net.warn(net.line_of("policy"), fmt::format("unknown policy {} means a constant rate; the nearest known one is {}",
+                                                excerpt(policy), nearest_word(policy, kPolicies).word));
+  }
   if (!(rate_ >= 0)) net.reject("learning_rate", fmt::format("found learning_rate={}; expected 0 or more", rate_));
 
   const int written = net.integer("max_batches");
@@ -40,8 +47,10 @@ Schedule::Schedule(Section& net, std::optional<int> iterations)
     steps_ = net.integers("steps");
     scales_ = net.reals("scales");
     if (steps_.empty() || scales_.size() < steps_.size()) {
-      net.reject("steps", fmt::format("policy=steps needs a scale for each step; found {} steps and {} scales",
-                                      steps_.size(), scales_.size()));
+      net.reject(
+          "policy",
+          fmt::format("policy=steps has {} steps and {} scales; expected at least one step, and a scale for each",
+                      steps_.size(), scales_.size()));
     }
     std::ranges::transform(steps_, steps_.begin(), scaled);
   }

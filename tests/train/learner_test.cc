@@ -303,6 +303,16 @@ TEST_P(Training, GoesOnExactlyFromItsSavedStateAcrossSizes) {
   EXPECT_TRUE(resumed.learner.weights_file() == whole.learner.weights_file());
 }
 
+TEST_P(Training, TakesASmallerSizeThatNeedsMoreRoom) {
+  // At 3x3 the second convolution has one window, and its gradient is that of a connected layer.
+  const std::string cfg = "[net]\nbatch=2\nwidth=4\nheight=4\nchannels=3\n" + convolution(64, 1) +
+                          "[convolutional]\nfilters=8\nsize=3\n" + kHead;
+  Drill grown(cfg, GetParam(), {.largest_size = Size{4, 4}});
+  Drill small(cfg, GetParam(), {.size = Size{3, 3}});
+  grown.use_size({3, 3});
+  EXPECT_EQ(grown.step(2), small.step(2));
+}
+
 TEST_P(Training, RaisesTheSubdivisionsToFitOrRefuses) {
   const std::string cfg = wide_network("batch=12\nwidth=208\nheight=176");
   const std::size_t need = Drill(cfg, GetParam()).learner.info().bytes;
@@ -422,7 +432,7 @@ TEST(Schedules, FollowTheirPolicies) {
   EXPECT_FLOAT_EQ(rate_at("policy=sgdr\nsgdr_cycle=10\nlearning_rate_min=1", 10), 1);
   EXPECT_FLOAT_EQ(rate_at("policy=sgdr\nsgdr_cycle=10\nlearning_rate_min=1", 20), 1.5F);
   EXPECT_FLOAT_EQ(rate_at("policy=sgdr\nsgdr_cycle=10\nsgdr_mult=1\nlearning_rate_min=1", 35), 1.5F);
-  EXPECT_THAT(message_of<InputError>([] { rate_at("policy=stpes", 1); }), HasSubstr("steps"));
+  EXPECT_FLOAT_EQ(rate_at("policy=stpes", 50), 2);
 }
 
 TEST(Schedules, ScaleWithTheIterations) {

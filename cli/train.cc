@@ -1,0 +1,67 @@
+// The subcommand train.
+
+#include <fmt/core.h>
+
+#include <optional>
+
+#include "console.h"
+#include "platform.h"
+#include "subcommands.h"
+
+namespace nightglass::cli {
+namespace {
+
+/// A bar on a terminal, and in a log a line now and then.
+class Watcher {
+ public:
+  void start(const TrainStart& run) {
+    for (const Problem& problem : run.problems) note(problem.text());
+    info_ = run.info;
+    note(fmt::format("Training on {}, {}: {} of {} in {}, in {:.0f} MiB. Results go to {}", info_.device,
+                     info_.precision, count_of(info_.iterations, "iteration"), count_of(info_.batch, "image"),
+                     count_of(info_.subdivisions, "subdivision"), static_cast<double>(info_.bytes) / (1 << 20),
+                     run.folder.string()));
+    if (run.iteration > 0) note(fmt::format("Going on from iteration {}", run.iteration));
+    bar_.emplace(info_.iterations, run.iteration);
+    stop_request_.emplace();
+  }
+
+  bool show(const TrainProgress& progress) {
+    constexpr int kLogPeriod = 100;
+    const std::string loss = fmt::format("loss {:.4g}", progress.average_loss);
+    if (progress.score || (!standard_error_is_terminal() && progress.iteration % kLogPeriod == 0)) {
+      bar_->hide();
+      const std::string score =
+          progress.score ? fmt::format(", {} {:.4f}", info_.detector ? "mAP" : "top-1", *progress.score) : "";
+      note(fmt::format("Iteration {} of {} after {:.0f} s: {}, rate {:.3g}{}", progress.iteration, info_.iterations,
+                       bar_->seconds(), loss, progress.learning_rate, score));
+    }
+    bar_->show(progress.iteration, loss);
+    return !StopRequest::has_come();
+  }
+
+ private:
+  TrainerInfo info_;
+  std::optional<ProgressBar> bar_;
+  std::optional<StopRequest> stop_request_;
+};
+
+TrainResult train_watched(const TrainRequest& request) {
+  Watcher watcher;
+  TrainOptions options = request.options;
+  if (request.iterations > 0) options.trainer.iterations = request.iterations;
+  options.checking = progress_bars();
+  options.started = [&](const TrainStart& run) { watcher.start(run); };
+  options.progress = [&](const TrainProgress& progress) { return watcher.show(progress); };
+  return train(request.data, request.cfg, options);
+}
+
+}  // namespace
+
+Status execute(const TrainRequest& request, Format format) {
+  const TrainResult result = train_watched(request);
+  print_report(result, format);
+  return result.ending == TrainResult::Ending::stopped ? Status::failure : Status::success;
+}
+
+}  // namespace nightglass::cli

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "nightglass/dataset.h"
+#include "nightglass/export.h"
+#include "nightglass/trainer.h"
+
+namespace nightglass {
+
+struct TrainStart {
+  TrainerInfo info{};
+  std::vector<Problem> problems{};  ///< Warnings and notes about the files and the settings.
+  std::filesystem::path folder{};
+  std::int64_t iteration = 0;  ///< Above 0 for a run that goes on.
+};
+
+struct TrainProgress {
+  std::int64_t iteration = 0;
+  float loss = 0;
+  float average_loss = 0;
+  float learning_rate = 0;
+  /// After an evaluation: a detector's mAP, or a classifier's top-1 share.
+  std::optional<double> score{};
+};
+
+struct TrainOptions {
+  TrainerOptions trainer{};
+  std::filesystem::path out{};      ///< The folder for the results. The .data file's `backup` unless set.
+  bool resume = false;              ///< Go on from that folder's checkpoint, with its seed, if it has one.
+  bool overwrite = false;           ///< Start anew, though the folder holds an earlier run.
+  bool evaluate = false;            ///< Measure on the `valid` list now and then, and keep the best weights.
+  int patience = 0;                 ///< Evaluate, and end after so many evaluations without a gain. 0 never does.
+  std::filesystem::path samples{};  ///< A folder for the first batch as the network gets it, with its boxes drawn.
+  ReadOptions read{};
+
+  // These are called on the calling thread.
+  Progress checking{};
+  std::function<void(const TrainStart&)> started{};
+  /// After each iteration. Returning false saves a checkpoint and stops.
+  std::function<bool(const TrainProgress&)> progress{};
+};
+
+struct TrainResult {
+  enum class Ending { finished, out_of_patience, stopped };
+
+  Ending ending = Ending::finished;
+  std::filesystem::path weights{};  ///< NAME_final.weights, or NAME_last.weights if it was stopped.
+  std::int64_t iteration = 0;
+  float average_loss = 0;
+  std::optional<double> best_score{};
+  std::filesystem::path best_weights{};
+};
+
+/// The whole job: checks the files, trains, and saves as it goes. An InputError lists all that is wrong in the files.
+/// However often a run is stopped or killed and resumed, it ends with the same bytes.
+NIGHTGLASS_API TrainResult train(const std::filesystem::path& data, const std::filesystem::path& cfg,
+                                 const TrainOptions& options = {});
+
+}  // namespace nightglass

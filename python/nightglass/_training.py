@@ -1,0 +1,196 @@
+"""Training: the whole job, or one update at a time."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arguments, _arrays, _native
+from ._arguments import PathLike
+from ._datasets import _count_or_zero, _optional_path, _warn_of
+from ._errors import ArgumentError, ModelWarning
+
+Ending = Literal["finished", "out_of_patience", "stopped"]
+_ENDINGS: tuple[Ending, ...] = ("finished", "out_of_patience", "stopped")
+
+
+@dataclass(frozen=True)
+class TrainerInfo:
+    device: str
+    precision: str
+    detector: bool
+    classes: int
+    batch: int
+    subdivisions: int
+    iterations: int
+    bytes: int
+    """On the device."""
+    loaded_layers: int
+    """So many came from the weights, starting with layer 0."""
+    warnings: tuple[str, ...]
+
+
+class TrainProgress(NamedTuple):
+    iteration: int
+    loss: float
+    average_loss: float
+    learning_rate: float
+    score: float | None
+    """After an evaluation: a detector's mAP, or a classifier's top-1 share."""
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    ending: Ending
+    weights: Path
+    iteration: int
+    average_loss: float
+    best_score: float | None
+    best_weights: Path | None
+
+
+class Trainer:
+    """Training one update at a time, for callers with their own data."""
+
+    def __init__(
+        self,
+        cfg: PathLike,
+        weights: PathLike | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        threads: int | None = None,
+        size: tuple[int, int] | None = None,
+        memory_limit: int | str | None = None,
+        *,
+        seed: int = 0,
+        clear: bool = False,
+        iterations: int | None = None,
+    ) -> None:
+        options = _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations)
+        self._native = _native.Trainer(_arguments.path("cfg", cfg), options)
+        self._lock = threading.Lock()
+        self.info = TrainerInfo(*self._native.info())
+        for warning in self.info.warnings:
+            warnings.warn(warning, ModelWarning, stacklevel=2)
+
+    @property
+    def iteration(self) -> int:
+        with self._lock:
+            return self._native.iteration()
+
+    @property
+    def learning_rate(self) -> float:
+        """Of the last update."""
+        with self._lock:
+            return self._native.learning_rate()
+
+    def step(self, nchw: ArrayLike | _arrays.SupportsDLPack, truths: Iterable[Any]) -> float:
+        """One update from a whole batch. Each image has a list of [class, x, y, w, h], or a class. Returns the loss."""
+        images = _arrays.floats_on_host("the input", nchw)
+        if not isinstance(truths, Iterable):
+            raise _arguments.wrong_type("truths", truths, "a list with an entry for each image")
+        rows = [self._rows(image, truth) for image, truth in enumerate(truths)]
+        with self._lock:
+            return self._native.step(images, rows)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the weights in Darknet's format, whole or not at all."""
+        with self._lock:
+            self._native.save(_arguments.path("path", path))
+
+    def _rows(self, image: int, truth: Any) -> list[tuple[int, float, float, float, float]]:
+        expected = "a list of [class, x, y, w, h]" if self.info.detector else "a class"
+        try:
+            table = np.asarray(truth if self.info.detector else [[truth, 0, 0, 0, 0]], np.float64)
+        except (TypeError, ValueError):
+            raise _arguments.wrong_type(f"the truth of image {image}", truth, expected) from None
+        if table.size and (table.shape[1:] != (5,) or not all(k.is_integer() and abs(k) < 2**31 for k in table[:, 0])):
+            raise ArgumentError(f"the truth of image {image} is {truth!r:.80}; expected {expected}")
+        return [(int(k), x, y, w, h) for k, x, y, w, h in table.reshape(-1, 5).tolist()]
+
+
+def train(
+    data: PathLike,
+    cfg: PathLike,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    size: tuple[int, int] | None = None,
+    memory_limit: int | str | None = None,
+    *,
+    out: PathLike | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    resume: bool = False,
+    clear: bool = False,
+    overwrite: bool = False,
+    evaluate: bool = False,
+    patience: int = 0,
+    samples: PathLike | None = None,
+    ignore_exif: bool = False,
+    progress: Callable[[TrainProgress], object] | None = None,
+) -> TrainResult:
+    """The whole job, as `nightglass train` does it.
+
+    `progress` hears of each iteration. An exception from it, or Ctrl-C, saves a checkpoint and is then passed on.
+    """
+    watch = _native.TrainingWatch()
+    arguments = (
+        _arguments.path("data", data),
+        _arguments.path("cfg", cfg),
+        _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations),
+        _optional_path("out", out),
+        _arguments.flag("resume", resume),
+        _arguments.flag("overwrite", overwrite),
+        _arguments.flag("evaluate", evaluate),
+        _arguments.integer("patience", patience, 0),
+        _optional_path("samples", samples),
+        _arguments.flag("ignore_exif", ignore_exif),
+    )
+    # The run has a thread of its own, so that this one stays in Python, where signals are handled.
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(_native.train, *arguments, watch)
+        try:
+            ended = False
+            while not ended:
+                ended = bool(wait([run], 0.1).done)
+                problems, rows = watch.take()
+                _warn_of(problems)
+                for row in rows:
+                    if progress:
+                        progress(TrainProgress(*row))
+        finally:
+            watch.stop()
+    ending, final, iteration, loss, score, best = run.result()
+    return TrainResult(_ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None)
+
+
+def _options(
+    weights: PathLike | None,
+    device: str,
+    precision: str,
+    threads: int | None,
+    size: tuple[int, int] | None,
+    memory_limit: int | str | None,
+    seed: int,
+    clear: bool,
+    iterations: int | None,
+) -> _native.TrainerOptions:
+    return _native.TrainerOptions(
+        _optional_path("weights", weights),
+        _arguments.device(device),
+        _arguments.word("precision", precision),
+        _count_or_zero("threads", threads),
+        None if size is None else _arguments.size(size),
+        None if memory_limit is None else _arguments.memory_limit(memory_limit),
+        _arguments.integer("seed", seed, 0, 2**64 - 1),
+        _arguments.flag("clear", clear),
+        None if iterations is None else _arguments.integer("iterations", iterations),
+    )

@@ -1,0 +1,278 @@
+// The whole training job.
+
+#include "nightglass/train.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "api/options.h"
+#include "api/trainer.h"
+#include "base/errors.h"
+#include "dataset/check.h"
+#include "formats/image_list.h"
+#include "train/loader.h"
+#include "train/run_folder.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+using Ending = TrainResult::Ending;
+
+fs::path results_folder(const DataFile& data, const TrainOptions& options) {
+  if (!options.out.empty()) return options.out;
+  return data.has("backup") ? first_existing(data.places("backup")) : "backup";
+}
+
+DataFile read_data_file(const fs::path& path) {
+  Problems heard_later;
+  return DataFile::read(path, heard_later);
+}
+
+class Job {
+ public:
+  Job(const fs::path& data, fs::path cfg, const TrainOptions& options)
+      : data_(read_data_file(data)),
+        cfg_(std::move(cfg)),
+        options_(options),
+        files_(results_folder(data_, options), cfg_) {}
+
+  TrainResult run() {
+    start();
+    Ending ending = Ending::finished;
+    try {
+      ending = iterate();
+    } catch (const DivergenceError& error) {
+      throw DivergenceError(with_checkpoint(error));
+    } catch (const OutputError& error) {
+      throw OutputError(with_checkpoint(error));
+    }
+    TrainResult result{ending, files_.weights(ending == Ending::stopped ? "last" : "final"), learner_->iteration()};
+    if (!state_.history.empty()) result.average_loss = state_.history.back().average_loss;
+    if (const IterationRecord* record = best()) {
+      result.best_score = record->score;
+      result.best_weights = files_.weights("best");
+    }
+    return result;
+  }
+
+ private:
+  bool evaluates() const { return options_.evaluate || options_.patience > 0; }
+  const TrainerInfo& info() const { return learner_->info(); }
+
+  void start() {
+    std::error_code ignored;
+    const bool resumes = options_.resume && fs::exists(files_.state(), ignored);
+    TrainerOptions trainer = options_.trainer;
+    if (resumes) trainer.weights.clear();
+    CheckedFiles checked = check_files(trainer, resumes);
+    if (resumes) state_ = Checkpoint::read(InputFile::open(files_.state()));
+    files_.prepare();
+
+    Network network = read_network(InputFile::open(cfg_), trainer.size);
+    const Augmentation augmentation = Augmentation::read(network.cfg);
+    const Shape input = network.graph.shapes[Graph::kInput];
+    open(trainer, resumes, augmentation.largest_size({input.width, input.height}));
+    for (const std::string& warning : info().warnings) checked.problems.warning("{}", warning);
+    if (options_.resume && !resumes)
+      checked.problems.note("{}: does not exist, so the run starts from the beginning", files_.state().string());
+
+    constexpr int kEpochsBetweenEvaluations = 4;
+    evaluation_period_ =
+        std::max<std::int64_t>(100, kEpochsBetweenEvaluations * std::ssize(checked.train.examples) / info().batch);
+    const std::size_t cache_bytes =
+        std::min(os::memory_status().available / 4, trainer.memory_limit.value_or(std::size_t{16} << 30) / 4);
+    loader_.emplace(std::move(checked.train), LoaderSettings{augmentation, input, info().batch, info().iterations,
+                                                             state_.seed, thread_count(trainer.threads), cache_bytes});
+    if (!options_.samples.empty()) save_samples(checked.report.names);
+    if (options_.started) options_.started({info(), checked.problems.sorted(), files_.folder(), learner_->iteration()});
+  }
+
+  CheckedFiles check_files(const TrainerOptions& trainer, bool resumes) const {
+    check_size(trainer.size);
+    if (options_.patience < 0) fail<ArgumentError>("patience is {}; expected 0 or more", options_.patience);
+    CheckedFiles checked = check_for_training(
+        data_.path(), cfg_,
+        {trainer.weights,
+         trainer.clear,
+         {},
+         trainer.size,
+         thread_count(trainer.threads),
+         options_.read,
+         options_.checking},
+        {.iterations = resumes ? Section::kLargestInteger : trainer.iterations, .uses_backup = options_.out.empty()});
+    Problems& problems = checked.problems;
+    if (evaluates() && !data_.has("valid")) {
+      problems.error("{}: has no valid entry, which evaluating needs. Add a line valid=LIST", data_.path().string());
+    }
+    if (const fs::path earlier = files_.earlier_result(); !earlier.empty() && !resumes && !options_.overwrite) {
+      problems.error(
+          "{}: is from an earlier run. {}Choose another folder with --out, or replace that run with --overwrite",
+          earlier.string(),
+          options_.resume ? "It has no .state file to resume from. " : "To go on with it, give --resume. ");
+    }
+    problems.require_no_errors(fmt::format("{}: cannot be trained on", data_.path().string()));
+    return checked;
+  }
+
+  LoadOptions evaluation_options() const {
+    const TrainerOptions& trainer = options_.trainer;
+    return {
+        .device = trainer.device, .threads = trainer.threads, .size = trainer.size, .max_contexts = 1, .max_batch = 1};
+  }
+
+  void open(TrainerOptions trainer, bool resumes, Size largest) {
+    LearnerOptions more{.largest_size = largest};
+    if (evaluates() && trainer.memory_limit) {
+      const ModelInfo model = Model::inspect(cfg_, evaluation_options());
+      *trainer.memory_limit -= std::min(*trainer.memory_limit, model.max_bytes);
+    }
+    if (resumes) {
+      more.weights = InputFile::from_memory(files_.state().string(), state_.weights);
+      more.subdivisions = state_.subdivisions;
+      trainer.seed = state_.seed;
+      trainer.clear = false;
+      trainer.iterations = trainer.iterations.value_or(state_.iterations);
+    }
+    learner_ = open_learner(cfg_, trainer, std::move(more));
+    if (resumes && state_.batch != info().batch) {
+      fail<InputError>(
+          "{}: was saved with a batch of {}, and {} has {}. Put that back, or start a new run from its weights",
+          files_.state().string(), state_.batch, cfg_.string(), info().batch);
+    }
+    if (resumes) {
+      learner_->restore_optimizer_state(std::exchange(state_.optimizer, {}));
+      saved_iteration_ = learner_->iteration();
+    }
+    state_ = {trainer.seed, info().iterations, info().batch, info().subdivisions, {}, {}, std::move(state_.history)};
+  }
+
+  void save_samples(const std::vector<std::string>& names) {
+    make_folder(options_.samples);
+    int number = 0;
+    for (const auto& [image, truths] : loader_->batch(learner_->iteration())) {
+      const auto width = static_cast<float>(image.width());
+      const auto height = static_cast<float>(image.height());
+      std::vector<Detection> labels;
+      for (const auto& [class_id, given] : truths) {
+        const CenterBox box = info().detector ? given : CenterBox{0.5F, 0.5F, 1, 1};
+        labels.push_back({class_id,
+                          names.at(class_id),
+                          1,
+                          {(box.x - box.width / 2) * width, (box.y - box.height / 2) * height, box.width * width,
+                           box.height * height}});
+      }
+      draw(image, labels).write(options_.samples / fmt::format("sample_{:03}.png", number++));
+    }
+  }
+
+  Ending iterate() {
+    const int numbered_period = data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000);
+    const int last_period = data_.count("savelast").value_or(100);
+    // A run that was killed between a checkpoint and its evaluation still owes that.
+    if (!state_.history.empty() && state_.history.back().score == IterationRecord::kNoScore) evaluate_if_due();
+
+    while (learner_->iteration() < info().iterations && !is_out_of_patience()) {
+      step();
+      const std::int64_t iteration = learner_->iteration();
+      if (iteration % numbered_period == 0) files_.save_weights(std::to_string(iteration), learner_->weights_file());
+      if (!evaluate_if_due() && iteration % last_period == 0) save_checkpoint();
+      if (!report() && iteration < info().iterations) {
+        save_checkpoint();
+        return Ending::stopped;
+      }
+    }
+    save_checkpoint();
+    files_.save_weights("final", learner_->weights_file());
+    return learner_->iteration() < info().iterations ? Ending::out_of_patience : Ending::finished;
+  }
+
+  void step() {
+    std::vector<Augmented> images;
+    try {
+      images = loader_->batch(learner_->iteration());
+    } catch (const InputError& error) {
+      save_checkpoint();
+      throw InputError(with_checkpoint(error));
+    }
+    std::vector<TrainingImage> batch;
+    batch.reserve(images.size());
+    for (const auto& [image, truths] : images) batch.push_back({image, truths});
+    const float loss = learner_->step(batch);
+    const float average = state_.history.empty() ? loss : 0.9F * state_.history.back().average_loss + 0.1F * loss;
+    state_.history.push_back({static_cast<std::int32_t>(learner_->iteration()), loss, average, learner_->rate()});
+  }
+
+  bool report() {
+    const IterationRecord& last = state_.history.back();
+    TrainProgress progress{last.iteration, last.loss, last.average_loss, last.rate};
+    if (last.score != IterationRecord::kNoScore) progress.score = last.score;
+    return !options_.progress || options_.progress(progress);
+  }
+
+  /// With a checkpoint before it and after it. Returns whether it was due.
+  bool evaluate_if_due() {
+    const std::int64_t iteration = learner_->iteration();
+    const bool due = iteration == info().iterations ||
+                     (iteration % evaluation_period_ == 0 && iteration >= learner_->schedule().burn_in());
+    if (!evaluates() || !due) return false;
+    save_checkpoint();
+    LoadOptions load = evaluation_options();
+    load.weights = files_.weights("last");
+    const Evaluation result = evaluate(data_.path(), Model::load(cfg_, load), {.read = options_.read});
+    state_.history.back().score = static_cast<float>(result.detector ? result.detector->map : result.classifier->top1);
+    if (state_.history.back().score >= best()->score) files_.save_weights("best", learner_->weights_file());
+    save_checkpoint();
+    return true;
+  }
+
+  /// The first evaluation with the highest score, or null.
+  const IterationRecord* best() const {
+    const auto found = std::ranges::max_element(state_.history, {}, &IterationRecord::score);
+    return found != state_.history.end() && found->score != IterationRecord::kNoScore ? &*found : nullptr;
+  }
+
+  bool is_out_of_patience() const {
+    if (options_.patience == 0 || state_.history.empty() || state_.history.back().score == IterationRecord::kNoScore)
+      return false;
+    const auto scored = [](const IterationRecord& record) { return record.score != IterationRecord::kNoScore; };
+    return std::count_if(best() + 1, std::to_address(state_.history.end()), scored) >= options_.patience;
+  }
+
+  /// The state comes first: it is what a run resumes from.
+  void save_checkpoint() {
+    state_.weights = learner_->weights_file();
+    state_.optimizer = learner_->optimizer_state();
+    files_.save_state(state_);
+    saved_iteration_ = learner_->iteration();
+    files_.save_weights("last", state_.weights);
+    state_.weights = {};
+    state_.optimizer = {};
+    if (learner_->has_average()) files_.save_weights("ema", learner_->weights_file(Learner::Values::averaged));
+    files_.save_metrics(state_.history, info().iterations, info().detector ? "mAP" : "top-1");
+  }
+
+  std::string with_checkpoint(const Error& error) const {
+    if (!saved_iteration_) return fmt::format("{}. No checkpoint had been saved yet", error.what());
+    return fmt::format("{}. The last good checkpoint is {}, from iteration {}; --resume goes on from it", error.what(),
+                       files_.state().string(), *saved_iteration_);
+  }
+
+  DataFile data_;
+  fs::path cfg_;
+  const TrainOptions& options_;
+  RunFolder files_;
+  Checkpoint state_;
+  std::unique_ptr<Learner> learner_;
+  std::optional<Loader> loader_;
+  std::optional<std::int64_t> saved_iteration_;
+  std::int64_t evaluation_period_ = 1;
+};
+
+}  // namespace
+
+TrainResult train(const fs::path& data, const fs::path& cfg, const TrainOptions& options) {
+  return at_boundary([&] { return Job(data, cfg, options).run(); });
+}
+
+}  // namespace nightglass

@@ -1,0 +1,125 @@
+#include "train/checkpoint.h"
+
+#include <array>
+#include <cstring>
+#include <string_view>
+
+#include "base/errors.h"
+
+namespace nightglass {
+namespace {
+
+constexpr std::string_view kMagic = "nightglass state";
+constexpr std::uint32_t kVersion = 1;
+
+/// FNV-1a
+std::uint64_t checksum(std::span<const std::byte> bytes) {
+  std::uint64_t hash = 0xCBF29CE484222325;
+  for (const std::byte byte : bytes) hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001B3;
+  return hash;
+}
+
+/// The fields after the version, in the order of the file.
+template <class Self, class Visit>
+void visit_fields(Self& checkpoint, Visit& visit) {
+  visit(checkpoint.seed);
+  visit(checkpoint.iterations);
+  visit(checkpoint.batch);
+  visit(checkpoint.subdivisions);
+  visit(checkpoint.weights);
+  visit(checkpoint.optimizer);
+  visit(checkpoint.history);
+}
+
+/// Without any room it only counts.
+struct Writer {
+  std::span<std::byte> room{};
+  std::size_t size = 0;
+
+  void append(std::span<const std::byte> more) {
+    if (!room.empty() && !more.empty()) std::memcpy(&room[size], more.data(), more.size());
+    size += more.size();
+  }
+
+  template <class T>
+  void operator()(const T& value) {
+    append(std::as_bytes(std::span(&value, 1)));
+  }
+
+  template <class T>
+  void operator()(const std::vector<T>& values) {
+    (*this)(std::uint64_t{values.size()});
+    append(std::as_bytes(std::span(values)));
+  }
+};
+
+struct Reader {
+  const std::string& name;
+  std::span<const std::byte> rest;
+
+  void require(bool whole) const {
+    if (!whole) fail<InputError>("{}: is damaged or cut short. Go on from the weights beside it, with --weights", name);
+  }
+
+  void take(std::span<std::byte> out) {
+    require(out.size() <= rest.size());
+    if (!out.empty()) std::memcpy(out.data(), rest.data(), out.size());
+    rest = rest.subspan(out.size());
+  }
+
+  template <class T>
+  void operator()(T& value) {
+    take(std::as_writable_bytes(std::span(&value, 1)));
+  }
+
+  template <class T>
+  void operator()(std::vector<T>& values) {
+    std::uint64_t count = 0;
+    (*this)(count);
+    require(count <= rest.size() / sizeof(T));
+    values.resize(count);
+    take(std::as_writable_bytes(std::span(values)));
+  }
+};
+
+}  // namespace
+
+Checkpoint Checkpoint::read(const InputFile& file) {
+  std::vector<std::byte> bytes(file.size());
+  file.read(0, bytes);
+  Reader reader{file.name(), bytes};
+  std::array<char, kMagic.size()> magic{};
+  std::uint32_t version = 0;
+  reader(magic);
+  reader.require(std::string_view(magic.data(), magic.size()) == kMagic);
+  reader(version);
+  if (version > kVersion) {
+    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(),
+                     version, kVersion);
+  }
+
+  Checkpoint checkpoint;
+  std::uint64_t stored_checksum = 0;
+  visit_fields(checkpoint, reader);
+  reader(stored_checksum);
+  reader.require(reader.rest.empty() &&
+                 stored_checksum == checksum(std::span(bytes).first(bytes.size() - sizeof stored_checksum)));
+  reader.require(checkpoint.iterations > 0 && checkpoint.subdivisions > 0 &&
+                 checkpoint.batch % checkpoint.subdivisions == 0);
+  return checkpoint;
+}
+
+std::vector<std::byte> Checkpoint::encode() const {
+  const auto write = [this](Writer writer) {
+    writer.append(std::as_bytes(std::span(kMagic)));
+    writer(kVersion);
+    visit_fields(*this, writer);
+    writer(checksum(writer.room.first(writer.room.empty() ? 0 : writer.size)));
+    return writer.size;
+  };
+  std::vector<std::byte> bytes(write({}));
+  write({bytes});
+  return bytes;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "dataset/dataset.h"
+#include "train/augment.h"
+
+namespace nightglass {
+
+struct LoaderSettings {
+  Augmentation augmentation;
+  Shape input;
+  int batch = 1;
+  int iterations = 0;
+  std::uint64_t seed = 0;
+  int threads = 1;
+  std::size_t cache_bytes = 0;
+};
+
+/// Augmented batches. Each depends on the seed and its iteration alone, so there is no state to save.
+class Loader {
+ public:
+  Loader(Dataset dataset, const LoaderSettings& settings);
+
+  /// Counted from 0. It also starts on the next one. Throws InputError if an image can no longer be read.
+  std::vector<Augmented> batch(std::int64_t iteration);
+
+ private:
+  std::vector<Augmented> make_batch(std::int64_t iteration);
+  LabelledSource source(std::size_t index);
+
+  Dataset dataset_;
+  LoaderSettings settings_;
+
+  // The first images to be drawn stay until it is full. Every image is as likely as any other, so evicting gains
+  // nothing.
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const SourceImage>> cache_;
+  std::size_t cached_bytes_ = 0;
+
+  std::int64_t ahead_iteration_ = -1;
+  std::future<std::vector<Augmented>> ahead_;  // last, so that it ends before what it uses
+};
+
+}  // namespace nightglass

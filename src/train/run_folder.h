@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "train/checkpoint.h"
+
+namespace nightglass {
+
+/// The files of one run. Each is replaced whole or not at all. Failures throw OutputError.
+class RunFolder {
+ public:
+  /// Files are named after `cfg`, up to its first dot, as in Darknet.
+  RunFolder(std::filesystem::path folder, const std::filesystem::path& cfg);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  /// NAME_kind.weights
+  std::filesystem::path weights(std::string_view kind) const;
+  std::filesystem::path state() const { return file("_last.state"); }
+
+  /// A file that a new run would write over, or nothing.
+  std::filesystem::path earlier_result() const;
+  /// Makes the folder, and shows that it can be written.
+  void prepare() const;
+
+  /// These reach the disk before they take the old file's place.
+  void save_weights(std::string_view kind, std::span<const std::byte> bytes) const;
+  void save_state(const Checkpoint& checkpoint) const;
+  /// NAME_metrics.csv and NAME_chart.png
+  void save_metrics(std::span<const IterationRecord> history, int iterations, const std::string& score_name) const;
+
+ private:
+  std::filesystem::path file(std::string_view ending) const { return folder_ / (name_ + std::string(ending)); }
+
+  std::filesystem::path folder_;
+  std::string name_;
+};
+
+}  // namespace nightglass

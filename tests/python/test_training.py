@@ -1,0 +1,51 @@
+"""Trainer and train."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nightglass as ng
+
+DATA = Path(__file__).resolve().parents[1] / "data"
+
+
+@pytest.mark.parametrize("name", ["12-two-heads-graph", "11-no-boxes", "14-classifier"])
+def test_steps_give_darknets_losses(name, tmp_path):
+    case = DATA / "train" / name
+    expected, truth = (json.loads((case / file).read_text()) for file in ("expected.json", "truth.json"))
+    trainer = ng.Trainer(case / "net.cfg", weights=case / "start.weights", device="cpu", precision="fp32")
+    losses = [trainer.step(np.load(case / "input.npy"), truth.get("boxes") or truth["labels"]) for _ in range(3)]
+    assert losses == pytest.approx(expected[expected["target"] + "_loss"], rel=2e-5)
+    assert trainer.iteration == expected["iteration"][-1]
+    trainer.save(tmp_path / "after.weights")
+    recorded = case / f"{expected['target']}_after3.weights"
+    assert np.fromfile(tmp_path / "after.weights", np.float32) == pytest.approx(
+        np.fromfile(recorded, np.float32), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("truths", [None, [[[0, 0.5, 0.5]]] * 16, [[[0.5, 0.5, 0.5, 0.1, 0.1]]] * 16, ["a"] * 16, [[]]])
+def test_wrong_truths_are_refused_and_spoil_nothing(truths):
+    trainer = ng.Trainer(DATA / "messy/cfg/clean.cfg", device="cpu")
+    images = np.zeros((16, 3, 64, 64), np.float32)
+    with pytest.raises(ng.ArgumentError):
+        trainer.step(images, truths)
+    assert trainer.step(images, [[]] * 16) > 0
+
+
+def test_an_interruption_saves_and_the_run_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(DATA / "messy")
+    job = {"data": "data/clean.data", "cfg": "cfg/clean.cfg", "device": "cpu", "out": tmp_path}
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ng.train(**job, iterations=100_000, progress=interrupt)
+    reached = ng.Trainer(job["cfg"], tmp_path / "clean_last.weights", "cpu").iteration
+    heard = []
+    result = ng.train(**job, iterations=reached + 2, resume=True, evaluate=True, progress=heard.append)
+    assert [(step.iteration, step.score is None) for step in heard] == [(reached + 1, True), (reached + 2, False)]
+    assert (result.ending, result.weights) == ("finished", tmp_path / "clean_final.weights")
