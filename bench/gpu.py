@@ -112,7 +112,13 @@ def measure(network: Network, batch: int, folder: Path, options: argparse.Namesp
         forward = torch.compile(forward, dynamic=False)
     peer = graph_ms(forward, on_gpu(x, torch.float16), options.runs)
     ratio = peer / ours["network_ms"]
-    return {"nightglass": ours["network_ms"], "PyTorch": peer, "Speed-up": ratio, "Error": error, "Frame": ours["frame_ms"]}
+    return {
+        "nightglass": ours["network_ms"],
+        "PyTorch": peer,
+        "Speed-up": ratio,
+        "Error": error,
+        "Frame": ours["frame_ms"],
+    }
 
 
 def main() -> None:
@@ -133,7 +139,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             network.write_weights(Path(folder) / "model.weights")
             for batch in options.batch:
-                figures = " | ".join(f"{value:.3g}" for value in measure(network, batch, Path(folder), options).values())
+                figures = " | ".join(
+                    f"{value:.3g}" for value in measure(network, batch, Path(folder), options).values()
+                )
                 print(f"| {network.name} {network.input[2]}x{network.input[1]} | {batch} | {figures} |", flush=True)
 
 

@@ -25,7 +25,9 @@ class Builder:
         x, size, stride = inputs[0], layer.number("size"), layer.number("stride")
         window = {"kernel_shape": [size] * 2, "strides": [stride] * 2}
         if layer.kernel is not None and layer.bias is not None:
-            x = self.add("Conv", x, layer.kernel, layer.bias, pads=[layer.padding] * 4, group=layer.number("groups"), **window)
+            x = self.add(
+                "Conv", x, layer.kernel, layer.bias, pads=[layer.padding] * 4, group=layer.number("groups"), **window
+            )
         elif layer.kind == "maxpool":
             before = (size - 1) // 2
             ends = zip(self.network.shape(layer.sources[0])[1:], layer.shape[1:], strict=True)

@@ -9,12 +9,14 @@ if(NIGHTGLASS_SANITIZE)
   target_link_options(nightglass_settings INTERFACE -fsanitize=${NIGHTGLASS_SANITIZE})
 endif()
 
-# Makes the calling folder of src/ a module: nightglass_module(SOURCES ... USES modules... LIBRARIES others...).
+# Makes the calling folder of src/ a module: nightglass_module([HOT] SOURCES ... USES modules... LIBRARIES others...).
 #
 # A module can include only the modules that it USES, and theirs. Each has an include root of its own in the build
 # tree, with one link in it, so an include that points the wrong way does not compile.
+#
+# Sanitized builds are not optimised, which halves their time, except for the HOT modules that the tests spend theirs in.
 function(nightglass_module)
-  cmake_parse_arguments(ARG "" "" "SOURCES;USES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "HOT" "" "SOURCES;USES;LIBRARIES" ${ARGN})
   get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   set(root ${PROJECT_BINARY_DIR}/modules/${name})
   file(MAKE_DIRECTORY ${root})
@@ -25,6 +27,9 @@ function(nightglass_module)
     add_library(nightglass_${name} STATIC ${ARG_SOURCES})
     target_link_libraries(nightglass_${name} PRIVATE ${ARG_LIBRARIES})
     set_property(GLOBAL APPEND PROPERTY NIGHTGLASS_MODULES nightglass_${name})
+    if(ARG_HOT AND NIGHTGLASS_SANITIZE)
+      target_compile_options(nightglass_${name} PRIVATE -O1)
+    endif()
     set(scope PUBLIC)
   else()
     add_library(nightglass_${name} INTERFACE)
@@ -32,4 +37,11 @@ function(nightglass_module)
   endif()
   target_include_directories(nightglass_${name} ${scope} ${root})
   target_link_libraries(nightglass_${name} ${scope} nightglass_settings ${ARG_USES})
+endfunction()
+
+# As HOT, for some of the calling folder's files.
+function(nightglass_hot_sources)
+  if(NIGHTGLASS_SANITIZE)
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1)
+  endif()
 endfunction()
