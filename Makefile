@@ -40,7 +40,7 @@ test-release: .venv/installed test-packages
 test-asan: .venv/installed test-packages
 	cmake --preset asan
 	cmake --build --preset asan
-	$(FIXED_ADDRESSES) ctest --preset asan
+	$(FIXED_ADDRESSES) ctest --preset asan --parallel $$(nproc)
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest tests/cli
 
 test-tsan: test-packages
