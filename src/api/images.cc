@@ -171,6 +171,7 @@ std::vector<Candidate> Prediction::decode(const DecodeOptions& options) const {
       fail<ArgumentError>("letterboxed_from is {}x{}; expected at least 1x1", source->width, source->height);
     }
     std::vector<HostHead> heads;
+    heads.reserve(decoding.heads.size());
     for (std::size_t i = 0; i < decoding.heads.size(); ++i) {
       heads.push_back({decoding.heads[i].op,
                        decoding.heads[i].table.data(),

@@ -4,7 +4,7 @@ namespace nightglass {
 namespace {
 
 // Copies of an exception share its message. Never destroyed, because threads may still run at exit.
-const MemoryError* const kOutOfHostMemory =  // NOLINT(cert-err58-cpp)
+const MemoryError* const kOutOfHostMemory =
     new MemoryError("out of host memory. Close other programs, or use a smaller image, size or memory limit");
 
 }  // namespace

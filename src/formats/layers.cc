@@ -113,7 +113,8 @@ void blur(LayerBuilder& layer, Size stride) {
   const auto repeat = [taps](const Graph&, std::size_t, std::span<float> out) {
     for (std::size_t i = 0; i < out.size(); ++i) out[i] = taps[i % taps.size()];
   };
-  const ParameterId kernel = layer.network().graph.add_parameter({std::size_t(channels), taps.size(), repeat});
+  const ParameterId kernel =
+      layer.network().graph.add_parameter({static_cast<std::size_t>(channels), taps.size(), repeat});
   layer.apply(ops::Convolution{channels, {size, size}, stride, box ? 0 : 1, 1, channels},
               {kernel, layer.filled(1, channels, 0)});
 }
@@ -140,7 +141,8 @@ FilterParameters shared_parameters(LayerBuilder& layer, const ops::Convolution& 
 
 FilterParameters convolution_parameters(LayerBuilder& layer, const ops::Convolution& op) {
   Section& section = layer.section();
-  const std::size_t columns = std::size_t(layer.shape().channels / op.groups) * op.size.width * op.size.height;
+  const std::size_t columns =
+      static_cast<std::size_t>(layer.shape().channels / op.groups) * op.size.width * op.size.height;
   if (section.has("share_index")) return shared_parameters(layer, op, columns);
   const ParameterId bias = layer.stored(Kind::bias, 1, op.filters);
   std::vector<ParameterId> batch_norm;
@@ -223,7 +225,9 @@ void local(LayerBuilder& layer) {
   op.output = {along(in.width), along(in.height)};
   const Shape out = output_shape(op, std::array{in});
   const ParameterId bias = layer.stored(Kind::bias, op.filters, pixels(out));
-  layer.apply(op, {layer.stored(Kind::weights, elements(out), std::size_t(in.channels) * op.size * op.size), bias});
+  layer.apply(
+      op,
+      {layer.stored(Kind::weights, elements(out), static_cast<std::size_t>(in.channels) * op.size * op.size), bias});
   activate(layer);
   layer.finish(fmt::format("{} {} {}", op.filters, describe_window(op.size, {op.stride, op.stride}),
                            section.text("activation")));

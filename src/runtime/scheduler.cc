@@ -97,8 +97,8 @@ void Scheduler::admit(Call& call, Timeout timeout, bool again) {
   awaiting_seats_.erase(place);
 
   if (admitted) {
-    call.requests =
-        call.requests.first(std::min<std::size_t>(call.requests.size(), std::min(free_seats(), limits_.batch)));
+    const int seats = std::min(free_seats(), limits_.batch);
+    call.requests = call.requests.first(std::min<std::size_t>(call.requests.size(), seats));
     taken_seats_ += call.size();
     for (int i = 0; i < call.size(); ++i) call.seats.push_back(pop(idle_uploads_));
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/errors.h"
 #include "formats/text.h"
@@ -87,7 +88,7 @@ double Schedule::factor(double t, double uniform) const {
 double Schedule::restarted(double t) const {
   double cycle = cycle_;
   if (cycle_growth_ == 1) t -= cycle * std::max(0.0, std::ceil(t / cycle) - 1);
-  for (; cycle < t; cycle *= cycle_growth_) t -= cycle;
+  while (cycle < t) t -= std::exchange(cycle, cycle * cycle_growth_);
   return least_rate_ + (rate_ - least_rate_) * (1 + std::cos(std::numbers::pi * t / cycle)) / 2;
 }
 

@@ -250,6 +250,7 @@ TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
     const Frame frame =
         make_frame(pixels_for_network({rgb.data(), kWidth, kHeight}, 3).pixels, size, Fit::stretch, Resize::darknet);
     std::vector<float> expected;
+    expected.reserve(3 * size.width * size.height);
     for (int i = 0; i < 3 * size.width * size.height; ++i) {
       expected.push_back(ops::sample(frame.pixels, i / size.width / size.height,
                                      frame.rows[i / size.width % size.height], frame.columns[i % size.width], false));

@@ -161,7 +161,7 @@ TEST_P(TrainedDetector, GivesDarknetsBoxes) {
       if (file.ends_with(".png") && target().exact()) {
         expect_same(got, expected);
         if (!detections.empty()) {
-          EXPECT_EQ(detections[0].name, entry[method][0]["name"]);
+          EXPECT_EQ(detections[0].name, entry[method][0]["name"].get<std::string>());
         }
       } else {
         expect_each_has_a_twin(got, expected);

@@ -13,22 +13,25 @@ std::atomic<std::int64_t> live{0};
 std::atomic<std::int64_t> peak{0};
 
 // Before each block: its size. The allocator's own idea of that changes from one call to the next.
-constexpr std::size_t kHeader = alignof(std::max_align_t);
+struct alignas(std::max_align_t) Header {
+  std::int64_t bytes;
+};
 
 void* allocate(std::size_t bytes) noexcept {
-  auto* const block = static_cast<std::size_t*>(nightglass::injected_fault() ? nullptr : std::malloc(kHeader + bytes));
-  if (block == nullptr) return nullptr;
-  *block = bytes;
-  const std::int64_t now = live += static_cast<std::int64_t>(bytes);
+  auto* const header =
+      static_cast<Header*>(nightglass::injected_fault() ? nullptr : std::malloc(sizeof(Header) + bytes));
+  if (header == nullptr) return nullptr;
+  header->bytes = static_cast<std::int64_t>(bytes);
+  const std::int64_t now = live += header->bytes;
   if (now > peak) peak = now;
-  return block + kHeader / sizeof *block;
+  return header + 1;
 }
 
 void release(void* memory) noexcept {
   if (memory == nullptr) return;
-  std::size_t* const block = static_cast<std::size_t*>(memory) - kHeader / sizeof(std::size_t);
-  live -= static_cast<std::int64_t>(*block);
-  std::free(block);
+  Header* const header = static_cast<Header*>(memory) - 1;
+  live -= header->bytes;
+  std::free(header);
 }
 
 }  // namespace

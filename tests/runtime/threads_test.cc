@@ -66,7 +66,7 @@ class SharedModel : public testing::TestWithParam<Target> {
 
 TEST_P(SharedModel, GivesEveryThreadWhatItWouldGetAlone) {
   const char* const setting = std::getenv("NIGHTGLASS_STRESS_CALLS");  // NOLINT(concurrency-mt-unsafe)
-  const long calls = setting != nullptr ? std::atol(setting) : 2000;
+  const long calls = setting != nullptr ? std::stol(setting) : 2000;
   // On a GPU, the network of the report that this test stands for. Its seeded weights give many boxes of nearly equal
   // score, between which rounding would decide in NMS.
   const std::filesystem::path ocr_net = shared_path("reference/zoo/ocr-net.cfg");
@@ -86,6 +86,7 @@ TEST_P(SharedModel, GivesEveryThreadWhatItWouldGetAlone) {
 
   const auto boxes = one_at_a_time(model, options);
   std::vector<Prediction> predictions;
+  predictions.reserve(images.size());
   for (const Image& image : images) predictions.push_back(model.predict(image));
 
   std::atomic<long> wrong = 0;

@@ -42,7 +42,8 @@ Arrays arrays_of(const std::string& cfg, const InputFile& weights) {
 /// A learner on a cfg's text, with one fixed batch of noise.
 class Drill {
  public:
-  Drill(std::string cfg, const Target& target = {"cpu", "fp32"}, const LearnerOptions& options = {}, int threads = 3)
+  explicit Drill(std::string cfg, const Target& target = {"cpu", "fp32"}, const LearnerOptions& options = {},
+                 int threads = 3)
       : cfg_(std::move(cfg)),
         learner(open_device(target.device, target.precision, threads, Use::training), as_file(cfg_), options) {
     const TrainerInfo& info = learner.info();
