@@ -7,6 +7,7 @@ hits them all. Prints a Markdown table of median milliseconds.
 import argparse
 import ctypes
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -31,6 +32,7 @@ def load_nightglass(cfg: Path, weights: Path, threads: int, x: Floats) -> Step:
 
 
 def load_darknet(library: Path, cfg: Path, weights: Path, x: Floats) -> Step:
+    os.dup2(2, 1)  # it prints as it loads, and this is a process of its own
     darknet = ctypes.CDLL(str(library))
     darknet.load_network_custom.restype = ctypes.c_void_p
     network = ctypes.c_void_p(darknet.load_network_custom(bytes(cfg), bytes(weights), 0, 1))

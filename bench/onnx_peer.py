@@ -40,7 +40,8 @@ class Builder:
             x = self.add("Add", *inputs)
         elif layer.kind == "upsample":
             scales = np.array([1, 1, stride, stride], np.float32)
-            x = self.add("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+            nearest = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+            x = self.add("Resize", x, "", scales, **nearest)
         elif layer.kind == "reorg":
             channels, height, width = self.network.shape(layer.sources[0])
             x = self.add("Reshape", x, np.array([1, channels // stride**2, height, stride, width, stride]))
