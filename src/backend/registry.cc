@@ -15,17 +15,16 @@ struct Backend {
   std::string_view name;
   std::vector<DeviceInfo> (*devices)();
   std::shared_ptr<const Device> (*open)(const DeviceOptions&);
-  bool trains = true;
 };
 
 // In the order that "auto" prefers them.
 constexpr std::array kBackends{
-    Backend{"cuda", cuda::devices, cuda::open, false},
+    Backend{"cuda", cuda::devices, cuda::open},
     Backend{"cpu", cpu::devices, cpu::open},
     Backend{"reference", reference::devices, reference::open},
 };
 
-constexpr std::array<std::string_view, 2> kPrecisionNames{"fp32", "fp16"};
+constexpr std::array<std::string_view, 3> kPrecisionNames{"fp32", "fp16", "bf16"};
 
 std::string lower_case(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
@@ -41,9 +40,6 @@ std::string joined(const std::vector<std::string>& words) {
 std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceInfo& listed, DeviceOptions options,
                                           const std::string& precision) {
   if (!listed.problem.empty()) fail<DeviceError>("{} cannot be used: {}", listed.id, listed.problem);
-  if (options.use == Use::training && !backend.trains) {
-    fail<DeviceError>("{} can detect, but cannot train. Use the device cpu", listed.id);
-  }
   if (precision != "auto") {
     if (std::ranges::count(listed.precisions, precision) == 0) {
       fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, joined(listed.precisions));
@@ -55,7 +51,6 @@ std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceIn
 
 std::shared_ptr<const Device> open_best(const std::string& precision, DeviceOptions options) {
   for (const Backend& backend : kBackends) {
-    if (options.use == Use::training && !backend.trains) continue;
     const std::vector<DeviceInfo> listed = backend.devices();
     const auto usable = std::ranges::find_if(listed, [](const DeviceInfo& info) { return info.problem.empty(); });
     if (usable == listed.end()) continue;
@@ -90,8 +85,8 @@ std::shared_ptr<const Device> open_named(const std::string& name, const std::str
 
 std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads, Use use) {
   const std::string wanted = lower_case(precision);
-  if (wanted != "auto" && wanted != "bf16" && std::ranges::count(kPrecisionNames, wanted) == 0) {
-    fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32 or fp16", precision);
+  if (wanted != "auto" && std::ranges::count(kPrecisionNames, wanted) == 0) {
+    fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32, fp16 or bf16", precision);
   }
   const std::string device = lower_case(name);
   const DeviceOptions options{.threads = threads, .use = use};
