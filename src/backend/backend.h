@@ -138,7 +138,7 @@ class Queue {
   virtual double time(FunctionRef<void()> launches) = 0;
 };
 
-enum class Precision : std::uint8_t { fp32, fp16 };
+enum class Precision : std::uint8_t { fp32, fp16, bf16 };
 
 /// How much a device likes to do at once. Memory may allow less.
 struct Concurrency {

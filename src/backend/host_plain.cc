@@ -36,10 +36,10 @@ void compute_row(const Op& op, ops::Operands<FloatReader>& operands, const Devic
 template <class ImageLoss>
 void compute_loss(ImageLoss loss) {
   for (int slot = 0; slot < loss.slots(); ++slot) loss.begin(slot);
-  loss.apply_truths();
+  const ops::Assignments made = loss.apply_truths({});
   double cost = 0;
   for (int slot = 0; slot < loss.slots(); ++slot) cost += loss.finish(slot);
-  loss.costs()[0] = static_cast<float>(cost);
+  loss.store_costs(static_cast<float>(cost), made);
 }
 
 }  // namespace

@@ -27,7 +27,10 @@ class Backward {
   TensorId add(const Operation& op, std::vector<TensorId> inputs, std::vector<ParameterId> parameters = {}) {
     return graph_.add(op, std::move(inputs), std::move(parameters), node_.layer);
   }
-  ParameterId zeros(int count) { return graph_.add_parameter(filled_parameter(1, count, 0)); }
+  ParameterId zeros(std::size_t count) { return zeros(1, count); }
+  ParameterId zeros(std::size_t rows, std::size_t columns) {
+    return graph_.add_parameter(filled_parameter(rows, columns, 0));
+  }
 
   /// Adds `make()` to the delta of one of the node's inputs, if anything before it learns.
   void send(int input, FunctionRef<TensorId()> make) {
@@ -71,6 +74,20 @@ class Backward {
   Node node_;
 };
 
+/// For a stride. Zeros between the delta's values would do too, but take stride² times the work.
+TensorId convolve_phases_backwards(const ops::Convolution& op, Backward& b) {
+  const Shape input = b.shape();
+  ops::PhaseKernels phases{{}, op.filters, input.channels, op.size.width, op.stride.width};
+  const int window = phases.window();
+  const ops::Convolution back{
+      .filters = phases.stride * phases.stride * input.channels, .size = {window, window}, .padding = window - 1};
+  const ParameterId kernel = b.zeros(back.filters, std::size_t{1} * op.filters * window * window);
+  phases.count = back.filters * op.filters * window * window;
+  b.add(phases, {}, {b.node().parameters[0], kernel});
+  const TensorId by_phase = b.add(back, {b.delta()}, {kernel, b.zeros(back.filters)});
+  return b.add(ops::Interleave{input, phases.stride, op.padding}, {by_phase});
+}
+
 /// A convolution of the output's delta with the same kernel, turned round.
 TensorId convolve_backwards(const ops::Convolution& op, Backward& b) {
   const Shape input = b.shape();
@@ -82,6 +99,11 @@ TensorId convolve_backwards(const ops::Convolution& op, Backward& b) {
     // A connected layer: one window, so each weight belongs to one element.
     back = {.filters = static_cast<int>(elements(input)), .transposed = true};
     return b.add(ops::Reshape{input}, {b.add(back, {b.delta()}, {kernel, b.zeros(back.filters)})});
+  }
+
+  const bool square = op.size.width == op.size.height && op.stride.width == op.stride.height;
+  if (square && op.stride.width > 1 && op.stride.width <= op.size.width && op.groups == 1 && op.dilation == 1) {
+    return convolve_phases_backwards(op, b);
   }
 
   const Size reach{(op.size.width - 1) * op.dilation, (op.size.height - 1) * op.dilation};

@@ -66,11 +66,11 @@ std::string operation_name(const Operation& op) {
       "convolution", "local convolution", "batch norm", "activation", "normalize channels", "sign", "pool",
       "global average", "channel max", "add", "multiply", "upsample", "downsample", "reorg", "crop", "softmax",
       "constant", "head", "copy", "concat", "slice",
-      "dropout", "embed", "reshape", "activation gradient", "batch norm gradient", "normalize channels gradient",
-      "pool gradient", "channel max gradient", "local convolution gradient", "global average gradient", "add gradient",
-      "multiply gradient", "reorg gradient", "softmax gradient", "batch statistics", "batch norm sums",
-      "kernel gradient", "local kernel gradient", "delta sums", "shortcut factors", "shortcut weights gradient",
-      "update", "yolo loss", "region loss", "class loss"};
+      "dropout", "embed", "interleave", "reshape", "activation gradient", "batch norm gradient",
+      "normalize channels gradient", "pool gradient", "channel max gradient", "local convolution gradient",
+      "global average gradient", "add gradient", "multiply gradient", "reorg gradient", "softmax gradient",
+      "batch statistics", "batch norm sums", "kernel gradient", "local kernel gradient", "phase kernels", "delta sums",
+      "shortcut factors", "shortcut weights gradient", "update", "yolo loss", "region loss", "class loss"};
   // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Operation>);
   return kNames[op.index()];

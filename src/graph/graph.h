@@ -17,19 +17,18 @@ namespace nightglass {
 using TensorId = std::size_t;
 using ParameterId = std::size_t;
 
-using Operation =
-    std::variant<ops::Convolution, ops::LocalConvolution, ops::BatchNorm, ops::Activate, ops::NormalizeChannels,
-                 ops::Sign, ops::Pool, ops::GlobalAverage, ops::ChannelMax, ops::Add, ops::Multiply, ops::Upsample,
-                 ops::Downsample, ops::Reorg, ops::Crop, ops::Softmax, ops::Constant, ops::Head, ops::Copy, ops::Concat,
-                 ops::Slice,
-                 // For training
-                 ops::Dropout, ops::Embed, ops::Reshape, ops::Gradient<ops::Activate>, ops::Gradient<ops::BatchNorm>,
-                 ops::Gradient<ops::NormalizeChannels>, ops::Gradient<ops::Pool>, ops::Gradient<ops::ChannelMax>,
-                 ops::Gradient<ops::LocalConvolution>, ops::Gradient<ops::GlobalAverage>, ops::Gradient<ops::Add>,
-                 ops::Gradient<ops::Multiply>, ops::Gradient<ops::Reorg>, ops::Gradient<ops::Softmax>,
-                 ops::BatchStatistics, ops::BatchNormSums, ops::KernelGradient<ops::Convolution>,
-                 ops::KernelGradient<ops::LocalConvolution>, ops::DeltaSums, ops::ShortcutFactors,
-                 ops::ShortcutWeightsGradient, ops::Update, ops::YoloLoss, ops::RegionLoss, ops::ClassLoss>;
+using Operation = std::variant<
+    ops::Convolution, ops::LocalConvolution, ops::BatchNorm, ops::Activate, ops::NormalizeChannels, ops::Sign,
+    ops::Pool, ops::GlobalAverage, ops::ChannelMax, ops::Add, ops::Multiply, ops::Upsample, ops::Downsample, ops::Reorg,
+    ops::Crop, ops::Softmax, ops::Constant, ops::Head, ops::Copy, ops::Concat, ops::Slice,
+    // For training
+    ops::Dropout, ops::Embed, ops::Interleave, ops::Reshape, ops::Gradient<ops::Activate>,
+    ops::Gradient<ops::BatchNorm>, ops::Gradient<ops::NormalizeChannels>, ops::Gradient<ops::Pool>,
+    ops::Gradient<ops::ChannelMax>, ops::Gradient<ops::LocalConvolution>, ops::Gradient<ops::GlobalAverage>,
+    ops::Gradient<ops::Add>, ops::Gradient<ops::Multiply>, ops::Gradient<ops::Reorg>, ops::Gradient<ops::Softmax>,
+    ops::BatchStatistics, ops::BatchNormSums, ops::KernelGradient<ops::Convolution>,
+    ops::KernelGradient<ops::LocalConvolution>, ops::PhaseKernels, ops::DeltaSums, ops::ShortcutFactors,
+    ops::ShortcutWeightsGradient, ops::Update, ops::YoloLoss, ops::RegionLoss, ops::ClassLoss>;
 
 enum class Use : std::uint8_t { inference, training };
 

@@ -186,6 +186,10 @@ Shape rule(const ops::Embed& op, Inputs /*in*/) {
   return checked(op.shape.channels, op.shape.height, op.shape.width);
 }
 
+Shape rule(const ops::Interleave& op, Inputs /*in*/) {
+  return op.shape;
+}
+
 Shape rule(const ops::Reshape& op, Inputs /*in*/) {
   return op.shape;
 }

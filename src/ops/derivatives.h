@@ -114,6 +114,14 @@ NG_PORTABLE float evaluate(const Embed& op, Operands<Reader>& in, int c, int y, 
 }
 
 template <class Reader>
+NG_PORTABLE float evaluate(const Interleave& op, Operands<Reader>& in, int c, int y, int x) {
+  y += op.offset;
+  x += op.offset;
+  const int phase = y % op.stride * op.stride + x % op.stride;
+  return read_or_zero(in.input, phase * op.shape.channels + c, y / op.stride, x / op.stride);
+}
+
+template <class Reader>
 NG_PORTABLE float evaluate(const Reshape& op, Operands<Reader>& in, int c, int y, int x) {
   return read_flat(in.input, flat_index(op.shape, c, y, x));
 }

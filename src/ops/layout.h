@@ -16,7 +16,7 @@ NG_PORTABLE std::int64_t elements(const Shape& shape) {
   return shape.channels * pixels(shape);
 }
 
-enum class ElementType : std::uint8_t { float32, float16 };
+enum class ElementType : std::uint8_t { float32, float16, bfloat16 };
 
 NG_PORTABLE std::size_t element_bytes(ElementType type) {
   return type == ElementType::float32 ? 4 : 2;

@@ -6,8 +6,9 @@
 #include "ops/head.h"
 #include "ops/training.h"
 
-// The losses, each as a class for one image with three phases: `begin` for every slot, in any order; `apply_truths`,
-// once; and `finish` for every slot, whose results add up to the image's first cost.
+// The losses, each as a class for one image with three phases: `begin` for every slot, in any order; `apply_truths`
+// for each of any number of parts, in any order; and `finish` for every slot. The results of the last two add up to the
+// image's costs.
 namespace nightglass::ops {
 
 template <class Reader>
@@ -15,6 +16,18 @@ struct LossOperands {
   Reader input;
   float* delta = nullptr;                   ///< Of this image, planar.
   float* parameters[kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+};
+
+/// What the truths of one part add to the second and third cost.
+struct Assignments {
+  float iou_losses = 0;
+  float count = 0;
+};
+
+/// One of `count` shares of an image's truths. Those of one cell stay together, since their order matters.
+struct Part {
+  int index = 0;
+  int count = 1;
 };
 
 NG_PORTABLE float square(float v) {
@@ -28,7 +41,12 @@ class ImageLoss {
   NG_PORTABLE ImageLoss(const Loss& op, const LossOperands<Reader>& in)
       : in_(in), truths_(in.parameters[2] + in.input.image * (1 + 5L * op.most_truths)) {}
 
-  NG_PORTABLE float* costs() const { return in_.parameters[3] + long{in_.input.image} * Loss::kCosts; }
+  NG_PORTABLE void store_costs(float of_slots, Assignments made) const {
+    float* costs = in_.parameters[3] + long{in_.input.image} * Loss::kCosts;
+    costs[0] = of_slots;
+    costs[1] = made.iou_losses;
+    costs[2] = made.count;
+  }
 
  protected:
   NG_PORTABLE int truth_count(int limit) const { return lesser(static_cast<int>(truths_[0]), limit); }
@@ -96,6 +114,12 @@ class DetectorLoss : public ImageLoss<Reader> {
     return (along(box.y, grid_.height) * grid_.width + along(box.x, grid_.width)) * head_.anchors;
   }
 
+  /// The part's first truth from `truth` on.
+  NG_PORTABLE int next_truth(Part part, int truth) const {
+    while (truth < truths_ && cell_of(this->truth_box(truth)) / head_.anchors % part.count != part.index) ++truth;
+    return truth;
+  }
+
   /// A box's centre from the corner of the slot's cell, in cells; and its size in units of the slot's anchor, which
   /// is measured in `unit`s of the image.
   NG_PORTABLE CenterBox as_seen_from(int slot, const CenterBox& box, Size unit) const {
@@ -151,19 +175,20 @@ class YoloImageLoss : public DetectorLoss<Reader> {
     this->delta(slot, 4) = op_.object_weight * (target - out.field(4));
   }
 
-  NG_PORTABLE void apply_truths() {
-    this->costs()[1] = this->costs()[2] = 0;
-    for (int truth = 0; truth < this->truths_; ++truth) {
+  NG_PORTABLE Assignments apply_truths(Part part) {
+    Assignments made;
+    for (int truth = this->next_truth(part, 0); truth < this->truths_; truth = this->next_truth(part, truth + 1)) {
       int best = 0;
       for (int anchor = 1; anchor < op_.all_anchors; ++anchor) {
         if (fit(anchor, truth).iou() > fit(best, truth).iou()) best = anchor;
       }
-      assign(best, truth);
-      for (int anchor = 0; op_.anchor_threshold < 1 && anchor < op_.all_anchors; ++anchor) {
-        if (anchor != best && fit(anchor, truth).concentric(op_.anchor_measure) > op_.anchor_threshold)
-          assign(anchor, truth);
+      for (int anchor = 0; anchor < op_.all_anchors; ++anchor) {
+        const bool fits_well =
+            op_.anchor_threshold < 1 && fit(anchor, truth).concentric(op_.anchor_measure) > op_.anchor_threshold;
+        if (anchor == best || fits_well) assign(anchor, truth, made);
       }
     }
+    return made;
   }
 
   NG_PORTABLE float finish(int slot) {
@@ -194,15 +219,15 @@ class YoloImageLoss : public DetectorLoss<Reader> {
   }
 
   /// Does nothing if the anchor is another head's.
-  NG_PORTABLE void assign(int anchor, int truth) {
+  NG_PORTABLE void assign(int anchor, int truth, Assignments& made) {
     int own = 0;
     while (own < op_.head.anchors && static_cast<int>(mask_[own]) != anchor) ++own;
     if (own == op_.head.anchors) return;
     const int slot = this->cell_of(this->truth_box(truth)) + own;
     const int k = this->truth_class(truth);
     const BoxPair pair = pull_box(slot, truth);
-    this->costs()[1] += 1 - (op_.box_loss == Overlap::giou ? pair.giou() : pair.iou());
-    this->costs()[2] += 1;
+    made.iou_losses += 1 - (op_.box_loss == Overlap::giou ? pair.giou() : pair.iou());
+    made.count += 1;
     if (!op_.smooth_objectness || this->delta(slot, 4) == 0) {
       this->delta(slot, 4) = multipliers_[k] * op_.object_weight * (1 - this->outputs(slot).field(4));
     }
@@ -275,9 +300,8 @@ class RegionImageLoss : public DetectorLoss<Reader> {
     if (controls.region_warm_up != 0) pull_box(slot, {0.5F, 0.5F, 1, 1}, 0.01F);
   }
 
-  NG_PORTABLE void apply_truths() {
-    this->costs()[1] = this->costs()[2] = 0;
-    for (int truth = 0; truth < this->truths_; ++truth) {
+  NG_PORTABLE Assignments apply_truths(Part part) {
+    for (int truth = this->next_truth(part, 0); truth < this->truths_; truth = this->next_truth(part, truth + 1)) {
       const CenterBox wanted = this->truth_box(truth);
       const int first = this->cell_of(wanted);
       int slot = first;
@@ -294,6 +318,7 @@ class RegionImageLoss : public DetectorLoss<Reader> {
       for (int k = 0; k < op_.head.classes; ++k)
         this->delta(slot, 5 + k) = weight * ((k == true_class ? 1.F : 0.F) - out.field(5 + k));
     }
+    return {};
   }
 
   NG_PORTABLE float finish(int slot) { return this->squared_deltas(slot, 0); }
@@ -331,7 +356,7 @@ class ClassImageLoss : public ImageLoss<Reader> {
 
   NG_PORTABLE int slots() const { return static_cast<int>(elements(this->in_.input.shape())); }
   NG_PORTABLE void begin(int /*slot*/) {}
-  NG_PORTABLE void apply_truths() { this->costs()[1] = this->costs()[2] = 0; }
+  NG_PORTABLE Assignments apply_truths(Part /*part*/) { return {}; }
 
   NG_PORTABLE float finish(int k) {
     const float others = op_.label_smoothing / static_cast<float>(greater(slots() - 1, 1));

@@ -114,6 +114,18 @@ NG_PORTABLE void reduce(const KernelGradient<LocalConvolution>& gradient, BatchO
 }
 
 template <class Reader>
+NG_PORTABLE void reduce(const PhaseKernels& op, BatchOperands<Reader>& in, int weight) {
+  const int window = op.window();
+  const int filter = weight / (window * window) % op.filters;
+  const int channel = weight / (window * window * op.filters) % op.channels;
+  const int phase = weight / (window * window * op.filters * op.channels);
+  const int row = phase / op.stride + op.stride * (window - 1 - weight / window % window);
+  const int column = phase % op.stride + op.stride * (window - 1 - weight % window);
+  const long source = ((long{filter} * op.channels + channel) * op.size + row) * op.size + column;
+  in.parameters[1][weight] = row < op.size && column < op.size ? in.parameters[0][source] : 0;
+}
+
+template <class Reader>
 NG_PORTABLE void reduce(const DeltaSums& op, BatchOperands<Reader>& in, int item) {
   if (op.by_element) {
     in.parameters[0][item] += in.sum_over_images([&] { return read_flat(in.input, item); });

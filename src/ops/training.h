@@ -27,6 +27,13 @@ struct Embed {
   float scale = 1;
 };
 
+/// Depth to space, and then the part of `shape` that begins `offset` pixels down and right. What lies beyond is zero.
+struct Interleave {
+  Shape shape{};
+  int stride = 1;
+  int offset = 0;
+};
+
 /// The same flat values in another shape.
 struct Reshape {
   Shape shape{};
@@ -61,6 +68,18 @@ struct BatchNormSums : Reduction {
 template <class Op>
 struct KernelGradient : Reduction {
   Op op;
+};
+
+/// The gradient of a strided convolution's input has stride² phases, each a convolution of the delta with a few of the
+/// taps. This deals the kernel out to them: [phase · channels][filters][window²], with zeros where taps run out.
+/// An item is one of those weights. Parameters: the kernel; the phases' kernel, which it sets.
+struct PhaseKernels : Reduction {
+  int filters = 1;
+  int channels = 1;
+  int size = 1;
+  int stride = 1;
+
+  NG_PORTABLE int window() const { return ceil_div(size, stride); }
 };
 
 /// Adds a delta's sums to its parameter. An item is a channel, or with `by_element` one element.

@@ -208,6 +208,28 @@ PlaneKernel::Body body_for(const ops::Embed& op, const Step& step) {
   };
 }
 
+PlaneKernel::Body body_for(const ops::Interleave& op, const Step& step) {
+  const int lanes = step.output.block();
+  if (op.shape.channels % lanes != 0) return nullptr;
+  return [op, lanes](const Band& band) {
+    const Shape& from = band.shape(0);
+    std::fill_n(band.output(), band.vectors() * lanes, 0.F);
+    for (int y = band.first_row; y < band.first_row + band.rows; ++y) {
+      const int row = (y + op.offset) / op.stride;
+      for (int x = 0; x < std::min(op.stride, band.width()) && row < from.height; ++x) {
+        const int phase = (y + op.offset) % op.stride * op.stride + (x + op.offset) % op.stride;
+        const int first = (x + op.offset) / op.stride;
+        const int count = std::min(from.width - first, ceil_div(band.width() - x, op.stride));
+        if (count <= 0) continue;
+        const int block = phase * (op.shape.channels / lanes) + band.block;
+        band.routines.spread(
+            block_of(band.arguments.inputs[0], band.image, block) + (Stride{row} * from.width + first) * lanes, count,
+            band.output(y) + Stride{x} * lanes, op.stride);
+      }
+    }
+  };
+}
+
 PlaneKernel::Body body_for(const ops::Dropout& op, const Step& /*step*/) {
   return [op](const Band& band) {
     const ops::DropoutMask mask(op, band.arguments.parameters[0].as<float>(), band.image);
