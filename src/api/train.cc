@@ -29,6 +29,16 @@ DataFile read_data_file(const fs::path& path) {
   return DataFile::read(path, heard_later);
 }
 
+struct LoadedBatch {
+  std::vector<Augmented> images;
+  std::vector<TrainingImage> views;
+
+  LoadedBatch() = default;
+  explicit LoadedBatch(std::vector<Augmented> loaded) : images(std::move(loaded)) {
+    for (const auto& [image, truths] : images) views.push_back({image, truths});
+  }
+};
+
 class Job {
  public:
   Job(const fs::path& data, fs::path cfg, const TrainOptions& options)
@@ -117,8 +127,13 @@ class Job {
 
   LoadOptions evaluation_options() const {
     const TrainerOptions& trainer = options_.trainer;
-    return {
-        .device = trainer.device, .threads = trainer.threads, .size = trainer.size, .max_contexts = 1, .max_batch = 1};
+    // Weights that are still far from trained can leave the range of fp16.
+    return {.device = trainer.device,
+            .precision = "fp32",
+            .threads = trainer.threads,
+            .size = trainer.size,
+            .max_contexts = 1,
+            .max_batch = 1};
   }
 
   void open(TrainerOptions trainer, bool resumes, Size largest) {
@@ -187,18 +202,25 @@ class Job {
     return learner_->iteration() < info().iterations ? Ending::out_of_patience : Ending::finished;
   }
 
-  void step() {
-    std::vector<Augmented> images;
+  LoadedBatch load_or_save(std::int64_t iteration) {
     try {
-      images = loader_->batch(learner_->iteration());
+      return LoadedBatch(loader_->batch(iteration));
     } catch (const InputError& error) {
       save_checkpoint();
       throw InputError(with_checkpoint(error));
     }
-    std::vector<TrainingImage> batch;
-    batch.reserve(images.size());
-    for (const auto& [image, truths] : images) batch.push_back({image, truths});
-    const float loss = learner_->step(batch);
+  }
+
+  void step() {
+    const std::int64_t iteration = learner_->iteration();
+    const LoadedBatch batch = upcoming_.images.empty() ? load_or_save(iteration) : std::exchange(upcoming_, {});
+    const float loss = learner_->step(batch.views, [&] {
+      try {
+        if (iteration + 1 < info().iterations) upcoming_ = LoadedBatch(loader_->batch(iteration + 1));
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it comes again, when this update can be saved
+      }
+      return Learner::Batch(upcoming_.views);
+    });
     const float average = state_.history.empty() ? loss : 0.9F * state_.history.back().average_loss + 0.1F * loss;
     state_.history.push_back({static_cast<std::int32_t>(learner_->iteration()), loss, average, learner_->rate()});
   }
@@ -263,6 +285,7 @@ class Job {
   const TrainOptions& options_;
   RunFolder files_;
   Checkpoint state_;
+  LoadedBatch upcoming_;  // before the learner, which may be sending it
   std::unique_ptr<Learner> learner_;
   std::optional<Loader> loader_;
   std::optional<std::int64_t> saved_iteration_;

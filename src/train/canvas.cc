@@ -6,29 +6,55 @@
 
 #include "media/pixels.h"
 #include "media/raster.h"
+#include "ops/activation.h"
 
 namespace nightglass {
 namespace {
 
 std::uint8_t to_byte(float value) {
-  return static_cast<std::uint8_t>(std::clamp(value, 0.F, 255.F) + 0.5F);  // NOLINT(bugprone-incorrect-roundings)
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings)
+  return static_cast<std::uint8_t>(static_cast<int>(ops::clamp(value, 0, 255) + 0.5F));
 }
 
-void recolour_pixel(float* rgb, const ColourChange& change) {
-  const auto [r, g, b] = std::array{rgb[0], rgb[1], rgb[2]};
-  const float high = std::max({r, g, b});
-  const float range = high - std::min({r, g, b});
-  const float value = std::min(high * change.exposure, 255.F);
-  if (range <= 0) return void(std::fill_n(rgb, 3, value));
+/// `change.hue` is from 0 to 1. There are no branches, so that the loop is vectorised.
+void recolour_run(float* __restrict red, float* __restrict green, float* __restrict blue, int count,
+                  ColourChange change) {
+  constexpr float kTiny = 1e-20F;
+  for (int x = 0; x < count; ++x) {
+    const auto [r, g, b] = std::array{red[x], green[x], blue[x]};
+    const float high = greater(greater(r, g), b);
+    const float range = high - lesser(lesser(r, g), b);
+    const float value = lesser(high * change.exposure, 255.F);
+    const float chroma = value * lesser(range / (high + kTiny) * change.saturation, 1.F);
+    // In sixths of a turn, kept above zero.
+    const float sector = high == r ? 6 * range + (g - b) : (high == g ? 2 * range + (b - r) : 4 * range + (r - g));
+    const float hue = sector / (range + kTiny) + 6 * change.hue;
+    const auto channel = [&](float start) {
+      const float k = start + hue - 6 * static_cast<float>(static_cast<int>((start + hue) * (1 / 6.F)));
+      return value - chroma * ops::clamp(lesser(k, 4 - k), 0, 1);
+    };
+    red[x] = channel(5);
+    green[x] = channel(3);
+    blue[x] = channel(1);
+  }
+}
 
-  // In sixths of a turn, kept above zero.
-  const float sector = high == r ? 6 + (g - b) / range : (high == g ? 2 + (b - r) / range : 4 + (r - g) / range);
-  const float hue = sector + 6 * change.hue;
-  const float chroma = value * std::min(range / high * change.saturation, 1.F);
-  for (int c = 0; c < 3; ++c) {
-    float k = static_cast<float>(5 - 2 * c) + hue;
-    k -= static_cast<float>(6 * static_cast<int>(k / 6));
-    rgb[c] = value - chroma * std::clamp(std::min(k, 4 - k), 0.F, 1.F);
+/// The two of `extent` pixels that lie round a position. The outermost reach half a pixel further.
+ops::Tap tap_at(float position, int extent) {
+  if (!(position >= -0.5F && position <= static_cast<float>(extent) - 0.5F)) return {};
+  const int first = std::min(static_cast<int>(position), extent - 1);
+  return {first, std::min(first + 1, extent - 1), std::max(position - static_cast<float>(first), 0.F)};
+}
+
+bool is_outside(const ops::Tap& tap) {
+  return tap.first == ops::Tap::kOutside;
+}
+
+/// A fixed number of channels lets the compiler unroll.
+template <int kChannels>
+void interleave(const float* planes, std::size_t plane, std::uint8_t* __restrict bytes) {
+  for (std::size_t i = 0; i < plane; ++i) {
+    for (std::size_t c = 0; c < kChannels; ++c) bytes[i * kChannels + c] = to_byte(planes[c * plane + i]);
   }
 }
 
@@ -68,29 +94,57 @@ TrainingCanvas::TrainingCanvas(Size size, int channels)
 
 void TrainingCanvas::paint(const Rectangle& area, const SourceImage& source, const Projection& projection) {
   const auto [origin, across, down] = projection;
-  const auto last_x = static_cast<float>(source.size.width - 1);
-  const auto last_y = static_cast<float>(source.size.height - 1);
-  const std::size_t row = std::size_t{1} * source.size.width * channels_;
+  if (across.y == 0 && down.x == 0) return paint_upright(area, source, projection);
   for (int y = area.top; y < area.bottom; ++y) {
     for (int x = area.left; x < area.right; ++x) {
-      const float u = origin.x + static_cast<float>(x) * across.x + static_cast<float>(y) * down.x;
-      const float v = origin.y + static_cast<float>(x) * across.y + static_cast<float>(y) * down.y;
-      float* const out = at(x, y);
-      if (!(u >= -0.5F && v >= -0.5F && u <= last_x + 0.5F && v <= last_y + 0.5F)) {
-        std::copy_n(source.mean.begin(), channels_, out);
-        continue;
-      }
-      const int column = std::min(static_cast<int>(u), source.size.width - 1);
-      const int line = std::min(static_cast<int>(v), source.size.height - 1);
-      const float right = std::max(u - static_cast<float>(column), 0.F);
-      const float lower = std::max(v - static_cast<float>(line), 0.F);
-      const std::uint8_t* top = &source.bytes[line * row + static_cast<std::size_t>(column) * channels_];
-      const std::uint8_t* bottom = top + (line + 1 < source.size.height ? row : 0);
-      const int next = column + 1 < source.size.width ? channels_ : 0;
+      const auto [u, v] = Projection::Point{static_cast<float>(x), static_cast<float>(y)};
+      const ops::Tap column = tap_at(origin.x + u * across.x + v * down.x, source.size.width);
+      const ops::Tap line = tap_at(origin.y + u * across.y + v * down.y, source.size.height);
       for (int c = 0; c < channels_; ++c) {
-        out[c] =
-            ops::blend(ops::blend(top[c], top[c + next], right), ops::blend(bottom[c], bottom[c + next], right), lower);
+        const auto along = [&](int at) {
+          const std::uint8_t* bytes = source.row(at) + c;
+          return ops::blend(bytes[column.first * channels_], bytes[column.second * channels_], column.weight);
+        };
+        row(c, y)[x] = is_outside(column) || is_outside(line)
+                           ? source.mean[c]
+                           : ops::blend(along(line.first), along(line.second), line.weight);
       }
+    }
+  }
+}
+
+/// Without a turn, a row is a blend of two of the source's, and all rows take the same columns of theirs.
+void TrainingCanvas::paint_upright(const Rectangle& area, const SourceImage& source, const Projection& projection) {
+  // The mean colour is one more pixel after the row's last.
+  const int beyond = source.size.width * channels_;
+  std::vector<float> blended(beyond);
+  blended.insert(blended.end(), source.mean.begin(), source.mean.end());
+  std::vector<ops::Tap> columns;
+  int begin = beyond;
+  int end = 0;
+  for (int x = area.left; x < area.right; ++x) {
+    const ops::Tap tap = tap_at(projection.origin.x + static_cast<float>(x) * projection.across.x, source.size.width);
+    columns.push_back(is_outside(tap) ? ops::Tap{beyond, beyond, 0}
+                                      : ops::Tap{tap.first * channels_, tap.second * channels_, tap.weight});
+    if (is_outside(tap)) continue;
+    begin = std::min(begin, columns.back().first);
+    end = std::max(end, columns.back().second + channels_);
+  }
+
+  for (int y = area.top; y < area.bottom; ++y) {
+    const ops::Tap line = tap_at(projection.origin.y + static_cast<float>(y) * projection.down.y, source.size.height);
+    if (is_outside(line)) {
+      for (int c = 0; c < channels_; ++c) std::fill_n(row(c, y) + area.left, columns.size(), source.mean[c]);
+      continue;
+    }
+    const std::uint8_t* upper = source.row(line.first);
+    const std::uint8_t* lower = source.row(line.second);
+    float* __restrict const values = blended.data();
+    for (int i = begin; i < end; ++i) values[i] = ops::blend(upper[i], lower[i], line.weight);
+    for (int c = 0; c < channels_; ++c) {
+      float* out = row(c, y) + area.left;
+      for (const auto& [first, second, weight] : columns)
+        *out++ = ops::blend(values[first + c], values[second + c], weight);
     }
   }
 }
@@ -98,13 +152,13 @@ void TrainingCanvas::paint(const Rectangle& area, const SourceImage& source, con
 void TrainingCanvas::recolour(const Rectangle& area, const ColourChange& change) {
   if (change.hue == 0 && change.saturation == 1 && change.exposure == 1) return;
   const ColourChange within_a_turn{change.hue - std::floor(change.hue), change.saturation, change.exposure};
+  const int count = area.right - area.left;
   for (int y = area.top; y < area.bottom; ++y) {
-    for (int x = area.left; x < area.right; ++x) {
-      if (channels_ >= 3) {
-        recolour_pixel(at(x, y), within_a_turn);
-      } else {
-        *at(x, y) = std::min(*at(x, y) * change.exposure, 255.F);
-      }
+    const auto run = [&](int channel) { return row(channel, y) + area.left; };
+    if (channels_ >= 3) {
+      recolour_run(run(0), run(1), run(2), count, within_a_turn);
+    } else {
+      for (float& value : std::span(run(0), count)) value = std::min(value * change.exposure, 255.F);
     }
   }
 }
@@ -119,13 +173,13 @@ void TrainingCanvas::blur(const Rectangle& area, int taps, std::span<const Recta
           return x >= r.left && x < r.right && y >= r.top && y < r.bottom;
         };
         if (std::ranges::any_of(spared, holds_it)) continue;
-        std::fill_n(to.at(x, y), channels_, 0.F);
-        int offset = -taps / 2;
-        for (const float weight : weights) {
-          const float* pixel = from.at(std::clamp(x + offset * across, area.left, area.right - 1),
-                                       std::clamp(y + offset * down, area.top, area.bottom - 1));
-          for (int c = 0; c < channels_; ++c) to.at(x, y)[c] += weight * pixel[c];
-          ++offset;
+        for (int c = 0; c < channels_; ++c) {
+          float sum = 0;
+          for (int i = 0, offset = -taps / 2; i < taps; ++i, ++offset) {
+            const float* line = from.row(c, std::clamp(y + offset * down, area.top, area.bottom - 1));
+            sum += weights[i] * line[std::clamp(x + offset * across, area.left, area.right - 1)];
+          }
+          to.row(c, y)[x] = sum;
         }
       }
     }
@@ -137,9 +191,10 @@ void TrainingCanvas::blur(const Rectangle& area, int taps, std::span<const Recta
 
 void TrainingCanvas::add_noise(const Rectangle& area, float deviation, const RandomStream& random) {
   std::uint64_t position = 0;
-  for (int y = area.top; y < area.bottom && area.left < area.right; ++y) {
-    for (float& value : std::span(at(area.left, y), static_cast<std::size_t>(area.right - area.left) * channels_)) {
-      value = std::clamp(value + deviation * static_cast<float>(random.normal(position++)), 0.F, 255.F);
+  for (int c = 0; c < channels_; ++c) {
+    for (int y = area.top; y < area.bottom; ++y) {
+      for (float& value : std::span(row(c, y) + area.left, area.right - area.left))
+        value = std::clamp(value + deviation * static_cast<float>(random.normal(position++)), 0.F, 255.F);
     }
   }
 }
@@ -150,7 +205,8 @@ void TrainingCanvas::average_with(const TrainingCanvas& other) {
 
 Image TrainingCanvas::finish() const {
   Raster raster(size_, channels_);
-  std::ranges::transform(values_, raster.row(0), to_byte);
+  constexpr std::array kByChannels{interleave<1>, interleave<2>, interleave<3>, interleave<4>};
+  kByChannels.at(channels_ - 1)(values_.data(), plane(), raster.row(0));
   return std::move(raster).finish();
 }
 

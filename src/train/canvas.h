@@ -21,6 +21,8 @@ struct SourceImage {
   std::array<float, kMostChannels> mean{};
 
   SourceImage(const ImageView& image, int network_channels);
+
+  const std::uint8_t* row(int y) const { return &bytes[std::size_t{1} * y * size.width * channels]; }
 };
 
 struct Rectangle {
@@ -47,7 +49,7 @@ struct ColourChange {
   float exposure = 1;
 };
 
-/// An augmented image in the making, in floats from 0 to 255.
+/// An augmented image in the making, in planes of floats from 0 to 255, so that its loops are vectorised.
 class TrainingCanvas {
  public:
   TrainingCanvas(Size size, int channels);
@@ -65,7 +67,9 @@ class TrainingCanvas {
   Image finish() const;
 
  private:
-  float* at(int x, int y) { return &values_[(static_cast<std::size_t>(y) * size_.width + x) * channels_]; }
+  std::size_t plane() const { return std::size_t{1} * size_.width * size_.height; }
+  float* row(int channel, int y) { return &values_[channel * plane() + static_cast<std::size_t>(y) * size_.width]; }
+  void paint_upright(const Rectangle& area, const SourceImage& source, const Projection& projection);
 
   Size size_;
   int channels_;

@@ -56,7 +56,7 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
   const Size largest = options_.largest_size.value_or(Size{});
   const Shape upload{info_.input.channels, std::max(info_.input.height, largest.height),
                      std::max(info_.input.width, largest.width)};
-  for (int i = 0; i < mini_batch(); ++i) uploads_.push_back(device_->make_upload(upload));
+  for (Feed& feed : feeds_) feed = Feed(*device_, upload, mini_batch());
   enter(compile(network_, stopped_layer(network_.cfg, iteration())), 0);
   // The starting weights are on the device now, and their file may go.
   options_.weights.reset();
@@ -104,7 +104,8 @@ void Learner::fit_memory() {
     const std::unique_ptr<Stage> stage = compile(largest, stopped);
     parameter_bytes_ = stage->blueprint.weights_size;
     arena_bytes_ = stage->arena.memory.bytes;
-    info_.bytes = stage->blueprint.program_bytes() + stage->blueprint.context_bytes(mini_batch());
+    const std::size_t second_feed = mini_batch() * device_->upload_bytes(stage->blueprint.input_shape());
+    info_.bytes = stage->blueprint.program_bytes() + stage->blueprint.context_bytes(mini_batch()) + second_feed;
     if (info_.bytes > room) continue;
     if (info_.subdivisions != written && !options_.subdivisions) {
       info_.warnings.push_back(fmt::format("subdivisions is raised from {} to {}, so that training fits in {}", written,

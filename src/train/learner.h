@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "base/file.h"
 #include "nightglass/trainer.h"
 #include "runtime/binding.h"
+#include "train/feed.h"
 #include "train/schedule.h"
 #include "train/training_graph.h"
 
@@ -26,16 +28,12 @@ struct LearnerOptions {
   std::optional<int> subdivisions{};  ///< Exactly these, as a resumed run needs. Else the cfg's, raised to fit.
 };
 
-/// One image of a batch, at the size to train on. A classifier takes the class of the first truth.
-struct TrainingImage {
-  ImageView image;
-  std::vector<Truth> truths;
-};
-
 /// A network being trained on one device: the weights, the optimiser, and one update at a time.
 /// The same seed and the same batches give the same bytes. One thread uses it at a time.
 class Learner {
  public:
+  using Batch = std::span<const TrainingImage>;
+
   /// Throws InputError, or MemoryError if not even one image at a time fits.
   Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOptions options);
   ~Learner();
@@ -49,7 +47,12 @@ class Learner {
 
   /// One update from `info().batch` images of one size. Returns the loss as Darknet reports it.
   /// Throws DivergenceError if that is not finite. After any error but ArgumentError, the learner is of no more use.
-  float step(std::span<const TrainingImage> batch);
+  float step(Batch batch) {
+    return step(batch, [] { return Batch(); });
+  }
+  /// The same, and sends the start of `following()` to the device while that works. It is empty or the next step's
+  /// batch, and stays valid until that step or the learner ends.
+  float step(Batch batch, FunctionRef<Batch()> following);
 
   enum class Values : std::uint8_t { current, averaged };
   /// Whether `ema_alpha` has an average under way.
@@ -72,8 +75,9 @@ class Learner {
   std::unique_ptr<Stage> compile(Network& network, int stopped_layer) const;
   void fit_memory();
   void enter(std::unique_ptr<Stage> stage, ParameterId first_to_write);
-  void check(std::span<const TrainingImage> batch) const;
-  double run_mini_batch(std::span<const TrainingImage> images);
+  void check(Batch batch) const;
+  void launch_mini_batch(Batch images);
+  double read_loss();
   void update();
   bool is_time_to_average() const;
   void require_whole() const;
@@ -99,7 +103,7 @@ class Learner {
   std::size_t arena_bytes_ = 0;
   std::unique_ptr<Buffer> parameters_;
   std::unique_ptr<Buffer> arena_;
-  std::vector<std::unique_ptr<Upload>> uploads_;
+  std::array<Feed, 2> feeds_;  // the first is the next to deliver
   std::unique_ptr<Stage> stage_;
 };
 

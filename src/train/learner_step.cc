@@ -6,8 +6,6 @@
 
 #include "base/errors.h"
 #include "base/random.h"
-#include "media/frame.h"
-#include "media/pixels.h"
 #include "train/stage.h"
 
 namespace nightglass {
@@ -57,7 +55,7 @@ double layer_cost(std::span<const float> costs, float iou_weight) {
 
 }  // namespace
 
-void Learner::check(std::span<const TrainingImage> batch) const {
+void Learner::check(Batch batch) const {
   require_whole();
   if (std::ssize(batch) != info_.batch)
     fail<ArgumentError>("found {} images; expected the batch of {}, which is {}", batch.size(), cfg_.name(),
@@ -88,7 +86,7 @@ void Learner::check(std::span<const TrainingImage> batch) const {
   }
 }
 
-float Learner::step(std::span<const TrainingImage> batch) {
+float Learner::step(Batch batch, FunctionRef<Batch()> following) {
   check(batch);
   const Size size{batch[0].image.width, batch[0].image.height};
   const int stopped = stopped_layer(network_.cfg, iteration());
@@ -99,7 +97,13 @@ float Learner::step(std::span<const TrainingImage> batch) {
     enter(compile(network, stopped), stage_->training.lasting_parameters);
   }
   double loss = 0;
-  for (; !batch.empty(); batch = batch.subspan(mini_batch())) loss += run_mini_batch(batch.first(mini_batch()));
+  while (!batch.empty()) {
+    launch_mini_batch(batch.first(mini_batch()));
+    batch = batch.subspan(mini_batch());
+    if (const Batch next = batch.empty() ? following() : batch; !next.empty())
+      feeds_[0].start(next.first(mini_batch()));
+    loss += read_loss();
+  }
   if (!is_finite(static_cast<float>(loss))) {
     fail<DivergenceError>(
         "the loss is {} in iteration {}. Likely causes: learning_rate is too high, burn_in is too short, or the "
@@ -111,19 +115,9 @@ float Learner::step(std::span<const TrainingImage> batch) {
   return static_cast<float>(loss / info_.batch);
 }
 
-double Learner::run_mini_batch(std::span<const TrainingImage> images) {
+void Learner::launch_mini_batch(Batch images) {
   Stage& stage = *stage_;
   seen_ += images.size();
-  std::vector<NetworkPixels> pixels;
-  std::vector<Frame> frames;
-  frames.reserve(images.size());  // uploads point into it
-  std::vector<Upload*> uploads;
-  for (const TrainingImage& image : images) {
-    pixels.push_back(pixels_for_network(image.image, info_.input.channels));
-    frames.push_back(make_frame(pixels.back().pixels, stage.size, Fit::stretch, Resize::darknet));
-    uploads.push_back(uploads_[uploads.size()].get());
-    uploads.back()->start(frames.back());
-  }
   // The last mini-batch has finished with these, since its costs were read.
   const std::uint64_t bits = RandomStream(options_.seed, kDropoutStream).bits(seen_);
   const ops::Controls controls{static_cast<float>(bits & 0xFFFFFF), static_cast<float>(bits >> 40),
@@ -132,14 +126,18 @@ double Learner::run_mini_batch(std::span<const TrainingImage> images) {
   const std::vector<float> truths = truth_rows(images, stage.training.most_truths);
   write_parameter(stage.training.truths, std::as_bytes(std::span(truths)));
 
-  stage.queue->sample(uploads, stage.binding->tensor(Graph::kInput));
+  feeds_[0].deliver(images, *stage.queue, stage.binding->tensor(Graph::kInput));
+  std::swap(feeds_[0], feeds_[1]);
   const std::size_t steps = stage.blueprint.entries.size() - stage.training.update_nodes;
   stage.queue->replay(mini_batch_steps, [&] { stage.binding->launch(*stage.queue, 0, steps, mini_batch()); });
+}
 
+/// Waits for the mini-batch.
+double Learner::read_loss() {
+  const std::vector<TrainingGraph::Loss>& losses = stage_->training.losses;
   double cost = 0;
-  for (const TrainingGraph::Loss& loss : stage.training.losses)
-    cost += layer_cost(read_parameter(loss.costs), loss.iou_weight);
-  return cost / static_cast<double>(stage.training.losses.size());
+  for (const TrainingGraph::Loss& loss : losses) cost += layer_cost(read_parameter(loss.costs), loss.iou_weight);
+  return cost / static_cast<double>(losses.size());
 }
 
 float Learner::rate() const {

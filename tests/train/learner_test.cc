@@ -104,12 +104,6 @@ std::vector<std::string> folders_with(const fs::path& folder, const std::string&
   return names;
 }
 
-std::vector<Target> training_targets(const TargetChoice& choice) {
-  std::vector<Target> all = targets(choice);
-  std::erase_if(all, [](const Target& target) { return target.device == "cuda"; });
-  return all;
-}
-
 class Case : public testing::TestWithParam<std::tuple<Target, std::string>> {
  protected:
   void SetUp() override { SKIP_UNLESS_USABLE(target()) }
@@ -164,8 +158,8 @@ TEST_P(RecordedRun, MakesDarknetsUpdates) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Recorded, RecordedRun,
-                         testing::Combine(testing::ValuesIn(training_targets({.reference = true,
-                                                                              .every_instruction_set = true})),
+                         testing::Combine(testing::ValuesIn(targets({.reference = true,
+                                                                     .every_instruction_set = true})),
                                           testing::ValuesIn(folders_with("train", "net.cfg"))),
                          case_name);
 
@@ -236,7 +230,7 @@ TEST_P(EveryLayer, HasTheGradientThatFiniteDifferencesFind) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Gradients, EveryLayer,
-                         testing::Combine(testing::ValuesIn(training_targets({.reference = true})),
+                         testing::Combine(testing::ValuesIn(targets({.reference = true})),
                                           testing::ValuesIn(trainable_layer_cases())),
                          case_name);
 
@@ -331,7 +325,7 @@ TEST_P(Training, StopsWhenTheLossIsNoLongerFinite) {
   EXPECT_THROW(run.learner.weights_file(), ArgumentError);
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, Training, testing::ValuesIn(training_targets({.every_instruction_set = true})),
+INSTANTIATE_TEST_SUITE_P(Devices, Training, testing::ValuesIn(targets({.every_instruction_set = true})),
                          testing::PrintToStringParamName());
 
 /// Arrays 0 to 4 are layer 0's, 5 to 9 layer 1's, and the last two the head's. Within a layer with batch norm they are

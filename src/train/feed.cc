@@ -1,0 +1,32 @@
+#include "train/feed.h"
+
+#include "media/frame.h"
+
+namespace nightglass {
+
+Feed::Feed(const Device& device, const Shape& largest_input, int images)
+    : channels_(largest_input.channels), pixels_(images), frames_(images) {
+  for (int i = 0; i < images; ++i) uploads_.push_back(device.make_upload(largest_input));
+}
+
+void Feed::start(std::span<const TrainingImage> images) {
+  started_ = nullptr;
+  for (std::size_t i = 0; i < images.size(); ++i) {
+    const ImageView& image = images[i].image;
+    pixels_[i] = pixels_for_network(image, channels_);
+    frames_[i] = make_frame(pixels_[i].pixels, {image.width, image.height}, Fit::stretch, Resize::darknet);
+    uploads_[i]->start(frames_[i]);
+  }
+  started_ = images.data();
+}
+
+void Feed::deliver(std::span<const TrainingImage> images, Queue& queue, const DeviceTensor& input) {
+  if (started_ != images.data()) start(images);
+  started_ = nullptr;
+  std::vector<Upload*> uploads;
+  uploads.reserve(uploads_.size());
+  for (const std::unique_ptr<Upload>& upload : uploads_) uploads.push_back(upload.get());
+  queue.sample(uploads, input);
+}
+
+}  // namespace nightglass
