@@ -5,7 +5,8 @@ endif()
 
 # A target of their own, so that the kernels get no flags meant for the host's compiler.
 add_library(nightglass_cuda_kernels OBJECT
-  kernels/convolution.cu kernels/frames.cu kernels/hopper.cu kernels/layers.cu kernels/nms.cu kernels/plain.cu)
+  kernels/convolution.cu kernels/frames.cu kernels/hopper.cu kernels/kernel_gradient.cu kernels/layer_gradients.cu
+  kernels/layers.cu kernels/live_weights.cu kernels/losses.cu kernels/nms.cu kernels/plain.cu kernels/sweeps.cu)
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)
 target_compile_options(nightglass_cuda_kernels PRIVATE
   -Xcompiler=-Wall,-Wextra $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
@@ -13,5 +14,5 @@ set_source_files_properties(kernels/frames.cu kernels/nms.cu PROPERTIES COMPILE_
 
 target_sources(nightglass_backend PRIVATE
   card.cc detector.cc device.cc handles.cc nms.cc packing.cc process.cc queue.cc select_layer.cc select_product.cc
-  tensor_maps.cc tiling.cc upload.cc weights.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
+  select_training.cc tensor_maps.cc tiling.cc upload.cc weights.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)

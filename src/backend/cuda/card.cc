@@ -13,6 +13,7 @@ namespace nightglass::cuda {
 namespace {
 
 constexpr int kTensorCoreArchitecture = 75;
+constexpr int kBf16Architecture = 80;
 constexpr int kHopperArchitecture = 90;
 constexpr int kEarlyLaunchInGraphsVersion = 12030;
 constexpr const char* kForked =
@@ -124,6 +125,7 @@ DeviceInfo describe_card(int index, int driver) {
     return info;
   }
   if (architecture >= kTensorCoreArchitecture) info.precisions.emplace_back("fp16");
+  if (architecture >= kBf16Architecture) info.precisions.emplace_back("bf16");
   info.precisions.emplace_back("fp32");
   return info;
 }
@@ -200,6 +202,7 @@ Card::Card(int index) : index_(index) {
   capabilities_ = {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
                    .shared_bytes = static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
                    .tensor_cores = code.ptxVersion >= kTensorCoreArchitecture,
+                   .bf16 = code.ptxVersion >= kBf16Architecture,
                    .clusters = since_hopper && attribute(cudaDevAttrClusterLaunch) != 0,
                    .early_launch = since_hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion,
                    .hopper = code.maxThreadsPerBlock == kHopperMarkerThreads};

@@ -17,6 +17,7 @@ struct Capabilities {
   int multiprocessors = 1;
   std::size_t shared_bytes = 0;  ///< The most that one block may have.
   bool tensor_cores = false;
+  bool bf16 = false;
   bool clusters = false;      ///< Blocks can read each other's shared memory.
   bool early_launch = false;  ///< A kernel can start while the one before it runs.
   bool hopper = false;        ///< The code for sm_90a is loaded.

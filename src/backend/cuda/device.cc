@@ -35,19 +35,35 @@ class CudaBuffer final : public Buffer {
   DeviceMemory memory_;
 };
 
+/// Detection takes fp16 for its finer steps, and training bf16, since gradients need its range.
+Precision choose_precision(const Card& card, const DeviceOptions& options) {
+  const bool trains = options.use == Use::training;
+  const Precision narrow = trains ? Precision::bf16 : Precision::fp16;
+  const bool is_built = trains ? card.capabilities().bf16 : card.capabilities().tensor_cores;
+  const Precision chosen = options.precision.value_or(is_built ? narrow : Precision::fp32);
+  if (chosen == Precision::fp32) return chosen;
+  if (chosen != narrow) {
+    fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", card.id(), trains ? "train" : "detect",
+                      precision_name(chosen), is_built ? precision_name(narrow) + " or " : "");
+  }
+  if (!is_built) {
+    fail<DeviceError>(
+        "{}: this build has no {} kernels for the card. Use precision fp32, or build again with the card's "
+        "architecture in CMAKE_CUDA_ARCHITECTURES",
+        card.id(), precision_name(chosen));
+  }
+  return chosen;
+}
+
+ElementType element_type(Precision precision) {
+  if (precision == Precision::fp32) return ElementType::float32;
+  return precision == Precision::fp16 ? ElementType::float16 : ElementType::bfloat16;
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
-      : card_(options.index),
-        transfers_(card_),
-        precision_(options.precision.value_or(card_.capabilities().tensor_cores ? Precision::fp16 : Precision::fp32)) {
-    if (precision_ == Precision::fp16 && !card_.capabilities().tensor_cores) {
-      fail<DeviceError>(
-          "{}: this build has no fp16 kernels for the card. Use precision fp32, or build again with the card's "
-          "architecture in CMAKE_CUDA_ARCHITECTURES",
-          card_.id());
-    }
-  }
+      : card_(options.index), transfers_(card_), precision_(choose_precision(card_, options)), use_(options.use) {}
 
   DeviceInfo info() const override { return card_.info(); }
   Precision precision() const override { return precision_; }
@@ -56,10 +72,12 @@ class CudaDevice final : public Device {
   void require_usable() const override { card_.require_usable(); }
 
   Layout layout(const Shape& shape, Role role) const override {
-    const int block = role == Role::input && shape.channels <= kThinBlock ? kThinBlock : kBlock;
+    // A kernel's gradient reads whole chunks, which a thin block of 16-bit values is not.
+    const bool thin = role == Role::input && shape.channels <= kThinBlock && precision_ != Precision::bf16;
+    const int block = thin ? kThinBlock : kBlock;
     const int channels = round_up(shape.channels, block);
     return {.shape = shape,
-            .type = precision_ == Precision::fp16 ? ElementType::float16 : ElementType::float32,
+            .type = element_type(precision_),
             .block_shift = std::countr_zero(static_cast<unsigned>(block)),
             .image_stride = channels * pixels(shape),
             .block_stride = block,
@@ -77,6 +95,8 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
+    if (auto kernel = select_sweep(step, card_.capabilities())) return kernel;
+    if (auto kernel = select_kernel_gradient(step, card_.capabilities())) return kernel;
     if (auto kernel = select_layer(step)) return kernel;
     if (auto kernel = select_product(step, card_.capabilities(), lean)) return kernel;
     return select_plain(graph, step);
@@ -86,7 +106,9 @@ class CudaDevice final : public Device {
     return Detector::scratch_bytes(heads, batch);
   }
 
-  std::size_t upload_bytes(const Shape& input) const override { return allocation_bytes(FramePacker::capacity(input)); }
+  std::size_t upload_bytes(const Shape& input) const override {
+    return allocation_bytes(FramePacker::capacity(input, use_));
+  }
   /// For its graphs.
   std::size_t queue_bytes(int /*batch*/) const override { return kPageBytes; }
   /// Small allocations share pages.
@@ -99,7 +121,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Upload> make_upload(const Shape& input) const override {
-    return std::make_unique<FrameUpload>(card_, input);
+    return std::make_unique<FrameUpload>(card_, input, use_);
   }
 
   std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(card_, batch); }
@@ -109,6 +131,7 @@ class CudaDevice final : public Device {
   Card card_;
   Stream transfers_;  // for weights
   Precision precision_;
+  Use use_;
 };
 
 }  // namespace

@@ -103,7 +103,7 @@ void Stream::launch_untyped(const void* kernel, const Grid& grid, const void* jo
                             .stream = handle_.get(),
                             .attrs = attributes.data(),
                             .numAttrs = 0};
-  if (card_.capabilities().early_launch) {
+  if (card_.capabilities().early_launch && grid.may_start_early) {
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;

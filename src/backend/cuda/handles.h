@@ -38,6 +38,7 @@ struct Grid {
   int threads = 0;
   std::size_t shared_bytes = 0;
   int cluster = 1;
+  bool may_start_early = true;
 };
 
 /// Work in order, independent of every other stream. Destroying it waits for the work, so declare it after the memory

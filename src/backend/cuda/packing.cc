@@ -59,8 +59,8 @@ std::size_t tap_bytes(const Shape& input) {
   return round_up(sizeof(ops::Tap) * (input.height + input.width), Buffer::kAlignment);
 }
 
-std::size_t pixel_room(const Shape& input) {
-  return 4 * sizeof(float) * elements(input);
+std::size_t pixel_room(const Shape& input, Use use) {
+  return (use == Use::training ? 1 : 4) * sizeof(float) * elements(input);
 }
 
 /// Lists the sources that `taps` touch, and writes taps that refer to that list.
@@ -106,11 +106,11 @@ void gather_row(const ops::Pixels& image, const std::byte* row, std::span<const 
 
 }  // namespace
 
-std::size_t FramePacker::capacity(const Shape& input) {
-  return tap_bytes(input) + pixel_room(input);
+std::size_t FramePacker::capacity(const Shape& input, Use use) {
+  return tap_bytes(input) + pixel_room(input, use);
 }
 
-FramePacker::FramePacker(const Shape& input) : input_(input) {
+FramePacker::FramePacker(const Shape& input, Use use) : input_(input), pixel_room_(pixel_room(input, use)) {
   rows_.reserve(2L * input.height);
   columns_.reserve(2L * input.width);
 }
@@ -132,7 +132,7 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
   const Extent run = row_extent(image, planar ? 1 : image.channels);
   const int runs = planar ? image.channels : 1;
   const std::ptrdiff_t pitch = round_up(run.bytes, kLineBytes);
-  if (rows_.size() * runs * pitch <= pixel_room(input_)) {
+  if (rows_.size() * runs * pitch <= pixel_room_) {
     std::ranges::copy(frame.columns, column_taps);
     packed.pixels.data -= run.begin;
     packed.pixels.strides = {runs * pitch, image.strides.pixel, planar ? pitch : image.strides.channel};

@@ -14,9 +14,10 @@ namespace nightglass::cuda {
 class FramePacker {
  public:
   /// The buffer that any frame fits: two rows and two columns of floats for each tap, and the taps.
-  static std::size_t capacity(const Shape& input);
+  /// Training's frames come at the input's size, so a tap has one of each.
+  static std::size_t capacity(const Shape& input, Use use = Use::inference);
 
-  explicit FramePacker(const Shape& input);
+  explicit FramePacker(const Shape& input, Use use = Use::inference);
 
   /// Fills `buffer`, which is aligned to 16 bytes, and calls `send(offset, bytes)` for each piece that is ready.
   /// The result describes a copy of the buffer at `destination`.
@@ -25,6 +26,7 @@ class FramePacker {
 
  private:
   Shape input_;
+  std::size_t pixel_room_;
   // Where each packed row and column comes from. Kept, so that packing allocates nothing.
   std::vector<int> rows_;
   std::vector<int> columns_;

@@ -14,6 +14,11 @@ std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& car
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
 std::unique_ptr<Kernel> select_layer(const Step& step);
 
+/// Batch norm both ways, and the sums over a batch that go with it.
+std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card);
+
+std::unique_ptr<Kernel> select_kernel_gradient(const Step& step, const Capabilities& card);
+
 std::unique_ptr<Kernel> select_plain(const Graph& graph, const Step& step);
 
 }  // namespace nightglass::cuda

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/kernels/layers.h"
 #include "backend/cuda/kernels/plain.h"
+#include "backend/cuda/live.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensors.h"
@@ -18,25 +19,29 @@ LayerTensors layer_tensors(const Arguments& arguments) {
           .batch = arguments.batch,
           .input = view_of(arguments.inputs[0]),
           .other = arguments.inputs.size() > 1 ? view_of(arguments.inputs[1]) : View{},
-          .output = view_of(arguments.output)};
+          .output = view_of(arguments.output),
+          .scratch = arguments.scratch.as<std::byte>()};
 }
 
 template <class Op>
 class BlockKernel final : public Kernel {
  public:
-  explicit BlockKernel(const Op& op) : op_(op) {}
+  explicit BlockKernel(const Op& op, std::size_t image_scratch_bytes = 0)
+      : op_(op), image_scratch_bytes_(image_scratch_bytes) {}
 
   std::string name() const override { return operation_name(op_); }
+  std::size_t scratch_bytes(int batch) const override { return batch * image_scratch_bytes_; }
   void launch(Queue& queue, const Arguments& arguments) const override {
     launch_layer(stream_of(queue), op_, layer_tensors(arguments));
   }
 
  private:
   Op op_;
+  std::size_t image_scratch_bytes_;
 };
 
 /// Its weights are few, so they stay in fp32.
-class DepthwiseKernel final : public Kernel {
+class DepthwiseKernel final : public ConvolutionKernel {
  public:
   DepthwiseKernel(const ops::Convolution& op, const Step& step)
       : node_(step.node),
@@ -54,6 +59,11 @@ class DepthwiseKernel final : public Kernel {
     std::vector<float> by_tap(taps_ * channels_);
     for (std::size_t i = 0; i < by_channel.size(); ++i) by_tap[i % taps_ * channels_ + i / taps_] = by_channel[i];
     write_weights(by_tap, ElementType::float32, node_.layer, weights + kernel_offset());
+  }
+
+  void pack(const Stream& stream, const LiveWeights& live, Address weights) const override {
+    launch_packing(stream, {live, std::get<ops::Convolution>(node_.op), (weights + kernel_offset()).as<float>(),
+                            weights.as<float>()});
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
@@ -107,7 +117,7 @@ std::unique_ptr<Kernel> select_blockwise(const Op& op, const Step& /*step*/) {
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Convolution& op, const Step& step) {
   const bool depthwise = op.groups == op.filters && op.groups == step.inputs[0].shape.channels;
-  return depthwise && !op.epilogue.pool ? std::make_unique<DepthwiseKernel>(op, step) : nullptr;
+  return depthwise && !op.epilogue.pool ? live_if(step.live, std::make_unique<DepthwiseKernel>(op, step)) : nullptr;
 }
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Add& op, const Step& step) {
@@ -118,6 +128,20 @@ std::unique_ptr<Kernel> select_blockwise(const ops::Add& op, const Step& step) {
 std::unique_ptr<Kernel> select_blockwise(const ops::Multiply& op, const Step& step) {
   const bool by_channel = step.inputs[0].shape.channels == step.output.shape.channels;
   return by_channel ? std::make_unique<BlockKernel<ops::Multiply>>(op) : nullptr;
+}
+
+std::unique_ptr<Kernel> select_blockwise(const ops::Embed& op, const Step& /*step*/) {
+  return op.first_channel % kBlock == 0 ? std::make_unique<BlockKernel<ops::Embed>>(op) : nullptr;
+}
+
+std::unique_ptr<Kernel> select_blockwise(const ops::Interleave& op, const Step& /*step*/) {
+  return op.shape.channels % kBlock == 0 ? std::make_unique<BlockKernel<ops::Interleave>>(op) : nullptr;
+}
+
+std::unique_ptr<Kernel> select_blockwise(const ops::Gradient<ops::Pool>& gradient, const Step& step) {
+  const Layout& delta = step.inputs[0];
+  const std::size_t winners = keeps_winners(gradient.op) ? pixels(delta.shape) * delta.blocks() * kBlock : 0;
+  return std::make_unique<BlockKernel<ops::Gradient<ops::Pool>>>(gradient, winners * element_bytes(delta.type));
 }
 
 std::unique_ptr<Kernel> select_output(const Step& step) {

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "backend/cuda/kernels/convolution.h"
+#include "backend/cuda/live.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
@@ -10,21 +10,16 @@
 #include "backend/cuda/tiling.h"
 #include "backend/cuda/weights.h"
 #include "backend/plain_kernel.h"
-#include "base/errors.h"
 
 namespace nightglass::cuda {
 namespace {
 
-/// Kernels count a batch's rows in an int.
-constexpr std::int64_t kMaxRows = std::int64_t{1} << 30;
-
-/// How many neighbouring groups must be joined, with zeros between them, to have whole blocks.
 int groups_to_join(const ops::Convolution& op, int channels) {
-  const int needed = kBlock / std::gcd(kBlock, std::gcd(channels / op.groups, op.filters / op.groups));
+  const int needed = groups_for_whole_blocks(op, channels);
   return op.groups % needed == 0 ? needed : op.groups;
 }
 
-class ProductKernel final : public Kernel {
+class ProductKernel final : public ConvolutionKernel {
  public:
   /// The sum takes `chunk_channels` channels at a time.
   ProductKernel(const Step& step, int chunk_channels, const Capabilities& card, bool lean)
@@ -40,10 +35,11 @@ class ProductKernel final : public Kernel {
     job_.op.groups /= joined_;
     job_.order = SumOrder(op().size, ceil_div(channels_ / job_.op.groups, chunk_channels));
     job_.group_filters = round_up(op().filters / job_.op.groups, kBlock);
+    job_.fresh_weights = step.live;
     job_.output_pixels = Divisor(static_cast<int>(pixels(step.output.shape)));
     job_.output_width = Divisor(step.output.shape.width);
     hopper_ =
-        card.hopper && card.clusters && type_ == ElementType::float16 && suits_hopper(job_.op, step.inputs[0].shape);
+        card.hopper && card.clusters && type_ != ElementType::float32 && suits_hopper(job_.op, step.inputs[0].shape);
   }
 
   std::string name() const override {
@@ -84,6 +80,12 @@ class ProductKernel final : public Kernel {
     write_weights(bias, ElementType::float32, node_.layer, weights + bias_offset());
   }
 
+  void pack(const Stream& stream, const LiveWeights& live, Address weights) const override {
+    launch_packing(stream, type_,
+                   {live, op(), channels_ / op().groups, joined_, job_.order, static_cast<int>(filter_length()),
+                    weights.as<std::byte>(), (weights + bias_offset()).as<float>()});
+  }
+
   void launch(Queue& queue, const Arguments& arguments) const override {
     ConvolutionJob job = job_;
     job.input = view_of(arguments.inputs[0]);
@@ -95,7 +97,7 @@ class ProductKernel final : public Kernel {
     if (is_first_layer()) return launch_first_layer(stream_of(queue), job);
     const Tiling chosen = tiling(arguments.batch);
     if (chosen.splits > 1 && !card_.clusters) job.partial_sums = arguments.scratch.as<float>();
-    if (hopper_) return launch_hopper_product(stream_of(queue), job, chosen);
+    if (hopper_) return launch_hopper_product(stream_of(queue), type_, job, chosen);
     launch_product(stream_of(queue), type_, job, chosen);
   }
 
@@ -109,13 +111,7 @@ class ProductKernel final : public Kernel {
     return round_up(static_cast<std::size_t>(job_.order.chunks) * chunk_channels_, kStepBytes / element_bytes(type_));
   }
 
-  int rows(int batch) const {
-    if (image_rows_ * batch > kMaxRows) {
-      fail<DeviceError>("layer {} has {} pixels in a batch of {}, and CUDA can take 2^30. Use a smaller batch",
-                        node_.layer, image_rows_ * batch, batch);
-    }
-    return static_cast<int>(image_rows_ * batch);
-  }
+  int rows(int batch) const { return batch_rows(image_rows_, batch, node_.layer); }
 
   Tiling tiling(int batch) const {
     return choose_tiling(
@@ -162,7 +158,7 @@ std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& car
 
   const auto chunk_channels = static_cast<int>(kChunkBytes / element_bytes(type));
   if (is_readable(input, type, chunk_channels))
-    return std::make_unique<ProductKernel>(step, chunk_channels, card, lean);
+    return live_if(step.live, std::make_unique<ProductKernel>(step, chunk_channels, card, lean));
   const bool first_layer = is_readable(input, type, kThinBlock) && input.shape.channels <= kThinBlock &&
                            std::int64_t{op->size.width} * op->size.height <= kMaxFirstLayerTaps;
   return first_layer ? std::make_unique<ProductKernel>(step, kThinBlock, card, lean) : nullptr;

@@ -5,7 +5,7 @@
 #include "backend/cuda/card.h"
 #include "backend/cuda/kernels/convolution.h"
 
-// A convolution's fp16 operands, as Hopper's copy engine is told of them.
+// A convolution's 16-bit operands, as Hopper's copy engine is told of them. It copies bf16 as it does fp16.
 namespace nightglass::cuda {
 
 /// Whether the engine can gather its windows, from an input of this shape.

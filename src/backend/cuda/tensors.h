@@ -1,7 +1,10 @@
 #pragma once
 
+#include <numeric>
+
 #include "backend/backend.h"
 #include "backend/cuda/kernels/view.h"
+#include "base/errors.h"
 
 // Which tensors the tuned kernels can take, and how they see them.
 namespace nightglass::cuda {
@@ -14,6 +17,20 @@ inline bool is_readable(const Layout& layout, ElementType type, int channels = k
 
 inline bool is_writable(const Layout& layout, ElementType type) {
   return is_readable(layout, type) && layout.owns_its_blocks();
+}
+
+/// The pixels of a batch, which kernels count in an int.
+inline int batch_rows(std::int64_t image_rows, int batch, int layer) {
+  if (image_rows * batch > std::int64_t{1} << 30) {
+    fail<DeviceError>("layer {} has {} pixels in a batch of {}, and CUDA can take 2^30. Use a smaller batch", layer,
+                      image_rows * batch, batch);
+  }
+  return static_cast<int>(image_rows * batch);
+}
+
+/// How many neighbouring groups must be joined, with zeros between them, to have whole blocks.
+inline int groups_for_whole_blocks(const ops::Convolution& op, int channels) {
+  return kBlock / std::gcd(kBlock, std::gcd(channels / op.groups, op.filters / op.groups));
 }
 
 inline Storage storage_of(const DeviceTensor& tensor) {

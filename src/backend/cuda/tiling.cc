@@ -37,8 +37,8 @@ class Estimator {
       : product_(product),
         card_(card),
         costs_(product.hopper                         ? kHopperCosts
-               : product.type == ElementType::float16 ? kHalfCosts
-                                                      : kFloatCosts) {}
+               : product.type == ElementType::float32 ? kFloatCosts
+                                                      : kHalfCosts) {}
 
   bool allows(const Tiling& tiling) const {
     if (shared_bytes(tiling) > card_.shared_bytes) return false;
@@ -91,8 +91,8 @@ class Estimator {
 
 std::span<const Tile> tiles_for(const Product& product) {
   if (product.hopper) return kHopperTiles;
-  if (product.type == ElementType::float16) return kHalfTiles;
-  return kFloatTiles;
+  if (product.type == ElementType::float32) return kFloatTiles;
+  return kHalfTiles;
 }
 
 }  // namespace

@@ -2,10 +2,10 @@
 
 namespace nightglass::cuda {
 
-FrameUpload::FrameUpload(const Card& card, const Shape& input)
-    : packer_(input),
-      staging_(allocate_on_host(card, FramePacker::capacity(input))),
-      memory_(allocate_on_device(card, FramePacker::capacity(input))),
+FrameUpload::FrameUpload(const Card& card, const Shape& input, Use use)
+    : packer_(input, use),
+      staging_(allocate_on_host(card, FramePacker::capacity(input, use))),
+      memory_(allocate_on_device(card, FramePacker::capacity(input, use))),
       arrived_(make_event(card, cudaEventDisableTiming)),
       stream_(card) {}
 

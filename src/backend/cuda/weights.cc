@@ -14,6 +14,11 @@ bool fits_half(float value) {
   return std::abs(value) < 65520.F;
 }
 
+std::uint16_t to_bfloat16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
 }  // namespace
 
 // Without branches, so that it is vectorised: a large network has 10^8 weights.
@@ -32,13 +37,15 @@ std::uint16_t to_half(float value) {
 
 void write_weights(std::span<const float> values, ElementType type, int layer, Address to) {
   if (type == ElementType::float32) return to.buffer->write(to.offset, std::as_bytes(values));
-  if (std::count_if(values.begin(), values.end(), [](float value) { return !fits_half(value); }) > 0) {
+  if (type == ElementType::float16 &&
+      std::count_if(values.begin(), values.end(), [](float value) { return !fits_half(value); }) > 0) {
     fail<DeviceError>(
         "layer {} has a weight of {} once its batch norm is folded in, and fp16 ends at 65504. Use precision fp32",
         layer, *std::ranges::find_if_not(values, fits_half));
   }
   std::vector<std::uint16_t> halves(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) halves[i] = to_half(values[i]);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    halves[i] = type == ElementType::float16 ? to_half(values[i]) : to_bfloat16(values[i]);
   to.buffer->write(to.offset, std::as_bytes(std::span(halves)));
 }
 

@@ -1,13 +1,12 @@
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <cstdint>
-#include <numbers>
 #include <type_traits>
 
 #include "backend/cuda/kernels/view.h"
-#include "ops/activation.h"
 
 // Lets a kernel take references into its argument without copying it to the stack.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
@@ -19,6 +18,19 @@
 #define NG_DEVICE __device__ __forceinline__
 
 namespace nightglass::cuda {
+
+/// Of the code being compiled: 75 for compute capability 7.5, and 0 for the host.
+#if defined(__CUDA_ARCH__)
+inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int kArchitecture = 0;
+#endif
+
+/// Whether this architecture is offered T. Kernels for the other types are left empty.
+template <class T>
+inline constexpr bool kHasType = kArchitecture >= (std::is_same_v<T, float>    ? 0
+                                                   : std::is_same_v<T, __half> ? 75
+                                                                               : 80);
 
 /// Every kernel calls this before it touches memory that another kernel uses. What comes before it overlaps the end
 /// of the kernel in front.
@@ -53,11 +65,28 @@ NG_DEVICE int index_in_grid() {
   return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
 }
 
-/// Calls `body(T{})` with the C++ type of `type`.
+/// The same sum in every lane.
+template <class Number>
+NG_DEVICE Number sum_over_warp(Number value) {
+#pragma unroll
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(kAllLanes, value, apart);
+  return value;
+}
+
+using Bfloat16 = __nv_bfloat16;
+
+/// Calls `body(T{})` with the C++ type of `type`, which is one that training uses.
+template <class Body>
+void with_training_type(ElementType type, const Body& body) {
+  if (type == ElementType::bfloat16) return body(Bfloat16{});
+  body(float{});
+}
+
+/// The same for any type.
 template <class Body>
 void with_element_type(ElementType type, const Body& body) {
   if (type == ElementType::float16) return body(__half{});
-  body(float{});
+  with_training_type(type, body);
 }
 
 /// One image of a tensor in any layout and type, for the arithmetic in src/ops.
@@ -69,6 +98,8 @@ struct Reader {
   NG_PORTABLE float operator()(int channel, int y, int x) const {
     const std::int64_t index = tensor->layout.index(image, channel, y, x);
     if (tensor->layout.type == ElementType::float32) return static_cast<const float*>(tensor->data)[index];
+    if (tensor->layout.type == ElementType::bfloat16)
+      return __bfloat162float(static_cast<const Bfloat16*>(tensor->data)[index]);
     return __half2float(static_cast<const __half*>(tensor->data)[index]);
   }
 };
@@ -77,6 +108,8 @@ NG_DEVICE void write(const Storage& tensor, int image, int channel, int y, int x
   const std::int64_t index = tensor.layout.index(image, channel, y, x);
   if (tensor.layout.type == ElementType::float32) {
     static_cast<float*>(tensor.data)[index] = value;
+  } else if (tensor.layout.type == ElementType::bfloat16) {
+    static_cast<Bfloat16*>(tensor.data)[index] = __float2bfloat16_rn(value);
   } else {
     static_cast<__half*>(tensor.data)[index] = __float2half_rn(value);
   }
@@ -110,6 +143,10 @@ NG_DEVICE Block operator+(const Block& a, const Block& b) {
   return Block::of([&](int i) { return a[i] + b[i]; });
 }
 
+NG_DEVICE Block operator-(const Block& a, const Block& b) {
+  return Block::of([&](int i) { return a[i] - b[i]; });
+}
+
 NG_DEVICE Block operator*(const Block& a, const Block& b) {
   return Block::of([&](int i) { return a[i] * b[i]; });
 }
@@ -133,16 +170,28 @@ NG_DEVICE Block load(const __half* from) {
   return Block::join(widen(bits.x, bits.y), widen(bits.z, bits.w));
 }
 
+NG_DEVICE Block load(const Bfloat16* from) {
+  const uint4 bits = *reinterpret_cast<const uint4*>(from);
+  const unsigned pairs[] = {bits.x, bits.y, bits.z, bits.w};
+  return Block::of([&](int i) { return __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xFFFF0000); });
+}
+
 NG_DEVICE void store(float* to, const Block& block) {
   auto* vectors = reinterpret_cast<float4*>(to);
   vectors[0] = make_float4(block[0], block[1], block[2], block[3]);
   vectors[1] = make_float4(block[4], block[5], block[6], block[7]);
 }
 
-NG_DEVICE void store(__half* to, const Block& block) {
+template <OneOf<__half, Bfloat16> T>
+NG_DEVICE void store(T* to, const Block& block) {
   const auto narrow = [&](int i) {
-    const __half2 pair = __floats2half2_rn(block[i], block[i + 1]);
-    return reinterpret_cast<const unsigned&>(pair);
+    if constexpr (std::is_same_v<T, __half>) {
+      const __half2 pair = __floats2half2_rn(block[i], block[i + 1]);
+      return reinterpret_cast<const unsigned&>(pair);
+    } else {
+      const __nv_bfloat162 pair = __floats2bfloat162_rn(block[i], block[i + 1]);
+      return reinterpret_cast<const unsigned&>(pair);
+    }
   };
   *reinterpret_cast<uint4*>(to) = make_uint4(narrow(0), narrow(2), narrow(4), narrow(6));
 }
@@ -157,64 +206,6 @@ template <class T>
 NG_DEVICE void write(const View& tensor, int image, int pixel, int channel, Block block) {
   if (const int left = tensor.shape.channels - channel; left < kBlock) block = trimmed(block, left);
   store(tensor.at<T>(image, pixel, channel), block);
-}
-
-// The hardware's approximations, without the care for subnormals that CUDA's intrinsics add.
-
-NG_DEVICE float quick_exp(float v) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(v * std::numbers::log2e_v<float>));
-  return v;
-}
-
-NG_DEVICE float quick_reciprocal(float v) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(v));
-  return v;
-}
-
-NG_DEVICE float quick_logistic(float v) {
-  return quick_reciprocal(1 + quick_exp(-v));
-}
-
-/// As ops::mish. From 20 on the fraction is 1.
-NG_DEVICE float quick_mish(float v) {
-  const float e = quick_exp(fminf(v, 20.F));
-  const float n = e * (e + 2);
-  return v * (n * quick_reciprocal(n + 2));
-}
-
-/// For results that are stored as T. The approximations are far finer than fp16, so only fp32 does without them.
-template <class T, int kCount>
-NG_DEVICE void activate(ops::Activation activation, Block (&blocks)[kCount]) {
-  using ops::Activation;
-  constexpr int kValues = kCount * kBlock;
-  const auto value = [&](int i) -> float& { return blocks[i / kBlock].values[i % kBlock]; };
-  const auto apply = [&](const auto& function) {
-#pragma unroll
-    for (int i = 0; i < kValues; ++i) value(i) = function(value(i));
-  };
-  if (activation == Activation::linear) return;
-  if (activation == Activation::leaky) return apply([](float v) { return fmaxf(v, 0.1F * v); });
-  if constexpr (std::is_same_v<T, __half>) {
-    if (activation == Activation::mish) return apply([](float v) { return quick_mish(v); });
-    if (activation == Activation::swish) return apply([](float v) { return v * quick_logistic(v); });
-    if (activation == Activation::logistic) return apply([](float v) { return quick_logistic(v); });
-    if (activation == Activation::relu) return apply([](float v) { return greater(v, 0.F); });
-  }
-  // The values rotate past one copy of the long switch, and so stay in registers.
-#pragma unroll 1
-  for (int turn = 0; turn < kValues; ++turn) {
-    const float last = ops::activate(activation, value(0));
-#pragma unroll
-    for (int i = 1; i < kValues; ++i) value(i - 1) = value(i);
-    value(kValues - 1) = last;
-  }
-}
-
-template <class T>
-NG_DEVICE Block activate(ops::Activation activation, const Block& block) {
-  Block one[] = {block};
-  activate<T>(activation, one);
-  return one[0];
 }
 
 }  // namespace nightglass::cuda

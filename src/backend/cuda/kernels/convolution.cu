@@ -14,6 +14,7 @@ constexpr int kSimpleThreads = 256;
 /// The product for every card. All threads both copy and multiply, with the copies `stages - 1` steps ahead.
 template <class T, int kRows, int kColumns>
 __global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) product_kernel(NG_JOB ProductJob job) {
+  if (!kHasType<T>) __trap();
   extern __shared__ __align__(128) std::byte ring[];
   constexpr Tile kTile{kRows, kColumns};
   constexpr int kStageBytes = kTile.stage_bytes();
@@ -171,7 +172,7 @@ NG_DEVICE void sum(const ConvolutionJob& job, const Step* steps, const Window (&
 #pragma unroll
     for (int i = 0; i < kRound; ++i) {
 #pragma unroll
-      for (int j = 0; j < kFragments; ++j) multiply_fragments(sums[j], inputs[i], round[i].weights[j][lane]);
+      for (int j = 0; j < kFragments; ++j) multiply_fragments<__half>(sums[j], inputs[i], round[i].weights[j][lane]);
     }
   }
   blocks[0] = Block::of([&](int i) { return sums[i / 2][i % 2]; });
@@ -218,8 +219,9 @@ __global__ void __launch_bounds__(kSimpleThreads, kPool ? 2 : kBlocksPerMultipro
 
 void launch_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
   const ProductJob product(job, tiling);
-  const auto launch =
-      type == ElementType::float16 ? launch_typed<__half, kHalfTiles> : launch_typed<float, kFloatTiles>;
+  const auto launch = type == ElementType::float32   ? launch_typed<float, kFloatTiles>
+                      : type == ElementType::float16 ? launch_typed<__half, kHalfTiles>
+                                                     : launch_typed<Bfloat16, kHalfTiles>;
   launch(stream, product, tiling.tile, product.grid(type, tiling));
 }
 

@@ -51,6 +51,11 @@ struct SumOrder {
     const auto [row, column] = window_width.divide(tap);
     return {row, column, runs * run.value() + along};
   }
+  /// The reverse, with the taps counted along the window's rows.
+  NG_PORTABLE int chunk_of(int tap, int pixel_chunk) const {
+    const auto [runs, along] = run.divide(pixel_chunk);
+    return runs * run_by_taps.value() + tap * run.value() + along;
+  }
 };
 
 /// The part of the product that a thread block computes.
@@ -99,6 +104,7 @@ struct ConvolutionJob {
   View output;
   const void* weights = nullptr;
   const float* bias = nullptr;
+  bool fresh_weights = false;  ///< The kernel in front writes them, so they cannot be fetched early.
   SumOrder order;
   int group_filters = 0;  ///< Padded to whole blocks, in the weights and the bias too.
   int rows = 0;
@@ -110,8 +116,8 @@ struct ConvolutionJob {
 
 void launch_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
-/// In fp16, for a card with `Capabilities::hopper` and a job that `suits_hopper`.
-void launch_hopper_product(const Stream& stream, const ConvolutionJob& job, const Tiling& tiling);
+/// In a 16-bit type, for a card with `Capabilities::hopper` and a job that `suits_hopper`.
+void launch_hopper_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
 /// The most taps that `launch_first_layer` takes: their weights fill its shared memory.
 inline constexpr int kMaxFirstLayerTaps = 128;

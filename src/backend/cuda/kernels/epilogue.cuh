@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/copies.cuh"
 #include "backend/cuda/kernels/product.cuh"
 
@@ -143,7 +143,7 @@ class TileWriter {
 
   NG_DEVICE void write_output() const {
     if (job_.partial_sums != nullptr) return write_partial_sums();
-    if constexpr (std::is_same_v<T, __half>) {
+    if constexpr (!std::is_same_v<T, float>) {
       const ops::Epilogue& epilogue = job_.op.epilogue;
       if (!in_cluster() && !epilogue.pool && epilogue.after_residual == ops::Activation::linear) return write_in_bulk();
     }

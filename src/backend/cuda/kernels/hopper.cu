@@ -1,10 +1,11 @@
-// The fp16 product on Hopper. One thread drives the copy engine, which gathers the windows by itself, and the others
+// The 16-bit product on Hopper. One thread drives the copy engine, which gathers the windows by itself, and the others
 // only wait for stages and hand them to the tensor cores.
 
 #include <cuda.h>
 
 #include "backend/cuda/kernels/build.h"
 #include "backend/cuda/kernels/convolution.h"
+#include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/product.cuh"
 #include "backend/cuda/tensor_maps.h"
 
@@ -75,7 +76,7 @@ class Producer {
       place.filled().initialize(1);
       place.emptied().initialize(Tile{kRows, kColumns}.threads() / kWarp);
     }
-    publish_barriers();
+    publish_shared_memory();
     place = start_;
 #pragma unroll 1
     for (int step = 0; step < first_turn_; ++step, place.advance()) fetch_weights(step, place);
@@ -120,9 +121,38 @@ class Producer {
   int first_turn_;
 };
 
-template <int kRows, int kColumns>
+/// Each group of four warps has 64 rows.
+template <class T, int kColumns>
+class WarpGroupMultiplier {
+ public:
+  /// Starts on a step whose input is in two halves, and returns when the step before it is done.
+  NG_DEVICE void add(std::uint64_t first_half, std::uint64_t second_half, std::uint64_t weights) {
+    start_multiplying([&] {
+      sums_.add(first_half, weights);
+      sums_.add(first_half + 2, weights + 2);
+      sums_.add(second_half, weights + 4);
+      sums_.add(second_half + 2, weights + 6);
+    });
+    await_multiplying<1>();
+  }
+
+  NG_DEVICE void finish() {
+    await_multiplying<0>();
+    sums_.pin();
+  }
+
+  NG_DEVICE void spill(const SharedSums<kColumns>& sums) const {
+#pragma unroll
+    for (int j = 0; j < kColumns / 8; ++j) sums.put_fragment(thread_index() / kWarp * 16, j * 8, sums_.fragment(j));
+  }
+
+ private:
+  WarpGroupSums<T, kColumns> sums_;
+};
+
+template <class T, int kRows, int kColumns>
 NG_DEVICE void consume(const HopperJob& job, const Share& share, std::byte* ring, int warp) {
-  const TileWriter<__half, kRows, kColumns> writer(job.product, share, ring);
+  const TileWriter<T, kRows, kColumns> writer(job.product, share, ring);
   const unsigned rows = shared_address(ring) + warp / 4 * 64 * job.run_bytes;
   const int to_second_half = job.run_bytes == kStepBytes ? kStepBytes / 2 : kRows * kStepBytes / 2;
   const std::uint64_t first_half = describe_matrix(rows, job.run_bytes);
@@ -131,7 +161,7 @@ NG_DEVICE void consume(const HopperJob& job, const Share& share, std::byte* ring
   await_inputs();
   admit_next_kernel();
 
-  WarpGroupMultiplier<kColumns> multiplier;
+  WarpGroupMultiplier<T, kColumns> multiplier;
   typename Producer<kRows, kColumns>::Place place(job, ring);
   Barrier previous{};
 #pragma unroll 1
@@ -146,7 +176,7 @@ NG_DEVICE void consume(const HopperJob& job, const Share& share, std::byte* ring
   writer.write_from(multiplier);
 }
 
-template <int kRows, int kColumns>
+template <class T, int kRows, int kColumns>
 NG_DEVICE void run_block(const HopperJob& job) {
   extern __shared__ __align__(1024) std::byte ring[];
   constexpr Tile kTile{kRows, kColumns};
@@ -158,7 +188,7 @@ NG_DEVICE void run_block(const HopperJob& job) {
   if (produces && is_elected()) producer.prepare();
   __syncthreads();
   if (!produces) {
-    consume<kRows, kColumns>(job, share, ring, warp);
+    consume<T, kRows, kColumns>(job, share, ring, warp);
   } else if (is_elected()) {
     producer.run();
   }
@@ -168,26 +198,26 @@ NG_DEVICE void run_block(const HopperJob& job) {
 
 constexpr int kMarkerThreads = 2 * kHopperMarkerThreads;
 
-template <int kRows, int kColumns>
+template <class T, int kRows, int kColumns>
 NG_DEVICE void run_block(const HopperJob& /*job*/) {
   __trap();  // The marker has told the host not to come here.
 }
 
 #endif
 
-template <int kRows, int kColumns>
+template <class T, int kRows, int kColumns>
 __global__ void __launch_bounds__(2 * kRows + kWarp, Tile{kRows, kColumns}.hopper_blocks())
     hopper_product_kernel(NG_JOB HopperJob job) {
-  run_block<kRows, kColumns>(job);
+  run_block<T, kRows, kColumns>(job);
 }
 
 __global__ void __launch_bounds__(kMarkerThreads) marker() {}
 
 }  // namespace
 
-void launch_hopper_product(const Stream& stream, const ConvolutionJob& job, const Tiling& tiling) {
+void launch_hopper_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
   const ProductJob product(job, tiling);
-  Grid grid = product.grid(ElementType::float16, tiling);
+  Grid grid = product.grid(type, tiling);
   const HopperJob whole{.input = map_windows(stream.card(), job, tiling.tile.rows),
                         .weights = map_weights(stream.card(), job, tiling.tile.columns),
                         .product = product,
@@ -195,7 +225,10 @@ void launch_hopper_product(const Stream& stream, const ConvolutionJob& job, cons
                         .barrier_offset = static_cast<int>(grid.shared_bytes - Tiling::kBarrierBytes)};
   grid.threads += kWarp;
   with_tile<kHopperTiles>(tiling.tile, [&](auto rows, auto columns) {
-    stream.launch(hopper_product_kernel<decltype(rows)::value, decltype(columns)::value>, grid, whole);
+    constexpr Tile kTile{decltype(rows)::value, decltype(columns)::value};
+    stream.launch(type == ElementType::float16 ? hopper_product_kernel<__half, kTile.rows, kTile.columns>
+                                               : hopper_product_kernel<Bfloat16, kTile.rows, kTile.columns>,
+                  grid, whole);
   });
 }
 

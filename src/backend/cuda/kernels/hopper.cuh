@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "backend/cuda/kernels/copies.cuh"
-#include "backend/cuda/kernels/epilogue.cuh"
 
 // The instructions that only sm_90a has, and those that go with them.
 namespace nightglass::cuda {
@@ -33,8 +32,8 @@ struct Barrier {
   }
 };
 
-/// Lets the copy engine see barriers that this thread has initialised.
-NG_DEVICE void publish_barriers() {
+/// Lets the copy engine and the tensor cores see what this thread has put into shared memory.
+NG_DEVICE void publish_shared_memory() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -69,85 +68,86 @@ NG_DEVICE void copy_tap(unsigned to, const CUtensorMap& map, const Window& first
 }
 
 /// How wgmma finds a matrix with swizzled rows of 64 or 128 bytes. Adding 1 moves it on by a chunk.
-NG_DEVICE std::uint64_t describe_matrix(unsigned address, int row_bytes) {
+/// A transposed one may have several panels of such rows side by side.
+NG_DEVICE std::uint64_t describe_matrix(unsigned address, int row_bytes, int panel_bytes = kChunkBytes) {
   const std::uint64_t swizzle = row_bytes == kStepBytes ? 1 : 2;
   const std::uint64_t eight_rows = 8 * row_bytes / kChunkBytes;
-  return swizzle << 62 | eight_rows << 32 | 1U << 16 | (address & 0x3FFFF) / kChunkBytes;
+  return swizzle << 62 | eight_rows << 32 | static_cast<unsigned>(panel_bytes / kChunkBytes) << 16 |
+         (address & 0x3FFFF) / kChunkBytes;
+}
+
+/// Brackets calls of `WarpGroupSums::add`.
+template <class Additions>
+NG_DEVICE void start_multiplying(const Additions& additions) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  additions();
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Waits for all brackets but the latest kPending.
+template <int kPending>
+NG_DEVICE void await_multiplying() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 #define NG_FOUR(i) "+f"(sums_[i]), "+f"(sums_[(i) + 1]), "+f"(sums_[(i) + 2]), "+f"(sums_[(i) + 3])
 #define NG_SIXTEEN(i) NG_FOUR(i), NG_FOUR((i) + 4), NG_FOUR((i) + 8), NG_FOUR((i) + 12)
+#define NG_TYPED_WGMMA(types, shape, operands, ...)                             \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." types " " operands \
+               : __VA_ARGS__                                                    \
+               : "l"(a), "l"(b), "n"(int{kTransposed})                          \
+               : "memory")
+#define NG_WGMMA(...)                         \
+  if constexpr (std::is_same_v<T, __half>) {  \
+    NG_TYPED_WGMMA("f16.f16", __VA_ARGS__);   \
+  } else {                                    \
+    NG_TYPED_WGMMA("bf16.bf16", __VA_ARGS__); \
+  }
 
-/// Each group of four warps has 64 rows. Its tensor cores read shared memory by themselves, in the background.
-template <int kColumns>
-class WarpGroupMultiplier {
+/// 64 x kColumns sums, spread over a group of four warps, each with 16 rows. The tensor cores read shared memory by
+/// themselves, in the background. The sum runs along the operands' rows there, or with kTransposed across them.
+template <class T, int kColumns, bool kTransposed = false>
+class WarpGroupSums {
  public:
-  NG_DEVICE WarpGroupMultiplier() { pin_sums(); }
+  NG_DEVICE WarpGroupSums() { pin(); }
 
-  /// Starts on a step whose input is in two halves, and returns when the step before it is done.
-  NG_DEVICE void add(std::uint64_t first_half, std::uint64_t second_half, std::uint64_t weights) {
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    multiply(first_half, weights);
-    multiply(first_half + 2, weights + 2);
-    multiply(second_half, weights + 4);
-    multiply(second_half + 2, weights + 6);
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-    asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-  }
+  /// The 16x8 fragment of this warp that begins at column 8·index.
+  NG_DEVICE const float* fragment(int index) const { return &sums_[4 * index]; }
 
-  NG_DEVICE void finish() {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin_sums();
-  }
-
-  NG_DEVICE void spill(const SharedSums<kColumns>& sums) const {
-#pragma unroll
-    for (int j = 0; j < kColumns / 8; ++j) sums.put_fragment(thread_index() / kWarp * 16, j * 8, &sums_[4 * j]);
-  }
-
- private:
   /// Keeps the compiler from moving uses of the sums to where the tensor cores have them.
-  NG_DEVICE void pin_sums() {
+  NG_DEVICE void pin() {
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) asm volatile("" : "+f"(sums_[i])::"memory");
   }
 
-  NG_DEVICE void multiply(std::uint64_t input, std::uint64_t weights) {
+  /// 16 terms of each sum.
+  NG_DEVICE void add(std::uint64_t a, std::uint64_t b) {
     if constexpr (kColumns == 32) {
-      asm volatile(
-          "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 "
-          "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
-          "%16, %17, 1, 1, 1, 0, 0;"
-          : NG_SIXTEEN(0)
-          : "l"(input), "l"(weights)
-          : "memory");
+      NG_WGMMA("m64n32k16",
+               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, %16, %17, 1, 1, 1, %18, %18;",
+               NG_SIXTEEN(0))
     } else if constexpr (kColumns == 64) {
-      asm volatile(
-          "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
-          "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
-          "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-          "%32, %33, 1, 1, 1, 0, 0;"
-          : NG_SIXTEEN(0), NG_SIXTEEN(16)
-          : "l"(input), "l"(weights)
-          : "memory");
+      NG_WGMMA("m64n64k16",
+               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
+               "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, %32, %33, 1, 1, 1, %34, %34;",
+               NG_SIXTEEN(0), NG_SIXTEEN(16))
     } else {
       static_assert(kColumns == 128);
-      asm volatile(
-          "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-          "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
-          "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, "
-          "%43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, "
-          "%63}, "
-          "%64, %65, 1, 1, 1, 0, 0;"
-          : NG_SIXTEEN(0), NG_SIXTEEN(16), NG_SIXTEEN(32), NG_SIXTEEN(48)
-          : "l"(input), "l"(weights)
-          : "memory");
+      NG_WGMMA("m64n128k16",
+               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
+               "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
+               "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
+               "%62, %63}, %64, %65, 1, 1, 1, %66, %66;",
+               NG_SIXTEEN(0), NG_SIXTEEN(16), NG_SIXTEEN(32), NG_SIXTEEN(48))
     }
   }
 
+ private:
   float sums_[kColumns / 2] = {};
 };
 
+#undef NG_WGMMA
+#undef NG_TYPED_WGMMA
 #undef NG_SIXTEEN
 #undef NG_FOUR
 

@@ -2,37 +2,11 @@
 
 #include <cfloat>
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/activations.cuh"
+#include "backend/cuda/kernels/blockwise.cuh"
 #include "ops/evaluate.h"
 
 namespace nightglass::cuda {
-namespace {
-
-constexpr int kThreads = 256;
-
-template <class Op>
-struct LayerJob : LayerTensors {
-  Op op;
-  Divisor blocks;  ///< Of a pixel of the output.
-  Divisor width;   ///< Of the output.
-};
-
-template <class Op>
-LayerJob<Op> job_for(const Op& op, const LayerTensors& tensors) {
-  const Shape& shape = tensors.output.shape;
-  return {tensors, op, Divisor(ceil_div(shape.channels, kBlock)), Divisor(shape.width)};
-}
-
-/// Reads one block of channels anywhere in one image.
-template <class T>
-struct Column {
-  int image;
-  int channel;
-
-  NG_DEVICE Block operator()(const View& tensor, int y, int x) const {
-    return load(tensor.at<const T>(image, y * tensor.shape.width + x, channel));
-  }
-};
 
 /// With a `kSize` other than 0 the window is that square, and all of its loads are in flight together.
 template <int kSize>
@@ -106,26 +80,21 @@ NG_DEVICE Block compute(const LayerJob<ops::Upsample>& job, const Column<T>& rea
   return Block::all(job.op.scale) * read(job.input, y / job.op.stride, x / job.op.stride);
 }
 
-template <class T, class Op>
-__global__ void __launch_bounds__(kThreads) layer_kernel(NG_JOB LayerJob<Op> job) {
-  begin_kernel();
-  const auto [pixel, block] = job.blocks.divide(index_in_grid());
-  const auto [y, x] = job.width.divide(pixel);
-  if (y >= job.output.shape.height) return;
-  const Column<T> read{static_cast<int>(blockIdx.y), block * kBlock};
-  write<T>(job.output, read.image, pixel, read.channel, compute(job, read, y, x));
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Downsample>& job, const Column<T>& read, int y, int x) {
+  const int stride = job.op.stride;
+  Block sum{};
+  for (int i = 0; i < stride; ++i) {
+    for (int j = 0; j < stride; ++j) sum = sum + read(job.input, y * stride + i, x * stride + j);
+  }
+  return Block::all(job.op.scale) * sum;
 }
 
-int output_blocks(const LayerTensors& tensors) {
-  return static_cast<int>(pixels(tensors.output.shape)) * ceil_div(tensors.output.shape.channels, kBlock);
-}
+namespace {
 
 template <class Op>
 void launch_blockwise(const Stream& stream, const Op& op, const LayerTensors& tensors) {
-  const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kThreads), tensors.batch), .threads = kThreads};
-  with_element_type(tensors.type, [&](auto element) {
-    stream.launch(layer_kernel<decltype(element), Op>, grid, job_for(op, tensors));
-  });
+  with_element_type(tensors.type, [&](auto element) { launch_blocks<decltype(element)>(stream, op, tensors); });
 }
 
 constexpr int kWidePoolThreads = 512;
@@ -161,15 +130,15 @@ __global__ void __launch_bounds__(kWidePoolThreads) wide_pool_kernel(NG_JOB Laye
 
 /// A thread block has one block of channels.
 template <class T>
-__global__ void __launch_bounds__(kThreads) global_average_kernel(NG_JOB LayerTensors job) {
-  __shared__ Block sums[kThreads];
+__global__ void __launch_bounds__(kLayerThreads) global_average_kernel(NG_JOB LayerTensors job) {
+  __shared__ Block sums[kLayerThreads];
   begin_kernel();
   const Column<T> read{static_cast<int>(blockIdx.y), static_cast<int>(blockIdx.x) * kBlock};
   const auto count = static_cast<int>(pixels(job.input.shape));
   Block sum{};
 #pragma unroll 4
-  for (int pixel = thread_index(); pixel < count; pixel += kThreads) sum = sum + read(job.input, 0, pixel);
-  for (int half = kThreads / 2; half > 0; half /= 2) {
+  for (int pixel = thread_index(); pixel < count; pixel += kLayerThreads) sum = sum + read(job.input, 0, pixel);
+  for (int half = kLayerThreads / 2; half > 0; half /= 2) {
     if (thread_index() >= half && thread_index() < 2 * half) sums[thread_index()] = sum;
     __syncthreads();
     if (thread_index() < half) sum = sum + sums[thread_index() + half];
@@ -188,7 +157,7 @@ struct OutputJob : LayerTensors {
 
 /// Neighbouring threads have neighbouring pixels, so that the writes are whole.
 template <class T>
-__global__ void __launch_bounds__(kThreads) output_kernel(NG_JOB OutputJob job) {
+__global__ void __launch_bounds__(kLayerThreads) output_kernel(NG_JOB OutputJob job) {
   begin_kernel();
   const auto [block, pixel] = job.pixels.divide(index_in_grid());
   const Column<T> read{static_cast<int>(blockIdx.y), block * kBlock};
@@ -232,7 +201,7 @@ void launch_layer(const Stream& stream, const ops::Pool& op, const LayerTensors&
 }
 
 void launch_layer(const Stream& stream, const ops::GlobalAverage& /*op*/, const LayerTensors& tensors) {
-  const Grid grid{.blocks = dim3(output_blocks(tensors), tensors.batch), .threads = kThreads};
+  const Grid grid{.blocks = dim3(output_blocks(tensors), tensors.batch), .threads = kLayerThreads};
   with_element_type(tensors.type,
                     [&](auto element) { stream.launch(global_average_kernel<decltype(element)>, grid, tensors); });
 }
@@ -249,6 +218,10 @@ void launch_layer(const Stream& stream, const ops::Upsample& op, const LayerTens
   launch_blockwise(stream, op, tensors);
 }
 
+void launch_layer(const Stream& stream, const ops::Downsample& op, const LayerTensors& tensors) {
+  launch_blockwise(stream, op, tensors);
+}
+
 void launch_layer(const Stream& stream, const ops::Copy& /*op*/, const LayerTensors& tensors) {
   launch_blockwise(stream, ops::Activate{ops::Activation::linear}, tensors);
 }
@@ -259,7 +232,8 @@ void launch_output(const Stream& stream, const ops::Head* head, const LayerTenso
     job.fields = Divisor(ops::slot_fields(*head));
     for (int field = 0; field <= kLongestBox; ++field) job.rules[field] = ops::yolo_field_rule(*head, field);
   }
-  const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kThreads), tensors.batch), .threads = kThreads};
+  const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kLayerThreads), tensors.batch),
+                  .threads = kLayerThreads};
   with_element_type(tensors.type, [&](auto element) { stream.launch(output_kernel<decltype(element)>, grid, job); });
 }
 

@@ -53,38 +53,52 @@ class FloatMultiplier {
   float sums_[kOwnRows][kOwnColumns] = {};
 };
 
+#define NG_MMA(instructions)                                       \
+  asm(instructions                                                 \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+#define NG_WIDE_MMA(types)                              \
+  NG_MMA("mma.sync.aligned.m16n8k16.row.col.f32." types \
+         ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};")
+
 /// sums (16x8) += a (16x16) · b (16x8), with the operands spread over a warp.
+template <class T>
 NG_DEVICE void multiply_fragments([[maybe_unused]] float* sums, [[maybe_unused]] const uint4& a,
                                   [[maybe_unused]] const uint2& b) {
-#if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-#elif __CUDA_ARCH__ >= 750
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
-      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-#else
-  __trap();  // Such cards are not offered fp16.
-#endif
+  if constexpr (kArchitecture >= 80 && std::is_same_v<T, Bfloat16>) {
+    NG_WIDE_MMA("bf16.bf16");
+  } else if constexpr (kArchitecture >= 80) {
+    NG_WIDE_MMA("f16.f16");
+  } else if constexpr (kArchitecture >= 75 && std::is_same_v<T, __half>) {
+    NG_MMA(
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};");
+  }
 }
 
+#undef NG_WIDE_MMA
+#undef NG_MMA
+
 /// Four 8x8 matrices. Each lane names one row.
+template <bool kTransposed = false>
 NG_DEVICE uint4 load_matrices([[maybe_unused]] const std::byte* row) {
   uint4 matrices{};
-#if __CUDA_ARCH__ >= 750
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(matrices.x), "=r"(matrices.y), "=r"(matrices.z), "=r"(matrices.w)
-               : "r"(shared_address(row))
-               : "memory");
-#endif
+#define NG_LDMATRIX(how)                                                                 \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(matrices.x), "=r"(matrices.y), "=r"(matrices.z), "=r"(matrices.w)  \
+               : "r"(shared_address(row))                                                \
+               : "memory")
+  if constexpr (kArchitecture >= 75 && kTransposed) {
+    NG_LDMATRIX(".trans");
+  } else if constexpr (kArchitecture >= 75) {
+    NG_LDMATRIX("");
+  }
+#undef NG_LDMATRIX
   return matrices;
 }
 
-/// fp16 from Turing on. Each warp has 32 rows and half of the columns.
-template <int kRows, int kColumns>
+/// fp16 from Turing on, and bf16 from Ampere. Each warp has 32 rows and half of the columns.
+template <class T, int kRows, int kColumns>
 class WarpMultiplier {
  public:
   NG_DEVICE void add(const std::byte* stage) {
@@ -100,8 +114,8 @@ class WarpMultiplier {
         const uint4 b = load_matrices(weights + j * 8 * kStepBytes);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-          multiply_fragments(sums_[i][j], a[i], make_uint2(b.x, b.y));
-          multiply_fragments(sums_[i][j + 1], a[i], make_uint2(b.z, b.w));
+          multiply_fragments<T>(sums_[i][j], a[i], make_uint2(b.x, b.y));
+          multiply_fragments<T>(sums_[i][j + 1], a[i], make_uint2(b.z, b.w));
         }
       }
     }
@@ -126,6 +140,6 @@ class WarpMultiplier {
 
 template <class T, int kRows, int kColumns>
 using Multiplier =
-    std::conditional_t<std::is_same_v<T, float>, FloatMultiplier<kRows, kColumns>, WarpMultiplier<kRows, kColumns>>;
+    std::conditional_t<std::is_same_v<T, float>, FloatMultiplier<kRows, kColumns>, WarpMultiplier<T, kRows, kColumns>>;
 
 }  // namespace nightglass::cuda

@@ -4,17 +4,12 @@
 #include <variant>
 
 #include "backend/cuda/kernels/common.cuh"
-#include "ops/evaluate.h"
+#include "ops/reductions.h"
 
 namespace nightglass::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-
-template <class Op>
-struct PlainJob : PlainTensors {
-  Op op;
-};
 
 template <class Op>
 __global__ void __launch_bounds__(kThreads) plain_kernel(NG_JOB PlainJob<Op> job) {
@@ -31,12 +26,16 @@ __global__ void __launch_bounds__(kThreads) plain_kernel(NG_JOB PlainJob<Op> job
   const int y = pixel / layout.shape.width;
   const int x = pixel % layout.shape.width;
   const auto image = static_cast<int>(blockIdx.y);
-  ops::Operands<Reader> operands{{&job.input, image},
-                                 {&job.other, image},
-                                 layout.shape,
-                                 {job.parameters[0], job.parameters[1], job.parameters[2], job.parameters[3]}};
+  auto operands = job.with_parameters(ops::Operands<Reader>{{&job.input, image}, {&job.other, image}, layout.shape});
   const float value = channel < layout.shape.channels ? ops::evaluate(job.op, operands, channel, y, x) : 0;
   write(job.output, image, channel, y, x, value);
+}
+
+template <class Op>
+__global__ void __launch_bounds__(kThreads) item_kernel(NG_JOB PlainJob<Op> job) {
+  begin_kernel();
+  auto operands = job.with_parameters(ops::BatchOperands<Reader>{{&job.input, 0}, {&job.other, 0}, job.batch});
+  if (index_in_grid() < job.op.count) ops::reduce(job.op, operands, index_in_grid());
 }
 
 /// A warp shares each run, where a thread for each element would go through all of it twice.
@@ -69,7 +68,12 @@ void launch_operation(const Stream& stream, const Op& op, const PlainTensors& te
     const Grid grid{.blocks = dim3(op.groups, tensors.batch), .threads = kWarp};
     if (!op.tree) return stream.launch(softmax_kernel, grid, {tensors, op});
   }
-  if constexpr (requires(ops::Operands<Reader>& operands) { ops::evaluate(op, operands, 0, 0, 0); }) {
+  if constexpr (std::is_base_of_v<ops::Loss, Op>) {
+    launch_loss(stream, op, tensors);
+  } else if constexpr (std::is_base_of_v<ops::Reduction, Op>) {
+    stream.launch(item_kernel<Op>, {.blocks = dim3(ceil_div(op.count, kThreads)), .threads = kThreads},
+                  PlainJob<Op>{tensors, op});
+  } else if constexpr (requires(ops::Operands<Reader>& operands) { ops::evaluate(op, operands, 0, 0, 0); }) {
     const Layout& layout = tensors.output.layout;
     const auto count = static_cast<int>((layout.shape.channels + layout.padding) * pixels(layout.shape));
     stream.launch(plain_kernel<Op>, {.blocks = dim3(ceil_div(count, kThreads), tensors.batch), .threads = kThreads},

@@ -11,10 +11,26 @@ struct PlainTensors {
   Storage input{};
   Storage other{};
   Storage output{};
-  const float* parameters[4] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+  float* parameters[ops::kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+
+  template <class Operands>
+  NG_PORTABLE Operands with_parameters(Operands operands) const {
+    for (int i = 0; i < ops::kMostParameters; ++i) operands.parameters[i] = parameters[i];
+    return operands;
+  }
 };
 
-/// Any operation in any layouts, through ops::evaluate, with a thread for each element of the output.
+template <class Op>
+struct PlainJob : PlainTensors {
+  Op op;
+};
+
+/// Any operation in any layouts, through its definition in src/ops, with a thread for each element or item.
 void launch_plain(const Stream& stream, const Operation& op, const PlainTensors& tensors);
+
+/// With a thread block for each image.
+void launch_loss(const Stream& stream, const ops::YoloLoss& op, const PlainTensors& tensors);
+void launch_loss(const Stream& stream, const ops::RegionLoss& op, const PlainTensors& tensors);
+void launch_loss(const Stream& stream, const ops::ClassLoss& op, const PlainTensors& tensors);
 
 }  // namespace nightglass::cuda

@@ -29,7 +29,8 @@ struct ProductJob : ConvolutionJob {
     return {.blocks = dim3(ceil_div(rows, tiling.tile.rows) * op.groups * column_tiles.value() * tiling.splits),
             .threads = tiling.tile.threads(),
             .shared_bytes = tiling.shared_bytes(order.steps(), op.epilogue.residual ? element_bytes(type) : 0),
-            .cluster = partial_sums == nullptr ? tiling.splits : 1};
+            .cluster = partial_sums == nullptr ? tiling.splits : 1,
+            .may_start_early = !fresh_weights};
   }
 };
 

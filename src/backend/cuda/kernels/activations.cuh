@@ -1,0 +1,100 @@
+#pragma once
+
+#include <numbers>
+#include <type_traits>
+
+#include "backend/cuda/kernels/common.cuh"
+#include "ops/activation.h"
+
+// Activations and their slopes, for blocks in registers whose results are stored as T. The approximations are far finer
+// than 16 bits, so only fp32 does without them.
+namespace nightglass::cuda {
+
+// The hardware's approximations, without the care for subnormals that CUDA's intrinsics add.
+
+NG_DEVICE float quick_exp(float v) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(v * std::numbers::log2e_v<float>));
+  return v;
+}
+
+NG_DEVICE float quick_reciprocal(float v) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(v));
+  return v;
+}
+
+NG_DEVICE float quick_logistic(float v) {
+  return quick_reciprocal(1 + quick_exp(-v));
+}
+
+/// As ops::mish. From 20 on the fraction is 1.
+NG_DEVICE float quick_mish(float v) {
+  const float e = quick_exp(fminf(v, 20.F));
+  const float n = e * (e + 2);
+  return v * (n * quick_reciprocal(n + 2));
+}
+
+NG_DEVICE float quick_mish_slope(float v) {
+  const float e = quick_exp(fminf(v, 20.F));
+  const float rest = 2 * quick_reciprocal(e * (e + 2) + 2);
+  return 1 - rest + v * rest * rest * e * (e + 1);
+}
+
+template <int kCount, class Function>
+NG_DEVICE void replace_each(Block (&blocks)[kCount], const Function& function) {
+#pragma unroll
+  for (Block& block : blocks) block = Block::of([&](int i) { return function(block[i]); });
+}
+
+/// The same for a long function. The values rotate past one copy of it, and so stay in registers.
+template <int kCount, class Function>
+NG_DEVICE void replace_in_turn(Block (&blocks)[kCount], const Function& function) {
+  constexpr int kValues = kCount * kBlock;
+  const auto value = [&](int i) -> float& { return blocks[i / kBlock].values[i % kBlock]; };
+#pragma unroll 1
+  for (int turn = 0; turn < kValues; ++turn) {
+    const float last = function(value(0));
+#pragma unroll
+    for (int i = 1; i < kValues; ++i) value(i - 1) = value(i);
+    value(kValues - 1) = last;
+  }
+}
+
+template <class T, int kCount>
+NG_DEVICE void activate(ops::Activation activation, Block (&blocks)[kCount]) {
+  using ops::Activation;
+  const auto apply = [&](const auto& function) { replace_each(blocks, function); };
+  if (activation == Activation::linear) return;
+  if (activation == Activation::leaky) return apply([](float v) { return fmaxf(v, 0.1F * v); });
+  if constexpr (!std::is_same_v<T, float>) {
+    if (activation == Activation::mish) return apply([](float v) { return quick_mish(v); });
+    if (activation == Activation::swish) return apply([](float v) { return v * quick_logistic(v); });
+    if (activation == Activation::logistic) return apply([](float v) { return quick_logistic(v); });
+    if (activation == Activation::relu) return apply([](float v) { return greater(v, 0.F); });
+  }
+  replace_in_turn(blocks, [&](float v) { return ops::activate(activation, v); });
+}
+
+template <class T>
+NG_DEVICE Block activate(ops::Activation activation, const Block& block) {
+  Block one[] = {block};
+  activate<T>(activation, one);
+  return one[0];
+}
+
+/// Replaces each value by the activation's slope there.
+template <class T, int kCount>
+NG_DEVICE void find_slopes(ops::Activation activation, Block (&blocks)[kCount]) {
+  using ops::Activation;
+  const auto apply = [&](const auto& function) { replace_each(blocks, function); };
+  if (activation == Activation::linear) return apply([](float /*v*/) { return 1.F; });
+  if (activation == Activation::leaky) return apply([](float v) { return ops::slope(Activation::leaky, v); });
+  if constexpr (!std::is_same_v<T, float>) {
+    if (activation == Activation::mish) return apply([](float v) { return quick_mish_slope(v); });
+    if (activation == Activation::swish)
+      return apply([](float v) { return quick_logistic(v) * (1 + v - v * quick_logistic(v)); });
+    if (activation == Activation::relu) return apply([](float v) { return ops::slope(Activation::relu, v); });
+  }
+  replace_in_turn(blocks, [&](float v) { return ops::slope(activation, v); });
+}
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backend/cuda/kernels/convolution.h"
+
+// From training's parameters to the order and the type that a convolution's kernel reads. Padding gets zeros.
+namespace nightglass::cuda {
+
+struct LiveWeights {
+  const float* kernel = nullptr;
+  const float* bias = nullptr;
+};
+
+struct ProductPacking {
+  LiveWeights live;
+  ops::Convolution op;
+  int group_channels = 0;
+  int joined_groups = 1;
+  SumOrder order;
+  int filter_length = 0;
+  void* weights = nullptr;
+  float* bias = nullptr;
+};
+
+struct DepthwisePacking {
+  LiveWeights live;
+  ops::Convolution op;
+  float* weights = nullptr;
+  float* bias = nullptr;
+};
+
+void launch_packing(const Stream& stream, ElementType type, const ProductPacking& job);
+void launch_packing(const Stream& stream, const DepthwisePacking& job);
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,299 @@
+#include "backend/cuda/kernels/sweeps.h"
+
+#include "backend/cuda/kernels/activations.cuh"
+#include "ops/reductions.h"
+
+namespace nightglass::cuda {
+namespace {
+
+constexpr int kThreads = Sweep::kThreads;
+constexpr int kDepth = Sweep::kDepth;
+
+/// A thread's pixels whose loads are in flight together.
+using Blocks = Block[kDepth];
+
+template <class Op>
+struct SweepJob : SweepTensors {
+  Op op;
+
+  NG_DEVICE int channels() const { return input.shape.channels; }
+  /// `value(c)` for the block from `first` on. Padding repeats the last channel.
+  template <class Value>
+  NG_DEVICE Block per_channel(int first, const Value& value) const {
+    return Block::of([&](int i) { return value(min(first + i, channels() - 1)); });
+  }
+};
+
+template <class Visit>
+NG_DEVICE void for_each_depth(const Visit& visit) {
+#pragma unroll
+  for (int i = 0; i < kDepth; ++i) visit(i);
+}
+
+/// As ops::ChannelNorm.
+struct BlockNorm {
+  Block scale;
+  Block bias;
+  Block mean;
+  Block inverse_deviation;
+
+  template <class Op>
+  NG_DEVICE BlockNorm(const SweepJob<Op>& job, int first)
+      : scale(job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).scale; })),
+        bias(job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).bias; })),
+        mean(job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).mean; })),
+        inverse_deviation(
+            job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).inverse_deviation; })) {}
+
+  NG_DEVICE Block normalize(const Block& values) const { return (values - mean) * inverse_deviation; }
+  NG_DEVICE Block shift(const Block& normalized) const { return scale * normalized + bias; }
+
+  /// Takes `deltas` back through the activation, and normalises `values`.
+  template <class T>
+  NG_DEVICE void step_back(ops::Activation activation, Blocks& deltas, Blocks& values) const {
+    for_each_depth([&](int i) {
+      values[i] = normalize(values[i]);
+      Block slopes[] = {shift(values[i])};
+      find_slopes<T>(activation, slopes);
+      deltas[i] = deltas[i] * slopes[0];
+    });
+  }
+};
+
+/// One thread's work. It is called with blocks of the first input and, if it `reads_other`, of the second, and leaves
+/// the output in place of the first. A Reduction leaves the terms of two sums, and has a `finish` for a channel's
+/// totals.
+template <class T, class Op>
+class Pass;
+
+/// Distances are taken from a typical value, so that their squares lose nothing to a large mean.
+template <class T>
+class Pass<T, ops::BatchStatistics> {
+ public:
+  using Job = SweepJob<ops::BatchStatistics>;
+
+  NG_DEVICE Pass(const Job& job, int first) : typical_(load(typical(job, first))) {}
+
+  static NG_DEVICE bool reads_other(const Job& /*job*/) { return false; }
+
+  NG_DEVICE void operator()(Blocks& values, Blocks& squares) const {
+    for_each_depth([&](int i) {
+      values[i] = values[i] - typical_;
+      squares[i] = values[i] * values[i];
+    });
+  }
+
+  static NG_DEVICE void finish(const Job& job, int c, double distances, double squares) {
+    const double mean = distances / job.sweep.rows;
+    ops::store_statistics(job.parameters, c, static_cast<float>(*typical(job, c)) + mean,
+                          greater(squares - distances * mean, 0.0), job.sweep.rows);
+  }
+
+ private:
+  static NG_DEVICE const T* typical(const Job& job, int channel) {
+    const Shape& shape = job.input.shape;
+    return job.input.at<const T>(0, shape.height / 2 * shape.width + shape.width / 2, channel);
+  }
+
+  Block typical_;
+};
+
+template <class T>
+class Pass<T, ops::BatchNorm> {
+ public:
+  using Job = SweepJob<ops::BatchNorm>;
+
+  NG_DEVICE Pass(const Job& job, int first) : activation_(job.op.activation), norm_(job, first) {}
+
+  static NG_DEVICE bool reads_other(const Job& /*job*/) { return false; }
+
+  NG_DEVICE void operator()(Blocks& values, Blocks& /*other*/) const {
+    for_each_depth([&](int i) { values[i] = norm_.shift(norm_.normalize(values[i])); });
+    activate<T>(activation_, values);
+  }
+
+ private:
+  ops::Activation activation_;
+  BlockNorm norm_;
+};
+
+template <class T>
+class Pass<T, ops::BatchNormSums> {
+ public:
+  using Job = SweepJob<ops::BatchNormSums>;
+
+  NG_DEVICE Pass(const Job& job, int first) : activation_(job.op.activation), norm_(job, first) {}
+
+  static NG_DEVICE bool reads_other(const Job& /*job*/) { return true; }
+
+  NG_DEVICE void operator()(Blocks& deltas, Blocks& values) const {
+    norm_.step_back<T>(activation_, deltas, values);
+    for_each_depth([&](int i) { values[i] = deltas[i] * values[i]; });
+  }
+
+  static NG_DEVICE void finish(const Job& job, int c, double deltas, double products) {
+    ops::store_sums(job.op, job.parameters, c, deltas, products, job.sweep.rows);
+  }
+
+ private:
+  ops::Activation activation_;
+  BlockNorm norm_;
+};
+
+template <class T>
+class Pass<T, ops::Gradient<ops::BatchNorm>> {
+ public:
+  using Job = SweepJob<ops::Gradient<ops::BatchNorm>>;
+
+  NG_DEVICE Pass(const Job& job, int first)
+      : activation_(job.op.op.activation),
+        norm_(job, first),
+        mean_delta_(job.per_channel(first, [&](int c) { return job.parameters[4][c]; })),
+        mean_product_(job.per_channel(first, [&](int c) { return job.parameters[4][job.channels() + c]; })) {}
+
+  static NG_DEVICE bool reads_other(const Job& /*job*/) { return true; }
+
+  NG_DEVICE void operator()(Blocks& deltas, Blocks& values) const {
+    norm_.step_back<T>(activation_, deltas, values);
+    for_each_depth([&](int i) {
+      deltas[i] = norm_.scale * (norm_.inverse_deviation * (deltas[i] - mean_delta_ - values[i] * mean_product_));
+    });
+  }
+
+ private:
+  ops::Activation activation_;
+  BlockNorm norm_;
+  Block mean_delta_;
+  Block mean_product_;
+};
+
+template <class T>
+class Pass<T, ops::DeltaSums> {
+ public:
+  using Job = SweepJob<ops::DeltaSums>;
+
+  NG_DEVICE Pass(const Job& /*job*/, int /*first*/) {}
+
+  static NG_DEVICE bool reads_other(const Job& job) { return job.op.weighted; }
+
+  NG_DEVICE void operator()(Blocks& deltas, Blocks& values) const {
+    for_each_depth([&](int i) { values[i] = deltas[i] * values[i]; });
+  }
+
+  static NG_DEVICE void finish(const Job& job, int c, double deltas, double products) {
+    job.parameters[0][c] += static_cast<float>(job.op.weighted ? products : deltas);
+  }
+};
+
+/// Where the parts of one of a channel's two sums lie.
+NG_DEVICE float* parts_of(const SweepTensors& job, int channel, int sum) {
+  return job.scratch + (2 * channel + sum) * job.sweep.parts;
+}
+
+/// Adds up the threads of the block that have the same channels.
+NG_DEVICE void store_part(const SweepTensors& job, const Block (&sums)[2]) {
+  __shared__ Block of_threads[2][kThreads];
+  of_threads[0][thread_index()] = sums[0];
+  of_threads[1][thread_index()] = sums[1];
+  __syncthreads();
+  const int channels = job.sweep.across * kBlock;
+  for (int i = thread_index(); i < 2 * channels; i += kThreads) {
+    const int sum = i / channels;
+    const int channel = i % channels;
+    float total = 0;
+    for (int line = 0; line < job.sweep.down; ++line)
+      total += of_threads[sum][line * job.sweep.across + channel / kBlock].values[channel % kBlock];
+    parts_of(job, static_cast<int>(blockIdx.y) * channels + channel, sum)[blockIdx.x] = total;
+  }
+}
+
+/// Sums go from the last pixel to the first, and outputs the other way, so that each starts on what the kernel before
+/// it left in the cache.
+template <class T, class Op>
+__global__ void __launch_bounds__(kThreads, 2) sweep_kernel(NG_JOB SweepJob<Op> job) {
+  constexpr bool kSums = std::is_base_of_v<ops::Reduction, Op>;
+  const Sweep& sweep = job.sweep;
+  const int line = thread_index() / sweep.across;
+  const int channel = (static_cast<int>(blockIdx.y) * sweep.across + thread_index() % sweep.across) * kBlock;
+  begin_kernel();
+  Block sums[2] = {};
+  if (line < sweep.down && channel < job.channels()) {
+    const Pass<T, Op> pass(job, channel);
+    const int round = sweep.down * kDepth;
+#pragma unroll 1
+    for (int first = static_cast<int>(blockIdx.x) * round + line; first < sweep.rows; first += sweep.parts * round) {
+      Blocks values;
+      Blocks others = {};
+      for_each_depth([&](int i) {
+        const int turn = min(first + i * sweep.down, sweep.rows - 1);
+        const int row = kSums ? sweep.rows - 1 - turn : turn;
+        values[i] = load(job.input.template at<const T>(0, row, channel));
+        if (pass.reads_other(job)) others[i] = load(job.other.template at<const T>(0, row, channel));
+      });
+      pass(values, others);
+      for_each_depth([&](int i) {
+        if (first + i * sweep.down >= sweep.rows) return;
+        if (!kSums) return write<T>(job.output, 0, first + i * sweep.down, channel, values[i]);
+        sums[0] = sums[0] + values[i];
+        sums[1] = sums[1] + others[i];
+      });
+    }
+  }
+  if constexpr (kSums) store_part(job, sums);
+}
+
+/// A warp has one channel.
+template <class T, class Op>
+__global__ void __launch_bounds__(kThreads) totals_kernel(NG_JOB SweepJob<Op> job) {
+  begin_kernel();
+  const int channel = index_in_grid() / kWarp;
+  const int lane = thread_index() % kWarp;
+  if (channel >= job.channels()) return;
+  double first = 0;
+  double second = 0;
+#pragma unroll 4
+  for (int part = lane; part < job.sweep.parts; part += kWarp) {
+    first += parts_of(job, channel, 0)[part];
+    second += parts_of(job, channel, 1)[part];
+  }
+  first = sum_over_warp(first);
+  second = sum_over_warp(second);
+  if (lane == 0) Pass<T, Op>::finish(job, channel, first, second);
+}
+
+template <class Op>
+void launch_pass(const Stream& stream, const Op& op, const SweepTensors& tensors) {
+  const SweepJob<Op> job{tensors, op};
+  with_training_type(tensors.type, [&](auto element) {
+    using T = decltype(element);
+    stream.launch(sweep_kernel<T, Op>, {.blocks = dim3(job.sweep.parts, job.sweep.stripes), .threads = kThreads}, job);
+    if constexpr (std::is_base_of_v<ops::Reduction, Op>) {
+      const Grid grid{.blocks = dim3(ceil_div(op.count, kThreads / kWarp)), .threads = kThreads};
+      stream.launch(totals_kernel<T, Op>, grid, job);
+    }
+  });
+}
+
+}  // namespace
+
+void launch_sweep(const Stream& stream, const ops::BatchStatistics& op, const SweepTensors& tensors) {
+  launch_pass(stream, op, tensors);
+}
+
+void launch_sweep(const Stream& stream, const ops::BatchNorm& op, const SweepTensors& tensors) {
+  launch_pass(stream, op, tensors);
+}
+
+void launch_sweep(const Stream& stream, const ops::BatchNormSums& op, const SweepTensors& tensors) {
+  launch_pass(stream, op, tensors);
+}
+
+void launch_sweep(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op, const SweepTensors& tensors) {
+  launch_pass(stream, op, tensors);
+}
+
+void launch_sweep(const Stream& stream, const ops::DeltaSums& op, const SweepTensors& tensors) {
+  launch_pass(stream, op, tensors);
+}
+
+}  // namespace nightglass::cuda

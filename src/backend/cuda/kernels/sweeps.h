@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "backend/cuda/handles.h"
+#include "backend/cuda/kernels/view.h"
+#include "ops/training.h"
+
+// Kernels in which a thread keeps to one block of channels, with its constants or its sums, and sweeps down the pixels
+// of the whole batch. Sums are added in a fixed order.
+namespace nightglass::cuda {
+
+/// How the threads share a tensor. A thread block has `down` pixels of `across` blocks at a time, `kDepth` times over.
+struct Sweep {
+  static constexpr int kThreads = 256;
+  static constexpr int kDepth = 4;
+  static constexpr int kMostAcross = 32;
+
+  int rows;
+  int stripes;  ///< Of `across` blocks.
+  int across;
+  int down;
+  int parts;  ///< The thread blocks of a stripe.
+
+  Sweep(int channels, int batch_rows, int multiprocessors)
+      : rows(batch_rows),
+        stripes(ceil_div(channels, kMostAcross * kBlock)),
+        across(ceil_div(channels, stripes * kBlock)),
+        down(kThreads / across),
+        parts(std::clamp(4 * multiprocessors / stripes, 1, ceil_div(rows, down * kDepth))) {}
+
+  /// For two sums of each channel from each part.
+  std::size_t scratch_bytes() const { return 2 * sizeof(float) * stripes * across * kBlock * parts; }
+};
+
+struct SweepTensors {
+  ElementType type;
+  Sweep sweep;
+  View input;
+  View other;
+  View output;
+  float* scratch = nullptr;
+  float* parameters[ops::kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+};
+
+void launch_sweep(const Stream& stream, const ops::BatchStatistics& op, const SweepTensors& tensors);
+void launch_sweep(const Stream& stream, const ops::BatchNorm& op, const SweepTensors& tensors);
+void launch_sweep(const Stream& stream, const ops::BatchNormSums& op, const SweepTensors& tensors);
+void launch_sweep(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op, const SweepTensors& tensors);
+/// By channel, and with no second input of another shape.
+void launch_sweep(const Stream& stream, const ops::DeltaSums& op, const SweepTensors& tensors);
+
+}  // namespace nightglass::cuda

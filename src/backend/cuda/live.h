@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.h"
+#include "backend/cuda/kernels/live_weights.h"
+#include "backend/cuda/queue.h"
+
+// Convolutions whose weights change between launches.
+namespace nightglass::cuda {
+
+class ConvolutionKernel : public Kernel {
+ public:
+  /// Does on the card what `load` does from the host.
+  virtual void pack(const Stream& stream, const LiveWeights& live, Address weights) const = 0;
+};
+
+/// Packs the weights into the scratch before each launch.
+class LiveConvolution final : public Kernel {
+ public:
+  explicit LiveConvolution(std::unique_ptr<ConvolutionKernel> kernel) : kernel_(std::move(kernel)) {}
+
+  std::string name() const override { return kernel_->name(); }
+  std::size_t scratch_bytes(int batch) const override { return packed_bytes() + kernel_->scratch_bytes(batch); }
+
+  void launch(Queue& queue, const Arguments& arguments) const override {
+    kernel_->pack(stream_of(queue), {arguments.parameters[0].as<float>(), arguments.parameters[1].as<float>()},
+                  arguments.scratch);
+    kernel_->launch(queue, {arguments.batch, arguments.inputs, arguments.output, arguments.scratch,
+                            arguments.scratch + packed_bytes()});
+  }
+
+ private:
+  std::size_t packed_bytes() const { return round_up(kernel_->weight_bytes(), Buffer::kAlignment); }
+
+  std::unique_ptr<ConvolutionKernel> kernel_;
+};
+
+inline std::unique_ptr<Kernel> live_if(bool live, std::unique_ptr<ConvolutionKernel> kernel) {
+  if (live) return std::make_unique<LiveConvolution>(std::move(kernel));
+  return kernel;
+}
+
+}  // namespace nightglass::cuda
