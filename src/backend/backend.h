@@ -172,6 +172,9 @@ class Device {
   virtual std::size_t upload_bytes(const Shape& /*input*/) const { return 0; }
   virtual std::size_t queue_bytes(int /*batch*/) const { return 0; }
   virtual std::size_t allocation_bytes(std::size_t bytes) const { return bytes; }
+  /// The largest single allocation, a multiple of the alignment. A larger Buffer is made of banks of this size, and
+  /// nothing that a kernel addresses may cross from one into the next.
+  virtual std::size_t bank_bytes() const { return SIZE_MAX; }
 
   virtual std::unique_ptr<Buffer> allocate(std::size_t bytes) const = 0;
   /// For inputs of up to this height and width.

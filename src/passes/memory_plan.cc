@@ -8,7 +8,12 @@
 
 namespace nightglass::passes {
 
-MemoryPlan plan_memory(std::span<const Lifetime> blocks, std::size_t alignment) {
+std::size_t within_one_bank(std::size_t offset, std::size_t bytes, std::size_t bank_bytes) {
+  const std::size_t left = bank_bytes - offset % bank_bytes;
+  return bytes > left && bytes <= bank_bytes ? offset + left : offset;
+}
+
+MemoryPlan plan_memory(std::span<const Lifetime> blocks, std::size_t alignment, std::size_t bank_bytes) {
   std::vector<std::size_t> by_size(blocks.size());
   std::iota(by_size.begin(), by_size.end(), 0);
   std::ranges::sort(by_size, [&](std::size_t a, std::size_t b) {
@@ -26,6 +31,7 @@ MemoryPlan plan_memory(std::span<const Lifetime> blocks, std::size_t alignment) 
       if (blocks[other].last < block.first || block.last < blocks[other].first) continue;
       if (offset + block.bytes <= offset_of(other)) break;
       offset = std::max(offset, round_up(offset_of(other) + blocks[other].bytes, alignment));
+      offset = within_one_bank(offset, block.bytes, bank_bytes);
     }
     plan.offsets[i] = offset;
     plan.bytes = std::max(plan.bytes, round_up(offset + block.bytes, alignment));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -18,8 +19,11 @@ struct MemoryPlan {
   std::size_t bytes = 0;
 };
 
+/// `offset`, or the start of the next bank if `bytes` from there would cross into it and a bank can hold them.
+std::size_t within_one_bank(std::size_t offset, std::size_t bytes, std::size_t bank_bytes);
+
 /// Places the blocks in one arena so that no two that are alive together overlap. The largest go first, each into the
-/// lowest gap that holds it.
-MemoryPlan plan_memory(std::span<const Lifetime> blocks, std::size_t alignment);
+/// lowest gap that holds it within one bank.
+MemoryPlan plan_memory(std::span<const Lifetime> blocks, std::size_t alignment, std::size_t bank_bytes = SIZE_MAX);
 
 }  // namespace nightglass::passes

@@ -45,6 +45,8 @@ Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const C
   }
 
   const auto reserve_weights = [this](std::size_t bytes) {
+    largest_weights = std::max(largest_weights, bytes);
+    weights_size = passes::within_one_bank(weights_size, bytes, device->bank_bytes());
     return std::exchange(weights_size, round_up(weights_size + bytes, Buffer::kAlignment));
   };
   if (training) {
@@ -96,7 +98,7 @@ ArenaPlan Blueprint::plan_arena(int batch) const {
   if (options.guard_bytes > 0) {
     for (passes::Lifetime& block : reserved) block = {block.bytes + 2 * options.guard_bytes, 0, end_time};
   }
-  passes::MemoryPlan memory = passes::plan_memory(reserved, Buffer::kAlignment);
+  passes::MemoryPlan memory = passes::plan_memory(reserved, Buffer::kAlignment, device->bank_bytes());
   for (std::size_t& offset : memory.offsets) offset += options.guard_bytes;
   return {std::move(blocks), std::move(memory), layouts.size()};
 }
@@ -108,6 +110,10 @@ std::size_t Blueprint::program_bytes() const {
 std::size_t Blueprint::context_bytes(int batch) const {
   return device->allocation_bytes(plan_arena(batch).memory.bytes) + device->queue_bytes(batch) +
          batch * device->upload_bytes(input_shape());
+}
+
+std::size_t Blueprint::largest_block(int batch) const {
+  return std::max(largest_weights, std::ranges::max(plan_arena(batch).blocks, {}, &passes::Lifetime::bytes).bytes);
 }
 
 }  // namespace nightglass

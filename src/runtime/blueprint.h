@@ -57,6 +57,8 @@ struct Blueprint {
   std::size_t program_bytes() const;
   /// With an upload for each image.
   std::size_t context_bytes(int batch) const;
+  /// The largest tensor, scratch or piece of weights, which one of the device's banks must hold.
+  std::size_t largest_block(int batch) const;
 
   std::shared_ptr<const Device> device;
   Graph graph;
@@ -67,6 +69,7 @@ struct Blueprint {
   std::vector<Head> heads;
   std::vector<std::size_t> parameter_offsets;  ///< For training, by ParameterId: the weights are just these.
   std::size_t weights_size = 0;
+  std::size_t largest_weights = 0;  ///< Of one kernel or parameter.
 };
 
 }  // namespace nightglass

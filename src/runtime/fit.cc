@@ -14,13 +14,14 @@ std::size_t Fitted::max_bytes() const {
 Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& graph, CompileOptions options,
                      Concurrency wanted, const MemoryBudget& budget) {
   Fitted fitted{Blueprint(device, graph, options), {1, 1}};
-  if (fitted.max_bytes() > budget.room()) {
+  if (fitted.max_bytes() > budget.room() || !fits_banks(fitted.blueprint, 1)) {
     options.lean = true;
     fitted.blueprint = Blueprint(device, graph, options);
   }
   // Growth under load leaves a tenth of the free memory to others.
   const std::size_t room_to_grow = MemoryBudget{budget.limit, budget.free / 10 * 9}.room();
   auto& [contexts, batch] = fitted.concurrency = wanted;
+  while (batch > 1 && !fits_banks(fitted.blueprint, batch)) batch /= 2;
   while (contexts * batch > 1 && fitted.max_bytes() > room_to_grow) {
     if (batch > contexts) {
       batch /= 2;
@@ -31,7 +32,23 @@ Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& g
   return fitted;
 }
 
+bool fits_banks(const Blueprint& blueprint, int batch) {
+  const std::size_t bank = blueprint.device->bank_bytes();
+  return bank == SIZE_MAX || blueprint.largest_block(batch) <= bank;
+}
+
+void require_banks(const Blueprint& blueprint, int batch) {
+  if (fits_banks(blueprint, batch)) return;
+  const std::size_t bank = blueprint.device->bank_bytes();
+  const char* smaller = batch > 1 ? "batch or size" : "size";
+  fail<MemoryError>(
+      "a layer needs {} in one piece, but {} allocates at most {} at once. Use a smaller {}, or another device",
+      describe_bytes(blueprint.largest_block(batch)), blueprint.device->info().id, describe_bytes(bank),
+      blueprint.largest_weights > bank ? "network" : smaller);
+}
+
 void require_room(const Blueprint& blueprint, int batch, const MemoryBudget& budget) {
+  require_banks(blueprint, batch);
   const std::size_t weights = blueprint.program_bytes();
   const std::size_t needed = weights + blueprint.context_bytes(batch);
   if (needed <= budget.room()) return;

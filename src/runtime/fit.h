@@ -26,6 +26,11 @@ struct Fitted {
 Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& graph, CompileOptions options,
                      Concurrency wanted, const MemoryBudget& budget);
 
+/// Whether the device's largest single allocation holds each tensor, scratch and piece of weights.
+bool fits_banks(const Blueprint& blueprint, int batch);
+/// Throws a MemoryError unless it does.
+void require_banks(const Blueprint& blueprint, int batch);
+
 /// Throws a MemoryError with the bytes needed, the bytes there are, and what to change.
 void require_room(const Blueprint& blueprint, int batch, const MemoryBudget& budget);
 

@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "formats/weights.h"
+#include "runtime/fit.h"
 #include "train/initial_weights.h"
 #include "train/loss_settings.h"
 #include "train/stage.h"
@@ -102,6 +103,8 @@ void Learner::fit_memory() {
   for (info_.subdivisions = options_.subdivisions.value_or(written); info_.subdivisions <= last; ++info_.subdivisions) {
     if (info_.batch % info_.subdivisions != 0 || mini_batch() > limits::kBatch) continue;
     const std::unique_ptr<Stage> stage = compile(largest, stopped);
+    if (info_.subdivisions < last && !fits_banks(stage->blueprint, mini_batch())) continue;
+    require_banks(stage->blueprint, mini_batch());
     parameter_bytes_ = stage->blueprint.weights_size;
     arena_bytes_ = stage->arena.memory.bytes;
     const std::size_t second_feed = mini_batch() * device_->upload_bytes(stage->blueprint.input_shape());
