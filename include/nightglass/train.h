@@ -26,6 +26,9 @@ struct TrainProgress {
   float learning_rate = 0;
   /// After an evaluation: a detector's mAP, or a classifier's top-1 share.
   std::optional<double> score{};
+  std::int64_t next_evaluation = 0;  ///< This iteration or a later one; 0 if the run does not evaluate.
+  Size size{};                       ///< Of this iteration's images.
+  double loading_seconds = 0;        ///< How long it had to wait for them.
 };
 
 struct TrainOptions {
@@ -37,12 +40,17 @@ struct TrainOptions {
   int patience = 0;                 ///< Evaluate, and end after so many evaluations without a gain. 0 never does.
   std::filesystem::path samples{};  ///< A folder for the first batch as the network gets it, with its boxes drawn.
   ReadOptions read{};
+  EvaluateOptions evaluation{};  ///< How to evaluate. The run's own `read` is used.
+  int evaluation_epochs = 4;     ///< Between two evaluations, but never fewer than 100 iterations.
 
   // These are called on the calling thread.
   Progress checking{};
   std::function<void(const TrainStart&)> started{};
   /// After each iteration. Returning false saves a checkpoint and stops.
   std::function<bool(const TrainProgress&)> progress{};
+  /// These two come before the `progress` of their iteration.
+  std::function<void(const Evaluation&)> evaluated{};
+  std::function<void(const std::filesystem::path& weights)> saved{};
 };
 
 struct TrainResult {

@@ -3,12 +3,14 @@
 #include "nightglass/train.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "api/options.h"
 #include "api/trainer.h"
 #include "base/errors.h"
 #include "dataset/check.h"
+#include "detect/suppress.h"
 #include "formats/image_list.h"
 #include "train/loader.h"
 #include "train/run_folder.h"
@@ -87,9 +89,8 @@ class Job {
     if (options_.resume && !resumes)
       checked.problems.note("{}: does not exist, so the run starts from the beginning", files_.state().string());
 
-    constexpr int kEpochsBetweenEvaluations = 4;
     evaluation_period_ =
-        std::max<std::int64_t>(100, kEpochsBetweenEvaluations * std::ssize(checked.train.examples) / info().batch);
+        std::max<std::int64_t>(100, options_.evaluation_epochs * std::ssize(checked.train.examples) / info().batch);
     const std::size_t cache_bytes =
         std::min(os::memory_status().available / 4, trainer.memory_limit.value_or(std::size_t{16} << 30) / 4);
     loader_.emplace(std::move(checked.train), LoaderSettings{augmentation, input, info().batch, info().iterations,
@@ -101,6 +102,8 @@ class Job {
   CheckedFiles check_files(const TrainerOptions& trainer, bool resumes) const {
     check_size(trainer.size);
     if (options_.patience < 0) fail<ArgumentError>("patience is {}; expected 0 or more", options_.patience);
+    require_fraction("iou", options_.evaluation.iou);
+    require_fraction("threshold", options_.evaluation.threshold);
     CheckedFiles checked = check_for_training(
         data_.path(), cfg_,
         {trainer.weights,
@@ -112,7 +115,7 @@ class Job {
          options_.checking},
         {.iterations = resumes ? Section::kLargestInteger : trainer.iterations, .uses_backup = options_.out.empty()});
     Problems& problems = checked.problems;
-    if (evaluates() && !data_.has("valid")) {
+    if (evaluates() && !data_.has("valid") && options_.evaluation.list.empty()) {
       problems.error("{}: has no valid entry, which evaluating needs. Add a line valid=LIST", data_.path().string());
     }
     if (const fs::path earlier = files_.earlier_result(); !earlier.empty() && !resumes && !options_.overwrite) {
@@ -190,7 +193,7 @@ class Job {
     while (learner_->iteration() < info().iterations && !is_out_of_patience()) {
       step();
       const std::int64_t iteration = learner_->iteration();
-      if (iteration % numbered_period == 0) files_.save_weights(std::to_string(iteration), learner_->weights_file());
+      if (iteration % numbered_period == 0) save_weights(std::to_string(iteration), learner_->weights_file());
       if (!evaluate_if_due() && iteration % last_period == 0) save_checkpoint();
       if (!report() && iteration < info().iterations) {
         save_checkpoint();
@@ -198,13 +201,20 @@ class Job {
       }
     }
     save_checkpoint();
-    files_.save_weights("final", learner_->weights_file());
+    save_weights("final", learner_->weights_file());
     return learner_->iteration() < info().iterations ? Ending::out_of_patience : Ending::finished;
+  }
+
+  LoadedBatch load(std::int64_t iteration) {
+    const auto start = std::chrono::steady_clock::now();
+    LoadedBatch batch(loader_->batch(iteration));
+    loading_time_ = std::chrono::steady_clock::now() - start;
+    return batch;
   }
 
   LoadedBatch load_or_save(std::int64_t iteration) {
     try {
-      return LoadedBatch(loader_->batch(iteration));
+      return load(iteration);
     } catch (const InputError& error) {
       save_checkpoint();
       throw InputError(with_checkpoint(error));
@@ -214,9 +224,10 @@ class Job {
   void step() {
     const std::int64_t iteration = learner_->iteration();
     const LoadedBatch batch = upcoming_.images.empty() ? load_or_save(iteration) : std::exchange(upcoming_, {});
+    size_ = {batch.views[0].image.width, batch.views[0].image.height};
     const float loss = learner_->step(batch.views, [&] {
       try {
-        if (iteration + 1 < info().iterations) upcoming_ = LoadedBatch(loader_->batch(iteration + 1));
+        if (iteration + 1 < info().iterations) upcoming_ = load(iteration + 1);
       } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it comes again, when this update can be saved
       }
       return Learner::Batch(upcoming_.views);
@@ -229,21 +240,30 @@ class Job {
     const IterationRecord& last = state_.history.back();
     TrainProgress progress{last.iteration, last.loss, last.average_loss, last.rate};
     if (last.score != IterationRecord::kNoScore) progress.score = last.score;
+    progress.next_evaluation = next_evaluation();
+    progress.size = size_;
+    progress.loading_seconds = loading_time_.count();
     return !options_.progress || options_.progress(progress);
+  }
+
+  std::int64_t next_evaluation() const {
+    if (!evaluates()) return 0;
+    const std::int64_t earliest = std::max<std::int64_t>(learner_->iteration(), learner_->schedule().burn_in());
+    return std::min<std::int64_t>(round_up(earliest, evaluation_period_), info().iterations);
   }
 
   /// With a checkpoint before it and after it. Returns whether it was due.
   bool evaluate_if_due() {
-    const std::int64_t iteration = learner_->iteration();
-    const bool due = iteration == info().iterations ||
-                     (iteration % evaluation_period_ == 0 && iteration >= learner_->schedule().burn_in());
-    if (!evaluates() || !due) return false;
+    if (next_evaluation() != learner_->iteration()) return false;
     save_checkpoint();
     LoadOptions load = evaluation_options();
     load.weights = files_.weights("last");
-    const Evaluation result = evaluate(data_.path(), Model::load(cfg_, load), {.read = options_.read});
+    EvaluateOptions how = options_.evaluation;
+    how.read = options_.read;
+    const Evaluation result = evaluate(data_.path(), Model::load(cfg_, load), how);
+    if (options_.evaluated) options_.evaluated(result);
     state_.history.back().score = static_cast<float>(result.detector ? result.detector->map : result.classifier->top1);
-    if (state_.history.back().score >= best()->score) files_.save_weights("best", learner_->weights_file());
+    if (state_.history.back().score >= best()->score) save_weights("best", learner_->weights_file());
     save_checkpoint();
     return true;
   }
@@ -261,16 +281,21 @@ class Job {
     return std::count_if(best() + 1, std::to_address(state_.history.end()), scored) >= options_.patience;
   }
 
+  void save_weights(std::string_view kind, std::span<const std::byte> bytes) const {
+    files_.save_weights(kind, bytes);
+    if (options_.saved) options_.saved(files_.weights(kind));
+  }
+
   /// The state comes first: it is what a run resumes from.
   void save_checkpoint() {
     state_.weights = learner_->weights_file();
     state_.optimizer = learner_->optimizer_state();
     files_.save_state(state_);
     saved_iteration_ = learner_->iteration();
-    files_.save_weights("last", state_.weights);
+    save_weights("last", state_.weights);
     state_.weights = {};
     state_.optimizer = {};
-    if (learner_->has_average()) files_.save_weights("ema", learner_->weights_file(Learner::Values::averaged));
+    if (learner_->has_average()) save_weights("ema", learner_->weights_file(Learner::Values::averaged));
     files_.save_metrics(state_.history, info().iterations, info().detector ? "mAP" : "top-1");
   }
 
@@ -290,6 +315,8 @@ class Job {
   std::optional<Loader> loader_;
   std::optional<std::int64_t> saved_iteration_;
   std::int64_t evaluation_period_ = 1;
+  Size size_;
+  std::chrono::duration<double> loading_time_{};
 };
 
 }  // namespace
