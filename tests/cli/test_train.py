@@ -21,9 +21,17 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(MESSY, tmp_path / "messy", copy_function=shutil.copyfile))
 
 
-def command(*arguments, data="data/clean.data", cfg="cfg/clean.cfg", iterations=3):
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    listed = [entry for entry in nightglass("doctor", "--json").only["devices"] if entry["id"].startswith(request.param)]
+    if problem := listed[0].get("problem"):
+        pytest.skip(problem)
+    return request.param
+
+
+def command(*arguments, data="data/clean.data", cfg="cfg/clean.cfg", iterations=3, device="cpu"):
     count = ["--iterations", iterations] if iterations else []
-    return [str(word) for word in ("train", data, cfg, "--device", "cpu", "--json", *count, *arguments)]
+    return [str(word) for word in ("train", data, cfg, "--device", device, "--json", *count, *arguments)]
 
 
 def train(*arguments, status=0, **files):
@@ -69,17 +77,17 @@ def test_it_learns_and_leaves_weights_metrics_and_a_chart():
     assert len(list(Path("samples").glob("*.png"))) == 16
 
 
-def test_a_seed_repeats_whatever_the_threads_and_evaluations():
+def test_a_seed_repeats_whatever_the_threads_and_evaluations(device):
     def weights(*arguments):
-        train("--overwrite", *arguments)
+        train("--overwrite", *arguments, device=device)
         return FINAL.read_bytes()
 
     assert weights("--seed", 5) == weights("--seed", 5, "--threads", 1, "--map") != weights("--seed", 6)
 
 
-def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one():
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(device):
     cfg = changed("cfg/clean.cfg", "truth_thresh=1", "truth_thresh=1\nrandom=1")
-    files = {"data": saving_often(), "cfg": cfg, "iterations": 125}
+    files = {"data": saving_often(), "cfg": cfg, "iterations": 125, "device": device}
     train("--out", "unbroken", "--seed", 3, **files)
     delays = random.Random(1)
     for _ in range(20):

@@ -66,7 +66,7 @@ std::string Target::name() const {
 std::string Target::prepare() const {
   cpu::force_instruction_set(instruction_set);
   try {
-    open_device(device, precision, 1);
+    open_device(device, precision, 1, precision == "bf16" ? Use::training : Use::inference);
   } catch (const DeviceError& error) {
     return error.what();
   }

@@ -1,4 +1,4 @@
-// What the conformance suite cannot reach: other cards' tilings, detection at its limits, failures, forks and exits.
+// What the conformance suite cannot reach: detection at its limits, failures, forks and exits.
 
 #include <gmock/gmock.h>
 
@@ -6,13 +6,11 @@
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
-#include <random>
 #include <thread>
 
-#include "backend/cuda/select.h"
-#include "backend/cuda/weights.h"
 #include "backend/registry.h"
 #include "base/fault.h"
+#include "cuda/on_card.h"
 #include "detect/decode.h"
 #include "detect/suppress.h"
 #include "nightglass/model.h"
@@ -24,114 +22,12 @@ namespace {
 
 using testing::HasSubstr;
 
-class OnCard : public testing::Test {
+class OnCardDetection : public OnCard {
  protected:
-  void SetUp() override {
-    const DeviceInfo card = cuda::devices().front();
-    if (!card.problem.empty()) GTEST_SKIP() << card.problem;
-    if (card.precisions.size() < 2) GTEST_SKIP() << "the card has no fp16";
-  }
-
-  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
-
-  /// Whole multiples of `unit`.
-  std::vector<float> random_values(std::size_t count, int low, int high, float unit) {
-    std::vector<float> values(count);
-    for (float& value : values) value = static_cast<float>(between(low, high)) * unit;
-    return values;
-  }
-
-  Address allocate(const Device& device, std::size_t bytes) {
-    return {buffers_.emplace_back(device.allocate(bytes)).get(), 0};
-  }
-
-  DeviceTensor tensor_of(const Device& device, const Layout& layout, std::span<const float> stored) {
-    const Address address = allocate(device, stored.size() * element_bytes(layout.type));
-    write_weights(stored, layout.type, 0, address);
-    return {address, layout};
-  }
-
-  const Device& open_card(Precision precision) { return *devices_.emplace_back(open({.precision = precision})); }
-
-  /// With small whole numbers, every order of summing gives the same bits.
-  void compare_product_with_plain(const Device& device, const Capabilities& card);
   void compare_detection_with_host(std::span<const float> thresholds, int classes, int side, float distance_power);
-
- private:
-  std::mt19937 random_{1};
-  std::vector<std::shared_ptr<const Device>> devices_;
-  std::vector<std::unique_ptr<Buffer>> buffers_;
 };
 
-void OnCard::compare_product_with_plain(const Device& device, const Capabilities& card) {
-  const int groups = between(0, 3) == 0 ? between(2, 8) : 1;
-  const int size = between(1, 3);
-  ops::Convolution op{.filters = groups * between(1, 300 / groups),
-                      .size = {size, size},
-                      .stride = {between(1, 2), between(1, 2)},
-                      .padding = between(0, size / 2),
-                      .groups = groups,
-                      .epilogue = {.activation = ops::Activation::relu}};
-  const int channels = groups * (between(0, 1) == 0 ? 32 * between(1, 4) : between(1, 1 << between(2, 7)));
-  Graph graph({channels, between(3, 24), between(3, 24)});
-  const Shape shape = output_shape(op, graph.shapes);
-  op.epilogue.pool = shape.height % 2 == 0 && shape.width % 2 == 0 && between(0, 1) == 0;
-  op.epilogue.residual = !op.epilogue.pool && between(0, 1) == 0;
-
-  const std::size_t columns = channels / groups * size * size;
-  const std::vector<float> weights = random_values(op.filters * columns, -2, 2, 1);
-  const auto rows_from = [&](const Graph& /*graph*/, std::size_t first, std::span<float> out) {
-    std::ranges::copy(std::span(weights).subspan(first * columns, out.size()), out.begin());
-  };
-  Step step{.node = {.op = op,
-                     .parameters = {graph.add_parameter({static_cast<std::size_t>(op.filters), columns, rows_from}),
-                                    graph.add_parameter(constant_parameter(random_values(op.filters, -9, 9, 1)))}},
-            .inputs = {device.layout(graph.shapes[0], Role::input)},
-            .output = device.layout(op.epilogue.pool ? Shape{op.filters, shape.height / 2, shape.width / 2} : shape,
-                                    Role::inner)};
-  if (op.epilogue.residual) step.inputs.push_back(step.output);
-
-  Arguments arguments{.batch = between(1, 3), .inputs = {}, .output = {}, .weights = {}, .scratch = {}};
-  const auto random_tensor = [&](const Layout& layout) {
-    return tensor_of(device, layout, random_values(arguments.batch * layout.image_stride, -3, 3, 1));
-  };
-  for (const Layout& input : step.inputs) arguments.inputs.push_back(random_tensor(input));
-  const std::unique_ptr<Queue> queue = device.make_queue(arguments.batch);
-  const auto run = [&](const Kernel& kernel) {
-    arguments.output = random_tensor(step.output);
-    arguments.weights = allocate(device, kernel.weight_bytes());
-    arguments.scratch = allocate(device, kernel.scratch_bytes(arguments.batch));
-    kernel.load(graph, arguments.weights);
-    kernel.launch(*queue, arguments);
-    std::vector<std::byte> bytes(arguments.batch * step.output.image_stride * element_bytes(step.output.type));
-    queue->read(arguments.output.address, bytes);
-    return bytes;
-  };
-  const std::unique_ptr<Kernel> product = select_product(step, card, false);
-  ASSERT_NE(product, nullptr);
-  EXPECT_TRUE(run(*product) == run(*select_plain(graph, step)))
-      << product->name() << ", " << size << "x" << size << " in " << groups << " groups, from "
-      << describe(graph.shapes[0]) << " to " << describe(step.output.shape);
-  buffers_.clear();
-}
-
-TEST_F(OnCard, ProductsAreExactInTheTilingsOfAnyCard) {
-  const Capabilities real = Card(0).capabilities();
-  for (const Precision precision : {Precision::fp16, Precision::fp32}) {
-    const Device& device = open_card(precision);
-    for (int i = 0; i < 250; ++i) {
-      SCOPED_TRACE(i);
-      Capabilities card = real;
-      card.multiprocessors = 1 << between(0, 8);
-      card.clusters = real.clusters && i % 2 == 0;
-      card.hopper = real.hopper && i % 5 > 0;
-      if (i % 3 == 0) card.shared_bytes = 64 << 10;
-      compare_product_with_plain(device, card);
-    }
-  }
-}
-
-void OnCard::compare_detection_with_host(std::span<const float> thresholds, int classes, int side,
+void OnCardDetection::compare_detection_with_host(std::span<const float> thresholds, int classes, int side,
                                          float distance_power) {
   // Such heads take no exponential, so both sides have the same bits. The coarse values make many ties.
   const ops::Head head{.classes = classes, .anchors = 3, .network = {416, 416}, .new_coords = true};
@@ -172,14 +68,14 @@ void OnCard::compare_detection_with_host(std::span<const float> thresholds, int 
   }
 }
 
-TEST_F(OnCard, DetectsAsTheHostDoesInAMixedBatch) {
+TEST_F(OnCardDetection, DetectsAsTheHostDoesInAMixedBatch) {
   std::vector<float> thresholds = random_values(19, 80, 100, 0.01F);
   thresholds[2] = thresholds[7] = thresholds[17] = 0;
   compare_detection_with_host(thresholds, 37, 20, 0);
   compare_detection_with_host(std::span(thresholds).first(3), 1, 12, 1);
 }
 
-TEST_F(OnCard, DetectionHasNoCapOnCandidates) {
+TEST_F(OnCardDetection, HasNoCapOnCandidates) {
   compare_detection_with_host(std::array{0.F}, 6, 76, 0);
 }
 

@@ -253,12 +253,43 @@ std::string wide_network(const std::string& settings = "") {
          kHead;
 }
 
+/// The distance between two changes from `start`, as a share of the second's length.
+double distance_of_changes(std::span<const float> start, std::span<const float> got, std::span<const float> expected) {
+  double distance = 0;
+  double length = 1e-9;
+  for (std::size_t k = 0; k < start.size(); ++k) {
+    distance = std::hypot(distance, got[k] - expected[k]);
+    length = std::hypot(length, expected[k] - start[k]);
+  }
+  return distance / length;
+}
+
+TEST(Bf16, MakesTheUpdateOfFp32WithinItsRounding) {
+  const Target narrow{"cuda", "bf16"};
+  SKIP_UNLESS_USABLE(narrow)
+  // Rounding would move the corners of leaky and the winners of a maximum, so this has neither.
+  const std::string cfg = "[net]\nbatch=8\nwidth=64\nheight=48\nchannels=3\ndecay=0\n" +
+                          convolution(32, 3, "activation=mish") + convolution(64, 3, "stride=2\nactivation=swish") +
+                          convolution(64, 3, "groups=64\nactivation=tanh") + "[shortcut]\nfrom=-2\n" +
+                          convolution(136, 1, "activation=mish") + kHead;
+  Drill exact(cfg, {"cuda", "fp32"});
+  Drill run(cfg, narrow);
+  const Arrays start = run.arrays();
+  const float loss = exact.step();
+  EXPECT_NEAR(run.step(), loss, 0.005 * loss);
+  const Arrays expected = exact.arrays();
+  const Arrays got = run.arrays();
+  for (std::size_t i = 0; i < start.size(); ++i)
+    EXPECT_LE(distance_of_changes(start[i], got[i], expected[i]), 0.1) << "array " << i;
+}
+
 class Training : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override { SKIP_UNLESS_USABLE(GetParam()) }
 };
 
 TEST_P(Training, TunedKernelsAgreeWithTheReference) {
+  if (!GetParam().exact()) GTEST_SKIP() << "bf16 has a test of its own";
   static const auto [start, expected, loss] = [] {
     Drill reference(wide_network(), {"reference", "fp32"});
     const Arrays before = reference.arrays();
@@ -325,6 +356,7 @@ TEST_P(Training, StopsWhenTheLossIsNoLongerFinite) {
   EXPECT_THROW(run.learner.weights_file(), ArgumentError);
 }
 
+INSTANTIATE_TEST_SUITE_P(Narrow, Training, testing::Values(Target{"cuda", "bf16"}), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Devices, Training, testing::ValuesIn(targets({.every_instruction_set = true})),
                          testing::PrintToStringParamName());
 

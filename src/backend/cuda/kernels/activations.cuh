@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "backend/cuda/kernels/common.cuh"
-#include "ops/activation.h"
+#include "ops/derivatives.h"
 
 // Activations and their slopes, for blocks in registers whose results are stored as T. The approximations are far finer
 // than 16 bits, so only fp32 does without them.

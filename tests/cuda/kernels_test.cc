@@ -1,0 +1,181 @@
+// The tuned kernels against the plain ones, as any card would tile them. With small whole numbers, every order of
+// summing gives the same bits.
+
+#include <algorithm>
+
+#include "backend/cuda/select.h"
+#include "cuda/on_card.h"
+
+namespace nightglass::cuda {
+namespace {
+
+class Kernels : public OnCard {
+ protected:
+  /// Calls `test` many times for each precision of `use`, with the capabilities of made-up cards.
+  void on_many_cards(Use use, int times, FunctionRef<void()> test) {
+    const Capabilities real = Card(0).capabilities();
+    const bool trains = use == Use::training;
+    for (const Precision precision : {trains ? Precision::bf16 : Precision::fp16, Precision::fp32}) {
+      if (precision == Precision::bf16 && !real.bf16) continue;
+      device = &open_card(precision, use);
+      live = trains;
+      for (int i = 0; i < times && !HasFailure(); ++i) {
+        SCOPED_TRACE(precision_name(precision) + ", case " + std::to_string(i));
+        card = real;
+        card.multiprocessors = 1 << between(0, 8);
+        card.clusters = real.clusters && i % 2 == 0;
+        card.hopper = real.hopper && i % 5 > 0;
+        if (i % 3 == 0) card.shared_bytes = 64 << 10;
+        test();
+        free_tensors();
+      }
+    }
+  }
+
+  struct Layer {
+    ops::Convolution op;
+    Shape input;
+    Shape output;
+
+    std::size_t columns() const { return std::size_t{1} * input.channels / op.groups * op.size.width * op.size.height; }
+  };
+
+  Layer random_convolution() {
+    const int groups = between(0, 3) == 0 ? between(2, 8) : 1;
+    const int size = between(1, 3);
+    const ops::Convolution op{.filters = groups * between(1, 300 / groups),
+                              .size = {size, size},
+                              .stride = {between(1, 2), between(1, 2)},
+                              .padding = between(0, size - 1),
+                              .groups = groups};
+    const int channels = groups * (between(0, 1) == 0 ? 32 * between(1, 4) : between(1, 1 << between(2, 7)));
+    return with_output(op, {channels, between(3, 24), between(3, 24)});
+  }
+
+  Layer random_depthwise() {
+    const int channels = between(1, 70);
+    const int size = between(1, 5);
+    return with_output({.filters = channels, .size = {size, size}, .padding = 2, .dilation = 2, .groups = channels},
+                       {channels, between(5, 24), between(5, 24)});
+  }
+
+  static Layer with_output(const ops::Convolution& op, const Shape& input) {
+    return {op, input, output_shape(op, std::span(&input, 1))};
+  }
+
+  /// Rows and columns.
+  using Matrix = std::pair<std::size_t, std::size_t>;
+
+  void expect_same_as_plain(const Operation& op, const std::vector<Layout>& inputs, const Shape& output,
+                            const std::vector<Matrix>& parameters) {
+    Graph graph({1, 1, 1});
+    Step step{{op}, inputs, inner(output), live};
+    for (const auto& [rows, columns] : parameters) {
+      const auto rows_from = [length = columns, values = random_values(rows * columns, -2, 2, 1)](
+                                 const Graph& /*graph*/, std::size_t first, std::span<float> out) {
+        std::ranges::copy(std::span(values).subspan(first * length, out.size()), out.begin());
+      };
+      step.node.parameters.push_back(graph.add_parameter({rows, columns, rows_from}));
+    }
+    Arguments arguments{.batch = between(1, 3)};
+    for (const Layout& input : inputs) arguments.inputs.push_back(random_tensor(input, arguments.batch));
+
+    std::unique_ptr<Kernel> tuned = select_sweep(step, card);
+    if (!tuned) tuned = select_kernel_gradient(step, card);
+    if (!tuned) tuned = select_layer(step);
+    if (!tuned) tuned = select_product(step, card, false);
+    ASSERT_NE(tuned, nullptr);
+    EXPECT_TRUE(result_of(*tuned, graph, step, arguments) == result_of(*select_plain(graph, step), graph, step, arguments))
+        << tuned->name() << " from " << describe(inputs[0].shape) << " and " << describe(inputs.back().shape) << " to "
+        << describe(output);
+  }
+
+  void expect_same_convolution(Layer layer) {
+    ops::Epilogue& epilogue = layer.op.epilogue;
+    epilogue.activation = ops::Activation::relu;
+    epilogue.pool = !live && layer.output.height % 2 == 0 && layer.output.width % 2 == 0 && between(0, 1) == 0;
+    epilogue.residual = !epilogue.pool && between(0, 1) == 0;
+    layer.op.transposed = live && between(0, 1) == 0;
+    if (epilogue.pool) layer.output = {layer.op.filters, layer.output.height / 2, layer.output.width / 2};
+    std::vector inputs{device->layout(layer.input, Role::input)};
+    if (epilogue.residual) inputs.push_back(inner(layer.output));
+    expect_same_as_plain(layer.op, inputs, layer.output, {{layer.op.filters, layer.columns()}, {1, layer.op.filters}});
+  }
+
+  Layout inner(const Shape& shape) const { return device->layout(shape, Role::inner); }
+
+  const Device* device = nullptr;
+  Capabilities card;
+  bool live = false;
+
+ private:
+  DeviceTensor random_tensor(const Layout& layout, int batch) {
+    return tensor_of(*device, layout, random_values(batch * layout.image_stride, -3, 3, 1));
+  }
+
+  /// The output, or the parameter that a reduction adds to.
+  std::vector<std::uint16_t> result_of(const Kernel& kernel, const Graph& graph, const Step& step, Arguments arguments) {
+    arguments.output = random_tensor(step.output, arguments.batch);
+    arguments.weights = allocate(*device, kernel.weight_bytes());
+    arguments.scratch = allocate(*device, kernel.scratch_bytes(arguments.batch));
+    if (!live) kernel.load(graph, arguments.weights);
+    for (ParameterId id = 0; live && id < graph.parameters.size(); ++id)
+      arguments.parameters.push_back(tensor_of(*device, Layout{}, graph.read(id)).address);
+    const std::unique_ptr<Queue> queue = device->make_queue(arguments.batch);
+    kernel.launch(*queue, arguments);
+
+    const bool reduces = writes_parameters(step.node.op);
+    const std::size_t bytes = reduces ? graph.parameters[0].size() * sizeof(float)
+                                      : arguments.batch * step.output.image_stride * element_bytes(step.output.type);
+    std::vector<std::uint16_t> words(bytes / 2);
+    queue->read(reduces ? arguments.parameters[0] : arguments.output.address, std::as_writable_bytes(std::span(words)));
+    return words;
+  }
+};
+
+TEST_F(Kernels, ProductsAreExact) {
+  on_many_cards(Use::inference, 250, [&] { expect_same_convolution(random_convolution()); });
+}
+
+TEST_F(Kernels, ConvolutionsWithLiveWeightsAreExact) {
+  on_many_cards(Use::training, 150,
+                [&] { expect_same_convolution(between(0, 4) == 0 ? random_depthwise() : random_convolution()); });
+}
+
+TEST_F(Kernels, KernelGradientsAreExact) {
+  on_many_cards(Use::training, 150, [&] {
+    const Layer layer = between(0, 4) == 0 ? random_depthwise() : random_convolution();
+    const ops::KernelGradient<ops::Convolution> op{{layer.op.filters * static_cast<int>(layer.columns())}, layer.op};
+    expect_same_as_plain(op, {inner(layer.output), device->layout(layer.input, Role::input)}, {1, 1, 1},
+                         {{layer.op.filters, layer.columns()}});
+  });
+}
+
+TEST_F(Kernels, SumsOverABatchAreExact) {
+  on_many_cards(Use::training, 40, [&] {
+    const Layout delta = inner({between(1, 1 << between(2, 10)), between(1, 40), between(1, 40)});
+    const ops::DeltaSums op{{delta.shape.channels}, false, between(0, 1) == 0};
+    expect_same_as_plain(op, std::vector(op.weighted ? 2 : 1, delta), {1, 1, 1}, {{1, op.count}});
+  });
+}
+
+TEST_F(Kernels, DeltasGoBackExactly) {
+  on_many_cards(Use::training, 40, [&] {
+    const Shape shape{between(1, 40), between(18, 24), between(18, 24)};
+    const int size = between(0, 1) == 0 ? between(2, 3) : between(4, 18);
+    const ops::Pool pool{ops::Pool::Kind::max, size, {between(1, 3), between(1, 3)}, between(0, size - 1)};
+    expect_same_as_plain(ops::Gradient<ops::Pool>{pool, shape},
+                         {inner(output_shape(pool, std::span(&shape, 1))), inner(shape)}, shape, {});
+
+    const Shape part{between(1, 20), between(1, 12), between(1, 12)};
+    const ops::Embed embed{shape, 8 * between(0, 2), between(-1, 3), between(-1, 3), {between(1, 3), between(1, 3)}, 2};
+    expect_same_as_plain(embed, {inner(part)}, shape, {});
+
+    const ops::Interleave interleave{{8 * between(1, 3), shape.height, shape.width}, between(2, 3), between(0, 2)};
+    const Shape phases{interleave.stride * interleave.stride * interleave.shape.channels, part.height, part.width};
+    expect_same_as_plain(interleave, {inner(phases)}, interleave.shape, {});
+  });
+}
+
+}  // namespace
+}  // namespace nightglass::cuda

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "backend/cuda/weights.h"
+#include "backend/registry.h"
+
+namespace nightglass::cuda {
+
+class OnCard : public testing::Test {
+ protected:
+  void SetUp() override {
+    const DeviceInfo card = cuda::devices().front();
+    if (!card.problem.empty()) GTEST_SKIP() << card.problem;
+    if (card.precisions.size() < 2) GTEST_SKIP() << "the card has no fp16";
+  }
+
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+
+  /// Whole multiples of `unit`.
+  std::vector<float> random_values(std::size_t count, int low, int high, float unit) {
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(between(low, high)) * unit;
+    return values;
+  }
+
+  Address allocate(const Device& device, std::size_t bytes) {
+    return {buffers_.emplace_back(device.allocate(bytes)).get(), 0};
+  }
+
+  DeviceTensor tensor_of(const Device& device, const Layout& layout, std::span<const float> stored) {
+    const Address address = allocate(device, stored.size() * element_bytes(layout.type));
+    write_weights(stored, layout.type, 0, address);
+    return {address, layout};
+  }
+
+  const Device& open_card(Precision precision, Use use = Use::inference) {
+    return *devices_.emplace_back(open({.precision = precision, .use = use}));
+  }
+
+  void free_tensors() { buffers_.clear(); }
+
+ private:
+  std::mt19937 random_{1};
+  std::vector<std::shared_ptr<const Device>> devices_;
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+};
+
+}  // namespace nightglass::cuda
