@@ -12,8 +12,8 @@
 #include "dataset/check.h"
 #include "detect/suppress.h"
 #include "formats/image_list.h"
+#include "train/checkpoint_saver.h"
 #include "train/loader.h"
-#include "train/run_folder.h"
 
 namespace nightglass {
 namespace {
@@ -47,13 +47,15 @@ class Job {
       : data_(read_data_file(data)),
         cfg_(std::move(cfg)),
         options_(options),
-        files_(results_folder(data_, options), cfg_) {}
+        files_(results_folder(data_, options), cfg_),
+        saver_(files_, options.saved) {}
 
   TrainResult run() {
     start();
     Ending ending = Ending::finished;
     try {
       ending = iterate();
+      saver_.finish();
     } catch (const DivergenceError& error) {
       throw DivergenceError(with_checkpoint(error));
     } catch (const OutputError& error) {
@@ -160,7 +162,7 @@ class Job {
     }
     if (resumes) {
       learner_->restore_optimizer_state(std::exchange(state_.optimizer, {}));
-      saved_iteration_ = learner_->iteration();
+      resumed_iteration_ = learner_->iteration();
     }
     state_ = {trainer.seed, info().iterations, info().batch, info().subdivisions, {}, {}, std::move(state_.history)};
   }
@@ -187,21 +189,23 @@ class Job {
   Ending iterate() {
     const int numbered_period = data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000);
     const int last_period = data_.count("savelast").value_or(100);
-    // A run that was killed between a checkpoint and its evaluation still owes that.
+    // A run that ended because its evaluation failed still owes that.
     if (!state_.history.empty() && state_.history.back().score == IterationRecord::kNoScore) evaluate_if_due();
 
     while (learner_->iteration() < info().iterations && !is_out_of_patience()) {
       step();
+      saver_.poll();
       const std::int64_t iteration = learner_->iteration();
-      if (iteration % numbered_period == 0) save_weights(std::to_string(iteration), learner_->weights_file());
+      if (iteration % numbered_period == 0) saver_.save_weights(std::to_string(iteration), learner_->weights_file());
       if (!evaluate_if_due() && iteration % last_period == 0) save_checkpoint();
       if (!report() && iteration < info().iterations) {
         save_checkpoint();
         return Ending::stopped;
       }
     }
-    save_checkpoint();
-    save_weights("final", learner_->weights_file());
+    saver_.finish();
+    if (saver_.saved_iteration() != learner_->iteration()) save_checkpoint();
+    saver_.save_weights("final", learner_->weights_file());
     return learner_->iteration() < info().iterations ? Ending::out_of_patience : Ending::finished;
   }
 
@@ -217,6 +221,7 @@ class Job {
       return load(iteration);
     } catch (const InputError& error) {
       save_checkpoint();
+      saver_.finish();
       throw InputError(with_checkpoint(error));
     }
   }
@@ -252,18 +257,23 @@ class Job {
     return std::min<std::int64_t>(round_up(earliest, evaluation_period_), info().iterations);
   }
 
-  /// With a checkpoint before it and after it. Returns whether it was due.
+  /// With a checkpoint after it. Returns whether it was due.
   bool evaluate_if_due() {
     if (next_evaluation() != learner_->iteration()) return false;
-    save_checkpoint();
+    saver_.save_weights("last", learner_->weights_file());
     LoadOptions load = evaluation_options();
     load.weights = files_.weights("last");
     EvaluateOptions how = options_.evaluation;
     how.read = options_.read;
-    const Evaluation result = evaluate(data_.path(), Model::load(cfg_, load), how);
+    Evaluation result;
+    try {
+      result = evaluate(data_.path(), Model::load(cfg_, load), how);
+    } catch (const Error&) {
+      save_checkpoint();
+      throw;
+    }
     if (options_.evaluated) options_.evaluated(result);
     state_.history.back().score = static_cast<float>(result.detector ? result.detector->map : result.classifier->top1);
-    if (state_.history.back().score >= best()->score) save_weights("best", learner_->weights_file());
     save_checkpoint();
     return true;
   }
@@ -281,39 +291,34 @@ class Job {
     return std::count_if(best() + 1, std::to_address(state_.history.end()), scored) >= options_.patience;
   }
 
-  void save_weights(std::string_view kind, std::span<const std::byte> bytes) const {
-    files_.save_weights(kind, bytes);
-    if (options_.saved) options_.saved(files_.weights(kind));
-  }
-
-  /// The state comes first: it is what a run resumes from.
   void save_checkpoint() {
-    state_.weights = learner_->weights_file();
-    state_.optimizer = learner_->optimizer_state();
-    files_.save_state(state_);
-    saved_iteration_ = learner_->iteration();
-    save_weights("last", state_.weights);
-    state_.weights = {};
-    state_.optimizer = {};
-    if (learner_->has_average()) save_weights("ema", learner_->weights_file(Learner::Values::averaged));
-    files_.save_metrics(state_.history, info().iterations, info().detector ? "mAP" : "top-1");
+    saver_.finish();  // so that only one copy of the state is held
+    CheckpointSaver::Saving saving{state_, learner_->iteration()};
+    saving.state.weights = learner_->weights_file();
+    saving.state.optimizer = learner_->optimizer_state();
+    saving.best = best() != nullptr && state_.history.back().score >= best()->score;
+    if (learner_->has_average()) saving.averaged_weights = learner_->weights_file(Learner::Values::averaged);
+    saving.score_name = info().detector ? "mAP" : "top-1";
+    saver_.start(std::move(saving));
   }
 
   std::string with_checkpoint(const Error& error) const {
-    if (!saved_iteration_) return fmt::format("{}. No checkpoint had been saved yet", error.what());
+    const std::optional<std::int64_t> saved = saver_.saved_iteration() ? saver_.saved_iteration() : resumed_iteration_;
+    if (!saved) return fmt::format("{}. No checkpoint had been saved yet", error.what());
     return fmt::format("{}. The last good checkpoint is {}, from iteration {}; --resume goes on from it", error.what(),
-                       files_.state().string(), *saved_iteration_);
+                       files_.state().string(), *saved);
   }
 
   DataFile data_;
   fs::path cfg_;
   const TrainOptions& options_;
   RunFolder files_;
+  CheckpointSaver saver_;
   Checkpoint state_;
   LoadedBatch upcoming_;  // before the learner, which may be sending it
   std::unique_ptr<Learner> learner_;
   std::optional<Loader> loader_;
-  std::optional<std::int64_t> saved_iteration_;
+  std::optional<std::int64_t> resumed_iteration_;
   std::int64_t evaluation_period_ = 1;
   Size size_;
   std::chrono::duration<double> loading_time_{};

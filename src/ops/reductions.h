@@ -210,7 +210,7 @@ NG_PORTABLE void reduce(const Update& op, BatchOperands<Reader>& in, int i) {
     if (op.clip > 0) value = clamp(value, -op.clip, op.clip);
   }
   if (op.averaged) {
-    float& average = in.parameters[op.adam ? 5 : 4][i];
+    float& average = (op.adam ? in.parameters[5] : in.parameters[4])[i];
     average = step.average_keep * average + (1 - step.average_keep) * value;
     if (step.adopt_average != 0) value = average;
   }

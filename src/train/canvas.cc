@@ -6,37 +6,13 @@
 
 #include "media/pixels.h"
 #include "media/raster.h"
-#include "ops/activation.h"
+#include "train/canvas_rows.h"
 
 namespace nightglass {
 namespace {
 
 std::uint8_t to_byte(float value) {
-  // NOLINTNEXTLINE(bugprone-incorrect-roundings)
-  return static_cast<std::uint8_t>(static_cast<int>(ops::clamp(value, 0, 255) + 0.5F));
-}
-
-/// `change.hue` is from 0 to 1. There are no branches, so that the loop is vectorised.
-void recolour_run(float* __restrict red, float* __restrict green, float* __restrict blue, int count,
-                  ColourChange change) {
-  constexpr float kTiny = 1e-20F;
-  for (int x = 0; x < count; ++x) {
-    const auto [r, g, b] = std::array{red[x], green[x], blue[x]};
-    const float high = greater(greater(r, g), b);
-    const float range = high - lesser(lesser(r, g), b);
-    const float value = lesser(high * change.exposure, 255.F);
-    const float chroma = value * lesser(range / (high + kTiny) * change.saturation, 1.F);
-    // In sixths of a turn, kept above zero.
-    const float sector = high == r ? 6 * range + (g - b) : (high == g ? 2 * range + (b - r) : 4 * range + (r - g));
-    const float hue = sector / (range + kTiny) + 6 * change.hue;
-    const auto channel = [&](float start) {
-      const float k = start + hue - 6 * static_cast<float>(static_cast<int>((start + hue) * (1 / 6.F)));
-      return value - chroma * ops::clamp(lesser(k, 4 - k), 0, 1);
-    };
-    red[x] = channel(5);
-    green[x] = channel(3);
-    blue[x] = channel(1);
-  }
+  return static_cast<std::uint8_t>(std::clamp(value, 0.F, 255.F) + 0.5F);  // NOLINT(bugprone-incorrect-roundings)
 }
 
 /// The two of `extent` pixels that lie round a position. The outermost reach half a pixel further.
@@ -48,14 +24,6 @@ ops::Tap tap_at(float position, int extent) {
 
 bool is_outside(const ops::Tap& tap) {
   return tap.first == ops::Tap::kOutside;
-}
-
-/// A fixed number of channels lets the compiler unroll.
-template <int kChannels>
-void interleave(const float* planes, std::size_t plane, std::uint8_t* __restrict bytes) {
-  for (std::size_t i = 0; i < plane; ++i) {
-    for (std::size_t c = 0; c < kChannels; ++c) bytes[i * kChannels + c] = to_byte(planes[c * plane + i]);
-  }
 }
 
 /// With the deviation that OpenCV derives from the length.
@@ -119,33 +87,29 @@ void TrainingCanvas::paint_upright(const Rectangle& area, const SourceImage& sou
   const int beyond = source.size.width * channels_;
   std::vector<float> blended(beyond);
   blended.insert(blended.end(), source.mean.begin(), source.mean.end());
-  std::vector<ops::Tap> columns;
+  canvas_rows::Taps columns;
   int begin = beyond;
   int end = 0;
   for (int x = area.left; x < area.right; ++x) {
     const ops::Tap tap = tap_at(projection.origin.x + static_cast<float>(x) * projection.across.x, source.size.width);
-    columns.push_back(is_outside(tap) ? ops::Tap{beyond, beyond, 0}
-                                      : ops::Tap{tap.first * channels_, tap.second * channels_, tap.weight});
+    columns.firsts.push_back(is_outside(tap) ? beyond : tap.first * channels_);
+    columns.seconds.push_back(is_outside(tap) ? beyond : tap.second * channels_);
+    columns.weights.push_back(tap.weight);
     if (is_outside(tap)) continue;
-    begin = std::min(begin, columns.back().first);
-    end = std::max(end, columns.back().second + channels_);
+    begin = std::min(begin, columns.firsts.back());
+    end = std::max(end, columns.seconds.back() + channels_);
   }
 
+  const canvas_rows::Routines& routines = canvas_rows::routines();
   for (int y = area.top; y < area.bottom; ++y) {
     const ops::Tap line = tap_at(projection.origin.y + static_cast<float>(y) * projection.down.y, source.size.height);
-    if (is_outside(line)) {
-      for (int c = 0; c < channels_; ++c) std::fill_n(row(c, y) + area.left, columns.size(), source.mean[c]);
+    if (is_outside(line) || begin >= end) {
+      for (int c = 0; c < channels_; ++c) std::fill(row(c, y) + area.left, row(c, y) + area.right, source.mean[c]);
       continue;
     }
-    const std::uint8_t* upper = source.row(line.first);
-    const std::uint8_t* lower = source.row(line.second);
-    float* __restrict const values = blended.data();
-    for (int i = begin; i < end; ++i) values[i] = ops::blend(upper[i], lower[i], line.weight);
-    for (int c = 0; c < channels_; ++c) {
-      float* out = row(c, y) + area.left;
-      for (const auto& [first, second, weight] : columns)
-        *out++ = ops::blend(values[first + c], values[second + c], weight);
-    }
+    routines.blend(source.row(line.first) + begin, source.row(line.second) + begin, line.weight, end - begin,
+                   &blended[begin]);
+    for (int c = 0; c < channels_; ++c) routines.resample(&blended[c], columns, row(c, y) + area.left);
   }
 }
 
@@ -154,11 +118,11 @@ void TrainingCanvas::recolour(const Rectangle& area, const ColourChange& change)
   const ColourChange within_a_turn{change.hue - std::floor(change.hue), change.saturation, change.exposure};
   const int count = area.right - area.left;
   for (int y = area.top; y < area.bottom; ++y) {
-    const auto run = [&](int channel) { return row(channel, y) + area.left; };
+    float* const first = row(0, y) + area.left;
     if (channels_ >= 3) {
-      recolour_run(run(0), run(1), run(2), count, within_a_turn);
+      canvas_rows::routines().recolour(first, plane(), count, within_a_turn);
     } else {
-      for (float& value : std::span(run(0), count)) value = std::min(value * change.exposure, 255.F);
+      for (float& value : std::span(first, count)) value = std::min(value * change.exposure, 255.F);
     }
   }
 }
@@ -205,8 +169,14 @@ void TrainingCanvas::average_with(const TrainingCanvas& other) {
 
 Image TrainingCanvas::finish() const {
   Raster raster(size_, channels_);
-  constexpr std::array kByChannels{interleave<1>, interleave<2>, interleave<3>, interleave<4>};
-  kByChannels.at(channels_ - 1)(values_.data(), plane(), raster.row(0));
+  std::uint8_t* bytes = raster.row(0);
+  if (channels_ == 3) {
+    canvas_rows::routines().to_rgb(values_.data(), plane(), bytes);
+  } else {
+    for (std::size_t i = 0; i < plane(); ++i) {
+      for (int c = 0; c < channels_; ++c) *bytes++ = to_byte(values_[c * plane() + i]);
+    }
+  }
   return std::move(raster).finish();
 }
 
