@@ -28,7 +28,7 @@ class OnCardDetection : public OnCard {
 };
 
 void OnCardDetection::compare_detection_with_host(std::span<const float> thresholds, int classes, int side,
-                                         float distance_power) {
+                                                  float distance_power) {
   // Such heads take no exponential, so both sides have the same bits. The coarse values make many ties.
   const ops::Head head{.classes = classes, .anchors = 3, .network = {416, 416}, .new_coords = true};
   const std::vector<float> anchors{60, 80, 150, 110, 340, 320};

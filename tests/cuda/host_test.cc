@@ -7,10 +7,10 @@
 #include <random>
 
 #include "backend/cuda/kernels/view.h"
-#include "backend/cuda/packing.h"
 #include "backend/cuda/tiling.h"
-#include "backend/cuda/weights.h"
+#include "backend/frame_packer.h"
 #include "backend/registry.h"
+#include "backend/stored_weights.h"
 #include "media/frame.h"
 
 namespace nightglass::cuda {

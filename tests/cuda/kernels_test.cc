@@ -85,7 +85,8 @@ class Kernels : public OnCard {
     if (!tuned) tuned = select_layer(step);
     if (!tuned) tuned = select_product(step, card, false);
     ASSERT_NE(tuned, nullptr);
-    EXPECT_TRUE(result_of(*tuned, graph, step, arguments) == result_of(*select_plain(graph, step), graph, step, arguments))
+    EXPECT_TRUE(result_of(*tuned, graph, step, arguments) ==
+                result_of(*select_plain(graph, step), graph, step, arguments))
         << tuned->name() << " from " << describe(inputs[0].shape) << " and " << describe(inputs.back().shape) << " to "
         << describe(output);
   }
@@ -114,7 +115,8 @@ class Kernels : public OnCard {
   }
 
   /// The output, or the parameter that a reduction adds to.
-  std::vector<std::uint16_t> result_of(const Kernel& kernel, const Graph& graph, const Step& step, Arguments arguments) {
+  std::vector<std::uint16_t> result_of(const Kernel& kernel, const Graph& graph, const Step& step,
+                                       Arguments arguments) {
     arguments.output = random_tensor(step.output, arguments.batch);
     arguments.weights = allocate(*device, kernel.weight_bytes());
     arguments.scratch = allocate(*device, kernel.scratch_bytes(arguments.batch));

@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "backend/cuda/weights.h"
 #include "backend/registry.h"
+#include "backend/stored_weights.h"
 
 namespace nightglass::cuda {
 

@@ -13,6 +13,6 @@ target_compile_options(nightglass_cuda_kernels PRIVATE
 set_source_files_properties(kernels/frames.cu kernels/nms.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 target_sources(nightglass_backend PRIVATE
-  card.cc detector.cc device.cc handles.cc nms.cc packing.cc process.cc queue.cc select_layer.cc select_product.cc
-  select_training.cc tensor_maps.cc tiling.cc upload.cc weights.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
+  card.cc detector.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_product.cc
+  select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)

@@ -1,11 +1,12 @@
 #include "backend/cuda/card.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 #include <vector>
 
 #include "backend/cuda/kernels/build.h"
-#include "backend/cuda/process.h"
+#include "backend/driver_gate.h"
 #include "base/errors.h"
 #include "base/fault.h"
 
@@ -20,6 +21,8 @@ constexpr const char* kForked =
     "CUDA was started before this process was forked, and it does not survive a fork. Start workers with the "
     "\"spawn\" method, or fork before the GPU is first used";
 
+FirstUse first_use;
+std::atomic<bool> exit_is_guarded{false};
 thread_local const Card* current_card = nullptr;
 
 const char* remedy(cudaError_t code) {
@@ -64,7 +67,7 @@ void check_call(const std::string& device, const char* action, FunctionRef<cudaE
 class Call {
  public:
   explicit Call(const std::string& device) {
-    if (forked_since_first_use()) fail<DeviceError>("{}: {}", device, kForked);
+    if (first_use.forked()) fail<DeviceError>("{}: {}", device, kForked);
     if (begin_call()) return;
     linger_during_exit();
     fail<DeviceError>("{}: the process is exiting, and CUDA has shut down", device);
@@ -145,7 +148,7 @@ cudaError_t find_in_driver(const char* name, Function*& function) {
 }  // namespace
 
 std::vector<DeviceInfo> list_cards() {
-  if (forked_since_first_use()) return {{.id = "cuda", .problem = kForked}};
+  if (first_use.forked()) return {{.id = "cuda", .problem = kForked}};
   try {
     const Call call("cuda");
     const int driver = driver_version();
@@ -206,7 +209,7 @@ Card::Card(int index) : index_(index) {
                    .clusters = since_hopper && attribute(cudaDevAttrClusterLaunch) != 0,
                    .early_launch = since_hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion,
                    .hopper = code.maxThreadsPerBlock == kHopperMarkerThreads};
-  guard_exit();
+  if (!exit_is_guarded.exchange(true)) guard_exit();
 }
 
 DeviceInfo Card::info() const {
@@ -216,7 +219,7 @@ DeviceInfo Card::info() const {
 }
 
 void Card::require_usable() const {
-  if (forked_since_first_use()) fail<DeviceError>("{}: {}", id(), kForked);
+  if (first_use.forked()) fail<DeviceError>("{}: {}", id(), kForked);
 }
 
 void Card::check(const char* action, FunctionRef<cudaError_t()> call) const {
@@ -229,7 +232,7 @@ void Card::release(FunctionRef<cudaError_t()> call) const noexcept {
     collected(call());
     return;
   }
-  if (forked_since_first_use() || !begin_call()) return;
+  if (first_use.forked() || !begin_call()) return;
   CUcontext previous = nullptr;
   if (collected(make_current(previous)) == cudaSuccess) {
     collected(call());

@@ -8,8 +8,8 @@
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/tiling.h"
-#include "backend/cuda/weights.h"
 #include "backend/plain_kernel.h"
+#include "backend/stored_weights.h"
 
 namespace nightglass::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/handles.h"
-#include "backend/cuda/packing.h"
+#include "backend/frame_packer.h"
 
 namespace nightglass::cuda {
 

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/handles.h"
 #include "backend/cuda/kernels/view.h"
+#include "backend/frame_packer.h"
 #include "ops/box.h"
 #include "ops/operations.h"
 #include "ops/sampling.h"
@@ -13,14 +14,6 @@ namespace nightglass::cuda {
 
 /// What differs between images travels in a launch's argument, which has room for this many.
 inline constexpr int kImagesPerLaunch = 16;
-
-/// A frame and its taps in the card's memory.
-struct DeviceFrame {
-  ops::Pixels pixels;
-  const ops::Tap* rows = nullptr;
-  const ops::Tap* columns = nullptr;
-  bool round_to_byte = false;
-};
 
 /// Resizes up to kImagesPerLaunch frames into the images of `input` from `first_image` on.
 void launch_sample(const Stream& stream, std::span<const DeviceFrame> frames, const Storage& input, int first_image);

@@ -1,4 +1,4 @@
-#include "backend/cuda/packing.h"
+#include "backend/frame_packer.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -8,7 +8,7 @@
 #include <emmintrin.h>
 #endif
 
-namespace nightglass::cuda {
+namespace nightglass {
 namespace {
 
 /// Starting a copy costs about as much as packing 50 KB, and the last piece's travel is not hidden.
@@ -158,4 +158,4 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
   return packed;
 }
 
-}  // namespace nightglass::cuda
+}  // namespace nightglass

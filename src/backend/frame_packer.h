@@ -5,9 +5,16 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cuda/kernels/frames.h"
 
-namespace nightglass::cuda {
+namespace nightglass {
+
+/// A frame and its taps in a device's memory.
+struct DeviceFrame {
+  ops::Pixels pixels;
+  const ops::Tap* rows = nullptr;
+  const ops::Tap* columns = nullptr;
+  bool round_to_byte = false;
+};
 
 /// Copies the part of a frame that its taps touch into a buffer of a fixed size, however large the frame is.
 /// It takes whole rows if they fit, and otherwise gathers the columns too.
@@ -32,4 +39,4 @@ class FramePacker {
   std::vector<int> columns_;
 };
 
-}  // namespace nightglass::cuda
+}  // namespace nightglass

@@ -1,4 +1,4 @@
-#include "backend/cuda/weights.h"
+#include "backend/stored_weights.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 
 #include "base/errors.h"
 
-namespace nightglass::cuda {
+namespace nightglass {
 namespace {
 
 bool fits_half(float value) {
@@ -49,4 +49,4 @@ void write_weights(std::span<const float> values, ElementType type, int layer, A
   to.buffer->write(to.offset, std::as_bytes(std::span(halves)));
 }
 
-}  // namespace nightglass::cuda
+}  // namespace nightglass

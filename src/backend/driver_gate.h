@@ -1,0 +1,31 @@
+#pragma once
+
+#include <atomic>
+
+// The two moments at which a process loses a GPU's driver: a fork, and its exit.
+namespace nightglass {
+
+/// Remembers the process that first touched a driver.
+class FirstUse {
+ public:
+  /// Whether that was an ancestor of this process. Asking counts as touching it.
+  bool forked();
+
+ private:
+  static constexpr long kUntouched = -1;
+  std::atomic<long> generation_{kUntouched};
+};
+
+/// Makes exit wait for the calls in flight, before a driver is torn down under them. Exit handlers run in reverse order,
+/// so call it after whatever makes a driver register its own. Each call adds a handler.
+void guard_exit();
+
+/// Counts the thread as inside a driver, unless the process is exiting.
+[[nodiscard]] bool begin_call() noexcept;
+void end_call() noexcept;
+
+/// Gives an exiting process time to end, so that its other threads do not meet an error that nobody catches.
+/// It returns in the end, in case the exit is waiting for this very thread.
+void linger_during_exit();
+
+}  // namespace nightglass
