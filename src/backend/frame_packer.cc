@@ -12,7 +12,10 @@ namespace nightglass {
 namespace {
 
 /// Starting a copy costs about as much as packing 50 KB, and the last piece's travel is not hidden.
-constexpr std::size_t kPieceBytes = 512 << 10;
+constexpr std::size_t kPieceBytes = 1 << 20;
+/// Small enough that a helper who wakes late still finds some.
+constexpr std::size_t kTaskBytes = 64 << 10;
+constexpr int kMostThreads = 4;
 constexpr std::ptrdiff_t kLineBytes = 64;
 
 /// Copies past the cache, since the card reads memory half as fast again as a core's cache. `to` starts a cache line.
@@ -29,31 +32,40 @@ void stream_bytes(std::byte* to, const std::byte* from, std::ptrdiff_t bytes) {
   std::memcpy(to + done, from + done, bytes - done);
 }
 
-/// Reports what has been packed, a piece at a time.
-class Progress {
- public:
-  Progress(std::size_t filled, FunctionRef<void(std::size_t, std::size_t)> send) : filled_(filled), send_(send) {}
+/// Rows that go into a buffer one after another, from `start` on.
+struct PackedRows {
+  std::size_t start;
+  std::size_t pitch;
+  int count;
 
-  std::size_t filled() const { return filled_; }
-
-  void advance(std::size_t bytes) {
-    filled_ += bytes;
-    if (filled_ - sent_ >= kPieceBytes) flush();
-  }
-
-  void flush() {
-#if defined(__SSE2__)
-    _mm_sfence();
-#endif
-    if (filled_ > sent_) send_(sent_, filled_ - sent_);
-    sent_ = filled_;
-  }
-
- private:
-  std::size_t filled_;
-  std::size_t sent_ = 0;
-  FunctionRef<void(std::size_t, std::size_t)> send_;
+  int rows_in(std::size_t bytes) const { return static_cast<int>(ceil_div(bytes, pitch)); }
+  std::size_t offset(int row) const { return start + row * pitch; }
 };
+
+/// Sends each piece as soon as it is packed, the first with all that lies before it.
+void pack_and_send(const PackedRows& rows, Team& team, FunctionRef<void(int row)> pack,
+                   FunctionRef<void(std::size_t, std::size_t)> send) {
+  const int task_rows = rows.rows_in(kTaskBytes);
+  const auto all_pieces = [&] {
+    int first = 0;
+    std::size_t sent = 0;
+    do {
+      const int end = std::min(first + rows.rows_in(kPieceBytes), rows.count);
+      team.for_each(ceil_div(end - first, task_rows), [&](int task, Team::Member& /*member*/) {
+        for (int row = first + task * task_rows; row < std::min(first + (task + 1) * task_rows, end); ++row) pack(row);
+#if defined(__SSE2__)
+        _mm_sfence();
+#endif
+      });
+      send(sent, rows.offset(end) - sent);
+      sent = rows.offset(end);
+      first = end;
+    } while (first < rows.count);
+  };
+  // For a single piece, waking helpers takes longer than the work.
+  if (rows.count <= rows.rows_in(kPieceBytes)) return all_pieces();
+  team.work(all_pieces);
+}
 
 std::size_t tap_bytes(const Shape& input) {
   return round_up(sizeof(ops::Tap) * (input.height + input.width), Buffer::kAlignment);
@@ -110,7 +122,7 @@ std::size_t FramePacker::capacity(const Shape& input, Use use) {
   return tap_bytes(input) + pixel_room(input, use);
 }
 
-FramePacker::FramePacker(const Shape& input, Use use) : input_(input), pixel_room_(pixel_room(input, use)) {
+FramePacker::FramePacker(const Shape& input, Use use, int threads) : input_(input), pixel_room_(pixel_room(input, use)), team_(std::min(threads, kMostThreads)) {
   rows_.reserve(2L * input.height);
   columns_.reserve(2L * input.width);
 }
@@ -121,11 +133,12 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
   auto* row_taps = reinterpret_cast<ops::Tap*>(buffer);
   ops::Tap* column_taps = row_taps + input_.height;
   renumber(frame.rows, rows_, row_taps);
-  Progress progress(tap_bytes(input_), send);
+  PackedRows rows{tap_bytes(input_), 0, static_cast<int>(rows_.size())};
+  const auto source = [&](int row) { return image.data + rows_[row] * image.strides.row; };
   const auto* sent_taps = reinterpret_cast<const ops::Tap*>(destination);
   DeviceFrame packed{image, sent_taps, sent_taps + input_.height, frame.round_to_byte};
-  packed.pixels.data = destination + progress.filled();
-  packed.pixels.size.height = static_cast<int>(rows_.size());
+  packed.pixels.data = destination + rows.start;
+  packed.pixels.size.height = rows.count;
 
   // A row is one run of bytes, or one for each channel if the image is planar.
   const bool planar = row_extent(image, 1).bytes * image.channels < row_extent(image, image.channels).bytes;
@@ -136,25 +149,21 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
     std::ranges::copy(frame.columns, column_taps);
     packed.pixels.data -= run.begin;
     packed.pixels.strides = {runs * pitch, image.strides.pixel, planar ? pitch : image.strides.channel};
-    for (const int row : rows_) {
-      const std::byte* from = image.data + row * image.strides.row + run.begin;
-      for (int c = 0; c < runs; ++c) {
-        stream_bytes(buffer + progress.filled(), from + c * image.strides.channel, run.bytes);
-        progress.advance(pitch);
-      }
-    }
+    rows.pitch = packed.pixels.strides.row;
+    const auto copy_row = [&](int row) {
+      for (int c = 0; c < runs; ++c)
+        stream_bytes(buffer + rows.offset(row) + c * pitch, source(row) + run.begin + c * image.strides.channel, run.bytes);
+    };
+    pack_and_send(rows, team_, copy_row, send);
   } else {
     renumber(frame.columns, columns_, column_taps);
     const std::ptrdiff_t sample = ops::sample_bytes(image.sample);
     const auto gather = sample == 1 ? gather_row<1> : sample == 2 ? gather_row<2> : gather_row<4>;
     packed.pixels.size.width = static_cast<int>(columns_.size());
     packed.pixels.strides = {packed.pixels.size.width * (image.channels * sample), image.channels * sample, sample};
-    for (const int row : rows_) {
-      gather(image, image.data + row * image.strides.row, columns_, buffer + progress.filled());
-      progress.advance(packed.pixels.strides.row);
-    }
+    rows.pitch = packed.pixels.strides.row;
+    pack_and_send(rows, team_, [&](int row) { gather(image, source(row), columns_, buffer + rows.offset(row)); }, send);
   }
-  progress.flush();
   return packed;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/team.h"
 
 namespace nightglass {
 
@@ -24,7 +25,7 @@ class FramePacker {
   /// Training's frames come at the input's size, so a tap has one of each.
   static std::size_t capacity(const Shape& input, Use use = Use::inference);
 
-  explicit FramePacker(const Shape& input, Use use = Use::inference);
+  explicit FramePacker(const Shape& input, Use use = Use::inference, int threads = 1);
 
   /// Fills `buffer`, which is aligned to 16 bytes, and calls `send(offset, bytes)` for each piece that is ready.
   /// The result describes a copy of the buffer at `destination`.
@@ -34,6 +35,7 @@ class FramePacker {
  private:
   Shape input_;
   std::size_t pixel_room_;
+  Team team_;  // one core reads a large frame more slowly than a card does
   // Where each packed row and column comes from. Kept, so that packing allocates nothing.
   std::vector<int> rows_;
   std::vector<int> columns_;

@@ -95,8 +95,8 @@ TEST_F(OnCard, ValuesBeyondFp16AreErrors) {
               HasSubstr("precision fp32"));
 }
 
-Model load_demo() {
-  return Model::load("demo", {.device = "cuda", .threads = 1});
+Model load_shapes() {
+  return Model::load(test::data_path("shapes"), {.device = "cuda", .threads = 1});
 }
 
 std::vector<Detection> detect_in_stripes(const Model& model) {
@@ -107,24 +107,24 @@ std::vector<Detection> detect_in_stripes(const Model& model) {
 }
 
 TEST_F(OnCard, EachCallMayFailInTurn) {
-  const std::vector<Detection> expected = detect_in_stripes(load_demo());
+  const std::vector<Detection> expected = detect_in_stripes(load_shapes());
   ASSERT_FALSE(expected.empty());
   for (long nth = 1;; ++nth) {
     std::optional<Model> model;
     inject_fault(nth);
-    const std::string message = test::message_of<DeviceError>([&] { detect_in_stripes(model.emplace(load_demo())); });
+    const std::string message = test::message_of<DeviceError>([&] { detect_in_stripes(model.emplace(load_shapes())); });
     if (inject_fault(0) != 0) break;
     ASSERT_THAT(message, HasSubstr("could not")) << "call " << nth;
-    ASSERT_EQ(detect_in_stripes(model ? *model : load_demo()), expected) << "after call " << nth;
+    ASSERT_EQ(detect_in_stripes(model ? *model : load_shapes()), expected) << "after call " << nth;
   }
 }
 
 TEST_F(OnCard, ThreadsLoadAndRecordAtOnce) {
-  const std::vector<Detection> expected = detect_in_stripes(load_demo());
+  const std::vector<Detection> expected = detect_in_stripes(load_shapes());
   std::vector<std::jthread> threads(8);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      for (int i = 0; i < 10; ++i) EXPECT_EQ(detect_in_stripes(load_demo()), expected);
+      for (int i = 0; i < 10; ++i) EXPECT_EQ(detect_in_stripes(load_shapes()), expected);
     });
   }
 }
@@ -133,7 +133,7 @@ using OnCardDeathTest = OnCard;
 
 [[noreturn]] void use_after_fork(std::optional<Model>& model) {
   const std::array messages{test::message_of<DeviceError>([&] { detect_in_stripes(*model); }),
-                            test::message_of<DeviceError>(load_demo), test::message_of<DeviceError>([] { open({}); }),
+                            test::message_of<DeviceError>(load_shapes), test::message_of<DeviceError>([] { open({}); }),
                             cuda::devices().front().problem};
   model.reset();
   const auto names_remedy = [](const std::string& message) { return message.find("spawn") != std::string::npos; };
@@ -142,7 +142,7 @@ using OnCardDeathTest = OnCard;
 
 TEST_F(OnCardDeathTest, TheChildOfAForkIsToldWhatToDo) {
   GTEST_FLAG_SET(death_test_style, "fast");
-  std::optional<Model> model = load_demo();
+  std::optional<Model> model = load_shapes();
   const std::vector<Detection> before = detect_in_stripes(*model);
   EXPECT_EXIT(use_after_fork(model), testing::ExitedWithCode(0), "");
   EXPECT_EQ(detect_in_stripes(*model), before);
@@ -150,7 +150,7 @@ TEST_F(OnCardDeathTest, TheChildOfAForkIsToldWhatToDo) {
 
 [[noreturn]] void exit_while_detecting() {
   static std::atomic<int> calls = 0;
-  const Model model = load_demo();
+  const Model model = load_shapes();
   for (int i = 0; i < 6; ++i) {
     std::thread([model] {
       for (;; ++calls) detect_in_stripes(model);

@@ -103,30 +103,45 @@ ops::Pixels random_pixels(std::mt19937& random, std::vector<std::byte>& storage)
   return image;
 }
 
+void expect_every_sample_kept(const Frame& frame, const Shape& input, Use use = Use::inference) {
+  std::vector<std::byte> buffer(FramePacker::capacity(input, use));
+  std::vector<std::byte> sent(buffer.size());
+  const auto send = [&](std::size_t offset, std::size_t bytes) {
+    ASSERT_LE(offset + bytes, buffer.size());
+    std::memcpy(sent.data() + offset, buffer.data() + offset, bytes);
+  };
+  const DeviceFrame packed = FramePacker(input, use, 3).pack(frame, buffer.data(), sent.data(), send);
+  for (int at = 0; at < elements(input); ++at) {
+    const int x = at % input.width;
+    const int y = at / input.width % input.height;
+    const int c = at / input.width / input.height;
+    ASSERT_EQ(ops::sample(packed.pixels, c, packed.rows[y], packed.columns[x], packed.round_to_byte),
+              ops::sample(frame.pixels, c, frame.rows[y], frame.columns[x], frame.round_to_byte));
+  }
+}
+
 TEST(FramePacker, KeepsEverySampleInAFixedBuffer) {
   std::mt19937 random(3);
   for (int i = 0; i < 400; ++i) {
+    SCOPED_TRACE(i);
     std::vector<std::byte> storage;
     const ops::Pixels image = random_pixels(random, storage);
     const Shape input{image.channels, between(random, 1, 12), between(random, 1, 12)};
-    const Frame frame = make_frame(image, {input.width, input.height}, i % 2 == 0 ? Fit::stretch : Fit::letterbox,
-                                   i % 3 == 0 ? Resize::opencv : Resize::darknet);
-    std::vector<std::byte> buffer(FramePacker::capacity(input));
-    std::vector<std::byte> sent(buffer.size());
-    const auto send = [&](std::size_t offset, std::size_t bytes) {
-      ASSERT_LE(offset + bytes, buffer.size());
-      std::memcpy(sent.data() + offset, buffer.data() + offset, bytes);
-    };
-    const DeviceFrame packed = FramePacker(input).pack(frame, buffer.data(), sent.data(), send);
-    for (int at = 0; at < elements(input); ++at) {
-      const int x = at % input.width;
-      const int y = at / input.width % input.height;
-      const int c = at / input.width / input.height;
-      ASSERT_EQ(ops::sample(packed.pixels, c, packed.rows[y], packed.columns[x], packed.round_to_byte),
-                ops::sample(image, c, frame.rows[y], frame.columns[x], frame.round_to_byte))
-          << "case " << i;
-    }
+    expect_every_sample_kept(make_frame(image, {input.width, input.height}, i % 2 == 0 ? Fit::stretch : Fit::letterbox,
+                                        i % 3 == 0 ? Resize::opencv : Resize::darknet),
+                             input);
+    if (i % 10 > 0) continue;
+    expect_every_sample_kept(make_frame(image, image.size, Fit::stretch, Resize::darknet),
+                             {image.channels, image.size.height, image.size.width}, Use::training);
   }
+}
+
+TEST(FramePacker, SharesALargeFrameAmongThreads) {
+  constexpr Size kSize{1280, 720};
+  std::vector<std::byte> bytes(3L * kSize.width * kSize.height);
+  std::ranges::generate(bytes, [random = std::minstd_rand(1)]() mutable { return static_cast<std::byte>(random()); });
+  const ops::Pixels image{bytes.data(), kSize, 3, Sample::uint8, {3L * kSize.width, 3, 1}};
+  expect_every_sample_kept(make_frame(image, {160, 416}, Fit::stretch, Resize::darknet), {3, 416, 160});
 }
 
 }  // namespace

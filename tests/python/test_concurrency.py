@@ -186,7 +186,7 @@ MEASURE = """
         import asyncio, pickle, re
         from pathlib import Path
         import numpy as np
-        import nightglass as ng
+        import samples
 
         def kibibytes(field):
             return int(re.search(field + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
@@ -200,7 +200,7 @@ def test_memory_stays_flat(tmp_path):
     script = """
         def rounds(count):
             for _ in range(count):
-                model = ng.load("demo", device="cpu", threads=1, size=(192, 192))
+                model = samples.load(threads=1, size=(192, 192))
                 found = model.detect("a.png", threshold=0, nms=0)
                 pickle.dumps(found[:2].draw())
                 model.forward(np.zeros((2, 3, 192, 192), np.float32))
@@ -216,7 +216,7 @@ def test_memory_stays_flat(tmp_path):
 @on_linux
 def test_a_long_list_is_not_decoded_at_once(tmp_path):
     script = """
-        model = ng.load("demo", device="cpu", max_batch=2)
+        model = samples.load(max_batch=2)
         model.detect(["a.ppm"] * 4)
         before = kibibytes("VmHWM")
         assert len(model.detect(["a.ppm"] * 100)) == 100

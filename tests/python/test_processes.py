@@ -5,7 +5,7 @@ import pickle
 import shutil
 
 import pytest
-from samples import PICTURE, ROOT, run_script
+from samples import DATA, PICTURE, ROOT, run_script
 
 import nightglass as ng
 
@@ -13,7 +13,7 @@ import nightglass as ng
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return shutil.copytree(ROOT / "models/demo", tmp_path / "shapes")
+    return shutil.copytree(DATA / "shapes", tmp_path / "shapes")
 
 
 def test_a_pickle_loads_the_same_model_anywhere(folder, monkeypatch):
@@ -30,16 +30,16 @@ def test_a_pickle_loads_the_same_model_anywhere(folder, monkeypatch):
 @pytest.mark.parametrize("change", [lambda file: file.write_text("square\ndisc\n"), lambda file: file.unlink()])
 def test_changed_files_are_an_error(folder, change):
     model = ng.load(folder, device="cpu")
-    change(folder / "demo.names")
-    with pytest.raises(ng.InputError, match=r"demo\.names: changed"):
+    change(folder / "shapes.names")
+    with pytest.raises(ng.InputError, match=r"shapes\.names: changed"):
         pickle.loads(pickle.dumps(model))
 
 
 def test_a_file_that_appears_is_an_error(folder):
-    (folder / "demo.names").rename("elsewhere")
+    (folder / "shapes.names").rename("elsewhere")
     pickled = pickle.dumps(ng.load(folder, device="cpu"))
-    shutil.move("elsewhere", folder / "demo.names")
-    with pytest.raises(ng.InputError, match=r"demo\.names"):
+    shutil.move("elsewhere", folder / "shapes.names")
+    with pytest.raises(ng.InputError, match=r"shapes\.names"):
         pickle.loads(pickled)
 
 
@@ -64,7 +64,7 @@ def test_pools(folder, tmp_path, method):
                 assert pool.map(count_use, [model] * 3, chunksize=1) == [1, 2, 3]
                 with pytest.raises(ng.InputError, match="absent.png"):
                     pool.map(model.detect, ["absent.png"])
-                Path("shapes/demo.weights").write_bytes(b"")
+                Path("shapes/shapes.weights").write_bytes(b"")
                 with pytest.raises(ng.InputError, match="changed"):
                     pool.map_async(model.detect, images).get(60)
     """

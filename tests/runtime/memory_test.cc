@@ -68,7 +68,7 @@ class Limits : public OnDevice {
 };
 
 TEST_P(Limits, InspectingTellsWhatLoadingTakes) {
-  Model::load("demo", options()).detect(image);  // the first use of a device costs what is no model's
+  Model::load(data_path("shapes"), options()).detect(image);  // the first use of a device costs what is no model's
   const std::int64_t before = bytes_in_use();
   const std::int64_t heap_before = heap::live_bytes();
   heap::take_peak_bytes();
@@ -188,7 +188,7 @@ TEST_P(Faults, WhileLoading) {
 }
 
 TEST_P(Faults, WhileDetecting) {
-  const Model model = Model::load("demo", options);
+  const Model model = Model::load(data_path("shapes"), options);
   const std::vector<Detection> expected = model.detect(image);
   const auto detects = [&] { return model.detect(image) == expected; };
   fail_each_in_turn(detects, detects);
@@ -196,18 +196,18 @@ TEST_P(Faults, WhileDetecting) {
 
 TEST_P(Faults, WhileAContextGrows) {
   const std::vector<ImageView> three(3, image);
-  const std::vector<Detection> expected = Model::load("demo", options).detect(image);
-  std::optional<Model> model = Model::load("demo", options);
+  const std::vector<Detection> expected = Model::load(data_path("shapes"), options).detect(image);
+  std::optional<Model> model = Model::load(data_path("shapes"), options);
   const auto detects = [&] { return nearly_equal(model->detect(three).back(), expected, 0.25F); };
   fail_each_in_turn(detects, [&] {
     const bool recovered = detects();
-    model = Model::load("demo", options);
+    model = Model::load(data_path("shapes"), options);
     return recovered;
   });
 }
 
 TEST_P(Faults, WhilePredictingAndDecoding) {
-  const Model model = Model::load("demo", options);
+  const Model model = Model::load(data_path("shapes"), options);
   const std::filesystem::path file = data_path("messy/images/exif-6.jpg");
   const std::size_t expected = model.predict(Image::read(file)).decode().size();
   const auto predicts = [&] { return model.predict(Image::read(file)).decode().size() == expected; };

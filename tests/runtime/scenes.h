@@ -11,7 +11,7 @@
 
 namespace nightglass::test {
 
-/// The sample pictures of the demo model, cropped so that no two have the same size.
+/// The sample pictures of the shapes model, cropped so that no two have the same size.
 inline std::vector<Image> scenes(int count) {
   std::vector<Image> result;
   for (int i = 0; i < count; ++i) {

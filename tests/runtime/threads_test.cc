@@ -45,7 +45,7 @@ class SharedModel : public testing::TestWithParam<Target> {
   void SetUp() override { SKIP_UNLESS_USABLE(GetParam()) }
 
   static bool on_gpu() { return GetParam().device == "cuda"; }
-  static Model demo() { return Model::load("demo", GetParam().load_options()); }
+  static Model shapes() { return Model::load(data_path("shapes"), GetParam().load_options()); }
 
   /// On a GPU, the size of the batch that a call lands in changes the order of its sums.
   static bool same(const std::vector<Detection>& got, const std::vector<Detection>& alone, float threshold = 0.25F) {
@@ -73,7 +73,7 @@ TEST_P(SharedModel, GivesEveryThreadWhatItWouldGetAlone) {
   const bool use_ocr_net = on_gpu() && std::filesystem::exists(ocr_net);
   LoadOptions load = GetParam().load_options();
   load.seed_missing_weights = 1;
-  const Model model = Model::load(use_ocr_net ? ocr_net : "demo", load);
+  const Model model = Model::load(use_ocr_net ? ocr_net : data_path("shapes"), load);
   DetectOptions options;
   if (use_ocr_net) {
     // Low enough that every image has boxes well clear of it.
@@ -124,16 +124,16 @@ TEST_P(SharedModel, GivesEveryThreadWhatItWouldGetAlone) {
 }
 
 TEST_P(SharedModel, GivesTheSameForAnyNumberOfThreads) {
-  const auto expected = one_at_a_time(demo());
+  const auto expected = one_at_a_time(shapes());
   for (const int threads : {1, 2, 5}) {
     LoadOptions options = GetParam().load_options();
     options.threads = threads;
-    EXPECT_EQ(one_at_a_time(Model::load("demo", options)), expected);
+    EXPECT_EQ(one_at_a_time(Model::load(data_path("shapes"), options)), expected);
   }
 }
 
 TEST_P(SharedModel, TakesListsOfImagesOfDifferentSizes) {
-  const Model model = demo();
+  const Model model = shapes();
   const auto expected = one_at_a_time(model);
   const std::vector<ImageView> views(images.begin(), images.end());
   in_threads(4, [&](int) {
@@ -145,10 +145,10 @@ TEST_P(SharedModel, TakesListsOfImagesOfDifferentSizes) {
 }
 
 TEST_P(SharedModel, FinishesAsynchronousCallsAfterItIsDropped) {
-  const auto expected = one_at_a_time(demo());
+  const auto expected = one_at_a_time(shapes());
   std::vector<std::future<std::vector<Detection>>> futures;
   {
-    const Model model = demo();
+    const Model model = shapes();
     for (const Image& image : scenes(24)) futures.push_back(model.detect_async(image));
     EXPECT_THROW(model.detect_async(images[0], {.threshold = 25}), ArgumentError);
   }
@@ -156,15 +156,15 @@ TEST_P(SharedModel, FinishesAsynchronousCallsAfterItIsDropped) {
 }
 
 TEST_P(SharedModel, IsNotDisturbedByOtherModelsOrFailingCalls) {
-  const Model model = demo();
+  const Model model = shapes();
   const auto expected = one_at_a_time(model);
-  const auto on_cpu = one_at_a_time(Model::load("demo", {.device = "cpu"}));
+  const auto on_cpu = one_at_a_time(Model::load(data_path("shapes"), {.device = "cpu"}));
   in_threads(8, [&](int thread) {
     for (std::size_t i = 0; i < images.size(); ++i) {
       if (thread % 4 == 0) {
-        EXPECT_TRUE(same(demo().detect(images[i]), expected[i]));
+        EXPECT_TRUE(same(shapes().detect(images[i]), expected[i]));
       } else if (thread % 4 == 1) {
-        EXPECT_EQ(Model::load("demo", {.device = "cpu"}).detect(images[i]), on_cpu[i]);
+        EXPECT_EQ(Model::load(data_path("shapes"), {.device = "cpu"}).detect(images[i]), on_cpu[i]);
       } else {
         EXPECT_THROW(model.detect(ImageView{}), ArgumentError);
         EXPECT_TRUE(same(model.detect(images[i]), expected[i]));
@@ -176,7 +176,7 @@ TEST_P(SharedModel, IsNotDisturbedByOtherModelsOrFailingCalls) {
 TEST_P(SharedModel, LetsTheProcessExitWhileThreadsAreCalling) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto exit_mid_call = [] {
-    const Model model = demo();
+    const Model model = shapes();
     static std::atomic<int> calls = 0;
     for (int i = 0; i < 6; ++i) {
       std::thread([model, image = scenes(1)[0]] {
@@ -197,15 +197,15 @@ TEST_P(SharedModel, LetsTheProcessExitWhileThreadsAreCalling) {
 
 TEST_P(SharedModel, WorksOrExplainsInTheChildOfAFork) {
   if (kSanitized) GTEST_SKIP() << "the sanitizers' own allocator can hang after a fork among threads";
-  std::optional<Model> model = demo();
+  std::optional<Model> model = shapes();
   const std::vector<Detection> expected = model->detect_async(images[0]).get();
   const auto child = [&] {
     const bool fine =
         on_gpu() ? message_of<DeviceError>([&] { model->detect(images[0]); }).find("fork") != std::string::npos &&
-                       message_of<DeviceError>(demo).find("spawn") != std::string::npos
+                       message_of<DeviceError>(shapes).find("spawn") != std::string::npos
                  : model->detect(images[0]) == expected && model->detect_async(images[0]).get() == expected;
     model.reset();
-    return fine && !Model::load("demo", {.device = "cpu"}).detect(images[0]).empty();
+    return fine && !Model::load(data_path("shapes"), {.device = "cpu"}).detect(images[0]).empty();
   };
 
   // These keep every lock and every context busy while the forks happen.

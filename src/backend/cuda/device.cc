@@ -63,7 +63,7 @@ ElementType element_type(Precision precision) {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
-      : card_(options.index), transfers_(card_), precision_(choose_precision(card_, options)), use_(options.use) {}
+      : card_(options.index), transfers_(card_), precision_(choose_precision(card_, options)), use_(options.use), threads_(options.threads) {}
 
   DeviceInfo info() const override { return card_.info(); }
   Precision precision() const override { return precision_; }
@@ -121,7 +121,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Upload> make_upload(const Shape& input) const override {
-    return std::make_unique<FrameUpload>(card_, input, use_);
+    return std::make_unique<FrameUpload>(card_, input, use_, threads_);
   }
 
   std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(card_, batch); }
@@ -132,6 +132,7 @@ class CudaDevice final : public Device {
   Stream transfers_;  // for weights
   Precision precision_;
   Use use_;
+  int threads_;
 };
 
 }  // namespace

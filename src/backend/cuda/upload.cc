@@ -2,8 +2,8 @@
 
 namespace nightglass::cuda {
 
-FrameUpload::FrameUpload(const Card& card, const Shape& input, Use use)
-    : packer_(input, use),
+FrameUpload::FrameUpload(const Card& card, const Shape& input, Use use, int threads)
+    : packer_(input, use, threads),
       staging_(allocate_on_host(card, FramePacker::capacity(input, use))),
       memory_(allocate_on_device(card, FramePacker::capacity(input, use))),
       arrived_(make_event(card, cudaEventDisableTiming)),
