@@ -39,6 +39,33 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
 /// Why this process may not make files in a folder, if it may not. Nothing is written to find out.
 std::error_code write_refusal(const std::filesystem::path& folder);
 
+/// The value of an environment variable. None if it is unset or empty.
+std::optional<std::string> environment(const char* name);
+
+/// Where this user's downloads and caches go: NIGHTGLASS_CACHE, or a folder in the system's place for caches. It may
+/// not exist yet. None for a user without a home.
+std::optional<std::filesystem::path> cache_folder();
+
+/// A library that may be absent, loaded at run time. It is never unloaded, since its threads may outlive any owner.
+class SharedLibrary {
+ public:
+  /// By its base name and major version: ("curl", 4) is libcurl.so.4. Throws std::runtime_error with the loader's
+  /// reason, which names the file.
+  SharedLibrary(const std::string& name, int version);
+
+  /// Throws std::runtime_error if the library has no such function.
+  template <class Function>
+  Function* function(const char* name) const {
+    return reinterpret_cast<Function*>(address_of(name));
+  }
+
+ private:
+  void* address_of(const char* name) const;
+
+  std::string file_;
+  void* handle_;
+};
+
 /// Whole pages, which go back to the system when released. Null if there are none.
 void* allocate_pages(std::size_t bytes);
 void release_pages(void* pages, std::size_t bytes);

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pthread.h>
@@ -12,7 +13,9 @@
 #include <atomic>
 #include <cerrno>
 #include <charconv>
+#include <cstdlib>
 #include <fstream>
+#include <stdexcept>
 #include <string_view>
 #include <system_error>
 #include <thread>
@@ -100,6 +103,14 @@ int write_all(int descriptor, std::span<const std::byte> bytes, bool flush) {
 
 std::atomic<unsigned> forks{0};
 
+#if defined(__APPLE__)
+constexpr const char* kLibraryFile = "lib{}.{}.dylib";
+constexpr const char* kCachesInHome = "Library/Caches";
+#else
+constexpr const char* kLibraryFile = "lib{}.so.{}";
+constexpr const char* kCachesInHome = ".cache";
+#endif
+
 }  // namespace
 
 ReadOnlyFile::ReadOnlyFile(const std::filesystem::path& path)
@@ -166,6 +177,32 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
 
 std::error_code write_refusal(const std::filesystem::path& folder) {
   return {::access(folder.c_str(), W_OK | X_OK) == 0 ? 0 : errno, std::generic_category()};
+}
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::optional<std::filesystem::path> cache_folder() {
+  if (const auto chosen = environment("NIGHTGLASS_CACHE")) return *chosen;
+  if (const auto caches = environment("XDG_CACHE_HOME"); caches && caches->starts_with('/')) {
+    return std::filesystem::path(*caches) / "nightglass";
+  }
+  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / kCachesInHome / "nightglass";
+  return std::nullopt;
+}
+
+SharedLibrary::SharedLibrary(const std::string& name, int version)
+    : file_(fmt::format(kLibraryFile, name, version)), handle_(::dlopen(file_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ == nullptr) throw std::runtime_error(::dlerror());  // NOLINT(concurrency-mt-unsafe): it is per thread
+}
+
+void* SharedLibrary::address_of(const char* name) const {
+  void* address = ::dlsym(handle_, name);
+  if (address == nullptr) throw std::runtime_error(fmt::format("{} has no function {}", file_, name));
+  return address;
 }
 
 #if defined(__SANITIZE_ADDRESS__)
