@@ -1,0 +1,119 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "nightglass/detection.h"
+#include "nightglass/export.h"
+#include "nightglass/image.h"
+#include "nightglass/model.h"
+
+// Video through FFmpeg, which is loaded when it is first needed. Without it, streams and writers throw Error.
+namespace nightglass {
+
+struct VideoOptions {
+  bool ignore_rotation = false;  ///< Keep the pixels as stored, whichever way up the camera was.
+  /// Whether a camera or an address is live. Unless this is set, it is if it has no length. A file never is.
+  std::optional<bool> live{};
+  /// A camera or an address that gives no frame for this long counts as lost.
+  std::chrono::duration<double> stall{10};
+  /// How long to go on trying to get a lost live source back. Without a limit, for ever.
+  Timeout reconnect{};
+  /// Hears of a source that is lost or back, and of damage. It is called from within `next`.
+  std::function<void(const std::string& message)> notice{};
+};
+
+struct VideoInfo {
+  std::string name{};                    ///< The source without its passwords, as messages have it.
+  Size size{};                           ///< Of the first frame, upright. Later ones may differ.
+  double frame_rate = 0;                 ///< The average that the source states, or else 25.
+  std::optional<std::int64_t> frames{};  ///< What a file's header leads one to expect.
+  bool live = false;
+};
+
+struct VideoFrame {
+  Image image;                          ///< 8-bit RGB, upright.
+  std::int64_t index = 0;               ///< From 0. Dropped frames have their numbers too.
+  double time = 0;                      ///< Seconds since frame 0: by a file's time stamps, or by the clock if live.
+  std::int64_t dropped = 0;             ///< The frames of a live source that were passed over so far.
+  std::vector<Detection> detections{};  ///< None without a model.
+};
+
+/// The frames of a video, in order, with what a model finds in them. Any number of streams may share a model.
+///
+/// A file gives every frame, and threads of the stream's own decode and detect a few frames ahead. A live source gives
+/// its newest frame, and is opened again when it is lost. One thread at a time calls `next`.
+class NIGHTGLASS_API VideoStream {
+ public:
+  /// `source` is a file, a camera ("0", "/dev/video0") or an address ("rtsp://...", "http://...").
+  /// Waits for the first frame, and throws InputError if there is none.
+  VideoStream(const std::string& source, const Model& model, const DetectOptions& detect = {},
+              const VideoOptions& options = {});
+  /// The frames alone.
+  explicit VideoStream(const std::string& source, const VideoOptions& options = {});
+  VideoStream(VideoStream&&) noexcept;
+  VideoStream& operator=(VideoStream&&) noexcept;
+  ~VideoStream();
+
+  const VideoInfo& info() const;
+
+  /// None at the end. A file that is cut short, or a live source that is given up, ends with an InputError instead.
+  /// After a TimeoutError the stream goes on, and nothing is lost.
+  std::optional<VideoFrame> next(Timeout timeout = {});
+
+  /// Ends the stream. Any thread may call this, also while another is in `next`.
+  void stop();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+/// Writes .mp4, .mov, .mkv, .webm or .avi, going by the extension, and encodes on a thread of its own.
+/// One thread uses it at a time. Failures are OutputErrors, and may show only in a later call.
+class NIGHTGLASS_API VideoWriter {
+ public:
+  VideoWriter(const std::filesystem::path& path, Size size, double frame_rate);
+  VideoWriter(VideoWriter&&) noexcept;
+  VideoWriter& operator=(VideoWriter&&) noexcept;
+  /// Finishes the file, but cannot report a failure.
+  ~VideoWriter();
+
+  /// `time` is in seconds; without it, the frame follows the last at the frame rate. Another size is scaled to fit.
+  void write(Image image, std::optional<double> time = {});
+  /// Waits for the encoder, and completes the file.
+  void finish();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+/// The bytes of a JPEG file, such as a frame of an MJPEG stream is. `quality` is 1 to 100. It needs no FFmpeg.
+NIGHTGLASS_API std::vector<std::byte> to_jpeg(const ImageView& image, int quality = 80);
+
+enum class InputKind {
+  other,       ///< An image, for all that one can tell.
+  video_file,  ///< By its extension or its first bytes.
+  camera,
+  address,
+};
+
+/// What a user's input stands for. It needs no FFmpeg.
+NIGHTGLASS_API InputKind input_kind(const std::string& input);
+
+/// An address that is fit for a log: "rtsp://admin:***@camera/live?token=***". Other text stays as it is.
+NIGHTGLASS_API std::string hide_passwords(std::string_view address);
+
+/// "FFmpeg 5.1.6". Throws Error, with the remedy, if it cannot be loaded.
+NIGHTGLASS_API std::string video_library();
+
+}  // namespace nightglass
