@@ -13,3 +13,4 @@
 #include "nightglass/tensor.h"
 #include "nightglass/train.h"
 #include "nightglass/trainer.h"
+#include "nightglass/video.h"

@@ -24,7 +24,7 @@ struct VideoOptions {
   /// Whether a camera or an address is live. Unless this is set, it is if it has no length. A file never is.
   std::optional<bool> live{};
   /// A camera or an address that gives no frame for this long counts as lost.
-  std::chrono::duration<double> stall{10};
+  std::chrono::duration<double> stall{5};
   /// How long to go on trying to get a lost live source back. Without a limit, for ever.
   Timeout reconnect{};
   /// Hears of a source that is lost or back, and of damage. It is called from within `next`.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "base/address.h"
 #include "base/errors.h"
 #include "base/limits.h"
 
@@ -38,7 +39,7 @@ constexpr std::array kImpostors{
 
 InputFile InputFile::open(const std::filesystem::path& path) {
   InputFile result;
-  result.name_ = path.string();
+  result.name_ = without_passwords(path.string());
   try {
     auto file = std::make_shared<const os::ReadOnlyFile>(path);
     if (const auto size = file->size()) {

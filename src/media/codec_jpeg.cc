@@ -160,7 +160,7 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
   return {std::move(raster).finish(), orientation};
 }
 
-std::vector<std::uint8_t> encode_jpeg(Raster& rgb) {
+std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality) {
   Destination destination;
   Session<jpeg_compress_struct> session;
   jpeg_compress_struct& codec = session.codec;
@@ -172,7 +172,7 @@ std::vector<std::uint8_t> encode_jpeg(Raster& rgb) {
     codec.input_components = 3;
     codec.in_color_space = JCS_RGB;
     jpeg_set_defaults(&codec);
-    jpeg_set_quality(&codec, kLossyQuality, TRUE);
+    jpeg_set_quality(&codec, quality, TRUE);
     // Colour at full resolution keeps thin lines and small text sharp.
     codec.comp_info[0].h_samp_factor = codec.comp_info[0].v_samp_factor = 1;
     jpeg_start_compress(&codec, TRUE);

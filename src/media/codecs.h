@@ -44,13 +44,16 @@ DecodedImage decode_tiff(const EncodedImage& file);
 DecodedImage decode_webp(const EncodedImage& file);
 
 // These take 8-bit RGB, and throw an OutputError that gives the reason alone.
-std::vector<std::uint8_t> encode_jpeg(Raster& rgb);
+std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality);
 std::vector<std::uint8_t> encode_png(Raster& rgb);
 std::vector<std::uint8_t> encode_ppm(Raster& rgb);
 std::vector<std::uint8_t> encode_webp(Raster& rgb);
 
 inline constexpr int kLossyQuality = 92;
 inline constexpr std::string_view kExifSignature{"Exif\0\0", 6};
+
+/// Whether a file's first bytes are those of a container that holds video.
+bool starts_as_video(std::span<const std::uint8_t> head);
 
 bool has_text(std::span<const std::uint8_t> bytes, std::uint64_t offset, std::string_view text);
 

@@ -39,7 +39,7 @@ struct Unreadable {
 };
 
 constexpr std::string_view kConvert = "Convert it to JPEG or PNG, for example with ImageMagick";
-constexpr std::string_view kSplit = "Turn it into images first: `ffmpeg -i VIDEO frames/%06d.jpg`";
+constexpr std::string_view kStream = "Open it as a video: with `nightglass detect`, `Model.stream` or `VideoStream`";
 // The first match counts.
 constexpr std::array kUnreadable{
     Unreadable{4, "ftypavi", "an AVIF image", kConvert},
@@ -47,13 +47,15 @@ constexpr std::array kUnreadable{
     Unreadable{4, "ftypmif1", "a HEIC or AVIF image", kConvert},
     Unreadable{4, "ftypmsf1", "a HEIC or AVIF image", kConvert},
     Unreadable{4, "ftypcrx", "a camera's raw image", kConvert},
-    Unreadable{4, "ftyp", "an MP4 or QuickTime video", kSplit},
-    Unreadable{4, "moov", "a QuickTime video", kSplit},
-    Unreadable{8, "AVI ", "an AVI video", kSplit},
-    Unreadable{0, "\x1a\x45\xdf\xa3", "a Matroska or WebM video", kSplit},
-    Unreadable{0, "\0\0\x01\xba"sv, "an MPEG video", kSplit},
-    Unreadable{0, "\x30\x26\xb2\x75", "a Windows Media video", kSplit},
-    Unreadable{0, "FLV\x01", "a Flash video", kSplit},
+    Unreadable{4, "ftypM4A", "a sound recording", "Leave it out"},
+    Unreadable{4, "ftyp", "an MP4 or QuickTime video", kStream},
+    Unreadable{4, "moov", "a QuickTime video", kStream},
+    Unreadable{8, "AVI ", "an AVI video", kStream},
+    Unreadable{0, "\x1a\x45\xdf\xa3", "a Matroska or WebM video", kStream},
+    Unreadable{0, "\0\0\x01\xba"sv, "an MPEG video", kStream},
+    Unreadable{0, "\x30\x26\xb2\x75", "a Windows Media video", kStream},
+    Unreadable{0, "FLV\x01", "a Flash video", kStream},
+    Unreadable{0, "YUV4MPEG2", "a YUV4MPEG video", kStream},
     Unreadable{0, "GIF8", "a GIF image", kConvert},
     Unreadable{0, "\xff\x0a", "a JPEG XL image", kConvert},
     Unreadable{4, "JXL ", "a JPEG XL image", kConvert},
@@ -67,6 +69,12 @@ constexpr std::array kUnreadable{
     Unreadable{0, "\0\x05\x16\x07"sv, "a macOS metadata file", "Delete it, or leave it out"},
 };
 
+const Unreadable* find_unreadable(std::span<const std::uint8_t> head) {
+  const auto* found = std::ranges::find_if(
+      kUnreadable, [&](const Unreadable& known) { return has_text(head, known.offset, known.signature); });
+  return found == kUnreadable.end() ? nullptr : found;
+}
+
 /// Looks at the start alone, so that a large video is never read.
 const Readable& identify(const InputFile& file) {
   std::vector<std::uint8_t> head(std::min<std::uint64_t>(file.size(), 256));
@@ -75,10 +83,9 @@ const Readable& identify(const InputFile& file) {
     if (has_text(head, known.offset, known.signature)) return known;
   }
   file.reject_impostor("an image");
-  for (const Unreadable& known : kUnreadable) {
-    if (has_text(head, known.offset, known.signature)) {
-      fail<InputError>("{}: is {}, which cannot be read. {}", file.name(), known.what, known.remedy);
-    }
+  if (const Unreadable* known = find_unreadable(head)) {
+    fail<InputError>("{}: is {}, which cannot be read{}. {}", file.name(), known->what,
+                     known->remedy == kStream ? " as an image" : "", known->remedy);
   }
   fail<InputError>("{}: is not an image: its {} bytes are not JPEG, PNG, TIFF, WebP, BMP, PPM or PGM", file.name(),
                    file.size());
@@ -96,7 +103,7 @@ using Encoder = std::vector<std::uint8_t> (*)(Raster&);
 Encoder encoder_for(const std::filesystem::path& path) {
   std::string extension = path.extension().string();
   for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  if (extension == ".jpg" || extension == ".jpeg") return encode_jpeg;
+  if (extension == ".jpg" || extension == ".jpeg") return [](Raster& rgb) { return encode_jpeg(rgb, kLossyQuality); };
   if (extension == ".png") return encode_png;
   if (extension == ".webp") return encode_webp;
   if (extension == ".ppm") return encode_ppm;
@@ -105,6 +112,11 @@ Encoder encoder_for(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+bool starts_as_video(std::span<const std::uint8_t> head) {
+  const Unreadable* known = find_unreadable(head);
+  return known != nullptr && known->remedy == kStream;
+}
 
 Image Image::read(const std::filesystem::path& path, const ReadOptions& options) {
   return at_boundary([&] {

@@ -1,0 +1,113 @@
+#pragma once
+
+extern "C" {
+#include <libavcodec/avcodec.h>
+#include <libavformat/avformat.h>
+#include <libavutil/pixdesc.h>
+#include <libswscale/swscale.h>
+}
+
+#include <memory>
+#include <new>
+#include <string>
+
+// FFmpeg's functions, found at run time, and owners for its objects.
+namespace nightglass::video {
+
+// clang-format off
+#define NIGHTGLASS_FFMPEG_FUNCTIONS(X) \
+  X(avutil, av_dict_free) X(avutil, av_dict_parse_string) X(avutil, av_d2q) X(avutil, av_frame_alloc) \
+  X(avutil, av_frame_free) X(avutil, av_frame_get_buffer) X(avutil, av_frame_get_side_data) \
+  X(avutil, av_log_default_callback) X(avutil, av_log_set_callback) X(avutil, av_pix_fmt_desc_get) \
+  X(avutil, av_strerror) X(avutil, av_version_info) \
+  X(avcodec, av_packet_alloc) X(avcodec, av_packet_free) X(avcodec, av_packet_rescale_ts) X(avcodec, av_packet_unref) \
+  X(avcodec, avcodec_alloc_context3) X(avcodec, avcodec_find_decoder) X(avcodec, avcodec_find_encoder_by_name) \
+  X(avcodec, avcodec_free_context) X(avcodec, avcodec_get_name) X(avcodec, avcodec_open2) \
+  X(avcodec, avcodec_parameters_alloc) X(avcodec, avcodec_parameters_copy) X(avcodec, avcodec_parameters_free) \
+  X(avcodec, avcodec_parameters_from_context) X(avcodec, avcodec_parameters_to_context) \
+  X(avcodec, avcodec_receive_frame) X(avcodec, avcodec_receive_packet) X(avcodec, avcodec_send_frame) \
+  X(avcodec, avcodec_send_packet) \
+  X(avformat, av_find_best_stream) X(avformat, av_find_input_format) X(avformat, av_read_frame) \
+  X(avformat, av_write_frame) X(avformat, av_write_trailer) X(avformat, avformat_alloc_context) \
+  X(avformat, avformat_alloc_output_context2) X(avformat, avformat_close_input) X(avformat, avformat_find_stream_info) \
+  X(avformat, avformat_free_context) X(avformat, avformat_network_init) X(avformat, avformat_new_stream) \
+  X(avformat, avformat_open_input) X(avformat, avformat_write_header) X(avformat, avio_closep) X(avformat, avio_open) \
+  X(avformat, avio_size) \
+  X(swscale, sws_freeContext) X(swscale, sws_getCoefficients) X(swscale, sws_getContext) X(swscale, sws_scale) \
+  X(swscale, sws_setColorspaceDetails)
+// clang-format on
+
+// FFmpeg 6.1 moved a stream's side data into the codec's parameters.
+#define NIGHTGLASS_STREAM_HAS_SIDE_DATA (LIBAVFORMAT_VERSION_INT < AV_VERSION_INT(60, 15, 100))
+
+struct Functions {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
+#define NIGHTGLASS_DECLARE(library, name) decltype(::name)* name;
+  NIGHTGLASS_FFMPEG_FUNCTIONS(NIGHTGLASS_DECLARE)
+#undef NIGHTGLASS_DECLARE
+};
+
+/// Loads the libraries on first use. Throws Error if they are absent or too old.
+const Functions& ffmpeg();
+/// Also loads the library for cameras, which brings in many others.
+void enable_cameras();
+
+/// One of FFmpeg's error codes in words. Throws std::bad_alloc if that is what it says.
+std::string reason_for(int code);
+
+/// Keeps what FFmpeg logs on this thread off standard error while it lives: the text may hold passwords.
+/// What others in the process ask of FFmpeg is logged as before.
+class Quiet {
+ public:
+  Quiet();
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+  ~Quiet();
+
+  /// Some faults are only logged, and not returned.
+  bool heard_error() const { return heard_error_; }
+
+  static void log(void* object, int level, const char* format, va_list arguments);
+
+ private:
+  Quiet* outer_;
+  bool heard_error_ = false;
+};
+
+struct Release {
+  void operator()(AVCodecContext* codec) const { ffmpeg().avcodec_free_context(&codec); }
+  void operator()(AVCodecParameters* parameters) const { ffmpeg().avcodec_parameters_free(&parameters); }
+  void operator()(AVFormatContext* format) const;
+  void operator()(AVFrame* frame) const { ffmpeg().av_frame_free(&frame); }
+  void operator()(AVPacket* packet) const { ffmpeg().av_packet_free(&packet); }
+  void operator()(SwsContext* scaler) const { ffmpeg().sws_freeContext(scaler); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Release>;
+
+/// Takes what an allocating function returned.
+template <class T>
+Owned<T> own(T* object) {
+  if (object == nullptr) throw std::bad_alloc();
+  return Owned<T>(object);
+}
+
+/// A codec that logs nothing from its own threads either.
+Owned<AVCodecContext> quiet_codec(const AVCodec* codec);
+
+/// Options for FFmpeg, from text such as "preset=fast,crf=20".
+class Settings {
+ public:
+  explicit Settings(const char* text) { ffmpeg().av_dict_parse_string(&dictionary_, text, "=", ",", 0); }
+  Settings(const Settings&) = delete;
+  Settings& operator=(const Settings&) = delete;
+  ~Settings() { ffmpeg().av_dict_free(&dictionary_); }
+
+  AVDictionary** get() { return &dictionary_; }
+
+ private:
+  AVDictionary* dictionary_ = nullptr;
+};
+
+}  // namespace nightglass::video
