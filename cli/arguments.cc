@@ -72,6 +72,19 @@ class Options {
     });
   }
 
+  void words(const std::string& name, const std::string& help, std::vector<std::string>& target) {
+    app_.add_option(name, target, help)->type_name("")->take_all();
+  }
+
+  template <class Target>
+  void seconds(const std::string& name, const std::string& help, Target& target) {
+    value(name, "SECONDS", help, [&target, name](const std::string& text) {
+      const auto parsed = parse_number<double>(text);
+      if (!parsed || !(*parsed >= 0)) throw ArgumentError(fmt::format("{} is \"{}\"; expected seconds", name, text));
+      target = std::chrono::duration<double>(*parsed);
+    });
+  }
+
   template <class Target, class Value>
   void flag(const std::string& name, const std::string& help, Target& target, Value when_given) {
     app_.add_flag_callback(name, [&target, when_given] { target = when_given; }, help);
@@ -79,19 +92,19 @@ class Options {
 
   void model(ModelChoice& choice) {
     LoadOptions& load = choice.options;
-    path("MODEL", "", "A .cfg file, a folder that holds one model, or demo", choice.path)->required();
+    path("MODEL", "", "A .cfg file, a folder that holds one model, demo, or a name such as yolov4-tiny", choice.path)
+        ->required();
     path("--weights", "FILE", "The weights, if they are not beside the cfg", load.weights);
     path("--names", "FILE", "The class names, if they are not beside the cfg", load.names);
-    device(load);
+    device(load, "auto, fp32 or fp16 [auto]");
   }
 
   /// For LoadOptions and TrainerOptions.
   template <class Settings>
-  void device(Settings& load) {
-    value("--device", "NAME", "auto, cpu, cuda, cuda:N or reference [auto]",
+  void device(Settings& load, const std::string& precisions) {
+    value("--device", "NAME", "auto, cpu, cuda, cuda:N, opencl, opencl:N or reference [auto]",
           [&load](const std::string& text) { load.device = text; });
-    value("--precision", "NAME", "auto, fp32 or fp16 [auto]",
-          [&load](const std::string& text) { load.precision = text; });
+    value("--precision", "NAME", precisions, [&load](const std::string& text) { load.precision = text; });
     number("--threads", "CPU threads; 0 for all", load.threads, 0, kMostCallersOrImages);
     value("--size", "WxH", "Replaces the cfg's width and height",
           [&load](const std::string& text) { load.size = parse_size(text); });
@@ -113,10 +126,16 @@ class Options {
   }
 
   void images(Inputs& inputs, Resize& resize) {
-    app_.add_option("INPUT", inputs.paths, "Images, folders, and files that list images")->type_name("")->take_all();
+    words("INPUT", "Images, videos, folders, list files, cameras (0) and streams (rtsp://...)", inputs.paths);
     reading(inputs.options);
     value("--resize", "NAME", "darknet, or opencv to match OpenCV's importer and Darknet's video [darknet]",
           [&resize](const std::string& text) { resize = parse_resize(text); });
+    number("--frames", "End each video after so many frames", inputs.most_frames, std::int64_t{1},
+           std::int64_t{INT64_MAX});
+    flag("--live", "Take a stream's newest frame and reconnect, even if it has a length", inputs.video.live, true);
+    flag("--no-live", "Take every frame of a camera or a stream, and end when it does", inputs.video.live, false);
+    seconds("--stall", "A camera or a stream that is silent for this long is lost [5]", inputs.video.stall);
+    seconds("--reconnect", "Give a lost one up after this long [never]", inputs.video.reconnect);
   }
 
  private:
@@ -129,7 +148,7 @@ void declare(Options& options, DetectRequest& request) {
   options.number("--threshold", "Report scores above this", request.options.threshold, 0.0F, 1.0F);
   options.number("--nms", "The overlap above which the weaker box goes; 0 keeps all", request.options.nms, 0.0F, 1.0F);
   options.letterbox(request.options.letterbox);
-  options.path("--draw", "DIR", "Write the images with labelled boxes into this folder", request.draw);
+  options.path("--draw", "DIR", "Write the images and videos with labelled boxes into this folder", request.draw);
 }
 
 void declare(Options& options, ClassifyRequest& request) {
@@ -185,7 +204,7 @@ void declare(Options& options, TrainRequest& request) {
   options.flag("--map", "Evaluate on the valid list now and then, and keep the best weights", train.evaluate, true);
   options.number("--patience", "End after so many evaluations without a gain", train.patience, 1, 1'000'000);
   options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
-  options.device(train.trainer);
+  options.device(train.trainer, "auto, fp32 or bf16; auto is bf16 on a CUDA card that has it [auto]");
   options.reading(train.read);
 }
 
@@ -213,6 +232,13 @@ void declare(Options& options, AnchorsRequest& request) {
                 [&anchors](const std::string& text) { anchors.size = parse_size(text); });
   options.number("--seed", "Chooses the boxes to start from", anchors.seed, 0U, ~0U);
   options.number("--threads", "Threads that decode; 0 for all", anchors.threads, 0, kMostCallersOrImages);
+}
+
+void declare(Options& options, PullRequest& request) {
+  options.words("NAME", "Models, such as yolov4-tiny", request.names);
+  options.flag("--list", "Show the names, and which are here already", request.list, true);
+  options.value("--mirror", "ADDRESS", "A folder on a server that has the files [NIGHTGLASS_MIRROR]",
+                [&request](const std::string& text) { request.mirror = text; });
 }
 
 void declare(Options& /*options*/, DoctorRequest& /*request*/) {}
@@ -250,8 +276,8 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   app.require_subcommand(1);
   app.option_defaults()->take_last();
   app.set_version_flag("--version", "nightglass " + version(), "Print the version and exit");
-  add_command<DetectRequest>(app, "detect", "Find objects in images", line);
-  add_command<ClassifyRequest>(app, "classify", "Name the best classes of images", line);
+  add_command<DetectRequest>(app, "detect", "Find objects in images and videos", line);
+  add_command<ClassifyRequest>(app, "classify", "Name the best classes of images and videos", line);
   add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", line);
   add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
   add_command<BenchRequest>(app, "bench", "Time a model", line);
@@ -259,7 +285,8 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   add_command<TrainRequest>(app, "train", "Train a network on labelled images", line);
   add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", line);
   add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", line);
-  add_command<DoctorRequest>(app, "doctor", "Show the devices, and what is wrong with any", line);
+  add_command<PullRequest>(app, "pull", "Download a published model by its name", line);
+  add_command<DoctorRequest>(app, "doctor", "Show the devices and libraries, and what is wrong with any", line);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {

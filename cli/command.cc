@@ -14,6 +14,13 @@ void note_warnings(const ModelInfo& model) {
   for (const std::string& warning : model.warnings) note("warning: " + warning);
 }
 
+/// The library would download it too, but in silence.
+ModelChoice located(ModelChoice choice, Needs needs) {
+  choice.path = locate_watched(choice.path, needs);
+  choice.options.weights = locate_watched(choice.options.weights, Needs::weights);
+  return choice;
+}
+
 Status execute(const PrintRequest& request, Format /*format*/) {
   print(request.text);
   return Status::success;
@@ -46,15 +53,41 @@ Status execute(const RunRequest& request, Format format) {
 }
 
 Status execute(const InfoRequest& request, Format format) {
-  const ModelInfo model = Model::inspect(request.model.path, request.model.options);
+  const ModelChoice choice = located(request.model, Needs::cfg);
+  const ModelInfo model = Model::inspect(choice.path, choice.options);
   note_warnings(model);
   print_report(model, format);
   return Status::success;
 }
 
+Feature try_feature(const std::string& name, std::string (*library)()) {
+  try {
+    return {name, library()};
+  } catch (const Error& error) {
+    return {.name = name, .problem = error.what()};
+  }
+}
+
 Status execute(const DoctorRequest& /*request*/, Format format) {
-  print_report(DoctorReport{version(), devices()}, format);
+  print_report(
+      DoctorReport{
+          version(), devices(), {try_feature("video", video_library), try_feature("downloads", download_library)}},
+      format);
   return Status::success;
+}
+
+/// An address that was typed in the wrong place may be quoted by any message.
+void note_error(const std::exception& error, const std::vector<std::string>& arguments) {
+  std::string message = error.what();
+  for (std::string_view argument : arguments) {
+    if (argument.starts_with("--")) argument.remove_prefix(argument.find('=') + 1);
+    const std::string hidden = hide_passwords(argument);
+    if (hidden == argument) continue;
+    for (std::size_t at = 0; (at = message.find(argument, at)) != message.npos; at += hidden.size()) {
+      message.replace(at, argument.size(), hidden);
+    }
+  }
+  note("error: " + message);
 }
 
 Status try_to_run(const std::vector<std::string>& arguments) {
@@ -62,12 +95,12 @@ Status try_to_run(const std::vector<std::string>& arguments) {
     const CommandLine line = parse_arguments(arguments);
     return std::visit([&](const auto& request) { return execute(request, line.format); }, line.request);
   } catch (const ArgumentError& error) {
-    note(fmt::format("error: {}", error.what()));
+    note_error(error, arguments);
     return Status::wrong_usage;
   } catch (const std::bad_alloc&) {
     note("error: out of host memory");
   } catch (const std::exception& error) {
-    note(fmt::format("error: {}", error.what()));
+    note_error(error, arguments);
   }
   return Status::failure;
 }
@@ -79,7 +112,9 @@ int run(const std::vector<std::string>& arguments) {
 }
 
 Model load_model(const ModelChoice& choice) {
-  Model model = Model::load(choice.path, choice.options);
+  const bool needs_weights = choice.options.weights.empty() && !choice.options.seed_missing_weights;
+  const auto [path, options] = located(choice, needs_weights ? Needs::model : Needs::cfg);
+  Model model = Model::load(path, options);
   note_warnings(model.info());
   note(fmt::format("Running {} on {}", model.info().name, describe_device(model.info())));
   return model;
@@ -93,6 +128,12 @@ void make_folder(const std::filesystem::path& folder) {
 
 void print_report(const Report& report, Format format) {
   print(format == Format::json ? to_json(report) : to_text(report));
+}
+
+void print_failure(const FailureReport& failure, Format format) {
+  const bool named = failure.error.find(failure.source) <= 1;  // it may be in quotes
+  note(fmt::format("error: {}{}", named ? "" : failure.source + ": ", failure.error));
+  print_report(failure, format);
 }
 
 }  // namespace nightglass::cli

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// Results go to standard output, and everything else to standard error. Only the main thread writes.
+// Results go to standard output, and everything else to standard error. Each call writes in one piece.
 namespace nightglass::cli {
 
 /// Spells out control characters and bytes that are not UTF-8, as in \x1b, so that no name can steer a terminal.

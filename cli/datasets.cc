@@ -30,7 +30,10 @@ Progress progress_bars() {
 }
 
 Status execute(const CheckRequest& request, Format format) {
-  const CheckReport report = check_dataset(request.data, request.cfg, with_progress(request.options));
+  CheckOptions options = request.options;
+  options.weights = locate_watched(options.weights, Needs::weights);
+  const std::filesystem::path cfg = locate_watched(request.cfg, Needs::cfg);
+  const CheckReport report = check_dataset(request.data, cfg, with_progress(options));
   note_problems(report.problems);
   print_report(report, format);
   return report.ok ? Status::success : Status::failure;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 #include <string>
 #include <unordered_map>
@@ -25,31 +26,40 @@ std::string identity(const fs::path& path) {
 }
 
 /// The input's own, if that format can be written.
-std::string extension_for(const fs::path& input) {
-  const std::string lower = lower_case(input.extension().string());
-  const bool writable = lower == ".jpg" || lower == ".jpeg" || lower == ".png" || lower == ".webp" || lower == ".ppm";
-  return writable ? input.extension().string() : ".png";
+std::string extension_for(const Source& source) {
+  // Matroska stays playable if the process is killed.
+  if (source.is_stream()) return ".mkv";
+  const std::string own = source.path.extension().string();
+  const auto is_one_of = [lower = lower_case(own)](std::initializer_list<std::string_view> writable) {
+    return std::ranges::count(writable, lower) > 0;
+  };
+  if (source.is_image()) return is_one_of({".jpg", ".jpeg", ".png", ".webp", ".ppm"}) ? own : ".png";
+  return is_one_of({".mp4", ".mov", ".mkv", ".webm", ".avi"}) ? own : ".mp4";
+}
+
+/// No part of an address is used, since any may be a secret.
+std::string stem_for(const Source& source) {
+  if (source.is_stream()) return source.kind == InputKind::camera ? "camera" : "stream";
+  return source.path.stem().empty() ? "image" : source.path.stem().string();
 }
 
 }  // namespace
 
-std::vector<fs::path> name_drawn_pictures(std::span<const fs::path> inputs, const fs::path& folder) {
+void name_drawn_files(std::span<Source> sources, const fs::path& folder) {
   std::unordered_set<std::string> taken;
-  for (const fs::path& input : inputs) taken.insert(identity(input));
+  for (const Source& source : sources) taken.insert(identity(source.path));
 
   std::unordered_map<std::string, int> last_numbers;
-  std::vector<fs::path> outputs;
-  for (const fs::path& input : inputs) {
-    const std::string stem = input.stem().empty() ? "image" : input.stem().string();
-    const std::string extension = extension_for(input);
+  for (Source& source : sources) {
+    const std::string stem = stem_for(source);
+    const std::string extension = extension_for(source);
     int& number = last_numbers[stem + extension];
-    fs::path output;
+    // A camera's earlier recording cannot be made again.
+    std::error_code ignored;
     do {
-      output = folder / (++number == 1 ? stem + extension : fmt::format("{}-{}{}", stem, number, extension));
-    } while (!taken.insert(identity(output)).second);
-    outputs.push_back(std::move(output));
+      source.drawn = folder / (++number == 1 ? stem + extension : fmt::format("{}-{}{}", stem, number, extension));
+    } while (!taken.insert(identity(source.drawn)).second || (source.is_stream() && fs::exists(source.drawn, ignored)));
   }
-  return outputs;
 }
 
 }  // namespace nightglass::cli

@@ -2,13 +2,13 @@
 
 #include <filesystem>
 #include <span>
-#include <vector>
+
+#include "sources.h"
 
 namespace nightglass::cli {
 
-/// A path in `folder` for each input's drawn picture. It has the input's name, with a number added if that would be
-/// another's, or would replace an input.
-std::vector<std::filesystem::path> name_drawn_pictures(std::span<const std::filesystem::path> inputs,
-                                                       const std::filesystem::path& folder);
+/// Gives each source a path in `folder` for its drawn picture or video. It has the input's name, with a number added if
+/// that would be another's, or would replace an input.
+void name_drawn_files(std::span<Source> sources, const std::filesystem::path& folder);
 
 }  // namespace nightglass::cli

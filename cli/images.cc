@@ -1,56 +1,21 @@
-// The subcommands that go through images: detect and classify.
+// The subcommands that go through images and videos: detect and classify.
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
+#include <atomic>
+#include <future>
 #include <thread>
 
 #include "console.h"
 #include "drawn_names.h"
+#include "examination.h"
 #include "pipeline.h"
+#include "platform.h"
 #include "subcommands.h"
-
-namespace nightglass::embedded {
-std::span<const std::byte> command_demo_picture();
-}
 
 namespace nightglass::cli {
 namespace {
-
-/// The images that the command line's inputs stand for. An input that cannot be listed keeps its place, as a failure.
-class Sources {
- public:
-  Sources(const Inputs& inputs, const ModelChoice& model) : options_(inputs.options), demo_(inputs.paths.empty()) {
-    if (demo_ && model.path != "demo")
-      throw ArgumentError("expected an image, a folder or a list file after the model");
-    if (demo_) paths_.emplace_back("demo.png");
-    for (const std::string& input : inputs.paths) {
-      try {
-        const std::vector<std::filesystem::path> listed = list_images(input);
-        paths_.insert(paths_.end(), listed.begin(), listed.end());
-      } catch (const InputError&) {
-        failures_.emplace(paths_.size(), std::current_exception());
-        paths_.emplace_back(input);
-      }
-    }
-  }
-
-  const std::vector<std::filesystem::path>& paths() const { return paths_; }
-  std::string name(std::size_t index) const { return paths_[index].string(); }
-
-  Image read(std::size_t index) const {
-    if (demo_) return Image::decode(embedded::command_demo_picture());
-    if (const auto failure = failures_.find(index); failure != failures_.end()) std::rethrow_exception(failure->second);
-    return Image::read(paths_[index], options_);
-  }
-
- private:
-  ReadOptions options_;
-  bool demo_;
-  std::vector<std::filesystem::path> paths_;
-  std::map<std::size_t, std::exception_ptr> failures_;
-};
 
 /// Each worker takes one image from its file to its report, so while some decode or draw, others are in the network.
 std::size_t worker_count(const ModelInfo& model) {
@@ -62,39 +27,89 @@ std::size_t worker_count(const ModelInfo& model) {
   return std::min({cores + calls_at_once, 3 * cores, kMostWorkers});
 }
 
-using Examine = std::function<Report(std::size_t index, const Image& image)>;
+Report examine_image(const Source& source, const Examination& examination) {
+  try {
+    const Image image = source.read(examination.inputs.options);
+    std::vector<Detection> found;
+    if (examination.detect) found = examination.model.detect(image, *examination.detect);
+    if (!source.drawn.empty()) draw(image, found).write(source.drawn);
+    return examination.report({source.name(), {image.width(), image.height()}, {}, source.drawn}, image, found);
+  } catch (const ArgumentError&) {
+    throw;  // it would be the same for every image
+  } catch (const Error& error) {
+    return FailureReport{source.name(), error.what()};
+  }
+}
 
-/// Prints a report for each source, and returns how many failed.
-std::size_t examine_all(const Sources& sources, const Model& model, Format format, const Examine& examine) {
-  const auto work = [&](std::size_t index) -> Report {
-    try {
-      return examine(index, sources.read(index));
-    } catch (const ArgumentError&) {
-      throw;  // it would be the same for every image
-    } catch (const Error& error) {
-      return FailureReport{sources.name(index), error.what()};
-    }
-  };
-
-  const std::size_t count = sources.paths().size();
+/// Prints a report for each image, and returns how many failed.
+std::size_t examine_images(std::span<const Source> images, const Examination& examination,
+                           const std::function<bool()>& should_stop) {
+  const auto work = [&](std::size_t index) { return examine_image(images[index], examination); };
   std::size_t failed = 0;
-  ProgressBar progress(count);
-  process_in_order(count, worker_count(model.info()), work, [&](const Report& report) {
+  ProgressBar progress(images.size());
+  process_in_order(images.size(), worker_count(examination.model.info()), work, [&](const Report& report) {
     progress.hide();
     if (const auto* failure = std::get_if<FailureReport>(&report)) {
       ++failed;
-      const bool named = failure->error.starts_with(failure->source);
-      note(fmt::format("error: {}{}", named ? "" : failure->source + ": ", failure->error));
+      print_failure(*failure, examination.format);
+    } else {
+      print_report(report, examination.format);
     }
-    print_report(report, format);
+    if (should_stop()) throw Error("stopped before the last image");
     progress.step();
   });
   progress.hide();
-  if (count > 1) {
-    note(fmt::format("{} in {:.2f} s{}", count_of(count, "image"), progress.seconds(),
+  if (images.size() > 1) {
+    note(fmt::format("{} in {:.2f} s{}", count_of(images.size(), "image"), progress.seconds(),
                      failed > 0 ? fmt::format(", of which {} failed", failed) : ""));
   }
+  if (const std::filesystem::path& drawn = images.front().drawn; !drawn.empty() && images.size() > failed) {
+    note(images.size() == 1 ? "The drawn picture is " + drawn.string()
+                            : "The drawn pictures are in " + drawn.parent_path().string());
+  }
   return failed;
+}
+
+/// One after the other, so that results come in the order of the inputs.
+bool examine_files(std::span<const Source> files, const Examination& examination,
+                   const std::function<bool()>& should_stop) {
+  bool went_well = true;
+  while (!files.empty() && !should_stop()) {
+    const std::span images(files.begin(), std::ranges::find_if_not(files, &Source::is_image));
+    went_well &= images.empty() ? examine_video(files.front(), examination, should_stop)
+                                : examine_images(images, examination, should_stop) == 0;
+    files = files.subspan(std::max<std::size_t>(images.size(), 1));
+  }
+  return went_well && files.empty();
+}
+
+/// Each camera and stream has a thread of its own, beside the files.
+Status examine_all(std::vector<Source> sources, const Examination& examination) {
+  std::optional<StopRequest> stop_request;  // so that Ctrl-C leaves a video that plays
+  if (!std::ranges::all_of(sources, &Source::is_image)) stop_request.emplace();
+  std::atomic<bool> has_thrown = false;
+  const std::function<bool()> should_stop = [&] { return has_thrown || (stop_request && StopRequest::has_come()); };
+  const auto stopping_all = [&](const std::function<bool()>& work) {
+    try {
+      return work();
+    } catch (...) {
+      has_thrown = true;
+      throw;
+    }
+  };
+
+  std::vector<std::future<bool>> streams;
+  bool went_well = stopping_all([&] {
+    for (const Source& source : sources) {
+      if (!source.is_stream()) continue;
+      const auto watch = [&, source] { return examine_video(source, examination, should_stop); };
+      streams.push_back(std::async(std::launch::async, stopping_all, watch));
+    }
+    std::erase_if(sources, std::mem_fn(&Source::is_stream));
+    return examine_files(sources, examination, should_stop);
+  });
+  for (std::future<bool>& stream : streams) went_well &= stream.get();
+  return went_well ? Status::success : Status::failure;
 }
 
 /// Darknet's convention for classes that a model knows and its user does not want.
@@ -107,40 +122,25 @@ std::vector<Found> without_hidden(std::vector<Found> found) {
 }  // namespace
 
 Status execute(const DetectRequest& request, Format format) {
-  const Sources sources(request.inputs, request.model);
+  std::vector<Source> sources = list_sources(request.inputs, request.model);
   const Model model = load_model(request.model);
-  std::vector<std::filesystem::path> drawn;
   if (!request.draw.empty()) {
     make_folder(request.draw);
-    drawn = name_drawn_pictures(sources.paths(), request.draw);
+    name_drawn_files(sources, request.draw);
   }
-
-  const std::size_t failed = examine_all(sources, model, format, [&](std::size_t index, const Image& image) {
-    DetectReport report{.source = sources.name(index),
-                        .size = {image.width(), image.height()},
-                        .detections = without_hidden(model.detect(image, request.options))};
-    if (!drawn.empty()) {
-      report.drawn = drawn[index];
-      draw(image, report.detections).write(report.drawn);
-    }
-    return report;
-  });
-  if (drawn.size() > failed) {
-    note(drawn.size() == 1 ? "The drawn picture is " + drawn.front().string()
-                           : "The drawn pictures are in " + request.draw.string());
-  }
-  return failed == 0 ? Status::success : Status::failure;
+  const auto report = [](const Subject& subject, const Image& /*image*/, const std::vector<Detection>& found) {
+    return DetectReport{subject, without_hidden(found)};
+  };
+  return examine_all(std::move(sources), {model, request.inputs, format, request.options, report});
 }
 
 Status execute(const ClassifyRequest& request, Format format) {
-  const Sources sources(request.inputs, request.model);
+  std::vector<Source> sources = list_sources(request.inputs, request.model);
   const Model model = load_model(request.model);
-  const std::size_t failed = examine_all(sources, model, format, [&](std::size_t index, const Image& image) {
-    return ClassifyReport{.source = sources.name(index),
-                          .size = {image.width(), image.height()},
-                          .classes = without_hidden(model.classify(image, request.options))};
-  });
-  return failed == 0 ? Status::success : Status::failure;
+  const auto report = [&](const Subject& subject, const Image& image, const std::vector<Detection>& /*found*/) {
+    return ClassifyReport{subject, without_hidden(model.classify(image, request.options))};
+  };
+  return examine_all(std::move(sources), {model, request.inputs, format, std::nullopt, report});
 }
 
 }  // namespace nightglass::cli

@@ -61,6 +61,22 @@ Json as_json(const DeviceInfo& device) {
           {"free_bytes", device.free_bytes}};
 }
 
+Json as_json(const Feature& feature) {
+  return {{"name", feature.name},
+          {"library", feature.library},
+          {"usable", feature.problem.empty()},
+          {"problem", feature.problem}};
+}
+
+Json as_json(const KnownModel& model) {
+  return {{"name", model.name},
+          {"cfg", path_or_null(model.cfg)},
+          {"weights", path_or_null(model.weights)},
+          {"names_file", path_or_null(model.names)},
+          {"bytes", model.bytes ? Json(*model.bytes) : Json()},
+          {"pulled", model.pulled}};
+}
+
 Json as_json(const Problem& problem) {
   return {{"severity", severity_name(problem.severity)},
           {"kind", problem.kind},
@@ -126,20 +142,19 @@ Json as_json(const std::vector<Item>& items) {
   return list;
 }
 
-Json as_json(const DetectReport& report) {
-  Json json{{"source", report.source},
-            {"width", report.size.width},
-            {"height", report.size.height},
-            {"detections", as_json(report.detections)}};
-  if (!report.drawn.empty()) json["drawn"] = report.drawn.string();
+Json found_in(const Subject& subject, const char* key, Json found) {
+  Json json{{"source", subject.source}, {"width", subject.size.width}, {"height", subject.size.height}};
+  json[key] = std::move(found);
+  if (!subject.drawn.empty()) json["drawn"] = subject.drawn.string();
   return json;
 }
 
+Json as_json(const DetectReport& report) {
+  return found_in(report, "detections", as_json(report.detections));
+}
+
 Json as_json(const ClassifyReport& report) {
-  return {{"source", report.source},
-          {"width", report.size.width},
-          {"height", report.size.height},
-          {"classes", as_json(report.classes)}};
+  return found_in(report, "classes", as_json(report.classes));
 }
 
 Json as_json(const FailureReport& report) {
@@ -251,8 +266,22 @@ Json as_json(const TrainResult& result) {
   return object;
 }
 
+Json as_json(const std::vector<KnownModel>& models) {
+  return {{"models", as_json<KnownModel>(models)}};
+}
+
 Json as_json(const DoctorReport& report) {
-  return {{"version", report.version}, {"devices", as_json(report.devices)}};
+  return {{"version", report.version}, {"devices", as_json(report.devices)}, {"features", as_json(report.features)}};
+}
+
+/// These keys are written by hand, since a float would not tell a camera's frames apart after a week.
+std::string moment_keys(const Report& report) {
+  const Subject* subject = std::get_if<DetectReport>(&report);
+  if (subject == nullptr) subject = std::get_if<ClassifyReport>(&report);
+  if (subject == nullptr || !subject->moment) return "";
+  const auto& [frame, time, dropped] = *subject->moment;
+  return fmt::format(R"(,"frame":{},"time":{:.6f}{})", frame, time,
+                     dropped ? fmt::format(R"(,"dropped":{})", *dropped) : "");
 }
 
 /// JSON lets the controls from U+007F to U+009F stand, but a terminal would obey them.
@@ -274,7 +303,8 @@ std::string escape_high_controls(std::string_view utf8) {
 
 std::string to_json(const Report& report) {
   const Json json = std::visit([](const auto& kind) { return as_json(kind); }, report);
-  return escape_high_controls(json.dump(-1, ' ', false, Json::error_handler_t::replace)) + "\n";
+  std::string line = escape_high_controls(json.dump(-1, ' ', false, Json::error_handler_t::replace));
+  return line.insert(line.size() - 1, moment_keys(report)) + "\n";
 }
 
 }  // namespace nightglass::cli

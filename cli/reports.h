@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -12,16 +13,26 @@
 // What the commands find. Each can be written for people or for programs.
 namespace nightglass::cli {
 
-struct DetectReport {
+/// A frame's place in its video.
+struct Moment {
+  std::int64_t frame = 0;
+  double time = 0;
+  std::optional<std::int64_t> dropped{};  ///< If it is live.
+};
+
+/// The image or frame that a report is about.
+struct Subject {
   std::string source{};
   Size size{};
-  std::vector<Detection> detections{};
+  std::optional<Moment> moment{};
   std::filesystem::path drawn{};
 };
 
-struct ClassifyReport {
-  std::string source{};
-  Size size{};
+struct DetectReport : Subject {
+  std::vector<Detection> detections{};
+};
+
+struct ClassifyReport : Subject {
   std::vector<Classification> classes{};
 };
 
@@ -70,13 +81,21 @@ struct AnchorsReport {
   Size size{};
 };
 
+/// Something that needs a library which may be absent.
+struct Feature {
+  std::string name{};
+  std::string library{};
+  std::string problem{};
+};
+
 struct DoctorReport {
   std::string version{};
   std::vector<DeviceInfo> devices{};
+  std::vector<Feature> features{};
 };
 
 using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
-                            TrainResult, EvalReport, AnchorsReport, DoctorReport>;
+                            TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

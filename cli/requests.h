@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 #include "nightglass/dataset.h"
 #include "nightglass/model.h"
 #include "nightglass/train.h"
+#include "nightglass/video.h"
 
 // What a command line can ask for.
 namespace nightglass::cli {
@@ -19,8 +21,10 @@ struct ModelChoice {
 };
 
 struct Inputs {
-  std::vector<std::string> paths{};  ///< Images, folders and list files. None stands for the demo's own picture.
+  std::vector<std::string> paths{};  ///< As typed. None stands for the demo's own picture.
   ReadOptions options{};
+  VideoOptions video{};
+  std::int64_t most_frames = 0;  ///< Of each video. 0 takes all.
 };
 
 /// Help or the version.
@@ -82,13 +86,19 @@ struct AnchorsRequest {
   AnchorOptions options{};
 };
 
+struct PullRequest {
+  std::vector<std::string> names{};
+  std::string mirror{};
+  bool list = false;
+};
+
 struct DoctorRequest {};
 
 enum class Format { text, json };
 
 struct CommandLine {
   std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
-               TrainRequest, EvalRequest, AnchorsRequest, DoctorRequest>
+               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, DoctorRequest>
       request{};
   Format format = Format::text;
 };

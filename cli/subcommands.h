@@ -16,15 +16,20 @@ Status execute(const CheckRequest& request, Format format);
 Status execute(const TrainRequest& request, Format format);
 Status execute(const EvalRequest& request, Format format);
 Status execute(const AnchorsRequest& request, Format format);
+Status execute(const PullRequest& request, Format format);
 
 // What they share.
 
 /// Also reports the model's warnings, and the device and precision that were chosen.
 Model load_model(const ModelChoice& choice);
+/// `locate`, with word of any download.
+std::filesystem::path locate_watched(const std::filesystem::path& given, Needs needs);
 /// With the folders on the way. Throws OutputError.
 void make_folder(const std::filesystem::path& folder);
 /// A bar for each pass over the images.
 Progress progress_bars();
 void print_report(const Report& report, Format format);
+/// To standard error, and as JSON to standard output too.
+void print_failure(const FailureReport& failure, Format format);
 
 }  // namespace nightglass::cli

@@ -64,21 +64,26 @@ std::string percent(double fraction) {
   return fmt::format("{:.1f}%", 100 * fraction);
 }
 
+std::string heading(const Subject& subject) {
+  const std::optional<Moment>& moment = subject.moment;
+  return fmt::format("{}{}: {}x{}", printable(subject.source),
+                     moment ? fmt::format(", frame {} at {:.2f} s", moment->frame, moment->time) : "",
+                     subject.size.width, subject.size.height);
+}
+
 std::string as_text(const DetectReport& report) {
   Table table("<><<<<");
   for (const auto& [class_id, name, score, box] : report.detections) {
     table.add({name, percent(score), fmt::format("left {:.0f}", box.left), fmt::format("top {:.0f}", box.top),
                fmt::format("width {:.0f}", box.width), fmt::format("height {:.0f}", box.height)});
   }
-  return fmt::format("{}: {}x{}, {}\n{}", printable(report.source), report.size.width, report.size.height,
-                     count_of(report.detections.size(), "detection"), table.text("  "));
+  return fmt::format("{}, {}\n{}", heading(report), count_of(report.detections.size(), "detection"), table.text("  "));
 }
 
 std::string as_text(const ClassifyReport& report) {
   Table table("<>");
   for (const Classification& found : report.classes) table.add({found.name, percent(found.score)});
-  return fmt::format("{}: {}x{}\n{}", printable(report.source), report.size.width, report.size.height,
-                     table.text("  "));
+  return fmt::format("{}\n{}", heading(report), table.text("  "));
 }
 
 /// People read of failures on standard error.
@@ -252,7 +257,6 @@ std::string as_text(const EvalReport& report) {
   return table.text();
 }
 
-/// All of it can be pasted into a cfg.
 std::string as_text(const TrainResult& result) {
   using Ending = TrainResult::Ending;
   const char* ending = result.ending == Ending::stopped ? "Stopped" : "Finished";
@@ -264,6 +268,7 @@ std::string as_text(const TrainResult& result) {
   return result.ending == Ending::stopped ? text + "The same command with --resume goes on from there\n" : text;
 }
 
+/// All of it can be pasted into a cfg.
 std::string as_text(const AnchorsReport& report) {
   const Anchors& found = report.found;
   std::size_t boxes = 0;
@@ -276,6 +281,23 @@ std::string as_text(const AnchorsReport& report) {
       "# Boxes by class: {}\n# At {}x{}, the average IoU of {} with their best anchors is {}\n{}\nnum={}\n", by_class,
       report.size.width, report.size.height, count_of(boxes, "box"), percent(found.average_iou), found.cfg_line,
       found.anchors.size());
+}
+
+std::string as_text(const KnownModel& model) {
+  std::string paths;
+  for (const std::filesystem::path& path : {model.cfg, model.names, model.weights}) {
+    if (!path.empty()) paths += printable(path.string()) + "\n";
+  }
+  return paths;
+}
+
+std::string as_text(const std::vector<KnownModel>& models) {
+  Table table("<><<");
+  for (const KnownModel& model : models) {
+    table.add({model.name, model.bytes ? memory_text(*model.bytes) : "", model.cfg.empty() ? "weights only" : "",
+               model.pulled ? "pulled" : ""});
+  }
+  return table.text();
 }
 
 std::string as_text(const DoctorReport& report) {
@@ -296,7 +318,10 @@ std::string as_text(const DoctorReport& report) {
     table.add({device.id, device.description});
     table.add({"", details});
   }
-  return fmt::format("nightglass {}\n\n{}\n--device auto chooses {}.\n", report.version, table.text(), chosen);
+  Table features("<<");
+  for (const auto& [name, library, problem] : report.features) features.add({name, library + problem});
+  return fmt::format("nightglass {}\n\n{}\n{}\n--device auto chooses {}.\n", report.version, table.text(),
+                     features.text(), chosen);
 }
 
 }  // namespace

@@ -50,10 +50,11 @@ TrainResult train_watched(const TrainRequest& request) {
   Watcher watcher;
   TrainOptions options = request.options;
   if (request.iterations > 0) options.trainer.iterations = request.iterations;
+  options.trainer.weights = locate_watched(options.trainer.weights, Needs::weights);
   options.checking = progress_bars();
   options.started = [&](const TrainStart& run) { watcher.start(run); };
   options.progress = [&](const TrainProgress& progress) { return watcher.show(progress); };
-  return train(request.data, request.cfg, options);
+  return train(request.data, locate_watched(request.cfg, Needs::cfg), options);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "nightglass/image.h"
 #include "nightglass/model.h"
 #include "nightglass/model_info.h"
+#include "nightglass/pull.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"
 #include "nightglass/train.h"

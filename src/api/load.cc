@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "formats/model_files.h"
 #include "formats/weights.h"
+#include "nightglass/pull.h"
 #include "runtime/fit.h"
 
 namespace nightglass {
@@ -56,7 +57,9 @@ struct Compiled {
 
 Compiled compile(const std::filesystem::path& model, const LoadOptions& options, Purpose purpose) {
   check_size(options.size);
-  const ModelFiles files = find_model(model, options.weights, options.names);
+  const bool needs_weights = purpose == Purpose::load && options.weights.empty() && !options.seed_missing_weights;
+  const std::filesystem::path cfg = locate(model, needs_weights ? Needs::model : Needs::cfg);
+  const ModelFiles files = find_model(cfg, locate(options.weights, Needs::weights), options.names);
   Network network = read_network(files.cfg.file, options.size);
   if (purpose == Purpose::load) attach(network, files, options);
   ModelInfo info = describe(files, network, options);

@@ -8,17 +8,13 @@
 
 #include "base/address.h"
 #include "base/errors.h"
+#include "base/impostor.h"
 #include "base/limits.h"
 
 namespace nightglass {
 namespace {
 
-struct Impostor {
-  std::string_view start;  // in lower case
-  std::string_view what;
-  std::string_view remedy;
-};
-
+constexpr std::size_t kHeadBytes = 512;
 constexpr std::string_view kWebPage = "a web page (HTML)";
 constexpr std::string_view kDownloadRaw = "Download the raw file, not the page that shows it";
 constexpr std::array kImpostors{
@@ -36,6 +32,15 @@ constexpr std::array kImpostors{
 };
 
 }  // namespace
+
+const Impostor* find_impostor(std::string_view head) {
+  std::string text(head.substr(0, kHeadBytes));
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  text.erase(0, text.find_first_not_of("\xef\xbb\xbf \t\r\n"));
+  const auto* found =
+      std::ranges::find_if(kImpostors, [&](const Impostor& one) { return text.starts_with(one.start); });
+  return found == kImpostors.end() ? nullptr : found;
+}
 
 InputFile InputFile::open(const std::filesystem::path& path) {
   InputFile result;
@@ -91,14 +96,10 @@ std::string InputFile::read_all(std::uint64_t limit) const {
 void InputFile::reject_impostor(const std::string& expected) const {
   if (size_ == 0) fail<InputError>("{}: is empty (0 bytes); expected {}. Copy or download it again", name_, expected);
 
-  std::string head(std::min<std::uint64_t>(size_, 512), '\0');
+  std::string head(std::min<std::uint64_t>(size_, kHeadBytes), '\0');
   read(0, std::as_writable_bytes(std::span(head)));
-  std::ranges::transform(head, head.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  head.erase(0, head.find_first_not_of("\xef\xbb\xbf \t\r\n"));
-  for (const Impostor& impostor : kImpostors) {
-    if (head.starts_with(impostor.start)) {
-      fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, impostor.what, size_, expected, impostor.remedy);
-    }
+  if (const Impostor* impostor = find_impostor(head)) {
+    fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, impostor->what, size_, expected, impostor->remedy);
   }
 }
 

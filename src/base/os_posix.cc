@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -19,10 +20,12 @@
 #include <string_view>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/numeric.h"
 #include "base/os.h"
+#include "base/os_files.h"
 
 namespace nightglass::os {
 namespace {
@@ -173,6 +176,51 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
     ::unlink(temporary.c_str());
     throw_errno(problem);
   }
+}
+
+FileLock::FileLock(const std::filesystem::path& path)
+    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw_errno();
+}
+
+FileLock::~FileLock() {
+  ::flock(descriptor_, LOCK_UN);  // closing would not do if the child of a fork has it open too
+  ::close(descriptor_);
+}
+
+bool FileLock::try_lock() const {
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK && errno != EINTR) throw_errno();
+  return false;
+}
+
+GrowingFile::GrowingFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw_errno();
+  size_ = std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0);
+}
+
+GrowingFile::~GrowingFile() {
+  if (size_ == 0) ::unlink(path_.c_str());
+  ::close(descriptor_);
+}
+
+void GrowingFile::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const std::size_t count = retry_interrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    bytes = bytes.subspan(count);
+    size_ += count;
+  }
+}
+
+void GrowingFile::clear() {
+  if (::ftruncate(descriptor_, 0) != 0) throw_errno();
+  size_ = 0;
+}
+
+void GrowingFile::move_to(const std::filesystem::path& path) {
+  if (::fsync(descriptor_) != 0 || ::rename(path_.c_str(), path.c_str()) != 0) throw_errno();
+  path_ = path;
 }
 
 std::error_code write_refusal(const std::filesystem::path& folder) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/address.h"
 #include "base/errors.h"
 #include "formats/file_kind.h"
 #include "formats/text.h"
@@ -125,8 +126,10 @@ ModelFiles find_cfg(const fs::path& model) {
   }
   if (!is_file(model) && !model.has_extension()) {
     if (const fs::path cfg = model.string() + ".cfg"; is_file(cfg)) return {cfg.stem().string(), open(cfg)};
-    fail<InputError>("{}: there is no such file or folder; expected a cfg file, a folder that holds one model, or demo",
-                     model.empty() ? "\"\"" : model.string());
+    fail<InputError>(
+        "{}: there is no such file or folder; expected a cfg file, a folder that holds one model, demo, or a name that "
+        "`nightglass pull --list` shows",
+        model.empty() ? "\"\"" : without_passwords(model.string()));
   }
   return {model.filename() == "model.cfg" ? folder_name(model.parent_path()) : model.stem().string(), open(model)};
 }
@@ -180,6 +183,10 @@ ClassNames guess_names(const Paths& paths, Network& network) {
 }
 
 }  // namespace
+
+bool is_at_hand(const fs::path& model) {
+  return model == "demo" || is_file(model) || is_file(model.string() + ".cfg") || !files_in(model, ".cfg").empty();
+}
 
 ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::path& names) {
   const auto embed = [](const char* name, std::span<const std::byte> bytes) {

@@ -22,6 +22,9 @@ constexpr std::array kVideoExtensions{".3gp"sv,  ".asf"sv,  ".avi"sv,  ".flv"sv,
                                       ".mov"sv,  ".mp4"sv,  ".mpeg"sv, ".mpg"sv,   ".mts"sv,  ".mxf"sv,
                                       ".ogv"sv,  ".webm"sv, ".wmv"sv,  ".y4m"sv,   ".264"sv,  ".265"sv};
 
+// Datasets have these by the hundred thousand, and opening each would hold up the start.
+constexpr std::array kNeverVideo{".jpeg"sv, ".jpg"sv, ".json"sv, ".png"sv, ".txt"sv, ".xml"sv};
+
 bool has_video_content(const fs::path& path) {
   constexpr std::size_t kPacketBytes = 188;  // of an MPEG transport stream, in which each starts with a 'G'
   std::vector<std::uint8_t> head;
@@ -41,6 +44,8 @@ bool has_video_content(const fs::path& path) {
 InputKind input_kind(const std::string& input) {
   return at_boundary([&] {
     if (is_address(input)) return InputKind::address;
+    const std::string extension = lower_case(fs::path(input).extension().string());
+    if (std::ranges::count(kNeverVideo, extension) > 0) return InputKind::other;
     std::error_code ignored;
     const fs::file_status status = fs::status(input, ignored);
     const bool is_number = !input.empty() && input.size() <= 3 && input.find_first_not_of("0123456789") == input.npos;
@@ -48,7 +53,7 @@ InputKind input_kind(const std::string& input) {
       return InputKind::camera;
     }
     if (fs::is_directory(status)) return InputKind::other;
-    const bool by_name = std::ranges::count(kVideoExtensions, lower_case(fs::path(input).extension().string())) > 0;
+    const bool by_name = std::ranges::count(kVideoExtensions, extension) > 0;
     // What is read from a pipe is gone.
     return by_name || (fs::is_regular_file(status) && has_video_content(input)) ? InputKind::video_file
                                                                                 : InputKind::other;

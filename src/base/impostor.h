@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+namespace nightglass {
+
+/// One of the things that a failed download leaves, such as a web page or a Git LFS pointer.
+struct Impostor {
+  std::string_view start;  ///< In lower case.
+  std::string_view what;
+  std::string_view remedy;
+};
+
+/// By a file's first bytes. Null if it is none.
+const Impostor* find_impostor(std::string_view head);
+
+}  // namespace nightglass
