@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "nightglass/image.h"
+#include "nightglass/model.h"
 #include "nightglass/tensor.h"
 
 namespace nightglass::python {
@@ -72,6 +73,24 @@ inline NumpyArray to_numpy(Image image) {
           owner,
           {strides.row / bytes, strides.pixel / bytes, strides.channel / bytes},
           type};
+}
+
+inline Resize to_resize(bool opencv) {
+  return opencv ? Resize::opencv : Resize::darknet;
+}
+
+/// Boxes, scores and classes.
+inline nb::tuple to_columns(const std::vector<Detection>& found) {
+  std::vector<float> boxes;
+  std::vector<float> scores;
+  std::vector<std::int32_t> class_ids;
+  for (const auto& [class_id, name, score, box] : found) {
+    boxes.insert(boxes.end(), {box.left, box.top, box.width, box.height});
+    scores.push_back(score);
+    class_ids.push_back(class_id);
+  }
+  return nb::make_tuple(to_numpy(std::move(boxes), {found.size(), 4}), to_numpy(std::move(scores), {found.size()}),
+                        to_numpy(std::move(class_ids), {found.size()}));
 }
 
 }  // namespace nightglass::python

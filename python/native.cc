@@ -18,7 +18,9 @@
 #include "interpreter.h"
 #include "nightglass/combined_nms.h"
 #include "nightglass/nightglass.h"
+#include "pull.h"
 #include "training.h"
+#include "video.h"
 
 namespace nightglass::python {
 namespace {
@@ -75,23 +77,6 @@ nb::tuple describe_devices() {
     return nb::make_tuple(to_str(device.id), to_str(device.description), to_str(device.problem),
                           to_tuple(device.precisions), device.total_bytes, device.free_bytes);
   });
-}
-
-Resize to_resize(bool opencv) {
-  return opencv ? Resize::opencv : Resize::darknet;
-}
-
-nb::tuple to_columns(const std::vector<Detection>& found) {
-  std::vector<float> boxes;
-  std::vector<float> scores;
-  std::vector<std::int32_t> class_ids;
-  for (const auto& [class_id, name, score, box] : found) {
-    boxes.insert(boxes.end(), {box.left, box.top, box.width, box.height});
-    scores.push_back(score);
-    class_ids.push_back(class_id);
-  }
-  return nb::make_tuple(to_numpy(std::move(boxes), {found.size(), 4}), to_numpy(std::move(scores), {found.size()}),
-                        to_numpy(std::move(class_ids), {found.size()}));
 }
 
 nb::tuple detect(const Model& model, const std::vector<std::pair<Pixels, bool>>& images, float threshold, float nms,
@@ -199,6 +184,8 @@ void bind(nb::module_& module) {
   bind_nms(module);
   bind_datasets(module);
   bind_training(module);
+  bind_video(module);
+  bind_pull(module);
   module.def("version", version);
   module.def("devices", describe_devices);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });

@@ -26,13 +26,16 @@ from ._errors import (
     ModelWarning,
     OutputError,
     TimeoutError,
+    VideoWarning,
 )
 from ._images import Image, ImageLike
 from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
 from ._model import Model, inspect, load
 from ._nms import CombinedNms, combined_non_max_suppression
+from ._pull import KnownModel, PullProgress, known_models, pull
 from ._results import Box, Classification, Detection, Detections
 from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, train
+from ._video import Frame, Stream, VideoInfo, VideoWriter
 
 __version__ = _native.version()
 
@@ -55,9 +58,11 @@ __all__ = [
     "DeviceInfo",
     "DivergenceError",
     "Error",
+    "Frame",
     "Image",
     "ImageLike",
     "InputError",
+    "KnownModel",
     "LayerInfo",
     "ListSummary",
     "MemoryError",
@@ -66,19 +71,26 @@ __all__ = [
     "ModelWarning",
     "OutputError",
     "Problem",
+    "PullProgress",
     "Shape",
+    "Stream",
     "TimeoutError",
     "TrainProgress",
     "TrainResult",
     "Trainer",
     "TrainerInfo",
+    "VideoInfo",
+    "VideoWarning",
+    "VideoWriter",
     "anchors",
     "check",
     "combined_non_max_suppression",
     "devices",
     "evaluate",
     "inspect",
+    "known_models",
     "load",
+    "pull",
     "train",
 ]
 

@@ -41,12 +41,20 @@ def integer(name: str, value: Any, least: int = 1, most: int = INT_MAX) -> int:
     return result
 
 
+def count_or_zero(name: str, value: object) -> int:
+    return 0 if value is None else integer(name, value, 0)
+
+
 def flag(name: str, value: object) -> bool:
     if value is True or value is False:
         return value
     if isinstance(value, int | np.bool_) and value in (0, 1):
         return bool(value)
     raise wrong_type(name, value, "True or False")
+
+
+def optional_flag(name: str, value: object) -> bool | None:
+    return None if value is None else flag(name, value)
 
 
 def word(name: str, value: object) -> str:
@@ -67,6 +75,10 @@ def path(name: str, value: Any) -> str:
     if b"\0" in encoded:
         raise ArgumentError(f"{name} is {reprlib.repr(value)}; expected a path, which cannot hold a zero byte")
     return os.fsdecode(encoded)
+
+
+def optional_path(name: str, value: object) -> str:
+    return "" if value is None else path(name, value)
 
 
 def size(value: Any) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from . import _arguments, _native
 from ._arguments import PathLike
 from ._errors import DatasetWarning
 from ._model import Model
+from ._pull import Needs, locate
 
 
 @dataclass(frozen=True)
@@ -150,12 +151,12 @@ def check(
     """
     ok, problems, detector, class_names, lists = _native.check(
         _arguments.path("data", data),
-        _arguments.path("cfg", cfg),
-        _optional_path("weights", weights),
+        locate(_arguments.path("cfg", cfg), Needs.CFG),
+        locate(_arguments.optional_path("weights", weights), Needs.WEIGHTS),
         _arguments.flag("clear", clear),
-        _optional_path("names", names),
+        _arguments.optional_path("names", names),
         None if size is None else _arguments.size(size),
-        _count_or_zero("threads", threads),
+        _arguments.count_or_zero("threads", threads),
         _arguments.flag("ignore_exif", ignore_exif),
     )
     summaries = {key: _summary(*fields) for key, *fields in lists}
@@ -187,15 +188,15 @@ def evaluate(
     problems, images, class_names, detector, classifier = _native.evaluate(
         _arguments.path("data", data),
         model._native,
-        _optional_path("list", list),
-        _optional_path("names", names),
-        _optional_path("annotations", annotations),
-        _optional_path("plots", plots),
+        _arguments.optional_path("list", list),
+        _arguments.optional_path("names", names),
+        _arguments.optional_path("annotations", annotations),
+        _arguments.optional_path("plots", plots),
         _arguments.number("iou", iou),
         _arguments.number("threshold", threshold),
         _arguments.integer("points", points, 0),
-        _count_or_zero("top", top),
-        None if letterbox is None else _arguments.flag("letterbox", letterbox),
+        _arguments.count_or_zero("top", top),
+        _arguments.optional_flag("letterbox", letterbox),
         _arguments.flag("ignore_exif", ignore_exif),
     )
     if classifier:
@@ -216,17 +217,9 @@ def anchors(
         _arguments.integer("count", count),
         _arguments.size(size),
         _arguments.integer("seed", seed, 0, 2**32 - 1),
-        _count_or_zero("threads", threads),
+        _arguments.count_or_zero("threads", threads),
     )
     return Anchors(_warn_of(problems), *fields)
-
-
-def _optional_path(name: str, value: PathLike | None) -> str:
-    return "" if value is None else _arguments.path(name, value)
-
-
-def _count_or_zero(name: str, value: int | None) -> int:
-    return 0 if value is None else _arguments.integer(name, value, 0)
 
 
 def _summary(path: str, images: int, left_out: int, backgrounds: int, boxes: int, over: int, rows: Any) -> ListSummary:
@@ -237,9 +230,9 @@ def _detector_class(name: str, truths: int, average: float, counts: Any, coco: A
     return DetectorClass(name, truths, average, Counts(*counts), CocoFigures(*coco), curve)
 
 
-def _warn_of(rows: Any) -> tuple[Problem, ...]:
+def _warn_of(rows: Any, stacklevel: int = 3) -> tuple[Problem, ...]:
     problems = tuple(Problem(*fields) for fields in rows)
     for problem in problems:
         if problem.severity == "warning":
-            warnings.warn(problem.text.removeprefix("warning: "), DatasetWarning, stacklevel=3)
+            warnings.warn(problem.text.removeprefix("warning: "), DatasetWarning, stacklevel=stacklevel)
     return problems

@@ -45,3 +45,7 @@ class ModelWarning(UserWarning):
 
 class DatasetWarning(UserWarning):
     """Something in a dataset that is left out or looks wrong, but does not stop the work."""
+
+
+class VideoWarning(UserWarning):
+    """A live source that is lost or back, or damage in a video that does not end it."""

@@ -20,6 +20,7 @@ from ._info import ModelInfo, model_info
 from ._recipe import Recipe, Stamp, make_recipe, require_same_files, stamps_of
 from ._results import Classification, Detections
 from ._source import Reading, Source
+from ._video import Stream, encode_source
 
 if TYPE_CHECKING:
     from ._workers import Workers
@@ -93,13 +94,7 @@ class Model:
         `timeout` is how many seconds the call may wait for its turn.
         """
         reading = self._reading(bgr, ignore_exif)
-        options = (
-            _arguments.number("threshold", threshold),
-            _arguments.number("nms", nms),
-            None if letterbox is None else _arguments.flag("letterbox", letterbox),
-            _arguments.is_opencv(resize),
-            _arguments.timeout(timeout),
-        )
+        options = *_detect_options(threshold, nms, letterbox, resize), _arguments.timeout(timeout)
         if not isinstance(image, (list, tuple)):
             pixels = to_pixels(image, *reading)
             (columns,) = self._native.detect((pixels,), *options)
@@ -161,6 +156,35 @@ class Model:
             _arguments.timeout(timeout),
         )
 
+    def stream(
+        self,
+        source: PathLike | int,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        resize: Resize = "darknet",
+        *,
+        ignore_rotation: bool = False,
+        live: bool | None = None,
+        stall: float = 5,
+        reconnect: float | None = None,
+    ) -> Stream:
+        """Each frame of a video file, a camera (0) or an address ("rtsp://..."), with what is found in it.
+
+        A `live` source, by default one without a length, gives its newest frame. If it breaks off or is silent for
+        `stall` seconds, there is a warning, and it is tried again for `reconnect` seconds or for ever.
+        """
+        native = _native.Stream(
+            encode_source(source),
+            self._native,
+            *_detect_options(threshold, nms, letterbox, resize),
+            _arguments.flag("ignore_rotation", ignore_rotation),
+            _arguments.optional_flag("live", live),
+            _arguments.number("stall", stall),
+            None if reconnect is None else _arguments.number("reconnect", reconnect),
+        )
+        return Stream(native, self._info.names, self._reading(False, False))
+
     def classify(
         self,
         image: ImageLike,
@@ -202,6 +226,17 @@ class Model:
         )
 
 
+def _detect_options(
+    threshold: object, nms: object, letterbox: object, resize: object
+) -> tuple[float, float, bool | None, bool]:
+    return (
+        _arguments.number("threshold", threshold),
+        _arguments.number("nms", nms),
+        _arguments.optional_flag("letterbox", letterbox),
+        _arguments.is_opencv(resize),
+    )
+
+
 def _batch_pixels(images: Sequence[ImageLike], first: int, reading: Reading) -> list[tuple[NDArray[Any], bool]]:
     batch = []
     for index, image in enumerate(images, first):
@@ -227,13 +262,16 @@ def load(
     max_batch: int | None = None,
     seed_missing_weights: int | None = None,
 ) -> Model:
-    """Loads a cfg file, a folder that holds one model, or "demo". Weights and names are by default beside the cfg.
+    """Loads a cfg file, a folder that holds one model, "demo", or a known name such as "yolov4-tiny".
 
+    Weights and names are by default beside the cfg. A known name is downloaded on first use. `device` is "auto", "cpu",
+    "cuda", "cuda:N", "opencl", "opencl:N" or "reference".
     `size` is (width, height). `memory_limit` is bytes on the device, or text such as "512M". `max_contexts` batches of
     up to `max_batch` images run at once. For timing, `seed_missing_weights` generates weights if there are none.
     """
     limits = memory_limit, max_contexts, max_batch
-    loaded = Model(make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights))
+    recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights)
+    loaded = Model(recipe.located(with_weights=True))
     _warn(loaded.info)
     return loaded
 
@@ -255,6 +293,7 @@ def inspect(
     """What `load` would build, without reading the weights or allocating the memory."""
     limits = memory_limit, max_contexts, max_batch
     recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights)
+    recipe = recipe.located(with_weights=False)
     info = model_info(_native.inspect(recipe.model, recipe.options()))
     _warn(info)
     return info

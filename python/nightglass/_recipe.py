@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from . import _arguments, _native
 from ._errors import InputError
 from ._info import ModelInfo
+from ._pull import Needs, locate
 
 
 class Recipe(NamedTuple):
@@ -24,6 +25,11 @@ class Recipe(NamedTuple):
 
     def options(self) -> _native.LoadOptions:
         return _native.LoadOptions(*self[1:])
+
+    def located(self, with_weights: bool) -> Self:
+        """With files for the names of known models."""
+        needs = Needs.MODEL if with_weights and not self.weights and self.seed_missing_weights is None else Needs.CFG
+        return self._replace(model=locate(self.model, needs), weights=locate(self.weights, Needs.WEIGHTS))
 
     def anchored(self, info: ModelInfo) -> Self:
         """Names the files that loading found, so that it means the same in any working folder."""
@@ -44,20 +50,17 @@ def make_recipe(
     max_batch: object,
     seed: object,
 ) -> Recipe:
-    def count(name: str, value: object) -> int:
-        return 0 if value is None else _arguments.integer(name, value, least=0)
-
     return Recipe(
         _arguments.path("model", model),
-        "" if weights is None else _arguments.path("weights", weights),
-        "" if names is None else _arguments.path("names", names),
+        _arguments.optional_path("weights", weights),
+        _arguments.optional_path("names", names),
         _arguments.device(device),
         _arguments.word("precision", precision),
-        count("threads", threads),
+        _arguments.count_or_zero("threads", threads),
         None if size is None else _arguments.size(size),
         None if memory_limit is None else _arguments.memory_limit(memory_limit),
-        count("max_contexts", max_contexts),
-        count("max_batch", max_batch),
+        _arguments.count_or_zero("max_contexts", max_contexts),
+        _arguments.count_or_zero("max_batch", max_batch),
         None if seed is None else _arguments.integer("seed_missing_weights", seed, 0, 2**32 - 1),
     )
 

@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
-from ._datasets import _count_or_zero, _optional_path, _warn_of
+from ._datasets import _warn_of
 from ._errors import ArgumentError, ModelWarning
+from ._pull import Needs, locate
+from ._watching import run_watched
 
 Ending = Literal["finished", "out_of_patience", "stopped"]
 _ENDINGS: tuple[Ending, ...] = ("finished", "out_of_patience", "stopped")
@@ -56,7 +57,10 @@ class TrainResult:
 
 
 class Trainer:
-    """Training one update at a time, for callers with their own data."""
+    """Training one update at a time, for callers with their own data.
+
+    `precision` is "fp32" or "bf16"; "auto" is bf16 on a CUDA card that has it. `cfg` and `weights` may be known names.
+    """
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class Trainer:
         iterations: int | None = None,
     ) -> None:
         options = _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations)
-        self._native = _native.Trainer(_arguments.path("cfg", cfg), options)
+        self._native = _native.Trainer(locate(_arguments.path("cfg", cfg), Needs.CFG), options)
         self._lock = threading.Lock()
         self.info = TrainerInfo(*self._native.info())
         for warning in self.info.warnings:
@@ -144,31 +148,27 @@ def train(
     watch = _native.TrainingWatch()
     arguments = (
         _arguments.path("data", data),
-        _arguments.path("cfg", cfg),
+        locate(_arguments.path("cfg", cfg), Needs.CFG),
         _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations),
-        _optional_path("out", out),
+        _arguments.optional_path("out", out),
         _arguments.flag("resume", resume),
         _arguments.flag("overwrite", overwrite),
         _arguments.flag("evaluate", evaluate),
         _arguments.integer("patience", patience, 0),
-        _optional_path("samples", samples),
+        _arguments.optional_path("samples", samples),
         _arguments.flag("ignore_exif", ignore_exif),
     )
-    # The run has a thread of its own, so that this one stays in Python, where signals are handled.
-    with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(_native.train, *arguments, watch)
-        try:
-            ended = False
-            while not ended:
-                ended = bool(wait([run], 0.1).done)
-                problems, rows = watch.take()
-                _warn_of(problems)
-                for row in rows:
-                    if progress:
-                        progress(TrainProgress(*row))
-        finally:
-            watch.stop()
-    ending, final, iteration, loss, score, best = run.result()
+
+    def look() -> None:
+        problems, rows = watch.take()
+        _warn_of(problems, stacklevel=5)
+        for row in rows:
+            if progress:
+                progress(TrainProgress(*row))
+
+    ending, final, iteration, loss, score, best = run_watched(
+        lambda: _native.train(*arguments, watch), look, watch.stop
+    )
     return TrainResult(_ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None)
 
 
@@ -184,10 +184,10 @@ def _options(
     iterations: int | None,
 ) -> _native.TrainerOptions:
     return _native.TrainerOptions(
-        _optional_path("weights", weights),
+        locate(_arguments.optional_path("weights", weights), Needs.WEIGHTS),
         _arguments.device(device),
         _arguments.word("precision", precision),
-        _count_or_zero("threads", threads),
+        _arguments.count_or_zero("threads", threads),
         None if size is None else _arguments.size(size),
         None if memory_limit is None else _arguments.memory_limit(memory_limit),
         _arguments.integer("seed", seed, 0, 2**64 - 1),

@@ -127,8 +127,10 @@ bool Demuxer::has_length() const {
 }
 
 void Demuxer::choose_stream() {
+  const Quiet quiet(format_.get());
   waiting_since_ = Clock::now();
   ffmpeg().avformat_find_stream_info(format_.get(), nullptr);  // if it fails, there may be frames all the same
+  heard_of_cut_ = quiet.heard_of_cut();
   const std::span streams(format_->streams, format_->nb_streams);
   const int best = ffmpeg().av_find_best_stream(format_.get(), AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0);
   for (const AVStream* stream : streams) {
@@ -158,15 +160,16 @@ Owned<AVPacket> Demuxer::read() {
   Owned<AVPacket> packet = own(ffmpeg().av_packet_alloc());
   waiting_since_ = Clock::now();
   for (;;) {
-    const Quiet quiet;
+    const Quiet quiet(format_.get());
     const bool is_over = halt_->requested() || stalled();
     const int code = is_over ? AVERROR_EXIT : ffmpeg().av_read_frame(format_.get(), packet.get());
+    heard_of_cut_ |= quiet.heard_of_cut();
     if (code == AVERROR(EAGAIN)) {
       halt_->sleep(std::chrono::milliseconds(2));
     } else if (code < 0) {
       if (code != AVERROR_EOF || stalled()) fault_ = explain(code);
       const bool is_cut = code == AVERROR_INVALIDDATA || code == AVERROR_EOF;
-      if (is_cut && !live_ && (last_is_partial_ || quiet.heard_error() || lacks_stated_frames())) {
+      if (is_cut && !live_ && (last_is_partial_ || heard_of_cut_ || lacks_stated_frames())) {
         fault_ = "its data ends too soon";
       }
       return nullptr;
@@ -186,13 +189,12 @@ Owned<AVPacket> Demuxer::read() {
 /// Fewer packets than the header counts are no proof, since it counts those too that an editor has trimmed off.
 bool Demuxer::lacks_stated_frames() const {
   if (packets_ >= stream_->nb_frames) return false;
-  // For AVI, FFmpeg scales the duration to the size of the file. The count is in units of time there.
-  const bool is_avi = std::string_view(format_->iformat->name) == "avi";
-  const auto stated = static_cast<double>(is_avi ? stream_->nb_frames : stream_->duration);
+  // FFmpeg shortens the duration of an AVI file that is smaller than it claims. Both are in the same units there.
+  if (std::string_view(format_->iformat->name) == "avi") return stream_->duration < stream_->nb_frames;
   const auto start = static_cast<double>(std::max<std::int64_t>(stream_->start_time, 0));
   const double rate = stated_rate(*stream_);
   const double half_a_frame = rate > 0 ? 0.5 / rate / av_q2d(stream_->time_base) : 0;
-  return static_cast<double>(reached_) + half_a_frame < start + stated;
+  return static_cast<double>(reached_) + half_a_frame < start + static_cast<double>(stream_->duration);
 }
 
 bool Demuxer::stalled() const {

@@ -64,6 +64,7 @@ class Demuxer {
   std::int64_t packets_ = 0;
   std::int64_t reached_ = 0;  // the end of the latest frame, in the stream's units of time
   bool last_is_partial_ = false;
+  bool heard_of_cut_ = false;
   std::string fault_;
 };
 

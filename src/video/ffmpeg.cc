@@ -13,7 +13,7 @@ namespace nightglass {
 namespace video {
 namespace {
 
-thread_local Quiet* innermost_quiet = nullptr;
+thread_local const Quiet* innermost_quiet = nullptr;
 
 /// The layout of FFmpeg's structures is fixed within a major version, and grows with the minor one.
 os::SharedLibrary open_library(const std::string& name, unsigned built_for) {
@@ -72,7 +72,7 @@ std::string reason_for(int code) {
   return text.data();
 }
 
-Quiet::Quiet() : outer_(innermost_quiet) {
+Quiet::Quiet(const AVFormatContext* watched) : outer_(innermost_quiet), watched_(watched) {
   innermost_quiet = this;
 }
 
@@ -82,7 +82,9 @@ Quiet::~Quiet() {
 
 void Quiet::log(void* object, int level, const char* format, va_list arguments) {
   if (innermost_quiet == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
-  if (level <= AV_LOG_ERROR) innermost_quiet->heard_error_ = true;
+  const AVFormatContext* watched = innermost_quiet->watched_;
+  if (level > AV_LOG_ERROR || watched == nullptr || object != watched || watched->pb == nullptr) return;
+  innermost_quiet->heard_of_cut_ |= watched->pb->eof_reached != 0;
 }
 
 void Release::operator()(AVFormatContext* format) const {

@@ -59,19 +59,20 @@ std::string reason_for(int code);
 /// What others in the process ask of FFmpeg is logged as before.
 class Quiet {
  public:
-  Quiet();
+  explicit Quiet(const AVFormatContext* watched = nullptr);
   Quiet(const Quiet&) = delete;
   Quiet& operator=(const Quiet&) = delete;
   ~Quiet();
 
-  /// Some faults are only logged, and not returned.
-  bool heard_error() const { return heard_error_; }
+  /// Whether `watched` complained at the end of its file. Some formats tell of a cut in no other way.
+  bool heard_of_cut() const { return heard_of_cut_; }
 
   static void log(void* object, int level, const char* format, va_list arguments);
 
  private:
-  Quiet* outer_;
-  bool heard_error_ = false;
+  const Quiet* outer_;
+  const AVFormatContext* watched_;
+  mutable bool heard_of_cut_ = false;
 };
 
 struct Release {

@@ -1,0 +1,16 @@
+"""Keeps every test, and every program that one starts, off the network and out of the user's cache."""
+
+import os
+import tempfile
+
+_scratch = tempfile.TemporaryDirectory(prefix="nightglass-tests-")
+
+for _name in list(os.environ):
+    if _name.lower().endswith("_proxy") or _name == "NIGHTGLASS_MODELS":
+        del os.environ[_name]
+os.environ["NIGHTGLASS_CACHE"] = f"{_scratch.name}/cache"
+os.environ["NIGHTGLASS_MIRROR"] = f"file://{_scratch.name}/empty-mirror"
+
+
+def pytest_unconfigure():
+    _scratch.cleanup()
