@@ -48,6 +48,15 @@ std::shared_ptr<const Track> describe(const AVStream& stream) {
       Track{std::move(parameters), stream.time_base, stated_rate(stream), stream_orientation(stream)});
 }
 
+/// A camera's packets lie in its driver's memory, which goes when the camera is closed or unplugged.
+Owned<AVPacket> with_own_bytes(const AVPacket& packet) {
+  AVPacket borrowed = packet;
+  borrowed.buf = nullptr;
+  Owned<AVPacket> copy = own(ffmpeg().av_packet_alloc());
+  if (ffmpeg().av_packet_ref(copy.get(), &borrowed) < 0) throw std::bad_alloc();
+  return copy;
+}
+
 }  // namespace
 
 int orientation_of(const std::uint8_t* display_matrix) {
@@ -183,6 +192,7 @@ Owned<AVPacket> Demuxer::read() {
   last_is_partial_ = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
   const std::int64_t time = std::max(packet->pts, packet->dts);
   reached_ = std::max(reached_, av_sat_add64(time, std::max<std::int64_t>(packet->duration, 1)));
+  if (kind_ == InputKind::camera) return with_own_bytes(*packet);
   return packet;
 }
 
@@ -202,7 +212,9 @@ bool Demuxer::stalled() const {
 }
 
 std::string Demuxer::explain(int code) const {
-  return stalled() ? fmt::format("no video came for {:g} s", stall_.count()) : reason_for(code);
+  if (stalled() || code == AVERROR_EXIT) return fmt::format("no video came for {:g} s", stall_.count());
+  const bool was_open = format_ != nullptr;
+  return was_open && kind_ == InputKind::address && code == AVERROR(EIO) ? "the connection broke" : reason_for(code);
 }
 
 }  // namespace nightglass::video

@@ -20,7 +20,8 @@ namespace nightglass::video {
   X(avutil, av_frame_free) X(avutil, av_frame_get_buffer) X(avutil, av_frame_get_side_data) \
   X(avutil, av_log_default_callback) X(avutil, av_log_set_callback) X(avutil, av_pix_fmt_desc_get) \
   X(avutil, av_strerror) X(avutil, av_version_info) \
-  X(avcodec, av_packet_alloc) X(avcodec, av_packet_free) X(avcodec, av_packet_rescale_ts) X(avcodec, av_packet_unref) \
+  X(avcodec, av_packet_alloc) X(avcodec, av_packet_free) X(avcodec, av_packet_ref) \
+  X(avcodec, av_packet_rescale_ts) X(avcodec, av_packet_unref) \
   X(avcodec, avcodec_alloc_context3) X(avcodec, avcodec_find_decoder) X(avcodec, avcodec_find_encoder_by_name) \
   X(avcodec, avcodec_free_context) X(avcodec, avcodec_get_name) X(avcodec, avcodec_open2) \
   X(avcodec, avcodec_parameters_alloc) X(avcodec, avcodec_parameters_copy) X(avcodec, avcodec_parameters_free) \

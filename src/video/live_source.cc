@@ -45,8 +45,8 @@ class LiveSource final : public Source {
 
   void start(std::unique_ptr<Demuxer> first) {
     connection_ = std::move(first);
-    receiver_ = std::jthread([this] { guarded(&LiveSource::receive); });
-    decoder_ = std::jthread([this] { guarded(&LiveSource::decode); });
+    receiver_ = std::jthread([this] { receive_to_the_end(); });
+    decoder_ = std::jthread([this] { decode_to_the_end(); });
     // Packets may come for a while before the key frame that makes sense of them.
     const Seconds patience = std::min<Seconds>(4 * options_.stall, std::chrono::hours(24));
     std::unique_lock lock(mutex_);
@@ -77,13 +77,16 @@ class LiveSource final : public Source {
     std::shared_ptr<const Track> track;
   };
 
-  void guarded(void (LiveSource::*work)()) {
-    try {
-      (this->*work)();
-    } catch (...) {
-      end(std::current_exception());
-      halt_->request();
-    }
+  /// What has been received is still decoded before the failure ends the source.
+  void receive_to_the_end() try { receive(); } catch (...) {
+    const std::lock_guard lock(mutex_);
+    given_up_ = std::current_exception();
+    changed_.notify_all();
+  }
+
+  void decode_to_the_end() try { decode(); } catch (...) {
+    end(std::current_exception());
+    halt_->request();
   }
 
   void end(const std::exception_ptr& failure) {
@@ -148,11 +151,12 @@ class LiveSource final : public Source {
     changed_.notify_all();
   }
 
-  /// Empty at the end.
+  /// Empty after `stop`.
   Packet dequeue() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !waiting_.empty() || ended_; });
+    changed_.wait(lock, [&] { return !waiting_.empty() || given_up_ || ended_; });
     if (ended_) return {};
+    if (waiting_.empty()) std::rethrow_exception(given_up_);
     Packet packet = std::move(waiting_.front());
     waiting_.pop_front();
     count_ += std::exchange(skipped_, 0);
@@ -201,6 +205,7 @@ class LiveSource final : public Source {
   std::int64_t count_ = 0;
   std::int64_t given_ = 0;
   bool ended_ = false;
+  std::exception_ptr given_up_;  // by the receiver
   std::exception_ptr failure_;
 
   std::jthread receiver_;  // last, so that they are joined before the rest goes
