@@ -9,12 +9,12 @@
 #include <future>
 #include <mutex>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "api/options.h"
 #include "base/errors.h"
 #include "base/os.h"
-#include "media/codecs.h"
 #include "runtime/scheduler.h"
 
 namespace nightglass {
@@ -140,7 +140,8 @@ class VideoStream::State : public OfThisProcess {
       Slot result{.done = true};
       try {
         std::unique_lock turn(source_turn_);
-        if (exhausted_ || (slot = claim_slot()) == nullptr) return;
+        slot = exhausted_ ? nullptr : claim_slot();
+        if (slot == nullptr) return;
         exhausted_ = true;  // unless it gives a picture
         if (const std::optional<video::Picture> picture = source_->next()) {
           exhausted_ = false;
@@ -288,16 +289,6 @@ void VideoWriter::write(Image image, std::optional<double> time) {
 
 void VideoWriter::finish() {
   at_boundary([&] { state_->finish(); });
-}
-
-std::vector<std::byte> to_jpeg(const ImageView& image, int quality) {
-  return at_boundary([&] {
-    if (quality < 1 || quality > 100) fail<ArgumentError>("quality is {}; expected 1 to 100", quality);
-    Raster rgb = to_rgb8(image);
-    const std::vector<std::uint8_t> encoded = encode_jpeg(rgb, quality);
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(encoded));
-    return std::vector(bytes.begin(), bytes.end());
-  });
 }
 
 }  // namespace nightglass

@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "media/codecs.h"
 #include "nightglass/image.h"
+#include "nightglass/video.h"
 
 namespace nightglass {
 namespace {
@@ -142,6 +143,16 @@ void Image::write(const std::filesystem::path& path) const {
       fail<OutputError>("{}: cannot be written: {}", path.string(), error.what());
     }
     write_file(path, std::as_bytes(std::span(bytes)));
+  });
+}
+
+std::vector<std::byte> to_jpeg(const ImageView& image, int quality) {
+  return at_boundary([&] {
+    if (quality < 1 || quality > 100) fail<ArgumentError>("quality is {}; expected 1 to 100", quality);
+    Raster rgb = to_rgb8(image);
+    const std::vector<std::uint8_t> encoded = encode_jpeg(rgb, quality);
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(encoded));
+    return std::vector(bytes.begin(), bytes.end());
   });
 }
 

@@ -101,14 +101,15 @@ Owned<AVCodecContext> quiet_codec(const AVCodec* codec);
 /// Options for FFmpeg, from text such as "preset=fast,crf=20".
 class Settings {
  public:
-  explicit Settings(const char* text) { ffmpeg().av_dict_parse_string(&dictionary_, text, "=", ",", 0); }
+  explicit Settings(const char* text) { av_.av_dict_parse_string(&dictionary_, text, "=", ",", 0); }
   Settings(const Settings&) = delete;
   Settings& operator=(const Settings&) = delete;
-  ~Settings() { ffmpeg().av_dict_free(&dictionary_); }
+  ~Settings() { av_.av_dict_free(&dictionary_); }
 
   AVDictionary** get() { return &dictionary_; }
 
  private:
+  const Functions& av_ = ffmpeg();
   AVDictionary* dictionary_ = nullptr;
 };
 

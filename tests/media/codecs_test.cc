@@ -10,6 +10,7 @@
 
 #include "nightglass/error.h"
 #include "nightglass/image.h"
+#include "nightglass/video.h"
 #include "samples.h"
 #include "support/files.h"
 
@@ -276,6 +277,14 @@ TEST(Decoding, ErrorsNameTheFileAndTheReason) {
   for (const auto& [file, reason] : cases)
     EXPECT_THAT(error_of(file), AllOf(StartsWith("picture: "), HasSubstr(reason)));
   EXPECT_THAT(message_of<InputError>([] { Image::read("gone.png"); }), StartsWith("gone.png: cannot be read"));
+}
+
+TEST(Encoding, AJpegInMemoryHasTheQualityAskedFor) {
+  const Image picture = decode(messy("clean.png"));
+  const std::vector<std::byte> best = to_jpeg(picture, 100);
+  EXPECT_LT(to_jpeg(picture, 20).size(), best.size() / 2);
+  EXPECT_THAT(samples_of(Image::decode(best)), testing::Pointwise(testing::FloatNear(4), samples_of(picture)));
+  EXPECT_THROW(to_jpeg(picture, 0), ArgumentError);
 }
 
 TEST(Decoding, ACutFileIsRefusedOrComplete) {

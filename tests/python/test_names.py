@@ -9,6 +9,7 @@ from samples import CLEAN, assert_found
 from servers import SHAPES, FileServer, publish_shapes, send
 
 import nightglass as ng
+from nightglass._recipe import make_recipe
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +32,12 @@ def test_threads_that_load_one_name_download_it_once_and_silently(server, capfd)
         assert_found(model.detect(samples.PICTURE), CLEAN)
     assert sorted(name for name, _, _ in server.requests) == sorted(SHAPES)
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_library_takes_a_name_by_itself():
+    """As C++ callers use it. `load` finds the files first, for the sake of Ctrl-C."""
+    model = ng.Model(make_recipe("shapes", None, None, "cpu", "auto", *[None] * 6))
+    assert_found(model.detect(samples.PICTURE), CLEAN)
 
 
 def test_inspecting_and_training_take_names(server):
