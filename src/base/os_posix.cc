@@ -1,7 +1,9 @@
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -12,14 +14,18 @@
 #include <atomic>
 #include <cerrno>
 #include <charconv>
+#include <cstdlib>
 #include <fstream>
+#include <stdexcept>
 #include <string_view>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/numeric.h"
 #include "base/os.h"
+#include "base/os_files.h"
 
 namespace nightglass::os {
 namespace {
@@ -100,6 +106,14 @@ int write_all(int descriptor, std::span<const std::byte> bytes, bool flush) {
 
 std::atomic<unsigned> forks{0};
 
+#if defined(__APPLE__)
+constexpr const char* kLibraryFile = "lib{}.{}.dylib";
+constexpr const char* kCachesInHome = "Library/Caches";
+#else
+constexpr const char* kLibraryFile = "lib{}.so.{}";
+constexpr const char* kCachesInHome = ".cache";
+#endif
+
 }  // namespace
 
 ReadOnlyFile::ReadOnlyFile(const std::filesystem::path& path)
@@ -164,8 +178,79 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
   }
 }
 
+FileLock::FileLock(const std::filesystem::path& path)
+    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw_errno();
+}
+
+FileLock::~FileLock() {
+  ::flock(descriptor_, LOCK_UN);  // closing would not do if the child of a fork has it open too
+  ::close(descriptor_);
+}
+
+bool FileLock::try_lock() const {
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK && errno != EINTR) throw_errno();
+  return false;
+}
+
+GrowingFile::GrowingFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw_errno();
+  size_ = std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0);
+}
+
+GrowingFile::~GrowingFile() {
+  if (size_ == 0) ::unlink(path_.c_str());
+  ::close(descriptor_);
+}
+
+void GrowingFile::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const std::size_t count = retry_interrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    bytes = bytes.subspan(count);
+    size_ += count;
+  }
+}
+
+void GrowingFile::clear() {
+  if (::ftruncate(descriptor_, 0) != 0) throw_errno();
+  size_ = 0;
+}
+
+void GrowingFile::move_to(const std::filesystem::path& path) {
+  if (::fsync(descriptor_) != 0 || ::rename(path_.c_str(), path.c_str()) != 0) throw_errno();
+  path_ = path;
+}
+
 std::error_code write_refusal(const std::filesystem::path& folder) {
   return {::access(folder.c_str(), W_OK | X_OK) == 0 ? 0 : errno, std::generic_category()};
+}
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::optional<std::filesystem::path> cache_folder() {
+  if (const auto chosen = environment("NIGHTGLASS_CACHE")) return *chosen;
+  if (const auto caches = environment("XDG_CACHE_HOME"); caches && caches->starts_with('/')) {
+    return std::filesystem::path(*caches) / "nightglass";
+  }
+  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / kCachesInHome / "nightglass";
+  return std::nullopt;
+}
+
+SharedLibrary::SharedLibrary(const std::string& name, int version)
+    : file_(fmt::format(kLibraryFile, name, version)), handle_(::dlopen(file_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ == nullptr) throw std::runtime_error(::dlerror());  // NOLINT(concurrency-mt-unsafe): it is per thread
+}
+
+void* SharedLibrary::address_of(const char* name) const {
+  void* address = ::dlsym(handle_, name);
+  if (address == nullptr) throw std::runtime_error(fmt::format("{} has no function {}", file_, name));
+  return address;
 }
 
 #if defined(__SANITIZE_ADDRESS__)
