@@ -49,7 +49,7 @@ Image Source::read(const ReadOptions& options) const {
 
 std::vector<Source> list_sources(const Inputs& inputs, const ModelChoice& model) {
   if (inputs.paths.empty()) {
-    if (model.path == "demo") return {{.path = "demo.png", .embedded = true}};
+    if (model.path == "demo") return {{.path = "demo.jpg", .embedded = true}};
     throw ArgumentError("expected an image, a video, a folder or a list file after the model");
   }
   std::vector<Source> sources;

@@ -16,8 +16,8 @@ class FirstUse {
   std::atomic<long> generation_{kUntouched};
 };
 
-/// Makes exit wait for the calls in flight, before a driver is torn down under them. Exit handlers run in reverse order,
-/// so call it after whatever makes a driver register its own. Each call adds a handler.
+/// Makes exit wait for the calls in flight, before a driver is torn down under them. Exit handlers run in reverse
+/// order, so call it after whatever makes a driver register its own. Each call adds a handler.
 void guard_exit();
 
 /// Counts the thread as inside a driver, unless the process is exiting.

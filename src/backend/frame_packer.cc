@@ -122,7 +122,8 @@ std::size_t FramePacker::capacity(const Shape& input, Use use) {
   return tap_bytes(input) + pixel_room(input, use);
 }
 
-FramePacker::FramePacker(const Shape& input, Use use, int threads) : input_(input), pixel_room_(pixel_room(input, use)), team_(std::min(threads, kMostThreads)) {
+FramePacker::FramePacker(const Shape& input, Use use, int threads)
+    : input_(input), pixel_room_(pixel_room(input, use)), team_(std::min(threads, kMostThreads)) {
   rows_.reserve(2L * input.height);
   columns_.reserve(2L * input.width);
 }
@@ -152,7 +153,8 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
     rows.pitch = packed.pixels.strides.row;
     const auto copy_row = [&](int row) {
       for (int c = 0; c < runs; ++c)
-        stream_bytes(buffer + rows.offset(row) + c * pitch, source(row) + run.begin + c * image.strides.channel, run.bytes);
+        stream_bytes(buffer + rows.offset(row) + c * pitch, source(row) + run.begin + c * image.strides.channel,
+                     run.bytes);
     };
     pack_and_send(rows, team_, copy_row, send);
   } else {

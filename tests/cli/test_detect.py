@@ -25,10 +25,11 @@ def pixels(path):
 
 def test_the_demo_needs_no_file(tmp_path):
     result = nightglass("detect", "demo", "--device", "cpu", "--draw", "out", cwd=tmp_path)
-    assert re.match(r"demo.png: \d+x\d+, \d+ detections\n  \w.* \d+\.\d%  left", result.out)
+    assert re.match(r"demo.jpg: \d+x\d+, \d+ detections\n  \w.* \d+\.\d%  left", result.out)
+    assert {"RBC", "WBC", "Platelets"} <= set(result.out.split())
     assert re.search("on cpu .*fp32", result.err)
-    assert "out/demo.png" in result.err
-    assert Image.open(tmp_path / "out/demo.png").format == "PNG"
+    assert "out/demo.jpg" in result.err
+    assert Image.open(tmp_path / "out/demo.jpg").format == "JPEG"
 
 
 def test_json_has_the_documented_form():

@@ -1,9 +1,8 @@
 """The cfg, weights, names and images rows of tests/data/messy/README.md."""
 
-import re
-
 import pytest
 from command import CLEAN, MESSY, PICTURE, assert_found, detect
+from messy_files import REFUSED, SAME_AS_CLEAN, assert_mentions
 
 
 @pytest.fixture(scope="module")
@@ -11,46 +10,16 @@ def clean():
     return detect(PICTURE).only
 
 
-def assert_mentions(message, words):
-    for word in words:
-        assert re.search(rf"(?<!\d){re.escape(word)}(?!\d)", message), f"{word!r} is not in {message!r}"
-
-
 def test_clean_files_give_darknets_boxes(clean):
     assert_found(clean, CLEAN)
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"),
-    [
-        *(("cfg", f"{name}.cfg") for name in ["crlf", "cr-only", "bom", "spacing", "diverges"]),
-        *(("cfg", f"{name}.cfg") for name in ["batch-one", "both-batch-blocks", "subdivisions-over-batch"]),
-        ("weights", "finished.weights"),
-        *(("names", f"{name}.names") for name in ["bom-crlf", "no-final-newline", "blank-lines-at-end"]),
-    ],
-)
+@pytest.mark.parametrize(("kind", "name"), SAME_AS_CLEAN)
 def test_same_as_clean(clean, kind, name):
     assert detect(PICTURE, **{kind: name}).only == clean
 
 
-@pytest.mark.parametrize(
-    ("kind", "name", "words"),
-    [
-        ("cfg", "filters-mismatch.cfg", ["66", "255", "75", "21"]),
-        ("cfg", "size-not-multiple.cfg", ["width", "72", "64", "80"]),
-        ("cfg", "typo-section.cfg", ["51", "upsample"]),
-        ("cfg", "typo-activation.cfg", ["25", "leaky"]),
-        ("cfg", "web-page.cfg", ["HTML"]),
-        ("weights", "web-page.weights", ["HTML"]),
-        ("weights", "lfs-pointer.weights", ["Git LFS pointer"]),
-        ("weights", "empty.weights", ["is empty"]),
-        ("weights", "cut-short.weights", ["30001", "41416", "layer"]),
-        ("weights", "too-long.weights", ["41620", "41416"]),
-        ("weights", "nan.weights", ["layer 0"]),
-        ("weights", "backbone.conv.3", ["41416"]),
-        ("names", "too-few.names", ["clean.cfg", "1", "2"]),
-    ],
-)
+@pytest.mark.parametrize(("kind", "name", "words"), REFUSED)
 def test_refused_with_the_reason(kind, name, words):
     result = detect(PICTURE, status=1, **{kind: name})
     assert result.out == ""

@@ -23,7 +23,9 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    listed = [entry for entry in nightglass("doctor", "--json").only["devices"] if entry["id"].startswith(request.param)]
+    listed = [
+        entry for entry in nightglass("doctor", "--json").only["devices"] if entry["id"].startswith(request.param)
+    ]
     if problem := listed[0].get("problem"):
         pytest.skip(problem)
     return request.param

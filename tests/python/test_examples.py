@@ -13,6 +13,8 @@ import PIL.Image
 import pytest
 from samples import ROOT, has_cuda, run_script
 
+import nightglass as ng
+
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 OPTIONAL = {"torch", "cupy", "cv2", "tensorflow", "jax"}
 PAGES = [page for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
@@ -26,9 +28,11 @@ def prepare(folder):
     (folder / "classifier.cfg").write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n[softmax]\n")
     (folder / "classifier.names").write_text("red\ngreen\nblue\n")
     (folder / "photos").mkdir()
-    with PIL.Image.open(demo / "demo.png") as picture:
+    with PIL.Image.open(demo / "demo.jpg") as picture:
         for name in "photo.jpg", "photo.png", "dog.jpg", "a.jpg", "b.jpg", "photos/a.jpg", "photos/b.jpg":
             picture.convert("RGB").save(folder / name)
+    with ng.VideoWriter(folder / "clip.mp4") as clip:
+        clip.write(folder / "photo.png")
 
 
 def lacking(block):

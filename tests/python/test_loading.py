@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+from messy_files import REFUSED, SAME_AS_CLEAN, assert_mentions
 from samples import CLEAN, DATA, MESSY, PICTURE, ROOT, assert_found, load, start_python
 
 import nightglass as ng
@@ -18,15 +19,7 @@ def test_clean_files_give_darknets_boxes(clean):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("kind", "name"),
-    [
-        *(("cfg", f"{name}.cfg") for name in ["crlf", "cr-only", "bom", "spacing", "diverges"]),
-        *(("cfg", f"{name}.cfg") for name in ["batch-one", "both-batch-blocks", "subdivisions-over-batch"]),
-        ("weights", "finished.weights"),
-        *(("names", f"{name}.names") for name in ["bom-crlf", "no-final-newline", "blank-lines-at-end"]),
-    ],
-)
+@pytest.mark.parametrize(("kind", "name"), SAME_AS_CLEAN)
 def test_same_as_clean(clean, kind, name):
     if name == "both-batch-blocks.cfg":
         with pytest.warns(ng.ModelWarning, match="batch"):
@@ -36,29 +29,11 @@ def test_same_as_clean(clean, kind, name):
     assert model.detect(PICTURE) == clean
 
 
-@pytest.mark.parametrize(
-    ("kind", "name", "words"),
-    [
-        ("cfg", "filters-mismatch.cfg", ["66", "255", "75", "21"]),
-        ("cfg", "size-not-multiple.cfg", ["width", "72", "64", "80"]),
-        ("cfg", "typo-section.cfg", ["51", "upsample"]),
-        ("cfg", "typo-activation.cfg", ["25", "leaky"]),
-        ("cfg", "web-page.cfg", ["HTML"]),
-        ("weights", "web-page.weights", ["HTML"]),
-        ("weights", "lfs-pointer.weights", ["Git LFS pointer"]),
-        ("weights", "empty.weights", ["is empty"]),
-        ("weights", "cut-short.weights", ["30001", "41416"]),
-        ("weights", "too-long.weights", ["41620", "41416"]),
-        ("weights", "nan.weights", ["layer 0"]),
-        ("weights", "backbone.conv.3", ["41416"]),
-        ("names", "too-few.names", ["clean.cfg", "1", "2"]),
-    ],
-)
+@pytest.mark.parametrize(("kind", "name", "words"), REFUSED)
 def test_refused_with_the_reason(kind, name, words):
     with pytest.raises(ng.InputError) as caught:
         load(**{kind: name})
-    for word in [name, *words]:
-        assert re.search(rf"(?<!\d){re.escape(word)}(?!\d)", str(caught.value).replace(str(MESSY), ""))
+    assert_mentions(str(caught.value).replace(str(MESSY), ""), [name, *words])
 
 
 def test_a_misspelt_key_is_a_warning_at_the_callers_line(clean):

@@ -63,7 +63,11 @@ ElementType element_type(Precision precision) {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
-      : card_(options.index), transfers_(card_), precision_(choose_precision(card_, options)), use_(options.use), threads_(options.threads) {}
+      : card_(options.index),
+        transfers_(card_),
+        precision_(choose_precision(card_, options)),
+        use_(options.use),
+        threads_(options.threads) {}
 
   DeviceInfo info() const override { return card_.info(); }
   Precision precision() const override { return precision_; }
