@@ -60,6 +60,10 @@ class Job {
       throw DivergenceError(with_checkpoint(error));
     } catch (const OutputError& error) {
       throw OutputError(with_checkpoint(error));
+    } catch (const DeviceError& error) {
+      throw DeviceError(with_checkpoint(error));
+    } catch (const MemoryError& error) {
+      throw MemoryError(with_checkpoint(error));
     }
     TrainResult result{ending, files_.weights(ending == Ending::stopped ? "last" : "final"), learner_->iteration()};
     if (!state_.history.empty()) result.average_loss = state_.history.back().average_loss;
