@@ -125,6 +125,7 @@ struct DetectorFigures {
   Counts counts{};
   CocoFigures coco{};  ///< Means over the classes that have a truth.
   std::vector<Class> classes{};
+  std::size_t detections = 0;  ///< All that entered `map`, down to a score of 0.005.
 };
 
 struct ClassifierFigures {
@@ -138,6 +139,7 @@ struct ClassifierFigures {
   double top1 = 0;  ///< The share of images whose class comes first.
   double topk = 0;  ///< The share whose class is among the first `k`.
   std::vector<Class> classes{};
+  std::vector<int> ranks{};  ///< For each image, the place of its class from 0, or `k` if that is further down.
 };
 
 struct Evaluation {

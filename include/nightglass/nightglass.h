@@ -3,6 +3,7 @@
 // The whole public interface.
 
 #include "nightglass/combined_nms.h"
+#include "nightglass/darknet.h"
 #include "nightglass/dataset.h"
 #include "nightglass/detection.h"
 #include "nightglass/error.h"

@@ -112,10 +112,12 @@ DetectorFigures measure_detector(const Model& model, const Exam& exam, const Eva
 ClassifierFigures measure_classifier(const Model& model, const Exam& exam, const EvaluateOptions& options) {
   const std::vector<Example>& examples = exam.dataset.examples;
   ClassifierFigures figures{.k = std::min(exam.top, exam.task.classes)};
-  std::vector<std::ptrdiff_t> ranks(examples.size());
+  std::vector<int>& ranks = figures.ranks;
+  ranks.resize(examples.size());
   for_each_image(examples.size(), worker_count(model.info()), options.progress, [&](std::size_t index) {
     const std::vector<Classification> best = model.classify(exam.dataset.image(index), {.top = figures.k});
-    ranks[index] = std::ranges::find(best, examples[index].class_id, &Classification::class_id) - best.begin();
+    const auto right = std::ranges::find(best, examples[index].class_id, &Classification::class_id);
+    ranks[index] = static_cast<int>(right - best.begin());
   });
 
   figures.classes.resize(exam.task.classes);

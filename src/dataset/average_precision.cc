@@ -4,6 +4,8 @@
 #include <array>
 #include <ranges>
 
+#include "detect/suppress.h"
+
 namespace nightglass {
 namespace {
 
@@ -70,12 +72,10 @@ Claim best_truth(const CenterBox& box, int class_id, std::span<const Truth> trut
   return best;
 }
 
-/// Darknet's suppression sorts the list by each class's score in turn, and its counts depend on the order that leaves.
+/// Darknet's counts depend on the order that its suppression leaves.
 void order_as_darknet(std::vector<Candidate>& candidates) {
   std::erase_if(candidates, [](const Candidate& c) { return !(std::ranges::max(c.scores) > 0); });
-  std::ranges::stable_sort(candidates, [](const Candidate& a, const Candidate& b) {
-    return std::ranges::lexicographical_compare(std::views::reverse(b.scores), std::views::reverse(a.scores));
-  });
+  std::ranges::stable_sort(candidates, darknet_ranks_before);
 }
 
 double darknet_average(std::span<const CurvePoint> curve, std::size_t truths, int points) {
@@ -314,6 +314,7 @@ DetectorFigures DarknetMap::figures() const {
     const double average = darknet_average(curve, tally.truths, settings_.points);
     figures.classes.push_back({tally.truths, average, tally.counts(), std::move(curve)});
     figures.map += average;
+    figures.detections += by_class[class_id].size();
   }
   figures.map /= settings_.classes;
   return figures;

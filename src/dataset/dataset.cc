@@ -44,8 +44,7 @@ struct List {
   Paths folders;
   std::vector<ListEntry> entries{};
 
-  List(const DataFile& data, const fs::path& list)
-      : path(list), folders{list.parent_path(), data.path().parent_path()} {
+  List(const fs::path& data, const fs::path& list) : path(list), folders{list.parent_path(), data.parent_path()} {
     if (std::error_code ignored; !fs::is_directory(list, ignored)) {
       entries = read_image_list(list);
       return;
@@ -59,13 +58,6 @@ struct List {
     return entries[index].line > 0 ? fmt::format("{}:{}", path.string(), entries[index].line) : path.string();
   }
 };
-
-std::optional<fs::path> find_labels(const fs::path& image) {
-  for (fs::path place : label_places(image)) {
-    if (is_there(place) || is_there(place.replace_extension(".TXT"))) return place;
-  }
-  return std::nullopt;
-}
 
 std::string explain_missing_labels(const fs::path& image) {
   std::string message = "tried " + list_places(label_places(image));
@@ -150,7 +142,7 @@ struct ExampleReader {
 
 std::optional<List> read_difficult_list(const DataFile& data, const fs::path& path, const List& images) {
   if (path.empty()) return std::nullopt;
-  List list(data, path);
+  List list(data.path(), path);
   if (list.entries.size() != images.entries.size()) {
     fail<InputError>(
         "{}: has {} entries, and {} has {}; expected one difficult entry for each image, in the same order",
@@ -207,7 +199,7 @@ Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& tas
   std::optional<List> images;
   std::optional<List> difficult;
   problems.attempt([&] {
-    images.emplace(data, list);
+    images.emplace(data.path(), list);
     difficult = read_difficult_list(data, options.difficult, *images);
   });
   if (!images) return dataset;
@@ -238,6 +230,20 @@ Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& tas
                    list.string(), dataset.examples.size());
   }
   return dataset;
+}
+
+Paths listed_images(const fs::path& data, const fs::path& list) {
+  const List listed(data, list);
+  Paths images(listed.entries.size());
+  for (std::size_t index = 0; index < images.size(); ++index) images[index] = first_existing(listed.places(index));
+  return images;
+}
+
+std::optional<fs::path> find_labels(const fs::path& image) {
+  for (fs::path place : label_places(image)) {
+    if (is_there(place) || is_there(place.replace_extension(".TXT"))) return place;
+  }
+  return std::nullopt;
 }
 
 ListSummary summarize(const Dataset& dataset, const Task& task) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,12 @@ struct ListOptions {
 /// Reads a list file or a folder, decodes each image and reads its labels. It is fit for use if no error was added.
 Dataset read_dataset(const DataFile& data, const std::filesystem::path& list, const Task& task,
                      const ListOptions& options, Problems& problems);
+
+/// Where each entry of a list or a folder leads, whether or not a file is there. Throws InputError.
+std::vector<std::filesystem::path> listed_images(const std::filesystem::path& data, const std::filesystem::path& list);
+
+/// The image's label file, if it has one.
+std::optional<std::filesystem::path> find_labels(const std::filesystem::path& image);
 
 /// It has at least `task.classes` classes.
 ListSummary summarize(const Dataset& dataset, const Task& task);

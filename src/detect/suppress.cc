@@ -1,8 +1,11 @@
 #include "detect/suppress.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "base/errors.h"
+#include "nightglass/darknet.h"
 #include "nightglass/detection.h"
 
 namespace nightglass {
@@ -54,6 +57,23 @@ void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_
     if (std::none_of(class_start, kept, beats_it)) *kept++ = hit;
   }
   hits.erase(kept, hits.end());
+}
+
+bool darknet_ranks_before(const Candidate& a, const Candidate& b) {
+  return std::ranges::lexicographical_compare(std::views::reverse(b.scores), std::views::reverse(a.scores));
+}
+
+std::vector<std::size_t> darknet_order(std::span<const Candidate> candidates, bool class_blind) {
+  return at_boundary([&] {
+    std::vector<std::size_t> order(candidates.size());
+    std::iota(order.begin(), order.end(), 0);
+    const auto rest = std::ranges::stable_partition(order, [&](std::size_t i) { return candidates[i].objectness > 0; });
+    std::stable_sort(order.begin(), rest.begin(), [&](std::size_t a, std::size_t b) {
+      return class_blind ? candidates[a].objectness > candidates[b].objectness
+                         : darknet_ranks_before(candidates[a], candidates[b]);
+    });
+    return order;
+  });
 }
 
 void require_fraction(const char* name, float value) {

@@ -19,6 +19,8 @@ class DataFile {
   const std::filesystem::path& path() const { return path_; }
   bool has(std::string_view key) const { return find(key) != nullptr; }
 
+  /// Empty if the key is absent.
+  std::string text(std::string_view key) const { return has(key) ? find(key)->value : ""; }
   /// None if the key is absent. Throws InputError unless it is a whole number of at least 1.
   std::optional<int> count(std::string_view key) const;
   /// The file that the key names. Throws InputError if there is no such key, or with the places tried.

@@ -178,6 +178,15 @@ StartingWeights inspect_starting_weights(const Network& network, const InputFile
   return start;
 }
 
+void require_leading_weights(const Network& network, const InputFile& file, int layers) {
+  const Header header = read_header(file);
+  WeightsFile weights{file};
+  const std::uint64_t needed = lay_out(network, header, weights.extents);
+  if (file.size() != needed) reject_other_files(file, header, needed);
+  const auto is_cut = [&](const Extent& extent) { return extent.layer < layers && extent.end() > file.size(); };
+  if (std::ranges::any_of(weights.extents, is_cut)) fail_for_size(network, weights, needed);
+}
+
 void attach_weights(Network& network, const InputFile& file) {
   const Header header = read_header(file);
   WeightsFile weights{file};

@@ -1,0 +1,120 @@
+// Darknet's files and steps, one at a time.
+
+#include "nightglass/darknet.h"
+
+#include "api/options.h"
+#include "base/errors.h"
+#include "dataset/dataset.h"
+#include "formats/file_kind.h"
+#include "formats/image_list.h"
+#include "formats/model_files.h"
+#include "formats/vocabulary.h"
+#include "formats/weights.h"
+#include "media/frame.h"
+#include "media/pixels.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+
+InputFile open_cfg(const fs::path& path) {
+  InputFile file = InputFile::open(path);
+  reject_other_kinds(file, FileKind::cfg);
+  return file;
+}
+
+CfgSection with_defaults(const Section& section) {
+  CfgSection result{std::string(section.name())};
+  for (const std::string_view key : vocabulary::keys(section.name())) {
+    if (const std::string_view value = section.text(key); !value.empty()) result.values.emplace(key, value);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<CfgSection> read_cfg_sections(const fs::path& cfg) {
+  return at_boundary([&] {
+    const Cfg text = read_cfg(open_cfg(cfg));
+    std::vector<CfgSection> sections{with_defaults(text.net)};
+    for (const Section& layer : text.layers) sections.push_back(with_defaults(layer));
+    return sections;
+  });
+}
+
+void write_backbone(const fs::path& cfg, const fs::path& weights, int layers, const fs::path& out) {
+  at_boundary([&] {
+    if (layers < 1) fail<ArgumentError>("the number of layers is {}; expected at least 1", layers);
+    Network network = read_network(open_cfg(cfg));
+    const InputFile file = InputFile::open(weights);
+    require_leading_weights(network, file, layers);
+    attach_leading_weights(network, file, layers);
+    std::erase_if(network.arrays, [&](const StoredArray& array) { return array.layer >= layers; });
+    const auto values_of = [&](const StoredArray& array) { return network.graph.read(array.parameter); };
+    write_file(out, encode_weights(network, 0, values_of), os::Durability::power_cut);
+  });
+}
+
+DataEntries read_data_entries(const fs::path& data) {
+  return at_boundary([&] {
+    Problems problems;
+    const DataFile file = DataFile::read(data, problems);
+    const auto place = [&](const char* key) { return file.has(key) ? first_existing(file.places(key)) : fs::path(); };
+    return DataEntries{.problems = problems.sorted(),
+                       .classes = file.count("classes"),
+                       .top = file.count("top"),
+                       .train = place("train"),
+                       .valid = place("valid"),
+                       .names = place(file.has("names") ? "names" : "labels"),
+                       .results = place("results"),
+                       .map = place("map"),
+                       .eval = file.text("eval")};
+  });
+}
+
+std::vector<std::string> read_class_names(const fs::path& names, int classes) {
+  return at_boundary([&] {
+    std::vector<std::string> warnings;
+    return read_names(InputFile::open(names), classes, warnings);
+  });
+}
+
+std::vector<fs::path> read_listed_images(const fs::path& data, const fs::path& list) {
+  return at_boundary([&] { return listed_images(data, list); });
+}
+
+std::optional<std::vector<Truth>> read_truths(const fs::path& image) {
+  return at_boundary([&]() -> std::optional<std::vector<Truth>> {
+    const std::optional<fs::path> labels = find_labels(image);
+    if (!labels) return std::nullopt;
+    Problems problems;
+    std::vector<Truth> truths = read_labels(*labels, 0, problems);
+    problems.require_no_errors(fmt::format("{}: has wrong labels", image.string()));
+    return truths;
+  });
+}
+
+Tensor to_input(const ImageView& image, const Shape& input, bool letterbox, Resize resize) {
+  return at_boundary([&] {
+    const Size size{input.width, input.height};
+    check_size(size);
+    if (input.channels < 1 || std::int64_t{size.width} * size.height > limits::kTensorElements / input.channels) {
+      fail<ArgumentError>("the input is {}; expected 1 to {} values", describe(input), limits::kTensorElements);
+    }
+    const NetworkPixels source = pixels_for_network(image, input.channels);
+    const Frame frame = make_frame(source.pixels, size, letterbox ? Fit::letterbox : Fit::stretch, resize);
+    Tensor tensor{{1, input.channels, input.height, input.width}};
+    tensor.values.reserve(elements(input));
+    for (int channel = 0; channel < input.channels; ++channel) {
+      for (const ops::Tap& row : frame.rows) {
+        for (const ops::Tap& column : frame.columns) {
+          tensor.values.push_back(ops::sample(frame.pixels, channel, row, column, frame.round_to_byte));
+        }
+      }
+    }
+    return tensor;
+  });
+}
+
+}  // namespace nightglass
