@@ -26,7 +26,7 @@ struct TrainProgress {
   float learning_rate = 0;
   /// After an evaluation: a detector's mAP, or a classifier's top-1 share.
   std::optional<double> score{};
-  std::int64_t next_evaluation = 0;  ///< This iteration or a later one; 0 if the run does not evaluate.
+  std::int64_t next_evaluation = 0;  ///< By the period, from this iteration on; 0 if the run does not evaluate.
   Size size{};                       ///< Of this iteration's images.
   double loading_seconds = 0;        ///< How long it had to wait for them.
 };

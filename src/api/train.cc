@@ -254,12 +254,13 @@ class Job {
   std::int64_t next_evaluation() const {
     if (!evaluates()) return 0;
     const std::int64_t earliest = std::max<std::int64_t>(learner_->iteration(), learner_->schedule().burn_in());
-    return std::min<std::int64_t>(round_up(earliest, evaluation_period_), info().iterations);
+    return round_up(earliest, evaluation_period_);
   }
 
   /// With a checkpoint after it. Returns whether it was due.
   bool evaluate_if_due() {
-    if (next_evaluation() != learner_->iteration()) return false;
+    const std::int64_t iteration = learner_->iteration();
+    if (!evaluates() || (iteration != next_evaluation() && iteration != info().iterations)) return false;
     saver_.save_weights("last", learner_->weights_file());
     LoadOptions load = evaluation_options();
     load.weights = files_.weights("last");
