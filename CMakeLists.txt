@@ -29,6 +29,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+add_subdirectory(compat)
 include(cmake/Library.cmake)
 if(NIGHTGLASS_PYTHON)
   add_subdirectory(python)

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "command/session.h"
+
+// Boxes as Darknet lists them: each once, with a score for every class.
+namespace nightglass::compat {
+
+using Names = std::span<const std::string>;
+
+inline constexpr float kNms = 0.45F;
+
+/// Those that have a score left after suppression, in Darknet's order.
+std::vector<Candidate> survivors(std::vector<Candidate> candidates, const SuppressOptions& options);
+
+/// Darknet's users hide a class by giving it such a name.
+inline bool is_hidden(std::string_view name) {
+  return name.starts_with("dont_show");
+}
+
+/// "\t(left_x:  122   top_y:  222   width:  244   height:  295)"
+std::string coordinates_text(const Box& box);
+
+/// In quotes, and valid UTF-8 whatever the bytes.
+std::string json_string(std::string_view text);
+/// With six decimals. JSON has no infinity, which a box of a badly trained model may have.
+std::string json_number(float value);
+/// One image's object in the file of `-out`.
+std::string frame_json(std::int64_t frame, const std::string& filename, std::span<const Candidate> boxes, Names names);
+
+/// An array that grows as results come. It is closed whatever ends the run.
+class JsonArrayFile {
+ public:
+  explicit JsonArrayFile(const std::filesystem::path& path, std::string separator = ", \n", std::string end = "\n]");
+  JsonArrayFile(const JsonArrayFile&) = delete;
+  JsonArrayFile& operator=(const JsonArrayFile&) = delete;
+  ~JsonArrayFile();
+
+  void add(std::string_view element);
+  void finish();
+
+ private:
+  TextFile file_;
+  std::string separator_;
+  std::string end_;
+  bool empty_ = true;
+};
+
+}  // namespace nightglass::compat

@@ -1,0 +1,197 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <netdb.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <list>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "command/broadcast.h"
+#include "console.h"
+#include "nightglass/error.h"
+
+namespace nightglass::compat {
+namespace {
+
+constexpr std::size_t kMostClients = 64;
+constexpr std::size_t kMostUnsentBytes = std::size_t{8} << 20;
+constexpr std::chrono::seconds kFarewell{1};
+
+/// One that never blocks.
+class Socket {
+ public:
+  explicit Socket(int descriptor) : descriptor_(descriptor) {
+    if (descriptor >= 0) ::fcntl(descriptor, F_SETFL, O_NONBLOCK);
+  }
+  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  ~Socket() {
+    if (descriptor_ >= 0) ::close(descriptor_);
+  }
+
+  int get() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+Socket listen_on(const std::string& address, int port) {
+  if (port < 1 || port > 65535) throw ArgumentError(fmt::format("the port is {}; expected 1 to 65535", port));
+  const addrinfo wanted{.ai_flags = AI_NUMERICHOST | AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(address.c_str(), std::to_string(port).c_str(), &wanted, &found) != 0) {
+    throw ArgumentError(fmt::format("-listen is \"{}\"; expected an address such as 127.0.0.1 or 0.0.0.0", address));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+  Socket socket(::socket(found->ai_family, SOCK_STREAM, 0));
+  const int yes = 1;
+  if (socket.get() < 0 || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
+      ::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 || ::listen(socket.get(), kMostClients) != 0) {
+    throw OutputError(fmt::format("cannot listen on port {} of {}: {}. Choose another", port, address,
+                                  std::generic_category().message(errno)));
+  }
+  return socket;
+}
+
+std::array<Socket, 2> connected_pair() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
+    throw OutputError("cannot open a socket: " + std::generic_category().message(errno));
+  }
+  return {Socket(ends[0]), Socket(ends[1])};
+}
+
+/// Drops what has come in, and returns whether more may come. Closing with bytes unread would reset the connection.
+bool drain(const Socket& socket) {
+  std::array<char, 16384> bytes{};
+  const ssize_t count = ::recv(socket.get(), bytes.data(), bytes.size(), 0);
+  return count > 0 || (count < 0 && errno == EAGAIN);
+}
+
+struct Client {
+  Socket socket;
+  std::string unsent;
+  bool has_part = false;
+  bool is_behind = false;  ///< It has not been given the latest part.
+  bool may_talk = true;
+
+  /// Returns false if it has gone.
+  bool exchange() {
+    may_talk = may_talk && drain(socket);
+    const ssize_t count = ::send(socket.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
+    if (count > 0) unsent.erase(0, count);
+    return (count >= 0 || errno == EAGAIN) && unsent.size() <= kMostUnsentBytes;
+  }
+};
+
+}  // namespace
+
+class Broadcast::Server {
+ public:
+  Server(Socket listener, Form form)
+      : listener_(std::move(listener)), form_(std::move(form)), thread_([this] { serve(); }) {}
+
+  ~Server() {
+    const std::scoped_lock lock(mutex_);
+    for (Client& client : clients_) client.unsent += form_.end;
+    closing_time_ = Clock::now() + kFarewell;
+    wake();
+  }
+
+  bool has_clients() {
+    const std::scoped_lock lock(mutex_);
+    return !clients_.empty();
+  }
+
+  void send(std::string part) {
+    const std::scoped_lock lock(mutex_);
+    latest_ = std::move(part);
+    for (Client& client : clients_) {
+      client.is_behind = true;
+      offer_latest(client);
+    }
+    wake();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void wake() const { ::send(bell_[0].get(), "!", 1, MSG_NOSIGNAL); }
+  bool is_closing() const { return closing_time_ != Clock::time_point::max(); }
+
+  void offer_latest(Client& client) const {
+    if (!client.is_behind || (form_.latest_only && !client.unsent.empty())) return;
+    if (std::exchange(client.has_part, true)) client.unsent += form_.separator;
+    client.unsent += latest_;
+    client.is_behind = false;
+  }
+
+  void accept() {
+    Socket socket(::accept(listener_.get(), nullptr, nullptr));
+    if (socket.get() < 0 || clients_.size() == kMostClients || is_closing()) return;
+    clients_.push_back({.socket = std::move(socket),
+                        .unsent = fmt::format("HTTP/1.0 200 OK\r\nConnection: close\r\nCache-Control: no-store\r\n"
+                                              "Content-Type: {}\r\n\r\n{}",
+                                              form_.content_type, form_.start),
+                        .is_behind = form_.latest_only && !latest_.empty()});
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex_);
+    while (!is_closing() || (!clients_.empty() && Clock::now() < closing_time_)) {
+      std::vector<pollfd> watched{{listener_.get(), POLLIN}, {bell_[1].get(), POLLIN}};
+      for (const Client& client : clients_) {
+        const int events = (client.may_talk ? POLLIN : 0) | (client.unsent.empty() ? 0 : POLLOUT);
+        watched.push_back({client.socket.get(), static_cast<short>(events)});
+      }
+      const int milliseconds = is_closing() ? 50 : -1;
+      lock.unlock();
+      ::poll(watched.data(), watched.size(), milliseconds);
+      lock.lock();
+      drain(bell_[1]);
+      accept();
+      clients_.remove_if([&](Client& client) {
+        if (!client.exchange()) return true;
+        offer_latest(client);
+        return is_closing() && client.unsent.empty();
+      });
+    }
+  }
+
+  Socket listener_;
+  std::array<Socket, 2> bell_ = connected_pair();
+  Form form_;
+
+  std::mutex mutex_;
+  std::list<Client> clients_;
+  std::string latest_;
+  Clock::time_point closing_time_ = Clock::time_point::max();
+  std::jthread thread_;  // last, so that it is joined before the rest goes
+};
+
+Broadcast::Broadcast(const std::string& address, int port, Form form) {
+  const std::string type = form.content_type.substr(0, form.content_type.find(';'));
+  server_ = std::make_unique<Server>(listen_on(address, port), std::move(form));
+  cli::note(fmt::format("Serving {} on port {} of {}{}", type, port, address,
+                        address == "127.0.0.1" ? ". For other machines, add -listen 0.0.0.0" : ""));
+}
+
+Broadcast::~Broadcast() = default;
+
+bool Broadcast::has_clients() const {
+  return server_->has_clients();
+}
+
+void Broadcast::send(std::string part) {
+  server_->send(std::move(part));
+}
+
+}  // namespace nightglass::compat

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+
+namespace nightglass::compat {
+
+/// All that a command line says, with Darknet's defaults. Text is empty, and a port 0, if it was not given.
+struct Options {
+  std::string data, cfg, weights;
+  std::string input;  ///< An image or a video.
+  std::string out;
+  int layers = 0;
+
+  int gpu = 0;
+  bool no_gpu = false;
+  std::string gpus;
+
+  float threshold = 0.25F;
+  float iou_threshold = 0.5F;
+  int points = 0;
+  int top = 0;
+  bool letterbox = false;
+  bool coordinates = false;
+  bool save_labels = false;
+  bool dont_show = false;
+
+  int clusters = 5;
+  int width = -1;
+  int height = -1;
+
+  bool evaluate = false;
+  int evaluation_epochs = 4;
+  bool clear = false;
+  bool save_samples = false;
+
+  int camera = 0;
+  std::string video_out;
+  std::string frame_prefix;
+  bool dont_draw = false;
+  bool benchmark = false;
+  int time_limit = 0;
+  int mjpeg_port = 0;
+  int json_port = 0;
+  std::string listen = "127.0.0.1";
+};
+
+// Each returns whether all of its work was done. What stops it altogether is thrown.
+
+bool test_detector(const Options& options);
+bool demo_detector(const Options& options);
+bool measure_map(const Options& options);
+bool measure_recall(const Options& options);
+bool write_results(const Options& options);
+bool calculate_anchors(const Options& options);
+bool predict_classes(const Options& options);
+bool measure_classifier(const Options& options);
+bool train_network(const Options& options);
+bool write_partial(const Options& options);
+
+}  // namespace nightglass::compat

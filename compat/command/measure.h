@@ -1,0 +1,12 @@
+#pragma once
+
+#include "command/commands.h"
+#include "nightglass/dataset.h"
+
+namespace nightglass::compat {
+
+/// What `detector map` prints, which training repeats at each evaluation.
+void print_map_heading(const ModelInfo& model);
+void print_map(const Evaluation& evaluation, const Options& options, double seconds);
+
+}  // namespace nightglass::compat

@@ -1,0 +1,221 @@
+// The commands that write weights: train and partial.
+
+#include "nightglass/train.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "command/broadcast.h"
+#include "command/measure.h"
+#include "command/session.h"
+#include "device.h"
+#include "nightglass/video.h"
+#include "platform.h"
+
+namespace nightglass::compat {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+double number_in(const CfgSection& section, const std::string& key) {
+  const auto found = section.values.find(key);
+  return found != section.values.end() ? std::strtod(found->second.c_str(), nullptr) : 0;
+}
+
+/// A run as Darknet tells of it.
+class TrainingLog {
+ public:
+  TrainingLog(const Options& options, ModelInfo model, std::size_t images)
+      : options_(options), model_(std::move(model)), images_(images), sections_(read_cfg_sections(options.cfg)) {
+    name_ = fs::path(options.cfg).filename().string();
+    name_.resize(std::min(name_.size(), name_.find('.', 1)));
+    if (options.mjpeg_port > 0) viewers_.emplace(options.listen, options.mjpeg_port, mjpeg_form());
+  }
+
+  void start(const TrainStart& run) {
+    info_ = run.info;
+    folder_ = run.folder;
+    print_layers(model_);
+    report(run.problems);
+    for (const char* kind : {"best", "final"}) {
+      const fs::path earlier = folder_ / fmt::format("{}_{}.weights", name_, kind);
+      if (std::error_code ignored; fs::exists(earlier, ignored)) {
+        warn(earlier.string() + " is from an earlier run, and this one may replace it");
+      }
+    }
+    cli::note(fmt::format("nightglass {} trains it on {}, {}", version(), info_.device, info_.precision));
+    const CfgSection& net = sections_.front();
+    cli::print(fmt::format("{}\n{}Learning Rate: {:g}, Momentum: {:g}, Decay: {:g}\n{}", name_,
+                           info_.detector ? "" : "1\n", number_in(net, "learning_rate"), number_in(net, "momentum"),
+                           number_in(net, "decay"),
+                           info_.detector ? head_lines(model_) : fmt::format("{}\n", images_)));
+    stop_request_.emplace();
+    mark_ = Clock::now();
+  }
+
+  void note_saved(const fs::path& weights) {
+    if (std::ranges::count(saved_, weights) > 0) return;
+    if (saved_.empty()) step_seconds_ = seconds_since(mark_);
+    saved_.push_back(weights);
+  }
+
+  void note_evaluated(const Evaluation& evaluation) { evaluation_ = evaluation; }
+
+  bool show(const TrainProgress& progress) {
+    const double whole = seconds_since(mark_);
+    const double step = saved_.empty() ? whole : step_seconds_;
+    const double computing = std::max(0., step - progress.loading_seconds);
+    const double hours = static_cast<double>(info_.iterations - progress.iteration) * whole / 3600;
+    const double smoothed = hours_left_ < 0 ? hours : 0.99 * hours_left_ + 0.01 * hours;
+    if (!info_.detector) hours_left_ = smoothed;
+    cli::print(fmt::format("{}Loaded: {:f} seconds\n", resizing_lines(progress), progress.loading_seconds));
+    cli::print(info_.detector ? detector_lines(progress, computing) : classifier_line(progress, computing));
+    hours_left_ = smoothed;
+    if (evaluation_) show_evaluation(*std::exchange(evaluation_, {}), whole - step);
+    show_saved();
+    // Again and again, because some browsers show a picture only when the next one comes.
+    if (!chart_part_.empty() && seconds_since(chart_sent_) > 1) {
+      viewers_->send(chart_part_);
+      chart_sent_ = Clock::now();
+    }
+    mark_ = Clock::now();
+    return !cli::StopRequest::has_come();
+  }
+
+  void show_saved() {
+    for (const fs::path& weights : saved_) cli::note("Saving weights to " + weights.string());
+    if (!std::exchange(saved_, {}).empty()) publish_chart();
+  }
+
+ private:
+  std::string resizing_lines(const TrainProgress& progress) {
+    const double random = number_in(sections_.back(), "random");
+    const bool changed = std::exchange(size_, progress.size) != progress.size;
+    if (random == 0 || !(changed || (progress.iteration - 1) % 10 == 0)) return "";
+    return fmt::format("Resizing, random_coef = {:.2f} \n\n {} x {} \n", random == 1 ? 1.4 : random, size_.width,
+                       size_.height);
+  }
+
+  std::string detector_lines(const TrainProgress& progress, double seconds) const {
+    std::string text;
+    if (options_.evaluate) text += fmt::format("\n (next mAP calculation at {} iterations) ", progress.next_evaluation);
+    if (score_ > 0) {
+      text += fmt::format("\n Last accuracy mAP@{:.2f} = {:.2f} %, best = {:.2f} % ", options_.iou_threshold,
+                          100 * score_, 100 * best_score_);
+    }
+    const std::string scores = score_ > 0 ? fmt::format(" map={:.2f} best={:.2f}", score_, best_score_) : "";
+    text += fmt::format("\x1b[H\x1b[J{}/{}: loss={:.1f}{} hours left={:.1f}\a", progress.iteration, info_.iterations,
+                        progress.loss, scores, hours_left_);
+    return text + fmt::format("\n {}: {:f}, {:f} avg loss, {:f} rate, {:f} seconds, {} images, {:f} hours left\n",
+                              progress.iteration, progress.loss, progress.average_loss, progress.learning_rate, seconds,
+                              progress.iteration * info_.batch, hours_left_);
+  }
+
+  std::string classifier_line(const TrainProgress& progress, double seconds) const {
+    const std::int64_t seen = progress.iteration * info_.batch;
+    return fmt::format("{}, {:.3f}: {:f}, {:f} avg, {:f} rate, {:f} seconds, {} images, {:f} hours left\n",
+                       progress.iteration, static_cast<double>(seen) / static_cast<double>(images_), progress.loss,
+                       progress.average_loss, progress.learning_rate, seconds, seen, hours_left_);
+  }
+
+  void show_evaluation(const Evaluation& evaluation, double seconds) {
+    if (evaluation.classifier) {
+      return cli::print(
+          fmt::format("\n accuracy top{} = {:f} \n", evaluation.classifier->k, evaluation.classifier->topk));
+    }
+    print_map_heading(model_);
+    print_map(evaluation, options_, seconds);
+    score_ = evaluation.detector->map;
+    cli::print(fmt::format("\n mean_average_precision (mAP@{:.2f}) = {:f} \n{}", options_.iou_threshold, score_,
+                           score_ >= best_score_ ? "New best mAP!\n" : ""));
+    best_score_ = std::max(best_score_, score_);
+  }
+
+  /// Under the two names that Darknet gives it. Training goes on without.
+  void publish_chart() {
+    const fs::path drawn = folder_ / (name_ + "_chart.png");
+    if (std::error_code ignored; !fs::exists(drawn, ignored)) return;
+    try {
+      const Image chart = Image::read(drawn);
+      if (viewers_) chart_part_ = mjpeg_part(to_jpeg(chart));
+      chart.write("chart.png");
+      fs::copy_file("chart.png", "chart_" + name_ + ".png", fs::copy_options::overwrite_existing);
+    } catch (const std::runtime_error& error) {
+      warn(error.what());
+    }
+  }
+
+  const Options& options_;
+  ModelInfo model_;
+  std::size_t images_;
+  std::vector<CfgSection> sections_;
+  std::string name_;
+  TrainerInfo info_;
+  fs::path folder_;
+  std::optional<Broadcast> viewers_;
+  std::string chart_part_;
+  Clock::time_point chart_sent_;
+  std::optional<cli::StopRequest> stop_request_;
+
+  // What has happened since the last iteration was shown.
+  Clock::time_point mark_;
+  double step_seconds_ = 0;
+  std::vector<fs::path> saved_;
+  std::optional<Evaluation> evaluation_;
+
+  Size size_;
+  double hours_left_ = -1;
+  double score_ = -1;
+  double best_score_ = -1;
+};
+
+}  // namespace
+
+bool train_network(const Options& options) {
+  require_file(options.data);
+  const DataEntries data = read_data_entries(options.data);
+  const std::size_t images = open_list(options, data.train, "train").size();
+  require_file(options.cfg);
+  if (!options.weights.empty()) require_file(options.weights);
+  TrainingLog log(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
+
+  TrainOptions job;
+  job.trainer.weights = options.weights;
+  job.trainer.clear = options.clear;
+  job.overwrite = true;
+  job.evaluate = options.evaluate;
+  job.evaluation_epochs = options.evaluation_epochs;
+  job.evaluation.iou = options.iou_threshold;
+  job.evaluation.threshold = options.threshold;
+  if (data.valid.empty()) job.evaluation.list = data.train;
+  job.started = [&](const TrainStart& run) { log.start(run); };
+  job.progress = [&](const TrainProgress& progress) { return log.show(progress); };
+  job.evaluated = [&](const Evaluation& evaluation) { log.note_evaluated(evaluation); };
+  job.saved = [&](const fs::path& weights) { log.note_saved(weights); };
+  if (options.save_samples) {
+    job.samples = "aug";
+    cli::note("The pictures of the first batch go to the folder aug");
+  }
+  const TrainResult result =
+      on_chosen_device(options.gpu, [&](const std::string& device, const std::string& precision) {
+        job.trainer.device = device;
+        job.trainer.precision = precision;
+        return train(options.data, options.cfg, job);
+      });
+  log.show_saved();
+  return result.ending != TrainResult::Ending::stopped;
+}
+
+bool write_partial(const Options& options) {
+  require_file(options.cfg);
+  require_file(options.weights);
+  write_backbone(options.cfg, options.weights, options.layers, options.out);
+  cli::note("Saving weights to " + options.out);
+  return true;
+}
+
+}  // namespace nightglass::compat

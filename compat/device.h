@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "nightglass/error.h"
+#include "nightglass/system.h"
+
+// Darknet's callers can only name a GPU by its number, so the rest of the choice comes from the environment.
+namespace nightglass::compat {
+
+inline std::string setting(const char* variable) {
+  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
+  return value != nullptr && *value != '\0' ? value : "auto";
+}
+
+inline std::vector<DeviceInfo> cuda_cards() {
+  std::vector<DeviceInfo> cards = devices();
+  std::erase_if(cards, [](const DeviceInfo& card) { return !card.id.starts_with("cuda:"); });
+  return cards;
+}
+
+/// Returns `use(device, precision)`. `gpu` picks among cards where NIGHTGLASS_DEVICE leaves that open. As in Darknet, a
+/// negative one means the CPU, and on a machine without cards the number has no effect.
+template <class Use>
+auto on_chosen_device(int gpu, const Use& use) {
+  const std::string device = setting("NIGHTGLASS_DEVICE");
+  const std::string precision = setting("NIGHTGLASS_PRECISION");
+  if (gpu > 0 && (device == "cuda" || device == "opencl")) return use(device + ":" + std::to_string(gpu), precision);
+  if (gpu == 0 || device != "auto") return use(device, precision);
+  if (gpu < 0) return use("cpu", precision);
+  try {
+    return use("cuda:" + std::to_string(gpu), precision);
+  } catch (const DeviceError&) {
+    // Asked only now, because listing the cards takes memory on each.
+    if (!cuda_cards().empty()) throw;
+  }
+  return use(device, precision);
+}
+
+}  // namespace nightglass::compat

@@ -1,0 +1,131 @@
+// The calls of Darknet's yolo_v2_class.hpp, which C# wrappers use. They share one detector in a process.
+
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "device.h"
+#include "library/boundary.h"
+#include "library/network.h"
+
+namespace nightglass::compat {
+namespace {
+
+constexpr int kFailure = -1;
+
+/// A call works on a copy of the handle, so the detector may be replaced meanwhile.
+class SharedDetector {
+ public:
+  /// Never destroyed, because threads may still run at exit.
+  static SharedDetector& instance() {
+    static auto* const detector = new SharedDetector;
+    return *detector;
+  }
+
+  void replace(std::optional<Model> model) {
+    const std::scoped_lock lock(mutex_);
+    model_.swap(model);
+  }
+
+  Model model() {
+    const std::scoped_lock lock(mutex_);
+    if (!model_) throw ArgumentError("there is no detector. Call init first");
+    return *model_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::optional<Model> model_;
+};
+
+template <class Body>
+int or_failure(const char* call, const Body& body) {
+  return guarded(call, [&] { return std::optional<int>(body()); }).value_or(kFailure);
+}
+
+unsigned whole_pixels(double fraction, int extent) {
+  return static_cast<unsigned>(std::fmin(std::fmax(fraction * extent, 0), UINT32_MAX));
+}
+
+/// Returns the number of boxes, which may be more than fit.
+int detect_into(abi::PixelBoxes& boxes, const Image& image) {
+  const Model model = SharedDetector::instance().model();
+  std::vector<Candidate> candidates = model.predict(image, {.letterbox = false}).decode({.threshold = 0.2F});
+  const std::vector<std::size_t> order = darknet_order(candidates);
+  suppress(candidates, {.threshold = 0.4F});
+  int count = 0;
+  for (const std::size_t i : order) {
+    const auto& [box, objectness, scores] = candidates[i];
+    const auto best = std::ranges::max_element(scores);
+    if (*best == 0 || ++count > std::ssize(boxes)) continue;
+    boxes[count - 1] = {.left = whole_pixels(box.x - box.width / 2., image.width()),
+                        .top = whole_pixels(box.y - box.height / 2., image.height()),
+                        .width = whole_pixels(box.width, image.width()),
+                        .height = whole_pixels(box.height, image.height()),
+                        .score = *best,
+                        .class_id = static_cast<unsigned>(best - scores.begin()),
+                        .position = {NAN, NAN, NAN}};
+  }
+  return count;
+}
+
+}  // namespace
+
+/// Older callers pass no batch.
+DARKNET_API int init(const char* cfg, const char* weights, int gpu, int /*batch*/) {
+  return or_failure(__func__, [&] {
+    SharedDetector::instance().replace(load_model(cfg, weights, gpu));
+    return 1;
+  });
+}
+
+DARKNET_API int dispose() {
+  return or_failure(__func__, [] {
+    SharedDetector::instance().replace(std::nullopt);
+    return 1;
+  });
+}
+
+DARKNET_API int detect_image(const char* path, abi::PixelBoxes* boxes) {
+  return or_failure(__func__, [&] {
+    return detect_into(*required(boxes, "the container"), Image::read(required(path, "the path")));
+  });
+}
+
+DARKNET_API int detect_mat(const std::byte* file, std::size_t size, abi::PixelBoxes* boxes) {
+  return or_failure(__func__, [&] {
+    return detect_into(*required(boxes, "the container"), Image::decode({required(file, "the data"), size}));
+  });
+}
+
+DARKNET_API int get_device_count() {
+  return or_failure(__func__, [] {
+    const auto count = static_cast<int>(cuda_cards().size());
+    return count > 0 ? count : kFailure;
+  });
+}
+
+DARKNET_API int get_device_name(int gpu, char* name) {
+  return or_failure(__func__, [&] {
+    const std::vector<DeviceInfo> cards = cuda_cards();
+    if (gpu < 0 || gpu >= std::ssize(cards)) return kFailure;
+    const std::string model = cards[gpu].description.substr(0, cards[gpu].description.find(','));
+    std::memcpy(required(name, "the buffer"), model.c_str(), model.size() + 1);
+    return 1;
+  });
+}
+
+DARKNET_API bool built_with_cuda() {
+  return get_device_count() > 0;
+}
+
+DARKNET_API bool built_with_cudnn() {
+  return false;
+}
+
+/// Wrappers ask this to learn whether `detect_mat` works.
+DARKNET_API bool built_with_opencv() {
+  return true;
+}
+
+}  // namespace nightglass::compat
