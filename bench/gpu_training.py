@@ -5,6 +5,7 @@ already, and a stand-in loss. Both take the cfg's batch in one piece at the cfg'
 """
 
 import argparse
+import contextlib
 import re
 import tempfile
 import time
@@ -74,13 +75,16 @@ def time_ours(data: Path, cfg: Path, iterations: int) -> tuple[float, ng.Trainer
 
     def note_time(_: ng.TrainProgress) -> None:
         times.append(time.perf_counter())
+        if len(times) == WARM_UPS + iterations:
+            raise TimeoutError  # rather than a shorter run, which would squeeze the cfg's burn-in
 
     with tempfile.TemporaryDirectory() as folder:
         whole = Path(folder) / cfg.name
         whole.write_text(re.sub(r"(?m)^(random|subdivisions) *=.*", "", cfg.read_text()))
         info = ng.Trainer(whole, device="cuda").info
-        ng.train(data, whole, device="cuda", out=folder, iterations=WARM_UPS + iterations, progress=note_time)
-    return 1000 * (times[-1] - times[WARM_UPS - 1]) / iterations, info
+        with contextlib.suppress(TimeoutError):
+            ng.train(data, whole, device="cuda", out=folder, progress=note_time)
+    return 1000 * (times[WARM_UPS + iterations - 1] - times[WARM_UPS - 1]) / iterations, info
 
 
 def main() -> None:
