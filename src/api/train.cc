@@ -232,15 +232,17 @@ class Job {
 
   void step() {
     const std::int64_t iteration = learner_->iteration();
-    const LoadedBatch batch = upcoming_.images.empty() ? load_or_save(iteration) : std::exchange(upcoming_, {});
+    LoadedBatch batch = upcoming_.images.empty() ? load_or_save(iteration) : std::exchange(upcoming_, {});
     size_ = {batch.views[0].image.width, batch.views[0].image.height};
     const float loss = learner_->step(batch.views, [&] {
+      spent_ = {};  // freeing takes a while, so it too is done while the device works
       try {
         if (iteration + 1 < info().iterations) upcoming_ = load(iteration + 1);
       } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it comes again, when this update can be saved
       }
       return Learner::Batch(upcoming_.views);
     });
+    spent_ = std::move(batch);
     const float average = state_.history.empty() ? loss : 0.9F * state_.history.back().average_loss + 0.1F * loss;
     state_.history.push_back({static_cast<std::int32_t>(learner_->iteration()), loss, average, learner_->rate()});
   }
@@ -320,6 +322,7 @@ class Job {
   RunFolder files_;
   CheckpointSaver saver_;
   Checkpoint state_;
+  LoadedBatch spent_;
   LoadedBatch upcoming_;  // before the learner, which may be sending it
   std::unique_ptr<Learner> learner_;
   std::optional<Loader> loader_;

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kPieceBytes = 1 << 20;
 /// Small enough that a helper who wakes late still finds some.
 constexpr std::size_t kTaskBytes = 64 << 10;
-constexpr int kMostThreads = 4;
+constexpr int kMostThreads = 8;
 constexpr std::ptrdiff_t kLineBytes = 64;
 
 /// Copies past the cache, since the card reads memory half as fast again as a core's cache. `to` starts a cache line.
