@@ -2,6 +2,9 @@
 
 import os
 import tempfile
+from pathlib import Path
+
+import pytest
 
 _scratch = tempfile.TemporaryDirectory(prefix="nightglass-tests-")
 
@@ -10,6 +13,13 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["NIGHTGLASS_CACHE"] = f"{_scratch.name}/cache"
 os.environ["NIGHTGLASS_MIRROR"] = f"file://{_scratch.name}/empty-mirror"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_download_by_accident():
+    """Tests of downloads have caches and mirrors of their own."""
+    yield
+    assert list(Path(_scratch.name).glob("cache/models/*")) == []
 
 
 def pytest_unconfigure():
