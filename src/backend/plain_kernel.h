@@ -16,13 +16,15 @@ class PlainKernel : public Kernel {
  protected:
   const Operation& op() const { return node_.op; }
 
+  std::size_t parameter_count() const { return node_.parameters.size(); }
+  Address parameter_address(const Arguments& arguments, std::size_t i) const {
+    return arguments.parameters.empty() ? arguments.weights + offsets_[i] : arguments.parameters[i];
+  }
+
   /// Fills in the `parameters` of an operation's operands.
   template <class Pointers>
   void find_parameters(const Arguments& arguments, Pointers& pointers) const {
-    for (std::size_t i = 0; i < node_.parameters.size(); ++i) {
-      pointers[i] =
-          (arguments.parameters.empty() ? arguments.weights + offsets_[i] : arguments.parameters[i]).as<float>();
-    }
+    for (std::size_t i = 0; i < parameter_count(); ++i) pointers[i] = parameter_address(arguments, i).as<float>();
   }
 
  private:

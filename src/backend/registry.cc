@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <climits>
 #include <string_view>
 
 #include "base/errors.h"
@@ -15,11 +16,14 @@ struct Backend {
   std::string_view name;
   std::vector<DeviceInfo> (*devices)();
   std::shared_ptr<const Device> (*open)(const DeviceOptions&);
+  /// How many of its first devices "auto" may take.
+  int (*preferred_devices)() = [] { return INT_MAX; };
 };
 
 // In the order that "auto" prefers them.
 constexpr std::array kBackends{
     Backend{"cuda", cuda::devices, cuda::open},
+    Backend{"opencl", opencl::devices, opencl::open, opencl::preferred_devices},
     Backend{"cpu", cpu::devices, cpu::open},
     Backend{"reference", reference::devices, reference::open},
 };
@@ -51,7 +55,10 @@ std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceIn
 
 std::shared_ptr<const Device> open_best(const std::string& precision, DeviceOptions options) {
   for (const Backend& backend : kBackends) {
-    const std::vector<DeviceInfo> listed = backend.devices();
+    const std::size_t preferred = backend.preferred_devices();
+    if (preferred == 0) continue;
+    std::vector<DeviceInfo> listed = backend.devices();
+    listed.resize(std::min(listed.size(), preferred));
     const auto usable = std::ranges::find_if(listed, [](const DeviceInfo& info) { return info.problem.empty(); });
     if (usable == listed.end()) continue;
     options.index = static_cast<int>(usable - listed.begin());
@@ -70,7 +77,7 @@ std::shared_ptr<const Device> open_named(const std::string& name, const std::str
     return problem == std::errc() && rest == end;
   }();
   if (backend == kBackends.end() || !well_formed) {
-    fail<ArgumentError>("there is no device \"{}\"; expected auto, cpu, cuda, cuda:N or reference", name);
+    fail<ArgumentError>("there is no device \"{}\"; expected auto, cpu, cuda, cuda:N, opencl, opencl:N or reference", name);
   }
   const std::vector<DeviceInfo> listed = backend->devices();
   if (index >= listed.size() && listed.back().problem.empty()) {
@@ -100,6 +107,7 @@ std::string precision_name(Precision precision) {
 std::vector<DeviceInfo> devices() {
   return at_boundary([] {
     std::vector<DeviceInfo> all;
+    std::vector<DeviceInfo> only_by_name;
     for (const Backend& backend : kBackends) {
       int index = 0;
       for (DeviceInfo& info : backend.devices()) {
@@ -109,10 +117,10 @@ std::vector<DeviceInfo> devices() {
         } catch (const Error& error) {
           info.problem = error.what();
         }
-        all.push_back(std::move(info));
-        ++index;
+        (index++ < backend.preferred_devices() ? all : only_by_name).push_back(std::move(info));
       }
     }
+    all.insert(all.end(), only_by_name.begin(), only_by_name.end());
     return all;
   });
 }

@@ -40,4 +40,12 @@ std::vector<DeviceInfo> devices();
 std::shared_ptr<const Device> open(const DeviceOptions& options);
 }  // namespace cuda
 
+namespace opencl {
+/// Leaves `free_bytes` at 0 too.
+std::vector<DeviceInfo> devices();
+/// How many of the first are GPUs. The rest are never better than our own CPU back end.
+int preferred_devices();
+std::shared_ptr<const Device> open(const DeviceOptions& options);
+}  // namespace opencl
+
 }  // namespace nightglass

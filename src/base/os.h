@@ -86,6 +86,9 @@ std::string processor_name();
 /// One core's second-level cache.
 std::size_t level2_cache_bytes();
 
+/// False if the system shows no GPU to this process. It starts no driver to find out.
+bool may_have_gpu();
+
 /// A number that changes in the child of a fork.
 unsigned fork_generation();
 

@@ -326,6 +326,17 @@ std::size_t level2_cache_bytes() {
   return leading_number(find_line("/sys/devices/system/cpu/cpu0/cache/index2/size")).value_or(kUsualKib) << 10;
 }
 
+bool may_have_gpu() {
+#if defined(__linux__)
+  // The kernel's own drivers, AMD's, NVIDIA's, Arm's, Qualcomm's, Vivante's, Imagination's, Tegra's, and those of WSL.
+  constexpr std::array kNodes{"/dev/dri",     "/dev/kfd",      "/dev/nvidiactl", "/dev/mali", "/dev/mali0", "/dev/kgsl-3d0",
+                              "/dev/galcore", "/dev/pvr_sync", "/dev/nvmap",     "/dev/dxg"};
+  return std::ranges::any_of(kNodes, [](const char* node) { return ::access(node, F_OK) == 0; });
+#else
+  return true;
+#endif
+}
+
 unsigned fork_generation() {
   [[maybe_unused]] static const int kRegistered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
   return forks.load(std::memory_order_relaxed);

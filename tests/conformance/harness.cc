@@ -34,9 +34,13 @@ void require_guards_intact(const Context& context, const ArenaPlan& plan) {
   }
 }
 
-void run(const Target& target, const Graph& graph, const CompileOptions& options, const Tensor& input,
-         std::span<Request> requests) {
-  const Program program(Blueprint(open_device(target.device, target.precision, kThreads), graph, options), kThreads);
+std::shared_ptr<const Device> open(const Target& target) {
+  return open_device(target.device, target.precision, kThreads);
+}
+
+void run(const std::shared_ptr<const Device>& device, const Graph& graph, const CompileOptions& options,
+         const Tensor& input, std::span<Request> requests) {
+  const Program program(Blueprint(device, graph, options), kThreads);
   const Shape shape = graph.shapes[Graph::kInput];
   std::vector<std::unique_ptr<Upload>> uploads;
   std::vector<Request*> batch;
@@ -64,6 +68,9 @@ std::string Target::name() const {
 }
 
 std::string Target::prepare() const {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  if (device == "opencl") return "the sanitizers cannot see into its kernels; opencl_test has cases for the rest";
+#endif
   cpu::force_instruction_set(instruction_set);
   try {
     open_device(device, precision, 1, precision == "bf16" ? Use::training : Use::inference);
@@ -81,6 +88,8 @@ std::vector<Target> targets(const TargetChoice& choice) {
   std::vector<Target> result{{"cpu", "fp32"}, {"cuda", "fp32"}};
   if (choice.reference) result.push_back({"reference", "fp32"});
   if (choice.half_precision) result.push_back({"cuda", "fp16"});
+  if (choice.opencl) result.push_back({"opencl", "fp32"});
+  if (choice.opencl && choice.half_precision) result.push_back({"opencl", "fp16"});
   if (choice.every_instruction_set) {
     const std::vector<std::string> sets = cpu::instruction_sets();
     for (const std::string& lesser_set : std::span(sets).subspan(1)) result.push_back({"cpu", "fp32", lesser_set});
@@ -102,6 +111,11 @@ double relative_error(std::span<const float> got, std::span<const float> expecte
 }
 
 std::vector<Tensor> run_graph(const Target& target, const Graph& graph, const Tensor& input, Memory memory) {
+  return run_graph(open(target), graph, input, memory);
+}
+
+std::vector<Tensor> run_graph(const std::shared_ptr<const Device>& device, const Graph& graph, const Tensor& input,
+                              Memory memory) {
   const std::int64_t images = input.shape[0];
   std::vector<Request> requests(images);
   std::vector<Tensor> outputs;
@@ -113,14 +127,14 @@ std::vector<Tensor> run_graph(const Target& target, const Graph& graph, const Te
       requests[i].outputs.push_back(std::span(outputs.back().values).subspan(i * elements(shape), elements(shape)));
     }
   }
-  run(target, graph, {.guard_bytes = memory == Memory::guarded ? kGuardBytes : 0}, input, requests);
+  run(device, graph, {.guard_bytes = memory == Memory::guarded ? kGuardBytes : 0}, input, requests);
   return outputs;
 }
 
 std::vector<ops::Hit> detect_with_graph(const Target& target, const Graph& graph, float nms_distance_power,
                                         const Tensor& input, DetectionJob job) {
   Request request{{}, std::move(job)};
-  run(target, graph, {.nms_distance_power = nms_distance_power, .guard_bytes = kGuardBytes}, input, {&request, 1});
+  run(open(target), graph, {.nms_distance_power = nms_distance_power, .guard_bytes = kGuardBytes}, input, {&request, 1});
   std::ranges::sort(request.detection->hits, ops::ranks_before);
   return request.detection->hits;
 }

@@ -30,6 +30,8 @@ struct TargetChoice {
   bool reference = false;
   bool every_instruction_set = false;
   bool half_precision = false;
+  /// The tests of arithmetic take it. For threads and memory it has tests of its own, which suit a slow driver.
+  bool opencl = reference || every_instruction_set;
 };
 
 /// Devices that are absent are included, so that their tests are reported as skipped.
@@ -45,6 +47,8 @@ enum class Memory {
 
 /// Runs a graph as one batch, in an arena that starts full of NaN.
 std::vector<Tensor> run_graph(const Target& target, const Graph& graph, const Tensor& input, Memory memory);
+std::vector<Tensor> run_graph(const std::shared_ptr<const Device>& device, const Graph& graph, const Tensor& input,
+                              Memory memory);
 
 /// The same for one image, with decoding and suppression on the device.
 std::vector<ops::Hit> detect_with_graph(const Target& target, const Graph& graph, float nms_distance_power,

@@ -127,7 +127,7 @@ int fail_each_call(FunctionRef<CombinedNmsResult()> solve, const CombinedNmsResu
     inject_fault(nth);
     const std::string message = message_of<Error>(solve);
     if (inject_fault(0) > 0) return nth - 1;
-    EXPECT_THAT(message, testing::AnyOf(HasSubstr("cuda:0: could not "), HasSubstr("memory"))) << "fault " << nth;
+    EXPECT_THAT(message, testing::AnyOf(HasSubstr(":0: could not "), HasSubstr("memory"))) << "fault " << nth;
     EXPECT_EQ(difference(solve(), expected), "") << "after fault " << nth;
   }
 }

@@ -1,0 +1,19 @@
+# Only the headers are needed. The library is loaded at run time.
+option(NIGHTGLASS_OPENCL "Build the OpenCL back end if its headers are there" ON)
+find_path(OPENCL_INCLUDE_DIR CL/cl.h)
+if(NOT NIGHTGLASS_OPENCL OR NOT OPENCL_INCLUDE_DIR)
+  message(STATUS "The OpenCL back end is left out. It needs NIGHTGLASS_OPENCL and CL/cl.h (opencl-c-headers)")
+  target_sources(nightglass_backend PRIVATE absent.cc)
+  return()
+endif()
+
+add_library(nightglass_opencl_kernels OBJECT)
+foreach(name activation blocks box_losses combined_nms common derivatives detection layers losses panels product
+             reductions sampling selection slot step)
+  nightglass_embed(nightglass_opencl_kernels ${name}_cl ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cl)
+endforeach()
+
+target_sources(nightglass_backend PRIVATE
+  accelerator.cc declarations.cc device.cc driver.cc nms.cc programs.cc queue.cc select_product.cc select_step.cc
+  stream.cc tiling.cc $<TARGET_OBJECTS:nightglass_opencl_kernels>)
+target_include_directories(nightglass_backend SYSTEM PUBLIC ${OPENCL_INCLUDE_DIR})

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <string>
+
+#include "ops/box.h"
+#include "ops/operations.h"
+
+// The structs that kernels take besides the operations of src/ops. Kernels see them byte for byte as they are here.
+namespace nightglass::opencl {
+
+/// These structs and the operations, with their enums and constants, in OpenCL C.
+const std::string& declarations();
+
+/// Inner tensors are channels-last, padded to a multiple of this many channels.
+inline constexpr int kQuad = 4;
+/// The filters whose weights lie together.
+inline constexpr int kPanel = 16;
+
+/// A Layout within a bank. Offset and strides count elements.
+struct View {
+  Shape shape;
+  int padding = 0;
+  int offset = 0;
+  int image_stride = 0;
+  int channel_stride = 0;
+  int pixel_stride = 0;
+  bool is_half = false;
+  bool reads_quads = false;
+  bool writes_quads = false;
+};
+
+/// The matrix product of each of a convolution's groups. See kernels/product.cl.
+struct Product {
+  ops::Convolution op;
+  Size output;       ///< Before any pooling.
+  int channels = 0;  ///< Of a group, in whole quads.
+  int rows = 0;
+  int columns = 0;
+  int terms = 0;
+  int slice_terms = 0;
+};
+
+/// A packed frame. Its row taps come first. Distances are in bytes.
+struct Picture {
+  int first_column_tap = 0;
+  int first_sample = 0;
+  int row_stride = 0;
+  int pixel_stride = 0;
+  int channel_stride = 0;
+  Sample sample = Sample::uint8;
+  float white = 1;
+  bool round_to_byte = false;
+};
+
+/// An entry in a class's list.
+struct Candidate {
+  float score = 0;
+  int index = 0;
+};
+
+/// Detection in one image.
+struct Search {
+  int image = 0;
+  int slots = 0;  ///< Of all heads.
+  int rounds = 0;
+  float threshold = 0;
+  float nms = 0;
+  float distance_power = 0;
+  ops::BoxMapping to_image;
+};
+
+/// What one launch of a search reports.
+struct Tally {
+  int hits = 0;
+  int unfinished = 0;
+  int overflowed = 0;
+};
+
+/// The part of an ops::NmsJob that is on the device at once.
+struct NmsTask {
+  int images = 0;
+  int boxes = 0;
+  int classes = 0;
+  int variants = 0;
+  int rows = 0;
+  int class_limit = 0;
+  float iou_threshold = 0;
+  float score_threshold = 0;
+  bool clip = false;
+};
+
+}  // namespace nightglass::opencl

@@ -1,0 +1,102 @@
+#pragma once
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "base/function_ref.h"
+
+// The OpenCL library, which is loaded when it is first needed: its functions, its failures, its handles and its devices.
+namespace nightglass::opencl {
+
+// clang-format off
+#define NG_OPENCL_FUNCTIONS(X) \
+  X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo) \
+  X(clCreateContext) X(clCreateCommandQueue) X(clCreateBuffer) X(clCreateKernel) \
+  X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramInfo) \
+  X(clGetProgramBuildInfo) X(clSetKernelArg) X(clEnqueueNDRangeKernel) X(clEnqueueFillBuffer) \
+  X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueMapBuffer) X(clEnqueueUnmapMemObject) \
+  X(clFlush) X(clFinish) X(clWaitForEvents) \
+  X(clReleaseContext) X(clReleaseCommandQueue) X(clReleaseMemObject) X(clReleaseProgram) X(clReleaseKernel) \
+  X(clReleaseEvent)
+// clang-format on
+
+struct Functions {
+#define NG_POINTER(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  NG_OPENCL_FUNCTIONS(NG_POINTER)
+#undef NG_POINTER
+};
+
+/// Throws DeviceError if the library is absent. Tests replace entries, to count objects and to make calls fail.
+Functions& cl();
+
+/// Throws DeviceError in the child of a fork of a process that had loaded the library.
+void require_same_process(std::string_view device);
+
+/// Throws a MemoryError or a DeviceError with the device, the action ("run a kernel"), the code's meaning and a remedy.
+[[noreturn]] void fail_call(std::string_view device, std::string_view action, cl_int code);
+
+/// Every call goes through one of the next three. This one returns the code, unless the process has lost the driver.
+cl_int attempt(std::string_view device, FunctionRef<cl_int()> call);
+void check(std::string_view device, std::string_view action, FunctionRef<cl_int()> call);
+/// For destructors. It does nothing if the process has lost the driver.
+void release(FunctionRef<cl_int()> call) noexcept;
+
+struct Releaser {
+  void operator()(cl_context handle) const noexcept;
+  /// Waits for its work.
+  void operator()(cl_command_queue handle) const noexcept;
+  void operator()(cl_mem handle) const noexcept;
+  void operator()(cl_program handle) const noexcept;
+  void operator()(cl_kernel handle) const noexcept;
+  void operator()(cl_event handle) const noexcept;
+};
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser>;
+
+/// Calls one of the functions that return a handle, and take the place for their code last.
+template <class Function, class... Args>
+auto create(std::string_view device, std::string_view action, Function* function, const Args&... args) {
+  Owned<decltype(function(args..., nullptr))> handle;
+  check(device, action, [&] {
+    cl_int code = CL_SUCCESS;
+    handle.reset(function(args..., &code));
+    return code;
+  });
+  return handle;
+}
+
+/// What a device reports about itself.
+struct Traits {
+  cl_platform_id platform = nullptr;
+  cl_device_id device = nullptr;
+  std::string id;
+  /// With its platform and driver. A program built for one description suits no other.
+  std::string description;
+  std::string problem;
+
+  bool is_cpu = false;
+  bool is_gpu = false;
+  bool shares_host_memory = false;
+  bool has_half = false;
+  bool divides_exactly = false;
+  int units = 1;
+  int most_group_items = 1;
+  std::size_t local_bytes = 0;
+  std::size_t total_bytes = 0;
+  /// The largest allocation, and small enough for kernels to index it with 32 bits.
+  std::size_t bank_bytes = 0;
+  /// The operations that one launch may take, so that it ends long before a display's watchdog would step in.
+  double launch_effort = 0;
+};
+
+/// Those of all platforms, GPUs first. Throws DeviceError if there is none.
+std::vector<Traits> list_devices();
+
+}  // namespace nightglass::opencl

@@ -1,0 +1,186 @@
+#include "backend/opencl/programs.h"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+
+#include "backend/opencl/arguments.h"
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/os.h"
+
+namespace nightglass::embedded {
+using Text = std::span<const std::byte>();
+Text activation_cl, blocks_cl, box_losses_cl, combined_nms_cl, common_cl, derivatives_cl, detection_cl, layers_cl,
+    losses_cl, panels_cl, product_cl, reductions_cl, sampling_cl, selection_cl, slot_cl, step_cl;
+}  // namespace nightglass::embedded
+
+namespace nightglass::opencl {
+namespace {
+
+struct Recipe {
+  const char* name;
+  std::vector<embedded::Text*> files;
+};
+
+Recipe recipe_for(Source source) {
+  using namespace embedded;
+  switch (source) {
+    case Source::layers:
+      return {"layers", {common_cl, activation_cl, step_cl, slot_cl, layers_cl}};
+    case Source::derivatives:
+      return {"derivatives", {common_cl, activation_cl, step_cl, derivatives_cl}};
+    case Source::reductions:
+      return {"reductions", {common_cl, activation_cl, step_cl, reductions_cl}};
+    case Source::losses:
+      return {"losses", {common_cl, activation_cl, step_cl, slot_cl, box_losses_cl, losses_cl}};
+    case Source::product:
+      return {"product", {common_cl, activation_cl, blocks_cl, product_cl}};
+    case Source::panels:
+      return {"panels", {common_cl, activation_cl, blocks_cl, panels_cl}};
+    case Source::sampling:
+      return {"sampling", {common_cl, sampling_cl}};
+    case Source::detection:
+      return {"detection", {common_cl, activation_cl, slot_cl, selection_cl, detection_cl}};
+    case Source::combined_nms:
+      break;
+  }
+  return {"combined_nms", {common_cl, selection_cl, combined_nms_cl}};
+}
+
+std::string digest(std::string_view text) {
+  return fmt::format("{:016x}", std::hash<std::string_view>()(text));
+}
+
+/// A file with a digest and a binary. Drivers crash on damaged binaries, so they get none that the digest does not
+/// vouch for. A cache that cannot be read or written only costs time.
+class CacheEntry {
+ public:
+  CacheEntry(const char* name, const std::string& key) : key_(digest(key)) {
+    if (const auto folder = os::cache_folder()) path_ = *folder / "opencl" / fmt::format("{}-{}.bin", name, key_);
+  }
+
+  /// Empty if there is none.
+  std::string read() const {
+    constexpr std::uint64_t kMostBytes = 256 << 20;
+    try {
+      const std::string file = path_ ? InputFile::open(*path_).read_all(kMostBytes) : "";
+      std::string binary = file.substr(std::min(file.size(), key_.size()));
+      return file.starts_with(digest(key_ + binary)) ? std::move(binary) : "";
+    } catch (const InputError&) {
+      return "";
+    }
+  }
+
+  /// `binary` is asked for only if there is a place for it, since some drivers compile all over again to give it.
+  void write(FunctionRef<std::string()> binary) const {
+    if (!path_) return;
+    try {
+      make_folder(path_->parent_path());
+      if (os::write_refusal(path_->parent_path())) return;
+      const std::string bytes = binary();
+      const std::string file = digest(key_ + bytes) + bytes;
+      write_file(*path_, std::as_bytes(std::span(file)));
+    } catch (const OutputError&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+ private:
+  std::string key_;
+  std::optional<std::filesystem::path> path_;
+};
+
+class Builder {
+ public:
+  Builder(const Traits& device, cl_context context, const char* name, std::string options)
+      : device_(device),
+        context_(context),
+        action_(fmt::format("build the program \"{}\"", name)),
+        options_(std::move(options)) {}
+
+  /// Null if the driver does not take it.
+  Owned<cl_program> from_binary(const std::string& binary) const {
+    const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
+    const std::size_t size = binary.size();
+    Owned<cl_program> program;
+    const cl_int created = attempt(device_.id, [&] {
+      cl_int code = CL_SUCCESS;
+      program.reset(cl().clCreateProgramWithBinary(context_, 1, &device_.device, &size, &bytes, nullptr, &code));
+      return code;
+    });
+    return created == CL_SUCCESS && build(program) == CL_SUCCESS ? std::move(program) : nullptr;
+  }
+
+  Owned<cl_program> from_source(const std::string& source) const {
+    const char* text = source.c_str();
+    Owned<cl_program> program = create(device_.id, action_, cl().clCreateProgramWithSource, context_, 1U, &text, nullptr);
+    const cl_int code = build(program);
+    if (code == CL_BUILD_PROGRAM_FAILURE) fail_call(device_.id, fmt::format("{} [{}]", action_, log_of(program)), code);
+    if (code != CL_SUCCESS) fail_call(device_.id, action_, code);
+    return program;
+  }
+
+  std::string binary_of(const Owned<cl_program>& program) const {
+    const auto ask = [&](cl_program_info name, auto& answer) {
+      check(device_.id, action_,
+            [&] { return cl().clGetProgramInfo(program.get(), name, sizeof answer, &answer, nullptr); });
+    };
+    std::size_t size = 0;
+    ask(CL_PROGRAM_BINARY_SIZES, size);
+    std::string binary(size, '\0');
+    char* place = binary.data();
+    ask(CL_PROGRAM_BINARIES, place);
+    return binary;
+  }
+
+ private:
+  cl_int build(const Owned<cl_program>& program) const {
+    return attempt(device_.id, [&] {
+      return cl().clBuildProgram(program.get(), 1, &device_.device, options_.c_str(), nullptr, nullptr);
+    });
+  }
+
+  /// The start of it.
+  std::string log_of(const Owned<cl_program>& program) const {
+    constexpr std::size_t kMostCharacters = 2000;
+    std::size_t size = 0;
+    std::string log;
+    const auto ask = [&](char* place) {
+      return cl().clGetProgramBuildInfo(program.get(), device_.device, CL_PROGRAM_BUILD_LOG, log.size(), place, &size);
+    };
+    check(device_.id, action_, [&] { return ask(nullptr); });
+    log.resize(size);
+    check(device_.id, action_, [&] { return ask(log.data()); });
+    return log.substr(0, std::min(log.find('\0'), kMostCharacters));
+  }
+
+  const Traits& device_;
+  cl_context context_;
+  std::string action_;
+  std::string options_;
+};
+
+}  // namespace
+
+Owned<cl_program> build_program(const Traits& device, cl_context context, Source source,
+                                const std::string& definitions) {
+  const Recipe recipe = recipe_for(source);
+  std::string text = declarations();
+  for (embedded::Text* file : recipe.files) text.append(reinterpret_cast<const char*>(file().data()), file().size());
+  // Overlaps decide by their last bit, and a white pixel must be exactly 1. Elsewhere, exact division is only slower.
+  const bool exact = source == Source::sampling || source == Source::detection || source == Source::combined_nms;
+  // Without -w, some drivers print to the terminal.
+  const std::string options = fmt::format("-cl-std=CL1.2 -w {}{}", definitions,
+                                          exact && device.divides_exactly ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+
+  const Builder builder(device, context, recipe.name, options);
+  const CacheEntry cached(recipe.name, device.description + options + text);
+  const std::string binary = cached.read();
+  Owned<cl_program> program = binary.empty() ? nullptr : builder.from_binary(binary);
+  if (program) return program;
+  program = builder.from_source(text);
+  cached.write([&] { return builder.binary_of(program); });
+  return program;
+}
+
+}  // namespace nightglass::opencl

@@ -1,0 +1,221 @@
+// A convolution and its kernel's gradient, on the tiled kernels of kernels/product.cl.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/opencl/queue.h"
+#include "backend/opencl/select.h"
+#include "backend/opencl/tiling.h"
+#include "backend/plain_kernel.h"
+#include "backend/stored_weights.h"
+
+namespace nightglass::opencl {
+namespace {
+
+constexpr double kSmallItemEffort = 200;
+
+bool reads_quads(const Layout& layout) {
+  return layout.block() == kQuad && layout.starts_on_block();
+}
+
+/// What the two kinds of product have in common: a tiling for each batch, and a program for each tile.
+class ProductKernel : public Kernel {
+ protected:
+  struct Plan {
+    Product product;
+    std::size_t tile;
+
+    int slices() const { return ceil_div(product.terms, product.slice_terms); }
+  };
+
+  /// The pixels of a batch are the product's `rows`, or its `terms`. A window's values are the other.
+  ProductKernel(const Accelerator& accelerator, const Step& step, const ops::Convolution& op, const Layout& input,
+                Size output, int Product::* pixels_are, bool lean)
+      : accelerator_(accelerator),
+        channels_(input.shape.channels / op.groups),
+        product_{op, output, round_up(channels_, kQuad)},
+        pixels_are_(pixels_are),
+        tiles_(tiles_for(accelerator.traits())) {
+    constexpr std::size_t kMostSliceBytes = 64 << 20;
+    if (!lean) most_slice_bytes_ = std::min(kMostSliceBytes, accelerator.traits().bank_bytes / 4);
+    product_.columns = op.filters / op.groups;
+    product_.rows = product_.terms = op.size.width * op.size.height * product_.channels;
+    if (step.live) {
+      // Training changes its size as it goes. With a tile that no size changes, it builds no program after its start.
+      constexpr int kManyPixels = 1 << 17;
+      Product large = product_;
+      large.*pixels_are = kManyPixels;
+      tiles_ = {tiles_[choose_tiling(accelerator.traits(), tiles_, large, most_slice_bytes_).tile]};
+    }
+    const bool is_gradient = pixels_are == &Product::terms;
+    for (const Tile& tile : tiles_) {
+      routines_.push_back(&accelerator.routine(
+          Source::product, is_gradient ? "correlate" : "convolve",
+          fmt::format("-DGROUP_ROWS={} -DGROUP_COLUMNS={} -DROW_QUADS={} -DCOLUMN_QUADS={} -DSTAGE={} -DGRADIENT={:d} "
+                      "-DHALF={:d}",
+                      tile.group_rows, tile.group_columns, tile.row_quads, tile.column_quads, tile.stage, is_gradient,
+                      input.type == ElementType::float16)));
+    }
+  }
+
+  Plan plan_for(int batch) const {
+    Product product = product_;
+    product.*pixels_are_ = batch * product.output.width * product.output.height;
+    const Tiling tiling = choose_tiling(accelerator_.traits(), tiles_, product, most_slice_bytes_);
+    product.slice_terms = tiling.slice_terms;
+    return {product, tiling.tile};
+  }
+
+  /// The most that any batch up to this one takes, if it has at least `least_slices`.
+  std::size_t bytes_of_slices(int batch, int least_slices) const {
+    std::size_t bytes = 0;
+    for (; batch > 0; --batch) {
+      const Plan plan = plan_for(batch);
+      if (plan.slices() >= least_slices) bytes = std::max(bytes, plan.slices() * slice_bytes(plan.product));
+    }
+    return bytes;
+  }
+
+  void multiply(Stream& stream, const Plan& plan, std::initializer_list<Argument> arguments) const {
+    const Tile& tile = tiles_[plan.tile];
+    const double effort = 1.0 * tile.rows() * tile.columns() * plan.product.slice_terms;
+    stream.launch(*routines_[plan.tile], {tile.count_in(plan.product) * plan.slices(), tile.items(), effort}, arguments);
+  }
+
+  const Accelerator& accelerator_;
+  int channels_;  // of a group
+  Product product_;
+
+ private:
+  int Product::* pixels_are_;
+  std::size_t most_slice_bytes_ = 0;
+  std::vector<Tile> tiles_;
+  std::vector<const Routine*> routines_;
+};
+
+Size size_of(const Shape& shape, int factor = 1) {
+  return {shape.width * factor, shape.height * factor};
+}
+
+/// Its weights are the panels and then the bias. A live kernel is put into panels at each launch, in scratch memory.
+class TiledConvolution final : public ProductKernel {
+ public:
+  TiledConvolution(const Accelerator& accelerator, const Step& step, const ops::Convolution& op, bool lean)
+      : ProductKernel(accelerator, step, op, step.inputs[0], size_of(step.output.shape, op.epilogue.pool ? 2 : 1),
+                      &Product::rows, lean),
+        node_(step.node),
+        live_(step.live),
+        type_(step.output.type),
+        pack_(accelerator.routine(Source::panels, "pack_panels")),
+        finish_(accelerator.routine(Source::panels, "finish_convolve")) {}
+
+  std::string name() const override { return product_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution"; }
+  std::size_t weight_bytes() const override { return live_ ? 0 : panel_bytes() + product_.op.filters * sizeof(float); }
+  std::size_t scratch_bytes(int batch) const override { return (live_ ? panel_bytes() : 0) + bytes_of_slices(batch, 2); }
+
+  void load(const Graph& graph, Address weights) const override {
+    const std::size_t columns = product_.columns;
+    const std::size_t row_values = graph.parameters[node_.parameters[0]].columns;
+    std::vector<float> panels;
+    const auto store = [&](std::size_t first_filter, std::span<const float> values) {
+      const std::size_t first = place_of(first_filter);
+      const std::size_t filters = values.size() / row_values;
+      panels.assign(place_of(first_filter + filters - 1) / kPanel * kPanel + panel_values() - first, 0);
+      for (std::size_t i = 0; i < filters; ++i) {
+        spread(values.subspan(i * row_values, row_values), &panels[place_of(first_filter + i) - first]);
+      }
+      write_weights(panels, type_, node_.layer, weights + first * element_bytes(type_));
+    };
+    read_in_pieces(graph, node_.parameters[0], product_.op.groups > 1 ? columns : kPanel, store);
+    write_weights(graph.read(node_.parameters[1]), ElementType::float32, node_.layer, weights + panel_bytes());
+  }
+
+  void launch(Queue& queue, const Arguments& arguments) const override {
+    Stream& stream = StreamQueue::stream_of(queue);
+    const Plan plan = plan_for(arguments.batch);
+    const Product& job = plan.product;
+    const Address panels = live_ ? arguments.scratch : arguments.weights;
+    const Address bias = live_ ? arguments.parameters[1] : arguments.weights + panel_bytes();
+    const Address slices = arguments.scratch + (live_ ? panel_bytes() : 0);
+    const DeviceTensor residual = job.op.epilogue.residual ? arguments.inputs[1] : DeviceTensor{};
+    if (live_) {
+      const auto quads = static_cast<std::int64_t>(panel_bytes() / sizeof(float) / kQuad);
+      stream.launch(pack_, grid_of(accelerator_, quads, kSmallItemEffort), {job, channels_, arguments.parameters[0], panels});
+    }
+    multiply(stream, plan, {job, arguments.inputs[0], residual, arguments.output, panels, bias, slices});
+    if (plan.slices() == 1) return;
+    const auto blocks = static_cast<std::int64_t>(slice_bytes(job) / sizeof(float) / kQuad / kQuad);
+    stream.launch(finish_, grid_of(accelerator_, blocks, kSmallItemEffort * plan.slices()),
+                  {job, residual, arguments.output, bias, slices});
+  }
+
+ private:
+  std::size_t panel_values() const { return std::size_t{kPanel} * round_up(product_.terms, kPanel); }
+  std::size_t panel_bytes() const { return place_of(product_.op.filters) * element_bytes(type_); }
+
+  /// Of a filter's first weight: `panel_index` in kernels/blocks.cl.
+  std::size_t place_of(std::size_t filter) const {
+    const std::size_t columns = product_.columns;
+    const std::size_t panel = filter / columns * ceil_div(columns, kPanel) + filter % columns / kPanel;
+    return panel * panel_values() + filter % columns % kPanel;
+  }
+
+  /// From [channel][tap] to a panel's column.
+  void spread(std::span<const float> filter, float* column) const {
+    const std::size_t taps = filter.size() / channels_;
+    for (std::size_t tap = 0; tap < taps; ++tap) {
+      for (int c = 0; c < channels_; ++c) column[(tap * product_.channels + c) * kPanel] = filter[c * taps + tap];
+    }
+  }
+
+  Node node_;
+  bool live_;
+  ElementType type_;
+  const Routine& pack_;
+  const Routine& finish_;
+};
+
+class TiledKernelGradient final : public ProductKernel {
+ public:
+  TiledKernelGradient(const Accelerator& accelerator, const Step& step, const ops::Convolution& op)
+      : ProductKernel(accelerator, step, op, step.inputs[1], size_of(step.inputs[0].shape), &Product::terms, false),
+        finish_(accelerator.routine(Source::panels, "finish_correlate")) {}
+
+  std::string name() const override { return "tiled kernel gradient"; }
+  std::size_t scratch_bytes(int batch) const override { return bytes_of_slices(batch, 1); }
+
+  void launch(Queue& queue, const Arguments& arguments) const override {
+    Stream& stream = StreamQueue::stream_of(queue);
+    const Plan plan = plan_for(arguments.batch);
+    const Product& job = plan.product;
+    multiply(stream, plan, {job, arguments.inputs[0], arguments.inputs[1], arguments.scratch});
+    const std::int64_t items =
+        std::int64_t{job.op.groups} * ceil_div(job.columns, kQuad) * channels_ * job.op.size.width * job.op.size.height;
+    stream.launch(finish_, grid_of(accelerator_, items, kSmallItemEffort + 10.0 * plan.slices()),
+                  {job, channels_, arguments.scratch, arguments.parameters[0]});
+  }
+
+ private:
+  const Routine& finish_;
+};
+
+}  // namespace
+
+bool suits_product(const ops::Convolution& op, const Layout& input) {
+  const bool groups_are_quads = input.shape.channels / op.groups % kQuad == 0 && op.filters / op.groups % kQuad == 0;
+  return reads_quads(input) && (op.groups == 1 || groups_are_quads);
+}
+
+std::unique_ptr<Kernel> select_product(const Accelerator& accelerator, const Step& step, bool lean) {
+  if (!std::ranges::all_of(step.inputs, reads_quads)) return nullptr;
+  if (const auto* op = std::get_if<ops::Convolution>(&step.node.op)) {
+    if (!suits_product(*op, step.inputs[0]) || !reads_quads(step.output) || !step.output.owns_its_blocks()) return nullptr;
+    return std::make_unique<TiledConvolution>(accelerator, step, *op, lean);
+  }
+  const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);
+  if (gradient == nullptr || !suits_product(gradient->op, step.inputs[1])) return nullptr;
+  return std::make_unique<TiledKernelGradient>(accelerator, step, gradient->op);
+}
+
+}  // namespace nightglass::opencl

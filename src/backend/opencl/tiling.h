@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "backend/opencl/arguments.h"
+#include "backend/opencl/driver.h"
+
+namespace nightglass::opencl {
+
+/// The shape of a work-group in kernels/product.cl.
+struct Tile {
+  int group_rows;
+  int group_columns;
+  int row_quads;
+  int column_quads;
+  int stage;
+  /// Its share of a unit's peak rate, when the unit is full.
+  double efficiency;
+
+  int items() const { return group_rows * group_columns; }
+  int rows() const { return group_rows * row_quads * kQuad; }
+  int columns() const { return group_columns * column_quads * kQuad; }
+  std::size_t local_bytes() const { return sizeof(float) * stage * (rows() + kQuad + columns()); }
+  std::int64_t count_in(const Product& product) const {
+    return std::int64_t{product.op.groups} * ceil_div(product.rows, rows()) * ceil_div(product.columns, columns());
+  }
+};
+
+/// Those that suit the device's work-groups and local memory. There is at least one.
+std::vector<Tile> tiles_for(const Traits& traits);
+
+/// What one slice of the sums takes in scratch memory.
+std::size_t slice_bytes(const Product& product);
+
+struct Tiling {
+  std::size_t tile = 0;
+  int slice_terms = 0;
+};
+
+/// The fastest by a model of the device. Nothing is timed, so the choice and the rounding are the same on every run.
+Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Product& product, std::size_t most_bytes);
+
+}  // namespace nightglass::opencl
