@@ -18,6 +18,8 @@ function(nightglass_test name)
   # The time goes into compiling the tests, not into their own code.
   target_compile_options(${name}_test PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  # Tests leave the user's cache alone. PoCL would also compile every kernel a second time to fill it.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT NIGHTGLASS_CACHE=/dev/null)
 endfunction()
 
 add_subdirectory(formats)

@@ -77,7 +77,8 @@ std::shared_ptr<const Device> open_named(const std::string& name, const std::str
     return problem == std::errc() && rest == end;
   }();
   if (backend == kBackends.end() || !well_formed) {
-    fail<ArgumentError>("there is no device \"{}\"; expected auto, cpu, cuda, cuda:N, opencl, opencl:N or reference", name);
+    fail<ArgumentError>("there is no device \"{}\"; expected auto, cpu, cuda, cuda:N, opencl, opencl:N or reference",
+                        name);
   }
   const std::vector<DeviceInfo> listed = backend->devices();
   if (index >= listed.size() && listed.back().problem.empty()) {

@@ -329,8 +329,8 @@ std::size_t level2_cache_bytes() {
 bool may_have_gpu() {
 #if defined(__linux__)
   // The kernel's own drivers, AMD's, NVIDIA's, Arm's, Qualcomm's, Vivante's, Imagination's, Tegra's, and those of WSL.
-  constexpr std::array kNodes{"/dev/dri",     "/dev/kfd",      "/dev/nvidiactl", "/dev/mali", "/dev/mali0", "/dev/kgsl-3d0",
-                              "/dev/galcore", "/dev/pvr_sync", "/dev/nvmap",     "/dev/dxg"};
+  constexpr std::array kNodes{"/dev/dri",      "/dev/kfd",     "/dev/nvidiactl", "/dev/mali",  "/dev/mali0",
+                              "/dev/kgsl-3d0", "/dev/galcore", "/dev/pvr_sync",  "/dev/nvmap", "/dev/dxg"};
   return std::ranges::any_of(kNodes, [](const char* node) { return ::access(node, F_OK) == 0; });
 #else
   return true;

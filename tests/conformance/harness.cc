@@ -134,7 +134,8 @@ std::vector<Tensor> run_graph(const std::shared_ptr<const Device>& device, const
 std::vector<ops::Hit> detect_with_graph(const Target& target, const Graph& graph, float nms_distance_power,
                                         const Tensor& input, DetectionJob job) {
   Request request{{}, std::move(job)};
-  run(open(target), graph, {.nms_distance_power = nms_distance_power, .guard_bytes = kGuardBytes}, input, {&request, 1});
+  run(open(target), graph, {.nms_distance_power = nms_distance_power, .guard_bytes = kGuardBytes}, input,
+      {&request, 1});
   std::ranges::sort(request.detection->hits, ops::ranks_before);
   return request.detection->hits;
 }

@@ -34,7 +34,8 @@ std::string case_name(const testing::TestParamInfo<NetworkCase::ParamType>& info
 }
 
 auto on_every_device(const std::vector<std::string>& names) {
-  return testing::Combine(testing::ValuesIn(targets({.half_precision = true, .opencl = true})), testing::ValuesIn(names));
+  return testing::Combine(testing::ValuesIn(targets({.half_precision = true, .opencl = true})),
+                          testing::ValuesIn(names));
 }
 
 using Zoo = NetworkCase;

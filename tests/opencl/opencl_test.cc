@@ -22,6 +22,13 @@
 #include "runtime/scenes.h"
 #include "train/learner.h"
 
+#if defined(__SANITIZE_ADDRESS__)
+// A driver keeps its compiler's state to the end. WatchedDriver is what finds handles of ours that leak.
+extern "C" __attribute__((visibility("default"))) const char* __lsan_default_suppressions() {  // NOLINT
+  return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n";
+}
+#endif
+
 namespace nightglass::test {
 namespace {
 
@@ -60,11 +67,22 @@ void expect_as_reference(const std::shared_ptr<const Device>& device, const Grap
   }
 }
 
-/// The sample detector, learning from noise.
+/// The sample detector, with layers enough that a mini-batch has to wait for its queue.
+const std::string& deep_cfg() {
+  static const std::string kText = [] {
+    std::string text = read_text(data_path("messy/cfg/clean.cfg"));
+    for (int i = 0; i < 5; ++i)
+      text.insert(text.find("[upsample]"), "[convolutional]\nbatch_normalize=1\nfilters=16\nactivation=swish\n");
+    return text;
+  }();
+  return kText;
+}
+
+/// That detector, learning from noise.
 class Lesson {
  public:
   explicit Lesson(std::shared_ptr<const Device> device, const LearnerOptions& options = {})
-      : learner(std::move(device), InputFile::open(data_path("messy/cfg/clean.cfg")), options) {}
+      : learner(std::move(device), InputFile::from_memory("deep.cfg", std::as_bytes(std::span(deep_cfg()))), options) {}
 
   float step(int side = 64) {
     Tensor noise{{16, 3, side, side}, std::vector<float>(16 * 3 * side * side)};
@@ -79,6 +97,17 @@ class Lesson {
   Learner learner;
 };
 
+/// An update that does not wait for the burn-in, so that the second loss shows the gradients.
+void expect_training_as_on_the_cpu(const std::shared_ptr<const Device>& device, int subdivisions) {
+  Lesson lesson(device, {.iterations = 2});
+  Lesson on_cpu(open_device("cpu", "fp32", 1, Use::training), {.iterations = 2, .subdivisions = subdivisions});
+  EXPECT_EQ(lesson.learner.info().subdivisions, subdivisions);
+  const float first = on_cpu.step();
+  EXPECT_NEAR(lesson.step(), first, 2e-5 * first);
+  const float second = on_cpu.step();
+  EXPECT_NEAR(lesson.step(), second, 2e-3 * (first - second));
+}
+
 /// Two boxes that overlap, and one apart. Returns how many are kept.
 int count_kept(const Device& device) {
   const std::array<float, 12> boxes{0, 0, 1, 1, 0, 0, 1, 0.9F, 2, 2, 3, 3};
@@ -91,7 +120,8 @@ int count_kept(const Device& device) {
 }
 
 auto explains(cl_int code) {
-  return AllOf(HasSubstr("opencl:0: could not "), HasSubstr(" is out of "), HasSubstr(std::to_string(code) + "). Close"));
+  return AllOf(HasSubstr("opencl:0: could not "), HasSubstr(" is out of "),
+               HasSubstr(std::to_string(code) + "). Close"));
 }
 
 TEST_F(OpenCl, IsChosenByItselfOnlyOnAGpu) {
@@ -100,7 +130,8 @@ TEST_F(OpenCl, IsChosenByItselfOnlyOnAGpu) {
   EXPECT_EQ(order.find("opencl:0") < order.find("cpu"), traits.is_gpu);
   EXPECT_TRUE(traits.is_gpu || !open_device("auto", "auto", 1)->info().id.starts_with("opencl"));
   EXPECT_THAT(open_device("opencl", "auto", 1)->info().description, HasSubstr(" on the platform "));
-  EXPECT_THAT(message_of<DeviceError>([] { open_device("opencl:99", "auto", 1); }), HasSubstr("the last one is opencl:"));
+  EXPECT_THAT(message_of<DeviceError>([] { open_device("opencl:99", "auto", 1); }),
+              HasSubstr("the last one is opencl:"));
   EXPECT_THAT(message_of<DeviceError>([] { open_device("opencl", "fp16", 1, Use::training); }),
               HasSubstr("Use precision fp32"));
 }
@@ -126,8 +157,10 @@ TEST_F(OpenCl, ADeviceWithTightLimitsGivesTheSameResults) {
   traits.launch_effort = 1e5;
   const auto device = fresh_device();
   const auto convolution = [](int filters) { return ops::Convolution{filters, {3, 3}, {1, 1}, 1}; };
-  expect_as_reference(device, lone_convolution({64, 20, 20}, convolution(70), ops::Activation::mish, 2), Memory::guarded);
-  expect_as_reference(device, lone_convolution({100, 5, 5}, convolution(20), ops::Activation::leaky, 1), Memory::reused);
+  expect_as_reference(device, lone_convolution({64, 20, 20}, convolution(70), ops::Activation::mish, 2),
+                      Memory::guarded);
+  expect_as_reference(device, lone_convolution({100, 5, 5}, convolution(20), ops::Activation::leaky, 1),
+                      Memory::reused);
 
   const GraphWithInput large = lone_convolution({64, 20, 20}, convolution(64), ops::Activation::leaky, 1);
   const Fitted fitted = fit_to_memory(device, large.graph, {}, {1, 8}, {{}, 1 << 30});
@@ -135,18 +168,13 @@ TEST_F(OpenCl, ADeviceWithTightLimitsGivesTheSameResults) {
   EXPECT_THAT(message_of<MemoryError>([&] { require_room(fitted.blueprint, 3, {{}, 1 << 30}); }),
               HasSubstr("but opencl:0 allocates at most 262144 bytes"));
 
-  Lesson tight(fresh_device(Use::training));
-  EXPECT_EQ(tight.learner.info().subdivisions, 4);
-  Lesson roomy(open_device("cpu", "fp32", 1, Use::training), {.subdivisions = 4});
-  for (int i = 0; i < 2; ++i) {
-    const float loss = roomy.step();
-    EXPECT_NEAR(tight.step(), loss, 2e-5 * loss);
-  }
+  expect_training_as_on_the_cpu(fresh_device(Use::training), 4);
 }
 
 // Each is a program or two of its own, which a processor takes long to build.
 TEST_F(OpenCl, EveryKindOfGpuGivesTheSameResults) {
-  if (traits.is_cpu && !os::environment("NIGHTGLASS_STRESS_CALLS")) GTEST_SKIP() << "needs a GPU, or NIGHTGLASS_STRESS_CALLS";
+  if (traits.is_cpu && !os::environment("NIGHTGLASS_STRESS_CALLS"))
+    GTEST_SKIP() << "needs a GPU, or NIGHTGLASS_STRESS_CALLS";
   traits.is_cpu = false;
   for (const auto& [items, units] : {std::pair{1, 1}, {64, 4}, {256, 4}, {512, 16}, {1024, 1}, {1024, 132}}) {
     SCOPED_TRACE(testing::Message() << "work-groups of " << items << " on " << units << " units");
@@ -157,8 +185,7 @@ TEST_F(OpenCl, EveryKindOfGpuGivesTheSameResults) {
     const ops::Convolution wide{250, {3, 3}, {1, 1}, 1};
     expect_as_reference(device, lone_convolution({36, 23, 22}, wide, ops::Activation::leaky, 2), Memory::guarded);
     EXPECT_EQ(count_kept(*device), 2);
-    const float loss = Lesson(open_device("cpu", "fp32", 1, Use::training)).step();
-    EXPECT_NEAR(Lesson(fresh_device(Use::training)).step(), loss, 2e-5 * loss);
+    expect_training_as_on_the_cpu(fresh_device(Use::training), 1);
   }
 }
 
@@ -214,12 +241,23 @@ TEST_F(OpenClPrograms, FailInWordsAndLeakNothing) {
   }
 }
 
+TEST_F(OpenCl, TakesTheUsersLimitOnWorkGroups) {
+  // NOLINTBEGIN(concurrency-mt-unsafe): none of our threads runs
+  setenv("NIGHTGLASS_OPENCL_GROUP", "16", 1);
+  EXPECT_EQ(opencl::list_devices()[0].most_group_items, 16);
+  setenv("NIGHTGLASS_OPENCL_GROUP", "few", 1);
+  EXPECT_THAT(opencl::list_devices()[0].problem, HasSubstr("NIGHTGLASS_OPENCL_GROUP is \"few\"; expected"));
+  unsetenv("NIGHTGLASS_OPENCL_GROUP");
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
 TEST_F(OpenCl, ListingGoesOnAfterAFailure) {
   WatchedDriver driver;
   for (const cl_int code : kCodes) {
     for (const char* function : {"clGetDeviceIDs", "clGetDeviceInfo", "clGetPlatformInfo"}) {
       driver.fail(function, 1, code);
-      EXPECT_THAT(opencl::list_devices(), testing::Contains(testing::Field(&Traits::problem, HasSubstr(" is out of "))));
+      EXPECT_THAT(opencl::list_devices(),
+                  testing::Contains(testing::Field(&Traits::problem, HasSubstr(" is out of "))));
     }
     driver.fail("clGetPlatformIDs", 1, code);
     EXPECT_THAT(message_of<Error>(opencl::list_devices), HasSubstr("opencl: could not list the platforms"));
@@ -234,7 +272,8 @@ TEST_F(OpenCl, DetectionFailsInWordsAndRecovers) {
   const std::vector<Detection> expected = model.detect(image);
   WatchedDriver driver;
   for (const cl_int code : kCodes) {
-    for (const char* function : {"clSetKernelArg", "clEnqueueNDRangeKernel", "clEnqueueFillBuffer", "clEnqueueReadBuffer"}) {
+    for (const char* function :
+         {"clSetKernelArg", "clEnqueueNDRangeKernel", "clEnqueueFillBuffer", "clEnqueueReadBuffer"}) {
       driver.fail(function, 1, code);
       EXPECT_THAT(message_of<Error>([&] { model.detect(image); }), explains(code)) << function;
       EXPECT_EQ(model.detect(image), expected) << function;
@@ -253,14 +292,18 @@ TEST_F(OpenCl, TrainingFailsInWordsAndResumesFromItsCheckpoint) {
   const fs::path messy = data_path("messy");
   std::string list;
   for (const char* image : {"0.png", "1.png", "2.png", "3.png"}) list += (messy / "set" / image).string() + "\n";
-  const fs::path data = folder.write("run.data", "classes=2\nsavelast=2\ntrain=" + folder.write("list.txt", list).string() +
-                                                     "\nnames=" + (messy / "names/clean.names").string());
+  const fs::path data =
+      folder.write("run.data", "classes=2\nsavelast=2\ntrain=" + folder.write("list.txt", list).string() +
+                                   "\nnames=" + (messy / "names/clean.names").string());
+  std::string text = deep_cfg();
+  const fs::path cfg = folder.write("deep.cfg", text.replace(text.find("batch=16"), 8, "batch=2"));
   TrainOptions options{.trainer = {.device = "opencl", .iterations = 4}, .out = folder.path() / "out"};
-  const auto final_weights = [&] { return read_text(train(data, messy / "cfg/clean.cfg", options).weights); };
+  const auto final_weights = [&] { return read_text(train(data, cfg, options).weights); };
   const std::string expected = final_weights();
 
-  std::vector<std::string> functions{"clSetKernelArg", "clEnqueueNDRangeKernel", "clEnqueueWriteBuffer",
-                                     "clEnqueueReadBuffer", "clFlush", "clFinish", "clWaitForEvents"};
+  std::vector<std::string> functions{
+      "clSetKernelArg", "clEnqueueNDRangeKernel", "clEnqueueWriteBuffer", "clEnqueueReadBuffer", "clFlush",
+      "clFinish",       "clWaitForEvents"};
   if (traits.shares_host_memory) functions.insert(functions.end(), {"clEnqueueMapBuffer", "clEnqueueUnmapMemObject"});
   WatchedDriver driver;
   for (const std::string& function : functions) {
@@ -315,7 +358,8 @@ TEST_F(OpenCl, SixteenThreadsGetTheirSingleThreadedResults) {
   std::vector<std::jthread> threads(16);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      for (long call = next++; call < calls; call = next++) wrong += model.detect(images[call % 8]) != expected[call % 8];
+      for (long call = next++; call < calls; call = next++)
+        wrong += model.detect(images[call % 8]) != expected[call % 8];
     });
   }
   threads.clear();

@@ -152,10 +152,12 @@ TEST(MemoryPlans, NeverOverlapBlocksThatAreAliveTogether) {
       block = {1 + random() % 5000, random() % 30, 0};
       block.last = block.first + random() % 8;
     }
-    const MemoryPlan plan = plan_memory(blocks, 64);
+    const std::size_t bank = seed % 2 == 0 ? SIZE_MAX : 5120;
+    const MemoryPlan plan = plan_memory(blocks, 64, bank);
     const auto end = [&](std::size_t i) { return plan.offsets[i] + blocks[i].bytes; };
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       ASSERT_TRUE(plan.offsets[i] % 64 == 0 && end(i) <= plan.bytes) << "seed " << seed;
+      ASSERT_EQ(plan.offsets[i] / bank, (end(i) - 1) / bank) << "seed " << seed;
       for (std::size_t k = 0; k < i; ++k) {
         const bool apart_in_time = blocks[i].last < blocks[k].first || blocks[k].last < blocks[i].first;
         ASSERT_TRUE(apart_in_time || end(i) <= plan.offsets[k] || end(k) <= plan.offsets[i]) << "seed " << seed;

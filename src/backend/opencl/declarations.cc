@@ -28,7 +28,8 @@ struct Field {
   const std::type_info& type;
 
   template <class T>
-  Field(const T& field) : address(&field), bytes(sizeof field), type(typeid(T)) {}  // NOLINT(google-explicit-constructor)
+  Field(const T& field)
+      : address(&field), bytes(sizeof field), type(typeid(T)) {}  // NOLINT(google-explicit-constructor)
 };
 
 class Writer {
@@ -68,17 +69,19 @@ class Writer {
 };
 
 // A class derived from the type can name its members as they stand in the list.
-#define NG_RECORD(Type, ...)                                                                                   \
-  {                                                                                                            \
-    struct Members : Type {                                                                                    \
-      void write(Writer& to) const { to.record(#Type, static_cast<const Type&>(*this), #__VA_ARGS__, {__VA_ARGS__}); } \
-    };                                                                                                         \
-    Members{}.write(out);                                                                                      \
+#define NG_RECORD(Type, ...)                                                            \
+  {                                                                                     \
+    struct Members : Type {                                                             \
+      void write(Writer& to) const {                                                    \
+        to.record(#Type, static_cast<const Type&>(*this), #__VA_ARGS__, {__VA_ARGS__}); \
+      }                                                                                 \
+    };                                                                                  \
+    Members{}.write(out);                                                               \
   }
 
-#define NG_ENUM(prefix, Type, ...)                          \
-  {                                                         \
-    using enum Type;                                        \
+#define NG_ENUM(prefix, Type, ...)                         \
+  {                                                        \
+    using enum Type;                                       \
     out.enumeration(#prefix, #__VA_ARGS__, {__VA_ARGS__}); \
   }
 
@@ -154,7 +157,8 @@ void write_arguments(Writer& out) {
   out.constant("kLetterboxGrey", kLetterboxGrey);
   out.constant("kPanel", kPanel);
 
-  NG_RECORD(View, shape, padding, offset, image_stride, channel_stride, pixel_stride, is_half, reads_quads, writes_quads)
+  NG_RECORD(View, shape, padding, offset, image_stride, channel_stride, pixel_stride, is_half, reads_quads,
+            writes_quads)
   NG_RECORD(Product, op, output, channels, rows, columns, terms, slice_terms)
   NG_RECORD(Tap, first, second, weight)
   NG_RECORD(Picture, first_column_tap, first_sample, row_stride, pixel_stride, channel_stride, sample, white,

@@ -81,7 +81,9 @@ class OpenClDevice final : public Device {
     return std::make_unique<FrameUpload>(*accelerator_, input, use_);
   }
 
-  std::unique_ptr<Queue> make_queue(int /*batch*/) const override { return std::make_unique<StreamQueue>(*accelerator_); }
+  std::unique_ptr<Queue> make_queue(int /*batch*/) const override {
+    return std::make_unique<StreamQueue>(*accelerator_);
+  }
   std::unique_ptr<NmsRunner> make_nms_runner() const override { return opencl::make_nms_runner(*accelerator_); }
 
  private:

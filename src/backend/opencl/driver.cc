@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdint>
 
 #include "backend/backend.h"
@@ -47,7 +48,8 @@ constexpr std::array kMeanings{
     Meaning{NG_CODE(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST), "earlier work failed", kRestart},
     Meaning{NG_CODE(CL_INVALID_CONTEXT), "the device's context is lost", kRestart},
     Meaning{NG_CODE(CL_INVALID_COMMAND_QUEUE), "the queue is lost", kRestart},
-    Meaning{NG_CODE(CL_INVALID_WORK_GROUP_SIZE), "the work-group is too large for this kernel", kUpdate},
+    Meaning{NG_CODE(CL_INVALID_WORK_GROUP_SIZE), "the work-group is too large for this kernel",
+            "Set NIGHTGLASS_OPENCL_GROUP to 64, or to less if that fails too"},
     Meaning{NG_CODE(CL_INVALID_BUFFER_SIZE), "the device does not allocate that much at once", kFreeDevice},
 };
 #undef NG_CODE
@@ -81,8 +83,19 @@ std::string text_of(Function* function, Handle handle, cl_uint name) {
 template <class T>
 T value_of(cl_device_id device, cl_device_info name) {
   T value{};
-  check(kBackend, "describe a device", [&] { return cl().clGetDeviceInfo(device, name, sizeof value, &value, nullptr); });
+  check(kBackend, "describe a device",
+        [&] { return cl().clGetDeviceInfo(device, name, sizeof value, &value, nullptr); });
   return value;
+}
+
+/// A driver may allow a kernel with many registers less than it allows others, and tells so only once that is built.
+std::size_t users_group_limit() {
+  const std::optional<std::string> text = os::environment("NIGHTGLASS_OPENCL_GROUP");
+  if (!text) return SIZE_MAX;
+  std::size_t limit = 0;
+  const char* const end = text->data() + text->size();
+  if (std::from_chars(text->data(), end, limit).ptr == end && limit > 0) return limit;
+  fail<DeviceError>("NIGHTGLASS_OPENCL_GROUP is \"{}\"; expected the most items of a work-group, such as 64", *text);
 }
 
 void read_limits(Traits& traits) {
@@ -94,9 +107,9 @@ void read_limits(Traits& traits) {
   const auto bytes = [](cl_ulong count) { return static_cast<std::size_t>(std::min<cl_ulong>(count, SIZE_MAX)); };
 
   traits.units = static_cast<int>(std::max(value_of<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS), 1U));
-  traits.most_group_items =
-      static_cast<int>(std::min(value_of<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
-                                value_of<std::array<std::size_t, 8>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)[0]));
+  traits.most_group_items = static_cast<int>(
+      std::min({value_of<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
+                value_of<std::array<std::size_t, 8>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)[0], users_group_limit()}));
   traits.local_bytes = bytes(value_of<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE));
   traits.total_bytes = bytes(value_of<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE));
   traits.bank_bytes = bytes(std::min(value_of<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE), kMostBankBytes)) /
@@ -113,12 +126,12 @@ Traits describe(cl_platform_id platform, cl_device_id device) {
                 .device = device,
                 .is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0,
                 .is_gpu = (type & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_CPU)) == CL_DEVICE_TYPE_GPU};
-  traits.description = fmt::format("{} ({}), {} on the platform {}, driver {}", text(CL_DEVICE_NAME),
-                                   traits.is_gpu   ? "GPU"
-                                   : traits.is_cpu ? "CPU"
-                                                   : "accelerator",
-                                   version, text_of(cl().clGetPlatformInfo, platform, CL_PLATFORM_NAME),
-                                   text(CL_DRIVER_VERSION));
+  traits.description =
+      fmt::format("{} ({}), {} on the platform {}, driver {}", text(CL_DEVICE_NAME),
+                  traits.is_gpu   ? "GPU"
+                  : traits.is_cpu ? "CPU"
+                                  : "accelerator",
+                  version, text_of(cl().clGetPlatformInfo, platform, CL_PLATFORM_NAME), text(CL_DRIVER_VERSION));
   if (version < "OpenCL 1.2") {
     traits.problem = fmt::format("it has {}, and 1.2 is needed. {}", version, kUpdate);
   } else if (value_of<cl_bool>(device, CL_DEVICE_AVAILABLE) == CL_FALSE) {
@@ -181,7 +194,8 @@ void fail_call(std::string_view device, std::string_view action, cl_int code) {
   const auto* found = std::ranges::find(kMeanings, code, &Meaning::code);
   const std::string message =
       found != kMeanings.end()
-          ? fmt::format("{}: could not {}: {} ({}, {}). {}", device, action, found->text, found->name, code, found->remedy)
+          ? fmt::format("{}: could not {}: {} ({}, {}). {}", device, action, found->text, found->name, code,
+                        found->remedy)
           : fmt::format("{}: could not {}: the driver refused the call (code {}). {}", device, action, code, kUpdate);
   if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY) throw MemoryError(message);
   throw DeviceError(message);

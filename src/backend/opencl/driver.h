@@ -11,7 +11,8 @@
 
 #include "base/function_ref.h"
 
-// The OpenCL library, which is loaded when it is first needed: its functions, its failures, its handles and its devices.
+// The OpenCL library, which is loaded when it is first needed: its functions, its failures, its handles and its
+// devices.
 namespace nightglass::opencl {
 
 // clang-format off

@@ -18,7 +18,18 @@ constexpr std::size_t kUsualBytes = 64 << 20;
 constexpr std::size_t kKeptWorkspaces = 4;
 
 /// Those from `counts` on start as zeros.
-enum Array : std::uint8_t { coordinates, scores, lists, kept, counts, out_boxes, out_scores, out_classes, valid, unfinished };
+enum Array : std::uint8_t {
+  coordinates,
+  scores,
+  lists,
+  kept,
+  counts,
+  out_boxes,
+  out_scores,
+  out_classes,
+  valid,
+  unfinished
+};
 using Sizes = std::array<std::size_t, unfinished + 1>;
 
 Sizes array_sizes(ops::NmsJob job, std::int64_t images) {
@@ -76,7 +87,8 @@ class CarryingNmsRunner final : public HostNmsRunner {
       run_part(job, first, std::min(images, job.images - first), placement, *workspace);
     }
     const std::lock_guard lock(mutex_);
-    if (workspace->memory.size() <= kUsualBytes && idle_.size() < kKeptWorkspaces) idle_.push_back(std::move(workspace));
+    if (workspace->memory.size() <= kUsualBytes && idle_.size() < kKeptWorkspaces)
+      idle_.push_back(std::move(workspace));
   }
 
  private:
@@ -120,7 +132,8 @@ class CarryingNmsRunner final : public HostNmsRunner {
                        job.clip};
 
     for (int array = coordinates; const auto& input : inputs_of(job)) {
-      stream.write(at(array), {static_cast<const std::byte*>(input.data) + before[array], sizes[array]}, Stream::Wait::yes);
+      stream.write(at(array), {static_cast<const std::byte*>(input.data) + before[array], sizes[array]},
+                   Stream::Wait::yes);
       ++array;
     }
     stream.clear(at(counts), placement.bytes - placement.offsets[counts]);
@@ -128,8 +141,9 @@ class CarryingNmsRunner final : public HostNmsRunner {
     const std::int64_t list_count = job.class_limit > 0 ? images * job.classes : 0;
     for (int round = 0; list_count > 0;) {
       const int rounds = rounds_in_launch(accelerator_.traits(), job.boxes, job.class_limit - round);
-      stream.launch(select_boxes_, selection_grid(accelerator_, list_count, job.boxes, rounds),
-                    {task, round, rounds, at(coordinates), at(scores), at(lists), at(kept), at(counts), at(unfinished)});
+      stream.launch(
+          select_boxes_, selection_grid(accelerator_, list_count, job.boxes, rounds),
+          {task, round, rounds, at(coordinates), at(scores), at(lists), at(kept), at(counts), at(unfinished)});
       round += rounds;
       int has_more = 0;
       if (round < job.class_limit) stream.read(at(unfinished), std::as_writable_bytes(std::span(&has_more, 1)));
@@ -137,8 +151,9 @@ class CarryingNmsRunner final : public HostNmsRunner {
       stream.clear(at(unfinished), sizes[unfinished]);
     }
     constexpr double kSearchEffort = 50;
-    stream.launch(write_rows_, grid_of(accelerator_, list_count * job.class_limit, kSearchEffort * (task.classes + 1)),
-                  {task, at(coordinates), at(kept), at(counts), at(out_boxes), at(out_scores), at(out_classes), at(valid)});
+    stream.launch(
+        write_rows_, grid_of(accelerator_, list_count * job.class_limit, kSearchEffort * (task.classes + 1)),
+        {task, at(coordinates), at(kept), at(counts), at(out_boxes), at(out_scores), at(out_classes), at(valid)});
 
     for (int array = out_boxes; const auto& output : outputs_of(job)) {
       stream.read(at(array), {static_cast<std::byte*>(output.data) + before[array], sizes[array]});

@@ -113,7 +113,8 @@ class Builder {
 
   Owned<cl_program> from_source(const std::string& source) const {
     const char* text = source.c_str();
-    Owned<cl_program> program = create(device_.id, action_, cl().clCreateProgramWithSource, context_, 1U, &text, nullptr);
+    Owned<cl_program> program =
+        create(device_.id, action_, cl().clCreateProgramWithSource, context_, 1U, &text, nullptr);
     const cl_int code = build(program);
     if (code == CL_BUILD_PROGRAM_FAILURE) fail_call(device_.id, fmt::format("{} [{}]", action_, log_of(program)), code);
     if (code != CL_SUCCESS) fail_call(device_.id, action_, code);
@@ -170,8 +171,9 @@ Owned<cl_program> build_program(const Traits& device, cl_context context, Source
   // Overlaps decide by their last bit, and a white pixel must be exactly 1. Elsewhere, exact division is only slower.
   const bool exact = source == Source::sampling || source == Source::detection || source == Source::combined_nms;
   // Without -w, some drivers print to the terminal.
-  const std::string options = fmt::format("-cl-std=CL1.2 -w {}{}", definitions,
-                                          exact && device.divides_exactly ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+  const std::string options =
+      fmt::format("-cl-std=CL1.2 -w {}{}", definitions,
+                  exact && device.divides_exactly ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
 
   const Builder builder(device, context, recipe.name, options);
   const CacheEntry cached(recipe.name, device.description + options + text);

@@ -21,6 +21,7 @@ enum class Source : std::uint8_t {
 };
 
 /// Takes it from the cache on disk if it is there and whole, and otherwise builds it and puts it there.
-Owned<cl_program> build_program(const Traits& device, cl_context context, Source source, const std::string& definitions);
+Owned<cl_program> build_program(const Traits& device, cl_context context, Source source,
+                                const std::string& definitions);
 
 }  // namespace nightglass::opencl

@@ -104,7 +104,8 @@ void FrameUpload::start(const Frame& frame) {
 
   constexpr const char* kAction = "hand a frame to the device";
   check(accelerator_.id(), kAction, [&] {
-    return cl().clEnqueueUnmapMemObject(accelerator_.transfers(), mapping_.get_deleter().memory, bytes, 0, nullptr, nullptr);
+    return cl().clEnqueueUnmapMemObject(accelerator_.transfers(), mapping_.get_deleter().memory, bytes, 0, nullptr,
+                                        nullptr);
   });
   static_cast<void>(mapping_.release());  // NOLINT(bugprone-unused-return-value): it is unmapped
   check(accelerator_.id(), kAction, [&] { return cl().clFinish(accelerator_.transfers()); });
@@ -146,7 +147,8 @@ void StreamQueue::detect_in_image(const DetectionPlan& plan, int image, Detectio
   const Address tally = plan.scratch + space.tally;
   const Address boxes = plan.scratch + space.boxes;
   const Address lists = plan.scratch + space.lists;
-  const int rounds = rounds_in_launch(accelerator.traits(), space.slots, static_cast<int>(space.hit_room) / space.classes);
+  const int rounds =
+      rounds_in_launch(accelerator.traits(), space.slots, static_cast<int>(space.hit_room) / space.classes);
   const Search search{image, space.slots, rounds, job.threshold, job.nms, plan.distance_power, job.to_image};
 
   stream_.clear(counts, space.tally + sizeof(Tally));

@@ -80,7 +80,8 @@ class ProductKernel : public Kernel {
   void multiply(Stream& stream, const Plan& plan, std::initializer_list<Argument> arguments) const {
     const Tile& tile = tiles_[plan.tile];
     const double effort = 1.0 * tile.rows() * tile.columns() * plan.product.slice_terms;
-    stream.launch(*routines_[plan.tile], {tile.count_in(plan.product) * plan.slices(), tile.items(), effort}, arguments);
+    stream.launch(*routines_[plan.tile], {tile.count_in(plan.product) * plan.slices(), tile.items(), effort},
+                  arguments);
   }
 
   const Accelerator& accelerator_;
@@ -110,9 +111,13 @@ class TiledConvolution final : public ProductKernel {
         pack_(accelerator.routine(Source::panels, "pack_panels")),
         finish_(accelerator.routine(Source::panels, "finish_convolve")) {}
 
-  std::string name() const override { return product_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution"; }
+  std::string name() const override {
+    return product_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution";
+  }
   std::size_t weight_bytes() const override { return live_ ? 0 : panel_bytes() + product_.op.filters * sizeof(float); }
-  std::size_t scratch_bytes(int batch) const override { return (live_ ? panel_bytes() : 0) + bytes_of_slices(batch, 2); }
+  std::size_t scratch_bytes(int batch) const override {
+    return (live_ ? panel_bytes() : 0) + bytes_of_slices(batch, 2);
+  }
 
   void load(const Graph& graph, Address weights) const override {
     const std::size_t columns = product_.columns;
@@ -141,7 +146,8 @@ class TiledConvolution final : public ProductKernel {
     const DeviceTensor residual = job.op.epilogue.residual ? arguments.inputs[1] : DeviceTensor{};
     if (live_) {
       const auto quads = static_cast<std::int64_t>(panel_bytes() / sizeof(float) / kQuad);
-      stream.launch(pack_, grid_of(accelerator_, quads, kSmallItemEffort), {job, channels_, arguments.parameters[0], panels});
+      stream.launch(pack_, grid_of(accelerator_, quads, kSmallItemEffort),
+                    {job, channels_, arguments.parameters[0], panels});
     }
     multiply(stream, plan, {job, arguments.inputs[0], residual, arguments.output, panels, bias, slices});
     if (plan.slices() == 1) return;
@@ -210,7 +216,8 @@ bool suits_product(const ops::Convolution& op, const Layout& input) {
 std::unique_ptr<Kernel> select_product(const Accelerator& accelerator, const Step& step, bool lean) {
   if (!std::ranges::all_of(step.inputs, reads_quads)) return nullptr;
   if (const auto* op = std::get_if<ops::Convolution>(&step.node.op)) {
-    if (!suits_product(*op, step.inputs[0]) || !reads_quads(step.output) || !step.output.owns_its_blocks()) return nullptr;
+    if (!suits_product(*op, step.inputs[0]) || !reads_quads(step.output) || !step.output.owns_its_blocks())
+      return nullptr;
     return std::make_unique<TiledConvolution>(accelerator, step, *op, lean);
   }
   const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);

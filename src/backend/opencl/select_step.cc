@@ -49,7 +49,8 @@ template <class Op>
 double reads_of(const Op& op, const Shape& input, const Shape& output) {
   if constexpr (std::is_same_v<Op, ops::Convolution>) return taps(op) * input.channels / op.groups;
   if constexpr (std::is_same_v<Op, ops::LocalConvolution>) return 1.0 * op.size * op.size * input.channels;
-  if constexpr (std::is_same_v<Op, ops::Gradient<ops::LocalConvolution>>) return 1.0 * op.op.size * op.op.size * op.op.filters;
+  if constexpr (std::is_same_v<Op, ops::Gradient<ops::LocalConvolution>>)
+    return 1.0 * op.op.size * op.op.size * op.op.filters;
   if constexpr (std::is_same_v<Op, ops::Pool>) return 1.0 * op.size * op.size;
   if constexpr (std::is_same_v<Op, ops::Gradient<ops::Pool>>) return 2.0 * op.op.size * op.op.size;
   if constexpr (std::is_same_v<Op, ops::Head>) return op.softmax || op.tree ? op.classes : 1;
@@ -83,7 +84,8 @@ Passes passes_of(const Op& op, const Step& step) {
     return {{Source::reductions, "run_" + name, op.count, 1}};
   } else if constexpr (std::is_base_of_v<ops::Loss, Op>) {
     const Shape& input = step.inputs[0].shape;
-    const Pass finish{Source::losses, "finish_" + name, 1, static_cast<double>(elements(input)), true, Pass::Each::work_group};
+    const Pass finish{Source::losses, "finish_" + name,      1, static_cast<double>(elements(input)),
+                      true,           Pass::Each::work_group};
     if constexpr (requires { op.head; }) {
       const double reads = ops::slot_fields(op.head) + 5.0 * op.truth_limit;
       return {{Source::losses, "run_" + name, ops::slot_count(op.head, input), reads, true}, finish};
@@ -106,7 +108,8 @@ Passes passes_of(const ops::Softmax& op, const Step& step) {
 
 Passes passes_of(const ops::BatchStatistics& op, const Step& step) {
   Passes passes = sum_over_pixels(step, "batch_mean", ceil_div(op.count, kQuad));
-  for (Pass& pass : sum_over_pixels(step, "batch_variance", ceil_div(op.count, kQuad))) passes.push_back(std::move(pass));
+  for (Pass& pass : sum_over_pixels(step, "batch_variance", ceil_div(op.count, kQuad)))
+    passes.push_back(std::move(pass));
   return passes;
 }
 
@@ -154,15 +157,18 @@ class StepKernel final : public PlainKernel {
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    const auto input = [&](std::size_t i) { return i < arguments.inputs.size() ? arguments.inputs[i] : DeviceTensor{}; };
+    const auto input = [&](std::size_t i) {
+      return i < arguments.inputs.size() ? arguments.inputs[i] : DeviceTensor{};
+    };
     std::array<Address, ops::kMostParameters> p;
     for (std::size_t i = 0; i < parameter_count(); ++i) p[i] = parameter_address(arguments, i);
     const int batch = arguments.batch;
     const int slices = slice_count(batch);
     for (std::size_t i = 0; i < passes_.size(); ++i) {
-      StreamQueue::stream_of(queue).launch(*routines_[i], grid_for(passes_[i], batch, slices),
-                                           {static_cast<int>(passes_[i].items), batch, slices, settings_, input(0), input(1),
-                                            arguments.output, p[0], p[1], p[2], p[3], p[4], p[5], p[6], arguments.scratch});
+      StreamQueue::stream_of(queue).launch(
+          *routines_[i], grid_for(passes_[i], batch, slices),
+          {static_cast<int>(passes_[i].items), batch, slices, settings_, input(0), input(1), arguments.output, p[0],
+           p[1], p[2], p[3], p[4], p[5], p[6], arguments.scratch});
     }
   }
 

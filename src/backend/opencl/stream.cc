@@ -28,9 +28,12 @@ Argument::Argument(const DeviceTensor& tensor) : kind_(Kind::tensor), location_(
 }
 
 cl_int Argument::set(cl_kernel kernel, cl_uint& index) const {
-  const auto next = [&](std::size_t bytes, const void* value) { return cl().clSetKernelArg(kernel, index++, bytes, value); };
+  const auto next = [&](std::size_t bytes, const void* value) {
+    return cl().clSetKernelArg(kernel, index++, bytes, value);
+  };
   if (kind_ == Kind::value) return next(value_.size(), value_.data());
-  if (const cl_int code = next(sizeof(cl_mem), static_cast<const void*>(&location_.bank)); code != CL_SUCCESS) return code;
+  if (const cl_int code = next(sizeof(cl_mem), static_cast<const void*>(&location_.bank)); code != CL_SUCCESS)
+    return code;
   const auto offset = static_cast<cl_uint>(location_.offset);
   return kind_ == Kind::tensor ? next(sizeof view_, &view_) : next(sizeof offset, &offset);
 }
@@ -55,9 +58,7 @@ void Stream::launch(const Routine& routine, const Grid& grid, std::initializer_l
       return cl().clEnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &items, &group_items, 0, nullptr, event);
     };
     enqueue(static_cast<double>(groups) * grid.group_effort, [&](cl_event* event) {
-      routine.use([&](cl_kernel kernel) {
-        check(traits.id, routine.action(), [&] { return call(kernel, event); });
-      });
+      routine.use([&](cl_kernel kernel) { check(traits.id, routine.action(), [&] { return call(kernel, event); }); });
     });
   }
 }
@@ -67,7 +68,8 @@ void Stream::clear(Address address, std::size_t bytes) {
   BankedBuffer::for_each_part(address, bytes, [&](Location part, std::size_t /*first*/, std::size_t count) {
     enqueue(0, [&](cl_event* event) {
       check(accelerator_.id(), "clear memory", [&] {
-        return cl().clEnqueueFillBuffer(queue_.get(), part.bank, &zero, sizeof zero, part.offset, count, 0, nullptr, event);
+        return cl().clEnqueueFillBuffer(queue_.get(), part.bank, &zero, sizeof zero, part.offset, count, 0, nullptr,
+                                        event);
       });
     });
   });
@@ -87,7 +89,8 @@ void Stream::write(Address to, std::span<const std::byte> bytes, Wait wait) {
 void Stream::read(Address from, std::span<std::byte> to) {
   BankedBuffer::for_each_part(from, to.size(), [&](Location part, std::size_t first, std::size_t count) {
     check(accelerator_.id(), "read a result", [&] {
-      return cl().clEnqueueReadBuffer(queue_.get(), part.bank, CL_TRUE, part.offset, count, &to[first], 0, nullptr, nullptr);
+      return cl().clEnqueueReadBuffer(queue_.get(), part.bank, CL_TRUE, part.offset, count, &to[first], 0, nullptr,
+                                      nullptr);
     });
     forget_bundles();
   });

@@ -7,13 +7,14 @@
 namespace nightglass::opencl {
 namespace {
 
+// The efficiencies, and the constants of the cost, are fitted to timings of YOLO's layers on an H200. Larger tiles were
+// no faster there.
 constexpr std::array kGpuTiles{
-    Tile{16, 16, 2, 2, 16, 0.62},  // 128 x 128
-    Tile{16, 8, 2, 2, 16, 0.60},   // 128 x 64
-    Tile{8, 16, 2, 1, 16, 0.48},   // 64 x 64
-    Tile{16, 8, 2, 1, 16, 0.45},   // 128 x 32
-    Tile{32, 4, 1, 1, 16, 0.28},   // 128 x 16
-    Tile{8, 8, 1, 1, 16, 0.30},    // 32 x 32
+    Tile{16, 8, 2, 2, 16, 0.60},  // 128 x 64
+    Tile{8, 16, 2, 1, 16, 0.56},  // 64 x 64
+    Tile{16, 8, 2, 1, 16, 0.50},  // 128 x 32
+    Tile{8, 8, 1, 1, 16, 0.43},   // 32 x 32
+    Tile{16, 4, 1, 1, 16, 0.37},  // 64 x 16
 };
 /// Compiling takes a processor longer than a second shape would save.
 constexpr Tile kCpuTile{8, 4, 2, 2, 16, 1};
@@ -22,10 +23,10 @@ constexpr Tile kLeastTile{1, 1, 1, 1, 4, 1};
 
 /// In the time of one multiply-add of a unit at its peak.
 double cost_of(const Traits& traits, const Tile& tile, const Product& product, int slice_terms) {
-  constexpr double kTermsOfEpilogue = 48;
-  constexpr double kItemsToFillUnit = 384;
-  constexpr double kLaunch = 700'000;
-  constexpr double kSliceValue = 60;
+  constexpr double kTermsOfEpilogue = 60;
+  constexpr double kItemsToFillUnit = 230;
+  constexpr double kLaunch = 1'500'000;
+  constexpr double kSliceValue = 35;
 
   const int slices = ceil_div(product.terms, slice_terms);
   const auto groups_on_unit = static_cast<double>(ceil_div(tile.count_in(product) * slices, traits.units));
@@ -45,7 +46,8 @@ std::vector<Tile> tiles_for(const Traits& traits) {
   std::erase_if(tiles, [&](const Tile& tile) {
     // A device's largest work-group leaves each item the fewest registers, so items with many sums stay well below it.
     const int sums = tile.row_quads * tile.column_quads;
-    return tile.items() * (traits.is_cpu ? 1 : sums) > traits.most_group_items || tile.local_bytes() > traits.local_bytes;
+    return tile.items() * (traits.is_cpu ? 1 : sums) > traits.most_group_items ||
+           tile.local_bytes() > traits.local_bytes;
   });
   if (tiles.empty()) tiles.push_back(kLeastTile);
   return tiles;
@@ -55,7 +57,8 @@ std::size_t slice_bytes(const Product& product) {
   return sizeof(float) * product.op.groups * round_up(product.rows, kQuad) * round_up(product.columns, kQuad);
 }
 
-Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Product& product, std::size_t most_bytes) {
+Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Product& product,
+                     std::size_t most_bytes) {
   constexpr std::size_t kMostSlices = 1024;
   const auto most_slices = static_cast<int>(std::clamp<std::size_t>(most_bytes / slice_bytes(product), 1, kMostSlices));
   Tiling best;

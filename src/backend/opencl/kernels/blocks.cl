@@ -53,7 +53,8 @@ void finish_block(Product job, Tensor other, Tensor output, const global float* 
   const int c = group * job.columns + column;
   const float4 biases = gather_quad(bias, 1, c, job.op.filters);
   float4 largest;
-  UNROLL for (int r = 0; r < 4; ++r) {
+  UNROLL
+  for (int r = 0; r < 4; ++r) {
     if (row + r >= job.rows) return;
     float4 value = activate(epilogue.activation, sums.rows[r] + biases);
     if (epilogue.residual) {

@@ -32,8 +32,9 @@ bool suppresses(const Rivals* rivals, int winner, int other) {
 }
 
 /// A work-group is a list, and keeps up to `rounds` more of it.
-KERNEL(GROUP) select_boxes(int first_group, NmsTask task, int first_round, int rounds, ADDRESS(coordinates),
-                           ADDRESS(scores), ADDRESS(lists), ADDRESS(kept), ADDRESS(counts), ADDRESS(unfinished)) {
+KERNEL(GROUP)
+select_boxes(int first_group, NmsTask task, int first_round, int rounds, ADDRESS(coordinates), ADDRESS(scores),
+             ADDRESS(lists), ADDRESS(kept), ADDRESS(counts), ADDRESS(unfinished)) {
   local Candidate room[GROUP + SHARES];
   const Rivals rivals = rivals_of(task, POINTER(float4, coordinates), THIS_GROUP);
   global Candidate* list = POINTER(Candidate, lists) + THIS_GROUP * task.boxes;
@@ -76,8 +77,9 @@ int count_before(const global Candidate* kept, int count, float score, bool wins
 }
 
 /// An item is a kept box, which finds its own row. The outputs start as zeros.
-KERNEL(GROUP) write_rows(int first_group, NmsTask task, ADDRESS(coordinates), ADDRESS(kept), ADDRESS(counts),
-                         ADDRESS(out_boxes), ADDRESS(out_scores), ADDRESS(out_classes), ADDRESS(valid)) {
+KERNEL(GROUP)
+write_rows(int first_group, NmsTask task, ADDRESS(coordinates), ADDRESS(kept), ADDRESS(counts), ADDRESS(out_boxes),
+           ADDRESS(out_scores), ADDRESS(out_classes), ADDRESS(valid)) {
   const int list = THIS_ITEM / task.class_limit;
   const int image = list / task.classes;
   const int class_id = list % task.classes;

@@ -160,6 +160,7 @@ FilterWeights filter_weights(Convolution op, int channels, int filter) {
   const int taps = op.size.height * op.size.width;
   const int filters = op.filters / op.groups;
   const FilterWeights usual = {filter * taps * channels, taps, 1};
-  const FilterWeights turned = {(filter / filters * filters * channels + filter % filters + 1) * taps - 1, filters * taps, -1};
+  const FilterWeights turned = {(filter / filters * filters * channels + filter % filters + 1) * taps - 1,
+                                filters * taps, -1};
   return op.transposed ? turned : usual;
 }

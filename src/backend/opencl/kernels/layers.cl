@@ -62,7 +62,8 @@ FOR_EACH_ELEMENT(local_convolution, LocalConvolution) {
 
 FOR_EACH_QUAD(batch_norm, BatchNorm) {
   const ChannelNorm norm = channel_norm(in, c);
-  return activate(op.activation, norm.scale * ((quad_at(in.input, c, y, x) - norm.mean) * norm.inverse_deviation) + norm.bias);
+  return activate(op.activation,
+                  norm.scale * ((quad_at(in.input, c, y, x) - norm.mean) * norm.inverse_deviation) + norm.bias);
 }
 
 FOR_EACH_QUAD(activation, Activate) {
@@ -156,7 +157,8 @@ FOR_EACH_ELEMENT(reorg, Reorg) {
 
 FOR_EACH_QUAD(crop, Crop) {
   const Shape from = in.input.shape;
-  const float4 value = quad_at(in.input, c, y + (from.height - op.size.height) / 2, x + (from.width - op.size.width) / 2);
+  const float4 value =
+      quad_at(in.input, c, y + (from.height - op.size.height) / 2, x + (from.width - op.size.width) / 2);
   return op.to_signed ? 2 * value - 1 : value;
 }
 
@@ -178,7 +180,8 @@ KERNEL(GROUP) run_long_softmax(STEP_ARGUMENTS(Softmax)) {
   const Span run = softmax_run(op, 0, channels, THIS_GROUP % op.groups * (channels / op.groups));
   float largest = -FLT_MAX;
   float sum = 0;
-  for (int i = run.begin + LANE; i < run.end; i += GROUP) largest = fmax(largest, at_flat(in.input, i) / op.temperature);
+  for (int i = run.begin + LANE; i < run.end; i += GROUP)
+    largest = fmax(largest, at_flat(in.input, i) / op.temperature);
   for (int i = run.begin + LANE; i < run.end; i += GROUP) sum += exp(at_flat(in.input, i) / op.temperature - largest);
   shares[LANE] = (float2)(largest, sum);
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -197,7 +200,8 @@ FOR_EACH_QUAD(constant, Constant) {
 FOR_EACH_ELEMENT(head, Head) {
   const bool flat = op.kind == Head_detection;
   if (flat && c >= op.side * op.side * op.classes) return at_flat(in.input, c);
-  const int index = flat ? c / op.classes * op.anchors : (y * in.output.shape.width + x) * op.anchors + c / slot_fields(op);
+  const int index =
+      flat ? c / op.classes * op.anchors : (y * in.output.shape.width + x) * op.anchors + c / slot_fields(op);
   const int k = flat ? c % op.classes : c % slot_fields(op) - box_fields(op) - 1;
   Slot slot = slot_at(op, in.parameters[0], in.input, index);
   return k < 0 ? field(&slot, c % slot_fields(op)) : class_field(&slot, k);

@@ -55,7 +55,8 @@ int cell_of(Shape grid, float4 box) {
 }
 
 float4 as_seen_from(const Slot* slot, float4 box, Size unit) {
-  return (float4)(box.xy * extent(slot->grid) - (float2)(slot->column, slot->row), box.zw * extent(unit) / anchor_of(slot));
+  return (float4)(box.xy * extent(slot->grid) - (float2)(slot->column, slot->row),
+                  box.zw * extent(unit) / anchor_of(slot));
 }
 
 float focal_weight(float probability) {
@@ -65,31 +66,31 @@ float focal_weight(float probability) {
 
 /// The first kernel has an item for each slot, for `name_begin`. The second has a work-group for each image. Its items
 /// share out the cells for `name_apply`, since the order of one cell's truths matters, and the slots for `name_finish`.
-#define DETECTOR_LOSS(name, Op)                                                              \
-  KERNEL(GROUP) run_##name##_loss(STEP_ARGUMENTS(Op)) {                                      \
-    if (THIS_ITEM >= items * batch) return;                                                  \
-    const Operands in = OPERANDS(THIS_ITEM / items);                                         \
-    const global float* truths = truths_of(in, op.most_truths);                              \
-    Slot slot = slot_at(op.head, in.parameters[0], in.input, THIS_ITEM % items);             \
-    for (int index = 0; index < slot_fields(op.head); ++index) *delta_of(in, &slot, index) = 0; \
-    name##_begin(op, in, &slot, best_match(slot_box(&slot), truths, min((int)truths[0], op.truth_limit))); \
-  }                                                                                          \
-  KERNEL(GROUP) finish_##name##_loss(STEP_ARGUMENTS(Op)) {                                   \
-    local float8 room[GROUP + SHARES];                                                       \
-    const Operands in = OPERANDS(THIS_GROUP);                                                \
-    const global float* truths = truths_of(in, op.most_truths);                              \
-    float2 of_truths = 0;                                                                    \
-    for (int i = 0; i < min((int)truths[0], op.truth_limit); ++i) {                          \
-      const int cell = cell_of(in.input.shape, truth_at(truths, i).box);                     \
+#define DETECTOR_LOSS(name, Op)                                                                                 \
+  KERNEL(GROUP) run_##name##_loss(STEP_ARGUMENTS(Op)) {                                                         \
+    if (THIS_ITEM >= items * batch) return;                                                                     \
+    const Operands in = OPERANDS(THIS_ITEM / items);                                                            \
+    const global float* truths = truths_of(in, op.most_truths);                                                 \
+    Slot slot = slot_at(op.head, in.parameters[0], in.input, THIS_ITEM % items);                                \
+    for (int index = 0; index < slot_fields(op.head); ++index) *delta_of(in, &slot, index) = 0;                 \
+    name##_begin(op, in, &slot, best_match(slot_box(&slot), truths, min((int)truths[0], op.truth_limit)));      \
+  }                                                                                                             \
+  KERNEL(GROUP) finish_##name##_loss(STEP_ARGUMENTS(Op)) {                                                      \
+    local float8 room[GROUP + SHARES];                                                                          \
+    const Operands in = OPERANDS(THIS_GROUP);                                                                   \
+    const global float* truths = truths_of(in, op.most_truths);                                                 \
+    float2 of_truths = 0;                                                                                       \
+    for (int i = 0; i < min((int)truths[0], op.truth_limit); ++i) {                                             \
+      const int cell = cell_of(in.input.shape, truth_at(truths, i).box);                                        \
       if (cell % GROUP == LANE) of_truths += name##_apply(op, in, cell * op.head.anchors, truth_at(truths, i)); \
-    }                                                                                        \
-    barrier(CLK_GLOBAL_MEM_FENCE);                                                           \
-    float of_slots = 0;                                                                      \
-    for (int index = LANE; index < pixels(in.input.shape) * op.head.anchors; index += GROUP) {                                  \
-      const Slot slot = slot_at(op.head, in.parameters[0], in.input, index);                 \
-      of_slots += name##_finish(op, in, &slot);                                              \
-    }                                                                                        \
-    store_costs(in, room, of_slots, of_truths);                                              \
+    }                                                                                                           \
+    barrier(CLK_GLOBAL_MEM_FENCE);                                                                              \
+    float of_slots = 0;                                                                                         \
+    for (int index = LANE; index < pixels(in.input.shape) * op.head.anchors; index += GROUP) {                  \
+      const Slot slot = slot_at(op.head, in.parameters[0], in.input, index);                                    \
+      of_slots += name##_finish(op, in, &slot);                                                                 \
+    }                                                                                                           \
+    store_costs(in, room, of_slots, of_truths);                                                                 \
   }
 
 float yolo_multiplier(YoloLoss op, Operands in, int k) {
@@ -143,7 +144,8 @@ bool believes_in_a_class(Slot* slot) {
 void yolo_begin(YoloLoss op, Operands in, Slot* slot, Match best) {
   const float objectness = field(slot, 4);
   float target = 0;
-  if (best.iou > op.ignore_threshold && believes_in_a_class(slot)) target = op.smooth_objectness ? best.iou : objectness;
+  if (best.iou > op.ignore_threshold && believes_in_a_class(slot))
+    target = op.smooth_objectness ? best.iou : objectness;
   if (best.iou > op.truth_threshold) {
     const int k = best.truth.class_id;
     target = op.smooth_objectness ? square(best.iou) : 1;

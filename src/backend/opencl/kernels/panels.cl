@@ -29,7 +29,8 @@ float4 sum_of_slices(Product job, const global float4* slices, int group, int ro
 }
 
 /// An item is a block.
-KERNEL(GROUP) finish_convolve(int first_group, Product job, TENSOR(other), TENSOR(output), ADDRESS(bias), ADDRESS(slices)) {
+KERNEL(GROUP)
+finish_convolve(int first_group, Product job, TENSOR(other), TENSOR(output), ADDRESS(bias), ADDRESS(slices)) {
   const int column_quads = ceil_div(job.columns, 4);
   const int row_quads = ceil_div(job.rows, 4);
   const int column = THIS_ITEM % column_quads * 4;
@@ -41,7 +42,9 @@ KERNEL(GROUP) finish_convolve(int first_group, Product job, TENSOR(other), TENSO
   Block sums = zero_block();
 #pragma unroll 4
   for (int slice = 0; slice < count; ++slice) {
-    UNROLL for (int r = 0; r < 4; ++r) sums.rows[r] += POINTER(float4, slices)[slice_index(job, slice, group, row + r, column)];
+    UNROLL
+    for (int r = 0; r < 4; ++r)
+      sums.rows[r] += POINTER(float4, slices)[slice_index(job, slice, group, row + r, column)];
   }
   finish_block(job, IMAGE(other, 0), IMAGE(output, 0), POINTER(float, bias), group, row, column, sums);
 }

@@ -42,8 +42,10 @@ typedef struct {
   Block blocks[ROW_QUADS][COLUMN_QUADS];
 } Sums;
 
-#define FOR_EACH_BLOCK(i, j) \
-  UNROLL for (int i = 0; i < ROW_QUADS; ++i) UNROLL for (int j = 0; j < COLUMN_QUADS; ++j)
+#define FOR_EACH_BLOCK(i, j)                 \
+  UNROLL                                     \
+  for (int i = 0; i < ROW_QUADS; ++i) UNROLL \
+  for (int j = 0; j < COLUMN_QUADS; ++j)
 
 // An item's blocks are spread over the tile, so that neighbouring items read neighbouring quads.
 
@@ -56,8 +58,9 @@ int column_quad(int j) {
 }
 
 void multiply_stage(const local float4* left, const local float4* right, Sums* sums) {
-  UNROLL for (int term = 0; term < STAGE; ++term) {
-    FOR_EACH_BLOCK(i, j) {
+  UNROLL
+  for (int term = 0; term < STAGE; ++term) {
+    FOR_EACH_BLOCK (i, j) {
       const float4 a = left[term * LEFT_PITCH + row_quad(i)];
       const float4 b = right[term * TILE_COLUMN_QUADS + column_quad(j)];
       sums->blocks[i][j].rows[0] += a.x * b;
@@ -79,17 +82,19 @@ bool is_fetched(int i, int count) {
 }
 
 void stage_right(local float4* right, const float4* fetched) {
-  UNROLL for (int i = 0; i < RIGHT_FETCHES; ++i) {
+  UNROLL
+  for (int i = 0; i < RIGHT_FETCHES; ++i) {
     if (is_fetched(i, STAGE * TILE_COLUMN_QUADS)) right[fetched_quad(i)] = fetched[i];
   }
 }
 
 void store_slice(Product job, Tile tile, global float4* slices, const Sums* sums) {
-  FOR_EACH_BLOCK(i, j) {
+  FOR_EACH_BLOCK (i, j) {
     const int row = tile.row + 4 * row_quad(i);
     const int column = tile.column + 4 * column_quad(j);
     if (row >= job.rows || column >= job.columns) continue;
-    UNROLL for (int r = 0; r < 4; ++r) {
+    UNROLL
+    for (int r = 0; r < 4; ++r) {
       slices[slice_index(job, tile.slice, tile.group, row + r, column)] = sums->blocks[i][j].rows[r];
     }
   }
@@ -102,8 +107,9 @@ typedef struct {
   int c, i, j;
 } Cursor;
 
-KERNEL(ITEMS) convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(output), ADDRESS(panels),
-                       ADDRESS(bias), ADDRESS(slices)) {
+KERNEL(ITEMS)
+convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(output), ADDRESS(panels), ADDRESS(bias),
+         ADDRESS(slices)) {
   local float4 left[STAGE * LEFT_PITCH];
   local float4 right[STAGE * TILE_COLUMN_QUADS];
   const Convolution op = job.op;
@@ -113,7 +119,8 @@ KERNEL(ITEMS) convolve(int first_group, Product job, TENSOR(input), TENSOR(other
 
   // The corner of each window that this item gathers from. Rows past the last lie outside every image.
   int top[LEFT_FETCHES], leftmost[LEFT_FETCHES], corner[LEFT_FETCHES];
-  UNROLL for (int i = 0; i < LEFT_FETCHES; ++i) {
+  UNROLL
+  for (int i = 0; i < LEFT_FETCHES; ++i) {
     const int row = tile.row + fetched_quad(i) / (STAGE / 4);
     const Position p = position_of(job, min(row, job.rows - 1));
     top[i] = p.y * op.stride.height - op.padding;
@@ -129,18 +136,20 @@ KERNEL(ITEMS) convolve(int first_group, Product job, TENSOR(input), TENSOR(other
   int weight = panel_index(job, tile.group, tile.begin + LANE / TILE_COLUMN_QUADS, column);
 
   Sums sums;
-  FOR_EACH_BLOCK(i, j) sums.blocks[i][j] = zero_block();
+  FOR_EACH_BLOCK (i, j) sums.blocks[i][j] = zero_block();
   float4 values[LEFT_FETCHES], weights[RIGHT_FETCHES];
   for (int term = tile.begin; term < tile.end + STAGE; term += STAGE) {
     if (term < tile.end) {
       const int down = cursor.i * op.dilation;
       const int across = cursor.j * op.dilation;
       const int offset = (down * in.shape.width + across) * in.pixel_stride + cursor.c;
-      UNROLL for (int i = 0; i < LEFT_FETCHES; ++i) {
+      UNROLL
+      for (int i = 0; i < LEFT_FETCHES; ++i) {
         const bool inside = (cursor.i < op.size.height) & contains(in.shape, top[i] + down, leftmost[i] + across);
         values[i] = inside ? load_quad(input_buffer, HALF, corner[i] + offset) : (float4)0;
       }
-      UNROLL for (int i = 0; i < RIGHT_FETCHES; ++i) {
+      UNROLL
+      for (int i = 0; i < RIGHT_FETCHES; ++i) {
         if (!is_fetched(i, STAGE * TILE_COLUMN_QUADS)) continue;
         weights[i] = load_quad(POINTER(uchar, panels), HALF, weight + i * (ITEMS / TILE_COLUMN_QUADS) * kPanel);
       }
@@ -152,7 +161,8 @@ KERNEL(ITEMS) convolve(int first_group, Product job, TENSOR(input), TENSOR(other
     }
     if (term > tile.begin) multiply_stage(left, right, &sums);
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (int i = 0; i < LEFT_FETCHES; ++i) {
+    UNROLL
+    for (int i = 0; i < LEFT_FETCHES; ++i) {
       if (!is_fetched(i, STAGE * TILE_ROW_QUADS)) continue;
       local float* to = (local float*)(left + LANE % (STAGE / 4) * 4 * LEFT_PITCH) + fetched_quad(i) / (STAGE / 4);
       to[0 * 4 * LEFT_PITCH] = values[i].x;
@@ -168,7 +178,7 @@ KERNEL(ITEMS) convolve(int first_group, Product job, TENSOR(input), TENSOR(other
     store_slice(job, tile, POINTER(float4, slices), &sums);
     return;
   }
-  FOR_EACH_BLOCK(i, j) {
+  FOR_EACH_BLOCK (i, j) {
     finish_block(job, IMAGE(other, 0), IMAGE(output, 0), POINTER(float, bias), tile.group, tile.row + 4 * row_quad(i),
                  tile.column + 4 * column_quad(j), sums.blocks[i][j]);
   }
@@ -190,28 +200,34 @@ KERNEL(ITEMS) correlate(int first_group, Product job, TENSOR(delta), TENSOR(inpu
   const int column = min(tile.column + LANE % TILE_COLUMN_QUADS * 4, (job.columns - 1) & ~3);
   const int first_delta = delta_view.offset + tile.group * job.columns + column;
   Position positions[LEFT_FETCHES];
-  UNROLL for (int i = 0; i < LEFT_FETCHES; ++i) {
+  UNROLL
+  for (int i = 0; i < LEFT_FETCHES; ++i) {
     positions[i] = position_of(job, tile.begin + fetched_quad(i) / TILE_ROW_QUADS);
   }
 
   Sums sums;
-  FOR_EACH_BLOCK(i, j) sums.blocks[i][j] = zero_block();
+  FOR_EACH_BLOCK (i, j) sums.blocks[i][j] = zero_block();
   float4 values[LEFT_FETCHES], deltas[RIGHT_FETCHES];
   for (int term = tile.begin; term < tile.end + STAGE; term += STAGE) {
-    UNROLL for (int i = 0; i < LEFT_FETCHES; ++i) {
+    UNROLL
+    for (int i = 0; i < LEFT_FETCHES; ++i) {
       const int y = positions[i].y * op.stride.height + down;
       const int x = positions[i].x * op.stride.width + across;
       const bool inside = (term + fetched_quad(i) / TILE_ROW_QUADS < tile.end) & contains(input_view.shape, y, x);
-      values[i] = inside ? load_quad(input_buffer, false, index_of(IMAGE(input, positions[i].image), c, y, x)) : (float4)0;
+      values[i] =
+          inside ? load_quad(input_buffer, false, index_of(IMAGE(input, positions[i].image), c, y, x)) : (float4)0;
       positions[i] = advanced(job, positions[i], STAGE);
     }
-    UNROLL for (int i = 0; i < RIGHT_FETCHES; ++i) {
+    UNROLL
+    for (int i = 0; i < RIGHT_FETCHES; ++i) {
       const int pixel = term + fetched_quad(i) / TILE_COLUMN_QUADS;
-      deltas[i] = pixel < tile.end ? load_quad(delta_buffer, false, first_delta + pixel * delta_view.pixel_stride) : (float4)0;
+      deltas[i] =
+          pixel < tile.end ? load_quad(delta_buffer, false, first_delta + pixel * delta_view.pixel_stride) : (float4)0;
     }
     if (term > tile.begin) multiply_stage(left, right, &sums);
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (int i = 0; i < LEFT_FETCHES; ++i) {
+    UNROLL
+    for (int i = 0; i < LEFT_FETCHES; ++i) {
       if (!is_fetched(i, STAGE * TILE_ROW_QUADS)) continue;
       left[fetched_quad(i) / TILE_ROW_QUADS * LEFT_PITCH + LANE % TILE_ROW_QUADS] = values[i];
     }

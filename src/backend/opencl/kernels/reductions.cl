@@ -2,28 +2,28 @@
 
 /// Sums `name_term(op, in, i, y, x)` over all images and all pixels of the first input, for each item `i`. One kernel
 /// sums `slices` shares of the pixels, and another adds those up and hands the total to `name_store(op, in, i, sum)`.
-#define SUM_OVER_PIXELS(name, Op)                                                              \
-  KERNEL(GROUP) run_##name(STEP_ARGUMENTS(Op)) {                                               \
-    if (THIS_ITEM >= items * slices) return;                                                   \
-    Operands in = OPERANDS(0);                                                                 \
-    const uint plane = pixels(in.input.shape);                                                 \
-    const uint width = in.input.shape.width;                                                   \
-    float8 sum = 0;                                                                            \
-    for (uint pixel = THIS_ITEM / items; pixel < batch * plane; pixel += slices) {             \
-      in.input.image = in.other.image = pixel / plane;                                         \
+#define SUM_OVER_PIXELS(name, Op)                                                                  \
+  KERNEL(GROUP) run_##name(STEP_ARGUMENTS(Op)) {                                                   \
+    if (THIS_ITEM >= items * slices) return;                                                       \
+    Operands in = OPERANDS(0);                                                                     \
+    const uint plane = pixels(in.input.shape);                                                     \
+    const uint width = in.input.shape.width;                                                       \
+    float8 sum = 0;                                                                                \
+    for (uint pixel = THIS_ITEM / items; pixel < batch * plane; pixel += slices) {                 \
+      in.input.image = in.other.image = pixel / plane;                                             \
       sum += name##_term(op, in, THIS_ITEM % items, pixel % plane / width, pixel % plane % width); \
-    }                                                                                          \
-    POINTER(float8, scratch)[THIS_ITEM] = sum;                                                 \
-  }                                                                                            \
-  KERNEL(GROUP) finish_##name(STEP_ARGUMENTS(Op)) {                                            \
-    local float8 room[GROUP + SHARES];                                                         \
-    float8 sum = 0;                                                                            \
-    for (int slice = LANE; slice < slices; slice += GROUP) {                                   \
-      sum += POINTER(float8, scratch)[slice * items + THIS_GROUP];                             \
-    }                                                                                          \
-    sum = group_sum(room, sum);                                                                \
-    const Operands in = OPERANDS(0);                                                           \
-    if (LANE == 0) name##_store(op, in, THIS_GROUP, sum);                                      \
+    }                                                                                              \
+    POINTER(float8, scratch)[THIS_ITEM] = sum;                                                     \
+  }                                                                                                \
+  KERNEL(GROUP) finish_##name(STEP_ARGUMENTS(Op)) {                                                \
+    local float8 room[GROUP + SHARES];                                                             \
+    float8 sum = 0;                                                                                \
+    for (int slice = LANE; slice < slices; slice += GROUP) {                                       \
+      sum += POINTER(float8, scratch)[slice * items + THIS_GROUP];                                 \
+    }                                                                                              \
+    sum = group_sum(room, sum);                                                                    \
+    const Operands in = OPERANDS(0);                                                               \
+    if (LANE == 0) name##_store(op, in, THIS_GROUP, sum);                                          \
   }
 
 float8 only(float4 term) {

@@ -31,7 +31,8 @@ KERNEL(GROUP) sample_frame(int first_group, Picture picture, ADDRESS(frame), TEN
       const global uchar* plane = POINTER(uchar, frame) + picture.first_sample + k * picture.channel_stride;
       const float v = blend(sample_across(picture, plane + row.first * picture.row_stride, column),
                             sample_across(picture, plane + row.second * picture.row_stride, column), row.weight);
-      value = (float4)(picture.round_to_byte ? floor(v * (255 / picture.white) + 0.5f) / 255 : v / picture.white, value.xyz);
+      value = (float4)(picture.round_to_byte ? floor(v * (255 / picture.white) + 0.5f) / 255 : v / picture.white,
+                       value.xyz);
     }
     put_quad(input, c, y, x, value);
   }

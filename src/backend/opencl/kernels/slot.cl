@@ -27,7 +27,8 @@ Slot slot_at(Head head, const global float* table, Tensor tensor, int index) {
   const bool flat = head.kind == Head_detection;
   const Size grid = {flat ? head.side : tensor.shape.width, flat ? head.side : tensor.shape.height};
   const int cell = index / head.anchors;
-  const Slot slot = {head, table, tensor, grid, index, index % head.anchors, cell / grid.width, cell % grid.width, -1, 0, 1};
+  const Slot slot = {head, table, tensor, grid, index, index % head.anchors, cell / grid.width, cell % grid.width,
+                     -1,   0,     1};
   return slot;
 }
 

@@ -9,14 +9,16 @@ typedef struct {
   int batch;
 } Operands;
 
-#define STEP_ARGUMENTS(Op)                                                                                      \
-  int first_group, int items, int batch, int slices, Op op, TENSOR(input), TENSOR(other), TENSOR(output),       \
-      ADDRESS(p0), ADDRESS(p1), ADDRESS(p2), ADDRESS(p3), ADDRESS(p4), ADDRESS(p5), ADDRESS(p6), ADDRESS(scratch)
+#define STEP_ARGUMENTS(Op)                                                                                             \
+  int first_group, int items, int batch, int slices, Op op, TENSOR(input), TENSOR(other), TENSOR(output), ADDRESS(p0), \
+      ADDRESS(p1), ADDRESS(p2), ADDRESS(p3), ADDRESS(p4), ADDRESS(p5), ADDRESS(p6), ADDRESS(scratch)
 
-#define OPERANDS(image)                                                                               \
-  {IMAGE(input, image), IMAGE(other, image), IMAGE(output, image),                                    \
+#define OPERANDS(image)                                                                                 \
+  {IMAGE(input, image),                                                                                 \
+   IMAGE(other, image),                                                                                 \
+   IMAGE(output, image),                                                                                \
    {POINTER(float, p0), POINTER(float, p1), POINTER(float, p2), POINTER(float, p3), POINTER(float, p4), \
-    POINTER(float, p5), POINTER(float, p6)},                                                          \
+    POINTER(float, p5), POINTER(float, p6)},                                                            \
    batch}
 
 typedef struct {
@@ -36,26 +38,26 @@ Place place_of(View output, int item) {
 }
 
 /// The body returns the output's quad that starts at channel `c`, for row `y` and column `x`.
-#define FOR_EACH_QUAD(name, Op)                                       \
-  float4 name##_quad(Op op, Operands in, int c, int y, int x);        \
-  KERNEL(GROUP) run_##name(STEP_ARGUMENTS(Op)) {                      \
-    if (THIS_ITEM >= items * batch) return;                                   \
-    const Place p = place_of(output_view, THIS_ITEM);                 \
-    const Operands in = OPERANDS(p.image);                            \
+#define FOR_EACH_QUAD(name, Op)                                             \
+  float4 name##_quad(Op op, Operands in, int c, int y, int x);              \
+  KERNEL(GROUP) run_##name(STEP_ARGUMENTS(Op)) {                            \
+    if (THIS_ITEM >= items * batch) return;                                 \
+    const Place p = place_of(output_view, THIS_ITEM);                       \
+    const Operands in = OPERANDS(p.image);                                  \
     put_quad(in.output, p.c, p.y, p.x, name##_quad(op, in, p.c, p.y, p.x)); \
-  }                                                                   \
+  }                                                                         \
   float4 name##_quad(Op op, Operands in, int c, int y, int x)
 
 /// The body returns one element, as `ops::evaluate` does. For operations that mix their channels.
-#define FOR_EACH_ELEMENT(name, Op)                                             \
-  float name##_element(Op op, Operands in, int c, int y, int x);               \
-  FOR_EACH_QUAD(name, Op) {                                       \
-    float4 value = 0;                                                          \
-    for (int k = min(c + 4, in.output.shape.channels) - 1; k >= c; --k) {      \
-      value = (float4)(name##_element(op, in, k, y, x), value.xyz);            \
-    }                                                                          \
-    return value;                                                              \
-  }                                                                            \
+#define FOR_EACH_ELEMENT(name, Op)                                        \
+  float name##_element(Op op, Operands in, int c, int y, int x);          \
+  FOR_EACH_QUAD(name, Op) {                                               \
+    float4 value = 0;                                                     \
+    for (int k = min(c + 4, in.output.shape.channels) - 1; k >= c; --k) { \
+      value = (float4)(name##_element(op, in, k, y, x), value.xyz);       \
+    }                                                                     \
+    return value;                                                         \
+  }                                                                       \
   float name##_element(Op op, Operands in, int c, int y, int x)
 
 /// The body does item `i` of an ops::Reduction.
