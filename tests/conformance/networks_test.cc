@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "backend/registry.h"
 #include "conformance/harness.h"
 #include "formats/weights.h"
 #include "ops/box.h"
@@ -21,6 +22,9 @@ class NetworkCase : public testing::TestWithParam<std::tuple<Target, std::string
   void SetUp() override {
     SKIP_WITHOUT_SHARED()
     SKIP_UNLESS_USABLE(target())
+    if (target().device == "opencl" && !target().exact() && opencl::preferred_devices() == 0) {
+      GTEST_SKIP() << "on a processor, OpenCL's fp16 is left to the random graphs";
+    }
   }
 
   static const Target& target() { return std::get<0>(GetParam()); }

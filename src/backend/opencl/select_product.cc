@@ -61,7 +61,10 @@ class ProductKernel : public Kernel {
 
   Plan plan_for(int batch) const {
     Product product = product_;
-    product.*pixels_are_ = batch * product.output.width * product.output.height;
+    // No bank holds a batch with more, but its need is asked for before that is known.
+    constexpr std::int64_t kMostPixels = 1 << 30;
+    product.*pixels_are_ =
+        static_cast<int>(std::min(std::int64_t{batch} * product.output.width * product.output.height, kMostPixels));
     const Tiling tiling = choose_tiling(accelerator_.traits(), tiles_, product, most_slice_bytes_);
     product.slice_terms = tiling.slice_terms;
     return {product, tiling.tile};

@@ -97,6 +97,7 @@ Passes passes_of(const Op& op, const Step& step) {
 }
 
 Passes passes_of(const ops::Convolution& op, const Step& step) {
+  if (op.epilogue.pool) throw DeviceError("the OpenCL back end has no kernel that pools into this layout");
   return for_each_quad(op, step, is_depthwise(op, step.inputs[0].shape) ? "depthwise_convolution" : "convolution");
 }
 

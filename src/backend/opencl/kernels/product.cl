@@ -42,10 +42,9 @@ typedef struct {
   Block blocks[ROW_QUADS][COLUMN_QUADS];
 } Sums;
 
-#define FOR_EACH_BLOCK(i, j)                 \
-  UNROLL                                     \
-  for (int i = 0; i < ROW_QUADS; ++i) UNROLL \
-  for (int j = 0; j < COLUMN_QUADS; ++j)
+// clang-format off
+#define FOR_EACH_BLOCK(i, j) UNROLL for (int i = 0; i < ROW_QUADS; ++i) UNROLL for (int j = 0; j < COLUMN_QUADS; ++j)
+// clang-format on
 
 // An item's blocks are spread over the tile, so that neighbouring items read neighbouring quads.
 
