@@ -52,7 +52,7 @@ class OpenCl : public testing::Test {
     return opencl::open_on(std::make_shared<Accelerator>(traits), {.precision = Precision::fp32, .use = use});
   }
 
-  static Model demo() { return Model::load("demo", {.device = "opencl"}); }
+  static Model shapes_model() { return Model::load(data_path("shapes"), {.device = "opencl"}); }
 
   Traits traits;
 };
@@ -268,7 +268,7 @@ TEST_F(OpenCl, ListingGoesOnAfterAFailure) {
 
 TEST_F(OpenCl, DetectionFailsInWordsAndRecovers) {
   const Image image = scenes(1)[0];
-  const Model model = demo();
+  const Model model = shapes_model();
   const std::vector<Detection> expected = model.detect(image);
   WatchedDriver driver;
   for (const cl_int code : kCodes) {
@@ -281,7 +281,7 @@ TEST_F(OpenCl, DetectionFailsInWordsAndRecovers) {
     }
     for (const char* function : {"clCreateBuffer", "clEnqueueWriteBuffer", "clEnqueueMapBuffer", "clFinish"}) {
       driver.fail(function, 1, code);
-      EXPECT_THAT(message_of<Error>(demo), explains(code)) << function;
+      EXPECT_THAT(message_of<Error>(shapes_model), explains(code)) << function;
       EXPECT_EQ(driver.live_objects(), 0) << function;
     }
   }
@@ -326,7 +326,7 @@ TEST_F(OpenCl, TrainingFailsInWordsAndResumesFromItsCheckpoint) {
 
 TEST_F(OpenCl, AWarmIterationCreatesNothingAndRunsLittleAhead) {
   Lesson lesson(open_device("opencl", "fp32", 1, Use::training), {.largest_size = Size{96, 96}});
-  const Model model = demo();
+  const Model model = shapes_model();
   const Image image = scenes(1)[0];
   const auto iterate = [&](int side) {
     lesson.step(side);
@@ -346,7 +346,7 @@ TEST_F(OpenCl, AWarmIterationCreatesNothingAndRunsLittleAhead) {
 
 TEST_F(OpenCl, SixteenThreadsGetTheirSingleThreadedResults) {
   const long calls = std::stol(os::environment("NIGHTGLASS_STRESS_CALLS").value_or("64"));
-  const Model model = demo();
+  const Model model = shapes_model();
   const std::vector<Image> images = scenes(8);
   std::vector<std::vector<Detection>> expected;
   expected.reserve(images.size());
@@ -376,16 +376,16 @@ TEST_F(OpenCl, HalfPrecisionReportsItsOverflow) {
 }
 
 TEST_F(OpenCl, ExplainsItselfInTheChildOfAFork) {
-  std::optional<Model> model = demo();
+  std::optional<Model> model = shapes_model();
   const Image image = scenes(1)[0];
   model->detect(image);
   const pid_t process = fork();
   if (process == 0) {
     alarm(60);  // a hang becomes a failure
     const bool told = message_of<DeviceError>([&] { model->detect(image); }).find("spawn") != std::string::npos &&
-                      message_of<DeviceError>(demo).find("spawn") != std::string::npos;
+                      message_of<DeviceError>(shapes_model).find("spawn") != std::string::npos;
     model.reset();
-    _exit(told && !Model::load("demo", {.device = "cpu"}).detect(image).empty() ? 0 : 1);
+    _exit(told && !Model::load(data_path("shapes"), {.device = "cpu"}).detect(image).empty() ? 0 : 1);
   }
   int status = -1;
   waitpid(process, &status, 0);
@@ -396,7 +396,7 @@ TEST_F(OpenCl, LetsTheProcessExitWhileThreadsAreCalling) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto exit_mid_call = [] {
     static std::atomic<int> calls = 0;
-    const auto call_for_ever = [model = demo(), image = scenes(1)[0]] {
+    const auto call_for_ever = [model = shapes_model(), image = scenes(1)[0]] {
       for (;; ++calls) message_of<DeviceError>([&] { model.detect(image); });
     };
     for (int i = 0; i < 4; ++i) std::thread(call_for_ever).detach();

@@ -70,6 +70,25 @@ void multiply_stage(const local float4* left, const local float4* right, Sums* s
   }
 }
 
+// A fetched quad stays as it is stored until its stage is due, since converting it would mean waiting for it.
+#if HALF
+typedef uint2 Fetched;
+
+float4 widened(Fetched bits) {
+  return vloada_half4(0, (const half*)&bits);
+}
+#else
+typedef float4 Fetched;
+
+float4 widened(Fetched bits) {
+  return bits;
+}
+#endif
+
+Fetched fetch(const global uchar* data, int index) {
+  return *(const global Fetched*)(data + (uint)index * (uint)(sizeof(Fetched) / 4));
+}
+
 /// The quad of a stage that this item's `i`th fetch brings, counted along the rows of the operand as it is stored.
 int fetched_quad(int i) {
   return i * ITEMS + LANE;
@@ -80,10 +99,10 @@ bool is_fetched(int i, int count) {
   return count % ITEMS == 0 || fetched_quad(i) < count;
 }
 
-void stage_right(local float4* right, const float4* fetched) {
+void stage_right(local float4* right, const Fetched* fetched) {
   UNROLL
   for (int i = 0; i < RIGHT_FETCHES; ++i) {
-    if (is_fetched(i, STAGE * TILE_COLUMN_QUADS)) right[fetched_quad(i)] = fetched[i];
+    if (is_fetched(i, STAGE * TILE_COLUMN_QUADS)) right[fetched_quad(i)] = widened(fetched[i]);
   }
 }
 
@@ -136,7 +155,7 @@ convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(outp
 
   Sums sums;
   FOR_EACH_BLOCK (i, j) sums.blocks[i][j] = zero_block();
-  float4 values[LEFT_FETCHES], weights[RIGHT_FETCHES];
+  Fetched values[LEFT_FETCHES], weights[RIGHT_FETCHES];
   for (int term = tile.begin; term < tile.end + STAGE; term += STAGE) {
     if (term < tile.end) {
       const int down = cursor.i * op.dilation;
@@ -145,12 +164,12 @@ convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(outp
       UNROLL
       for (int i = 0; i < LEFT_FETCHES; ++i) {
         const bool inside = (cursor.i < op.size.height) & contains(in.shape, top[i] + down, leftmost[i] + across);
-        values[i] = inside ? load_quad(input_buffer, HALF, corner[i] + offset) : (float4)0;
+        values[i] = inside ? fetch(input_buffer, corner[i] + offset) : (Fetched)0;
       }
       UNROLL
       for (int i = 0; i < RIGHT_FETCHES; ++i) {
         if (!is_fetched(i, STAGE * TILE_COLUMN_QUADS)) continue;
-        weights[i] = load_quad(POINTER(uchar, panels), HALF, weight + i * (ITEMS / TILE_COLUMN_QUADS) * kPanel);
+        weights[i] = fetch(POINTER(uchar, panels), weight + i * (ITEMS / TILE_COLUMN_QUADS) * kPanel);
       }
       weight += STAGE * kPanel;
       for (cursor.c += STAGE; cursor.c >= job.channels; cursor.c -= job.channels) {
@@ -164,10 +183,11 @@ convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(outp
     for (int i = 0; i < LEFT_FETCHES; ++i) {
       if (!is_fetched(i, STAGE * TILE_ROW_QUADS)) continue;
       local float* to = (local float*)(left + LANE % (STAGE / 4) * 4 * LEFT_PITCH) + fetched_quad(i) / (STAGE / 4);
-      to[0 * 4 * LEFT_PITCH] = values[i].x;
-      to[1 * 4 * LEFT_PITCH] = values[i].y;
-      to[2 * 4 * LEFT_PITCH] = values[i].z;
-      to[3 * 4 * LEFT_PITCH] = values[i].w;
+      const float4 value = widened(values[i]);
+      to[0 * 4 * LEFT_PITCH] = value.x;
+      to[1 * 4 * LEFT_PITCH] = value.y;
+      to[2 * 4 * LEFT_PITCH] = value.z;
+      to[3 * 4 * LEFT_PITCH] = value.w;
     }
     stage_right(right, weights);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -213,15 +233,13 @@ KERNEL(ITEMS) correlate(int first_group, Product job, TENSOR(delta), TENSOR(inpu
       const int y = positions[i].y * op.stride.height + down;
       const int x = positions[i].x * op.stride.width + across;
       const bool inside = (term + fetched_quad(i) / TILE_ROW_QUADS < tile.end) & contains(input_view.shape, y, x);
-      values[i] =
-          inside ? load_quad(input_buffer, false, index_of(IMAGE(input, positions[i].image), c, y, x)) : (float4)0;
+      values[i] = inside ? fetch(input_buffer, index_of(IMAGE(input, positions[i].image), c, y, x)) : (float4)0;
       positions[i] = advanced(job, positions[i], STAGE);
     }
     UNROLL
     for (int i = 0; i < RIGHT_FETCHES; ++i) {
       const int pixel = term + fetched_quad(i) / TILE_COLUMN_QUADS;
-      deltas[i] =
-          pixel < tile.end ? load_quad(delta_buffer, false, first_delta + pixel * delta_view.pixel_stride) : (float4)0;
+      deltas[i] = pixel < tile.end ? fetch(delta_buffer, first_delta + pixel * delta_view.pixel_stride) : (float4)0;
     }
     if (term > tile.begin) multiply_stage(left, right, &sums);
     barrier(CLK_LOCAL_MEM_FENCE);
