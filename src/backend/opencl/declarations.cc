@@ -28,8 +28,8 @@ struct Field {
   const std::type_info& type;
 
   template <class T>
-  Field(const T& field)
-      : address(&field), bytes(sizeof field), type(typeid(T)) {}  // NOLINT(google-explicit-constructor)
+  Field(const T& field)  // NOLINT(google-explicit-constructor)
+      : address(&field), bytes(sizeof field), type(typeid(T)) {}
 };
 
 class Writer {

@@ -249,7 +249,8 @@ void Releaser::operator()(cl_event handle) const noexcept {
 }
 
 std::vector<Traits> list_devices() {
-  const auto platforms = handles_of<cl_platform_id>("list the platforms", kNoPlatform, cl().clGetPlatformIDs);
+  const auto list = [&functions = cl()](auto... arguments) { return functions.clGetPlatformIDs(arguments...); };
+  const auto platforms = handles_of<cl_platform_id>("list the platforms", kNoPlatform, list);
   std::vector<Traits> devices;
   for (cl_platform_id platform : platforms) list_platform(platform, devices);
   if (devices.empty()) {

@@ -123,8 +123,9 @@ class Builder {
 
   std::string binary_of(const Owned<cl_program>& program) const {
     const auto ask = [&](cl_program_info name, auto& answer) {
-      check(device_.id, action_,
-            [&] { return cl().clGetProgramInfo(program.get(), name, sizeof answer, &answer, nullptr); });
+      check(device_.id, action_, [&] {
+        return cl().clGetProgramInfo(program.get(), name, sizeof answer, static_cast<void*>(&answer), nullptr);
+      });
     };
     std::size_t size = 0;
     ask(CL_PROGRAM_BINARY_SIZES, size);

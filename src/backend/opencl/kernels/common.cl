@@ -122,7 +122,7 @@ void put_quad(Tensor t, int c, int y, int x, float4 value) {
 
 /// From an array of `count` values that lie `stride` apart. The last stands in for those beyond.
 float4 gather_quad(const global float* values, int stride, int c, int count) {
-  const int4 k = min(c + (int4)(0, 1, 2, 3), count - 1) * stride;
+  const int4 k = min(c + (int4)(0, 1, 2, 3), (int4)(count - 1)) * stride;
   return (float4)(values[k.x], values[k.y], values[k.z], values[k.w]);
 }
 
