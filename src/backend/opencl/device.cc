@@ -29,7 +29,6 @@ class OpenClDevice final : public Device {
   OpenClDevice(std::shared_ptr<const Accelerator> accelerator, const DeviceOptions& options)
       : accelerator_(std::move(accelerator)),
         use_(options.use),
-        threads_(options.threads),
         precision_(options.precision.value_or(use_ == Use::training ? Precision::fp32 : usual_precision(traits()))) {
     if (use_ == Use::training && precision_ != Precision::fp32) {
       fail<DeviceError>("{} cannot train in {}. Use precision fp32", traits().id, precision_name(precision_));
@@ -79,7 +78,7 @@ class OpenClDevice final : public Device {
   }
 
   std::unique_ptr<Upload> make_upload(const Shape& input) const override {
-    return std::make_unique<FrameUpload>(*accelerator_, input, use_, threads_);
+    return std::make_unique<FrameUpload>(*accelerator_, input, use_);
   }
 
   std::unique_ptr<Queue> make_queue(int /*batch*/) const override {
@@ -92,7 +91,6 @@ class OpenClDevice final : public Device {
 
   std::shared_ptr<const Accelerator> accelerator_;
   Use use_;
-  int threads_;
   Precision precision_;
 };
 

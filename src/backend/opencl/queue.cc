@@ -62,9 +62,9 @@ Grid selection_grid(const Accelerator& accelerator, std::int64_t lists, std::int
   return {lists, items, kOverlapEffort * rounds * static_cast<double>(length + items)};
 }
 
-FrameUpload::FrameUpload(const Accelerator& accelerator, const Shape& input, Use use, int threads)
+FrameUpload::FrameUpload(const Accelerator& accelerator, const Shape& input, Use use)
     : accelerator_(accelerator),
-      packer_(input, use, threads),
+      packer_(input, use),
       staging_(accelerator, staging_bytes(accelerator, input, use), CL_MEM_READ_ONLY | CL_MEM_ALLOC_HOST_PTR),
       mapping_(nullptr, {accelerator, static_cast<cl_mem>(staging_.handle())}) {
   if (!accelerator.traits().shares_host_memory) copy_.emplace(accelerator, staging_.size(), CL_MEM_READ_ONLY);

@@ -11,7 +11,7 @@ namespace nightglass::opencl {
 /// For others that memory is pinned, and the queue that samples the frame copies it first.
 class FrameUpload final : public Upload {
  public:
-  FrameUpload(const Accelerator& accelerator, const Shape& input, Use use, int threads);
+  FrameUpload(const Accelerator& accelerator, const Shape& input, Use use);
 
   void start(const Frame& frame) override;
   void sample(Stream& stream, const Routine& routine, const DeviceTensor& input, int image);
