@@ -7,15 +7,16 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 endif
 
-PRODUCT_ONLY = -DNIGHTGLASS_TESTS=OFF -DNIGHTGLASS_PYTHON=OFF
-EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+PRODUCT_ONLY = -DNIGHTGLASS_TESTS=OFF -DNIGHTGLASS_PYTHON=OFF -DNIGHTGLASS_CUDA_FOR_CHECKS=OFF
+# Without a card to run them on, the kernels need not be compiled for every kind.
+EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
+  -DNIGHTGLASS_WERROR=ON -DNIGHTGLASS_CUDA_FOR_CHECKS=$(if $(shell command -v nvidia-smi),OFF,ON)
 
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-.PHONY: all demo install test test-release test-asan test-tsan lint format clean build-packages test-packages
-# Ninja and the linters use every core by themselves.
-.NOTPARALLEL:
+.PHONY: all demo install test test-release test-asan test-tsan lint format clean
+.PHONY: configure build-release build-asan build-tsan build-packages test-packages
 
 all: build-packages
 	cmake --preset release $(PRODUCT_ONLY)
@@ -29,28 +30,34 @@ demo: build-packages
 install: all
 	cmake --install build --prefix "$(PREFIX)"
 
-test: test-release test-asan test-tsan lint
+# Tests keep only one core busy, so the next build or the linters take what is left. Those give way to the tests, some of
+# which watch a clock.
+test: build-release
+	$(MAKE) --jobs=2 --output-sync=target --old-file=build-release --old-file=configure test-release test-asan test-tsan lint
 
-test-release: .venv/installed test-packages
-	cmake --preset release $(EVERYTHING) -DNIGHTGLASS_WERROR=ON
+configure: .venv/installed test-packages
+	cmake --preset release $(EVERYTHING)
+
+build-release: configure
 	cmake --build --preset release
+
+build-asan build-tsan: build-%: test-packages
+	cmake --preset $*
+	nice -n 19 cmake --build --preset $*
+
+test-release: build-release
 	ctest --preset release
 	.venv/bin/pytest
 
-test-asan: .venv/installed test-packages
-	cmake --preset asan
-	cmake --build --preset asan
-	$(FIXED_ADDRESSES) ctest --preset asan --parallel $$(nproc)
-	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest tests/cli
+test-asan: build-asan .venv/installed
+	$(FIXED_ADDRESSES) ctest --preset asan
+	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest tests/cli tests/compat/test_darknet_*.py
 
-test-tsan: test-packages
-	cmake --preset tsan
-	cmake --build --preset tsan
+test-tsan: build-tsan
 	$(FIXED_ADDRESSES) ctest --preset tsan
 
-lint: .venv/installed test-packages
-	cmake --preset release $(EVERYTHING)
-	scripts/lint
+lint: configure
+	nice -n 19 scripts/lint
 
 format: .venv/installed test-packages
 	scripts/lint --format

@@ -50,8 +50,9 @@ function(nightglass_hot_sources)
   endif()
 endfunction()
 
+# Parsing the standard library is a third of the build. A compiler cache does better without.
 function(nightglass_precompile target)
-  if(NIGHTGLASS_SANITIZE)
-    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h ${ARGN})
   endif()
 endfunction()

@@ -1,5 +1,5 @@
-// What most files include. The sanitized builds precompile it, to keep `make test` short. The release build does
-// not, and so shows that each file includes what it needs.
+// What most files include, which the build precompiles. The linter goes without, and so shows that each file includes
+// what it needs.
 
 #include <fmt/core.h>
 

@@ -17,6 +17,13 @@ function(nightglass_test name)
   target_link_libraries(${name}_test PRIVATE test_support ${ARG_LIBRARIES})
   # The time goes into compiling the tests, not into their own code.
   target_compile_options(${name}_test PRIVATE -O0)
+  get_property(first GLOBAL PROPERTY NIGHTGLASS_FIRST_TEST)
+  if(NOT first)
+    set_property(GLOBAL PROPERTY NIGHTGLASS_FIRST_TEST ${name}_test)
+    nightglass_precompile(${name}_test <gmock/gmock.h> <nlohmann/json.hpp>)
+  elseif(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(${name}_test REUSE_FROM ${first})
+  endif()
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   # Tests leave the user's cache alone. PoCL would also compile every kernel a second time to fill it.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT NIGHTGLASS_CACHE=/dev/null)
