@@ -73,6 +73,7 @@ class TrainingLog {
     const double smoothed = hours_left_ < 0 ? hours : 0.99 * hours_left_ + 0.01 * hours;
     if (!info_.detector) hours_left_ = smoothed;
     cli::print(fmt::format("{}Loaded: {:f} seconds\n", resizing_lines(progress), progress.loading_seconds));
+    for (const HeadReport& head : progress.heads) show_head(head);
     cli::print(info_.detector ? detector_lines(progress, computing) : classifier_line(progress, computing));
     hours_left_ = smoothed;
     if (evaluation_) show_evaluation(*std::exchange(evaluation_, {}), whole - step);
@@ -98,6 +99,28 @@ class TrainingLog {
     if (random == 0 || !(changed || (progress.iteration - 1) % 10 == 0)) return "";
     return fmt::format("Resizing, random_coef = {:.2f} \n\n {} x {} \n", random == 1 ? 1.4 : random, size_.width,
                        size_.height);
+  }
+
+  void show_head(const HeadReport& head) {
+    const CfgSection& section = sections_.at(head.layer + 1);
+    if (section.name == "region") {
+      const auto mean = [&](double value) { return head.assigned > 0 ? fmt::format("{:f}", value) : "-nan"; };
+      return cli::print(fmt::format(
+          "Region Avg IOU: {}, Class: {}, Obj: {}, No Obj: {:f}, Avg Recall: {},  count: {}\n", mean(head.iou),
+          mean(head.class_score), mean(head.objectness), head.any_objectness, mean(head.recall), head.assigned));
+    }
+    const std::string& kind = section.values.at("iou_loss");
+    cli::note(fmt::format(
+        "v3 ({} loss, Normalizer: (iou: {:.2f}, obj: {:.2f}, cls: {:.2f}) Region {} Avg (IOU: {:f}), count: {}, "
+        "class_loss = {:f}, iou_loss = {:f}, total_loss = {:f} ",
+        kind == "mse" || kind == "giou" ? kind : "iou", number_in(section, "iou_normalizer"),
+        number_in(section, "obj_normalizer"), number_in(section, "cls_normalizer"), head.layer, head.iou,
+        std::max(head.assigned, 1), head.class_loss, head.loss - head.class_loss, head.loss));
+    assigned_ += head.assigned;
+    rewritten_ += head.rewritten;
+    if (&section != &sections_.back()) return;
+    const double share = static_cast<double>(rewritten_) / static_cast<double>(std::max<std::int64_t>(assigned_, 1));
+    cli::note(fmt::format(" total_bbox = {}, rewritten_bbox = {:f} % ", assigned_, 100 * share));
   }
 
   std::string detector_lines(const TrainProgress& progress, double seconds) const {
@@ -168,6 +191,8 @@ class TrainingLog {
   std::optional<Evaluation> evaluation_;
 
   Size size_;
+  std::int64_t assigned_ = 0;
+  std::int64_t rewritten_ = 0;
   double hours_left_ = -1;
   double score_ = -1;
   double best_score_ = -1;

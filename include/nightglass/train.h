@@ -19,6 +19,22 @@ struct TrainStart {
   std::int64_t iteration = 0;  ///< Above 0 for a run that goes on.
 };
 
+/// How one head of a detector did on one mini-batch, in the terms of Darknet's log.
+struct HeadReport {
+  int layer = 0;
+  int assigned = 0;  ///< Pairs of a true box and one of the head's. Means are over these, and 0 without any.
+  double iou = 0;
+  // Of [yolo]
+  int rewritten = 0;      ///< Pairs whose box was already another truth's.
+  double loss = 0;        ///< The squared deltas of an image.
+  double class_loss = 0;  ///< Their part from objectness and classes.
+  // Of [region]
+  double recall = 0;
+  double class_score = 0;
+  double objectness = 0;
+  double any_objectness = 0;  ///< The mean over all of the head's boxes.
+};
+
 struct TrainProgress {
   std::int64_t iteration = 0;
   float loss = 0;
@@ -29,6 +45,7 @@ struct TrainProgress {
   std::int64_t next_evaluation = 0;  ///< By the period, from this iteration on; 0 if the run does not evaluate.
   Size size{};                       ///< Of this iteration's images.
   double loading_seconds = 0;        ///< How long it had to wait for them.
+  std::vector<HeadReport> heads{};   ///< Mini-batch by mini-batch.
 };
 
 struct TrainOptions {

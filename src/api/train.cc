@@ -253,6 +253,7 @@ class Job {
     if (last.score != IterationRecord::kNoScore) progress.score = last.score;
     progress.next_evaluation = next_evaluation();
     progress.size = size_;
+    progress.heads = learner_->head_reports();
     progress.loading_seconds = loading_time_.count();
     return !options_.progress || options_.progress(progress);
   }

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "backend/host.h"
 #include "ops/derivatives.h"
@@ -36,10 +38,16 @@ void compute_row(const Op& op, ops::Operands<FloatReader>& operands, const Devic
 template <class ImageLoss>
 void compute_loss(ImageLoss loss) {
   for (int slot = 0; slot < loss.slots(); ++slot) loss.begin(slot);
-  const ops::Assignments made = loss.apply_truths({});
-  double cost = 0;
-  for (int slot = 0; slot < loss.slots(); ++slot) cost += loss.finish(slot);
-  loss.store_costs(static_cast<float>(cost), made);
+  ops::LossSums of_truths;
+  loss.apply_truths({}, of_truths);
+  std::array<double, ops::LossSums::kCount> totals{};
+  std::ranges::copy(of_truths.values, totals.begin());
+  for (int slot = 0; slot < loss.slots(); ++slot) {
+    ops::LossSums own;
+    loss.finish(slot, own);
+    std::ranges::transform(totals, own.values, totals.begin(), std::plus());
+  }
+  std::ranges::transform(totals, loss.stored_sums(), [](double total) { return static_cast<float>(total); });
 }
 
 }  // namespace

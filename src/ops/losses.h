@@ -7,8 +7,7 @@
 #include "ops/training.h"
 
 // The losses, each as a class for one image with three phases: `begin` for every slot, in any order; `apply_truths`
-// for each of any number of parts, in any order; and `finish` for every slot. The results of the last two add up to the
-// image's costs.
+// for each of any number of parts, in any order; and `finish` for every slot. The last two add to the image's sums.
 namespace nightglass::ops {
 
 template <class Reader>
@@ -16,12 +15,6 @@ struct LossOperands {
   Reader input;
   float* delta = nullptr;                   ///< Of this image, planar.
   float* parameters[kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
-};
-
-/// What the truths of one part add to the second and third cost.
-struct Assignments {
-  float iou_losses = 0;
-  float count = 0;
 };
 
 /// One of `count` shares of an image's truths. Those of one cell stay together, since their order matters.
@@ -41,12 +34,8 @@ class ImageLoss {
   NG_PORTABLE ImageLoss(const Loss& op, const LossOperands<Reader>& in)
       : in_(in), truths_(in.parameters[2] + in.input.image * (1 + 5L * op.most_truths)) {}
 
-  NG_PORTABLE void store_costs(float of_slots, Assignments made) const {
-    float* costs = in_.parameters[3] + long{in_.input.image} * Loss::kCosts;
-    costs[0] = of_slots;
-    costs[1] = made.iou_losses;
-    costs[2] = made.count;
-  }
+  /// Where the image's LossSums go.
+  NG_PORTABLE float* stored_sums() const { return in_.parameters[3] + long{in_.input.image} * LossSums::kCount; }
 
  protected:
   NG_PORTABLE int truth_count(int limit) const { return lesser(static_cast<int>(truths_[0]), limit); }
@@ -175,8 +164,7 @@ class YoloImageLoss : public DetectorLoss<Reader> {
     this->delta(slot, 4) = op_.object_weight * (target - out.field(4));
   }
 
-  NG_PORTABLE Assignments apply_truths(Part part) {
-    Assignments made;
+  NG_PORTABLE void apply_truths(Part part, LossSums& sums) {
     for (int truth = this->next_truth(part, 0); truth < this->truths_; truth = this->next_truth(part, truth + 1)) {
       int best = 0;
       for (int anchor = 1; anchor < op_.all_anchors; ++anchor) {
@@ -185,23 +173,25 @@ class YoloImageLoss : public DetectorLoss<Reader> {
       for (int anchor = 0; anchor < op_.all_anchors; ++anchor) {
         const bool fits_well =
             op_.anchor_threshold < 1 && fit(anchor, truth).concentric(op_.anchor_measure) > op_.anchor_threshold;
-        if (anchor == best || fits_well) assign(anchor, truth, made);
+        if (anchor == best || fits_well) assign(anchor, truth, sums);
       }
     }
-    return made;
   }
 
-  NG_PORTABLE float finish(int slot) {
+  NG_PORTABLE void finish(int slot, LossSums& sums) {
     int classes = 0;
     for (int k = 0; op_.anchor_threshold < 1 && k < op_.head.classes; ++k)
       classes += this->delta(slot, 5 + k) > 0 ? 1 : 0;
     for (int field = 0; field < 4 && classes > 0 && this->delta(slot, 4) != 0; ++field) {
       this->delta(slot, field) /= static_cast<float>(classes);
     }
-    const float cost = op_.iou_cost ? op_.object_weight * this->squared_deltas(slot, 4) : this->squared_deltas(slot, 0);
+    const float class_squares = op_.object_weight * this->squared_deltas(slot, 4);
+    const float squares = this->squared_deltas(slot, 0);
+    sums[LossSums::cost] += op_.iou_cost ? class_squares : squares;
+    sums[LossSums::squares] += squares;
+    sums[LossSums::class_squares] += class_squares;
     for (int field = 0; op_.delta_weight != 1 && field < slot_fields(op_.head); ++field)
       this->delta(slot, field) *= op_.delta_weight;
-    return cost;
   }
 
  private:
@@ -219,15 +209,19 @@ class YoloImageLoss : public DetectorLoss<Reader> {
   }
 
   /// Does nothing if the anchor is another head's.
-  NG_PORTABLE void assign(int anchor, int truth, Assignments& made) {
+  NG_PORTABLE void assign(int anchor, int truth, LossSums& sums) {
     int own = 0;
     while (own < op_.head.anchors && static_cast<int>(mask_[own]) != anchor) ++own;
     if (own == op_.head.anchors) return;
     const int slot = this->cell_of(this->truth_box(truth)) + own;
     const int k = this->truth_class(truth);
+    bool pulled = false;
+    for (int field = 0; field < 4; ++field) pulled = pulled || this->delta(slot, field) != 0;
     const BoxPair pair = pull_box(slot, truth);
-    made.iou_losses += 1 - (op_.box_loss == Overlap::giou ? pair.giou() : pair.iou());
-    made.count += 1;
+    sums[LossSums::assigned] += 1;
+    sums[LossSums::iou_losses] += 1 - (op_.box_loss == Overlap::giou ? pair.giou() : pair.iou());
+    sums[LossSums::ious] += pair.iou();
+    sums[LossSums::rewritten] += pulled ? 1 : 0;
     if (!op_.smooth_objectness || this->delta(slot, 4) == 0) {
       this->delta(slot, 4) = multipliers_[k] * op_.object_weight * (1 - this->outputs(slot).field(4));
     }
@@ -300,7 +294,7 @@ class RegionImageLoss : public DetectorLoss<Reader> {
     if (controls.region_warm_up != 0) pull_box(slot, {0.5F, 0.5F, 1, 1}, 0.01F);
   }
 
-  NG_PORTABLE Assignments apply_truths(Part part) {
+  NG_PORTABLE void apply_truths(Part part, LossSums& sums) {
     for (int truth = this->next_truth(part, 0); truth < this->truths_; truth = this->next_truth(part, truth + 1)) {
       const CenterBox wanted = this->truth_box(truth);
       const int first = this->cell_of(wanted);
@@ -311,17 +305,25 @@ class RegionImageLoss : public DetectorLoss<Reader> {
       pull_box(slot, this->as_seen_from(slot, wanted, this->grid_), op_.box_weight);
 
       const auto out = this->outputs(slot);
-      const float target = op_.rescore ? BoxPair(out.box({}), wanted).iou() : 1;
+      const float iou = BoxPair(out.box({}), wanted).iou();
+      const float target = op_.rescore ? iou : 1;
       this->delta(slot, 4) = op_.object_weight * through_logistic(target, out.field(4));
       const int true_class = this->truth_class(truth);
       const float weight = op_.class_weight * (op_.focal ? this->focal_weight(out.field(5 + true_class)) : 1);
       for (int k = 0; k < op_.head.classes; ++k)
         this->delta(slot, 5 + k) = weight * ((k == true_class ? 1.F : 0.F) - out.field(5 + k));
+      sums[LossSums::assigned] += 1;
+      sums[LossSums::ious] += iou;
+      sums[LossSums::recalled] += iou > 0.5F ? 1 : 0;
+      sums[LossSums::class_scores] += out.field(5 + true_class);
+      sums[LossSums::objectness] += out.field(4);
     }
-    return {};
   }
 
-  NG_PORTABLE float finish(int slot) { return this->squared_deltas(slot, 0); }
+  NG_PORTABLE void finish(int slot, LossSums& sums) {
+    sums[LossSums::cost] += this->squared_deltas(slot, 0);
+    sums[LossSums::any_objectness] += this->outputs(slot).field(4);
+  }
 
  private:
   NG_PORTABLE static float through_logistic(float target, float output) {
@@ -356,16 +358,16 @@ class ClassImageLoss : public ImageLoss<Reader> {
 
   NG_PORTABLE int slots() const { return static_cast<int>(elements(this->in_.input.shape())); }
   NG_PORTABLE void begin(int /*slot*/) {}
-  NG_PORTABLE Assignments apply_truths(Part /*part*/) { return {}; }
+  NG_PORTABLE void apply_truths(Part /*part*/, LossSums& /*sums*/) {}
 
-  NG_PORTABLE float finish(int k) {
+  NG_PORTABLE void finish(int k, LossSums& sums) {
     const float others = op_.label_smoothing / static_cast<float>(greater(slots() - 1, 1));
     const float truth = k == this->truth_class(0) ? 1 - op_.label_smoothing : others;
     const float output = read_flat(this->in_.input, k);
     this->in_.delta[k] = op_.scale * (truth - output);
-    if (!op_.cross_entropy) return square(truth - output);
     // A probability that has rounded to zero is a large loss, and no sign of divergence.
-    return truth > 0 ? -logf(greater(output, FLT_MIN)) : 0;
+    const float entropy = truth > 0 ? -logf(greater(output, FLT_MIN)) : 0;
+    sums[LossSums::cost] += op_.cross_entropy ? entropy : square(truth - output);
   }
 
  private:

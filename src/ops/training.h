@@ -137,12 +137,33 @@ struct Controls {
   float region_warm_up = 0;
 };
 
+/// What a loss adds up over one image: its cost, and what Darknet's log tells of a detector's head.
+struct LossSums {
+  enum Kind : std::uint8_t {
+    cost,
+    assigned,    ///< Pairs of a truth and a slot. The next six are over those.
+    iou_losses,  ///< 1 - IoU, or 1 - GIoU for that loss.
+    ious,
+    rewritten,  ///< `[yolo]`: the slot's box had been pulled before.
+    recalled,   ///< `[region]`, like the next three: the IoU is above a half.
+    class_scores,
+    objectness,
+    any_objectness,  ///< Over all slots, like the next two.
+    squares,         ///< Of the deltas.
+    class_squares,   ///< Of those of objectness and classes, times the former's weight.
+  };
+  static constexpr int kCount = class_squares + 1;
+
+  float values[kCount] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+
+  NG_PORTABLE float& operator[](int kind) { return values[kind]; }
+  NG_PORTABLE float operator[](int kind) const { return values[kind]; }
+};
+
 /// The base of the operations that turn a layer's input into its delta, in planar float32. ops/losses.h has their
 /// arithmetic. Parameters: a table; the Controls; truths [batch][1 + 5·most_truths], each row a count and then class,
-/// x, y, width and height of each; and costs [batch][kCosts], which it sets.
+/// x, y, width and height of each; and the LossSums of each image, which it sets.
 struct Loss {
-  /// The sum of the slots' costs, the sum of 1 - IoU, and the number of its terms.
-  static constexpr int kCosts = 3;
   int most_truths = 1;
 };
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "nightglass/trainer.h"
+#include "nightglass/train.h"
 #include "runtime/binding.h"
 #include "train/feed.h"
 #include "train/schedule.h"
@@ -44,6 +44,7 @@ class Learner {
   std::int64_t iteration() const { return static_cast<std::int64_t>(seen_ / info_.batch); }
   /// Of the last update.
   float rate() const;
+  const std::vector<HeadReport>& head_reports() const { return head_reports_; }
 
   /// One update from `info().batch` images of one size. Returns the loss as Darknet reports it.
   /// Throws DivergenceError if that is not finite. After any error but ArgumentError, the learner is of no more use.
@@ -97,6 +98,7 @@ class Learner {
   float average_keep_ = 0;
   bool has_average_ = false;
   bool broken_ = false;
+  std::vector<HeadReport> head_reports_;
 
   // Sized for the largest stage, and kept for the whole run.
   std::size_t parameter_bytes_ = 0;

@@ -41,17 +41,38 @@ std::vector<float> truth_rows(std::span<const TrainingImage> images, int most_tr
   return rows;
 }
 
-double layer_cost(std::span<const float> costs, float iou_weight) {
-  double sum = 0;
-  double iou_losses = 0;
-  double assigned = 0;
-  for (; !costs.empty(); costs = costs.subspan(ops::Loss::kCosts)) {
-    sum += costs[0];
-    iou_losses += costs[1];
-    assigned += costs[2];
+/// A layer's LossSums, over the images of a mini-batch.
+class Totals {
+ public:
+  explicit Totals(std::span<const float> sums) : images_(static_cast<double>(sums.size()) / Sum::kCount) {
+    for (std::size_t i = 0; i < sums.size(); ++i) totals_[i % Sum::kCount] += sums[i];
   }
-  return sum + (iou_weight != 0 && assigned > 0 ? iou_weight * iou_losses / assigned : 0);
-}
+
+  double cost(const TrainingGraph::Loss& loss) const {
+    return totals_[Sum::cost] + (loss.iou_weight != 0 ? loss.iou_weight * for_each_pair(Sum::iou_losses) : 0);
+  }
+
+  HeadReport report(const TrainingGraph::Loss& loss) const {
+    return {.layer = loss.layer,
+            .assigned = static_cast<int>(totals_[Sum::assigned]),
+            .iou = for_each_pair(Sum::ious),
+            .rewritten = static_cast<int>(totals_[Sum::rewritten]),
+            .loss = totals_[Sum::squares] / images_,
+            .class_loss = totals_[Sum::class_squares] / images_,
+            .recall = for_each_pair(Sum::recalled),
+            .class_score = for_each_pair(Sum::class_scores),
+            .objectness = for_each_pair(Sum::objectness),
+            .any_objectness = totals_[Sum::any_objectness] / images_ / loss.region_slots};
+  }
+
+ private:
+  using Sum = ops::LossSums;
+
+  double for_each_pair(Sum::Kind kind) const { return totals_[kind] / std::max(totals_[Sum::assigned], 1.0); }
+
+  double images_;
+  std::array<double, Sum::kCount> totals_{};
+};
 
 }  // namespace
 
@@ -97,6 +118,7 @@ float Learner::step(Batch batch, FunctionRef<Batch()> following) {
     enter(compile(network, stopped), stage_->training.lasting_parameters);
   }
   double loss = 0;
+  head_reports_.clear();
   while (!batch.empty()) {
     launch_mini_batch(batch.first(mini_batch()));
     batch = batch.subspan(mini_batch());
@@ -118,7 +140,7 @@ float Learner::step(Batch batch, FunctionRef<Batch()> following) {
 void Learner::launch_mini_batch(Batch images) {
   Stage& stage = *stage_;
   seen_ += images.size();
-  // The last mini-batch has finished with these, since its costs were read.
+  // The last mini-batch has finished with these, since its loss was read.
   const std::uint64_t bits = RandomStream(options_.seed, kDropoutStream).bits(seen_);
   const ops::Controls controls{static_cast<float>(bits & 0xFFFFFF), static_cast<float>(bits >> 40),
                                seen_ < kRegionWarmUp ? 1.F : 0.F};
@@ -136,7 +158,11 @@ void Learner::launch_mini_batch(Batch images) {
 double Learner::read_loss() {
   const std::vector<TrainingGraph::Loss>& losses = stage_->training.losses;
   double cost = 0;
-  for (const TrainingGraph::Loss& loss : losses) cost += layer_cost(read_parameter(loss.costs), loss.iou_weight);
+  for (const TrainingGraph::Loss& loss : losses) {
+    const Totals totals(read_parameter(loss.sums));
+    cost += totals.cost(loss);
+    if (info_.detector) head_reports_.push_back(totals.report(loss));
+  }
   return cost / static_cast<double>(losses.size());
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/gradients.h"
+#include "ops/head.h"
 #include "passes/rewrite.h"
 #include "train/loss_settings.h"
 
@@ -103,16 +104,18 @@ class Builder {
     graph().outputs.clear();
     for (const LossLayer& loss : losses_) {
       const ParameterId table = graph().add_parameter(constant_parameter(loss.table));
-      const ParameterId costs = zeros(settings_.mini_batch * std::size_t{ops::Loss::kCosts});
+      const ParameterId sums = zeros(settings_.mini_batch * std::size_t{ops::LossSums::kCount});
       const TensorId delta =
-          graph().add(loss.op, {loss.input}, {table, result_.controls, result_.truths, costs}, loss.layer);
+          graph().add(loss.op, {loss.input}, {table, result_.controls, result_.truths, sums}, loss.layer);
       // As an output it is planar and in single precision. The backward pass gets it in the device's own layout.
       graph().outputs.push_back(delta);
       const Shape shape = graph().shapes[loss.target];
       const Operation convert = shape == graph().shapes[delta] ? Operation(ops::Copy{}) : ops::Reshape{shape};
       seeds.emplace_back(loss.target, graph().add(convert, {delta}, {}, loss.layer));
       const auto* yolo = std::get_if<ops::YoloLoss>(&loss.op);
-      result_.losses.push_back({loss.layer, costs, delta, yolo != nullptr && yolo->iou_cost ? yolo->box_weight : 0});
+      const auto* region = std::get_if<ops::RegionLoss>(&loss.op);
+      result_.losses.push_back({loss.layer, sums, delta, yolo != nullptr && yolo->iou_cost ? yolo->box_weight : 0,
+                                region != nullptr ? ops::slot_count(region->head, graph().shapes[loss.input]) : 1});
     }
     return seeds;
   }

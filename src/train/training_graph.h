@@ -19,9 +19,10 @@ struct TrainingGraph {
 
   struct Loss {
     int layer = 0;
-    ParameterId costs = 0;
+    ParameterId sums = 0;  ///< An ops::LossSums for each image.
     TensorId delta = 0;
     float iou_weight = 0;  ///< Of the mean of 1 - IoU, in the cost.
+    int region_slots = 1;
   };
 
   Graph graph;

@@ -129,7 +129,9 @@ void write_training(Writer& out) {
   NG_ENUM(Shortcut, ShortcutFactors::Normalization, none, relu, softmax)
   NG_ENUM(Overlap, Overlap, iou, giou, diou, ciou)
   NG_CONSTANT(BatchStatistics, kRollingRate)
-  NG_CONSTANT(Loss, kCosts)
+  NG_ENUM(Sum, LossSums::Kind, cost, assigned, iou_losses, ious, rewritten, recalled, class_scores, objectness,
+          any_objectness, squares, class_squares)
+  NG_CONSTANT(LossSums, kCount)
 
   NG_RECORD(Dropout, probability, salt)
   NG_RECORD(Embed, shape, first_channel, top, left, stride, scale)

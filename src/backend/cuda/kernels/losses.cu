@@ -28,13 +28,15 @@ __global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB PlainJob<Op> job)
   auto loss = ops::image_loss(job.op, operands);
   for (int slot = thread_index(); slot < loss.slots(); slot += kThreads) loss.begin(slot);
   __syncthreads();
-  const ops::Assignments made = loss.apply_truths({thread_index(), kThreads});
+  ops::LossSums sums;
+  loss.apply_truths({thread_index(), kThreads}, sums);
   __syncthreads();
-  float cost = 0;
-  for (int slot = thread_index(); slot < loss.slots(); slot += kThreads) cost += loss.finish(slot);
-  cost = sum_over_block(cost);
-  const ops::Assignments all{sum_over_block(made.iou_losses), sum_over_block(made.count)};
-  if (thread_index() == 0) loss.store_costs(cost, all);
+  for (int slot = thread_index(); slot < loss.slots(); slot += kThreads) loss.finish(slot, sums);
+#pragma unroll
+  for (int kind = 0; kind < ops::LossSums::kCount; ++kind) {
+    const float total = sum_over_block(sums[kind]);
+    if (thread_index() == 0) loss.stored_sums()[kind] = total;
+  }
 }
 
 template <class Op>

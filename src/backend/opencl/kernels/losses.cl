@@ -14,10 +14,15 @@ Truth truth_at(const global float* truths, int i) {
   return truth;
 }
 
-/// The work-group's first item stores the image's costs.
-void store_costs(Operands in, local float8* room, float of_slots, float2 of_truths) {
-  const float8 sums = group_sum(room, (float8)(of_slots, of_truths, 0, (float4)0));
-  if (LANE == 0) vstore3(sums.s012, 0, in.parameters[3] + in.input.image * Loss_kCosts);
+/// An item's share of ops::LossSums, in two whole vectors.
+#define ZERO_SUMS(name) float name[16] = {0}
+
+/// The work-group's first item stores the image's.
+void store_sums(Operands in, local float8* room, float* sums) {
+  vstore8(group_sum(room, vload8(0, sums)), 0, sums);
+  vstore8(group_sum(room, vload8(1, sums)), 1, sums);
+  for (int i = 0; LANE == 0 && i < LossSums_kCount; ++i)
+    in.parameters[3][in.input.image * LossSums_kCount + i] = sums[i];
 }
 
 global float* delta_of(Operands in, const Slot* slot, int index) {
@@ -66,31 +71,30 @@ float focal_weight(float probability) {
 
 /// The first kernel has an item for each slot, for `name_begin`. The second has a work-group for each image. Its items
 /// share out the cells for `name_apply`, since the order of one cell's truths matters, and the slots for `name_finish`.
-#define DETECTOR_LOSS(name, Op)                                                                                 \
-  KERNEL(GROUP) run_##name##_loss(STEP_ARGUMENTS(Op)) {                                                         \
-    if (THIS_ITEM >= items * batch) return;                                                                     \
-    const Operands in = OPERANDS(THIS_ITEM / items);                                                            \
-    const global float* truths = truths_of(in, op.most_truths);                                                 \
-    Slot slot = slot_at(op.head, in.parameters[0], in.input, THIS_ITEM % items);                                \
-    for (int index = 0; index < slot_fields(op.head); ++index) *delta_of(in, &slot, index) = 0;                 \
-    name##_begin(op, in, &slot, best_match(slot_box(&slot), truths, min((int)truths[0], op.truth_limit)));      \
-  }                                                                                                             \
-  KERNEL(GROUP) finish_##name##_loss(STEP_ARGUMENTS(Op)) {                                                      \
-    local float8 room[GROUP + SHARES];                                                                          \
-    const Operands in = OPERANDS(THIS_GROUP);                                                                   \
-    const global float* truths = truths_of(in, op.most_truths);                                                 \
-    float2 of_truths = 0;                                                                                       \
-    for (int i = 0; i < min((int)truths[0], op.truth_limit); ++i) {                                             \
-      const int cell = cell_of(in.input.shape, truth_at(truths, i).box);                                        \
-      if (cell % GROUP == LANE) of_truths += name##_apply(op, in, cell * op.head.anchors, truth_at(truths, i)); \
-    }                                                                                                           \
-    barrier(CLK_GLOBAL_MEM_FENCE);                                                                              \
-    float of_slots = 0;                                                                                         \
-    for (int index = LANE; index < pixels(in.input.shape) * op.head.anchors; index += GROUP) {                  \
-      const Slot slot = slot_at(op.head, in.parameters[0], in.input, index);                                    \
-      of_slots += name##_finish(op, in, &slot);                                                                 \
-    }                                                                                                           \
-    store_costs(in, room, of_slots, of_truths);                                                                 \
+#define DETECTOR_LOSS(name, Op)                                                                            \
+  KERNEL(GROUP) run_##name##_loss(STEP_ARGUMENTS(Op)) {                                                    \
+    if (THIS_ITEM >= items * batch) return;                                                                \
+    const Operands in = OPERANDS(THIS_ITEM / items);                                                       \
+    const global float* truths = truths_of(in, op.most_truths);                                            \
+    Slot slot = slot_at(op.head, in.parameters[0], in.input, THIS_ITEM % items);                           \
+    for (int index = 0; index < slot_fields(op.head); ++index) *delta_of(in, &slot, index) = 0;            \
+    name##_begin(op, in, &slot, best_match(slot_box(&slot), truths, min((int)truths[0], op.truth_limit))); \
+  }                                                                                                        \
+  KERNEL(GROUP) finish_##name##_loss(STEP_ARGUMENTS(Op)) {                                                 \
+    local float8 room[GROUP + SHARES];                                                                     \
+    const Operands in = OPERANDS(THIS_GROUP);                                                              \
+    const global float* truths = truths_of(in, op.most_truths);                                            \
+    ZERO_SUMS(sums);                                                                                       \
+    for (int i = 0; i < min((int)truths[0], op.truth_limit); ++i) {                                        \
+      const int cell = cell_of(in.input.shape, truth_at(truths, i).box);                                   \
+      if (cell % GROUP == LANE) name##_apply(op, in, cell* op.head.anchors, truth_at(truths, i), sums);    \
+    }                                                                                                      \
+    barrier(CLK_GLOBAL_MEM_FENCE);                                                                         \
+    for (int index = LANE; index < pixels(in.input.shape) * op.head.anchors; index += GROUP) {             \
+      const Slot slot = slot_at(op.head, in.parameters[0], in.input, index);                               \
+      name##_finish(op, in, &slot, sums);                                                                  \
+    }                                                                                                      \
+    store_sums(in, room, sums);                                                                            \
   }
 
 float yolo_multiplier(YoloLoss op, Operands in, int k) {
@@ -160,23 +164,24 @@ BoxPair yolo_fit(YoloLoss op, Operands in, int anchor, Truth truth) {
   return concentric_pair(vload2(anchor, in.parameters[0] + 3 * op.head.anchors) / extent(op.head.network), truth.box);
 }
 
-/// Returns 1 - IoU.
-float yolo_assign(YoloLoss op, Operands in, Slot* slot, Truth truth) {
+void yolo_assign(YoloLoss op, Operands in, Slot* slot, Truth truth, float* sums) {
+  sums[Sum_rewritten] += DELTA(0) != 0 || DELTA(1) != 0 || DELTA(2) != 0 || DELTA(3) != 0;
   const BoxPair pair = yolo_pull_box(op, in, slot, truth);
   if (!op.smooth_objectness || DELTA(4) == 0) {
     DELTA(4) = yolo_multiplier(op, in, truth.class_id) * op.object_weight * (1 - field(slot, 4));
   }
   yolo_pull_classes(op, in, slot, truth.class_id);
-  return 1 - (op.box_loss == Overlap_giou ? giou(pair) : iou(pair));
+  sums[Sum_assigned] += 1;
+  sums[Sum_iou_losses] += 1 - (op.box_loss == Overlap_giou ? giou(pair) : iou(pair));
+  sums[Sum_ious] += iou(pair);
 }
 
-float2 yolo_apply(YoloLoss op, Operands in, int first_slot, Truth truth) {
+void yolo_apply(YoloLoss op, Operands in, int first_slot, Truth truth, float* sums) {
   int best = 0;
   for (int anchor = 1; anchor < op.all_anchors; ++anchor) {
     if (iou(yolo_fit(op, in, anchor, truth)) > iou(yolo_fit(op, in, best, truth))) best = anchor;
   }
   const global float* mask = in.parameters[0] + 2 * op.head.anchors;
-  float2 costs = 0;
   for (int anchor = 0; anchor < op.all_anchors; ++anchor) {
     int own = 0;
     while (own < op.head.anchors && (int)mask[own] != anchor) ++own;
@@ -184,18 +189,20 @@ float2 yolo_apply(YoloLoss op, Operands in, int first_slot, Truth truth) {
     const bool fits_well = op.anchor_threshold < 1 &&
                            concentric_overlap(yolo_fit(op, in, anchor, truth), op.anchor_measure) > op.anchor_threshold;
     Slot slot = slot_at(op.head, in.parameters[0], in.input, first_slot + own);
-    if (anchor == best || fits_well) costs += (float2)(yolo_assign(op, in, &slot, truth), 1);
+    if (anchor == best || fits_well) yolo_assign(op, in, &slot, truth, sums);
   }
-  return costs;
 }
 
-float yolo_finish(YoloLoss op, Operands in, const Slot* slot) {
+void yolo_finish(YoloLoss op, Operands in, const Slot* slot, float* sums) {
   int classes = 0;
   for (int k = 0; op.anchor_threshold < 1 && k < op.head.classes; ++k) classes += DELTA(5 + k) > 0;
   for (int index = 0; index < 4 && classes > 0 && DELTA(4) != 0; ++index) DELTA(index) /= classes;
-  const float cost = op.iou_cost ? op.object_weight * squared_deltas(in, slot, 4) : squared_deltas(in, slot, 0);
+  const float class_squares = op.object_weight * squared_deltas(in, slot, 4);
+  const float squares = squared_deltas(in, slot, 0);
+  sums[Sum_cost] += op.iou_cost ? class_squares : squares;
+  sums[Sum_squares] += squares;
+  sums[Sum_class_squares] += class_squares;
   for (int index = 0; op.delta_weight != 1 && index < slot_fields(op.head); ++index) DELTA(index) *= op.delta_weight;
-  return cost;
 }
 
 DETECTOR_LOSS(yolo, YoloLoss)
@@ -223,26 +230,32 @@ float region_fit(RegionLoss op, Operands in, int index, Truth truth) {
   return iou(concentric_pair(op.match_anchors ? anchor_of(&slot) / extent(slot.grid) : slot_box(&slot).zw, truth.box));
 }
 
-void region_assign(RegionLoss op, Operands in, Slot* slot, Truth truth) {
+void region_assign(RegionLoss op, Operands in, Slot* slot, Truth truth, float* sums) {
   region_pull_box(in, slot, as_seen_from(slot, truth.box, slot->grid), op.box_weight);
-  const float target = op.rescore ? iou(box_pair(slot_box(slot), truth.box)) : 1;
+  const float overlap = iou(box_pair(slot_box(slot), truth.box));
+  const float target = op.rescore ? overlap : 1;
   DELTA(4) = op.object_weight * through_logistic(target, field(slot, 4));
   const float weight = op.class_weight * (op.focal ? focal_weight(class_field(slot, truth.class_id)) : 1);
   for (int k = 0; k < op.head.classes; ++k) DELTA(5 + k) = weight * ((k == truth.class_id) - class_field(slot, k));
+  sums[Sum_assigned] += 1;
+  sums[Sum_ious] += overlap;
+  sums[Sum_recalled] += overlap > 0.5f;
+  sums[Sum_class_scores] += class_field(slot, truth.class_id);
+  sums[Sum_objectness] += field(slot, 4);
 }
 
-float2 region_apply(RegionLoss op, Operands in, int first_slot, Truth truth) {
+void region_apply(RegionLoss op, Operands in, int first_slot, Truth truth, float* sums) {
   int best = first_slot;
   for (int other = first_slot + 1; other < first_slot + op.head.anchors; ++other) {
     if (region_fit(op, in, other, truth) > region_fit(op, in, best, truth)) best = other;
   }
   Slot slot = slot_at(op.head, in.parameters[0], in.input, best);
-  region_assign(op, in, &slot, truth);
-  return 0;
+  region_assign(op, in, &slot, truth, sums);
 }
 
-float region_finish(RegionLoss op, Operands in, const Slot* slot) {
-  return squared_deltas(in, slot, 0);
+void region_finish(RegionLoss op, Operands in, const Slot* slot, float* sums) {
+  sums[Sum_cost] += squared_deltas(in, slot, 0);
+  sums[Sum_any_objectness] += field(slot, 4);
 }
 
 DETECTOR_LOSS(region, RegionLoss)
@@ -253,13 +266,13 @@ KERNEL(GROUP) finish_class_loss(STEP_ARGUMENTS(ClassLoss)) {
   const Operands in = OPERANDS(THIS_GROUP);
   const int true_class = truth_at(truths_of(in, op.most_truths), 0).class_id;
   global float* deltas = (global float*)in.output.data + index_of(in.output, 0, 0, 0);
-  float cost = 0;
+  ZERO_SUMS(sums);
   const int classes = in.input.shape.channels * pixels(in.input.shape);
   for (int k = LANE; k < classes; k += GROUP) {
     const float truth = k == true_class ? 1 - op.label_smoothing : op.label_smoothing / max(classes - 1, 1);
     const float output = at_flat(in.input, k);
     deltas[k] = op.scale * (truth - output);
-    cost += !op.cross_entropy ? square(truth - output) : truth > 0 ? -log(GREATER(output, FLT_MIN)) : 0;
+    sums[Sum_cost] += !op.cross_entropy ? square(truth - output) : truth > 0 ? -log(GREATER(output, FLT_MIN)) : 0;
   }
-  store_costs(in, room, cost, 0);
+  store_sums(in, room, sums);
 }
