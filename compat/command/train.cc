@@ -73,7 +73,7 @@ class TrainingLog {
     const double smoothed = hours_left_ < 0 ? hours : 0.99 * hours_left_ + 0.01 * hours;
     if (!info_.detector) hours_left_ = smoothed;
     cli::print(fmt::format("{}Loaded: {:f} seconds\n", resizing_lines(progress), progress.loading_seconds));
-    for (const HeadReport& head : progress.heads) show_head(head);
+    for (const HeadReport& head : progress.heads) show_head(head, head.layer == progress.heads.back().layer);
     cli::print(info_.detector ? detector_lines(progress, computing) : classifier_line(progress, computing));
     hours_left_ = smoothed;
     if (evaluation_) show_evaluation(*std::exchange(evaluation_, {}), whole - step);
@@ -101,7 +101,7 @@ class TrainingLog {
                        size_.height);
   }
 
-  void show_head(const HeadReport& head) {
+  void show_head(const HeadReport& head, bool ends_mini_batch) {
     const CfgSection& section = sections_.at(head.layer + 1);
     if (section.name == "region") {
       const auto mean = [&](double value) { return head.assigned > 0 ? fmt::format("{:f}", value) : "-nan"; };
@@ -118,8 +118,8 @@ class TrainingLog {
         std::max(head.assigned, 1), head.class_loss, head.loss - head.class_loss, head.loss));
     assigned_ += head.assigned;
     rewritten_ += head.rewritten;
-    if (&section != &sections_.back()) return;
-    const double share = static_cast<double>(rewritten_) / static_cast<double>(std::max<std::int64_t>(assigned_, 1));
+    if (!ends_mini_batch || assigned_ == 0) return;
+    const double share = static_cast<double>(rewritten_) / static_cast<double>(assigned_);
     cli::note(fmt::format(" total_bbox = {}, rewritten_bbox = {:f} % ", assigned_, 100 * share));
   }
 

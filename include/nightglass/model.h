@@ -22,7 +22,7 @@ namespace nightglass {
 struct LoadOptions {
   std::filesystem::path weights{};  ///< Found beside the cfg if empty.
   std::filesystem::path names{};    ///< Found beside the cfg if empty; without any, classes are named by number.
-  std::string device = "auto";      ///< "auto", "cpu", "cuda", "cuda:N" or "reference".
+  std::string device = "auto";      ///< "auto", "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "reference".
   std::string precision = "auto";   ///< "auto", "fp32" or "fp16".
   int threads = 0;                  ///< CPU threads; 0 for all that the process may use.
   std::optional<Size> size{};       ///< Replaces the cfg's width and height.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from darknet_command import FRACTION, HEAD, MODEL, ROOT, append, assert_same, darknet, edit, read_until, start
+from PIL import Image
 
 DATA, CFG, WEIGHTS = MODEL
 ITERATION = rf"^ (\d+): ({FRACTION}), ({FRACTION}) avg loss, ({FRACTION}) rate, {FRACTION} seconds, (\d+) images, "
@@ -146,6 +147,40 @@ def test_train_logs_as_darknet_and_goes_on_from_its_last_weights():
     assert "reset the counter with -clear" in darknet(*again, status=1).err
     edit(CFG, "max_batches=3", "max_batches=5")
     assert [line[0] for line in re.findall(ITERATION, darknet(*again).out, re.MULTILINE)] == ["4", "5"]
+
+
+@pytest.mark.parametrize(
+    ("head", "recorded"),
+    [
+        (
+            "[yolo]\niou_loss=ciou\niou_normalizer=0.07\nobj_normalizer=0.5\nignore_thresh=0.7\n"
+            "anchors=12,16,16,22,22,28",
+            "v3 (iou loss, Normalizer: (iou: 0.07, obj: 0.50, cls: 1.00) Region 8 Avg (IOU: 0.917972), count: 6, "
+            "class_loss = 0.000198, iou_loss = 2.223288, total_loss = 2.223486 \n"
+            " total_bbox = 6, rewritten_bbox = 33.333332 % \n",
+        ),
+        (
+            "[region]\nsoftmax=1\nbias_match=1\nanchors=1,2,2,3,3,3",
+            "Region Avg IOU: 0.894771, Class: 1.000000, Obj: 0.973846, No Obj: 0.010805, Avg Recall: 1.000000,  "
+            "count: 6\n",
+        ),
+    ],
+    ids=["yolo", "region"],
+)
+def test_train_prints_darknets_lines_for_a_head(head, recorded):
+    """On one picture without augmentation, and with two boxes that compete for a slot."""
+    Image.open("set/0.png").resize((64, 64)).save("a.png")
+    Path("a.txt").write_text(Path("set/0.txt").read_text() + "0 0.211031 0.671875 0.226562 0.302083\n")
+    Path("one.txt").write_text("a.png\n")
+    Path("one.data").write_text("classes=2\ntrain=one.txt\nnames=names/clean.names\nbackup=out\n")
+    layers = Path(CFG).read_text().partition("[convolutional]")[2].partition("[yolo]")[0]
+    net = "[net]\nwidth=64\nheight=64\nchannels=3\nbatch=2\nmax_batches=1\nflip=0\n"
+    Path("one.cfg").write_text(f"{net}[convolutional]{layers}{head}\nclasses=2\nnum=3\njitter=0\n")
+    result = darknet("detector", "train", "one.data", "one.cfg", WEIGHTS, "-clear")
+    stream = result.err if recorded.startswith("v3") else result.out
+    numbers = re.search(f"({FRACTION})".join(map(re.escape, re.split(r"\d+\.\d{6}", recorded))), stream).groups()
+    expected = [float(number) for number in re.findall(r"\d+\.\d{6}", recorded)]
+    assert [float(number) for number in numbers] == pytest.approx(expected, rel=0.002, abs=5e-6)
 
 
 def test_train_tells_of_resizing_and_saves_when_it_is_stopped():

@@ -157,6 +157,24 @@ TEST_P(RecordedRun, MakesDarknetsUpdates) {
   }
 }
 
+TEST_P(RecordedRun, ReportsOnItsHeadsAsTheReferenceDoes) {
+  const fs::path folder = data_path("train") / name();
+  const auto figures = [&](const Target& on) {
+    Drill run(read_text(folder / "net.cfg"), on, {.weights = InputFile::open(folder / "start.weights")});
+    run.input = Tensor::read(folder / "input.npy");
+    run.truths = recorded_truths(json::parse(read_text(folder / "truth.json")));
+    run.step();
+    std::vector<double> all;
+    for (const HeadReport& head : run.learner.head_reports()) {
+      all.insert(all.end(),
+                 {1. * head.assigned, head.iou, 1. * head.rewritten, std::log1p(head.loss), std::log1p(head.class_loss),
+                  head.recall, head.class_score, head.objectness, head.any_objectness});
+    }
+    return all;
+  };
+  EXPECT_THAT(figures(target()), testing::Pointwise(testing::DoubleNear(1e-4), figures({"reference", "fp32"})));
+}
+
 INSTANTIATE_TEST_SUITE_P(Recorded, RecordedRun,
                          testing::Combine(testing::ValuesIn(targets({.reference = true,
                                                                      .every_instruction_set = true})),
