@@ -94,7 +94,7 @@ struct TimingOptions {
 /// Any number of threads may call one model at once, with no lock. Each gets what it would get alone.
 class NIGHTGLASS_API Model {
  public:
-  /// `model` is a cfg file, a folder that holds one model, or "demo".
+  /// `model` is a cfg file, a folder that holds one model, "demo", or a known name (pull.h).
   static Model load(const std::filesystem::path& model, const LoadOptions& options = {});
   /// What `load` would build, without reading the weights or allocating the memory.
   static ModelInfo inspect(const std::filesystem::path& model, const LoadOptions& options = {});

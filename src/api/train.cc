@@ -147,10 +147,7 @@ class Job {
 
   void open(TrainerOptions trainer, bool resumes, Size largest) {
     LearnerOptions more{.largest_size = largest};
-    if (evaluates() && trainer.memory_limit) {
-      const ModelInfo model = Model::inspect(cfg_, evaluation_options());
-      *trainer.memory_limit -= std::min(*trainer.memory_limit, model.max_bytes);
-    }
+    if (evaluates()) more.reserved_bytes = Model::inspect(cfg_, evaluation_options()).max_bytes;
     if (resumes) {
       more.weights = InputFile::from_memory(files_.state().string(), state_.weights);
       more.subdivisions = state_.subdivisions;

@@ -104,6 +104,23 @@ int write_all(int descriptor, std::span<const std::byte> bytes, bool flush) {
   return ::close(descriptor) != 0 && problem == 0 ? errno : problem;
 }
 
+/// So that a process that is killed leaves no part of a file behind. False if it fails, as on many file systems.
+bool write_and_then_name([[maybe_unused]] const std::filesystem::path& path,
+                         [[maybe_unused]] std::span<const std::byte> bytes, [[maybe_unused]] bool flush) {
+#if defined(O_TMPFILE)
+  const int descriptor = ::open((path.parent_path() / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return false;
+  std::array<char, 32> handle{};
+  fmt::format_to_n(handle.data(), handle.size() - 1, "/proc/self/fd/{}", descriptor);
+  const bool named = write_all(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), bytes, flush) == 0 &&
+                     ::linkat(AT_FDCWD, handle.data(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  ::close(descriptor);
+  return named;
+#else
+  return false;
+#endif
+}
+
 std::atomic<unsigned> forks{0};
 
 #if defined(__APPLE__)
@@ -168,9 +185,13 @@ void replace_file(const std::filesystem::path& path, std::span<const std::byte> 
   static std::atomic<unsigned> serial{0};
   const auto temporary =
       target.parent_path() / (".nightglass-" + std::to_string(::getpid()) + "-" + std::to_string(serial++));
-  const int descriptor = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor < 0) throw_errno();
-  int problem = write_all(descriptor, bytes, durability == Durability::power_cut);
+  const bool flush = durability == Durability::power_cut;
+  int problem = 0;
+  if (!write_and_then_name(temporary, bytes, flush)) {
+    const int descriptor = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor < 0) throw_errno();
+    problem = write_all(descriptor, bytes, flush);
+  }
   if (problem == 0 && ::rename(temporary.c_str(), target.c_str()) != 0) problem = errno;
   if (problem != 0) {
     ::unlink(temporary.c_str());

@@ -96,7 +96,10 @@ void Learner::fit_memory() {
   // Layers that thaw later need their memory all the same.
   const int stopped = stopped_layer(largest.cfg, Section::kLargestInteger);
   const DeviceInfo device = device_->info();
-  const std::size_t room = std::min(device.free_bytes, options_.memory_limit.value_or(device.free_bytes));
+  const auto room_in = [&](std::size_t free) {
+    const std::size_t allowed = MemoryBudget{options_.memory_limit, free}.room();
+    return allowed - std::min(allowed, options_.reserved_bytes);
+  };
   const int written = info_.subdivisions;
   const int last = options_.subdivisions.value_or(info_.batch);
 
@@ -109,6 +112,8 @@ void Learner::fit_memory() {
     arena_bytes_ = stage->arena.memory.bytes;
     const std::size_t second_feed = mini_batch() * device_->upload_bytes(stage->blueprint.input_shape());
     info_.bytes = stage->blueprint.program_bytes() + stage->blueprint.context_bytes(mini_batch()) + second_feed;
+    // While there is a choice, a tenth stays free for the driver's own needs and for a display.
+    const std::size_t room = room_in(info_.subdivisions < last ? device.free_bytes / 10 * 9 : device.free_bytes);
     if (info_.bytes > room) continue;
     if (info_.subdivisions != written && !options_.subdivisions) {
       info_.warnings.push_back(fmt::format("subdivisions is raised from {} to {}, so that training fits in {}", written,
@@ -118,7 +123,7 @@ void Learner::fit_memory() {
   }
   fail<MemoryError>(
       "training needs {} on {}, even with {} subdivisions, but {}{} are free. Use a smaller size or network{}",
-      describe_bytes(info_.bytes), device.id, last,
+      describe_bytes(info_.bytes + options_.reserved_bytes), device.id, last,
       options_.memory_limit ? fmt::format("the memory limit is {}; ", describe_bytes(*options_.memory_limit)) : "only ",
       describe_bytes(device.free_bytes), options_.memory_limit ? ", or raise the limit" : ", or free some memory");
 }

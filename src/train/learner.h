@@ -25,6 +25,7 @@ struct LearnerOptions {
   std::optional<Size> size{};          ///< Replaces the cfg's.
   std::optional<Size> largest_size{};  ///< That `step` will get, if it is above that.
   std::optional<std::size_t> memory_limit{};
+  std::size_t reserved_bytes = 0;     ///< Of the limit and of the free memory, for the caller.
   std::optional<int> subdivisions{};  ///< Exactly these, as a resumed run needs. Else the cfg's, raised to fit.
 };
 

@@ -364,6 +364,7 @@ TEST_P(Training, RaisesTheSubdivisionsToFitOrRefuses) {
   EXPECT_EQ(fitted.learner.info().subdivisions, 2);
   EXPECT_THAT(fitted.learner.info().warnings, Contains(HasSubstr("subdivisions is raised from 1 to 2")));
   EXPECT_GT(fitted.step(), 0);
+  EXPECT_EQ(Drill(cfg, GetParam(), {.memory_limit = need, .reserved_bytes = need / 3}).learner.info().subdivisions, 2);
   EXPECT_THAT(message_of<MemoryError>([&] { Drill(cfg, GetParam(), {.memory_limit = 1000}); }),
               HasSubstr("even with 12 subdivisions"));
 }
