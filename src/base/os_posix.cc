@@ -82,8 +82,8 @@ std::size_t within_core_quota(std::size_t cores) {
     if (quota && period.value_or(0) > 0) cores = std::min(cores, ceil_div(*quota, *period));
   };
   for (const std::string& folder : control_groups("")) {
-    const std::string line = find_line(folder + "cpu.max").value_or("");
-    apply(leading_number(line), leading_number(line.substr(line.find(' ') + 1)));
+    if (const std::optional<std::string> line = find_line(folder + "cpu.max"))
+      apply(leading_number(line), leading_number(line->substr(line->find(' ') + 1)));
   }
   for (const std::string& folder : control_groups("cpu")) {
     apply(leading_number(find_line(folder + "cpu.cfs_quota_us")),
