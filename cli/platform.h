@@ -8,6 +8,7 @@ namespace nightglass::cli {
 bool standard_error_is_terminal();
 
 /// While it lives, the first Ctrl-C or SIGTERM is only noted, so that work can be saved. A second ends the process.
+/// Ctrl-C also ends whatever reads our output, so a broken pipe is then an OutputError, and not the end.
 class StopRequest {
  public:
   StopRequest();
@@ -16,6 +17,9 @@ class StopRequest {
   ~StopRequest();
 
   static bool has_come();
+
+ private:
+  void (*on_broken_pipe_)(int);
 };
 
 /// The most memory that this process has held in RAM so far.

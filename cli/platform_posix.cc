@@ -25,11 +25,12 @@ void note_stop(int /*signal*/) {
 
 }  // namespace
 
-StopRequest::StopRequest() {
+StopRequest::StopRequest() : on_broken_pipe_(std::signal(SIGPIPE, SIG_IGN)) {
   handle_stop_signals(note_stop);
 }
 
 StopRequest::~StopRequest() {
+  std::signal(SIGPIPE, on_broken_pipe_);
   handle_stop_signals(SIG_DFL);
 }
 

@@ -27,9 +27,9 @@ template <class Use>
 auto on_chosen_device(int gpu, const Use& use) {
   const std::string device = setting("NIGHTGLASS_DEVICE");
   const std::string precision = setting("NIGHTGLASS_PRECISION");
+  if (gpu < 0) return use("cpu", precision);
   if (gpu > 0 && (device == "cuda" || device == "opencl")) return use(device + ":" + std::to_string(gpu), precision);
   if (gpu == 0 || device != "auto") return use(device, precision);
-  if (gpu < 0) return use("cpu", precision);
   try {
     return use("cuda:" + std::to_string(gpu), precision);
   } catch (const DeviceError&) {

@@ -97,9 +97,9 @@ std::string head_lines(const ModelInfo& model) {
 }
 
 void report_unreadable(const std::string& path, const Error& error) {
-  cli::note(fmt::format("Cannot load image \"{}\"\nerror: {}", path, error.what()));
+  cli::note(fmt::format("Cannot load image \"{}\"\nerror: {}", hide_passwords(path), error.what()));
   try {
-    TextFile("bad.list", std::ios::app).write(path + "\n");
+    TextFile("bad.list", std::ios::app).write(hide_passwords(path) + "\n");
   } catch (const OutputError& failure) {
     warn(failure.what());
   }

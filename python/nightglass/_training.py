@@ -15,7 +15,7 @@ from ._arguments import PathLike
 from ._datasets import _warn_of
 from ._errors import ArgumentError, ModelWarning
 from ._pull import Needs, locate
-from ._watching import run_watched
+from ._watching import run_watched, sigterm_as_exit
 
 Ending = Literal["finished", "out_of_patience", "stopped"]
 _ENDINGS: tuple[Ending, ...] = ("finished", "out_of_patience", "stopped")
@@ -143,7 +143,7 @@ def train(
 ) -> TrainResult:
     """The whole job, as `nightglass train` does it.
 
-    `progress` hears of each iteration. An exception from it, or Ctrl-C, saves a checkpoint and is then passed on.
+    `progress` hears of each iteration. An exception from it, Ctrl-C or SIGTERM saves a checkpoint and is passed on.
     """
     watch = _native.TrainingWatch()
     arguments = (
@@ -166,9 +166,10 @@ def train(
             if progress:
                 progress(TrainProgress(*row))
 
-    ending, final, iteration, loss, score, best = run_watched(
-        lambda: _native.train(*arguments, watch), look, watch.stop
-    )
+    with sigterm_as_exit():
+        ending, final, iteration, loss, score, best = run_watched(
+            lambda: _native.train(*arguments, watch), look, watch.stop
+        )
     return TrainResult(_ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None)
 
 

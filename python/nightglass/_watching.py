@@ -1,7 +1,10 @@
 """Long calls into the extension."""
 
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -22,3 +25,21 @@ def run_watched(work: Callable[[], Result], look: Callable[[], None], stop: Call
         finally:
             stop()
     return run.result()
+
+
+@contextmanager
+def sigterm_as_exit() -> Iterator[None]:
+    """Makes SIGTERM a SystemExit, so that work can be saved, unless the program handles that signal itself."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def leave(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -60,6 +60,8 @@ class Job {
       throw DivergenceError(with_checkpoint(error));
     } catch (const OutputError& error) {
       throw OutputError(with_checkpoint(error));
+    } catch (const InputError& error) {
+      throw InputError(with_checkpoint(error));
     } catch (const DeviceError& error) {
       throw DeviceError(with_checkpoint(error));
     } catch (const MemoryError& error) {
@@ -84,8 +86,8 @@ class Job {
     TrainerOptions trainer = options_.trainer;
     if (resumes) trainer.weights.clear();
     CheckedFiles checked = check_files(trainer, resumes);
+    files_.claim();
     if (resumes) state_ = Checkpoint::read(InputFile::open(files_.state()));
-    files_.prepare();
 
     Network network = read_network(InputFile::open(cfg_), trainer.size);
     const Augmentation augmentation = Augmentation::read(network.cfg);
@@ -101,6 +103,7 @@ class Job {
         std::min(os::memory_status().available / 4, trainer.memory_limit.value_or(std::size_t{16} << 30) / 4);
     loader_.emplace(std::move(checked.train), LoaderSettings{augmentation, input, info().batch, info().iterations,
                                                              state_.seed, thread_count(trainer.threads), cache_bytes});
+    if (!resumes) files_.retire_earlier_run(trainer.weights);
     if (!options_.samples.empty()) save_samples(checked.report.names);
     if (options_.started) options_.started({info(), checked.problems.sorted(), files_.folder(), learner_->iteration()});
   }
@@ -190,7 +193,7 @@ class Job {
   Ending iterate() {
     const int numbered_period = data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000);
     const int last_period = data_.count("savelast").value_or(100);
-    // A run that ended because its evaluation failed still owes that.
+    // A run that ended between a checkpoint and its evaluation still owes that.
     if (!state_.history.empty() && state_.history.back().score == IterationRecord::kNoScore) evaluate_if_due();
 
     while (learner_->iteration() < info().iterations && !is_out_of_patience()) {
@@ -217,19 +220,22 @@ class Job {
     return batch;
   }
 
-  LoadedBatch load_or_save(std::int64_t iteration) {
+  /// For what can fail without harm to the weights, such as a file that went bad or a watcher whose pipe broke.
+  template <class Action>
+  std::invoke_result_t<Action> saving_if_it_fails(const Action& action) {
     try {
-      return load(iteration);
-    } catch (const InputError& error) {
+      return action();
+    } catch (...) {
       save_checkpoint();
       saver_.finish();
-      throw InputError(with_checkpoint(error));
+      throw;
     }
   }
 
   void step() {
     const std::int64_t iteration = learner_->iteration();
-    LoadedBatch batch = upcoming_.images.empty() ? load_or_save(iteration) : std::exchange(upcoming_, {});
+    LoadedBatch batch =
+        upcoming_.images.empty() ? saving_if_it_fails([&] { return load(iteration); }) : std::exchange(upcoming_, {});
     size_ = {batch.views[0].image.width, batch.views[0].image.height};
     const float loss = learner_->step(batch.views, [&] {
       spent_ = {};  // freeing takes a while, so it too is done while the device works
@@ -252,7 +258,7 @@ class Job {
     progress.size = size_;
     progress.heads = learner_->head_reports();
     progress.loading_seconds = loading_time_.count();
-    return !options_.progress || options_.progress(progress);
+    return saving_if_it_fails([&] { return !options_.progress || options_.progress(progress); });
   }
 
   std::int64_t next_evaluation() const {
@@ -265,19 +271,18 @@ class Job {
   bool evaluate_if_due() {
     const std::int64_t iteration = learner_->iteration();
     if (!evaluates() || (iteration != next_evaluation() && iteration != info().iterations)) return false;
+    // Weights without any state beside them could not be resumed.
+    if (!saver_.saved_iteration() && !resumed_iteration_) save_checkpoint();
     saver_.save_weights("last", learner_->weights_file());
     LoadOptions load = evaluation_options();
     load.weights = files_.weights("last");
     EvaluateOptions how = options_.evaluation;
     how.read = options_.read;
-    Evaluation result;
-    try {
-      result = evaluate(data_.path(), Model::load(cfg_, load), how);
-    } catch (const Error&) {
-      save_checkpoint();
-      throw;
-    }
-    if (options_.evaluated) options_.evaluated(result);
+    const Evaluation result = saving_if_it_fails([&] {
+      Evaluation evaluation = evaluate(data_.path(), Model::load(cfg_, load), how);
+      if (options_.evaluated) options_.evaluated(evaluation);
+      return evaluation;
+    });
     state_.history.back().score = static_cast<float>(result.detector ? result.detector->map : result.classifier->top1);
     save_checkpoint();
     return true;

@@ -13,7 +13,7 @@ constexpr std::string_view kAfterScheme = "://";
 constexpr std::string_view kHidden = "***";
 
 bool names_a_secret(std::string name) {
-  constexpr std::array kParts{"pass"sv, "pw"sv, "token"sv, "secret"sv, "key"sv, "auth"sv, "sig"sv, "cred"sv};
+  constexpr std::array kParts{"pas"sv, "pw"sv, "token"sv, "secret"sv, "key"sv, "auth"sv, "sig"sv, "cred"sv};
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return std::ranges::any_of(kParts, [&](std::string_view part) { return name.find(part) != name.npos; });
 }

@@ -41,6 +41,9 @@ std::vector<std::string> addresses_of(const RemoteFile& file, const PullOptions&
   if (!is_address(mirror)) {
     throw ArgumentError("the mirror is not an address; expected one that starts with https://, http:// or file://");
   }
+  // A folder's path is pasted as it is.
+  for (std::size_t space = mirror.find(' '); space != mirror.npos; space = mirror.find(' '))
+    mirror.replace(space, 1, "%20");
   const std::size_t query = std::min(mirror.find('?'), mirror.size());
   return {mirror.insert(query, (mirror[query - 1] == '/' ? "" : "/") + file.name)};
 }

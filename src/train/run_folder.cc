@@ -24,10 +24,29 @@ fs::path RunFolder::earlier_result() const {
   return {};
 }
 
-void RunFolder::prepare() const {
+void RunFolder::claim() {
   make_folder(folder_);
   if (const std::error_code refusal = os::write_refusal(folder_)) {
     fail<OutputError>("{}: cannot be written: {}", folder_.string(), refusal.message());
+  }
+  bool is_taken = false;
+  try {
+    is_taken = !lock_.emplace(folder_ / ("." + name_ + ".lock")).try_lock();
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): some file systems have no locks
+  }
+  if (is_taken) {
+    fail<OutputError>("{}: another run of {} is writing there now. Stop it, or choose another folder with --out",
+                      folder_.string(), name_);
+  }
+}
+
+void RunFolder::retire_earlier_run(const fs::path& starting_weights) const {
+  std::error_code ignored;
+  std::vector paths{state()};
+  if (starting_weights.empty() || !fs::equivalent(fs::absolute(starting_weights).parent_path(), folder_, ignored))
+    paths.insert(paths.end(), {weights("last"), weights("best"), weights("final"), weights("ema")});
+  for (const fs::path& path : paths) {
+    if (fs::is_regular_file(path, ignored)) fs::rename(path, fs::path(path) += ".old", ignored);
   }
 }
 

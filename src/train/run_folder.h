@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/os_files.h"
 #include "train/checkpoint.h"
 
 namespace nightglass {
@@ -22,8 +24,11 @@ class RunFolder {
 
   /// A file that a new run would write over, or nothing.
   std::filesystem::path earlier_result() const;
-  /// Makes the folder, and shows that it can be written.
-  void prepare() const;
+  /// Makes the folder, shows that it can be written, and keeps other runs of this name out while this lives.
+  void claim();
+  /// Adds ".old" to the files that could pass for this run's, unless it goes on from `starting_weights` in this folder.
+  /// The earlier state is retired in any case, so that no one resumes it.
+  void retire_earlier_run(const std::filesystem::path& starting_weights) const;
 
   /// These reach the disk before they take the old file's place.
   void save_weights(std::string_view kind, std::span<const std::byte> bytes) const;
@@ -36,6 +41,7 @@ class RunFolder {
 
   std::filesystem::path folder_;
   std::string name_;
+  std::optional<os::FileLock> lock_;
 };
 
 }  // namespace nightglass

@@ -17,10 +17,10 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
 // Not ".ts", which is far more often a program's source.
-constexpr std::array kVideoExtensions{".3gp"sv,  ".asf"sv,  ".avi"sv,  ".flv"sv,   ".h264"sv, ".h265"sv,
-                                      ".hevc"sv, ".m2ts"sv, ".m4v"sv,  ".mjpeg"sv, ".mjpg"sv, ".mkv"sv,
-                                      ".mov"sv,  ".mp4"sv,  ".mpeg"sv, ".mpg"sv,   ".mts"sv,  ".mxf"sv,
-                                      ".ogv"sv,  ".webm"sv, ".wmv"sv,  ".y4m"sv,   ".264"sv,  ".265"sv};
+constexpr std::array kVideoExtensions{".3gp"sv,  ".asf"sv,  ".avi"sv, ".flv"sv,   ".h264"sv, ".h265"sv, ".hevc"sv,
+                                      ".m2ts"sv, ".m3u8"sv, ".m4v"sv, ".mjpeg"sv, ".mjpg"sv, ".mkv"sv,  ".mov"sv,
+                                      ".mp4"sv,  ".mpeg"sv, ".mpg"sv, ".mts"sv,   ".mxf"sv,  ".ogv"sv,  ".webm"sv,
+                                      ".wmv"sv,  ".y4m"sv,  ".264"sv, ".265"sv};
 
 // Datasets have these by the hundred thousand, and opening each would hold up the start.
 constexpr std::array kNeverVideo{".jpeg"sv, ".jpg"sv, ".json"sv, ".png"sv, ".txt"sv, ".xml"sv};

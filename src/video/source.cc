@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/address.h"
 #include "base/errors.h"
 #include "video/decoder.h"
 #include "video/live_source.h"
@@ -64,6 +65,11 @@ class Recording final : public Source {
 
   [[noreturn]] void fail_cut_short() const {
     const std::optional<std::int64_t> stated = demuxer_->frames();
+    if (count_ == 0 && is_address(demuxer_->name())) {
+      fail<InputError>(
+          "{}: gave no frame: {}. If its index is at its end, the server must allow seeking. Download it first",
+          demuxer_->name(), demuxer_->fault());
+    }
     fail<InputError>("{}: is cut short at frame {}{}, after {:.2f} s: {}. Copy or download it again", demuxer_->name(),
                      count_, stated > count_ ? fmt::format(" of {}", *stated) : "", time_, demuxer_->fault());
   }

@@ -202,9 +202,11 @@ def test_without_a_mirror_each_address_is_tried(server, cached, tmp_path, monkey
 
 
 def test_a_folder_can_be_the_mirror(cached, tmp_path):
+    folder = tmp_path / "my modèles"
+    folder.mkdir()
     for name, body in SHAPES.items():
-        (tmp_path / name).write_bytes(body)
-    nightglass("pull", "shapes", "--mirror", tmp_path.as_uri())
+        (folder / name).write_bytes(body)
+    nightglass("pull", "shapes", "--mirror", f"file://{folder}")
     assert cached() == SHAPES
 
 

@@ -114,6 +114,24 @@ def test_a_signal_saves(stop):
     assert f"Going on from iteration {seen // 16}" in train("--resume", iterations=seen // 16 + 1).err
 
 
+def test_a_folder_in_use_is_refused():
+    with start(data=saving_often(), iterations=100_000) as process:
+        await_checkpoint(process)
+        refusal = train("--overwrite", status=1).err
+        process.kill()
+    assert "another run of clean is writing there" in refusal
+
+
+def test_overwriting_leaves_nothing_that_passes_for_the_new_run():
+    train("--map")
+    best = Path("out/clean_best.weights").read_bytes()
+    train("--overwrite", "--weights", LAST, "--clear")
+    assert Path("out/clean_best.weights").read_bytes() == best
+    train("--overwrite", "--seed", 9)
+    assert not Path("out/clean_best.weights").exists()
+    assert Path("out/clean_best.weights.old").read_bytes() == best
+
+
 def test_an_earlier_run_is_never_replaced_unasked():
     train()
     before = FINAL.read_bytes()

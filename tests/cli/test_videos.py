@@ -213,6 +213,7 @@ def test_passwords_reach_no_message(cameras, tmp_path):
             f"rtsp://admin:wrong@s3cret@{camera.host}/live": f"rtsp://admin:***@{camera.host}/live",
             f"http://s3cret@{server.host}/a": f"http://***@{server.host}/a",
             f"{server.address}/a?user=me&Pwd=s3cret&n=1": f"{server.address}/a?user=me&Pwd=***&n=1",
+            f"{server.address}/x?loginuse=me&loginpas=s3cret": f"{server.address}/x?loginuse=me&loginpas=***",
             f"{server.address}/user=me_password=s3cret_n=1": f"{server.address}/user=me_password=***",
             f"{server.address}/a?token=s3cret@s3cret": "http://127.0.0.1:***",
         }

@@ -196,6 +196,17 @@ def test_train_tells_of_resizing_and_saves_when_it_is_stopped():
     assert not Path("out/clean_final.weights").exists()
 
 
+def test_train_saves_when_its_log_is_no_longer_read():
+    short_run(1_000_000)
+    edit(DATA, "valid=lists/clean.txt", "savelast=1000000\nsaveweights=1000000")
+    with start("detector", "train", DATA, CFG) as process:
+        read_until(process.stdout, b"hours left\n")
+        process.stdout.close()
+        process.stderr.read()
+    assert process.returncode == 1
+    assert Path("out/clean_last.weights").exists()
+
+
 def test_a_classifier_trains_and_is_measured():
     cfg = shutil.copyfile(ROOT / "tests/data/train/14-classifier/net.cfg", "net.cfg")
     labels = ["ant", "bee", "cow", "doe", "elk"]

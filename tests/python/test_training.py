@@ -1,6 +1,7 @@
 """Trainer and train."""
 
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -49,3 +50,15 @@ def test_an_interruption_saves_and_the_run_resumes(tmp_path, monkeypatch):
     result = ng.train(**job, iterations=reached + 2, resume=True, evaluate=True, progress=heard.append)
     assert [(step.iteration, step.score is None) for step in heard] == [(reached + 1, True), (reached + 2, False)]
     assert (result.ending, result.weights) == ("finished", tmp_path / "clean_final.weights")
+
+
+def test_sigterm_saves(tmp_path, monkeypatch):
+    monkeypatch.chdir(DATA / "messy")
+
+    def terminate(_):
+        signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit):
+        ng.train("data/clean.data", "cfg/clean.cfg", device="cpu", out=tmp_path, iterations=100_000, progress=terminate)
+    assert (tmp_path / "clean_last.state").exists()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
