@@ -234,3 +234,11 @@ def test_without_ffmpeg_only_video_fails(clip, tmp_path, monkeypatch):
     failed, found = detect(clip, PICTURE, status=1).lines
     assert "needs FFmpeg, which cannot be loaded" in failed["error"]
     assert_found(found, CLEAN)
+
+
+def test_the_drawn_video_is_whole_when_the_results_are_no_longer_read(cameras, tmp_path):
+    with cameras["mjpeg"]() as camera, running(camera.address, "--draw", tmp_path, log=tmp_path / "log") as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.wait() == 1
+    assert int(clips.probe(tmp_path / "stream.mkv")[0]["nb_read_frames"]) > 0
