@@ -1,7 +1,7 @@
 """Times nightglass beside ONNX Runtime, OpenVINO and OpenCV on the CPU.
 
-fp32, batch 1, from a tensor in host memory to the heads in host memory. The engines take turns, so that a noisy moment
-hits them all. Prints a Markdown table of median milliseconds.
+Batch 1, from a tensor in host memory to the heads in host memory. The engines take turns, so that a noisy moment hits
+them all. In bf16 the only peer is OpenVINO. Prints a Markdown table of median milliseconds.
 """
 
 import argparse
@@ -18,16 +18,16 @@ from networks import Floats, Network
 
 Step = Callable[[], Sequence[Floats]]
 ROUNDS = 5
-TOLERANCE = 1e-4
+TOLERANCES = {"fp32": 1e-4, "bf16": 5e-2}
 
 
 # Each engine is imported where it is loaded, so that a process that measures memory holds only one.
 
 
-def load_nightglass(cfg: Path, weights: Path, threads: int, x: Floats) -> Step:
+def load_nightglass(cfg: Path, weights: Path, threads: int, x: Floats, precision: str) -> Step:
     import nightglass
 
-    model = nightglass.load(cfg, weights=weights, device="cpu", threads=threads)
+    model = nightglass.load(cfg, weights=weights, device="cpu", precision=precision, threads=threads)
     return lambda: model.forward(x)
 
 
@@ -53,10 +53,10 @@ def load_onnx_runtime(model: Path, threads: int, x: Floats) -> Step:
     return lambda: session.run(None, {"input": x})
 
 
-def load_openvino(model: Path, threads: int, x: Floats) -> Step:
+def load_openvino(model: Path, threads: int, x: Floats, hint: str = "f32") -> Step:
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
 
@@ -110,16 +110,20 @@ def measure(network: Network, folder: Path, options: argparse.Namespace) -> dict
     weights, model, x = folder / "model.weights", folder / "model.onnx", network.images(1)
     network.write_weights(weights)
     write_onnx(network, model)
-    steps = {"nightglass": load_nightglass(network.cfg, weights, options.threads, x)}
-    steps |= {name: load(model, options.threads, x) for name, load in PEERS.items()}
+    ours = network.cfg, weights, options.threads, x, options.precision
+    if options.precision == "bf16":
+        peers = {"OpenVINO": load_openvino(model, options.threads, x, "bf16")}
+    else:
+        peers = {name: load(model, options.threads, x) for name, load in PEERS.items()}
+    steps = {"nightglass": load_nightglass(*ours), **peers}
 
-    error = network.error(steps["nightglass"](), steps["ONNX Runtime"]())
-    if not error <= TOLERANCE:
+    error = network.error(steps["nightglass"](), load_onnx_runtime(model, options.threads, x)())
+    if not error <= TOLERANCES[options.precision]:
         raise SystemExit(f"{network.name}: our outputs differ from ONNX Runtime's by {error:.2g}")
     row = take_turns(steps, options.runs)
-    row["Speed-up"] = min(row[name] for name in PEERS) / row["nightglass"]
+    row["Speed-up"] = min(row[name] for name in peers) / row["nightglass"]
     row["Error"] = error
-    row["Our MiB"] = peak_mib_alone(load_nightglass, network.cfg, weights, options.threads, x)
+    row["Our MiB"] = peak_mib_alone(load_nightglass, *ours)
     if options.darknet:
         row["Darknet's MiB"] = peak_mib_alone(load_darknet, options.darknet.resolve(), network.cfg, weights, x)
     return row
@@ -129,6 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--precision", choices=TOLERANCES, default="fp32")
     parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--darknet", type=Path, metavar="LIBDARKNET.so", help="also measure its peak memory")
     options = parser.parse_args()

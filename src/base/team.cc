@@ -159,10 +159,14 @@ void Team::work(FunctionRef<void()> loops) {
   loops();
 }
 
+int Team::muster() {
+  if (pool_ != nullptr) pool_->rebalance(helpers_, threads());
+  return static_cast<int>(helpers_.size()) + 1;
+}
+
 void Team::for_each(int tasks, Body body) {
   if (tasks < 1) return;
-  if (pool_ != nullptr && tasks > 1) pool_->rebalance(helpers_, threads());
-  members_ = std::min(tasks, static_cast<int>(helpers_.size()) + 1);
+  members_ = tasks > 1 ? std::min(tasks, muster()) : 1;
   body_ = &body;
   const auto start = [&](int member) { return static_cast<int>(std::int64_t{tasks} * member / members_); };
   for (int member = 0; member < members_; ++member) {

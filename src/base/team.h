@@ -29,6 +29,8 @@ class Team {
 
   /// Counts the team as at work, and holds on to its helpers, while `loops` runs.
   void work(FunctionRef<void()> loops);
+  /// Takes the team's share of the helpers now, and says how many threads the next loop is likely to have.
+  int muster();
   /// Runs the tasks from 0 to `tasks - 1`. Outside `work`, the caller runs them alone.
   void for_each(int tasks, Body body);
 

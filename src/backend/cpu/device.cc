@@ -4,6 +4,7 @@
 #include "backend/cpu/kernel.h"
 #include "backend/cpu/nms.h"
 #include "backend/registry.h"
+#include "base/errors.h"
 #include "base/os.h"
 
 namespace nightglass::cpu {
@@ -21,11 +22,16 @@ class ParallelPlainKernel final : public HostPlainKernel {
 
 class CpuDevice final : public HostDevice {
  public:
-  explicit CpuDevice(int threads) : machine_{routines(), threads, os::level2_cache_bytes()} {}
+  CpuDevice(int threads, Precision precision)
+      : machine_{routines(), threads, os::level2_cache_bytes(), precision == Precision::bf16} {}
 
   DeviceInfo info() const override {
-    return host_device_info("cpu", os::processor_name() + ", " + machine_.routines.name);
+    DeviceInfo info = host_device_info("cpu", os::processor_name() + ", " + machine_.routines.name);
+    if (machine_.routines.gather_pairs != nullptr) info.precisions.emplace_back("bf16");
+    return info;
   }
+
+  Precision precision() const override { return machine_.bfloat ? Precision::bf16 : Precision::fp32; }
 
   /// A context for each core, since as many callers as cores get one each. Batches would gain nothing.
   Concurrency concurrency() const override { return {.contexts = std::max(machine_.threads, os::usable_cores())}; }
@@ -71,11 +77,15 @@ class CpuDevice final : public HostDevice {
 }  // namespace
 
 std::vector<DeviceInfo> devices() {
-  return {CpuDevice(1).info()};
+  return {CpuDevice(1, Precision::fp32).info()};
 }
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {
-  return std::make_shared<CpuDevice>(options.threads);
+  const Precision precision = options.precision.value_or(Precision::fp32);
+  if (precision == Precision::bf16 && options.use == Use::training) {
+    fail<DeviceError>("cpu has bf16 only for running a model. Train with precision fp32 or auto");
+  }
+  return std::make_shared<CpuDevice>(options.threads, precision);
 }
 
 }  // namespace nightglass::cpu

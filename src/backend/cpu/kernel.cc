@@ -1,6 +1,8 @@
 #include "backend/cpu/kernel.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 #include <utility>
 
 namespace nightglass::cpu {
@@ -25,6 +27,23 @@ Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int im
   return {op.epilogue, block_of(residual, image, block) + offset, residual.layout.block_stride};
 }
 
+Cuts::Cuts(const Machine& machine, int things, int wanted, int panels, Costs costs) : things_(things) {
+  // With whole runs each, threads find their part of the image in their own caches.
+  constexpr double kShareOfWholeRuns = 0.95;
+  const int fewest = Runs(things, wanted).count;
+  for (int threads = 1; threads <= machine.threads; ++threads) {
+    const auto time = [&](int runs) {
+      const int tasks = ceil_div(runs * panels, threads);
+      const bool aligned = tasks % panels == 0 || panels % tasks == 0;
+      const double size = static_cast<double>(things) / runs;
+      const double preparing = (ceil_div(tasks, panels) + (aligned ? 0 : 1)) * size * costs.prepare;
+      return (tasks * (size + costs.task) + preparing) * (runs % threads == 0 ? kShareOfWholeRuns : 1);
+    };
+    const auto choices = std::views::iota(fewest, std::clamp(things / kTilePixels + 1, fewest + 1, fewest + threads));
+    counts_.push_back(std::ranges::min(choices, {}, time));
+  }
+}
+
 std::size_t TiledKernel::worker_bytes() const {
   return round_up(scratch_floats() * sizeof(float), kCacheLine);
 }
@@ -36,11 +55,14 @@ std::size_t TiledKernel::scratch_bytes(int /*batch*/) const {
 void TiledKernel::launch(Queue& queue, const Arguments& arguments) const {
   const std::size_t stride = worker_bytes() / sizeof(float);
   auto* const scratch = arguments.scratch.as<float>();
-  const int count = tasks();
-  team_of(queue).for_each(arguments.batch * count, [=, this, &arguments](int task, Team::Member& member) {
+  Team& team = team_of(queue);
+  const int members = team.muster();
+  const int threads = members / std::gcd(members, arguments.batch);
+  const int count = tasks(threads);
+  team.for_each(arguments.batch * count, [=, this, &arguments](int task, Team::Member& member) {
     auto& [image, prepared] = member.notes;
     if (std::exchange(image, task / count) != task / count) prepared = -1;
-    run(arguments, image, task % count, {scratch + member.index * stride, prepared});
+    run(arguments, image, task % count, {scratch + member.index * stride, prepared, threads});
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "backend/cpu/queue.h"
 #include "backend/cpu/routines.h"
@@ -12,6 +13,8 @@ struct Machine {
   const Routines& routines;
   int threads;
   std::size_t level2_bytes;
+  /// Matrix products may round their operands to bf16. Tensors and sums are floats all the same.
+  bool bfloat = false;
 
   int lanes() const { return routines.lanes; }
   int panel_filters() const { return routines.lanes * routines.panel_vectors; }
@@ -64,11 +67,33 @@ struct Runs {
   int largest() const { return ceil_div(total, count); }
 };
 
+/// The best runs for each number of threads, where a task is a run times a panel of filters. A team may have all the
+/// cores at one launch and a single one at the next, and short runs, which keep many threads busy, cost more in all.
+class Cuts {
+ public:
+  /// In units of one thing's product with one panel.
+  struct Costs {
+    double task;     ///< Whatever the length of the run.
+    double prepare;  ///< For each thing of a run, on each thread that has a part in it.
+  };
+
+  /// No run is much longer than `wanted`.
+  Cuts(const Machine& machine, int things, int wanted, int panels, Costs costs);
+
+  Runs for_threads(int threads) const { return Runs::of_count(things_, counts_[threads - 1]); }
+  int largest() const { return for_threads(1).largest(); }
+
+ private:
+  int things_;
+  std::vector<int> counts_;
+};
+
 /// One member of the team, with its own scratch memory.
 struct Worker {
   float* scratch;
   /// Tasks that follow each other often share preparation. This says what the scratch holds: -1 at first.
   int& prepared;
+  int threads;  ///< That share each image in this launch.
 };
 
 /// A kernel whose work falls into tasks. How they are shared among threads never changes a result.
@@ -80,7 +105,8 @@ class TiledKernel : public Kernel {
  protected:
   explicit TiledKernel(const Machine& target) : machine(target) {}
 
-  virtual int tasks() const = 0;
+  /// For one image, when so many threads share it.
+  virtual int tasks(int threads) const = 0;
   virtual std::size_t scratch_floats() const { return 0; }
   virtual void run(const Arguments& arguments, int image, int task, Worker worker) const = 0;
 
@@ -93,12 +119,7 @@ class TiledKernel : public Kernel {
 // Each returns null for a step that it does not suit.
 std::unique_ptr<Kernel> batch_norm_kernel(const Machine& machine, const Step& step);
 std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step);
-/// The first of the next four that suits it.
 std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& step, bool lean);
-std::unique_ptr<Kernel> depthwise_convolution(const Machine& machine, const Step& step);
-std::unique_ptr<Kernel> narrow_convolution(const Machine& machine, const Step& step);
-std::unique_ptr<Kernel> winograd_convolution(const Machine& machine, const Step& step, bool lean);
-std::unique_ptr<Kernel> direct_convolution(const Machine& machine, const Step& step, bool lean);
 /// Pooling, upsampling, heads and elementwise operations.
 std::unique_ptr<Kernel> plane_kernel(const Machine& machine, const Step& step);
 

@@ -11,20 +11,25 @@ struct Cursor {
   const float* upcoming;
 };
 
-template <int kPixels, int kVectors>
+/// How a product's input lies.
+enum class Form : std::uint8_t { blocked, narrow, pairs };
+
+template <int kPixels, int kVectors, Form kForm>
 HWY_INLINE void accumulate(Vectors<kPixels * kVectors>& sums, const float* input, Stride pixel, const float* weights) {
   Vectors<kVectors> filters;
   NG_UNROLL for (int v = 0; v < kVectors; ++v) filters[v] = load(weights + v * kLanes);
   NG_UNROLL for (int p = 0; p < kPixels; ++p) {
     const Vector value = all(input[p * pixel]);
     NG_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[v * kPixels + p] = hn::MulAdd(value, filters[v], sums[v * kPixels + p]);
+      Vector& sum = sums[v * kPixels + p];
+      sum = kForm == Form::pairs ? dot_pairs(value, filters[v], sum) : hn::MulAdd(value, filters[v], sum);
     }
   }
 }
 
-template <int kPixels, int kVectors, bool kNarrow>
+template <int kPixels, int kVectors, Form kForm>
 void multiply_tiles(const Product& product, int tiles, float slope, Cursor& cursor) {
+  constexpr bool kNarrow = kForm == Form::narrow;
   // Copies, since the compiler must assume that any store changes `product`.
   const Stride input_step = product.input_step;
   const Stride output_block = product.output_block;
@@ -55,7 +60,7 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
     for (int step = 0; step < steps; ++step, input += input_step) {
       if constexpr (kNarrow) {
         for (int k = 0; k < narrow_step; ++k, weights += kVectors * kLanes) {
-          accumulate<kPixels, kVectors>(sums, input + k, pixel, weights);
+          accumulate<kPixels, kVectors, kForm>(sums, input + k, pixel, weights);
         }
       } else {
         __builtin_prefetch(upcoming, 0, 2);
@@ -63,7 +68,7 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
         // Unrolled any further, GCC runs out of registers.
         HWY_UNROLL(2)
         for (int k = 0; k < kLanes; ++k) {
-          accumulate<kPixels, kVectors>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
+          accumulate<kPixels, kVectors, kForm>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
         }
         weights += kLanes * kVectors * kLanes;
       }
@@ -81,18 +86,24 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
 
 using TileRoutine = void (*)(const Product&, int, float, Cursor&);
 
-template <bool kNarrow, int... kIndices>
-constexpr auto tile_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
-  return std::array<TileRoutine, sizeof...(kIndices)>{
-      multiply_tiles<kIndices % kTilePixels + 1, kIndices / kTilePixels + 1, kNarrow>...};
+template <Form kForm, int... kIndices>
+const TileRoutine* tile_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
+  static constexpr std::array<TileRoutine, sizeof...(kIndices)> kRoutines{
+      multiply_tiles<kIndices % kTilePixels + 1, kIndices / kTilePixels + 1, kForm>...};
+  return kRoutines.data();
+}
+
+/// By vectors, and then by pixels.
+const TileRoutine* tile_routines(const Product& product) {
+  constexpr std::make_integer_sequence<int, kTilePixels * kPanelVectors> kShapes;
+  if constexpr (kMayHavePairs) {
+    if (product.pairs) return tile_routines<Form::pairs>(kShapes);
+  }
+  return product.narrow_step > 0 ? tile_routines<Form::narrow>(kShapes) : tile_routines<Form::blocked>(kShapes);
 }
 
 void multiply(const Product& product) {
-  static constexpr std::make_integer_sequence<int, kTilePixels * kPanelVectors> kShapes;
-  static constexpr auto kBlocked = tile_routines<false>(kShapes);
-  static constexpr auto kNarrow = tile_routines<true>(kShapes);
-  const TileRoutine* by_pixels = &(product.narrow_step > 0 ? kNarrow : kBlocked)[(product.vectors - 1) * kTilePixels];
-
+  const TileRoutine* by_pixels = tile_routines(product) + (product.vectors - 1) * kTilePixels;
   const Finish* finish = product.finish;
   const float slope = finish != nullptr ? Rectifier(finish->epilogue.activation).slope : 1;
   const PixelGroups& groups = product.groups;

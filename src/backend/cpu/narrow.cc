@@ -8,40 +8,37 @@
 namespace nightglass::cpu {
 namespace {
 
-class NarrowConvolution final : public TiledKernel {
+class NarrowConvolution final : public ConvolutionKernel {
  public:
   NarrowConvolution(const Machine& target, const Step& step)
-      : TiledKernel(target),
-        node_(step.node),
-        op_(std::get<ops::Convolution>(node_.op)),
+      : ConvolutionKernel(target, step),
         input_(step.inputs[0].shape),
         output_(step.output.shape),
-        pooling_(op_.epilogue.pool ? 2 : 1),
-        input_rows_(op_.size.height + (pooling_ - 1) * op_.stride.height),
-        padded_row_(round_up(Stride{input_.width + 2 * op_.padding} * input_.channels, machine.lanes())),
+        pooling_(op.epilogue.pool ? 2 : 1),
+        input_rows_(op.size.height + (pooling_ - 1) * op.stride.height),
+        padded_row_(round_up(Stride{input_.width + 2 * op.padding} * input_.channels, machine.lanes())),
         runs_(output_.width, kRunPixels / pooling_),
-        panels_(machine, op_.filters, Stride{op_.size.height} * op_.size.width * input_.channels) {}
+        panels_(machine, op.filters, Stride{op.size.height} * op.size.width * input_.channels) {}
 
   std::string name() const override { return "first convolution"; }
   std::size_t weight_bytes() const override { return panels_.bytes(); }
-
-  void load(const Graph& graph, Address weights) const override {
-    panels_.pack(graph, node_, weights,
-                 [&](int /*filter*/, int channel, int tap) { return Stride{tap} * input_.channels + channel; });
-  }
 
  private:
   /// Few enough that their sums are still in the first-level cache for the epilogue.
   static constexpr int kRunPixels = 60;
 
-  int tasks() const override { return output_.height; }
+  void store(const FilterBlock& filters, Address weights) const override {
+    panels_.store(filters, weights, input_.channels, [](int /*filter*/, int channel) { return channel; });
+  }
 
-  Stride unpooled_floats() const { return op_.epilogue.pool ? 4 * runs_.largest() * machine.panel_filters() : 0; }
+  int tasks(int /*threads*/) const override { return output_.height; }
+
+  Stride unpooled_floats() const { return op.epilogue.pool ? 4 * runs_.largest() * machine.panel_filters() : 0; }
   std::size_t scratch_floats() const override { return unpooled_floats() + input_rows_ * padded_row_; }
 
   void copy_rows(const float* image, int top, float* padded) const {
     const Stride row = Stride{input_.width} * input_.channels;
-    const Stride margin = Stride{op_.padding} * input_.channels;
+    const Stride margin = Stride{op.padding} * input_.channels;
     for (int y = top; y < top + input_rows_; ++y, padded += padded_row_) {
       const Stride copied = y >= 0 && y < input_.height ? row : 0;
       std::fill_n(padded, margin, 0.F);
@@ -58,7 +55,7 @@ class NarrowConvolution final : public TiledKernel {
     product.output = unpooled;
     product.output_block = 2 * width * machine.lanes();
     machine.routines.multiply(product);
-    product.input += op_.stride.height * padded_row_;
+    product.input += op.stride.height * padded_row_;
     product.output += width * machine.lanes();
     machine.routines.multiply(product);
     for (int v = 0; v < product.vectors; ++v) {
@@ -69,26 +66,26 @@ class NarrowConvolution final : public TiledKernel {
 
   void run(const Arguments& arguments, int image, int y, Worker worker) const override {
     float* const padded = worker.scratch + unpooled_floats();
-    copy_rows(block_of(arguments.inputs[0], image, 0), y * pooling_ * op_.stride.height - op_.padding, padded);
-    const Stride pixel = Stride{op_.stride.width} * input_.channels;
+    copy_rows(block_of(arguments.inputs[0], image, 0), y * pooling_ * op.stride.height - op.padding, padded);
+    const Stride pixel = Stride{op.stride.width} * input_.channels;
 
     for (int panel = 0; panel < panels_.count(); ++panel) {
       for (int run = 0; run < runs_.count; ++run) {
         const Stride first_value = (Stride{y} * output_.width + runs_.first(run)) * machine.lanes();
-        const Finish finish = finish_for(op_, arguments, image, panels_.first_block(panel), first_value);
+        const Finish finish = finish_for(op, arguments, image, panels_.first_block(panel), first_value);
         const Product product{.groups = PixelGroups(runs_.size(run) * pooling_),
-                              .steps = op_.size.height,
+                              .steps = op.size.height,
                               .vectors = panels_.vectors(panel),
                               .input = padded + runs_.first(run) * pooling_ * pixel,
                               .input_step = padded_row_,
-                              .narrow_step = op_.size.width * input_.channels,
+                              .narrow_step = op.size.width * input_.channels,
                               .narrow_pixel = pixel,
                               .weights = panels_.weights(arguments.weights, panel),
                               .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
                               .output_block = arguments.output.layout.block_stride,
                               .start = panels_.bias(arguments.weights, panel),
                               .finish = &finish};
-        if (op_.epilogue.pool) {
+        if (op.epilogue.pool) {
           multiply_and_pool(product, worker.scratch);
         } else {
           machine.routines.multiply(product);
@@ -97,8 +94,6 @@ class NarrowConvolution final : public TiledKernel {
     }
   }
 
-  Node node_;
-  ops::Convolution op_;
   Shape input_;
   Shape output_;
   int pooling_;
@@ -114,7 +109,7 @@ bool suits_narrow(const ops::Convolution& op, const Layout& input) {
   return is_narrow(input) && op.dilation == 1 && op.groups == 1;
 }
 
-std::unique_ptr<Kernel> narrow_convolution(const Machine& machine, const Step& step) {
+std::unique_ptr<ConvolutionKernel> narrow_convolution(const Machine& machine, const Step& step) {
   const auto& op = std::get<ops::Convolution>(step.node.op);
   const bool suits = suits_narrow(op, step.inputs[0]) && machine.writes_blocks(step.output) &&
                      (!op.epilogue.residual || machine.reads_blocks(step.inputs[1]));

@@ -4,8 +4,9 @@ HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
 
-void gather(const float* from, const std::int32_t* sources, float* to, const std::int32_t* offsets, int count) {
-  for (int i = 0; i < count; ++i) store(sources[i] < 0 ? all(0) : load(from + sources[i]), to + offsets[i]);
+void gather(const Gathered& vectors, float* to, const std::int32_t* offsets, int count) {
+  const Gathered from = vectors;
+  for (int i = 0; i < count; ++i) store(gathered(from, i), to + offsets[i]);
 }
 
 void scale(const float* from, const float* factors, Stride factor_stride, float* to, Stride count) {

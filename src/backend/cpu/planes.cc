@@ -56,7 +56,7 @@ class PlaneKernel : public TiledKernel {
     return {shape.height, ceil_div(kBandVectors, shape.width), machine.threads};
   }
 
-  int tasks() const override { return bands_.count * blocks_; }
+  int tasks(int /*threads*/) const override { return bands_.count * blocks_; }
   std::size_t scratch_floats() const override { return input_row_; }
 
   void run(const Arguments& arguments, int image, int task, Worker worker) const override {

@@ -12,14 +12,19 @@
 
 // Register tiles need vectors of a known size, and processors without SSE4 are too rare to tune for.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#if defined(__aarch64__)
+// Every such processor has NEON, but Highway would choose it only with AES, which a Raspberry Pi 4 lacks.
+#define HWY_COMPILE_ONLY_STATIC
+#endif
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/routines.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
 #include <hwy/highway.h>
 
-// These have no include guards, for the same reason. The first is used by the others.
+// These have no include guards, for the same reason. Each may use those before it.
 #include "backend/cpu/vector-inl.h"
 
+#include "backend/cpu/bfloat-inl.h"
 #include "backend/cpu/depthwise-inl.h"
 #include "backend/cpu/multiply-inl.h"
 #include "backend/cpu/planes-inl.h"
@@ -35,7 +40,8 @@ const Routines* table() {
   static const Routines kRoutines{
       hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
       multiply, winograd_input, winograd_weights, winograd_output, depthwise,
-      gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes, find_at_least,
+      gather, gather_pairs_if_any(), activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
+      find_at_least,
       affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, correlate, correlate_lanes};
   // clang-format on
   return &kRoutines;

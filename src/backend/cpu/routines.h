@@ -51,6 +51,8 @@ struct Product {
   /// For an input that is not blocked: the length of a step, and the distance between pixels. Else both are a vector.
   int narrow_step = 0;
   Stride narrow_pixel = 0;
+  /// Each float of the input and of the weights is two bf16 numbers, which follow each other along the depth.
+  bool pairs = false;
 
   const float* weights = nullptr;
   /// The weights that will be wanted next. A little of them is fetched at every step.
@@ -81,6 +83,12 @@ struct Plane {
   Float* data = nullptr;
   int height = 0;
   int width = 0;
+};
+
+/// The vectors at from[sources[i]], or zeros where the source is negative.
+struct Gathered {
+  const float* from = nullptr;
+  const std::int32_t* sources = nullptr;
 };
 
 struct DepthwiseRow {
@@ -131,8 +139,11 @@ struct Routines {
 
   // These count vectors. Input and output may be the same.
 
-  /// to[offsets[i]] = from[sources[i]], or zeros where the source is negative.
-  void (*gather)(const float* from, const std::int32_t* sources, float* to, const std::int32_t* offsets, int count);
+  /// Puts vector i at to[offsets[i]].
+  void (*gather)(const Gathered& vectors, float* to, const std::int32_t* offsets, int count);
+  /// The same for two vectors at a time, rounded to bf16. Null if the processor cannot multiply those.
+  void (*gather_pairs)(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets,
+                       int count);
   void (*activate)(ops::Activation activation, const float* from, float* to, Stride count);
   void (*add)(const float* a, const float* b, float* to, Stride count);
   /// `factor_stride` is a vector, or 0 to repeat one.

@@ -32,6 +32,10 @@ HWY_INLINE Vector all(float value) {
   return hn::Set(kFloats, value);
 }
 
+HWY_INLINE Vector gathered(const Gathered& vectors, int i) {
+  return vectors.sources[i] < 0 ? all(0) : load(vectors.from + vectors.sources[i]);
+}
+
 /// factor·a + b
 HWY_INLINE Vector mul_add(float factor, Vector a, Vector b) {
   return hn::MulAdd(all(factor), a, b);

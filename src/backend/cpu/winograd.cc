@@ -13,8 +13,11 @@
 namespace nightglass::cpu {
 namespace {
 
-// The tiles of a run. Transforming the weights costs as much as two or three tiles, once for each run.
-constexpr int kFewTiles = 36;
+/// Transforming the weights costs as much as about three tiles, once for each run, and transforming a tile's input as
+/// much as a sixth of its product with a panel.
+constexpr Cuts::Costs kCosts{.task = 3, .prepare = 1.0 / 6};
+
+// The tiles of a run.
 constexpr int kManyTiles = 60;
 constexpr int kMostTiles = 2 * kManyTiles;  // runs are only about as long as wanted
 
@@ -30,29 +33,22 @@ int tile_count(Size size) {
   return ceil_div(size.width, kWinogradTile) * ceil_div(size.height, kWinogradTile);
 }
 
-class WinogradConvolution final : public TiledKernel {
+class WinogradConvolution final : public ConvolutionKernel {
  public:
   WinogradConvolution(const Machine& target, const Step& step, bool lean)
-      : TiledKernel(target),
-        node_(step.node),
-        op_(std::get<ops::Convolution>(node_.op)),
-        size_(unpooled_size(op_, step.inputs[0].shape)),
+      : ConvolutionKernel(target, step),
+        size_(unpooled_size(op, step.inputs[0].shape)),
         blocks_(step.inputs[0].blocks()),
         slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), kSlabChannels))),
-        runs_(tile_count(size_), lean ? kTilePixels : kManyTiles, machine.threads, kFewTiles),
-        panels_(machine, op_.filters, Stride{blocks_} * machine.lanes() * kTaps),
+        panels_(machine, op.filters, Stride{blocks_} * machine.lanes() * kTaps),
+        cuts_(machine, tile_count(size_), lean ? kTilePixels : kManyTiles, panels_.count(), kCosts),
         group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
-        input_stride_(staggered(group_stride_ * PixelGroups(runs_.largest()).count)),
+        input_stride_(staggered(group_stride_ * PixelGroups(cuts_.largest()).count)),
         weight_stride_(staggered(Stride{slab_blocks_} * machine.lanes() * machine.panel_filters())),
-        sum_stride_(staggered(Stride{runs_.largest()} * machine.panel_filters())) {}
+        sum_stride_(staggered(Stride{cuts_.largest()} * machine.panel_filters())) {}
 
   std::string name() const override { return "Winograd convolution"; }
   std::size_t weight_bytes() const override { return panels_.bytes(); }
-
-  void load(const Graph& graph, Address weights) const override {
-    panels_.pack(graph, node_, weights,
-                 [](int /*filter*/, int channel, int tap) { return Stride{channel} * kTaps + tap; });
-  }
 
  private:
   struct Tiles {
@@ -75,12 +71,16 @@ class WinogradConvolution final : public TiledKernel {
            kWinogradPoints * (sum_stride_ + ceil_div(blocks_, slab_blocks_) * input_stride_);
   }
 
-  int tasks() const override { return runs_.count * panels_.count(); }
+  void store(const FilterBlock& filters, Address weights) const override {
+    panels_.store(filters, weights, 1, [](int /*filter*/, int channel) { return Stride{channel} * kTaps; });
+  }
 
-  void list_tiles(int run, Tiles& tiles) const {
+  int tasks(int threads) const override { return cuts_.for_threads(threads).count * panels_.count(); }
+
+  void list_tiles(int first, Tiles& tiles) const {
     const int across = ceil_div(size_.width, kWinogradTile);
-    int y = runs_.first(run) / across * kWinogradTile;
-    int x = runs_.first(run) % across * kWinogradTile;
+    int y = first / across * kWinogradTile;
+    int x = first % across * kWinogradTile;
     for (int group = 0, i = 0; group < tiles.groups.count; ++group) {
       for (int p = 0; p < tiles.groups.size_of(group); ++p) {
         tiles.list[i++] = {y, x, group * group_stride_ + p * machine.lanes()};
@@ -125,15 +125,16 @@ class WinogradConvolution final : public TiledKernel {
   void run(const Arguments& arguments, int image, int task, Worker worker) const override {
     const int run = task / panels_.count();
     const int panel = task % panels_.count();
-    const int count = runs_.size(run);
+    const Runs runs = cuts_.for_threads(worker.threads);
+    const int count = runs.size(run);
     Tiles tiles{PixelGroups(count), {}};
-    list_tiles(run, tiles);
+    list_tiles(runs.first(run), tiles);
 
     if (std::exchange(worker.prepared, run) != run) {
       const DeviceTensor& input = arguments.inputs[0];
       for (int block = 0; block < blocks_; ++block) {
         machine.routines.winograd_input(
-            {block_of(input, image, block), input.layout.shape.height, input.layout.shape.width}, op_.padding,
+            {block_of(input, image, block), input.layout.shape.height, input.layout.shape.width}, op.padding,
             tiles.list.data(), count, inputs_in(worker.scratch, block), input_stride_);
       }
     }
@@ -142,18 +143,16 @@ class WinogradConvolution final : public TiledKernel {
       const int block = panels_.first_block(panel) + v;
       machine.routines.winograd_output(
           sums_in(worker.scratch) + v * count * machine.lanes(), sum_stride_, tiles.list.data(), count,
-          panels_.bias(arguments.weights, panel) + v * machine.lanes(), finish_for(op_, arguments, image, block, 0),
+          panels_.bias(arguments.weights, panel) + v * machine.lanes(), finish_for(op, arguments, image, block, 0),
           {block_of(arguments.output, image, block), size_.height, size_.width});
     }
   }
 
-  Node node_;
-  ops::Convolution op_;
   Size size_;
   int blocks_;
   int slab_blocks_;
-  Runs runs_;
   Panels panels_;
+  Cuts cuts_;
   Stride group_stride_;
   // From each of the 36 points to the next.
   Stride input_stride_;
@@ -171,10 +170,12 @@ bool suits_winograd(const Machine& machine, const ops::Convolution& op, const La
   const Size size = unpooled_size(op, input.shape);
   const double tiles = tile_count(size);
   const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
-  return kWinogradPoints * (tiles * (1 + transforms) + 3) < double{kTaps} * size.width * size.height;
+  // Its products stay in fp32, since the transforms would make bf16's rounding several times as large.
+  const double direct = double{kTaps} * size.width * size.height * (machine.bfloat ? 0.5 : 1);
+  return kWinogradPoints * (tiles * (1 + transforms) + kCosts.task) < direct;
 }
 
-std::unique_ptr<Kernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
+std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
   const bool suits =
       machine.is_blocked(step) && suits_winograd(machine, std::get<ops::Convolution>(step.node.op), step.inputs[0]);
   return suits ? std::make_unique<WinogradConvolution>(machine, step, lean) : nullptr;

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backend/cpu/kernel.h"
+#include "ops/evaluate.h"
+
+namespace nightglass::cpu {
+
+/// Weight decay leaves dead channels with weights whose products are denormal, and those are slow.
+inline float flush_tiny(float weight) {
+  return weight > -1e-30F && weight < 1e-30F ? 0 : weight;
+}
+
+/// The parameters of one block of filters, in the graph's order.
+struct FilterBlock {
+  const ops::Convolution& op;
+  int block;
+  int first;  ///< Filter.
+  int count;
+  int channels;  ///< Of each filter.
+  const float* biases;
+  const float* kernel;
+  int kernel_first;  ///< The filter with which `kernel` begins.
+
+  int taps() const { return op.size.width * op.size.height; }
+  ops::FilterWeights place(int filter) const { return {op, channels, filter - kernel_first}; }
+};
+
+/// A convolution that keeps its weights in an order of its own. Each block of filters can be stored by itself.
+class ConvolutionKernel : public TiledKernel {
+ public:
+  void load(const Graph& graph, Address weights) const final;
+  /// The same from parameters that lie in memory, shared among a team.
+  void load(Team& team, const float* kernel, const float* biases, Address weights) const;
+
+ protected:
+  ConvolutionKernel(const Machine& target, const Step& step);
+
+  virtual void store(const FilterBlock& filters, Address weights) const = 0;
+
+  const ops::Convolution op;
+
+ private:
+  void store_block(int block, const float* kernel, int kernel_first, const float* biases, Address weights) const;
+
+  std::vector<ParameterId> parameters_;
+  int channels_;
+};
+
+// Each returns null for a step that it does not suit.
+std::unique_ptr<ConvolutionKernel> depthwise_convolution(const Machine& machine, const Step& step);
+std::unique_ptr<ConvolutionKernel> narrow_convolution(const Machine& machine, const Step& step);
+std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean);
+std::unique_ptr<ConvolutionKernel> direct_convolution(const Machine& machine, const Step& step, bool lean);
+
+}  // namespace nightglass::cpu
