@@ -17,14 +17,16 @@ bool has_pairs() {
 
 /// The values of `first` and then of `second`, rounded to the nearest bf16.
 HWY_INLINE Vector to_pairs(Vector first, Vector second) {
-  asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first.raw) : "v"(second.raw));
-  return first;
+  __m512 pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(first.raw), "v"(second.raw));
+  return Vector{pairs};
 }
 
 /// sum + a₀·b₀ + a₁·b₁ in each lane
 HWY_INLINE Vector dot_pairs(Vector a, Vector b, Vector sum) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  return sum;
+  __m512 result = sum.raw;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+  return Vector{result};
 }
 
 void gather_pairs(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets, int count) {

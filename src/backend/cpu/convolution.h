@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "backend/cpu/kernel.h"
 #include "ops/evaluate.h"
 
@@ -7,7 +9,7 @@ namespace nightglass::cpu {
 
 /// Weight decay leaves dead channels with weights whose products are denormal, and those are slow.
 inline float flush_tiny(float weight) {
-  return weight > -1e-30F && weight < 1e-30F ? 0 : weight;
+  return std::abs(weight) < 1e-30F ? 0 : weight;
 }
 
 /// The parameters of one block of filters, in the graph's order.

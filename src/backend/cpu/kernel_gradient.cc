@@ -1,7 +1,7 @@
 // The delta of a convolution's kernel: for each tap, the correlation of the output's delta with the shifted input.
 //
-// A task is a panel of filters over a share of the images, with sums of its own. The shares depend on the shapes alone,
-// and are added up in order, so the result does not depend on the threads.
+// A task is a panel of filters and a range of channels over a share of the pixels, with sums of its own. The shares
+// depend on the shapes alone, and are added up in order, so the result does not depend on the threads.
 
 #include <algorithm>
 #include <utility>
@@ -25,41 +25,53 @@ class KernelGradient final : public Kernel {
         adjacent_channels_(is_narrow(step.inputs[1]) ? channels_ : machine.lanes()),
         panels_(Runs::of_count(step.inputs[0].blocks(),
                                ceil_div(step.inputs[0].blocks(), depthwise_ ? 1 : Correlation::kMostVectors))),
+        range_(std::min(channels_, taps_ > 1 ? kRangeOfManyTaps : kRangeOfOneTap)),
         bands_(output_.height, ceil_div(kBandPixels, output_.width)) {}
 
   std::string name() const override { return depthwise_ ? "depthwise kernel gradient" : "kernel gradient"; }
-  std::size_t scratch_bytes(int batch) const override { return shares(batch) * share_floats() * sizeof(float); }
+  std::size_t scratch_bytes(int batch) const override { return shares(batch) * pieces() * piece_floats() * sizeof(float); }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    const Runs images = Runs::of_count(arguments.batch, shares(arguments.batch));
-    team_of(queue).for_each(images.count * panels_.count, [&](int task, Team::Member& /*member*/) {
-      const int share = task / panels_.count;
-      const int panel = task % panels_.count;
-      float* const sums = sums_of(arguments, share, panel);
-      std::fill_n(sums, block_floats() * panels_.size(panel), 0.F);
-      for (int image = images.first(share); image < images.first(share + 1); ++image) {
-        for (int band = 0; band < bands_.count; ++band) correlate(arguments, image, band, panel, sums);
+    const Runs bands = Runs::of_count(arguments.batch * bands_.count, shares(arguments.batch));
+    auto* const scratch = arguments.scratch.as<float>();
+    team_of(queue).for_each(bands.count * pieces(), [&](int task, Team::Member& /*member*/) {
+      const int share = task / pieces();
+      float* const sums = scratch + task * piece_floats();
+      std::fill_n(sums, piece_floats(), 0.F);
+      for (int band = bands.first(share); band < bands.first(share + 1); ++band) {
+        correlate(arguments, band / bands_.count, band % bands_.count, piece(task % pieces()), sums);
       }
     });
-    team_of(queue).for_each(panels_.count, [&](int panel, Team::Member& /*member*/) {
-      for (int share = 0; share < images.count; ++share)
-        add_to_kernel(sums_of(arguments, share, panel), panel, arguments.parameters[0].as<float>());
+    team_of(queue).for_each(pieces(), [&](int index, Team::Member& /*member*/) {
+      float* const sums = scratch + index * piece_floats();
+      for (int share = 1; share < bands.count; ++share) {
+        routines_.add(sums, sums + piece_floats() * pieces() * share, sums, piece_floats() / routines_.lanes);
+      }
+      add_to_kernel(sums, piece(index), arguments.parameters[0].as<float>());
     });
   }
 
  private:
-  /// A band's deltas stay in the first-level cache while all channels and taps go by.
+  /// A band's deltas stay in the first-level cache while a range's channels and taps go by.
   static constexpr int kBandPixels = 160;
-  static constexpr int kWantedTasks = 32;
+  static constexpr int kRangeOfManyTaps = 32;
+  static constexpr int kRangeOfOneTap = 128;
+  static constexpr int kWantedTasks = 64;
 
-  int shares(int batch) const { return std::min(batch, ceil_div(kWantedTasks, panels_.count)); }
-  Stride block_floats() const { return Stride{taps_} * channels_ * routines_.lanes; }
-  Stride share_floats() const { return block_floats() * panels_.total; }
+  /// A part of the kernel. Its sums lie as [tap][channel of the range][filter of the panel].
+  struct Piece {
+    int panel;
+    int first_channel;
+    int channels;
+  };
 
-  /// [tap][channel][filter of the panel]
-  float* sums_of(const Arguments& arguments, int share, int panel) const {
-    return arguments.scratch.as<float>() + share * share_floats() + panels_.first(panel) * block_floats();
+  int pieces() const { return panels_.count * ceil_div(channels_, range_); }
+  Piece piece(int index) const {
+    const int first = index / panels_.count * range_;
+    return {index % panels_.count, first, std::min(range_, channels_ - first)};
   }
+  Stride piece_floats() const { return Stride{taps_} * range_ * panels_.largest() * routines_.lanes; }
+  int shares(int batch) const { return std::min(batch * bands_.count, ceil_div(kWantedTasks, pieces())); }
 
   /// The outputs, among `all`, whose window has this tap inside the image.
   static ops::Span inside(ops::Span all, int offset, int stride, int extent) {
@@ -67,11 +79,11 @@ class KernelGradient final : public Kernel {
             std::min(all.end, ceil_div(std::max(extent - offset, 0), stride))};
   }
 
-  void correlate(const Arguments& arguments, int image, int band, int panel, float* sums) const {
+  void correlate(const Arguments& arguments, int image, int band, const Piece& part, float* sums) const {
     const Layout& delta = arguments.inputs[0].layout;
     const Layout& input = arguments.inputs[1].layout;
-    const int first_filter = panels_.first(panel) * routines_.lanes;
-    Correlation job{.vectors = panels_.size(panel),
+    const int first_filter = panels_.first(part.panel) * routines_.lanes;
+    Correlation job{.vectors = panels_.size(part.panel),
                     .delta_block = delta.block_stride,
                     .delta_row = output_.width * delta.pixel_stride,
                     .input_pixel = op_.stride.width * input.pixel_stride,
@@ -94,24 +106,24 @@ class KernelGradient final : public Kernel {
           arguments.inputs[1].address.as<float>() + input.index(image, depthwise_ ? first_filter : 0,
                                                                 rows.begin * op_.stride.height + down,
                                                                 columns.begin * op_.stride.width + right);
-      for (int c = 0; c < channels_; c += job.channels) {
-        const int lane = c % adjacent_channels_;
-        job.channels = std::min({Correlation::kMostChannels, channels_ - c, adjacent_channels_ - lane});
-        job.input = corner + c / adjacent_channels_ * input.block_stride + lane;
-        job.sums = sums + (Stride{tap} * channels_ + c) * job.vectors * routines_.lanes;
+      for (int c = 0; c < part.channels; c += job.channels) {
+        const int lane = (part.first_channel + c) % adjacent_channels_;
+        job.channels = std::min({Correlation::kMostChannels, part.channels - c, adjacent_channels_ - lane});
+        job.input = corner + (part.first_channel + c) / adjacent_channels_ * input.block_stride + lane;
+        job.sums = sums + (Stride{tap} * range_ + c) * job.vectors * routines_.lanes;
         (depthwise_ ? routines_.correlate_lanes : routines_.correlate)(job);
       }
     }
   }
 
-  void add_to_kernel(const float* sums, int panel, float* kernel) const {
-    const int first = panels_.first(panel) * routines_.lanes;
-    const int width = panels_.size(panel) * routines_.lanes;
+  void add_to_kernel(const float* sums, const Piece& part, float* kernel) const {
+    const int first = panels_.first(part.panel) * routines_.lanes;
+    const int width = panels_.size(part.panel) * routines_.lanes;
     const int filters = std::min(width, op_.filters - first);
-    for (Stride c = 0; c < channels_; ++c) {
-      for (Stride f = 0; f < filters; ++f) {
-        float* const weights = kernel + ((first + f) * channels_ + c) * taps_;
-        for (Stride tap = 0; tap < taps_; ++tap) weights[tap] += sums[(tap * channels_ + c) * width + f];
+    for (Stride f = 0; f < filters; ++f) {
+      float* weight = kernel + ((first + f) * channels_ + part.first_channel) * taps_;
+      for (Stride c = 0; c < part.channels; ++c) {
+        for (Stride tap = 0; tap < taps_; ++tap) *weight++ += sums[(tap * range_ + c) * width + f];
       }
     }
   }
@@ -125,12 +137,44 @@ class KernelGradient final : public Kernel {
   int channels_;           // of one filter
   int adjacent_channels_;  // of the input, in memory
   Runs panels_;            // of blocks of filters
+  int range_;              // the channels of a task
   Runs bands_;
+};
+
+/// A task is one filter of the phases' kernel.
+class PhaseKernels final : public Kernel {
+ public:
+  explicit PhaseKernels(const ops::PhaseKernels& op) : op_(op) {}
+
+  std::string name() const override { return operation_name(op_); }
+
+  void launch(Queue& queue, const Arguments& arguments) const override {
+    const int window = op_.window();
+    const Stride taps = Stride{window} * window;
+    const Stride kernel_taps = Stride{op_.size} * op_.size;
+    team_of(queue).for_each(op_.stride * op_.stride * op_.channels, [&](int task, Team::Member& /*member*/) {
+      const int phase = task / op_.channels;
+      const float* const from = arguments.parameters[0].as<float>() + task % op_.channels * kernel_taps;
+      float* const to = arguments.parameters[1].as<float>() + task * taps * op_.filters;
+      for (int tap = 0; tap < taps; ++tap) {
+        const int row = phase / op_.stride + op_.stride * (window - 1 - tap / window);
+        const int column = phase % op_.stride + op_.stride * (window - 1 - tap % window);
+        const bool exists = row < op_.size && column < op_.size;
+        for (Stride f = 0; f < op_.filters; ++f) {
+          to[f * taps + tap] = exists ? from[f * op_.channels * kernel_taps + row * op_.size + column] : 0;
+        }
+      }
+    });
+  }
+
+ private:
+  ops::PhaseKernels op_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step) {
+  if (const auto* phases = std::get_if<ops::PhaseKernels>(&step.node.op)) return std::make_unique<PhaseKernels>(*phases);
   const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);
   if (gradient == nullptr || !machine.reads_blocks(step.inputs[0])) return nullptr;
   const ops::Convolution& op = gradient->op;

@@ -1,13 +1,15 @@
 #include "backend/cpu/queue.h"
 
 #include <algorithm>
+#include <array>
 
 namespace nightglass::cpu {
 namespace {
 
-/// ops::sample for one channel of one row, with what is the same along the row taken out of the loop.
+/// ops::sample for one channel of one row. The samples are picked first, so that the arithmetic can use vectors.
 template <class T>
 void sample_row(const Frame& frame, int channel, const ops::Tap& row, float* out, std::ptrdiff_t out_stride) {
+  constexpr std::size_t kRun = 128;
   const ops::Pixels& image = frame.pixels;
   const std::byte* const top = image.data + channel * image.strides.channel + row.first * image.strides.row;
   const std::byte* const bottom = top + (row.second - row.first) * image.strides.row;
@@ -15,17 +17,31 @@ void sample_row(const Frame& frame, int channel, const ops::Tap& row, float* out
   const float white = ops::white_level(image.sample);
   const float down = row.weight;
 
-  for (const ops::Tap column : frame.columns) {
-    const auto across = [&](const std::byte* line) {
-      return ops::blend(ops::load_sample<T>(line + column.first * pixel),
-                        ops::load_sample<T>(line + column.second * pixel), column.weight);
-    };
-    if (column.first == ops::Tap::kOutside) {
-      *out = ops::kLetterboxGrey;
-    } else {
-      *out = ops::to_unit(ops::blend(across(top), across(bottom), down), white, frame.round_to_byte);
+  std::array<std::array<T, kRun>, 4> corners;
+  std::array<float, kRun> values;
+  for (std::size_t first = 0; first < frame.columns.size(); first += kRun) {
+    const std::span columns = std::span(frame.columns).subspan(first, std::min(kRun, frame.columns.size() - first));
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      const std::ptrdiff_t left = std::max(columns[i].first, 0) * pixel;
+      const std::ptrdiff_t right = std::max(columns[i].second, 0) * pixel;
+      std::memcpy(&corners[0][i], top + left, sizeof(T));
+      std::memcpy(&corners[1][i], top + right, sizeof(T));
+      std::memcpy(&corners[2][i], bottom + left, sizeof(T));
+      std::memcpy(&corners[3][i], bottom + right, sizeof(T));
+      values[i] = columns[i].weight;
     }
-    out += out_stride;
+    const auto blended = [&](std::size_t i) {
+      return ops::blend(ops::blend(corners[0][i], corners[1][i], values[i]),
+                        ops::blend(corners[2][i], corners[3][i], values[i]), down);
+    };
+    if (frame.round_to_byte) {
+      for (std::size_t i = 0; i < columns.size(); ++i) values[i] = ops::to_unit(blended(i), white, true);
+    } else {
+      for (std::size_t i = 0; i < columns.size(); ++i) values[i] = ops::to_unit(blended(i), white, false);
+    }
+    for (std::size_t i = 0; i < columns.size(); ++i, out += out_stride) {
+      *out = columns[i].first == ops::Tap::kOutside ? ops::kLetterboxGrey : values[i];
+    }
   }
 }
 
@@ -73,6 +89,18 @@ void CpuQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& inpu
       team_.for_each(input.layout.shape.height,
                      [&](int y, Team::Member& /*member*/) { sample_row(frame, unchanged, y, input, image); });
     }
+  });
+}
+
+void CpuQueue::read(Address from, std::span<std::byte> to) {
+  // The caller's memory is often fresh, and the system takes longer over its pages than we do over the bytes.
+  constexpr std::size_t kPiece = 1 << 17;
+  if (to.size() <= kPiece) return HostQueue::read(from, to);
+  team_.work([&] {
+    team_.for_each(static_cast<int>(ceil_div(to.size(), kPiece)), [&](int piece, Team::Member& /*member*/) {
+      const std::size_t first = piece * kPiece;
+      HostQueue::read(from + first, to.subspan(first, std::min(kPiece, to.size() - first)));
+    });
   });
 }
 

@@ -11,6 +11,7 @@ class CpuQueue final : public HostQueue {
 
   void sample(std::span<Upload* const> uploads, const DeviceTensor& input) override;
   void replay(int /*key*/, FunctionRef<void()> launches) override { team_.work(launches); }
+  void read(Address from, std::span<std::byte> to) override;
   double time(FunctionRef<void()> launches) override {
     return HostQueue::time([&] { team_.work(launches); });
   }

@@ -1,8 +1,8 @@
 // Vectors and activations, for one instruction set. Only routines.cc includes this.
 
 #ifndef NG_UNROLL
-// Arrays of vectors stay in registers only if every index is a constant.
-#define NG_UNROLL _Pragma("GCC unroll 16")
+// Arrays of vectors stay in registers only if every index is a constant. The longest has 24.
+#define NG_UNROLL _Pragma("GCC unroll 24")
 #endif
 
 HWY_BEFORE_NAMESPACE();
