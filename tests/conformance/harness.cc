@@ -73,7 +73,7 @@ std::string Target::prepare() const {
 #endif
   cpu::force_instruction_set(instruction_set);
   try {
-    open_device(device, precision, 1, precision == "bf16" ? Use::training : Use::inference);
+    open_device(device, precision, 1, device == "cuda" && precision == "bf16" ? Use::training : Use::inference);
   } catch (const DeviceError& error) {
     return error.what();
   }

@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <random>
 
+#include "backend/cpu/instruction_sets.h"
+#include "backend/registry.h"
 #include "conformance/harness.h"
 #include "conformance/random_graph.h"
 
@@ -53,6 +56,8 @@ TEST_P(AgainstReference, ConvolutionsOfManyBlocks) {
   expect_agreement("deep 1x1", lone_convolution({1100, 11, 11}, square(140, 1, 1), Activation::leaky, 1));
   expect_agreement("large 1x1", lone_convolution({24, 90, 93}, square(40, 1, 1), Activation::linear, 3));
   expect_agreement("large depthwise", lone_convolution({20, 90, 83}, square(20, 5, 1, 20), Activation::leaky, 1));
+  expect_agreement("usual depthwise", lone_convolution({20, 50, 41}, square(20, 3, 1, 20), Activation::swish, 1));
+  expect_agreement("strided depthwise", lone_convolution({20, 51, 42}, square(20, 3, 2, 20), Activation::leaky, 2));
   expect_agreement("deep groups", lone_convolution({192, 9, 9}, square(96, 3, 1, 2), Activation::relu, 1));
   expect_agreement("connected", lone_convolution({50, 6, 7}, {.filters = 90, .size = {7, 6}}, Activation::relu, 2));
 }
@@ -89,6 +94,63 @@ TEST_P(AgainstReference, DetectionHasNoCapOnCandidates) {
   };
   EXPECT_EQ(survivors(GetParam(), 0).size(), 2 * 50 * 50 * 3);
   EXPECT_EQ(survivors(GetParam(), 0.45F), survivors({"reference", "fp32"}, 0.45F));
+}
+
+const Target kCpuBfloat{"cpu", "bf16"};
+
+/// Multiples of 1/64 below 2, which have few enough bits for bf16.
+std::vector<float> short_numbers(std::size_t count, unsigned seed) {
+  std::minstd_rand engine(seed);
+  std::vector<float> numbers(count);
+  for (float& number : numbers) number = static_cast<float>(engine() % 255) / 64 - 127.F / 64;
+  return numbers;
+}
+
+TEST(CpuBfloat, LosesNothingButTheRoundingOfItsOperands) {
+  SKIP_UNLESS_USABLE(kCpuBfloat)
+  // Odd and even numbers of blocks and of taps, since products take them in pairs.
+  for (const int channels : {17, 48, 150}) {
+    for (const int size : {1, 2, 3}) {
+      const ops::Convolution op{70, {size, size}, {size, 2}, size / 2};
+      const std::size_t columns = std::size_t{1} * channels * size * size;
+      const auto source = [&](float nudge) {
+        return [=](const Graph&, std::size_t first_row, std::span<float> out) {
+          const std::vector<float> all = short_numbers(op.filters * columns, 1);
+          for (std::size_t i = 0; i < out.size(); ++i) out[i] = all[first_row * columns + i] * nudge;
+        };
+      };
+      const auto run = [&](const Target& target, float nudge) {
+        Graph graph({channels, 13, 29});
+        const ParameterId kernel = graph.add_parameter({70, columns, source(nudge)});
+        const ParameterId bias = graph.add_parameter(constant_parameter(short_numbers(70, 2)));
+        graph.outputs = {graph.add(op, {Graph::kInput}, {kernel, bias}, 0)};
+        Tensor input{{1, channels, 13, 29}, short_numbers(std::size_t{13} * 29 * channels, 3)};
+        for (float& value : input.values) value *= nudge;
+        return run_graph(target, graph, input, Memory::guarded)[0].values;
+      };
+      // Rounding to the nearest takes the nudge away again; fp32 would keep it, and truncation make it larger.
+      EXPECT_EQ(run(kCpuBfloat, 0.999F), run({"cpu", "fp32"}, 1)) << channels << " channels, size " << size;
+    }
+  }
+}
+
+TEST(CpuBfloat, AgreesWithFloatsOnRandomGraphs) {
+  SKIP_UNLESS_USABLE(kCpuBfloat)
+  for (unsigned seed = 1; seed <= 200; ++seed) {
+    const auto [graph, input] = random_graph(seed);
+    const std::vector<float> expected = run_graph({"cpu", "fp32"}, graph, input, Memory::reused)[0].values;
+    float scale = 1;
+    for (const float value : expected) scale = std::max(scale, std::abs(value));
+    EXPECT_LE(relative_error(run_graph(kCpuBfloat, graph, input, Memory::guarded)[0].values, expected, scale), 2e-2)
+        << "seed " << seed;
+  }
+}
+
+TEST(CpuBfloat, IsRefusedWithoutItsInstructionsAndForTraining) {
+  EXPECT_THROW(open_device("cpu", "bf16", 1, Use::training), DeviceError);
+  const Target plainest{"cpu", "bf16", cpu::instruction_sets().back()};
+  EXPECT_EQ(plainest.prepare(), "cpu has no precision bf16; it has fp32");
+  cpu::force_instruction_set("");
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, AgainstReference,

@@ -52,6 +52,57 @@ void depthwise(const ops::Convolution& op, const DepthwiseRow& row, const Finish
   finish_in_place(finish.epilogue, row.output, finish.residual, row.pixels);
 }
 
+/// Loads each column of the input once, and adds it to the sums of all the windows that it is in.
+void depthwise_3x3(int stride, const Depthwise3x3Row& row, const Finish& finish) {
+  const Vector slope = all(Rectifier(finish.epilogue.activation).slope);
+  const Vector bias = load(row.weights);
+  Vectors<9> taps;
+  NG_UNROLL for (int i = 0; i < 9; ++i) taps[i] = load(row.weights + (1 + i) * kLanes);
+  const float* const top = row.rows[0];
+  const float* const middle = row.rows[1];
+  const float* const bottom = row.rows[2];
+  const Stride end = Stride{row.width} * kLanes;
+  float* output = row.output;
+  Vectors<3> column;
+  const auto read = [&](Stride at) HWY_ATTR {
+    column[0] = load(top + at);
+    column[1] = load(middle + at);
+    column[2] = load(bottom + at);
+  };
+  const auto add_as = [&](int j, Vector sum) HWY_ATTR {
+    return hn::MulAdd(taps[6 + j], column[2], hn::MulAdd(taps[3 + j], column[1], hn::MulAdd(taps[j], column[0], sum)));
+  };
+  const auto put = [&](Vector sum) HWY_ATTR { store(rectify(sum, slope), std::exchange(output, output + kLanes)); };
+
+  read(0);
+  Vector two_columns = add_as(1, bias);
+  if (stride == 1) {
+    Vector one_column = add_as(0, bias);
+    for (Stride at = kLanes; at < end; at += kLanes) {
+      read(at);
+      put(add_as(2, two_columns));
+      two_columns = add_as(1, one_column);
+      one_column = add_as(0, bias);
+    }
+    put(two_columns);
+  } else {
+    Stride at = kLanes;
+    for (; at + kLanes < end; at += 2 * kLanes) {
+      read(at);
+      put(add_as(2, two_columns));
+      const Vector one_column = add_as(0, bias);
+      read(at + kLanes);
+      two_columns = add_as(1, one_column);
+    }
+    if (at < end) {
+      read(at);
+      two_columns = add_as(2, two_columns);
+    }
+    put(two_columns);
+  }
+  finish_in_place(finish.epilogue, row.output, finish.residual, (output - row.output) / kLanes);
+}
+
 }  // namespace
 }  // namespace nightglass::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

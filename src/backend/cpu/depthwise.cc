@@ -1,5 +1,5 @@
-// Convolution of each channel by itself. A task is a band of rows of one block, read from a padded copy that stays in
-// the first-level cache.
+// Convolution of each channel by itself. A task is a band of rows of one block. The usual 3x3 window reads the
+// input where it lies, and any other a padded copy that stays in the first-level cache.
 
 #include <algorithm>
 #include <utility>
@@ -15,6 +15,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
       : ConvolutionKernel(target, step),
         input_(step.inputs[0].shape),
         output_(step.output.shape),
+        is_usual_(op.size == Size{3, 3} && op.padding == 1 && op.dilation == 1 && op.stride.width <= 2),
         blocks_(step.output.blocks()),
         block_weights_(Stride{1 + op.size.width * op.size.height} * machine.lanes()),
         padded_row_(Stride{input_.width + 2 * op.padding} * machine.lanes()),
@@ -44,7 +45,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   }
 
   int tasks(int /*threads*/) const override { return bands_.count * blocks_; }
-  std::size_t scratch_floats() const override { return rows_read(bands_.largest()) * padded_row_; }
+  std::size_t scratch_floats() const override { return (is_usual_ ? 1 : rows_read(bands_.largest())) * padded_row_; }
 
   void run(const Arguments& arguments, int image, int task, Worker worker) const override {
     const int band = task / blocks_;
@@ -57,22 +58,32 @@ class DepthwiseConvolution final : public ConvolutionKernel {
     const float* const input = block_of(arguments.inputs[0], image, block);
     const Stride row = Stride{input_.width} * lanes;
     const int top = first_row * op.stride.height - op.padding;
-    for (int y = std::max(top, 0); y < std::min(top + rows_read(bands_.size(band)), input_.height); ++y) {
+    const int end = std::min(top + rows_read(bands_.size(band)), input_.height);
+    for (int y = std::max(top, 0); y < end && !is_usual_; ++y) {
       std::copy_n(input + y * row, row, worker.scratch + (y - top) * padded_row_ + op.padding * lanes);
     }
 
+    const auto row_at = [&](int y) { return y >= 0 && y < input_.height ? input + y * row : worker.scratch; };
+    const float* const weights = arguments.weights.as<float>() + block * block_weights_;
+    float* const output = block_of(arguments.output, image, block);
     for (int i = 0; i < bands_.size(band); ++i) {
-      const Stride first_value = Stride{first_row + i} * output_.width * lanes;
-      machine.routines.depthwise(op,
-                                 {worker.scratch + i * op.stride.height * padded_row_, padded_row_,
-                                  arguments.weights.as<float>() + block * block_weights_,
-                                  block_of(arguments.output, image, block) + first_value, output_.width},
-                                 finish_for(op, arguments, image, block, first_value));
+      const int down = i * op.stride.height;
+      const Stride first = Stride{first_row + i} * output_.width * lanes;
+      const Finish finish = finish_for(op, arguments, image, block, first);
+      if (is_usual_) {
+        const int y = top + down;
+        machine.routines.depthwise_3x3(
+            op.stride.width, {{row_at(y), row_at(y + 1), row_at(y + 2)}, input_.width, weights, output + first}, finish);
+      } else {
+        machine.routines.depthwise(
+            op, {worker.scratch + down * padded_row_, padded_row_, weights, output + first, output_.width}, finish);
+      }
     }
   }
 
   Shape input_;
   Shape output_;
+  bool is_usual_;
   int blocks_;
   Stride block_weights_;
   Stride padded_row_;

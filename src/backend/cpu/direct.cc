@@ -76,7 +76,7 @@ class DirectConvolution final : public ConvolutionKernel {
   int run_pixels(bool lean) const {
     const auto fitting = static_cast<int>(machine.level2_bytes / 4 / (sizeof(float) * steps_ * machine.lanes()));
     return std::clamp(fitting / kTilePixels * kTilePixels, lean ? kTilePixels : kFewPixels,
-                      kManyPixels);
+kManyPixels);
   }
 
   Stride step_floats() const { return kTilePixels * machine.lanes(); }

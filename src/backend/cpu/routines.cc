@@ -39,7 +39,7 @@ const Routines* table() {
   // clang-format off
   static const Routines kRoutines{
       hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
-      multiply, winograd_input, winograd_weights, winograd_output, depthwise,
+      multiply, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
       gather, gather_pairs_if_any(), activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
       find_at_least,
       affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, correlate, correlate_lanes};

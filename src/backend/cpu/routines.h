@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -99,6 +100,14 @@ struct DepthwiseRow {
   int pixels = 0;
 };
 
+/// The same for a 3x3 window with one pixel of padding, read where it lies.
+struct Depthwise3x3Row {
+  std::array<const float*, 3> rows{};  ///< Of the input, or of zeros.
+  int width = 0;                       ///< Of the input.
+  const float* weights = nullptr;
+  float* output = nullptr;
+};
+
 /// sums[channel][filter] += Σ input[channel]·delta[filter] over a rectangle of pixels.
 struct Correlation {
   /// 12 sums, 3 deltas and an input fill 16 registers.
@@ -136,6 +145,8 @@ struct Routines {
                           const float* bias, const Finish& finish, Plane<float> output);
 
   void (*depthwise)(const ops::Convolution& op, const DepthwiseRow& row, const Finish& finish);
+  /// The stride is 1 or 2.
+  void (*depthwise_3x3)(int stride, const Depthwise3x3Row& row, const Finish& finish);
 
   // These count vectors. Input and output may be the same.
 

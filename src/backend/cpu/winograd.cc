@@ -21,7 +21,7 @@ constexpr Cuts::Costs kCosts{.task = 3, .prepare = 1.0 / 6};
 constexpr int kManyTiles = 60;
 constexpr int kMostTiles = 2 * kManyTiles;  // runs are only about as long as wanted
 
-/// A row of a slab's transformed weights then fits the first-level cache.
+/// The transformed weights of a slab at one point then fit the first-level cache.
 constexpr int kSlabChannels = 64;
 constexpr int kTaps = 9;
 
@@ -170,9 +170,12 @@ bool suits_winograd(const Machine& machine, const ops::Convolution& op, const La
   const Size size = unpooled_size(op, input.shape);
   const double tiles = tile_count(size);
   const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
-  // Its products stay in fp32, since the transforms would make bf16's rounding several times as large.
-  const double direct = double{kTaps} * size.width * size.height * (machine.bfloat ? 0.5 : 1);
-  return kWinogradPoints * (tiles * (1 + transforms) + kCosts.task) < direct;
+  const double direct = double{kTaps} * size.width * size.height;
+  if (!machine.bfloat) return kWinogradPoints * (tiles * (1 + transforms) + kCosts.task) < direct;
+  // Its products stay in fp32, since the transforms would make bf16's rounding five times as large. So its rival is
+  // twice as fast, and has half as many bytes of weights to wait for.
+  constexpr double kWaitingTiles = 5;
+  return kWinogradPoints * (tiles * (1 + transforms) + kCosts.task + kWaitingTiles) < direct / 2;
 }
 
 std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
