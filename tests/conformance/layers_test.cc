@@ -223,6 +223,7 @@ TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
   constexpr int kHeight = 97;
   std::vector<std::uint8_t> rgb(3 * kWidth * kHeight);
   std::vector<std::uint16_t> bgra_upside_down(4 * kWidth * kHeight);
+  std::vector<std::uint8_t> bgra(bgra_upside_down.size());
   std::vector<float> planar_transposed(rgb.size());
   for (int i = 0; i < 3 * kWidth * kHeight; ++i) {
     const int c = i % 3;
@@ -230,6 +231,7 @@ TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
     const int y = i / 3 / kWidth;
     rgb[i] = static_cast<std::uint8_t>(i * 2654435761U >> 24);
     bgra_upside_down[((kHeight - 1 - y) * kWidth + x) * 4 + 2 - c] = rgb[i] * 257;
+    bgra[i / 3 * 4 + 2 - c] = rgb[i];
     planar_transposed[(c * kWidth + x) * kHeight + y] = static_cast<float>(rgb[i]) / 255;
   }
   const ImageView deep{&bgra_upside_down[4 * kWidth * (kHeight - 1)],
@@ -239,6 +241,7 @@ TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
                        Sample::uint16,
                        true,
                        Strides{-8 * kWidth, 8, 2}};
+  const ImageView reversed{bgra.data(), kWidth, kHeight, 4, Sample::uint8, true};
   const ImageView floats{planar_transposed.data(),
                          kWidth,
                          kHeight,
@@ -255,7 +258,7 @@ TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
       expected.push_back(ops::sample(frame.pixels, i / size.width / size.height,
                                      frame.rows[i / size.width % size.height], frame.columns[i % size.width], false));
     }
-    for (const ImageView& view : {ImageView{rgb.data(), kWidth, kHeight}, deep, floats}) {
+    for (const ImageView& view : {ImageView{rgb.data(), kWidth, kHeight}, reversed, deep, floats}) {
       EXPECT_LE(relative_error(resized(view, size), expected), 1e-6);
     }
   }
