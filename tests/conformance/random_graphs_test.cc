@@ -146,6 +146,17 @@ TEST(CpuBfloat, AgreesWithFloatsOnRandomGraphs) {
   }
 }
 
+TEST(CpuBfloat, AgreesWithFloatsOnWinogradConvolutionsOfManyBlocks) {
+  SKIP_UNLESS_USABLE(kCpuBfloat)
+  for (const auto& [shape, filters, padding] : {std::tuple{Shape{200, 7, 9}, 150, 1}, {{40, 41, 30}, 70, 0}}) {
+    const auto [graph, input] = lone_convolution(shape, {filters, {3, 3}, {1, 1}, padding}, ops::Activation::mish, 2);
+    const double error = relative_error(run_graph(kCpuBfloat, graph, input, Memory::guarded)[0].values,
+                                        run_graph({"cpu", "fp32"}, graph, input, Memory::reused)[0].values);
+    EXPECT_LE(error, 1e-2);
+    EXPECT_GE(error, 1e-4) << "it ran in fp32";
+  }
+}
+
 TEST(CpuBfloat, IsRefusedWithoutItsInstructionsAndForTraining) {
   EXPECT_THROW(open_device("cpu", "bf16", 1, Use::training), DeviceError);
   const Target plainest{"cpu", "bf16", cpu::instruction_sets().back()};

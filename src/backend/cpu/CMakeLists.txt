@@ -2,7 +2,7 @@ find_package(hwy REQUIRED)
 
 target_sources(nightglass_backend PRIVATE
   batch_norm.cc convolution.cc depthwise.cc device.cc direct.cc kernel.cc kernel_gradient.cc
-  narrow.cc nms.cc planes.cc queue.cc routines.cc winograd.cc)
+  narrow.cc nms.cc planes.cc queue.cc routines.cc winograd.cc winograd_bfloat.cc)
 target_link_libraries(nightglass_backend PRIVATE hwy::hwy)
 if(NIGHTGLASS_SANITIZE)
   # These checks keep the register tiles in memory, which makes them ten times slower. Every access is still checked.

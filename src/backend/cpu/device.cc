@@ -27,7 +27,7 @@ class CpuDevice final : public HostDevice {
 
   DeviceInfo info() const override {
     DeviceInfo info = host_device_info("cpu", os::processor_name() + ", " + machine_.routines.name);
-    if (machine_.routines.gather_pairs != nullptr) info.precisions.emplace_back("bf16");
+    if (machine_.routines.bfloat != nullptr) info.precisions.emplace_back("bf16");
     return info;
   }
 

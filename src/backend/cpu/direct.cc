@@ -142,7 +142,7 @@ kManyPixels);
           const Gathered second = slice + 1 == slices_
                                       ? Gathered{nullptr, nowhere.data()}
                                       : Gathered{block_of(input, image, (slice + 1) / taps_), next.data()};
-          machine.routines.gather_pairs(first, second, patches + patch_offset(slice / 2, groups), offsets.data(), count);
+          machine.routines.bfloat->gather(first, second, patches + patch_offset(slice / 2, groups), offsets.data(), count);
         }
       }
     }
@@ -165,7 +165,7 @@ kManyPixels);
                     .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
                     .output_block = arguments.output.layout.block_stride,
                     .start = panels_.bias(arguments.weights, panel)};
-    product.upcoming_step = std::min(16, lanes * product.vectors * lanes / product.groups.count);
+    product.upcoming_step = ceil_div(lanes * product.vectors * lanes, product.groups.count);
     if (gathers_ && std::exchange(worker.prepared, run) != run) {
       gather(input, image, runs.first(run), product.groups, worker.scratch);
     }

@@ -40,8 +40,7 @@ Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int im
 
 /// An odd number of cache lines, so that things this far apart fall into different sets of the cache.
 inline Stride staggered(Stride floats) {
-  constexpr Stride kLine = 16;
-  return (ceil_div(floats, kLine) | 1) * kLine;
+  return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
 }
 
 /// `total` things in runs of about `wanted`, as equal as they can be.

@@ -33,7 +33,9 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
   // Copies, since the compiler must assume that any store changes `product`.
   const Stride input_step = product.input_step;
   const Stride output_block = product.output_block;
-  const Stride upcoming_step = product.upcoming_step;
+  // A wide tile uses up weights so fast that it must ask for several cache lines in each step.
+  constexpr bool kFetchesOften = kVectors * kLanes > 32;
+  const Stride upcoming_step = lesser(kLineFloats, ceil_div(product.upcoming_step, kFetchesOften ? kLanes / 2 : 1));
   const Stride pixel = kNarrow ? product.narrow_pixel : kLanes;
   const Stride tile_stride = product.input_group != 0 ? product.input_group : kPixels * pixel;
   const int steps = product.steps;
@@ -63,12 +65,15 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
           accumulate<kPixels, kVectors, kForm>(sums, input + k, pixel, weights);
         }
       } else {
-        __builtin_prefetch(upcoming, 0, 2);
-        upcoming += upcoming_step;
+        if constexpr (!kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
         // Unrolled any further, GCC runs out of registers.
-        HWY_UNROLL(2)
-        for (int k = 0; k < kLanes; ++k) {
+        HWY_UNROLL(1)
+        for (int k = 0; k < kLanes; k += 2) {
+          if constexpr (kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
           accumulate<kPixels, kVectors, kForm>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
+          if constexpr (kLanes > 1) {
+            accumulate<kPixels, kVectors, kForm>(sums, input + k + 1, kLanes, weights + (k + 1) * kVectors * kLanes);
+          }
         }
         weights += kLanes * kVectors * kLanes;
       }

@@ -23,6 +23,7 @@
 
 // These have no include guards, for the same reason. Each may use those before it.
 #include "backend/cpu/vector-inl.h"
+#include "backend/cpu/winograd-inl.h"
 
 #include "backend/cpu/bfloat-inl.h"
 #include "backend/cpu/depthwise-inl.h"
@@ -30,7 +31,6 @@
 #include "backend/cpu/planes-inl.h"
 #include "backend/cpu/scan-inl.h"
 #include "backend/cpu/training-inl.h"
-#include "backend/cpu/winograd-inl.h"
 
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
@@ -38,9 +38,9 @@ namespace {
 const Routines* table() {
   // clang-format off
   static const Routines kRoutines{
-      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
+      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors, bfloat_routines(),
       multiply, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
-      gather, gather_pairs_if_any(), activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
+      gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
       find_at_least,
       affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, correlate, correlate_lanes};
   // clang-format on

@@ -15,6 +15,9 @@ namespace nightglass::cpu {
 
 using Stride = std::ptrdiff_t;
 
+/// Of a cache line.
+inline constexpr Stride kLineFloats = 16;
+
 /// The pixels of one register tile. With two vectors of filters that makes 12 sums, 2 weights and an input in 16
 /// registers; with four, 29 in 32.
 inline constexpr int kTilePixels = 6;
@@ -56,7 +59,7 @@ struct Product {
   bool pairs = false;
 
   const float* weights = nullptr;
-  /// The weights that will be wanted next. A little of them is fetched at every step.
+  /// The weights that will be wanted next. So many floats of them are fetched at every step, at most.
   const float* upcoming = nullptr;
   Stride upcoming_step = 0;
 
@@ -70,6 +73,11 @@ struct Product {
 inline constexpr int kWinogradTile = 4;
 inline constexpr int kWinogradWindow = 6;
 inline constexpr int kWinogradPoints = kWinogradWindow * kWinogradWindow;
+
+/// And F(2x2, 3x3), for bf16.
+inline constexpr int kSmallWinogradTile = 2;
+inline constexpr int kSmallWinogradWindow = 4;
+inline constexpr int kSmallWinogradPoints = kSmallWinogradWindow * kSmallWinogradWindow;
 
 /// A tile's top left pixel in the output, and where it goes among the transformed inputs.
 struct WinogradTile {
@@ -127,10 +135,21 @@ struct Correlation {
   float* sums = nullptr;
 };
 
+/// As those of `Routines`, but they make one vector of bf16 pairs out of two of floats, and Winograd's tile is small.
+struct BfloatRoutines {
+  void (*gather)(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets, int count);
+  /// The second block lies `next_block` after the first.
+  void (*winograd_input)(Plane<const float> input, Stride next_block, int padding, const WinogradTile* tiles, int count,
+                         float* points, Stride point_stride);
+  void (*winograd_output)(const float* sums, Stride point_stride, const WinogradTile* tiles, int count,
+                          const float* bias, const Finish& finish, Plane<float> output);
+};
+
 struct Routines {
   const char* name;
   int lanes;
   int panel_vectors;
+  const BfloatRoutines* bfloat;  ///< Null if the processor cannot multiply bf16.
 
   void (*multiply)(const Product& product);
 
@@ -152,9 +171,6 @@ struct Routines {
 
   /// Puts vector i at to[offsets[i]].
   void (*gather)(const Gathered& vectors, float* to, const std::int32_t* offsets, int count);
-  /// The same for two vectors at a time, rounded to bf16. Null if the processor cannot multiply those.
-  void (*gather_pairs)(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets,
-                       int count);
   void (*activate)(ops::Activation activation, const float* from, float* to, Stride count);
   void (*add)(const float* a, const float* b, float* to, Stride count);
   /// `factor_stride` is a vector, or 0 to repeat one.

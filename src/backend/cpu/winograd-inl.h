@@ -114,22 +114,24 @@ HWY_INLINE void transform_output(const float* from, Stride stride, Vector start,
   y[3] = mul_add(kAtA * kA2 * kA, gap_a, mul_add(kAtB * kB2 * kB, gap_b, m[5] + start));
 }
 
+template <int kSide>
 HWY_INLINE void store_pooled_tile(const float* values, const WinogradTile& tile, Plane<float> output) {
-  for (int i = 0; i < kTile && tile.y + i < output.height; i += 2) {
-    for (int j = 0; j < kTile && tile.x + j < output.width; j += 2) {
-      const float* top = values + (i * kTile + j) * kLanes;
-      const float* bottom = top + kTile * kLanes;
+  for (int i = 0; i < kSide && tile.y + i < output.height; i += 2) {
+    for (int j = 0; j < kSide && tile.x + j < output.width; j += 2) {
+      const float* top = values + (i * kSide + j) * kLanes;
+      const float* bottom = top + kSide * kLanes;
       store(hn::Max(hn::Max(load(top), load(top + kLanes)), hn::Max(load(bottom), load(bottom + kLanes))),
             output.data + ((tile.y + i) / 2 * (output.width / 2) + (tile.x + j) / 2) * kLanes);
     }
   }
 }
 
+template <int kSide>
 HWY_INLINE void store_tile(const float* values, const WinogradTile& tile, const Finish& finish, Plane<float> output) {
-  const int columns = std::min(kTile, output.width - tile.x);
-  for (int i = 0; i < kTile && tile.y + i < output.height; ++i, values += kTile * kLanes) {
+  const int columns = std::min(kSide, output.width - tile.x);
+  for (int i = 0; i < kSide && tile.y + i < output.height; ++i, values += kSide * kLanes) {
     const Stride at = (Stride{tile.y + i} * output.width + tile.x) * kLanes;
-    NG_UNROLL for (int j = 0; j < kTile; ++j) {
+    NG_UNROLL for (int j = 0; j < kSide; ++j) {
       if (j >= columns) break;
       const Vector value = load(values + j * kLanes);
       store(finish.epilogue.residual ? value + load(finish.residual + at + j * kLanes) : value,
@@ -138,6 +140,18 @@ HWY_INLINE void store_tile(const float* values, const WinogradTile& tile, const 
     if (finish.epilogue.after_residual != ops::Activation::linear) {
       activate(finish.epilogue.after_residual, output.data + at, output.data + at, columns);
     }
+  }
+}
+
+/// The part of an epilogue that the Rectifier leaves, for a tile's values on their way to the output.
+template <int kSide>
+HWY_INLINE void finish_tile(float* values, const Rectifier& rectifier, const WinogradTile& tile, const Finish& finish,
+                            Plane<float> output) {
+  if (!rectifier.is_all) activate(finish.epilogue.activation, values, values, kSide * kSide);
+  if (finish.epilogue.pool) {
+    store_pooled_tile<kSide>(values, tile, output);
+  } else {
+    store_tile<kSide>(values, tile, finish, output);
   }
 }
 
@@ -157,12 +171,7 @@ void winograd_output(const float* sums, Stride point_stride, const WinogradTile*
       NG_UNROLL for (int j = 0; j < kTile; ++j)
           store(rectify(y[j], all(rectifier.slope)), &values[(i * kTile + j) * kLanes]);
     }
-    if (!rectifier.is_all) activate(finish.epilogue.activation, values.data(), values.data(), kTile * kTile);
-    if (finish.epilogue.pool) {
-      store_pooled_tile(values.data(), *tile, output);
-    } else {
-      store_tile(values.data(), *tile, finish, output);
-    }
+    finish_tile<kTile>(values.data(), rectifier, *tile, finish, output);
   }
 }
 

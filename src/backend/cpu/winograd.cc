@@ -4,8 +4,9 @@
 // The weights stay 3x3 in memory, and are transformed just before use, a cacheful at a time. Transformed for good they
 // would take four times the room, and deep layers would wait for memory longer than the transform takes.
 
+#include "backend/cpu/winograd.h"
+
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "backend/cpu/panels.h"
@@ -17,21 +18,9 @@ namespace {
 /// much as a sixth of its product with a panel.
 constexpr Cuts::Costs kCosts{.task = 3, .prepare = 1.0 / 6};
 
-// The tiles of a run.
-constexpr int kManyTiles = 60;
-constexpr int kMostTiles = 2 * kManyTiles;  // runs are only about as long as wanted
-
 /// The transformed weights of a slab at one point then fit the first-level cache.
 constexpr int kSlabChannels = 64;
 constexpr int kTaps = 9;
-
-Size unpooled_size(const ops::Convolution& op, const Shape& input) {
-  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
-}
-
-int tile_count(Size size) {
-  return ceil_div(size.width, kWinogradTile) * ceil_div(size.height, kWinogradTile);
-}
 
 class WinogradConvolution final : public ConvolutionKernel {
  public:
@@ -41,7 +30,7 @@ class WinogradConvolution final : public ConvolutionKernel {
         blocks_(step.inputs[0].blocks()),
         slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), kSlabChannels))),
         panels_(machine, op.filters, Stride{blocks_} * machine.lanes() * kTaps),
-        cuts_(machine, tile_count(size_), lean ? kTilePixels : kManyTiles, panels_.count(), kCosts),
+        cuts_(machine, tile_count(size_, kWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(), kCosts),
         group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
         input_stride_(staggered(group_stride_ * PixelGroups(cuts_.largest()).count)),
         weight_stride_(staggered(Stride{slab_blocks_} * machine.lanes() * machine.panel_filters())),
@@ -51,11 +40,6 @@ class WinogradConvolution final : public ConvolutionKernel {
   std::size_t weight_bytes() const override { return panels_.bytes(); }
 
  private:
-  struct Tiles {
-    PixelGroups groups;
-    std::array<WinogradTile, kMostTiles> list;
-  };
-
   // The scratch holds, in this order:
   //   weights [6 points of a row][channel of a slab][filter]
   //   sums    [36 points][block of filters][tile][lane]
@@ -77,28 +61,14 @@ class WinogradConvolution final : public ConvolutionKernel {
 
   int tasks(int threads) const override { return cuts_.for_threads(threads).count * panels_.count(); }
 
-  void list_tiles(int first, Tiles& tiles) const {
-    const int across = ceil_div(size_.width, kWinogradTile);
-    int y = first / across * kWinogradTile;
-    int x = first % across * kWinogradTile;
-    for (int group = 0, i = 0; group < tiles.groups.count; ++group) {
-      for (int p = 0; p < tiles.groups.size_of(group); ++p) {
-        tiles.list[i++] = {y, x, group * group_stride_ + p * machine.lanes()};
-        x += kWinogradTile;
-        if (x >= size_.width) x = 0, y += kWinogradTile;
-      }
-    }
-  }
-
   void multiply(Address weights, int panel, const PixelGroups& groups, float* scratch) const {
-    static constexpr std::array<float, 64> kZeros{};
     const int lanes = machine.lanes();
     Product product{.groups = groups,
                     .vectors = panels_.vectors(panel),
                     .input_step = kTilePixels * lanes,
                     .input_group = group_stride_,
                     .output_block = groups.pixels() * lanes,
-                    .start = kZeros.data()};
+                    .start = kZeroPanel.data()};
     const Stride step_weights = kTaps * lanes * product.vectors * lanes;
     product.upcoming_step = ceil_div(step_weights, kWinogradPoints * groups.count);
 
@@ -127,8 +97,7 @@ class WinogradConvolution final : public ConvolutionKernel {
     const int panel = task % panels_.count();
     const Runs runs = cuts_.for_threads(worker.threads);
     const int count = runs.size(run);
-    Tiles tiles{PixelGroups(count), {}};
-    list_tiles(runs.first(run), tiles);
+    const TileRun tiles(size_, kWinogradTile, runs.first(run), count, group_stride_, machine.lanes());
 
     if (std::exchange(worker.prepared, run) != run) {
       const DeviceTensor& input = arguments.inputs[0];
@@ -160,28 +129,35 @@ class WinogradConvolution final : public ConvolutionKernel {
   Stride sum_stride_;
 };
 
+enum class Method : std::uint8_t { direct, large_tiles, small_bfloat_tiles };
+
+Method cheapest_method(const Machine& machine, const ops::Convolution& op, const Layout& input) {
+  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return Method::direct;
+  if (!machine.reads_blocks(input)) return Method::direct;
+  // In multiply-adds of floats for each pair of a channel and a filter. A transform of data costs about as much as five
+  // products with the same tile, and a product in bf16 half as much as one.
+  const Size size = unpooled_size(op, input.shape);
+  const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
+  const double direct = double{kTaps} * size.width * size.height;
+  if (machine.bfloat && input.blocks() > 1) {
+    const double small = kSmallWinogradPoints * (0.5 + transforms) * tile_count(size, kSmallWinogradTile);
+    return small < 0.5 * direct ? Method::small_bfloat_tiles : Method::direct;
+  }
+  const double large = kWinogradPoints * (tile_count(size, kWinogradTile) * (1 + transforms) + kCosts.task);
+  return large < direct ? Method::large_tiles : Method::direct;
+}
+
 }  // namespace
 
 bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Layout& input) {
-  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return false;
-  if (!machine.reads_blocks(input)) return false;
-  // In multiply-adds for each pair of a channel and a filter. A transform of data costs about as much as five products
-  // with the same tile, and that of the weights as much as three more tiles.
-  const Size size = unpooled_size(op, input.shape);
-  const double tiles = tile_count(size);
-  const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
-  const double direct = double{kTaps} * size.width * size.height;
-  if (!machine.bfloat) return kWinogradPoints * (tiles * (1 + transforms) + kCosts.task) < direct;
-  // Its products stay in fp32, since the transforms would make bf16's rounding five times as large. So its rival is
-  // twice as fast, and has half as many bytes of weights to wait for.
-  constexpr double kWaitingTiles = 5;
-  return kWinogradPoints * (tiles * (1 + transforms) + kCosts.task + kWaitingTiles) < direct / 2;
+  return cheapest_method(machine, op, input) != Method::direct;
 }
 
 std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
-  const bool suits =
-      machine.is_blocked(step) && suits_winograd(machine, std::get<ops::Convolution>(step.node.op), step.inputs[0]);
-  return suits ? std::make_unique<WinogradConvolution>(machine, step, lean) : nullptr;
+  if (!machine.is_blocked(step)) return nullptr;
+  const Method method = cheapest_method(machine, std::get<ops::Convolution>(step.node.op), step.inputs[0]);
+  if (method == Method::small_bfloat_tiles) return bfloat_winograd_convolution(machine, step, lean);
+  return method == Method::large_tiles ? std::make_unique<WinogradConvolution>(machine, step, lean) : nullptr;
 }
 
 }  // namespace nightglass::cpu
