@@ -66,7 +66,8 @@ void small_winograd_input(Plane<const float> input, Stride next_block, int paddi
     small_window_points({input.data + next_block, input.height, input.width}, tile->y - padding, tile->x - padding,
                         second);
     float* to = points + tile->offset;
-    NG_UNROLL for (int i = 0; i < kSmallWinogradPoints; ++i, to += point_stride) store(to_pairs(first[i], second[i]), to);
+    NG_UNROLL for (int i = 0; i < kSmallWinogradPoints; ++i, to += point_stride)
+        store(to_pairs(first[i], second[i]), to);
   }
 }
 

@@ -73,7 +73,8 @@ class DepthwiseConvolution final : public ConvolutionKernel {
       if (is_usual_) {
         const int y = top + down;
         machine.routines.depthwise_3x3(
-            op.stride.width, {{row_at(y), row_at(y + 1), row_at(y + 2)}, input_.width, weights, output + first}, finish);
+            op.stride.width, {{row_at(y), row_at(y + 1), row_at(y + 2)}, input_.width, weights, output + first},
+            finish);
       } else {
         machine.routines.depthwise(
             op, {worker.scratch + down * padded_row_, padded_row_, weights, output + first, output_.width}, finish);

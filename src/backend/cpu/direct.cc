@@ -75,8 +75,7 @@ class DirectConvolution final : public ConvolutionKernel {
   /// As many as have their patches in a quarter of the second-level cache.
   int run_pixels(bool lean) const {
     const auto fitting = static_cast<int>(machine.level2_bytes / 4 / (sizeof(float) * steps_ * machine.lanes()));
-    return std::clamp(fitting / kTilePixels * kTilePixels, lean ? kTilePixels : kFewPixels,
-kManyPixels);
+    return std::clamp(fitting / kTilePixels * kTilePixels, lean ? kTilePixels : kFewPixels, kManyPixels);
   }
 
   Stride step_floats() const { return kTilePixels * machine.lanes(); }
@@ -142,7 +141,8 @@ kManyPixels);
           const Gathered second = slice + 1 == slices_
                                       ? Gathered{nullptr, nowhere.data()}
                                       : Gathered{block_of(input, image, (slice + 1) / taps_), next.data()};
-          machine.routines.bfloat->gather(first, second, patches + patch_offset(slice / 2, groups), offsets.data(), count);
+          machine.routines.bfloat->gather(first, second, patches + patch_offset(slice / 2, groups), offsets.data(),
+                                          count);
         }
       }
     }

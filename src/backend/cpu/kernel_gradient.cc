@@ -29,7 +29,9 @@ class KernelGradient final : public Kernel {
         bands_(output_.height, ceil_div(kBandPixels, output_.width)) {}
 
   std::string name() const override { return depthwise_ ? "depthwise kernel gradient" : "kernel gradient"; }
-  std::size_t scratch_bytes(int batch) const override { return shares(batch) * pieces() * piece_floats() * sizeof(float); }
+  std::size_t scratch_bytes(int batch) const override {
+    return shares(batch) * pieces() * piece_floats() * sizeof(float);
+  }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     const Runs bands = Runs::of_count(arguments.batch * bands_.count, shares(arguments.batch));
@@ -174,7 +176,8 @@ class PhaseKernels final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step) {
-  if (const auto* phases = std::get_if<ops::PhaseKernels>(&step.node.op)) return std::make_unique<PhaseKernels>(*phases);
+  if (const auto* phases = std::get_if<ops::PhaseKernels>(&step.node.op))
+    return std::make_unique<PhaseKernels>(*phases);
   const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);
   if (gradient == nullptr || !machine.reads_blocks(step.inputs[0])) return nullptr;
   const ops::Convolution& op = gradient->op;

@@ -4,6 +4,20 @@ HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Asks for the right to write the pixels that are two tiles after `output`. Another core may have had them last.
+template <int kPixels>
+HWY_INLINE void claim(const float* output) {
+  output += 2 * kTilePixels * kLanes;
+  NG_UNROLL for (int i = 0; i < kPixels * kLanes; i += kLineFloats) {
+#if HWY_ARCH_X86
+    // The compiler would only fetch them for reading. Processors that lack this instruction ignore it.
+    asm volatile("prefetchw %a0" : : "p"(output + i));
+#else
+    __builtin_prefetch(output + i, 1);
+#endif
+  }
+}
+
 /// Where the next register tile begins.
 struct Cursor {
   const float* input;
@@ -33,8 +47,8 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
   // Copies, since the compiler must assume that any store changes `product`.
   const Stride input_step = product.input_step;
   const Stride output_block = product.output_block;
-  // A wide tile uses up weights so fast that it must ask for several cache lines in each step.
-  constexpr bool kFetchesOften = kVectors * kLanes > 32;
+  // Products in bf16 use up weights so fast that they must ask for several cache lines in each step.
+  constexpr bool kFetchesOften = kForm == Form::pairs;
   const Stride upcoming_step = lesser(kLineFloats, ceil_div(product.upcoming_step, kFetchesOften ? kLanes / 2 : 1));
   const Stride pixel = kNarrow ? product.narrow_pixel : kLanes;
   const Stride tile_stride = product.input_group != 0 ? product.input_group : kPixels * pixel;
@@ -49,6 +63,7 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
     if (start != nullptr) {
       NG_UNROLL for (int v = 0; v < kVectors; ++v) {
         NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] = load(start + v * kLanes);
+        claim<kPixels>(output + v * output_block);
       }
     } else {
       NG_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -67,13 +82,10 @@ void multiply_tiles(const Product& product, int tiles, float slope, Cursor& curs
       } else {
         if constexpr (!kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
         // Unrolled any further, GCC runs out of registers.
-        HWY_UNROLL(1)
-        for (int k = 0; k < kLanes; k += 2) {
-          if constexpr (kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
+        HWY_UNROLL(2)
+        for (int k = 0; k < kLanes; ++k) {
+          if (kFetchesOften && k % 2 == 0) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
           accumulate<kPixels, kVectors, kForm>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
-          if constexpr (kLanes > 1) {
-            accumulate<kPixels, kVectors, kForm>(sums, input + k + 1, kLanes, weights + (k + 1) * kVectors * kLanes);
-          }
         }
         weights += kLanes * kVectors * kLanes;
       }

@@ -84,7 +84,8 @@ void sample_packed_row(const Frame& frame, const ops::Tap& row, float* out) {
       }
     }
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      for (const auto& channel : values) *out++ = columns[i].first == ops::Tap::kOutside ? ops::kLetterboxGrey : channel[i];
+      for (const auto& channel : values)
+        *out++ = columns[i].first == ops::Tap::kOutside ? ops::kLetterboxGrey : channel[i];
     }
   }
 }
@@ -104,12 +105,23 @@ void copy_row(const ops::Pixels& image, int channel, int y, int width, float* ou
   for (int x = 0; x < width; ++x) out[x * out_stride] = ops::load_sample<float>(row + x * image.strides.pixel);
 }
 
+/// The same for three channels at once, which writes each cache line once.
+void copy_colour_row(const ops::Pixels image, int y, int width, float* out) {
+  const std::byte* pixel = image.data + y * image.strides.row;
+  for (int x = 0; x < width; ++x, pixel += image.strides.pixel) {
+    for (int c = 0; c < 3; ++c) *out++ = ops::load_sample<float>(pixel + c * image.strides.channel);
+  }
+}
+
 void sample_row(const Frame& frame, bool unchanged, int y, const DeviceTensor& input, int image) {
   const Layout& layout = input.layout;
   const ops::Tap& row = frame.rows[y];
-  if (is_packed_colour(frame.pixels) && is_narrow(layout) && row.first != ops::Tap::kOutside) {
+  if (is_narrow(layout) && layout.shape.channels == 3 && row.first != ops::Tap::kOutside) {
     float* const out = input.address.as<float>() + layout.index(image, 0, y, 0);
-    return frame.round_to_byte ? sample_packed_row<true>(frame, row, out) : sample_packed_row<false>(frame, row, out);
+    if (unchanged) return copy_colour_row(frame.pixels, y, layout.shape.width, out);
+    if (is_packed_colour(frame.pixels)) {
+      return frame.round_to_byte ? sample_packed_row<true>(frame, row, out) : sample_packed_row<false>(frame, row, out);
+    }
   }
   for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
     float* const out = input.address.as<float>() + layout.index(image, c, y, 0);

@@ -14,9 +14,9 @@
 namespace nightglass::cpu {
 namespace {
 
-/// Transforming the weights costs as much as about three tiles, once for each run, and transforming a tile's input as
-/// much as a sixth of its product with a panel.
-constexpr Cuts::Costs kCosts{.task = 3, .prepare = 1.0 / 6};
+/// Transforming the weights, and waiting for them, costs as much as about eight tiles, once for each run. Transforming
+/// a tile's input costs a sixth of its product with a panel.
+constexpr Cuts::Costs kCosts{.task = 8, .prepare = 1.0 / 6};
 
 /// The transformed weights of a slab at one point then fit the first-level cache.
 constexpr int kSlabChannels = 64;
@@ -135,7 +135,7 @@ Method cheapest_method(const Machine& machine, const ops::Convolution& op, const
   if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return Method::direct;
   if (!machine.reads_blocks(input)) return Method::direct;
   // In multiply-adds of floats for each pair of a channel and a filter. A transform of data costs about as much as five
-  // products with the same tile, and a product in bf16 half as much as one.
+  // products with the same tile, that of the weights three more tiles, and a product in bf16 half as much as one.
   const Size size = unpooled_size(op, input.shape);
   const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
   const double direct = double{kTaps} * size.width * size.height;
@@ -143,7 +143,7 @@ Method cheapest_method(const Machine& machine, const ops::Convolution& op, const
     const double small = kSmallWinogradPoints * (0.5 + transforms) * tile_count(size, kSmallWinogradTile);
     return small < 0.5 * direct ? Method::small_bfloat_tiles : Method::direct;
   }
-  const double large = kWinogradPoints * (tile_count(size, kWinogradTile) * (1 + transforms) + kCosts.task);
+  const double large = kWinogradPoints * (tile_count(size, kWinogradTile) * (1 + transforms) + 3);
   return large < direct ? Method::large_tiles : Method::direct;
 }
 
