@@ -15,7 +15,7 @@ EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-.PHONY: all demo install test test-release test-asan test-tsan lint format clean
+.PHONY: all demo install test test-release test-asan test-tsan test-arm lint format clean
 .PHONY: configure build-release build-asan build-tsan build-packages test-packages
 
 all: build-packages
@@ -55,6 +55,9 @@ test-asan: build-asan .venv/installed
 
 test-tsan: build-tsan
 	$(FIXED_ADDRESSES) ctest --preset tsan
+
+test-arm:
+	scripts/test-arm
 
 lint: configure
 	nice -n 19 scripts/lint

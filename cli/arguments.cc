@@ -96,7 +96,7 @@ class Options {
         ->required();
     path("--weights", "FILE", "The weights, if they are not beside the cfg", load.weights);
     path("--names", "FILE", "The class names, if they are not beside the cfg", load.names);
-    device(load, "auto, fp32 or fp16 [auto]");
+    device(load, "auto, fp32, fp16 on a GPU or bf16 on a CPU [auto]");
   }
 
   /// For LoadOptions and TrainerOptions.

@@ -9,14 +9,15 @@ if(NIGHTGLASS_SANITIZE)
   target_link_options(nightglass_settings INTERFACE -fsanitize=${NIGHTGLASS_SANITIZE})
 endif()
 
-# Makes the calling folder of src/ a module: nightglass_module([HOT] SOURCES ... USES modules... LIBRARIES others...).
+# Makes the calling folder of src/ a module: nightglass_module([HOT|LOOPS] SOURCES ... USES modules... LIBRARIES others...).
 #
 # A module can include only the modules that it USES, and theirs. Each has an include root of its own in the build
 # tree, with one link in it, so an include that points the wrong way does not compile.
 #
 # Sanitized builds are not optimised, which halves their time, except for the HOT modules that the tests spend theirs in.
+# A release vectorises those, and the ones with LOOPS over pixels or weights. For the rest, that would only slow the build.
 function(nightglass_module)
-  cmake_parse_arguments(ARG "HOT" "" "SOURCES;USES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "HOT;LOOPS" "" "SOURCES;USES;LIBRARIES" ${ARGN})
   get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   set(root ${PROJECT_BINARY_DIR}/modules/${name})
   file(MAKE_DIRECTORY ${root})
@@ -29,6 +30,8 @@ function(nightglass_module)
     set_property(GLOBAL APPEND PROPERTY NIGHTGLASS_MODULES nightglass_${name})
     if(ARG_HOT AND NIGHTGLASS_SANITIZE)
       target_compile_options(nightglass_${name} PRIVATE -O1)
+    elseif(ARG_HOT OR ARG_LOOPS)
+      target_compile_options(nightglass_${name} PRIVATE $<$<CONFIG:Release>:-O3>)
     endif()
     list(LENGTH ARG_SOURCES count)
     if(count GREATER 3)

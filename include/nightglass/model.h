@@ -23,7 +23,7 @@ struct LoadOptions {
   std::filesystem::path weights{};  ///< Found beside the cfg if empty.
   std::filesystem::path names{};    ///< Found beside the cfg if empty; without any, classes are named by number.
   std::string device = "auto";      ///< "auto", "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "reference".
-  std::string precision = "auto";   ///< "auto", "fp32" or "fp16".
+  std::string precision = "auto";   ///< "auto", "fp32", "fp16" on a GPU, or "bf16" on a CPU that has it.
   int threads = 0;                  ///< CPU threads; 0 for all that the process may use.
   std::optional<Size> size{};       ///< Replaces the cfg's width and height.
   std::optional<std::size_t> memory_limit{};  ///< Bytes on the device, for the weights and all contexts.

@@ -10,7 +10,7 @@ namespace nightglass {
 
 struct DeviceOptions {
   int index = 0;
-  std::optional<Precision> precision{};  ///< The device's fastest unless set.
+  std::optional<Precision> precision{};  ///< The device's own choice unless set.
   int threads = 1;
   Use use = Use::inference;
 };

@@ -1,4 +1,4 @@
-nightglass_module(
+nightglass_module(LOOPS
   SOURCES cfg.cc data_file.cc file_kind.cc heads.cc image_list.cc labels.cc layers.cc model_files.cc network.cc
           network_builder.cc npy.cc seeded.cc text.cc vocabulary.cc weights.cc weights_writer.cc
   USES graph)

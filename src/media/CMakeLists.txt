@@ -8,7 +8,7 @@ find_file(NIGHTGLASS_FONT DejaVuSans.ttf REQUIRED DOC "The TrueType font of labe
   PATHS /usr/share/fonts /usr/local/share/fonts /Library/Fonts $ENV{HOME}/Library/Fonts
   PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts dejavu truetype TTF)
 
-nightglass_module(
+nightglass_module(LOOPS
   SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc
           draw.cc frame.cc image_file.cc lettering.cc orientation.cc pixels.cc raster.cc
   USES ops
