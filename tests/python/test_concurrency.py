@@ -124,7 +124,7 @@ def test_exit_with_daemon_threads_inside_calls(attempt, tmp_path):
         import numpy as np
         import nightglass as ng
 
-        model = ng.load("demo", device="cpu")
+        model = ng.load("demo", device="cpu", size=(64, 64))
         pixels = np.zeros((300, 300, 3), np.uint8)
         model.detect(pixels).draw().save("a.png")
         boxes, scores = np.random.rand(2, 500, 1, 4), np.random.rand(2, 500, 3)
