@@ -108,6 +108,20 @@ def test_async_calls_overlap_wait_in_turn_and_can_be_cancelled(clean):
     assert threading.current_thread() not in gate.reads
 
 
+def test_an_idle_model_uses_no_processor(tmp_path):
+    script = """
+        import time, numpy as np, samples
+
+        model = samples.load(threads=4)
+        model.detect(np.zeros((64, 64, 3), np.uint8))
+        time.sleep(0.3)
+        before = time.process_time()
+        time.sleep(0.3)
+        print(time.process_time() - before)
+    """
+    assert float(run_script(script, tmp_path)) < 0.01
+
+
 def test_a_model_is_freed_with_its_last_reference():
     model = load()
     found = model.detect(PICTURE)

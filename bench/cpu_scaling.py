@@ -1,0 +1,58 @@
+"""Times one caller on one thread and on several, beside what the machine gives to as many callers that share nothing.
+
+That last figure is the ceiling: cores that share a cache, a memory bus or a host with others do not add up. The three
+take turns, so that a noisy moment hits them all. Prints a Markdown table of median milliseconds.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from cpu import load_nightglass, take_turns
+from networks import Floats, Network
+
+
+def measure(network: Network, weights: Path, threads: int, runs: int) -> dict[str, float]:
+    network.write_weights(weights)
+    x = network.images(1)
+    team = load_nightglass(network.cfg, weights, threads, x, "fp32")
+    loners = [load_nightglass(network.cfg, weights, 1, x, "fp32") for _ in range(threads)]
+    if not all(map(np.array_equal, team(), loners[0]())):
+        raise SystemExit(f"{network.name}: the outputs depend on the number of threads")
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+
+        def side_by_side() -> Sequence[Floats]:
+            others = [pool.submit(loner) for loner in loners[1:]]
+            return [*loners[0](), *(output for other in others for output in other.result())]
+
+        times = take_turns({"alone": loners[0], "team": team, "side by side": side_by_side}, runs)
+    return {
+        "1 thread": times["alone"],
+        f"{threads} threads": times["team"],
+        "Speed-up": times["alone"] / times["team"],
+        "Ceiling": threads * times["alone"] / times["side by side"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cfg", type=Path, nargs="+")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=30)
+    options = parser.parse_args()
+
+    for cfg in options.cfg:
+        network = Network(cfg)
+        with tempfile.TemporaryDirectory() as folder:
+            row = measure(network, Path(folder) / "model.weights", options.threads, options.runs)
+        if cfg == options.cfg[0]:
+            print("| Network |", " | ".join(row), "|\n|---|" + "---|" * len(row))
+        print(f"| {network.name} |", " | ".join(f"{value:.3g}" for value in row.values()), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
