@@ -12,7 +12,7 @@ namespace nightglass::cli {
 namespace {
 
 /// A line for each file, and a bar that counts megabytes.
-class Watcher {
+class PullWatcher {
  public:
   void show(const PullProgress& progress) {
     constexpr std::uint64_t kMegabyte = 1'000'000;
@@ -38,7 +38,8 @@ class Watcher {
 
 /// The bar goes with the options, so an error finds the line clear.
 PullOptions watched(const std::string& mirror = "") {
-  return {mirror, [watcher = std::make_shared<Watcher>()](const PullProgress& progress) { watcher->show(progress); }};
+  return {mirror,
+          [watcher = std::make_shared<PullWatcher>()](const PullProgress& progress) { watcher->show(progress); }};
 }
 
 }  // namespace

@@ -53,7 +53,7 @@ void check(const ModelInfo& info, const DetectOptions& options) {
 
 std::vector<Detection> detections(Request& request, const std::vector<std::string>& names) {
   std::vector<ops::Hit>& hits = request.detection->hits;
-  std::ranges::sort(hits, ops::ranks_before);
+  std::ranges::sort(hits, [](const ops::Hit& a, const ops::Hit& b) { return ops::ranks_before(a, b); });
   const auto width = static_cast<float>(request.frame.pixels.size.width);
   const auto height = static_cast<float>(request.frame.pixels.size.height);
   std::vector<Detection> result;

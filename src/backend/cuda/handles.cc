@@ -12,7 +12,7 @@ namespace {
 /// More than this has to be asked for.
 constexpr std::size_t kDefaultSharedBytes = 48 << 10;
 
-using Graph = Owned<CUgraph_st, cudaGraphDestroy>;
+using Capture = Owned<CUgraph_st, cudaGraphDestroy>;
 
 }  // namespace
 
@@ -74,10 +74,10 @@ Recording Stream::record(FunctionRef<void()> launches) const {
     card_.check("end a graph", [&] { return cudaStreamEndCapture(handle_.get(), &captured); });
   } catch (...) {
     card_.release([&] { return cudaStreamEndCapture(handle_.get(), &captured); });
-    const Graph abandoned(captured, {&card_});
+    const Capture abandoned(captured, {&card_});
     throw;
   }
-  const Graph graph(captured, {&card_});
+  const Capture graph(captured, {&card_});
   cudaGraphExec_t recording = nullptr;
   card_.check("prepare a graph", [&] { return cudaGraphInstantiateWithFlags(&recording, graph.get(), 0); });
   return {recording, {&card_}};
