@@ -45,6 +45,7 @@ def load_darknet(library: Path, cfg: Path, weights: Path, x: Floats) -> Step:
 
 
 def load_onnx_runtime(model: Path, threads: int, x: Floats) -> Step:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -35,14 +35,6 @@ std::vector<Tensor> make_outputs(const OutputDecoding& decoding, std::span<Reque
   return outputs;
 }
 
-double convolution_bflops(const Step& step) {
-  const auto* op = std::get_if<ops::Convolution>(&step.node.op);
-  if (op == nullptr) return 0;
-  const int channels = step.inputs[0].shape.channels / op->groups;
-  const std::int64_t sums = elements(step.output.shape) * (op->epilogue.pool ? 4 : 1);
-  return 2e-9 * channels * op->size.width * op->size.height * static_cast<double>(sums);
-}
-
 std::vector<StepTiming> profile(Context& context, const Blueprint& blueprint, std::span<Request* const> batch,
                                 int runs) {
   std::vector<std::vector<double>> times(blueprint.entries.size());
@@ -52,10 +44,10 @@ std::vector<StepTiming> profile(Context& context, const Blueprint& blueprint, st
   }
   std::vector<StepTiming> steps;
   for (std::size_t i = 0; i < times.size(); ++i) {
-    const Step& step = blueprint.entries[i].step;
+    const Blueprint::Entry& entry = blueprint.entries[i];
     std::ranges::sort(times[i]);
-    steps.push_back({step.node.layer, blueprint.entries[i].kernel->name(), step.output.shape,
-                     convolution_bflops(step) * static_cast<double>(batch.size()), times[i][runs / 2]});
+    steps.push_back({entry.step.node.layer, entry.kernel->name(), entry.step.output.shape,
+                     1e-9 * entry.flops * static_cast<double>(batch.size()), times[i][runs / 2]});
   }
   return steps;
 }

@@ -91,6 +91,12 @@ class Kernel {
   virtual void launch(Queue& queue, const Arguments& arguments) const = 0;
 };
 
+/// One kernel for several steps. It gets the first one's input, and the last one's output and further inputs.
+struct Fusion {
+  std::unique_ptr<Kernel> kernel{};
+  std::size_t steps = 0;
+};
+
 /// Carries one frame at a time to the device. Each caller fills its own, so frames travel while a batch runs.
 class Upload {
  public:
@@ -166,6 +172,9 @@ class Device {
   virtual bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const = 0;
   /// `lean` asks for the kernel that needs the least memory.
   virtual std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const = 0;
+  /// Does the first steps of a chain in one kernel, if that is faster. A chain has at least two steps, none of them
+  /// live. Each but the last has one input, and an output that is only read as the first input of the next.
+  virtual Fusion fuse(std::span<const Step> /*chain*/) const { return {}; }
   /// For `DetectionPlan::scratch`. The heads have no addresses yet.
   virtual std::size_t detection_bytes(std::span<const DeviceHead> /*heads*/, int /*batch*/) const { return 0; }
   /// Device memory that an upload and a queue hold, and that `allocate` really takes.

@@ -77,4 +77,20 @@ std::vector<Placement> place_tensors(Graph& graph, int block) {
   return Placer(graph, block).run();
 }
 
+std::vector<std::size_t> chain_lengths(const Graph& graph, std::span<const Placement> placements) {
+  std::vector<int> readers(placements.size());  // by storage
+  for (const TensorId output : graph.outputs) ++readers[placements[output].storage];
+  for (const Node& node : graph.nodes) {
+    for (const TensorId input : node.inputs) ++readers[placements[input].storage];
+  }
+  std::vector<std::size_t> lengths(graph.nodes.size(), 1);
+  for (std::size_t i = lengths.size(); i-- > 1;) {
+    const Node& node = graph.nodes[i - 1];
+    const std::vector<TensorId>& next_inputs = graph.nodes[i].inputs;
+    if (node.inputs.size() == 1 && readers[node.output] == 1 && !next_inputs.empty() && next_inputs[0] == node.output)
+      lengths[i - 1] += lengths[i];
+  }
+  return lengths;
+}
+
 }  // namespace nightglass::passes

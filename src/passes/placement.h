@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -19,5 +20,9 @@ struct Placement {
 /// Removes Concat and Slice nodes. A part is computed straight into its concatenation, and a slice is read where it
 /// lies, if they begin on a multiple of `block` channels; what cannot is copied. Returns a placement for each tensor.
 std::vector<Placement> place_tensors(Graph& graph, int block);
+
+/// For each node, how many nodes from it on form a chain: each but the last has one input, and an output that only the
+/// next one reads, as its first input. So a kernel that does several of them need not store what lies between.
+std::vector<std::size_t> chain_lengths(const Graph& graph, std::span<const Placement> placements);
 
 }  // namespace nightglass::passes

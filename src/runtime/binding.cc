@@ -4,9 +4,10 @@ namespace nightglass {
 
 Binding::Binding(const Blueprint& blueprint, ArenaPlan plan, Address arena, Address weights)
     : blueprint_(blueprint), plan_(std::move(plan)), arena_(arena) {
-  for (const auto& [step, kernel, weights_offset] : blueprint.entries) {
+  for (const Blueprint::Entry& entry : blueprint.entries) {
+    const Step& step = entry.step;
     Arguments arguments{.output = tensor(step.node.output),
-                        .weights = weights + weights_offset,
+                        .weights = weights + entry.weights_offset,
                         .scratch = arena + plan_.scratch_offset(arguments_.size())};
     for (const TensorId input : step.node.inputs) arguments.inputs.push_back(tensor(input));
     if (step.live) {

@@ -33,6 +33,43 @@ void rewrite_for_inference(const Device& device, Graph& graph) {
   });
 }
 
+double convolution_flops(const Step& step) {
+  const auto* op = std::get_if<ops::Convolution>(&step.node.op);
+  if (op == nullptr) return 0;
+  const int channels = step.inputs[0].shape.channels / op->groups;
+  const std::int64_t sums = elements(step.output.shape) * (op->epilogue.pool ? 4 : 1);
+  return 2.0 * channels * op->size.width * op->size.height * static_cast<double>(sums);
+}
+
+Blueprint::Entry entry_for(std::span<const Step> steps, std::unique_ptr<Kernel> kernel) {
+  Blueprint::Entry entry{steps.back(), std::move(kernel)};
+  if (steps.size() > 1) {
+    entry.step.node.inputs[0] = steps[0].node.inputs[0];
+    entry.step.inputs[0] = steps[0].inputs[0];
+  }
+  for (const Step& step : steps) entry.flops += convolution_flops(step);
+  return entry;
+}
+
+std::vector<Blueprint::Entry> select_kernels(const Blueprint& blueprint) {
+  const bool live = blueprint.options.use == Use::training;
+  std::vector<Step> steps;
+  for (const Node& node : blueprint.graph.nodes) {
+    Step& step = steps.emplace_back(Step{node, {}, blueprint.layouts[node.output], live});
+    for (const TensorId input : node.inputs) step.inputs.push_back(blueprint.layouts[input]);
+  }
+  const std::vector<std::size_t> lengths = passes::chain_lengths(blueprint.graph, blueprint.placements);
+  std::vector<Blueprint::Entry> entries;
+  for (std::size_t i = 0; i < steps.size();) {
+    const std::span<const Step> chain(&steps[i], live ? 1 : lengths[i]);
+    Fusion fusion = chain.size() > 1 ? blueprint.device->fuse(chain) : Fusion{};
+    if (!fusion.kernel) fusion = {blueprint.device->select(blueprint.graph, chain[0], blueprint.options.lean), 1};
+    entries.push_back(entry_for(chain.first(fusion.steps), std::move(fusion.kernel)));
+    i += fusion.steps;
+  }
+  return entries;
+}
+
 }  // namespace
 
 Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const CompileOptions& compile_options)
@@ -53,14 +90,9 @@ Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const C
     for (const Parameter& parameter : graph.parameters)
       parameter_offsets.push_back(reserve_weights(parameter.size() * sizeof(float)));
   }
-  for (const Node& node : graph.nodes) {
-    Step step{node, {}, layouts[node.output], training};
-    for (const TensorId input : node.inputs) step.inputs.push_back(layouts[input]);
-    auto kernel = device->select(graph, step, options.lean);
-    const std::size_t offset = reserve_weights(kernel->weight_bytes());
-    entries.push_back({std::move(step), std::move(kernel), offset});
-  }
-  for (const Node& node : std::span(graph.nodes).subspan(trunk_size())) {
+  entries = select_kernels(*this);
+  for (Entry& entry : entries) entry.weights_offset = reserve_weights(entry.kernel->weight_bytes());
+  for (const Node& node : std::span(graph.nodes).last(graph.outputs.size())) {
     if (const auto* head = std::get_if<ops::Head>(&node.op)) {
       const ParameterId table = node.parameters[0];
       heads.push_back({*head, node.inputs[0], table, reserve_weights(graph.parameters[table].size() * sizeof(float))});

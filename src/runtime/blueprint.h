@@ -33,9 +33,10 @@ struct ArenaPlan {
 /// allocates nothing on the device, so it can tell what a model would need.
 struct Blueprint {
   struct Entry {
-    Step step;
+    Step step;  ///< For a Fusion, its last step with the input of its first.
     std::unique_ptr<Kernel> kernel;
     std::size_t weights_offset = 0;
+    double flops = 0;  ///< Of its convolutions, for one image.
   };
 
   struct Head {

@@ -31,6 +31,17 @@ class Builder {
     return {graph_, input_};
   }
 
+  GraphWithInput bottleneck(const Bottleneck& block) {
+    start({3, block.input.height, block.input.width}, block.batch);
+    const TensorId first = same_size_convolution(Graph::kInput, block.input.channels);
+    TensorId last = block.wide > 0 ? convolve(first, {.filters = block.wide}, block.activation) : first;
+    const int channels = shape(last).channels;
+    last = convolve(last, {channels, {3, 3}, block.stride, 1, 1, channels}, block.activation);
+    if (block.narrow > 0) last = convolve(last, {.filters = block.narrow}, Activation::linear);
+    graph_.outputs = {block.residual ? add(ops::Add{.activation = block.activation}, {last, first}) : last};
+    return {graph_, input_};
+  }
+
  private:
   int between(int least, int most) { return least + static_cast<int>(engine_() % (most - least + 1)); }
 
@@ -179,6 +190,10 @@ GraphWithInput random_graph(unsigned seed) {
 
 GraphWithInput lone_convolution(Shape input, const ops::Convolution& op, ops::Activation activation, int batch) {
   return Builder(1).lone(input, op, activation, batch);
+}
+
+GraphWithInput bottleneck_graph(const Bottleneck& block) {
+  return Builder(1).bottleneck(block);
 }
 
 }  // namespace nightglass::test

@@ -11,6 +11,7 @@
 #include "backend/registry.h"
 #include "conformance/harness.h"
 #include "conformance/random_graph.h"
+#include "runtime/blueprint.h"
 
 namespace nightglass::test {
 namespace {
@@ -60,6 +61,33 @@ TEST_P(AgainstReference, ConvolutionsOfManyBlocks) {
   expect_agreement("strided depthwise", lone_convolution({20, 51, 42}, square(20, 3, 2, 20), Activation::leaky, 2));
   expect_agreement("deep groups", lone_convolution({192, 9, 9}, square(96, 3, 1, 2), Activation::relu, 1));
   expect_agreement("connected", lone_convolution({50, 6, 7}, {.filters = 90, .size = {7, 6}}, Activation::relu, 2));
+}
+
+// Large enough that a CPU does them in one kernel.
+const std::vector<Bottleneck> kBottlenecks{
+    {.input = {8, 61, 70}, .wide = 100, .narrow = 8, .residual = true, .batch = 2},
+    {.input = {5, 71, 63}, .wide = 72, .stride = {2, 2}, .narrow = 70, .activation = ops::Activation::swish},
+    {.input = {3, 200, 7}, .wide = 300, .stride = {1, 2}, .narrow = 20},
+    {.input = {3, 230, 14}, .wide = 90, .stride = {2, 3}, .activation = ops::Activation::relu6},
+    {.input = {40, 90, 80}, .narrow = 40, .residual = true},
+    {.input = {40, 90, 80}, .wide = 40, .residual = true, .activation = ops::Activation::mish}};
+
+TEST_P(AgainstReference, Bottlenecks) {
+  if (GetParam().device != "cpu") return SUCCEED() << "only the CPU has a kernel for them";
+  for (std::size_t i = 0; i < kBottlenecks.size(); ++i)
+    expect_agreement("bottleneck " + std::to_string(i), bottleneck_graph(kBottlenecks[i]));
+}
+
+TEST(CpuBottlenecks, GiveTheSameBitsInOneKernelAsInSeveral) {
+  cpu::force_instruction_set("");
+  const auto few = open_device("cpu", "fp32", 1, Use::inference);
+  const auto many = open_device("cpu", "fp32", 64, Use::inference);  // whose bands would be too low
+  for (const Bottleneck& block : kBottlenecks) {
+    const auto [graph, input] = bottleneck_graph(block);
+    EXPECT_LT(Blueprint(few, graph, {}).entries.size(), Blueprint(many, graph, {}).entries.size());
+    EXPECT_EQ(run_graph(few, graph, input, Memory::guarded)[0].values,
+              run_graph(many, graph, input, Memory::guarded)[0].values);
+  }
 }
 
 TEST_P(AgainstReference, ActivationsDoNotTurnNaNIntoAValue) {

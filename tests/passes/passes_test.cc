@@ -139,6 +139,17 @@ TEST_F(Passes, UnalignedAndRepeatedPartsAreCopied) {
   EXPECT_EQ(placements[graph.nodes[4].output], (Placement{whole, 19, true}));
 }
 
+TEST_F(Passes, AChainEndsWhereATensorHasAnotherReader) {
+  const TensorId read_twice = convolve(convolve(Graph::kInput, 8), 8);
+  const TensorId sum = add(ops::Add{}, {convolve(read_twice, 8), read_twice});
+  const TensorId part = convolve(sum, 8);
+  const TensorId sliced = convolve(convolve(part, 8), 16);
+  const TensorId last = convolve(sliced, 8);
+  graph.outputs = {add(ops::Concat{}, {part, last}), add(ops::Slice{.first = 8, .channels = 8}, {sliced})};
+  const std::vector<Placement> placements = place_tensors(graph, 8);
+  EXPECT_THAT(chain_lengths(graph, placements), ElementsAre(2, 1, 2, 1, 1, 2, 1, 1));
+}
+
 TEST(MemoryPlans, AChainNeedsTwoBlocks) {
   const std::vector<Lifetime> chain{{1000, 0, 1}, {1000, 1, 2}, {1000, 2, 3}, {900, 3, 4}, {0, 0, 4}};
   EXPECT_EQ(plan_memory(chain, 256).bytes, 2048);

@@ -29,35 +29,40 @@ class LiveConvolution final : public Kernel {
   std::unique_ptr<ConvolutionKernel> kernel_;
 };
 
-}  // namespace
-
-ConvolutionKernel::ConvolutionKernel(const Machine& target, const Step& step)
-    : TiledKernel(target),
-      op(std::get<ops::Convolution>(step.node.op)),
-      parameters_(step.node.parameters),
-      channels_(step.inputs[0].shape.channels / op.groups) {}
-
-void ConvolutionKernel::store_block(int block, const float* kernel, int kernel_first, const float* biases,
-                                    Address weights) const {
-  const int first = block * machine.lanes();
-  store({op, block, first, lesser(machine.lanes(), op.filters - first), channels_, biases, kernel, kernel_first},
-        weights);
+/// `kernel` begins with the filter `kernel_first`.
+FilterBlock filter_block(const Step& step, int lanes, int block, const float* kernel, int kernel_first,
+                         const float* biases) {
+  const auto& op = std::get<ops::Convolution>(step.node.op);
+  const int first = block * lanes;
+  const int channels = step.inputs[0].shape.channels / op.groups;
+  return {op, block, first, lesser(lanes, op.filters - first), channels, biases, kernel, kernel_first};
 }
 
-void ConvolutionKernel::load(const Graph& graph, Address weights) const {
-  const std::vector<float> biases = graph.read(parameters_[1]);
-  const std::size_t columns = graph.parameters[parameters_[0]].columns;
-  read_in_pieces(graph, parameters_[0], machine.lanes(), [&](std::size_t first_row, std::span<const float> rows) {
+}  // namespace
+
+void read_filters(const Graph& graph, const Step& step, int lanes, FunctionRef<void(const FilterBlock&)> take) {
+  const ParameterId kernel = step.node.parameters[0];
+  const std::vector<float> biases = graph.read(step.node.parameters[1]);
+  read_in_pieces(graph, kernel, lanes, [&](std::size_t first_row, std::span<const float> rows) {
     const int first = static_cast<int>(first_row);
-    for (int filter = first; filter < first + static_cast<int>(rows.size() / columns); filter += machine.lanes()) {
-      store_block(filter / machine.lanes(), rows.data(), first, biases.data(), weights);
+    const int end = first + static_cast<int>(rows.size() / graph.parameters[kernel].columns);
+    for (int filter = first; filter < end; filter += lanes) {
+      take(filter_block(step, lanes, filter / lanes, rows.data(), first, biases.data()));
     }
   });
 }
 
+ConvolutionKernel::ConvolutionKernel(const Machine& target, const Step& step)
+    : TiledKernel(target), op(std::get<ops::Convolution>(step.node.op)), step_(step) {}
+
+void ConvolutionKernel::load(const Graph& graph, Address weights) const {
+  read_filters(graph, step_, machine.lanes(), [&](const FilterBlock& filters) { store(filters, weights); });
+}
+
 void ConvolutionKernel::load(Team& team, const float* kernel, const float* biases, Address weights) const {
-  team.for_each(ceil_div(op.filters, machine.lanes()),
-                [&](int block, Team::Member& /*member*/) { store_block(block, kernel, 0, biases, weights); });
+  team.for_each(ceil_div(op.filters, machine.lanes()), [&](int block, Team::Member& /*member*/) {
+    store(filter_block(step_, machine.lanes(), block, kernel, 0, biases), weights);
+  });
 }
 
 std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& step, bool lean) {

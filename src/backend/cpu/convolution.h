@@ -27,6 +27,9 @@ struct FilterBlock {
   ops::FilterWeights place(int filter) const { return {op, channels, filter - kernel_first}; }
 };
 
+/// Hands over a step's filters a block at a time, and holds few of them at once.
+void read_filters(const Graph& graph, const Step& step, int lanes, FunctionRef<void(const FilterBlock&)> take);
+
 /// A convolution that keeps its weights in an order of its own. Each block of filters can be stored by itself.
 class ConvolutionKernel : public TiledKernel {
  public:
@@ -42,11 +45,23 @@ class ConvolutionKernel : public TiledKernel {
   const ops::Convolution op;
 
  private:
-  void store_block(int block, const float* kernel, int kernel_first, const float* biases, Address weights) const;
-
-  std::vector<ParameterId> parameters_;
-  int channels_;
+  Step step_;
 };
+
+/// Whether the direct method rounds this step's operands to bf16.
+bool multiplies_pairs(const Machine& machine, const Step& step);
+
+/// The steps of the depth whose weights, for so many vectors of filters, fill half the first-level cache.
+inline int slab_steps(const Machine& machine, int vectors) {
+  constexpr int kSlabFloats = 4096;
+  return greater(1, kSlabFloats / (vectors * machine.lanes() * machine.lanes()));
+}
+
+bool is_depthwise(const Machine& machine, const Step& step);
+/// Whether `Routines::depthwise_3x3` can do it.
+bool is_usual_window(const ops::Convolution& op);
+/// As both depthwise routines read them.
+void store_depthwise(const FilterBlock& filters, int lanes, float* to);
 
 // Each returns null for a step that it does not suit.
 std::unique_ptr<ConvolutionKernel> depthwise_convolution(const Machine& machine, const Step& step);

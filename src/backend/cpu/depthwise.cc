@@ -15,7 +15,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
       : ConvolutionKernel(target, step),
         input_(step.inputs[0].shape),
         output_(step.output.shape),
-        is_usual_(op.size == Size{3, 3} && op.padding == 1 && op.dilation == 1 && op.stride.width <= 2),
+        is_usual_(is_usual_window(op)),
         blocks_(step.output.blocks()),
         block_weights_(Stride{1 + op.size.width * op.size.height} * machine.lanes()),
         padded_row_(Stride{input_.width + 2 * op.padding} * machine.lanes()),
@@ -33,15 +33,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   }
 
   void store(const FilterBlock& filters, Address weights) const override {
-    float* const first = weights.as<float>() + filters.block * block_weights_;
-    std::fill_n(first, block_weights_, 0.F);
-    for (int lane = 0; lane < filters.count; ++lane) {
-      const ops::FilterWeights place = filters.place(filters.first + lane);
-      first[lane] = filters.biases[filters.first + lane];
-      for (int tap = 0; tap < filters.taps(); ++tap) {
-        first[(1 + tap) * machine.lanes() + lane] = flush_tiny(filters.kernel[place.index(0, tap)]);
-      }
-    }
+    store_depthwise(filters, machine.lanes(), weights.as<float>() + filters.block * block_weights_);
   }
 
   int tasks(int /*threads*/) const override { return bands_.count * blocks_; }
@@ -93,11 +85,29 @@ class DepthwiseConvolution final : public ConvolutionKernel {
 
 }  // namespace
 
+bool is_depthwise(const Machine& machine, const Step& step) {
+  const auto* op = std::get_if<ops::Convolution>(&step.node.op);
+  return op != nullptr && op->groups == op->filters && op->groups == step.inputs[0].shape.channels &&
+         !op->epilogue.pool && machine.is_blocked(step);
+}
+
+bool is_usual_window(const ops::Convolution& op) {
+  return op.size == Size{3, 3} && op.padding == 1 && op.dilation == 1 && op.stride.width <= 2;
+}
+
+void store_depthwise(const FilterBlock& filters, int lanes, float* to) {
+  std::fill_n(to, (1 + filters.taps()) * lanes, 0.F);
+  for (int lane = 0; lane < filters.count; ++lane) {
+    const ops::FilterWeights place = filters.place(filters.first + lane);
+    to[lane] = filters.biases[filters.first + lane];
+    for (int tap = 0; tap < filters.taps(); ++tap) {
+      to[(1 + tap) * lanes + lane] = flush_tiny(filters.kernel[place.index(0, tap)]);
+    }
+  }
+}
+
 std::unique_ptr<ConvolutionKernel> depthwise_convolution(const Machine& machine, const Step& step) {
-  const auto& op = std::get<ops::Convolution>(step.node.op);
-  const bool suits = op.groups == op.filters && op.groups == step.inputs[0].shape.channels && !op.epilogue.pool &&
-                     machine.is_blocked(step);
-  return suits ? std::make_unique<DepthwiseConvolution>(machine, step) : nullptr;
+  return is_depthwise(machine, step) ? std::make_unique<DepthwiseConvolution>(machine, step) : nullptr;
 }
 
 }  // namespace nightglass::cpu

@@ -64,6 +64,8 @@ class CpuDevice final : public HostDevice {
     return std::make_unique<ParallelPlainKernel>(graph, step);
   }
 
+  Fusion fuse(std::span<const Step> chain) const override { return separable_convolution(machine_, chain); }
+
   std::unique_ptr<Queue> make_queue(int /*batch*/) const override {
     return std::make_unique<CpuQueue>(machine_.threads);
   }

@@ -18,10 +18,8 @@ constexpr int kFewPixels = 48;
 constexpr int kManyPixels = 96;
 constexpr int kMostPixels = 2 * kManyPixels;  // runs are only about as long as wanted
 
-constexpr Cuts::Costs kCosts{.task = 12, .prepare = 0.1};
+constexpr Cuts::Costs kDirectCosts{.task = 12, .prepare = 0.1};
 
-/// The weights of one slab of the depth, for one panel, fill half the first-level cache.
-constexpr int kSlabFloats = 4096;
 /// With this many filters, it pays to gather even a 1x1 convolution's input into one stream.
 constexpr int kFiltersWorthGathering = 128;
 
@@ -33,13 +31,13 @@ class DirectConvolution final : public ConvolutionKernel {
         output_(step.output.shape),
         taps_(op.size.width * op.size.height),
         slices_(step.inputs[0].blocks() * taps_),
-        pairs_(machine.bfloat && op.groups == 1 && slices_ > 1 && op.filters > machine.lanes()),
+        pairs_(multiplies_pairs(machine, step)),
         steps_(pairs_ ? ceil_div(slices_, 2) : slices_),
-        slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_limit()))),
+        slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_steps(machine, machine.routines.panel_vectors)))),
         gathers_(taps_ > 1 || input_.width != output_.width || input_.height != output_.height || op.padding > 0 ||
                  op.filters >= kFiltersWorthGathering || pairs_),
         panels_(machine, op.filters, Stride{pairs_ ? steps_ : widest_reach() * taps_} * machine.lanes(), pairs_),
-        cuts_(machine, static_cast<int>(pixels(output_)), run_pixels(lean), panels_.count(), kCosts) {}
+        cuts_(machine, static_cast<int>(pixels(output_)), run_pixels(lean), panels_.count(), kDirectCosts) {}
 
   std::string name() const override {
     return std::string(taps_ == 1 ? "pointwise" : "direct") + " convolution" + (pairs_ ? ", bf16" : "");
@@ -69,8 +67,6 @@ class DirectConvolution final : public ConvolutionKernel {
   std::size_t scratch_floats() const override {
     return gathers_ ? round_up(steps_, slab_steps_) * step_floats() * PixelGroups(cuts_.largest()).count : 0;
   }
-
-  int slab_limit() const { return std::max(1, kSlabFloats / machine.panel_filters() / machine.lanes()); }
 
   /// As many as have their patches in a quarter of the second-level cache.
   int run_pixels(bool lean) const {
@@ -197,6 +193,12 @@ class DirectConvolution final : public ConvolutionKernel {
 };
 
 }  // namespace
+
+bool multiplies_pairs(const Machine& machine, const Step& step) {
+  const auto& op = std::get<ops::Convolution>(step.node.op);
+  const int slices = step.inputs[0].blocks() * op.size.width * op.size.height;
+  return machine.bfloat && op.groups == 1 && slices > 1 && op.filters > machine.lanes();
+}
 
 std::unique_ptr<ConvolutionKernel> direct_convolution(const Machine& machine, const Step& step, bool lean) {
   const auto& op = std::get<ops::Convolution>(step.node.op);

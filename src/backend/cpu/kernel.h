@@ -121,6 +121,7 @@ std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step
 std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& step, bool lean);
 /// Pooling, upsampling, heads and elementwise operations.
 std::unique_ptr<Kernel> plane_kernel(const Machine& machine, const Step& step);
+Fusion separable_convolution(const Machine& machine, std::span<const Step> chain);
 
 bool suits_narrow(const ops::Convolution& op, const Layout& input);
 bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Layout& input);

@@ -16,7 +16,7 @@ namespace {
 
 /// Transforming the weights, and waiting for them, costs as much as about eight tiles, once for each run. Transforming
 /// a tile's input costs a sixth of its product with a panel.
-constexpr Cuts::Costs kCosts{.task = 8, .prepare = 1.0 / 6};
+constexpr Cuts::Costs kLargeTileCosts{.task = 8, .prepare = 1.0 / 6};
 
 /// The transformed weights of a slab at one point then fit the first-level cache.
 constexpr int kSlabChannels = 64;
@@ -30,7 +30,8 @@ class WinogradConvolution final : public ConvolutionKernel {
         blocks_(step.inputs[0].blocks()),
         slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), kSlabChannels))),
         panels_(machine, op.filters, Stride{blocks_} * machine.lanes() * kTaps),
-        cuts_(machine, tile_count(size_, kWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(), kCosts),
+        cuts_(machine, tile_count(size_, kWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
+              kLargeTileCosts),
         group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
         input_stride_(staggered(group_stride_ * PixelGroups(cuts_.largest()).count)),
         weight_stride_(staggered(Stride{slab_blocks_} * machine.lanes() * machine.panel_filters())),

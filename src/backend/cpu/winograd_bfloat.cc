@@ -13,7 +13,7 @@
 namespace nightglass::cpu {
 namespace {
 
-constexpr Cuts::Costs kCosts{.task = 8, .prepare = 0.3};
+constexpr Cuts::Costs kSmallTileCosts{.task = 8, .prepare = 0.3};
 /// A slab's weights then fill a third of the first-level cache.
 constexpr int kSlabSteps = 4;
 
@@ -35,7 +35,8 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
         steps_(ceil_div(blocks_, 2)),
         slab_steps_(ceil_div(steps_, ceil_div(steps_, kSlabSteps))),
         panels_(machine, op.filters, Stride{kSmallWinogradPoints} * steps_ * machine.lanes(), true),
-        cuts_(machine, tile_count(size_, kSmallWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(), kCosts),
+        cuts_(machine, tile_count(size_, kSmallWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
+              kSmallTileCosts),
         group_stride_(Stride{slab_steps_} * kTilePixels * machine.lanes()),
         slab_stride_(group_stride_ * PixelGroups(cuts_.largest()).count),
         input_stride_(staggered(slab_stride_ * ceil_div(steps_, slab_steps_))),

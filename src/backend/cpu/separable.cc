@@ -1,0 +1,227 @@
+// A 3x3 depthwise convolution together with the 1x1 convolutions that widen its input and narrow its output. The two
+// wide tensors between them are never stored whole. A task goes down a band of the image a few rows at a time, and
+// keeps only the rows that the window still needs.
+//
+// The sums are those of the separate kernels, in the same order.
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "backend/cpu/panels.h"
+
+namespace nightglass::cpu {
+namespace {
+
+constexpr int kWindow = 3;
+/// With fewer at a time, a pass over the weights takes longer than the arithmetic.
+constexpr int kFewestPixels = 36;
+
+const ops::Convolution& convolution_of(const Step& step) {
+  return std::get<ops::Convolution>(step.node.op);
+}
+
+/// The same pixels of consecutive blocks of channels.
+struct Blocks {
+  float* first;
+  Stride apart;
+
+  float* operator[](int block) const { return first + block * apart; }
+  Blocks operator+(Stride floats) const { return {first + floats, apart}; }
+};
+
+Blocks blocks_of(const DeviceTensor& tensor, int image) {
+  return {block_of(tensor, image, 0), tensor.layout.block_stride};
+}
+
+/// One of the 1x1 convolutions.
+struct Pointwise {
+  Pointwise(const Machine& machine, const Step& source, std::size_t offset)
+      : step(source),
+        panels(machine, convolution_of(step).filters, Stride{step.inputs[0].blocks()} * machine.lanes()),
+        weights_offset(offset) {}
+
+  void load(const Machine& machine, const Graph& graph, Address weights) const {
+    read_filters(graph, step, machine.lanes(), [&](const FilterBlock& filters) {
+      panels.store(filters, weights + weights_offset, 0, [](int /*filter*/, int channel) { return channel; });
+    });
+  }
+
+  void multiply(const Machine& machine, Address weights, int panel, int pixels, Blocks from, Blocks to,
+                const Finish& finish) const {
+    const int blocks = step.inputs[0].blocks();
+    Product product{.groups = PixelGroups(pixels),
+                    .vectors = panels.vectors(panel),
+                    .input_step = from.apart,
+                    .output = to[panels.first_block(panel)],
+                    .output_block = to.apart,
+                    .start = panels.bias(weights + weights_offset, panel)};
+    for (int block = 0; block < blocks; block += product.steps, product.start = nullptr) {
+      product.steps = std::min(slab_steps(machine, product.vectors), blocks - block);
+      product.input = from[block];
+      product.weights = panels.weights(weights + weights_offset, panel, Stride{block} * machine.lanes());
+      product.upcoming = product.weights;
+      if (block + product.steps == blocks) product.finish = &finish;
+      machine.routines.multiply(product);
+    }
+  }
+
+  Step step;
+  Panels panels;
+  std::size_t weights_offset;
+};
+
+class SeparableConvolution final : public TiledKernel {
+ public:
+  SeparableConvolution(const Machine& target, const Step* widening, const Step& depthwise, const Step* narrowing)
+      : TiledKernel(target),
+        depthwise_(depthwise),
+        op_(convolution_of(depthwise)),
+        input_(depthwise.inputs[0].shape),
+        output_(depthwise.output.shape),
+        blocks_(depthwise.output.blocks()),
+        input_row_(Stride{input_.width} * machine.lanes()),
+        output_row_(Stride{output_.width} * machine.lanes()),
+        rows_at_once_(std::min(ceil_div(kFewestPixels, output_.width), output_.height)),
+        ring_rows_((rows_at_once_ - 1) * op_.stride.height + kWindow),
+        ring_block_(widening != nullptr ? staggered(ring_rows_ * input_row_) : 0),
+        filtered_block_(narrowing != nullptr ? staggered(rows_at_once_ * output_row_) : 0),
+        weight_bytes_(blocks_ * block_weights() * sizeof(float)) {
+    if (widening != nullptr) weight_bytes_ += widening_.emplace(machine, *widening, weight_bytes_).panels.bytes();
+    if (narrowing != nullptr) weight_bytes_ += narrowing_.emplace(machine, *narrowing, weight_bytes_).panels.bytes();
+  }
+
+  std::string name() const override {
+    return std::string(widening_ ? "pointwise, " : "") + "depthwise" + (narrowing_ ? ", pointwise" : "");
+  }
+  std::size_t weight_bytes() const override { return weight_bytes_; }
+
+  void load(const Graph& graph, Address weights) const override {
+    read_filters(graph, depthwise_, machine.lanes(), [&](const FilterBlock& filters) {
+      store_depthwise(filters, machine.lanes(), weights.as<float>() + filters.block * block_weights());
+    });
+    if (widening_) widening_->load(machine, graph, weights);
+    if (narrowing_) narrowing_->load(machine, graph, weights);
+  }
+
+ private:
+  /// Where one task's rows lie.
+  struct Band {
+    Address weights;
+    Blocks input;
+    Blocks ring;  ///< The widened row y is in place y % ring_rows_.
+    const float* zeros;
+  };
+
+  Stride block_weights() const { return Stride{1 + kWindow * kWindow} * machine.lanes(); }
+
+  /// Of the input, by so many rows from the top of the output.
+  int rows_read_by(int rows) const { return std::min(input_.height, (rows - 1) * op_.stride.height + kWindow - 1); }
+
+  /// A few for each thread, so that one can help another out. Whoever begins elsewhere than it ended widens rows again.
+  int tasks(int threads) const override {
+    constexpr int kBandsPerThread = 4;
+    return std::min(kBandsPerThread, greater(1, output_.height / rows_at_once_ / threads)) * threads;
+  }
+  std::size_t scratch_floats() const override { return input_row_ + blocks_ * (ring_block_ + filtered_block_); }
+
+  void widen(const Band& band, int panel, int first_row, int end_row) const {
+    const Finish finish{convolution_of(widening_->step).epilogue};
+    for (int y = first_row, rows = 0; y < end_row; y += rows) {
+      rows = std::min(end_row - y, ring_rows_ - y % ring_rows_);
+      widening_->multiply(machine, band.weights, panel, rows * input_.width, band.input + y * input_row_,
+                          band.ring + y % ring_rows_ * input_row_, finish);
+    }
+  }
+
+  void filter(const Band& band, int block, int y, float* output, const Finish& finish) const {
+    const auto row_at = [&](int row) -> const float* {
+      if (row < 0 || row >= input_.height) return band.zeros;
+      return widening_ ? band.ring[block] + row % ring_rows_ * input_row_ : band.input[block] + row * input_row_;
+    };
+    const int middle = y * op_.stride.height;
+    const Depthwise3x3Row row{{row_at(middle - 1), row_at(middle), row_at(middle + 1)},
+                              input_.width,
+                              band.weights.as<float>() + block * block_weights(),
+                              output};
+    machine.routines.depthwise_3x3(op_.stride.width, row, finish);
+  }
+
+  void run(const Arguments& arguments, int image, int task, Worker worker) const override {
+    if (worker.prepared < 0) std::fill_n(worker.scratch, input_row_, 0.F);
+    const Blocks ring{worker.scratch + input_row_, ring_block_};
+    const Band band{arguments.weights, blocks_of(arguments.inputs[0], image), ring, worker.scratch};
+    const Runs bands = Runs::of_count(output_.height, tasks(worker.threads));
+
+    const bool goes_on = std::exchange(worker.prepared, bands.first(task + 1)) == bands.first(task);
+    int widened = goes_on ? rows_read_by(bands.first(task)) : 0;
+    for (int y = bands.first(task), rows = 0; y < bands.first(task + 1); y += rows) {
+      rows = std::min(rows_at_once_, bands.first(task + 1) - y);
+      const Blocks output = blocks_of(arguments.output, image) + y * output_row_;
+      const Blocks filtered = narrowing_ ? Blocks{ring[blocks_], filtered_block_} : output;
+      const int first_new = std::max(widened, y * op_.stride.height - 1);
+      widened = rows_read_by(y + rows);
+
+      for (int block = 0; block < blocks_; ++block) {
+        // A panel at a time, so that the window finds its newest rows in the first-level cache.
+        const int vectors = machine.routines.panel_vectors;
+        if (widening_ && block % vectors == 0) widen(band, block / vectors, first_new, widened);
+        for (int i = 0; i < rows; ++i) {
+          filter(band, block, y + i, filtered[block] + i * output_row_,
+                 finish_for(op_, arguments, image, block, (y + i) * output_row_));
+        }
+      }
+      for (int panel = 0; narrowing_ && panel < narrowing_->panels.count(); ++panel) {
+        const Finish finish = finish_for(convolution_of(narrowing_->step), arguments, image,
+                                         narrowing_->panels.first_block(panel), y * output_row_);
+        narrowing_->multiply(machine, band.weights, panel, rows * output_.width, filtered, output, finish);
+      }
+    }
+  }
+
+  Step depthwise_;
+  ops::Convolution op_;
+  Shape input_;  // these two of the depthwise convolution
+  Shape output_;
+  int blocks_;
+  Stride input_row_;
+  Stride output_row_;
+  int rows_at_once_;
+  int ring_rows_;
+  Stride ring_block_;
+  Stride filtered_block_;
+  std::size_t weight_bytes_;
+  std::optional<Pointwise> widening_;
+  std::optional<Pointwise> narrowing_;
+};
+
+bool is_pointwise_in_floats(const Machine& machine, const Step& step) {
+  const auto* op = std::get_if<ops::Convolution>(&step.node.op);
+  return op != nullptr && op->size == Size{1, 1} && op->stride == Size{1, 1} && op->padding == 0 && op->groups == 1 &&
+         !op->epilogue.pool && machine.is_blocked(step) && !multiplies_pairs(machine, step);
+}
+
+/// Whether the wide tensors would leave a thread's cache, and its band is high enough to make up for the borders.
+bool is_worth_fusing(const Machine& machine, const Step& depthwise) {
+  constexpr int kFewestRows = 4;
+  const std::size_t bytes =
+      pixels(depthwise.inputs[0].shape) * depthwise.inputs[0].blocks() * machine.lanes() * sizeof(float);
+  return bytes / machine.threads > machine.level2_bytes / 4 &&
+         depthwise.output.shape.height >= kFewestRows * machine.threads;
+}
+
+}  // namespace
+
+Fusion separable_convolution(const Machine& machine, std::span<const Step> chain) {
+  const Step* widening = is_pointwise_in_floats(machine, chain[0]) ? chain.data() : nullptr;
+  const std::size_t middle = widening != nullptr ? 1 : 0;
+  const Step& depthwise = chain[middle];
+  if (!is_depthwise(machine, depthwise) || !is_usual_window(convolution_of(depthwise))) return {};
+  const bool narrows = middle + 1 < chain.size() && is_pointwise_in_floats(machine, chain[middle + 1]);
+  const std::size_t steps = middle + (narrows ? 2 : 1);
+  if (steps == 1 || !is_worth_fusing(machine, depthwise)) return {};
+  return {std::make_unique<SeparableConvolution>(machine, widening, depthwise, narrows ? &chain[middle + 1] : nullptr),
+          steps};
+}
+
+}  // namespace nightglass::cpu
