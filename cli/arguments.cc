@@ -40,6 +40,13 @@ Resize parse_resize(std::string_view text) {
   throw ArgumentError(fmt::format("--resize is \"{}\"; expected darknet or opencv", text));
 }
 
+OnnxOutputs parse_outputs(std::string_view text) {
+  if (text == "heads") return OnnxOutputs::heads;
+  if (text == "boxes") return OnnxOutputs::boxes;
+  if (text == "nms") return OnnxOutputs::nms;
+  throw ArgumentError(fmt::format("--outputs is \"{}\"; expected heads, boxes or nms", text));
+}
+
 /// Declares the options of one subcommand. All values are parsed here, so that all errors read alike.
 class Options {
  public:
@@ -90,13 +97,17 @@ class Options {
     app_.add_flag_callback(name, [&target, when_given] { target = when_given; }, help);
   }
 
-  void model(ModelChoice& choice) {
+  void model_files(ModelChoice& choice) {
     LoadOptions& load = choice.options;
     path("MODEL", "", "A .cfg file, a folder that holds one model, demo, or a name such as yolov4-tiny", choice.path)
         ->required();
     path("--weights", "FILE", "The weights, if they are not beside the cfg", load.weights);
     path("--names", "FILE", "The class names, if they are not beside the cfg", load.names);
-    device(load, "auto, fp32, fp16 on a GPU or bf16 on a CPU [auto]");
+  }
+
+  void model(ModelChoice& choice) {
+    model_files(choice);
+    device(choice.options, "auto, fp32, fp16 on a GPU or bf16 on a CPU [auto]");
   }
 
   /// For LoadOptions and TrainerOptions.
@@ -161,6 +172,20 @@ void declare(Options& options, RunRequest& request) {
   options.model(request.model);
   options.path("--input", "FILE", "A .npy file of NxCxHxW floats", request.input)->required();
   options.path("--output", "DIR", "The folder for output_0.npy, output_1.npy, ...", request.output)->required();
+}
+
+void declare(Options& options, ExportRequest& request) {
+  OnnxOptions& onnx = request.options;
+  options.model_files(request.model);
+  options.path("--output", "FILE", "The .onnx file to write", request.output)->required();
+  options.value("--outputs", "NAME", "heads as from run, boxes with all their scores, or nms as from detect [heads]",
+                [&onnx](const std::string& text) { onnx.outputs = parse_outputs(text); });
+  options.value("--size", "WxH", "Replaces the cfg's width and height",
+                [&onnx](const std::string& text) { onnx.size = parse_size(text); });
+  options.letterbox(onnx.letterbox);
+  options.number("--threshold", "For nms: report scores above this", onnx.threshold, 0.0F, 1.0F);
+  options.number("--nms", "For nms: the overlap above which the weaker box goes; 0 keeps all", onnx.nms, 0.0F, 1.0F);
+  options.number("--max-detections", "For nms: the rows of the outputs", onnx.max_detections, 1, 3840);
 }
 
 void declare(Options& options, InfoRequest& request) {
@@ -279,6 +304,7 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   add_command<DetectRequest>(app, "detect", "Find objects in images and videos", line);
   add_command<ClassifyRequest>(app, "classify", "Name the best classes of images and videos", line);
   add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", line);
+  add_command<ExportRequest>(app, "export", "Write a model as an ONNX file", line);
   add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
   add_command<BenchRequest>(app, "bench", "Time a model", line);
   add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", line);

@@ -52,6 +52,17 @@ Status execute(const RunRequest& request, Format format) {
   return Status::success;
 }
 
+Status execute(const ExportRequest& request, Format format) {
+  const auto [path, files] = located(request.model, request.model.options.weights.empty() ? Needs::model : Needs::cfg);
+  OnnxOptions options = request.options;
+  options.weights = files.weights;
+  options.names = files.names;
+  const OnnxFile file = export_onnx(path, request.output, options);
+  for (const std::string& warning : file.warnings) note("warning: " + warning);
+  print_report(file, format);
+  return Status::success;
+}
+
 Status execute(const InfoRequest& request, Format format) {
   const ModelChoice choice = located(request.model, Needs::cfg);
   const ModelInfo model = Model::inspect(choice.path, choice.options);

@@ -36,6 +36,10 @@ Json as_json(const RunReport::Output& output) {
   return {{"path", output.path.string()}, {"shape", output.shape}};
 }
 
+Json as_json(const OnnxTensor& tensor) {
+  return {{"name", tensor.name}, {"type", tensor.type}, {"shape", tensor.shape}};
+}
+
 Json as_json(const LayerInfo& layer) {
   return {{"section", layer.section},
           {"details", layer.details},
@@ -163,6 +167,14 @@ Json as_json(const FailureReport& report) {
 
 Json as_json(const RunReport& report) {
   return {{"outputs", as_json(report.outputs)}};
+}
+
+Json as_json(const OnnxFile& file) {
+  return {{"path", file.path.string()},
+          {"bytes", file.bytes},
+          {"opset", file.opset},
+          {"inputs", as_json(file.inputs)},
+          {"outputs", as_json(file.outputs)}};
 }
 
 Json as_json(const ModelInfo& model) {

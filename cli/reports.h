@@ -95,7 +95,7 @@ struct DoctorReport {
 };
 
 using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
-                            TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport>;
+                            TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport, OnnxFile>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

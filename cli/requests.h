@@ -9,6 +9,7 @@
 
 #include "nightglass/dataset.h"
 #include "nightglass/model.h"
+#include "nightglass/onnx.h"
 #include "nightglass/train.h"
 #include "nightglass/video.h"
 
@@ -49,6 +50,12 @@ struct RunRequest {
   ModelChoice model{};
   std::filesystem::path input{};
   std::filesystem::path output{};
+};
+
+struct ExportRequest {
+  ModelChoice model{};  ///< Only its files.
+  std::filesystem::path output{};
+  OnnxOptions options{};
 };
 
 struct InfoRequest {
@@ -98,7 +105,7 @@ enum class Format { text, json };
 
 struct CommandLine {
   std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
-               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, DoctorRequest>
+               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, DoctorRequest, ExportRequest>
       request{};
   Format format = Format::text;
 };

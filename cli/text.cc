@@ -101,6 +101,19 @@ std::string as_text(const RunReport& report) {
   return table.text();
 }
 
+std::string as_text(const OnnxFile& file) {
+  Table table("<<<<");
+  for (const auto& [role, tensors] : {std::pair("input", &file.inputs), std::pair("output", &file.outputs)}) {
+    for (const auto& [name, type, extents] : *tensors) {
+      std::string shape = "batch";
+      for (std::size_t i = 1; i < extents.size(); ++i) shape += fmt::format(" x {}", extents[i]);
+      table.add({role, name, type, shape});
+    }
+  }
+  return fmt::format("{}: {}, opset {}\n", printable(file.path.string()), memory_text(file.bytes), file.opset) +
+         table.text("  ");
+}
+
 std::string as_text(const ModelInfo& model) {
   Table layers("><<>>");
   layers.add({"layer", "section", "details", "output", "BFLOPs"});

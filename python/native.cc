@@ -18,6 +18,7 @@
 #include "interpreter.h"
 #include "nightglass/combined_nms.h"
 #include "nightglass/nightglass.h"
+#include "onnx.h"
 #include "pull.h"
 #include "training.h"
 #include "video.h"
@@ -133,6 +134,9 @@ void bind_images(nb::module_& module) {
   module.def("read_image", [](const Path& path, bool ignore_exif) {
     return to_numpy(unlocked([&] { return Image::read(path, {ignore_exif}); }));
   });
+  module.def("list_images", [](const Path& input) {
+    return to_tuple(unlocked([&] { return list_images(input); }), [](const Path& path) { return to_str(path.string()); });
+  });
   module.def("decode_image", [](const Contiguous<std::uint8_t>& bytes, bool ignore_exif) {
     const auto encoded = std::as_bytes(std::span(bytes.data(), bytes.size()));
     return to_numpy(unlocked([&] { return Image::decode(encoded, {ignore_exif}); }));
@@ -182,6 +186,7 @@ void bind(nb::module_& module) {
   bind_model(module);
   bind_images(module);
   bind_nms(module);
+  bind_onnx(module);
   bind_datasets(module);
   bind_training(module);
   bind_video(module);

@@ -10,6 +10,7 @@
 #include "nightglass/image.h"
 #include "nightglass/model.h"
 #include "nightglass/model_info.h"
+#include "nightglass/onnx.h"
 #include "nightglass/pull.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"

@@ -32,6 +32,7 @@ from ._images import Image, ImageLike
 from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
 from ._model import Model, inspect, load
 from ._nms import CombinedNms, combined_non_max_suppression
+from ._onnx import OnnxFile, OnnxTensor, export_onnx
 from ._pull import KnownModel, PullProgress, known_models, pull
 from ._results import Box, Classification, Detection, Detections
 from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, train
@@ -69,6 +70,8 @@ __all__ = [
     "Model",
     "ModelInfo",
     "ModelWarning",
+    "OnnxFile",
+    "OnnxTensor",
     "OutputError",
     "Problem",
     "PullProgress",
@@ -87,6 +90,7 @@ __all__ = [
     "combined_non_max_suppression",
     "devices",
     "evaluate",
+    "export_onnx",
     "inspect",
     "known_models",
     "load",

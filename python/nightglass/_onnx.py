@@ -1,0 +1,65 @@
+"""Export to ONNX."""
+
+import warnings
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from . import _arguments, _native
+from ._arguments import PathLike
+from ._errors import ArgumentError, ModelWarning
+from ._pull import Needs, locate
+
+_OUTPUTS = ("heads", "boxes", "nms")  # in the order of onnx.h
+
+
+class OnnxTensor(NamedTuple):
+    name: str
+    type: str
+    """Either "float32" or "int32"."""
+    shape: tuple[int, ...]
+    """The first is -1, for any number of images."""
+
+
+class OnnxFile(NamedTuple):
+    path: Path
+    bytes: int
+    opset: int
+    inputs: tuple[OnnxTensor, ...]
+    outputs: tuple[OnnxTensor, ...]
+
+
+def export_onnx(
+    model: PathLike,
+    output: PathLike,
+    outputs: Literal["heads", "boxes", "nms"] = "heads",
+    *,
+    weights: PathLike | None = None,
+    names: PathLike | None = None,
+    size: tuple[int, int] | None = None,
+    letterbox: bool | None = None,
+    threshold: float = 0.25,
+    nms: float = 0.45,
+    max_detections: int = 300,
+) -> OnnxFile:
+    """Writes `model`, which is what `load` takes, as an ONNX file. The file appears whole or not at all.
+
+    "heads" are what `Model.forward` gives, "boxes" is every box with its score for each class, and "nms" is what
+    `Model.detect` gives with `letterbox`, `threshold` and `nms`, up to `max_detections`.
+    """
+    if _arguments.word("outputs", outputs) not in _OUTPUTS:
+        raise ArgumentError(f'outputs is {outputs!r}; expected "heads", "boxes" or "nms"')
+    path, weights = _arguments.path("output", output), _arguments.optional_path("weights", weights)
+    options = (
+        _arguments.optional_path("names", names),
+        None if size is None else _arguments.size(size),
+        _arguments.optional_flag("letterbox", letterbox),
+        _OUTPUTS.index(outputs),
+        _arguments.number("threshold", threshold),
+        _arguments.number("nms", nms),
+        _arguments.integer("max_detections", max_detections),
+    )
+    cfg = locate(_arguments.path("model", model), Needs.CFG if weights else Needs.MODEL)
+    length, opset, taken, given, doubts = _native.export_onnx(cfg, path, locate(weights, Needs.WEIGHTS), *options)
+    for doubt in doubts:
+        warnings.warn(doubt, ModelWarning, stacklevel=2)
+    return OnnxFile(Path(path), length, opset, tuple(map(OnnxTensor._make, taken)), tuple(map(OnnxTensor._make, given)))

@@ -1,0 +1,1 @@
+nightglass_module(SOURCES builder.cc heads.cc layers.cc suppression.cc USES passes)
