@@ -13,6 +13,7 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["NIGHTGLASS_CACHE"] = f"{_scratch.name}/cache"
 os.environ["NIGHTGLASS_MIRROR"] = f"file://{_scratch.name}/empty-mirror"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
