@@ -94,8 +94,9 @@ struct DoctorReport {
   std::vector<Feature> features{};
 };
 
-using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
-                            TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport, OnnxFile>;
+using Report =
+    std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
+                 TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport, OnnxFile>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

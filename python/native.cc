@@ -135,7 +135,8 @@ void bind_images(nb::module_& module) {
     return to_numpy(unlocked([&] { return Image::read(path, {ignore_exif}); }));
   });
   module.def("list_images", [](const Path& input) {
-    return to_tuple(unlocked([&] { return list_images(input); }), [](const Path& path) { return to_str(path.string()); });
+    return to_tuple(unlocked([&] { return list_images(input); }),
+                    [](const Path& path) { return to_str(path.string()); });
   });
   module.def("decode_image", [](const Contiguous<std::uint8_t>& bytes, bool ignore_exif) {
     const auto encoded = std::as_bytes(std::span(bytes.data(), bytes.size()));

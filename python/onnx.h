@@ -18,9 +18,10 @@ inline void bind_onnx(nb::module_& module) {
   module.def(
       "export_onnx",
       [](const Path& model, const Path& output, const Path& weights, const Path& names,
-         std::optional<std::pair<int, int>> size, std::optional<bool> letterbox, int outputs, float threshold, float nms,
-         int max_detections) {
-        OnnxOptions options{weights, names, {}, static_cast<OnnxOutputs>(outputs), letterbox, threshold, nms, max_detections};
+         std::optional<std::pair<int, int>> size, std::optional<bool> letterbox, int outputs, float threshold,
+         float nms, int max_detections) {
+        OnnxOptions options{weights,   names,     {},  static_cast<OnnxOutputs>(outputs),
+                            letterbox, threshold, nms, max_detections};
         if (size) options.size = Size{size->first, size->second};
         const OnnxFile file = unlocked([&] { return export_onnx(model, output, options); });
         return nb::make_tuple(file.bytes, file.opset, to_records(file.inputs), to_records(file.outputs),

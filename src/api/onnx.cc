@@ -30,7 +30,8 @@ constexpr int kFormatVersion = 1;
 constexpr std::array kOutputNames{"heads", "boxes", "nms"};
 
 void check(const fs::path& output, const OnnxOptions& options) {
-  if (!output.has_filename()) fail<ArgumentError>("output is \"{}\"; expected a file, such as model.onnx", output.string());
+  if (!output.has_filename())
+    fail<ArgumentError>("output is \"{}\"; expected a file, such as model.onnx", output.string());
   if (static_cast<std::size_t>(options.outputs) >= kOutputNames.size()) {
     fail<ArgumentError>("outputs is {}; expected heads, boxes or nms", static_cast<int>(options.outputs));
   }
@@ -75,7 +76,8 @@ std::vector<onnx::Head> find_heads(const Graph& graph) {
 
 onnx::Slots join_slots(const std::vector<onnx::Slots>& parts) {
   onnx::Slots all;
-  for (const auto field : {&onnx::Slots::centres, &onnx::Slots::sizes, &onnx::Slots::objectness, &onnx::Slots::scores}) {
+  for (const auto field :
+       {&onnx::Slots::centres, &onnx::Slots::sizes, &onnx::Slots::objectness, &onnx::Slots::scores}) {
     std::vector<Value> values(parts.size());
     std::ranges::transform(parts, values.begin(), field);
     all.*field = concat(1, values);
@@ -200,7 +202,8 @@ OnnxFile write_onnx(const ModelFiles& files, const fs::path& output, const OnnxO
   onnx::Message model = builder.model("darknet", version(), describe(network, heads, classes, options));
   require_one_file(network, model.size());
 
-  OnnxFile file{output, model.size(), onnx::kOpset, describe(builder.inputs()), describe(builder.outputs()), files.warnings};
+  OnnxFile file{output,        model.size(), onnx::kOpset, describe(builder.inputs()), describe(builder.outputs()),
+                files.warnings};
   file.warnings.insert(file.warnings.end(), network.warnings.begin(), network.warnings.end());
   const std::string bytes = std::move(model).join();
   if (output.has_parent_path()) make_folder(output.parent_path());

@@ -30,7 +30,9 @@ Value activate_yolo(const Head& head) {
   std::vector<Value> runs;
   for (int first = 0, end = 0; first < count; first = end) {
     const ops::FieldRule rule = ops::yolo_field_rule(head.op, first);
-    const auto alike = [&](ops::FieldRule other) { return other.logistic == rule.logistic && other.scale == rule.scale; };
+    const auto alike = [&](ops::FieldRule other) {
+      return other.logistic == rule.logistic && other.scale == rule.scale;
+    };
     while (end < count && alike(ops::yolo_field_rule(head.op, end))) ++end;
     const Value run = fields.slice(kFields, first, end);
     runs.push_back((rule.logistic ? run.apply("Sigmoid") : run) * rule.scale + rule.shift);
@@ -178,11 +180,13 @@ Slots decode_head(const Head& head, const std::optional<Value>& letterboxed_from
   }
   // Darknet leaves a YOLOv1 box as it is after a letterbox.
   if (letterboxed_from && op.kind != Kind::detection) undo_letterbox(slots, op.network, *letterboxed_from);
-  if (op.drop_weak_objects) slots.objectness = only_where(slots.objectness > std::nextafter(0.5F, 0.F), slots.objectness);
+  if (op.drop_weak_objects)
+    slots.objectness = only_where(slots.objectness > std::nextafter(0.5F, 0.F), slots.objectness);
 
   const Value classes = fields.slice(kFields, box_end + 1, ops::slot_fields(op));
   Value weight = slots.objectness;
-  if (op.kind == Kind::gaussian_yolo) weight = weight * (fields.slice(kFields, 1, 8, 2).sum_along(kFields) * -0.25F + 1);
+  if (op.kind == Kind::gaussian_yolo)
+    weight = weight * (fields.slice(kFields, 1, 8, 2).sum_along(kFields) * -0.25F + 1);
   slots.scores = op.tree ? deepest_likely_node(classes, head.tree(), op.classes) : classes * weight;
   return slots;
 }

@@ -36,8 +36,8 @@ Value tree_softmax(const Value& logits, std::int64_t rows, ops::TreeTable tree, 
 /// From a head's input to its output. The elements are in order, but not in shape.
 Value activate_head(const Head& head);
 
-/// From a head's output. With `letterboxed_from`, the images' widths and heights as batch x 2, the boxes are in fractions
-/// of those images.
+/// From a head's output. With `letterboxed_from`, the images' widths and heights as batch x 2, the boxes are in
+/// fractions of those images.
 Slots decode_head(const Head& head, const std::optional<Value>& letterboxed_from);
 
 /// Left, top, width and height.

@@ -175,7 +175,8 @@ Value translate(const ops::Pool& op, const Operands& in) {
   };
   const Integers pads{before, before, after(in.shape().height, in.output().height, op.stride.height),
                       after(in.shape().width, in.output().width, op.stride.width)};
-  std::vector<Attribute> window{{"kernel_shape", Integers(2, op.size)}, {"strides", extents(op.stride)}, {"pads", pads}};
+  std::vector<Attribute> window{
+      {"kernel_shape", Integers(2, op.size)}, {"strides", extents(op.stride)}, {"pads", pads}};
   if (op.kind == ops::Pool::Kind::max) return in.input().apply("MaxPool", {}, window);
   window.push_back({"count_include_pad", 0});
   return in.input().apply("AveragePool", {}, window);

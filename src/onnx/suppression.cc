@@ -123,7 +123,8 @@ void output_detections(const Slots& slots, int classes, const Suppression& how) 
                               class_ids.cast(Type::int32)};
 
   const std::int64_t rows = std::min<std::int64_t>(count, how.max_detections);
-  const auto [best_scores, places] = graph.top(how.overlap > 0 ? suppress(candidates, scores, count, how) : scores, rows);
+  const auto [best_scores, places] =
+      graph.top(how.overlap > 0 ? suppress(candidates, scores, count, how) : scores, rows);
   const Value found = best_scores > 0;
   const Value ones = found.cast(Type::int32);
   const Candidates best = candidates.at(places);

@@ -1,0 +1,204 @@
+"""Bulk detection. Ray is slow to start, so all that needs a cluster shares one run."""
+
+import contextlib
+import errno
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import samples
+from samples import IMAGES, MESSY, PICTURE, ROOT
+from servers import FileServer
+
+import nightglass as ng
+from nightglass import _bulk_actor, bulk
+
+FILES = {"model": "cfg/clean.cfg", "weights": "weights/clean.weights", "names": "names/clean.names"}
+LOADING = {option: MESSY / file for option, file in FILES.items()}
+
+# The command, and then the manual's example on the cluster that the command has started.
+JOB = """
+import sys
+from nightglass._bulk_command import main
+
+status = main(sys.argv[1:])
+{example}
+sys.exit(status)
+"""
+
+
+def expected_row(model, source, image, **options):
+    with PIL.Image.open(image) as picture:
+        width, height = picture.size
+    detections = [found._asdict() | {"box": list(found.box)} for found in model.detect(image, **options)]
+    return {"source": source, "width": width, "height": height, "detections": detections, "error": None}
+
+
+def wait_for(job, look):
+    deadline = time.monotonic() + 240
+    while not (found := look()):
+        assert job.poll() is None, "the job ended early"
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def open_if_read(pipe):
+    try:
+        return os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno != errno.ENXIO:
+            raise
+    return None
+
+
+def descendants(process):
+    parents = {}
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parents[int(status.parent.name)] = int(status.read_text().rpartition(")")[2].split()[1])
+    family = [process]
+    for member in family:
+        family += [child for child, parent in parents.items() if parent == member]
+    return family[1:]
+
+
+def reader_of(pipe, job):
+    for process in descendants(job.pid):
+        with contextlib.suppress(OSError):
+            if pipe in map(Path.readlink, Path(f"/proc/{process}/fd").iterdir()):
+                return process
+    return None
+
+
+def kill_the_worker_that_reads(pipe, job):
+    """A pipe among the images holds one worker in the middle of a batch. Its successor finds a picture there."""
+    writer = wait_for(job, lambda: open_if_read(pipe))
+    worker = wait_for(job, lambda: reader_of(pipe, job))
+    shutil.copy(PICTURE, pipe.with_name(".next")).replace(pipe)
+    os.kill(worker, signal.SIGKILL)
+    os.close(writer)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The job's working folder, after the job."""
+    folder = tmp_path_factory.mktemp("bulk").resolve()
+    for name in "shapes/deeper", "photos":
+        (folder / name).mkdir(parents=True)
+    for i, pixels in enumerate(samples.varied_images(60)):
+        PIL.Image.fromarray(pixels).save(folder / f"shapes/{'deeper/' * (i % 2)}{i:02}.png")
+    (folder / "shapes/broken.png").write_bytes(PICTURE.read_bytes()[:60])
+    os.mkfifo(pipe := folder / "shapes/deeper/20.png")
+    shutil.copy(ROOT / "models/demo/demo.jpg", folder / "photos")
+
+    (example,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/bulk.md").read_text(), re.MULTILINE | re.DOTALL)
+    files = [LOADING["model"], "shapes", "--weights", LOADING["weights"], "--names", LOADING["names"]]
+    options = ["--output", "rows", "--threshold", "0.3", "--batch-size", "8", "--actors", "1", "--json"]
+    command = [sys.executable, "-c", JOB.format(example=example), *files, *options]
+    with FileServer({}) as proxy, (folder / "out.txt").open("w") as out:
+        settings = {"PYTHONPATH": str(Path(ng.__file__).parents[1]), "RAY_ADDRESS": "", "http_proxy": proxy.address}
+        job = subprocess.Popen(command, cwd=folder, env=os.environ | settings, stdout=out)
+        try:
+            kill_the_worker_that_reads(pipe, job)
+            assert job.wait(240) == 1  # for the broken image
+        finally:
+            job.terminate()
+            job.wait()
+        (folder / "requests.json").write_text(json.dumps(proxy.requests))
+    return folder
+
+
+def test_every_image_appears_once_though_a_worker_was_killed(folder, model):
+    rows = sorted(pq.read_table(folder / "rows").to_pylist(), key=lambda row: row["source"])
+    sources = sorted(str(path.relative_to(folder)) for path in (folder / "shapes").rglob("*.png"))
+    assert len(sources) == 62
+    assert [row["source"] for row in rows] == sources
+    for row in rows:
+        if row["source"] == "shapes/broken.png":
+            assert "broken.png" in row.pop("error")
+            assert row == {"source": "shapes/broken.png", "width": None, "height": None, "detections": None}
+        else:
+            assert row == expected_row(model, row["source"], folder / row["source"], threshold=0.3)
+
+
+def test_the_command_counts_and_marks_its_output(folder):
+    assert json.loads((folder / "out.txt").read_text()) == {"output": "rows", "images": 62, "failed": 1}
+    assert (folder / "rows/_SUCCESS").exists()
+    assert all(pq.read_schema(file).equals(bulk.SCHEMA) for file in (folder / "rows").glob("*.parquet"))
+    assert pq.read_table(folder / "rows").schema.metadata == {b"nightglass.format_version": b"1"}
+
+
+def test_the_private_cluster_asks_no_cloud_where_it_is(folder):
+    assert json.loads((folder / "requests.json").read_text()) == []
+
+
+def test_the_manuals_example_reads_through_ray(folder):
+    photo = "photos/demo.jpg"
+    expected = expected_row(ng.load("demo", device="cpu"), photo, folder / photo, threshold=0.5)
+    assert pq.read_table(folder / "results").to_pylist() == [expected]
+
+
+def actor(folder=IMAGES, threads=1, device="cpu", **detecting):
+    return _bulk_actor.Detector(LOADING | {"device": device, "threads": threads}, detecting, False, folder)
+
+
+@pytest.mark.parametrize(("device", "threads"), [("cpu", 1), ("cpu", 3), ("reference", 2)])
+def test_an_actor_gives_each_messy_image_what_detect_does(device, threads):
+    names = sorted(path.name for path in IMAGES.iterdir())[:: 1 if device == "cpu" else 8]
+    detector = actor(threads=threads, device=device, letterbox=True)
+    assert detector.model.info.threads == threads
+    table = detector(pa.table({"path": names}))
+    assert table.schema == bulk.SCHEMA
+    for name, row in zip(names, table.to_pylist(), strict=True):
+        try:
+            expected = [list(found.box) for found in detector.model.detect(IMAGES / name, letterbox=True)], None
+        except ng.InputError as error:
+            expected = [], str(error)
+        assert ([found["box"] for found in row["detections"] or []], row["error"]) == expected
+
+
+def test_odd_rows_become_errors_and_odd_names_stay_apart(tmp_path, model):
+    shutil.copy(PICTURE, tmp_path / os.fsdecode(b"\xe9.png"))
+    paths = [b"\xe9.png", b"\xe8.png", None, b"a\0b", b"elsewhere", b"empty"]
+    contents = [None, None, None, None, PICTURE.read_bytes(), b""]
+    rows = actor(tmp_path)(pa.table({"path": paths, "bytes": contents})).to_pylist()
+    assert [row["error"] is None for row in rows] == [True, False, False, False, True, False]
+    assert rows[0] == expected_row(model, r"\xe9.png", PICTURE)
+    assert r"\xe8.png: cannot be read" in rows[1]["error"]
+    assert rows[4] == expected_row(model, "elsewhere", PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"threshold": 25}, ng.ArgumentError, "give 0.25"),
+        ({"cpus": 0}, ng.ArgumentError, "cpus is 0"),
+        ({"gpus": 2}, ng.ArgumentError, "gpus is 2"),
+        ({"weights": MESSY / "weights/nan.weights"}, ng.InputError, "layer 0"),
+        ({"images": []}, ng.ArgumentError, "images is empty"),
+        ({"images": MESSY / "cfg"}, ng.InputError, "no images"),
+    ],
+)
+def test_mistakes_show_before_ray_starts(options, error, words):
+    with pytest.raises(error, match=words):
+        bulk.detect(**LOADING | {"images": IMAGES} | options)
+    assert "ray" not in sys.modules
+
+
+def test_earlier_results_are_neither_doubled_nor_replaced(tmp_path):
+    (tmp_path / "earlier.parquet").write_text("earlier")
+    done = samples.start_python("-m", "nightglass.bulk", "demo", IMAGES, "--output", tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "is not empty" in done.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
