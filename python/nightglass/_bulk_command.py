@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         summary = _run(output, address, options)
     except Error as error:
-        print(f"error: {getattr(error, 'cause', error)}", file=sys.stderr)  # Ray wraps what an actor raised
+        print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ArgumentError) else 1
     text = f"{output}: {summary.images} rows, {summary.failed} with an error"
     print(json.dumps({"output": output, **summary._asdict()}) if as_json else text, file=results)

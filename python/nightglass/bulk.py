@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
-from ._errors import ArgumentError, OutputError
+from ._errors import ArgumentError, Error, OutputError
 from ._model import Resize, load
 
 if not all(map(importlib.util.find_spec, ["ray", "pyarrow"])):
@@ -97,6 +97,8 @@ def write(rows: "ray.data.Dataset", output: PathLike) -> Summary:
 
     The file `_SUCCESS` is written last.
     """
+    from ray.exceptions import RayError
+
     filesystem, folder = _empty_folder(output)
     try:
         filesystem.create_dir(folder)
@@ -108,10 +110,11 @@ def write(rows: "ray.data.Dataset", output: PathLike) -> Summary:
             min_rows_per_file=_ROWS_IN_A_FILE,
             ray_remote_args={"num_cpus": 0},
         )
-        filesystem.create_dir(folder)
         written = pyarrow.dataset.dataset(folder, SCHEMA, filesystem=filesystem)
         summary = Summary(written.count_rows(), written.count_rows(pyarrow.dataset.field("error").is_valid()))
         filesystem.open_output_stream(f"{folder}/_SUCCESS").close()
+    except RayError as error:  # its text is a worker's traceback
+        raise Error(f"the job failed: {str(error).strip().splitlines()[-1]}") from error
     except OSError as error:
         raise OutputError(f"{output}: cannot be written: {error}") from error
     return summary

@@ -26,13 +26,20 @@ from nightglass import _bulk_actor, bulk
 FILES = {"model": "cfg/clean.cfg", "weights": "weights/clean.weights", "names": "names/clean.names"}
 LOADING = {option: MESSY / file for option, file in FILES.items()}
 
-# The command, and then the manual's example on the cluster that the command has started.
+# The command. Then, on the cluster that it has started, the manual's example and a job whose actor cannot load.
 JOB = """
 import sys
+from pathlib import Path
+
+import nightglass as ng
 from nightglass._bulk_command import main
 
 status = main(sys.argv[1:])
 {example}
+try:
+    bulk.write(bulk.detect("demo", "photos", device="cuda:99", actors=1), "failed")
+except ng.Error as error:
+    Path("failure.txt").write_text(str(error))
 sys.exit(status)
 """
 
@@ -147,6 +154,11 @@ def test_the_manuals_example_reads_through_ray(folder):
     photo = "photos/demo.jpg"
     expected = expected_row(ng.load("demo", device="cpu"), photo, folder / photo, threshold=0.5)
     assert pq.read_table(folder / "results").to_pylist() == [expected]
+
+
+def test_an_absent_device_ends_the_job_with_one_line(folder):
+    assert re.fullmatch("the job failed: .*cuda.*", (folder / "failure.txt").read_text())
+    assert list((folder / "failed").iterdir()) == []
 
 
 def actor(folder=IMAGES, threads=1, device="cpu", **detecting):

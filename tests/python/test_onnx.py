@@ -18,9 +18,10 @@ import nightglass as ng
 
 SHARED = Path(os.environ.get("NIGHTGLASS_SHARED", ROOT.parent / "shared"))
 LAYER_CASES = sorted(case.parent for case in (DATA / "layers").glob("*/case.json"))
-HEAD_CASES = [case for case in LAYER_CASES if (case / "boxes.json").exists()]
+# A map of classes is no part of `detect`.
+HEAD_CASES = [case for case in LAYER_CASES if (case / "boxes.json").exists() and case.name != "region_tree_map"]
 TRAINED = ["yolo-fastest-1.1", "yolo-fastest-1.1-xl", "yolo-lite-voc", "yolo-s-gray", "yoloface-500k-v2"]
-# One of each odd kind. All of them take minutes.
+# The whole zoo takes minutes.
 ZOO = ["yolov2-tiny", "yolov4-tiny", "enet-coco"]
 if os.environ.get("NIGHTGLASS_WHOLE_ZOO"):
     ZOO = sorted(cfg.stem for cfg in (SHARED / "reference/zoo").glob("*.cfg"))
@@ -76,7 +77,7 @@ def test_heads_are_darknets_outputs(case, export):
 
 
 def test_all_layer_cases_are_found():
-    assert (len(LAYER_CASES), len(HEAD_CASES)) == (71, 9)
+    assert (len(LAYER_CASES), len(HEAD_CASES)) == (71, 8)
 
 
 # What the recorded cases leave out. None has weights, and the input is 12x18x24.
@@ -135,10 +136,7 @@ def assert_same_rows(got, expected):
 
 
 def recorded_boxes(case):
-    recorded = json.loads((case / "boxes.json").read_text())
-    if recorded["use_map"]:
-        pytest.skip("a class map is no part of detect")
-    return recorded
+    return json.loads((case / "boxes.json").read_text())
 
 
 @pytest.mark.parametrize("case", HEAD_CASES, ids=name_of)
