@@ -30,6 +30,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+add_subdirectory(serve)
 add_subdirectory(compat)
 include(cmake/Library.cmake)
 if(NIGHTGLASS_PYTHON)

@@ -85,15 +85,23 @@ class Options {
     });
   }
 
+  template <class Target>
+  void bytes(const std::string& name, const std::string& help, Target& target) {
+    value(name, "SIZE", help, [&target](const std::string& text) { target = parse_bytes(text); });
+  }
+
   template <class Target, class Value>
   void flag(const std::string& name, const std::string& help, Target& target, Value when_given) {
     app_.add_flag_callback(name, [&target, when_given] { target = when_given; }, help);
   }
 
   void model(ModelChoice& choice) {
-    LoadOptions& load = choice.options;
     path("MODEL", "", "A .cfg file, a folder that holds one model, demo, or a name such as yolov4-tiny", choice.path)
         ->required();
+    loading(choice.options);
+  }
+
+  void loading(LoadOptions& load) {
     path("--weights", "FILE", "The weights, if they are not beside the cfg", load.weights);
     path("--names", "FILE", "The class names, if they are not beside the cfg", load.names);
     device(load, "auto, fp32, fp16 on a GPU or bf16 on a CPU [auto]");
@@ -108,8 +116,7 @@ class Options {
     number("--threads", "CPU threads; 0 for all", load.threads, 0, kMostCallersOrImages);
     value("--size", "WxH", "Replaces the cfg's width and height",
           [&load](const std::string& text) { load.size = parse_size(text); });
-    value("--memory-limit", "SIZE", "The most memory to use on the device, as in 512M",
-          [&load](const std::string& text) { load.memory_limit = parse_bytes(text); });
+    bytes("--memory-limit", "The most memory to use on the device, as in 512M", load.memory_limit);
   }
 
   void reading(ReadOptions& options) {
@@ -119,6 +126,12 @@ class Options {
   void letterbox(std::optional<bool>& choice) {
     flag("--letterbox", "Keep the image's proportions, whatever the cfg says", choice, true);
     flag("--no-letterbox", "Stretch the image, whatever the cfg says", choice, false);
+  }
+
+  void detection(DetectOptions& options) {
+    number("--threshold", "Report scores above this", options.threshold, 0.0F, 1.0F);
+    number("--nms", "The overlap above which the weaker box goes; 0 keeps all", options.nms, 0.0F, 1.0F);
+    letterbox(options.letterbox);
   }
 
   void data(std::filesystem::path& file) {
@@ -145,9 +158,7 @@ class Options {
 void declare(Options& options, DetectRequest& request) {
   options.model(request.model);
   options.images(request.inputs, request.options.resize);
-  options.number("--threshold", "Report scores above this", request.options.threshold, 0.0F, 1.0F);
-  options.number("--nms", "The overlap above which the weaker box goes; 0 keeps all", request.options.nms, 0.0F, 1.0F);
-  options.letterbox(request.options.letterbox);
+  options.detection(request.options);
   options.path("--draw", "DIR", "Write the images and videos with labelled boxes into this folder", request.draw);
 }
 
@@ -241,6 +252,26 @@ void declare(Options& options, PullRequest& request) {
                 [&request](const std::string& text) { request.mirror = text; });
 }
 
+void declare(Options& options, ServeRequest& request) {
+  options.words("MODEL", "Models, each served under the name of its folder or cfg", request.models);
+  options.loading(request.load);
+  options.detection(request.detect);
+  options.value("--host", "ADDRESS", "Where to listen; 0.0.0.0 for all of the machine's addresses [127.0.0.1]",
+                [&request](const std::string& text) { request.host = text; });
+  options.number("--port", "0 takes any that is free", request.port, 0, 65535);
+  options.value("--api-key", "KEY", "What clients must send as a bearer token or as X-API-Key [NIGHTGLASS_API_KEY]",
+                [&request](const std::string& text) { request.api_key = text; });
+  options.path("--tls-cert", "FILE", "Serve HTTPS with this chain of certificates, in PEM", request.tls_certificate);
+  options.path("--tls-key", "FILE", "The certificate's private key, in PEM", request.tls_key);
+  options.number<std::size_t>("--queue", "Requests that may wait for each model", request.queue, 0, 1'000'000);
+  options.seconds("--timeout", "How long a request may wait for its turn [30]", request.timeout);
+  options.seconds("--client-timeout", "How long a client may idle, send or receive [60]", request.client_timeout);
+  options.bytes("--max-body", "The largest request [64M]", request.max_body);
+  options.bytes("--max-buffered", "All bodies together [256M, or twice --max-body]", request.max_buffered);
+  options.number<std::int64_t>("--max-pixels", "The largest picture", request.max_pixels, 1, 1 << 28);
+  options.number<std::size_t>("--max-connections", "Open at once", request.max_connections, 1, 1'000'000);
+}
+
 void declare(Options& /*options*/, DoctorRequest& /*request*/) {}
 
 template <class Request>
@@ -285,6 +316,7 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   add_command<TrainRequest>(app, "train", "Train a network on labelled images", line);
   add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", line);
   add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", line);
+  add_command<ServeRequest>(app, "serve", "Serve models over HTTP", line);
   add_command<PullRequest>(app, "pull", "Download a published model by its name", line);
   add_command<DoctorRequest>(app, "doctor", "Show the devices and libraries, and what is wrong with any", line);
   try {

@@ -69,10 +69,9 @@ Feature try_feature(const std::string& name, std::string (*library)()) {
 }
 
 Status execute(const DoctorRequest& /*request*/, Format format) {
-  print_report(
-      DoctorReport{
-          version(), devices(), {try_feature("video", video_library), try_feature("downloads", download_library)}},
-      format);
+  const std::vector features{try_feature("video", video_library), try_feature("downloads", download_library),
+                             try_feature("serving", server_library)};
+  print_report(DoctorReport{version(), devices(), features}, format);
   return Status::success;
 }
 

@@ -17,16 +17,6 @@
 namespace nightglass::cli {
 namespace {
 
-/// Each worker takes one image from its file to its report, so while some decode or draw, others are in the network.
-std::size_t worker_count(const ModelInfo& model) {
-  const int calls_at_once = std::max(1, model.max_contexts * model.max_batch);
-  if (model.device == "cpu" || model.device == "reference") return std::clamp(model.threads, 1, calls_at_once) + 1;
-  // Workers that wait for a GPU need no core, but each holds an image.
-  constexpr int kMostWorkers = 48;
-  const int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  return std::min({cores + calls_at_once, 3 * cores, kMostWorkers});
-}
-
 Report examine_image(const Source& source, const Examination& examination) {
   try {
     const Image image = source.read(examination.inputs.options);
@@ -112,14 +102,16 @@ Status examine_all(std::vector<Source> sources, const Examination& examination) 
   return went_well ? Status::success : Status::failure;
 }
 
-/// Darknet's convention for classes that a model knows and its user does not want.
-template <class Found>
-std::vector<Found> without_hidden(std::vector<Found> found) {
-  std::erase_if(found, [](const Found& one) { return one.name.starts_with("dont_show"); });
-  return found;
-}
-
 }  // namespace
+
+std::size_t worker_count(const ModelInfo& model) {
+  const int calls_at_once = std::max(1, model.max_contexts * model.max_batch);
+  if (model.device == "cpu" || model.device == "reference") return std::clamp(model.threads, 1, calls_at_once) + 1;
+  // Workers that wait for a GPU need no core, but each holds an image.
+  constexpr int kMostWorkers = 48;
+  const int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return std::min({cores + calls_at_once, 3 * cores, kMostWorkers});
+}
 
 Status execute(const DetectRequest& request, Format format) {
   std::vector<Source> sources = list_sources(request.inputs, request.model);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -92,13 +94,33 @@ struct PullRequest {
   bool list = false;
 };
 
+struct ServeRequest {
+  std::vector<std::string> models{};
+  LoadOptions load{};
+  DetectOptions detect{};  ///< For requests that do not choose.
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::optional<std::string> api_key{};
+  std::filesystem::path tls_certificate{};
+  std::filesystem::path tls_key{};
+  std::size_t queue = 64;
+  std::size_t max_connections = 4096;
+  std::size_t max_body = std::size_t{64} << 20;
+  std::optional<std::size_t> max_buffered{};
+  std::int64_t max_pixels = 64'000'000;
+  std::chrono::duration<double> timeout{30};
+  std::chrono::duration<double> client_timeout{60};
+
+  std::size_t buffered_bytes() const { return max_buffered.value_or(std::max(std::size_t{256} << 20, 2 * max_body)); }
+};
+
 struct DoctorRequest {};
 
 enum class Format { text, json };
 
 struct CommandLine {
   std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
-               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, DoctorRequest>
+               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, ServeRequest, DoctorRequest>
       request{};
   Format format = Format::text;
 };

@@ -17,6 +17,10 @@ Status execute(const TrainRequest& request, Format format);
 Status execute(const EvalRequest& request, Format format);
 Status execute(const AnchorsRequest& request, Format format);
 Status execute(const PullRequest& request, Format format);
+Status execute(const ServeRequest& request, Format format);
+
+/// What `serve` runs on, for `doctor`. Throws Error if that is absent.
+std::string server_library();
 
 // What they share.
 
@@ -24,6 +28,8 @@ Status execute(const PullRequest& request, Format format);
 Model load_model(const ModelChoice& choice);
 /// `locate`, with word of any download.
 std::filesystem::path locate_watched(const std::filesystem::path& given, Needs needs);
+/// Each worker takes one image from its file to its report, so while some decode or draw, others are in the network.
+std::size_t worker_count(const ModelInfo& model);
 /// With the folders on the way. Throws OutputError.
 void make_folder(const std::filesystem::path& folder);
 /// A bar for each pass over the images.
@@ -31,5 +37,12 @@ Progress progress_bars();
 void print_report(const Report& report, Format format);
 /// To standard error, and as JSON to standard output too.
 void print_failure(const FailureReport& failure, Format format);
+
+/// Darknet's convention for classes that a model knows and its user does not want.
+template <class Found>
+std::vector<Found> without_hidden(std::vector<Found> found) {
+  std::erase_if(found, [](const Found& one) { return one.name.starts_with("dont_show"); });
+  return found;
+}
 
 }  // namespace nightglass::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -42,6 +43,8 @@ struct ImageView {
 
 struct ReadOptions {
   bool ignore_exif = false;  ///< Keep the pixels as stored, whichever way up the camera was.
+  /// Refuse a picture whose header claims more, before anything is decoded. There is always a limit of 2^28.
+  std::optional<std::int64_t> max_pixels{};
 };
 
 /// An immutable picture. Copies share the pixels.

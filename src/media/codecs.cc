@@ -25,7 +25,9 @@ void EncodedImage::fail_unsupported(std::string_view feature) const {
 
 Size EncodedImage::checked_size(std::int64_t width, std::int64_t height, int channels) const {
   if (width < 1 || height < 1) fail_damaged(fmt::format("its size is {}x{}", width, height));
-  const std::int64_t most = lesser(limits::kImagePixels, limits::kTensorElements / greater(channels, 1));
+  // A pixel of many channels counts as several.
+  static_assert(4 * limits::kImagePixels <= limits::kTensorElements);
+  const std::int64_t most = 4 * max_pixels / greater(channels, 4);
   if (width > most / height) {
     fail<InputError>("{}: has {}x{} pixels, and the limit is {}. Scale it down, or split it into tiles", name, width,
                      height, most);

@@ -18,6 +18,7 @@ struct EncodedImage {
   std::string_view name;
   std::string_view format;
   std::span<const std::uint8_t> bytes;
+  std::int64_t max_pixels;
 
   [[noreturn]] void fail_cut_short() const;
   [[noreturn]] void fail_damaged(std::string_view reason) const;

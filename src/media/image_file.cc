@@ -94,8 +94,10 @@ const Readable& identify(const InputFile& file) {
 
 Image decode_as(const Readable& kind, std::string_view name, std::span<const std::byte> bytes,
                 const ReadOptions& options) {
+  const std::int64_t max_pixels = std::min(options.max_pixels.value_or(limits::kImagePixels), limits::kImagePixels);
+  if (max_pixels < 1) fail<ArgumentError>("max_pixels is {}; expected at least 1", max_pixels);
   const auto [image, orientation] =
-      kind.decode({name, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}});
+      kind.decode({name, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}, max_pixels});
   return turn_upright(image, options.ignore_exif ? kUpright : orientation);
 }
 

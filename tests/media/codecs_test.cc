@@ -279,6 +279,19 @@ TEST(Decoding, ErrorsNameTheFileAndTheReason) {
   EXPECT_THAT(message_of<InputError>([] { Image::read("gone.png"); }), StartsWith("gone.png: cannot be read"));
 }
 
+TEST(Decoding, ACallerMayLowerTheLimitOnPixels) {
+  for (const char* name : {"clean.png", "clean.jpg", "plain.tif"}) {
+    const Image picture = decode(messy(name));
+    const int pixels = picture.width() * picture.height();
+    EXPECT_NO_THROW(decode(messy(name), {.max_pixels = pixels}));
+    EXPECT_THAT(message_of<InputError>([&] { decode(messy(name), {.max_pixels = pixels - 1}); }),
+                HasSubstr("the limit is " + std::to_string(pixels - 1)));
+  }
+  EXPECT_THAT(message_of<InputError>([] { decode("P5 100000 100000 255\n", {.max_pixels = INT64_MAX}); }),
+              HasSubstr("the limit is 268435456"));
+  EXPECT_THROW(decode(messy("clean.png"), {.max_pixels = 0}), ArgumentError);
+}
+
 TEST(Encoding, AJpegInMemoryHasTheQualityAskedFor) {
   const Image picture = decode(messy("clean.png"));
   const std::vector<std::byte> best = to_jpeg(picture, 100);

@@ -1,0 +1,29 @@
+# `nightglass serve`, which is a part of the command. Only libmicrohttpd's header is needed here: the library, and the
+# TLS library behind it, are loaded when a server starts.
+option(NIGHTGLASS_SERVE "Build the server if the header of libmicrohttpd is there" ON)
+find_path(MICROHTTPD_INCLUDE_DIR microhttpd.h)
+if(MICROHTTPD_INCLUDE_DIR)
+  file(STRINGS ${MICROHTTPD_INCLUDE_DIR}/microhttpd.h new_enough REGEX "^enum MHD_Result" LIMIT_COUNT 1)
+endif()
+
+if(NIGHTGLASS_SERVE AND new_enough AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  message(STATUS "Serving: libmicrohttpd's header in ${MICROHTTPD_INCLUDE_DIR}")
+  add_library(nightglass_serve OBJECT
+    command.cc http.cc http_server.cc json.cc metrics.cc os_posix.cc pictures.cc protocol.cc routes.cc
+    served_model.cc tensors.cc workers.cc)
+  target_include_directories(nightglass_serve SYSTEM PRIVATE ${MICROHTTPD_INCLUDE_DIR})
+  nightglass_precompile(nightglass_serve)
+  nightglass_embed(nightglass_serve serve_openapi ${CMAKE_CURRENT_SOURCE_DIR}/openapi.json)
+  foreach(kind html css js)
+    nightglass_embed(nightglass_serve serve_page_${kind} ${CMAKE_CURRENT_SOURCE_DIR}/page/page.${kind})
+  endforeach()
+else()
+  message(STATUS "Serving: left out. It needs NIGHTGLASS_SERVE on, Linux, and the header of libmicrohttpd 0.9.71 or later")
+  add_library(nightglass_serve OBJECT absent.cc)
+endif()
+
+find_package(nlohmann_json REQUIRED)
+target_include_directories(nightglass_serve PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(nightglass_serve PRIVATE nightglass_settings fmt::fmt nlohmann_json::nlohmann_json)
+target_sources(nightglass_cli PRIVATE $<TARGET_OBJECTS:nightglass_serve>)
+target_link_libraries(nightglass_cli PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,123 @@
+// `nightglass serve`: from the command line to a running server.
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <system_error>
+
+#include "console.h"
+#include "json.h"
+#include "platform.h"
+#include "routes.h"
+#include "subcommands.h"
+
+namespace nightglass::cli {
+namespace {
+
+void check(const ServeRequest& request) {
+  if (request.models.empty()) throw ArgumentError("expected a MODEL to serve, as in `nightglass serve demo`");
+  if (request.models.size() > 1 && !(request.load.weights.empty() && request.load.names.empty())) {
+    throw ArgumentError("--weights and --names are for one model. For several, keep each one's files in a folder");
+  }
+  if (request.tls_certificate.empty() != request.tls_key.empty()) {
+    throw ArgumentError("TLS needs both --tls-cert and --tls-key");
+  }
+  if (request.max_body == 0 || request.max_body > request.buffered_bytes()) {
+    throw ArgumentError(fmt::format("--max-body is {} bytes; expected 1 to {}, which is --max-buffered",
+                                    request.max_body, request.buffered_bytes()));
+  }
+  constexpr std::chrono::hours kLongest(24);
+  for (const auto& [name, time] :
+       {std::pair("--timeout", request.timeout), {"--client-timeout", request.client_timeout}}) {
+    if (time.count() <= 0 || time > kLongest) {
+      throw ArgumentError(fmt::format("{} is {}; expected seconds, more than 0 and at most a day", name, time.count()));
+    }
+  }
+}
+
+std::optional<std::string> api_key(const ServeRequest& request) {
+  const char* variable = std::getenv("NIGHTGLASS_API_KEY");  // NOLINT(concurrency-mt-unsafe): nothing here sets any
+  if (!request.api_key && variable == nullptr) return std::nullopt;
+  const std::string key = request.api_key ? *request.api_key : variable;
+  // An empty one is most likely a secret that failed to arrive, and must not leave the server open.
+  if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
+    throw ArgumentError(
+        fmt::format("{} is empty, or has a character that a header cannot; expected ASCII without spaces",
+                    request.api_key ? "--api-key" : "NIGHTGLASS_API_KEY"));
+  }
+  return key;
+}
+
+std::string read_pem(const std::filesystem::path& path) {
+  if (path.empty()) return "";
+  std::ifstream file(path, std::ios::binary);
+  std::string text(std::size_t{1} << 20, '\0');
+  file.read(text.data(), std::ssize(text));
+  if (!file.is_open() || file.bad()) {
+    throw InputError(fmt::format("{}: cannot be read: {}", path.string(), std::generic_category().message(errno)));
+  }
+  if (text.find("-----BEGIN ") == text.npos) {
+    throw InputError(fmt::format("{}: is not a PEM file: it has no line that starts with -----BEGIN", path.string()));
+  }
+  return text.substr(0, file.gcount());
+}
+
+std::list<serve::ServedModel> load_models(const ServeRequest& request) {
+  std::list<serve::ServedModel> models;
+  std::vector<std::pair<std::string, std::string>> taken;  // names, and who has them
+  for (const std::string& path : request.models) {
+    serve::ServedModel& model = models.emplace_back(load_model({path, request.load}), request);
+    for (const serve::Input input : serve::kInputs) {
+      const std::string name = serve::ProtocolModel{&model, input}.name();
+      for (const auto& [other, owner] : taken) {
+        if (other != name) continue;
+        throw ArgumentError(
+            fmt::format("{} and {} would both be served as {}. Give their folders, or rename one", owner, path, name));
+      }
+      taken.emplace_back(name, path);
+    }
+  }
+  return models;
+}
+
+void announce(const std::string& url, const std::list<serve::ServedModel>& models, bool has_key, Format format) {
+  const bool loopback = url.find("//127.") != url.npos || url.find("//[::1]") != url.npos;
+  if (!loopback && !has_key) note("warning: anyone who can reach this machine can use the server. See --api-key");
+  if (!loopback && has_key && url.starts_with("http:")) note("warning: the key travels in the clear. See --tls-cert");
+  std::string names;
+  for (const serve::ServedModel& model : models) names += (names.empty() ? "" : ", ") + model.name();
+  note(fmt::format("Serving {} at {}", names, url));
+  if (format != Format::json) return;
+  const auto name = [](const serve::ServedModel& model) { return serve::json_string(model.name()); };
+  print(fmt::format("{{\"url\":\"{}\",\"models\":{}}}\n", url, serve::json_list(models, name)));
+}
+
+}  // namespace
+
+std::string server_library() {
+  return serve::http_library();
+}
+
+Status execute(const ServeRequest& request, Format format) {
+  check(request);
+  const std::optional<std::string> key = api_key(request);
+  // Before the models, so that a port that is taken shows at once, and so that their workers end before it does.
+  serve::HttpServer server({.host = request.host,
+                            .port = request.port,
+                            .certificate = read_pem(request.tls_certificate),
+                            .private_key = read_pem(request.tls_key),
+                            .max_connections = request.max_connections,
+                            .max_body = request.max_body,
+                            .max_buffered = request.buffered_bytes(),
+                            .client_timeout = request.client_timeout});
+  std::list<serve::ServedModel> models = load_models(request);
+  serve::Routes routes(models, key);
+  const StopRequest stop_request;
+  announce(server.url(), models, key.has_value(), format);
+  server.run(routes, StopRequest::has_come);
+  note("Stopped");
+  return Status::success;
+}
+
+}  // namespace nightglass::cli

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <exception>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// Requests and responses, apart from the library that carries them.
+namespace nightglass::serve {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+/// Names with their values, in the order that they came.
+using Fields = std::vector<std::pair<std::string, std::string>>;
+
+enum class Code {
+  ok = 200,
+  bad_request = 400,
+  unauthorized = 401,
+  not_found = 404,
+  wrong_method = 405,
+  too_slow = 408,
+  too_large = 413,
+  unsupported_media = 415,
+  too_many_requests = 429,
+  internal_error = 500,
+  unavailable = 503,
+  deadline_passed = 504,
+};
+
+struct Request {
+  std::string method{};
+  std::string path{};
+  Fields query{};
+  Fields headers{};
+  std::string body{};
+  Clock::time_point arrived{};  ///< When the last of the body came. Deadlines count from here.
+
+  /// `name` is in lower case.
+  std::optional<std::string_view> header(std::string_view name) const;
+};
+
+struct Response {
+  std::string body{};
+  std::string content_type = "application/json";
+  Code code = Code::ok;
+  Fields headers{};
+};
+
+/// Ends a request with this code, and a message for whoever sent it.
+class Refusal : public std::runtime_error {
+ public:
+  Refusal(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  Code code() const { return code_; }
+
+ private:
+  Code code_;
+};
+
+template <Code kCode = Code::bad_request, class... Arguments>
+[[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  throw Refusal(kCode, fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+/// `{"error": message}`, which is how the Open Inference Protocol has it too.
+Response error_response(Code code, std::string_view message);
+/// The same for whatever was thrown. Faults that are not the client's also go to standard error.
+Response error_response(const std::exception& error);
+
+/// A client's text in quotes, cut to a length that suits a message.
+std::string excerpt(std::string_view text);
+std::string lower_case(std::string_view text);
+
+}  // namespace nightglass::serve

@@ -1,0 +1,452 @@
+#include "http_server.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdarg>
+#include <cstdio>
+#include <list>
+#include <ranges>
+#include <unordered_map>
+
+#include "library.h"
+
+namespace nightglass::serve {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 50ms;
+/// A client that has taken this long over one phase gives way when sockets or bytes run short.
+constexpr auto kSlow = 1s;
+/// How long a silent client may keep a stopping server, or a connection that has had its last answer.
+constexpr auto kLastPatience = 5s;
+/// Up to this size, a refused request's body is read to its end, which keeps the connection for the next.
+constexpr std::size_t kBodyWorthSkipping = std::size_t{1} << 20;
+/// For each connection. Half is for the head, and then for the pieces in which the body is read.
+constexpr std::size_t kConnectionBytes = std::size_t{64} << 10;
+constexpr std::size_t kMostFarewells = 64;
+constexpr std::size_t kOtherFiles = kMostFarewells + 64;
+
+enum class Phase { idle, receiving, working, sending };
+
+struct Client {
+  MHD_Connection* connection = nullptr;
+  Socket::Handle socket{};
+  bool cut_off = false;
+
+  Phase phase = Phase::idle;
+  Clock::time_point since = Clock::now();
+  std::size_t held_bytes = 0;
+  bool body_unread = false;
+  // While it is working, these two are the worker's.
+  Request request{};
+  Route route{};
+
+  void enter(Phase next) {
+    phase = next;
+    since = Clock::now();
+  }
+  /// Whether it is the client that we wait for, and have been since `time`.
+  bool awaited_since(Clock::time_point time) const { return phase != Phase::working && !cut_off && since < time; }
+  void cut() {
+    hang_up(socket);
+    cut_off = true;
+  }
+};
+
+/// Connections that were answered in the middle of their request. To close one would reset it, and a client that sends
+/// everything before it reads would never see why. So the rest is read and thrown away.
+class Farewells {
+ public:
+  void add(Socket::Handle socket) {
+    if (entries_.size() == kMostFarewells) entries_.pop_front();
+    entries_.push_back({Socket::share(socket)});
+  }
+
+  void drain(Seconds longest) {
+    const Clock::time_point now = Clock::now();
+    for (auto entry = entries_.begin(); entry != entries_.end();) {
+      const Socket::Input input = entry->socket.discard_input();
+      if (input == Socket::Input::some) entry->heard = now;
+      const bool over = input == Socket::Input::ended || now - entry->heard > kLastPatience;
+      entry = over || now - entry->began > longest ? entries_.erase(entry) : std::next(entry);
+    }
+  }
+
+  std::vector<Socket::Handle> handles() const {
+    std::vector<Socket::Handle> all;
+    for (const Entry& entry : entries_) all.push_back(entry.socket.handle());
+    return all;
+  }
+
+ private:
+  struct Entry {
+    Socket socket;
+    Clock::time_point began = Clock::now();
+    Clock::time_point heard = began;
+  };
+  std::list<Entry> entries_;
+};
+
+Fields fields_of(MHD_Connection* connection, MHD_ValueKind kind) {
+  // No exception may pass through the library, so the room for the pointers is made first.
+  using Pointers = std::vector<std::pair<const char*, const char*>>;
+  Pointers pointers;
+  pointers.reserve(mhd().get_connection_values(connection, kind, nullptr, nullptr));
+  const auto note = [](void* list, MHD_ValueKind /*kind*/, const char* name, const char* value) {
+    static_cast<Pointers*>(list)->emplace_back(name, value == nullptr ? "" : value);
+    return MHD_YES;
+  };
+  mhd().get_connection_values(connection, kind, note, &pointers);
+  return {pointers.begin(), pointers.end()};
+}
+
+/// 0 for a body that comes in chunks.
+std::size_t announced_bytes(const Request& head) {
+  const std::string_view text = head.header("content-length").value_or("0");
+  std::size_t bytes = 0;
+  std::from_chars(text.data(), text.data() + text.size(), bytes);
+  return bytes;
+}
+
+Response queue_full(const Route& route) {
+  return error_response(Code::too_many_requests,
+                        fmt::format("the queue of {} is full (--queue). Try again in a moment", route.model));
+}
+
+}  // namespace
+
+class HttpServer::Loop {
+ public:
+  explicit Loop(HttpOptions options) : options_(std::move(options)) {
+    const bool tls = !options_.certificate.empty();
+    if (mhd().is_feature_supported(MHD_FEATURE_TLS) != MHD_YES && tls) {
+      throw Error("this libmicrohttpd was built without TLS. Install one that has it, or put a proxy in front");
+    }
+    const std::size_t files = allow_open_files(options_.max_connections + kOtherFiles);
+    options_.max_connections = std::min(options_.max_connections, files - std::min(kOtherFiles, files / 2));
+    listener_ = Socket::listen(options_.host, options_.port);
+    url = (tls ? "https://" : "http://") + listener_.address();
+    start(tls);
+  }
+
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+  ~Loop() {
+    mhd().quiesce_daemon(daemon_);  // or it would close the listener, which is ours
+    mhd().stop_daemon(daemon_);
+  }
+
+  void run(Site& site, const std::function<bool()>& should_stop) {
+    site_ = &site;
+    while (!should_stop()) turn();
+
+    traffic_.stopping = true;
+    // Requests that have reached the machine, but not yet us, have begun as far as their senders know.
+    for (const Clock::time_point end = Clock::now() + 2 * kTick; Clock::now() < end;) turn();
+    mhd().quiesce_daemon(daemon_);
+    listener_ = Socket();
+    for (const Client& client : std::views::values(clients_)) {
+      mhd().set_connection_option(client.connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                                  static_cast<unsigned>(kLastPatience.count()));
+    }
+    do {
+      turn();
+    } while (std::ranges::any_of(std::views::values(clients_),
+                                 [](const Client& client) { return client.phase != Phase::idle; }));
+  }
+
+  std::string url;
+
+ private:
+  void start(bool tls) {
+    std::array<MHD_OptionItem, 4> secure{{
+        {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, options_.certificate.data()},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, options_.private_key.data()},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, const_cast<char*>("NORMAL:-VERS-TLS1.0:-VERS-TLS1.1")},
+        {MHD_OPTION_END, 0, nullptr},
+    }};
+    const unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG | (tls ? MHD_USE_TLS : 0);
+    // clang-format off
+    daemon_ = mhd().start_daemon(flags, 0, nullptr, nullptr, on_request, this,
+        MHD_OPTION_EXTERNAL_LOGGER, on_complaint, this,
+        MHD_OPTION_LISTEN_SOCKET, listener_.handle(),
+        MHD_OPTION_CONNECTION_LIMIT, static_cast<unsigned>(options_.max_connections),
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, kConnectionBytes,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, this,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, this,
+        MHD_OPTION_ARRAY, secure.data(),
+        MHD_OPTION_END);
+    // clang-format on
+    if (daemon_ != nullptr) return;
+    listener_.release();  // the library has closed it
+    const std::string_view reason(complaint_.data(), std::string_view(complaint_.data()).find_last_not_of(".\n") + 1);
+    throw Error(fmt::format("the server cannot start: {}{}", reason,
+                            tls ? ". --tls-cert and --tls-key must be PEM files that belong together, and the key must "
+                                  "have no password"
+                                : ""));
+  }
+
+  void turn() {
+    std::vector<Socket::Handle> handles = farewells_.handles();
+    handles.push_back(job_ended_.handle());
+    handles.push_back(mhd().get_daemon_info(daemon_, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    MHD_UNSIGNED_LONG_LONG due_ms = 0;
+    const bool due = mhd().get_timeout(daemon_, &due_ms) == MHD_YES;
+    wait_for_input(handles, due ? std::min(kTick, std::chrono::milliseconds(due_ms)) : kTick);
+    job_ended_.silence();
+    if (mhd().run(daemon_) != MHD_YES) {
+      throw Error(fmt::format("the server cannot go on: {}", complaint_.data()));
+    }
+    farewells_.drain(options_.client_timeout);
+    if (Clock::now() < next_tick_) return;
+    next_tick_ = Clock::now() + kTick;
+    site_->tick();
+    dismiss_slow_clients();
+  }
+
+  bool crowded() const { return clients_.size() >= options_.max_connections; }
+
+  /// Those that `matches`, the slowest first.
+  std::vector<Client*> slow_clients(const std::function<bool(const Client&)>& matches) {
+    std::vector<Client*> slow;
+    const Clock::time_point time = Clock::now() - kSlow;
+    for (Client& client : std::views::values(clients_)) {
+      if (client.awaited_since(time) && matches(client)) slow.push_back(&client);
+    }
+    std::ranges::sort(slow, {}, &Client::since);
+    return slow;
+  }
+
+  void dismiss_slow_clients() {
+    const auto patience = std::chrono::duration_cast<Clock::duration>(options_.client_timeout);
+    const Clock::time_point overdue = Clock::now() - patience;
+    for (Client& client : std::views::values(clients_)) {
+      if (!client.awaited_since(overdue)) continue;
+      // The library cannot answer in the middle of a body. A client that comes to its end after all hears the reason.
+      if (client.phase == Phase::receiving && !client.route.response) {
+        settle(client, error_response(Code::too_slow, fmt::format("the body took more than {} s (--client-timeout)",
+                                                                  options_.client_timeout.count())));
+      }
+      if (client.phase != Phase::receiving || client.since < overdue - kSlow) client.cut();
+    }
+    if (!crowded()) return;
+    const std::vector<Client*> slow = slow_clients([](const Client& /*client*/) { return true; });
+    for (std::size_t i = 0; i < std::min(slow.size(), clients_.size() / 8 + 1); ++i) slow[i]->cut();
+  }
+
+  void hold(Client& client, std::size_t bytes) {
+    traffic_.buffered_bytes += bytes - client.held_bytes;
+    client.held_bytes = bytes;
+  }
+
+  void drop_body(Client& client) {
+    std::string().swap(client.request.body);  // clear() would keep the memory
+    hold(client, 0);
+  }
+
+  /// Decides the answer before the body has ended.
+  void settle(Client& client, Response response) {
+    client.route.response = std::move(response);
+    drop_body(client);
+  }
+
+  Response out_of_room() const {
+    return error_response(Code::too_many_requests,
+                          fmt::format("the server's {} bytes for requests are taken (--max-buffered). Try again in a "
+                                      "moment",
+                                      options_.max_buffered));
+  }
+
+  /// At the cost of slow clients other than `asker`. Returns whether there is room.
+  bool make_room(std::size_t bytes, const Client& asker) {
+    const auto fits = [&] { return traffic_.buffered_bytes + bytes <= options_.max_buffered; };
+    if (fits()) return true;
+    for (Client* slow : slow_clients([&](const Client& other) { return &other != &asker && other.held_bytes > 0; })) {
+      if (slow->phase == Phase::receiving) {
+        settle(*slow, out_of_room());
+      } else {
+        slow->cut();
+        hold(*slow, 0);
+      }
+      if (fits()) return true;
+    }
+    return false;
+  }
+
+  Response too_large(const std::string& size) const {
+    return error_response(Code::too_large, fmt::format("the body has {} bytes, and the limit is {} (--max-body)", size,
+                                                       options_.max_body));
+  }
+
+  void begin(Client& client, const char* method, const char* path) {
+    client.enter(Phase::receiving);
+    client.request = {.method = method,
+                      .path = path,
+                      .query = fields_of(client.connection, MHD_GET_ARGUMENT_KIND),
+                      .headers = fields_of(client.connection, MHD_HEADER_KIND),
+                      .arrived = Clock::now()};
+    traffic_.connections = clients_.size();
+    Route& route = client.route = site_->route(client.request, traffic_);
+
+    const std::size_t bytes = announced_bytes(client.request);
+    if (!route.response && bytes > options_.max_body) route.response = too_large(std::to_string(bytes));
+    if (!route.response && route.workers->full()) route.response = queue_full(route);
+    const bool unwanted = bytes > std::min(kBodyWorthSkipping, options_.max_body) || client.request.header("expect");
+    client.body_unread = route.response && unwanted;
+    if (client.body_unread) send(client);
+  }
+
+  void receive(Client& client, std::string_view bytes) {
+    if (client.route.response) return;
+    std::string& body = client.request.body;
+    if (body.size() + bytes.size() > options_.max_body) {
+      return settle(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
+    }
+    if (!make_room(bytes.size(), client)) return settle(client, out_of_room());
+    body += bytes;
+    hold(client, body.size());
+  }
+
+  void dispatch(Client& client) {
+    Route& route = client.route;
+    client.request.arrived = Clock::now();
+    if (!route.response && route.workers->full()) route.response = queue_full(route);
+    if (route.response) return send(client);
+
+    const auto work = [&client] {
+      try {
+        client.route.response = client.route.work(client.request);
+      } catch (const std::exception& error) {
+        client.route.response = error_response(error);
+      }
+    };
+    const auto resume = [this, connection = client.connection] {
+      mhd().resume_connection(connection);
+      job_ended_.ring();
+    };
+    client.enter(Phase::working);
+    mhd().suspend_connection(client.connection);
+    try {
+      const auto timeout = std::chrono::duration_cast<Clock::duration>(route.timeout);
+      route.workers->submit({work, resume, client.request.arrived + timeout});
+    } catch (...) {
+      resume();
+      throw;
+    }
+  }
+
+  void send(Client& client) {
+    if (!client.route.response) client.route.response = error_response(TimeoutError("no worker took it"));
+    Response& response = *client.route.response;
+    client.enter(Phase::sending);
+    drop_body(client);
+    // An answer that has been made is sent, room or not. It is new bodies that are refused until it has gone.
+    hold(client, response.body.size());
+    make_room(0, client);
+
+    response.headers.emplace_back("Content-Type", response.content_type);
+    response.headers.emplace_back("X-Content-Type-Options", "nosniff");
+    if (traffic_.stopping || crowded()) response.headers.emplace_back("Connection", "close");
+    const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> reply(
+        mhd().create_response_from_buffer(response.body.size(), response.body.data(), MHD_RESPMEM_PERSISTENT),
+        mhd().destroy_response);
+    if (!reply) throw std::bad_alloc();
+    for (const auto& [name, value] : response.headers)
+      mhd().add_response_header(reply.get(), name.c_str(), value.c_str());
+    if (mhd().queue_response(client.connection, static_cast<unsigned>(response.code), reply.get()) != MHD_YES) {
+      throw Error("the answer cannot be sent");
+    }
+    site_->answered(client.route, response.code, Clock::now() - client.request.arrived);
+  }
+
+  void end(Client& client, bool finished) {
+    if (!finished) ++traffic_.unfinished;
+    const bool needs_farewell = finished && client.body_unread;
+    drop_body(client);
+    client.route = {};
+    client.enter(Phase::idle);
+    if (needs_farewell) farewells_.add(client.socket);
+  }
+
+  // What the library calls. No exception may pass through it, and one connection's trouble ends that connection alone.
+
+  static void on_connection(void* loop, MHD_Connection* connection, void** /*context*/,
+                            MHD_ConnectionNotificationCode event) {
+    auto& clients = static_cast<Loop*>(loop)->clients_;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+      clients.erase(connection);
+      return;
+    }
+    const Socket::Handle socket = mhd().get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    try {
+      clients.emplace(connection, Client{connection, socket});
+    } catch (const std::bad_alloc&) {
+      hang_up(socket);
+    }
+  }
+
+  /// Called for the head, for each piece of the body, at its end, and once more after a worker has had its turn.
+  static MHD_Result on_request(void* loop, MHD_Connection* connection, const char* path, const char* method,
+                               const char* /*version*/, const char* bytes, std::size_t* count, void** /*context*/) try {
+    Loop& self = *static_cast<Loop*>(loop);
+    Client& client = self.clients_.at(connection);
+    if (client.phase == Phase::idle) {
+      self.begin(client, method, path);
+    } else if (*count > 0) {
+      self.receive(client, {bytes, std::exchange(*count, 0)});
+    } else if (client.phase == Phase::receiving) {
+      self.dispatch(client);
+    } else {
+      self.send(client);
+    }
+    return MHD_YES;
+  } catch (const std::exception&) {
+    return MHD_NO;
+  }
+
+  static void on_completed(void* loop, MHD_Connection* connection, void** /*context*/, MHD_RequestTerminationCode how) {
+    Loop& self = *static_cast<Loop*>(loop);
+    try {
+      self.end(self.clients_.at(connection), how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the connection is closing anyway
+    }
+  }
+
+  /// Most are about clients' mistakes, and are not worth a line of the log. The last may explain a failure.
+  static void on_complaint(void* loop, const char* format, std::va_list arguments) {
+    auto& text = static_cast<Loop*>(loop)->complaint_;
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+  }
+
+  HttpOptions options_;
+  Socket listener_;
+  Bell job_ended_;  ///< The library wakes only threads of its own.
+  MHD_Daemon* daemon_ = nullptr;
+  Site* site_ = nullptr;
+  std::unordered_map<MHD_Connection*, Client> clients_;
+  Farewells farewells_;
+  Traffic traffic_;
+  Clock::time_point next_tick_;
+  std::array<char, 256> complaint_{};
+};
+
+HttpServer::HttpServer(const HttpOptions& options) : loop_(std::make_unique<Loop>(options)) {}
+
+HttpServer::~HttpServer() = default;
+
+const std::string& HttpServer::url() const {
+  return loop_->url;
+}
+
+void HttpServer::run(Site& site, const std::function<bool()>& should_stop) {
+  loop_->run(site, should_stop);
+}
+
+std::string http_library() {
+  return fmt::format("libmicrohttpd {}, {} TLS", mhd().get_version(),
+                     mhd().is_feature_supported(MHD_FEATURE_TLS) == MHD_YES ? "with" : "without");
+}
+
+}  // namespace nightglass::serve

@@ -1,0 +1,256 @@
+#include "protocol.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "json.h"
+#include "nightglass/system.h"
+#include "tensors.h"
+
+namespace nightglass::serve {
+namespace {
+
+constexpr std::int64_t kAny = -1;
+constexpr std::int64_t kMostImages = 1024;
+
+struct TensorForm {
+  std::string name;
+  std::string_view datatype;
+  Extents shape;
+};
+
+TensorForm input_form(const ProtocolModel& served) {
+  const Shape& network = served.model->info().input;
+  if (served.input == Input::file) return {"image", "BYTES", {kAny}};
+  if (served.input == Input::pixels) return {"pixels", "UINT8", {kAny, kAny, kAny, network.channels}};
+  return {"input", "FP32", {kAny, network.channels, network.height, network.width}};
+}
+
+/// In the order in which they are computed below.
+std::vector<TensorForm> output_forms(const ProtocolModel& served) {
+  std::vector<TensorForm> forms;
+  if (served.input == Input::network) {
+    for (Extents shape : served.model->output_shapes()) {
+      shape.front() = kAny;
+      forms.push_back({fmt::format("output_{}", forms.size()), "FP32", shape});
+    }
+    return forms;
+  }
+  if (served.model->info().detector) forms.push_back({"boxes", "FP32", {kAny, kAny, 4}});
+  forms.push_back({"scores", "FP32", {kAny, kAny}});
+  forms.push_back({"class_ids", "INT32", {kAny, kAny}});
+  forms.push_back({"names", "BYTES", {kAny, kAny}});
+  forms.push_back({"counts", "INT32", {kAny}});
+  return forms;
+}
+
+/// Also gives the input's shape the form's rank, where what was meant is plain.
+void check_input(const ProtocolModel& served, InputTensor& input) {
+  TensorForm form = input_form(served);
+  if (input.name != form.name || input.datatype != form.datatype) {
+    refuse(
+        "the input is {} of type {}, but {} takes \"{}\" of type {}. Image files go to {name}, UINT8 pixels to "
+        "{name}.pixels, and the network's FP32 input to {name}.network",
+        excerpt(input.name), excerpt(input.datatype), served.name(), form.name, form.datatype,
+        fmt::arg("name", served.model->name()));
+  }
+  Extents shape = input.shape;
+  if (served.input == Input::file && shape.size() == 2 && shape.back() == 1) shape.pop_back();  // as Triton batches
+  if (shape.size() + 1 == form.shape.size()) shape.insert(shape.begin(), 1);
+  // Grey, RGB and RGBA are converted as those of a file are.
+  if (served.input == Input::pixels && shape.size() == 4 && shape[3] >= 1 && shape[3] <= 4) form.shape[3] = shape[3];
+  const auto fits = [](std::int64_t found, std::int64_t wanted) {
+    return wanted == kAny ? found > 0 : found == wanted;
+  };
+  if (!std::ranges::equal(shape, form.shape, fits)) {
+    refuse("the shape of {} is {:.100}; expected {}, where -1 is any size from 1", form.name, json_list(input.shape),
+           json_list(form.shape));
+  }
+  if (shape.front() > kMostImages) {
+    refuse<Code::too_large>("the request has {} images, and the limit is {}", shape.front(), kMostImages);
+  }
+  input.shape = shape;
+}
+
+/// For each output that is wanted, its place among the forms. Asking for none is asking for all.
+std::vector<std::size_t> check_outputs(const ProtocolModel& served, std::vector<WantedOutput>& wanted) {
+  const std::vector<TensorForm> forms = output_forms(served);
+  if (wanted.empty()) {
+    for (const TensorForm& form : forms) wanted.push_back({form.name});
+  }
+  std::vector<std::size_t> places;
+  for (const WantedOutput& output : wanted) {
+    const std::size_t place = std::ranges::find(forms, output.name, &TensorForm::name) - forms.begin();
+    if (place == forms.size()) {
+      refuse("{} has no output {}; it has {}", served.name(), excerpt(output.name),
+             json_list(forms, [](const TensorForm& form) { return json_string(form.name); }));
+    }
+    if (std::ranges::count(places, place) > 0) refuse("the output {} is asked for twice", output.name);
+    if (output.best_classes > 0 && (served.input != Input::network || served.model->info().detector)) {
+      refuse("classification is for the output of a classifier's network, as NAME.network gives it");
+    }
+    places.push_back(place);
+  }
+  return places;
+}
+
+/// A row for each image, as long as the longest. The rest of a row is class -1, with zeros and empty names.
+std::vector<OutputTensor> as_tensors(const std::vector<Findings>& findings, bool with_boxes) {
+  std::vector<std::int32_t> counts;
+  counts.reserve(findings.size());
+  for (const Findings& one : findings) counts.push_back(static_cast<int>(one.detections.size() + one.classes.size()));
+  const std::int64_t images = std::ssize(findings);
+  const std::int64_t longest = std::ranges::max(counts);
+
+  std::vector<float> boxes(images * longest * 4);
+  std::vector<float> scores(images * longest);
+  std::vector<std::int32_t> class_ids(images * longest, -1);
+  std::vector<std::string> names(images * longest);
+  for (std::int64_t image = 0; image < images; ++image) {
+    std::int64_t at = image * longest;
+    const auto add = [&](const auto& found) {
+      scores[at] = found.score;
+      class_ids[at] = found.class_id;
+      names[at++] = found.name;
+    };
+    std::ranges::for_each(findings[image].classes, add);
+    for (const Detection& found : findings[image].detections) {
+      std::ranges::copy(std::array{found.box.left, found.box.top, found.box.width, found.box.height}, &boxes[4 * at]);
+      add(found);
+    }
+  }
+  std::vector<OutputTensor> tensors;
+  if (with_boxes) tensors.push_back({.shape = {images, longest, 4}, .values = std::move(boxes)});
+  tensors.push_back({.shape = {images, longest}, .values = std::move(scores)});
+  tensors.push_back({.shape = {images, longest}, .values = std::move(class_ids)});
+  tensors.push_back({.shape = {images, longest}, .values = std::move(names)});
+  tensors.push_back({.shape = {images}, .values = std::move(counts)});
+  return tensors;
+}
+
+std::vector<Findings> examine_files(ServedModel& model, InputTensor& input, const Choices& choices,
+                                    const Request& request) {
+  const std::vector<std::string_view> files = input.files(input.shape.front());
+  const auto decode = [&](std::size_t i) {
+    return Image::decode(std::as_bytes(std::span(files[i])), choices.read, fmt::format("{}[{}]", input.name, i));
+  };
+  return model.examine(files.size(), decode, choices, request);
+}
+
+std::vector<Findings> examine_pixels(ServedModel& model, InputTensor& input, const Choices& choices,
+                                     const Request& request) {
+  const std::int64_t images = input.shape[0];
+  ImageView view{.width = static_cast<int>(input.shape[2]),
+                 .height = static_cast<int>(input.shape[1]),
+                 .channels = static_cast<int>(input.shape[3])};
+  const std::int64_t pixels = input.shape[1] * input.shape[2];
+  if (pixels > *choices.read.max_pixels) {
+    refuse("{} has {}x{} pixels, and the limit is {}", input.name, view.width, view.height, *choices.read.max_pixels);
+  }
+  const std::string_view bytes = input.octets(images * pixels * view.channels);
+  const auto share = [&](std::size_t i) {
+    view.data = bytes.data() + i * pixels * view.channels;
+    return Image(view, nullptr);  // the request outlives it
+  };
+  return model.examine(images, share, choices, request);
+}
+
+std::size_t elements_of(const Extents& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
+}
+
+std::vector<OutputTensor> run_network(ServedModel& model, InferRequest& infer, Seconds timeout) {
+  constexpr std::size_t kBytesInJson = 12;
+  const auto in_json = [&](const WantedOutput& output) { return !output.binary.value_or(infer.binary_outputs); };
+  InputTensor& input = infer.input;
+  std::size_t bytes = 0;
+  for (const Extents& shape : model.output_shapes()) bytes += input.shape.front() * elements_of(shape);
+  bytes *= std::ranges::any_of(infer.outputs, in_json) ? kBytesInJson : sizeof(float);
+  if (bytes > model.max_answer_bytes()) {
+    refuse<Code::too_large>(
+        "the answer would have about {} bytes, and the limit is {} (--max-buffered). Send fewer images", bytes,
+        model.max_answer_bytes());
+  }
+  std::vector<OutputTensor> tensors;
+  for (Tensor& output : model.forward({input.floats(elements_of(input.shape)).data(), input.shape}, timeout)) {
+    tensors.push_back({.shape = output.shape, .values = std::move(output.values)});
+  }
+  return tensors;
+}
+
+/// Each image's best scores, as "score:index:name".
+OutputTensor best_classes(const OutputTensor& tensor, std::size_t wanted, const std::vector<std::string>& names) {
+  const auto& scores = std::get<std::vector<float>>(tensor.values);
+  const std::size_t classes = scores.size() / tensor.shape.front();
+  const auto count = static_cast<std::int64_t>(std::min(wanted, classes));
+  std::vector<std::string> labels;
+  std::vector<std::size_t> order(classes);
+  for (const float* row = scores.data(); row != scores.data() + scores.size(); row += classes) {
+    std::iota(order.begin(), order.end(), 0);
+    const auto rank = [&](std::size_t k) { return std::pair(std::isnan(row[k]) ? INFINITY : -row[k], k); };
+    std::ranges::partial_sort(order, order.begin() + count, {}, rank);
+    for (const std::size_t k : std::span(order).first(count)) {
+      labels.push_back(fmt::format("{}:{}{}", row[k], k, k < names.size() ? ":" + names[k] : ""));
+    }
+  }
+  return {.shape = {tensor.shape.front(), count}, .values = std::move(labels)};
+}
+
+}  // namespace
+
+std::string ProtocolModel::name() const {
+  constexpr std::array kSuffixes{"", ".pixels", ".network"};
+  return model->name() + kSuffixes[static_cast<std::size_t>(input)];
+}
+
+std::string ProtocolModel::metadata() const {
+  const auto write = [](const TensorForm& form) {
+    return fmt::format(R"({{"name":"{}","datatype":"{}","shape":{}}})", form.name, form.datatype,
+                       json_list(form.shape));
+  };
+  const std::vector<TensorForm> outputs = output_forms(*this);
+  return fmt::format(R"({{"name":{},"versions":["{}"],"platform":"nightglass","inputs":[{}],"outputs":{}}})",
+                     json_string(name()), kModelVersion, write(input_form(*this)), json_list(outputs, write));
+}
+
+std::string ProtocolModel::configuration() const {
+  const auto write = [](const TensorForm& form) {
+    return fmt::format(R"({{"name":"{}","data_type":"TYPE_{}","dims":{}}})", form.name,
+                       form.datatype == "BYTES" ? "STRING" : form.datatype, json_list(form.shape));
+  };
+  const std::vector<TensorForm> outputs = output_forms(*this);
+  // To Triton, a max_batch_size of 0 says that the dims have the batch in them.
+  return fmt::format(
+      R"({{"name":{},"platform":"nightglass","backend":"nightglass","max_batch_size":0,"input":[{}],"output":{}}})",
+      json_string(name()), write(input_form(*this)), json_list(outputs, write));
+}
+
+Response ProtocolModel::infer(Choices choices, const Request& request) const {
+  InferRequest call = read_infer_request(request);
+  choices.take(call.options);
+  check_input(*this, call.input);
+  const std::vector<std::size_t> places = check_outputs(*this, call.outputs);
+
+  const auto examine = input == Input::file ? examine_files : examine_pixels;
+  std::vector<OutputTensor> all =
+      input == Input::network ? run_network(*model, call, choices.time_left(request))
+                              : as_tensors(examine(*model, call.input, choices, request), model->info().detector);
+  std::vector<OutputTensor> outputs;
+  for (const WantedOutput& wanted : call.outputs) {
+    OutputTensor& tensor = all[places[outputs.size()]];
+    if (wanted.best_classes > 0) tensor = best_classes(tensor, wanted.best_classes, model->info().names);
+    tensor.name = wanted.name;
+    tensor.binary = wanted.binary.value_or(call.binary_outputs);
+    outputs.push_back(std::move(tensor));
+  }
+  return write_infer_response(name(), call.id, outputs);
+}
+
+std::string server_metadata() {
+  return fmt::format(
+      R"({{"name":"nightglass","version":"{}","extensions":["binary_tensor_data","classification","model_configuration","parameters"]}})",
+      version());
+}
+
+}  // namespace nightglass::serve

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "http.h"
+#include "nightglass/model.h"
+#include "requests.h"
+#include "workers.h"
+
+namespace nightglass::serve {
+
+/// What a request may choose, in its query, its form or its parameters.
+struct Choices {
+  DetectOptions detect{};
+  ClassifyOptions classify{};
+  ReadOptions read{};
+  Seconds timeout{};
+
+  /// Refuses an unknown name, and a value that does not suit it.
+  void take(const Fields& options);
+  /// What is left of the timeout. Throws TimeoutError if nothing is.
+  Seconds time_left(const Request& request) const;
+};
+
+/// What a detector or a classifier makes of one image. A classifier's have no boxes.
+struct Findings {
+  Size size{};
+  std::vector<Detection> detections{};
+  std::vector<Classification> classes{};
+};
+
+/// A model with a queue of its own, so that a busy one takes no other's places. Its workers all call the one model,
+/// which forms the batches.
+class ServedModel {
+ public:
+  /// Runs the model once, so that it is warm and known to work.
+  ServedModel(Model model, const cli::ServeRequest& settings);
+
+  const std::string& name() const { return name_; }
+  const ModelInfo& info() const { return model_.info(); }
+  /// Of the network's outputs for one image: 1xCxHxW.
+  const std::vector<std::vector<std::int64_t>>& output_shapes() const { return output_shapes_; }
+  const Choices& defaults() const { return defaults_; }
+  std::size_t max_answer_bytes() const { return max_answer_bytes_; }
+  std::uint64_t images_done() const { return images_done_; }
+  Workers& workers() { return workers_; }
+
+  // Any thread may call these two.
+
+  /// Gets each image only when its batch is due, so that a long list takes no more memory than a short one.
+  std::vector<Findings> examine(std::size_t count, const std::function<Image(std::size_t)>& image,
+                                const Choices& choices, const Request& request);
+  std::vector<Tensor> forward(const TensorView& input, Seconds timeout);
+
+ private:
+  Model model_;
+  std::string name_;
+  std::vector<std::vector<std::int64_t>> output_shapes_;
+  Choices defaults_;
+  std::size_t max_answer_bytes_;
+  std::atomic<std::uint64_t> images_done_ = 0;
+  Workers workers_;  // last, so that they end before what they use
+};
+
+}  // namespace nightglass::serve
