@@ -37,6 +37,14 @@ def test_the_answer_is_the_line_that_detect_prints(server, shapes, image, query,
     assert server.post(DETECT + query, content).body.decode() == line.replace(image, "image")
 
 
+def test_every_messy_image_gets_what_detect_makes_of_it(server, shapes):
+    names = sorted(path.name for path in (MESSY / "images").iterdir())
+    lines = nightglass("detect", shapes, *names, "--json", "--device", "cpu", cwd=MESSY / "images", status=1).lines
+    for name, line in zip(names, lines, strict=True):
+        answer = server.post(DETECT, *form((f'name=image; filename="{name}"', (MESSY / "images" / name).read_bytes())))
+        assert (answer.status, answer.json) == ((400, {"error": line["error"]}) if "error" in line else (200, line))
+
+
 def test_a_classifier_answers_as_classify_does(server, colours):
     line = nightglass("classify", colours, PICTURE, "--json", "--device", "cpu", "--top", 2).only
     assert server.post("/v1/classify/colours?top=2", PNG).ok == line | {"source": "image"}
@@ -90,7 +98,6 @@ def test_a_wrong_target_is_named(server, target, status, words):
 def test_a_bad_picture_is_named(server, name, cause):
     content = (MESSY / "images" / name).read_bytes()
     server.post(DETECT, content).assert_refused(400, cause)
-    server.post(DETECT, *form((f'name=image; filename="{name}"', content))).assert_refused(400, name, cause)
 
 
 def test_a_bad_form_is_named(server):
