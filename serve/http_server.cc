@@ -221,8 +221,12 @@ class HttpServer::Loop {
 
   void dismiss_slow_clients() {
     const auto patience = std::chrono::duration_cast<Clock::duration>(options_.client_timeout);
-    const Clock::time_point overdue = Clock::now() - patience;
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point overdue = now - patience;
     for (Client& client : std::views::values(clients_)) {
+      // The library overlooks an end that comes together with a piece of the body.
+      if (client.phase == Phase::receiving && client.awaited_since(now - kSlow) && has_ended(client.socket))
+        client.cut();
       if (!client.awaited_since(overdue)) continue;
       // The library cannot answer in the middle of a body. A client that comes to its end after all hears the reason.
       if (client.phase == Phase::receiving && !client.route.response) {
@@ -290,11 +294,17 @@ class HttpServer::Loop {
     traffic_.connections = clients_.size();
     Route& route = client.route = site_->route(client.request, traffic_);
 
+    const std::string coding = lower_case(client.request.header("transfer-encoding").value_or("chunked"));
+    const bool endless = coding != "chunked";
+    if (endless) {
+      route.response =
+          error_response(Code::bad_request, fmt::format("Transfer-Encoding is {}; expected chunked", excerpt(coding)));
+    }
     const std::size_t bytes = announced_bytes(client.request);
     if (!route.response && bytes > options_.max_body) route.response = too_large(std::to_string(bytes));
     if (!route.response && route.workers->full()) route.response = queue_full(route);
     const bool unwanted = bytes > std::min(kBodyWorthSkipping, options_.max_body) || client.request.header("expect");
-    client.body_unread = route.response && unwanted;
+    client.body_unread = route.response && (unwanted || endless);
     if (client.body_unread) send(client);
   }
 

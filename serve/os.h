@@ -59,6 +59,8 @@ class Bell {
 /// Returns when one of them has input, when a signal comes, or after `timeout`.
 void wait_for_input(std::span<const Socket::Handle> handles, std::chrono::milliseconds timeout);
 
+/// Whether the other side has closed, and all that it sent has been read.
+bool has_ended(Socket::Handle handle);
 /// Ends a connection in both directions, which its owner then notices.
 void hang_up(Socket::Handle handle);
 

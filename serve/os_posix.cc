@@ -99,6 +99,11 @@ void wait_for_input(std::span<const Socket::Handle> handles, std::chrono::millis
   ::poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
 }
 
+bool has_ended(Socket::Handle handle) {
+  char next = 0;
+  return ::recv(handle, &next, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
+}
+
 void hang_up(Socket::Handle handle) {
   ::shutdown(handle, SHUT_RDWR);
 }

@@ -150,6 +150,7 @@ def test_a_large_body_is_refused_however_it_comes(server):
         ("Content-Length: -1\r\n\r\n", 400),
         (f"Content-Length: {10**30}\r\n\r\n", 413),
         ("Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
+        ("Transfer-Encoding: gzip\r\n\r\n", 400),
         ("no colon\r\n\r\n", 400),
         (f"X-Long: {'x' * 100_000}\r\n\r\n", 431),
     ],
@@ -165,6 +166,10 @@ def test_a_client_that_leaves_does_no_harm(server):
     for sent in 0, 100, None:
         with server.begin(DETECT, PNG, sent) as connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # with a reset
+    with server.begin(DETECT, PNG, 100) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        connection.settimeout(30)  # half of --client-timeout
+        assert connection.recv(1) == b""
     assert_found(server.post(DETECT, PNG).ok, CLEAN)
 
 
