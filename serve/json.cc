@@ -74,7 +74,7 @@ const Json& require(const Json& value, const Kind& kind, std::string_view what) 
   if (!(value.*kind.matches)()) {
     refuse("{} is the {} {}; expected {}", what, value.type_name(), excerpt(text_of(value)), kind.name);
   }
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): it is a part of the parsed tree
 }
 
 /// Null is as good as absent, since some clients write every field that they know.

@@ -10,9 +10,10 @@
 
 namespace nightglass::serve {
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a name
 #define NIGHTGLASS_FUNCTION(name) \
   decltype(::MHD_##name)* name = reinterpret_cast<decltype(::MHD_##name)*>(microhttpd_function("MHD_" #name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The functions of libmicrohttpd that we call, without their prefix.
 struct Microhttpd {

@@ -37,7 +37,10 @@ std::string from_base64(std::string_view text, std::string_view tensor) {
              excerpt(text));
     }
     bits = bits << 6 | kValues[c];
-    if ((held += 6) >= 8) bytes += static_cast<char>(bits >> (held -= 8));
+    held += 6;
+    if (held < 8) continue;
+    held -= 8;
+    bytes += static_cast<char>(bits >> held);
   }
   return bytes;
 }
