@@ -39,7 +39,7 @@ void check(const ServeRequest& request) {
 std::optional<std::string> api_key(const ServeRequest& request) {
   const char* variable = std::getenv("NIGHTGLASS_API_KEY");  // NOLINT(concurrency-mt-unsafe): nothing here sets any
   if (!request.api_key && variable == nullptr) return std::nullopt;
-  const std::string key = request.api_key ? *request.api_key : variable;
+  std::string key = request.api_key ? *request.api_key : variable;
   // An empty one is most likely a secret that failed to arrive, and must not leave the server open.
   if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
     throw ArgumentError(
