@@ -112,6 +112,8 @@ class Options {
           [&load](const std::string& text) { load.memory_limit = parse_bytes(text); });
   }
 
+  void describe(const std::string& name, const std::string& help) { app_.get_option(name)->description(help); }
+
   void reading(ReadOptions& options) {
     flag("--ignore-exif", "Take the pixels as stored, whichever way up the camera was", options.ignore_exif, true);
   }
@@ -205,6 +207,7 @@ void declare(Options& options, TrainRequest& request) {
   options.number("--patience", "End after so many evaluations without a gain", train.patience, 1, 1'000'000);
   options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
   options.device(train.trainer, "auto, fp32 or bf16; auto is bf16 on a CUDA card that has it [auto]");
+  options.describe("--device", "auto, cpu, cuda, cuda:N, opencl, opencl:N or reference; several as in cuda:0,1 [auto]");
   options.reading(train.read);
 }
 

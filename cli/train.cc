@@ -6,6 +6,7 @@
 
 #include "console.h"
 #include "platform.h"
+#include "quiet_ranks.h"
 #include "subcommands.h"
 
 namespace nightglass::cli {
@@ -15,18 +16,27 @@ namespace {
 class Watcher {
  public:
   void start(const TrainStart& run) {
+    stop_request_.emplace();
+    if (!speaks_) return;
     for (const Problem& problem : run.problems) note(problem.text());
     info_ = run.info;
     note(fmt::format("Training on {}, {}: {} of {} in {}, in {:.0f} MiB. Results go to {}", info_.device,
                      info_.precision, count_of(info_.iterations, "iteration"), count_of(info_.batch, "image"),
                      count_of(info_.subdivisions, "subdivision"), static_cast<double>(info_.bytes) / (1 << 20),
                      run.folder.string()));
+    if (info_.ranks > 1)
+      note(fmt::format("{} ranks share each batch, and exchange by {}", info_.ranks, info_.exchange));
     if (run.iteration > 0) note(fmt::format("Going on from iteration {}", run.iteration));
     bar_.emplace(info_.iterations, run.iteration);
-    stop_request_.emplace();
   }
 
   bool show(const TrainProgress& progress) {
+    if (speaks_) tell(progress);
+    return !StopRequest::has_come();
+  }
+
+ private:
+  void tell(const TrainProgress& progress) {
     constexpr int kLogPeriod = 100;
     const std::string loss = fmt::format("loss {:.4g}", progress.average_loss);
     if (progress.score || (!standard_error_is_terminal() && progress.iteration % kLogPeriod == 0)) {
@@ -37,32 +47,32 @@ class Watcher {
                        bar_->seconds(), loss, progress.learning_rate, score));
     }
     bar_->show(progress.iteration, loss);
-    return !StopRequest::has_come();
   }
 
- private:
+  bool speaks_ = launched_rank() == 0;
   TrainerInfo info_;
   std::optional<ProgressBar> bar_;
   std::optional<StopRequest> stop_request_;
 };
 
-TrainResult train_watched(const TrainRequest& request) {
+std::optional<TrainResult> train_watched(const TrainRequest& request) {
   Watcher watcher;
   TrainOptions options = request.options;
   if (request.iterations > 0) options.trainer.iterations = request.iterations;
   options.trainer.weights = locate_watched(options.trainer.weights, Needs::weights);
-  options.checking = progress_bars();
+  if (launched_rank() == 0) options.checking = progress_bars();
   options.started = [&](const TrainStart& run) { watcher.start(run); };
   options.progress = [&](const TrainProgress& progress) { return watcher.show(progress); };
-  return train(request.data, locate_watched(request.cfg, Needs::cfg), options);
+  const std::filesystem::path cfg = locate_watched(request.cfg, Needs::cfg);
+  return leaving_errors_to_rank_0([&] { return train(request.data, cfg, options); });
 }
 
 }  // namespace
 
 Status execute(const TrainRequest& request, Format format) {
-  const TrainResult result = train_watched(request);
-  print_report(result, format);
-  return result.ending == TrainResult::Ending::stopped ? Status::failure : Status::success;
+  const std::optional<TrainResult> result = train_watched(request);
+  if (result && launched_rank() == 0) print_report(*result, format);
+  return !result || result->ending == TrainResult::Ending::stopped ? Status::failure : Status::success;
 }
 
 }  // namespace nightglass::cli

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "nightglass/error.h"
+#include "nightglass/ranks.h"
 
 namespace nightglass::python {
 
@@ -73,6 +74,7 @@ inline void translate_errors() {
   translate<DeviceError>(errors, "DeviceError");
   translate<MemoryError>(errors, "MemoryError");
   translate<DivergenceError>(errors, "DivergenceError");
+  translate<RankError>(errors, "RankError");
   translate<TimeoutError>(errors, "TimeoutError");
 }
 

@@ -25,6 +25,9 @@ class TrainingWatch {
     options.checking = [this](std::size_t /*done*/, std::size_t /*total*/) {
       if (stop_) throw Error("training was stopped before it began");
     };
+    // Under mpirun, rank 0 alone is heard.
+    options.progress = [this](const TrainProgress& /*progress*/) { return !stop_; };
+    if (launched_rank() > 0) return;
     options.started = [this](const TrainStart& run) {
       const std::lock_guard lock(mutex_);
       problems_ = run.problems;
@@ -79,7 +82,7 @@ inline void bind_training(nb::module_& module) {
            [](const Trainer& self) {
              const TrainerInfo& i = self.info();
              return Plain::record(i.device, i.precision, i.detector, i.classes, i.batch, i.subdivisions, i.iterations,
-                                  i.bytes, i.loaded_layers, i.warnings);
+                                  i.bytes, i.loaded_layers, i.warnings, i.ranks, i.exchange);
            })
       .def("iteration", &Trainer::iteration)
       .def("learning_rate", &Trainer::learning_rate)
@@ -98,6 +101,7 @@ inline void bind_training(nb::module_& module) {
       .def("stop", &TrainingWatch::stop)
       .def("take", &TrainingWatch::take);
 
+  module.def("launched_rank", &launched_rank);
   module.def("train", [](const Path& data, const Path& cfg, const TrainerOptions& trainer, const Path& out, bool resume,
                          bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif,
                          TrainingWatch& watch) {

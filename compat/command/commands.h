@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace nightglass::compat {
 
@@ -14,6 +15,7 @@ struct Options {
   int gpu = 0;
   bool no_gpu = false;
   std::string gpus;
+  std::vector<int> cards;  ///< The numbers in `gpus`.
 
   float threshold = 0.25F;
   float iou_threshold = 0.5F;

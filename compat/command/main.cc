@@ -202,9 +202,11 @@ Options read_options(const Command& command, std::span<const std::string> operan
       warn(fmt::format("{} has no effect on {}", name, command.name));
     }
   }
-  if (!options.gpus.empty()) {
-    options.gpu = parse<int>("-gpus", options.gpus.substr(0, options.gpus.find(',')));
-    if (options.gpus.find(',') != std::string::npos) warn("-gpus names several devices, and only the first is used");
+  for (std::size_t first = 0; first < options.gpus.size();) {
+    const std::size_t end = std::min(options.gpus.find(',', first), options.gpus.size());
+    options.cards.push_back(parse<int>("-gpus", options.gpus.substr(first, end - first)));
+    options.gpu = options.cards.front();
+    first = end + 1;
   }
   if (options.no_gpu) options.gpu = -1;
   return options;

@@ -14,6 +14,7 @@
 #include "device.h"
 #include "nightglass/video.h"
 #include "platform.h"
+#include "quiet_ranks.h"
 
 namespace nightglass::compat {
 namespace {
@@ -48,12 +49,13 @@ class TrainingLog {
       }
     }
     cli::note(fmt::format("nightglass {} trains it on {}, {}", version(), info_.device, info_.precision));
+    if (info_.ranks > 1)
+      cli::note(fmt::format("{} devices share each batch, and exchange by {}", info_.ranks, info_.exchange));
     const CfgSection& net = sections_.front();
     cli::print(fmt::format("{}\n{}Learning Rate: {:g}, Momentum: {:g}, Decay: {:g}\n{}", name_,
                            info_.detector ? "" : "1\n", number_in(net, "learning_rate"), number_in(net, "momentum"),
                            number_in(net, "decay"),
                            info_.detector ? head_lines(model_) : fmt::format("{}\n", images_)));
-    stop_request_.emplace();
     mark_ = Clock::now();
   }
 
@@ -65,7 +67,7 @@ class TrainingLog {
 
   void note_evaluated(const Evaluation& evaluation) { evaluation_ = evaluation; }
 
-  bool show(const TrainProgress& progress) {
+  void show(const TrainProgress& progress) {
     const double whole = seconds_since(mark_);
     const double step = saved_.empty() ? whole : step_seconds_;
     const double computing = std::max(0., step - progress.loading_seconds);
@@ -84,7 +86,6 @@ class TrainingLog {
       chart_sent_ = Clock::now();
     }
     mark_ = Clock::now();
-    return !cli::StopRequest::has_come();
   }
 
   void show_saved() {
@@ -182,7 +183,6 @@ class TrainingLog {
   std::optional<Broadcast> viewers_;
   std::string chart_part_;
   Clock::time_point chart_sent_;
-  std::optional<cli::StopRequest> stop_request_;
 
   // What has happened since the last iteration was shown.
   Clock::time_point mark_;
@@ -198,6 +198,25 @@ class TrainingLog {
   double best_score_ = -1;
 };
 
+/// As `on_chosen_device`, for all that -gpus names.
+template <class Use>
+TrainResult on_chosen_devices(const Options& options, const Use& use) {
+  if (options.cards.size() < 2 || options.gpu < 0) return on_chosen_device(options.gpu, use);
+  const std::string chosen = setting("NIGHTGLASS_DEVICE");
+  if (chosen == "auto" || chosen == "cuda" || chosen == "opencl") {
+    std::string list = chosen == "auto" ? "cuda" : chosen;
+    for (const int& card : options.cards) list += fmt::format("{}{}", &card == options.cards.data() ? ':' : ',', card);
+    try {
+      return use(list, setting("NIGHTGLASS_PRECISION"));
+    } catch (const DeviceError&) {
+      if (chosen != "auto" || !cuda_cards().empty()) throw;
+    }
+  }
+  warn(chosen == "auto" ? "-gpus has no effect without CUDA cards. For other GPUs, set NIGHTGLASS_DEVICE=opencl"
+                        : "-gpus has no effect, since NIGHTGLASS_DEVICE is " + chosen);
+  return on_chosen_device(0, use);
+}
+
 }  // namespace
 
 bool train_network(const Options& options) {
@@ -206,7 +225,10 @@ bool train_network(const Options& options) {
   const std::size_t images = open_list(options, data.train, "train").size();
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
-  TrainingLog log(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
+  std::optional<TrainingLog> log;  // under mpirun, for rank 0 alone
+  if (launched_rank() == 0)
+    log.emplace(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
+  std::optional<cli::StopRequest> stop_request;
 
   TrainOptions job;
   job.trainer.weights = options.weights;
@@ -217,22 +239,29 @@ bool train_network(const Options& options) {
   job.evaluation.iou = options.iou_threshold;
   job.evaluation.threshold = options.threshold;
   if (data.valid.empty()) job.evaluation.list = data.train;
-  job.started = [&](const TrainStart& run) { log.start(run); };
-  job.progress = [&](const TrainProgress& progress) { return log.show(progress); };
-  job.evaluated = [&](const Evaluation& evaluation) { log.note_evaluated(evaluation); };
-  job.saved = [&](const fs::path& weights) { log.note_saved(weights); };
-  if (options.save_samples) {
+  job.started = [&](const TrainStart& run) {
+    if (log) log->start(run);
+    stop_request.emplace();
+  };
+  job.progress = [&](const TrainProgress& progress) {
+    if (log) log->show(progress);
+    return !cli::StopRequest::has_come();
+  };
+  job.evaluated = [&](const Evaluation& evaluation) { log->note_evaluated(evaluation); };
+  job.saved = [&](const fs::path& weights) { log->note_saved(weights); };
+  if (log && options.save_samples) {
     job.samples = "aug";
     cli::note("The pictures of the first batch go to the folder aug");
   }
-  const TrainResult result =
-      on_chosen_device(options.gpu, [&](const std::string& device, const std::string& precision) {
-        job.trainer.device = device;
-        job.trainer.precision = precision;
-        return train(options.data, options.cfg, job);
-      });
-  log.show_saved();
-  return result.ending != TrainResult::Ending::stopped;
+  const auto train_on = [&](const std::string& device, const std::string& precision) {
+    job.trainer.device = device;
+    job.trainer.precision = precision;
+    return train(options.data, options.cfg, job);
+  };
+  const std::optional<TrainResult> result =
+      cli::leaving_errors_to_rank_0([&] { return on_chosen_devices(options, train_on); });
+  if (log) log->show_saved();
+  return result && result->ending != TrainResult::Ending::stopped;
 }
 
 bool write_partial(const Options& options) {

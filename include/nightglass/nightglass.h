@@ -11,6 +11,7 @@
 #include "nightglass/model.h"
 #include "nightglass/model_info.h"
 #include "nightglass/pull.h"
+#include "nightglass/ranks.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"
 #include "nightglass/train.h"

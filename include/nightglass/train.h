@@ -60,10 +60,11 @@ struct TrainOptions {
   EvaluateOptions evaluation{};  ///< How to evaluate. The run's own `read` is used.
   int evaluation_epochs = 4;     ///< Between two evaluations, but never fewer than 100 iterations.
 
-  // These are called on the calling thread.
+  // These are called on the calling thread. Under mpirun that is so in every process, but only rank 0 evaluates and
+  // saves, so only it hears of that or has a score in `progress`.
   Progress checking{};
   std::function<void(const TrainStart&)> started{};
-  /// After each iteration. Returning false saves a checkpoint and stops.
+  /// After each iteration. Returning false, on any rank, saves a checkpoint and stops.
   std::function<bool(const TrainProgress&)> progress{};
   /// These two come before the `progress` of their iteration.
   std::function<void(const Evaluation&)> evaluated{};
@@ -83,6 +84,7 @@ struct TrainResult {
 
 /// The whole job: checks the files, trains, and saves as it goes. An InputError lists all that is wrong in the files.
 /// However often a run is stopped or killed and resumed, it ends with the same bytes.
+/// Under mpirun, every process calls it, and they train together.
 NIGHTGLASS_API TrainResult train(const std::filesystem::path& data, const std::filesystem::path& cfg,
                                  const TrainOptions& options = {});
 

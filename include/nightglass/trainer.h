@@ -13,16 +13,17 @@
 #include "nightglass/export.h"
 #include "nightglass/image.h"
 #include "nightglass/model_info.h"
+#include "nightglass/ranks.h"
 #include "nightglass/tensor.h"
 
 namespace nightglass {
 
 struct TrainerOptions {
   std::filesystem::path
-      weights{};  ///< To start from: a whole model's, or a backbone's. Without any, it starts at random.
-  std::string device = "auto";
+      weights{};                ///< To start from: a whole model's, or a backbone's. Without any, it starts at random.
+  std::string device = "auto";  ///< Or several, as in "cuda:0,1", which then share each batch.
   std::string precision = "auto";
-  int threads = 0;             ///< CPU threads; 0 for all that the process may use.
+  int threads = 0;             ///< CPU threads; 0 for all that the process may use. With several ranks, of each.
   std::optional<Size> size{};  ///< Replaces the cfg's width and height.
   /// Bytes on the device. If the cfg's mini-batch needs more, or more than is free, the subdivisions are raised.
   std::optional<std::size_t> memory_limit{};
@@ -44,10 +45,14 @@ struct TrainerInfo {
   std::size_t bytes = 0;                ///< On the device, at the largest size.
   int loaded_layers = 0;                ///< So many came from the weights, starting with layer 0.
   std::vector<std::string> warnings{};  ///< Keys that are not honoured, raised subdivisions, and slips in the cfg.
+  int ranks = 1;  ///< The devices that share each batch, on all machines. The fields above are the first one's here.
+  std::string exchange{};  ///< How they sum their deltas: "NCCL 2.28.9", "MPI" or "host memory". Empty for one rank.
 };
 
 /// Training one update at a time, for callers with their own data. One thread uses it at a time.
 /// The same seed, batches and device give the same weights.
+///
+/// Under mpirun, every process makes its Trainer and steps it with the same whole batches, and computes its share.
 class NIGHTGLASS_API Trainer {
  public:
   explicit Trainer(const std::filesystem::path& cfg, const TrainerOptions& options = {});

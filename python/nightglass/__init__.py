@@ -25,6 +25,7 @@ from ._errors import (
     MemoryError,
     ModelWarning,
     OutputError,
+    RankError,
     TimeoutError,
     VideoWarning,
 )
@@ -34,7 +35,7 @@ from ._model import Model, inspect, load
 from ._nms import CombinedNms, combined_non_max_suppression
 from ._pull import KnownModel, PullProgress, known_models, pull
 from ._results import Box, Classification, Detection, Detections
-from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, train
+from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, launched_rank, train
 from ._video import Frame, Stream, VideoInfo, VideoWriter
 
 __version__ = _native.version()
@@ -72,6 +73,7 @@ __all__ = [
     "OutputError",
     "Problem",
     "PullProgress",
+    "RankError",
     "Shape",
     "Stream",
     "TimeoutError",
@@ -89,6 +91,7 @@ __all__ = [
     "evaluate",
     "inspect",
     "known_models",
+    "launched_rank",
     "load",
     "pull",
     "train",

@@ -35,6 +35,10 @@ class DivergenceError(Error):
     """Training whose loss or weights are no longer finite."""
 
 
+class RankError(Error):
+    """Ranks that cannot reach each other. Any other error of one rank is raised on all, but this one may not be."""
+
+
 class TimeoutError(Error, builtins.TimeoutError):
     """A call that did not get its turn within its timeout."""
 

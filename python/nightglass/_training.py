@@ -35,6 +35,10 @@ class TrainerInfo:
     loaded_layers: int
     """So many came from the weights, starting with layer 0."""
     warnings: tuple[str, ...]
+    ranks: int
+    """The devices that share each batch, on all machines."""
+    exchange: str
+    """How they sum their deltas: "NCCL 2.28.9", "MPI" or "host memory". Empty for one rank."""
 
 
 class TrainProgress(NamedTuple):
@@ -56,10 +60,16 @@ class TrainResult:
     best_weights: Path | None
 
 
+def launched_rank() -> int:
+    """This process's number, if mpirun or srun started it as one of several, and otherwise 0."""
+    return _native.launched_rank()
+
+
 class Trainer:
     """Training one update at a time, for callers with their own data.
 
     `precision` is "fp32" or "bf16"; "auto" is bf16 on a CUDA card that has it. `cfg` and `weights` may be known names.
+    Several devices, as in "cuda:0,1", share each batch. So do the processes of mpirun, which all step with all of it.
     """
 
     def __init__(
@@ -80,7 +90,7 @@ class Trainer:
         self._native = _native.Trainer(locate(_arguments.path("cfg", cfg), Needs.CFG), options)
         self._lock = threading.Lock()
         self.info = TrainerInfo(*self._native.info())
-        for warning in self.info.warnings:
+        for warning in self.info.warnings if launched_rank() == 0 else ():
             warnings.warn(warning, ModelWarning, stacklevel=2)
 
     @property
@@ -144,6 +154,7 @@ def train(
     """The whole job, as `nightglass train` does it.
 
     `progress` hears of each iteration. An exception from it, Ctrl-C or SIGTERM saves a checkpoint and is passed on.
+    Under mpirun, every process calls this and gets the result, and only rank 0 hears the progress and the warnings.
     """
     watch = _native.TrainingWatch()
     arguments = (

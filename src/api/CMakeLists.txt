@@ -1,4 +1,4 @@
 nightglass_module(
-  SOURCES combined_nms.cc darknet.cc datasets.cc images.cc load.cc tensors.cc train.cc trainer.cc video.cc
+  SOURCES combined_nms.cc darknet.cc datasets.cc images.cc load.cc seat.cc tensors.cc train.cc trainer.cc video.cc
   USES dataset download formats media runtime train video)
 set_source_files_properties(load.cc PROPERTIES COMPILE_DEFINITIONS NIGHTGLASS_VERSION="${PROJECT_VERSION}")

@@ -12,6 +12,8 @@
 #include "dataset/check.h"
 #include "detect/suppress.h"
 #include "formats/image_list.h"
+#include "ranks/crew.h"
+#include "train/agreement.h"
 #include "train/checkpoint_saver.h"
 #include "train/loader.h"
 
@@ -41,10 +43,21 @@ struct LoadedBatch {
   }
 };
 
+/// For the ranks on other threads than the caller's.
+TrainOptions without_callbacks(TrainOptions options) {
+  options.checking = {};
+  options.started = {};
+  options.progress = {};
+  return options;
+}
+
+/// One rank's part in a run. All ranks load and learn, and the leader alone evaluates and touches the folder.
 class Job {
  public:
-  Job(const fs::path& data, fs::path cfg, const TrainOptions& options)
-      : data_(read_data_file(data)),
+  Job(Ranks& ranks, const fs::path& data, fs::path cfg, const TrainOptions& options)
+      : ranks_(ranks),
+        seat_(take_seat(ranks, options.trainer)),
+        data_(read_data_file(data)),
         cfg_(std::move(cfg)),
         options_(options),
         files_(results_folder(data_, options), cfg_),
@@ -66,6 +79,8 @@ class Job {
       throw DeviceError(with_checkpoint(error));
     } catch (const MemoryError& error) {
       throw MemoryError(with_checkpoint(error));
+    } catch (const RankError& error) {
+      throw RankError(with_checkpoint(error));
     }
     TrainResult result{ending, files_.weights(ending == Ending::stopped ? "last" : "final"), learner_->iteration()};
     if (!state_.history.empty()) result.average_loss = state_.history.back().average_loss;
@@ -82,12 +97,14 @@ class Job {
 
   void start() {
     std::error_code ignored;
-    const bool resumes = options_.resume && fs::exists(files_.state(), ignored);
+    const bool finds_state = ranks_.leads() && options_.resume && fs::exists(files_.state(), ignored);
+    const bool resumes = ranks_.gather_value<int>(finds_state).front() != 0;
     TrainerOptions trainer = options_.trainer;
     if (resumes) trainer.weights.clear();
     CheckedFiles checked = check_files(trainer, resumes);
-    files_.claim();
-    if (resumes) state_ = Checkpoint::read(InputFile::open(files_.state()));
+    if (ranks_.count() > 1) compare_ranks(checked.train);
+    if (ranks_.leads()) files_.claim();
+    if (resumes) state_ = read_state();
 
     Network network = read_network(InputFile::open(cfg_), trainer.size);
     const Augmentation augmentation = Augmentation::read(network.cfg);
@@ -99,13 +116,33 @@ class Job {
 
     evaluation_period_ =
         std::max<std::int64_t>(100, options_.evaluation_epochs * std::ssize(checked.train.examples) / info().batch);
-    const std::size_t cache_bytes =
-        std::min(os::memory_status().available / 4, trainer.memory_limit.value_or(std::size_t{16} << 30) / 4);
-    loader_.emplace(std::move(checked.train), LoaderSettings{augmentation, input, info().batch, info().iterations,
-                                                             state_.seed, thread_count(trainer.threads), cache_bytes});
-    if (!resumes) files_.retire_earlier_run(trainer.weights);
-    if (!options_.samples.empty()) save_samples(checked.report.names);
+    const std::size_t cache_bytes = std::min(os::memory_status().available / 4 / seat_.neighbours,
+                                             trainer.memory_limit.value_or(std::size_t{16} << 30) / 4);
+    loader_.emplace(std::move(checked.train),
+                    LoaderSettings{augmentation, input, info().batch, info().iterations, state_.seed, seat_.threads,
+                                   cache_bytes, learner_->share()});
+    ranks_.meet();  // nothing is replaced unless all can start
+    if (ranks_.leads() && !resumes) files_.retire_earlier_run(trainer.weights);
+    if (ranks_.leads() && !options_.samples.empty()) save_samples(checked.report.names);
     if (options_.started) options_.started({info(), checked.problems.sorted(), files_.folder(), learner_->iteration()});
+  }
+
+  void compare_ranks(const Dataset& images) {
+    require_same(ranks_, {{"patience", std::to_string(options_.patience)},
+                          {"ignore_exif", options_.read.ignore_exif ? "it on" : "it off"}});
+    require_same(ranks_, images, seat_.threads);
+  }
+
+  /// From the leader's folder, which the other machines need not see.
+  Checkpoint read_state() {
+    std::vector<std::byte> bytes;
+    if (ranks_.leads()) {
+      const InputFile file = InputFile::open(files_.state());
+      bytes.resize(file.size());
+      file.read(0, bytes);
+    }
+    if (ranks_.count() > 1) ranks_.broadcast(bytes);
+    return Checkpoint::decode(files_.state().string(), bytes);
   }
 
   CheckedFiles check_files(const TrainerOptions& trainer, bool resumes) const {
@@ -115,19 +152,15 @@ class Job {
     require_fraction("threshold", options_.evaluation.threshold);
     CheckedFiles checked = check_for_training(
         data_.path(), cfg_,
-        {trainer.weights,
-         trainer.clear,
-         {},
-         trainer.size,
-         thread_count(trainer.threads),
-         options_.read,
-         options_.checking},
-        {.iterations = resumes ? Section::kLargestInteger : trainer.iterations, .uses_backup = options_.out.empty()});
+        {trainer.weights, trainer.clear, {}, trainer.size, seat_.threads, options_.read, options_.checking},
+        {.iterations = resumes ? Section::kLargestInteger : trainer.iterations,
+         .uses_backup = ranks_.leads() && options_.out.empty()});
     Problems& problems = checked.problems;
     if (evaluates() && !data_.has("valid") && options_.evaluation.list.empty()) {
       problems.error("{}: has no valid entry, which evaluating needs. Add a line valid=LIST", data_.path().string());
     }
-    if (const fs::path earlier = files_.earlier_result(); !earlier.empty() && !resumes && !options_.overwrite) {
+    if (const fs::path earlier = files_.earlier_result();
+        ranks_.leads() && !earlier.empty() && !resumes && !options_.overwrite) {
       problems.error(
           "{}: is from an earlier run. {}Choose another folder with --out, or replace that run with --overwrite",
           earlier.string(),
@@ -140,7 +173,7 @@ class Job {
   LoadOptions evaluation_options() const {
     const TrainerOptions& trainer = options_.trainer;
     // Weights that are still far from trained can leave the range of fp16.
-    return {.device = trainer.device,
+    return {.device = seat_.device,
             .precision = "fp32",
             .threads = trainer.threads,
             .size = trainer.size,
@@ -150,7 +183,7 @@ class Job {
 
   void open(TrainerOptions trainer, bool resumes, Size largest) {
     LearnerOptions more{.largest_size = largest};
-    if (evaluates()) more.reserved_bytes = Model::inspect(cfg_, evaluation_options()).max_bytes;
+    if (ranks_.leads() && evaluates()) more.reserved_bytes = Model::inspect(cfg_, evaluation_options()).max_bytes;
     if (resumes) {
       more.weights = InputFile::from_memory(files_.state().string(), state_.weights);
       more.subdivisions = state_.subdivisions;
@@ -158,7 +191,7 @@ class Job {
       trainer.clear = false;
       trainer.iterations = trainer.iterations.value_or(state_.iterations);
     }
-    learner_ = open_learner(cfg_, trainer, std::move(more));
+    learner_ = open_learner(ranks_, seat_, cfg_, trainer, std::move(more));
     if (resumes && state_.batch != info().batch) {
       fail<InputError>(
           "{}: was saved with a batch of {}, and {} has {}. Put that back, or start a new run from its weights",
@@ -174,7 +207,7 @@ class Job {
   void save_samples(const std::vector<std::string>& names) {
     make_folder(options_.samples);
     int number = 0;
-    for (const auto& [image, truths] : loader_->batch(learner_->iteration())) {
+    for (const auto& [image, truths] : loader_->whole_batch(learner_->iteration())) {
       const auto width = static_cast<float>(image.width());
       const auto height = static_cast<float>(image.height());
       std::vector<Detection> labels;
@@ -191,26 +224,43 @@ class Job {
   }
 
   Ending iterate() {
-    const int numbered_period = data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000);
-    const int last_period = data_.count("savelast").value_or(100);
     // A run that ended between a checkpoint and its evaluation still owes that.
     if (!state_.history.empty() && state_.history.back().score == IterationRecord::kNoScore) evaluate_if_due();
+    all_go_on(true);
 
     while (learner_->iteration() < info().iterations && !is_out_of_patience()) {
       step();
-      saver_.poll();
-      const std::int64_t iteration = learner_->iteration();
-      if (iteration % numbered_period == 0) saver_.save_weights(std::to_string(iteration), learner_->weights_file());
-      if (!evaluate_if_due() && iteration % last_period == 0) save_checkpoint();
-      if (!report() && iteration < info().iterations) {
+      if (ranks_.leads()) save_what_is_due();
+      if (!all_go_on(report()) && learner_->iteration() < info().iterations) {
         save_checkpoint();
         return Ending::stopped;
       }
     }
     saver_.finish();
     if (saver_.saved_iteration() != learner_->iteration()) save_checkpoint();
-    saver_.save_weights("final", learner_->weights_file());
+    if (ranks_.leads()) saver_.save_weights("final", learner_->weights_file());
     return learner_->iteration() < info().iterations ? Ending::out_of_patience : Ending::finished;
+  }
+
+  void save_what_is_due() {
+    const int numbered_period = data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000);
+    const int last_period = data_.count("savelast").value_or(100);
+    saver_.poll();
+    const std::int64_t iteration = learner_->iteration();
+    if (iteration % numbered_period == 0) saver_.save_weights(std::to_string(iteration), learner_->weights_file());
+    if (!evaluate_if_due() && iteration % last_period == 0) save_checkpoint();
+  }
+
+  /// Whether every rank is willing to. It also tells them the leader's score, so that all run out of patience at once.
+  bool all_go_on(bool willing) {
+    struct Vote {
+      float score;
+      int willing;
+    };
+    const Vote own{state_.history.empty() ? IterationRecord::kNoScore : state_.history.back().score, willing};
+    const std::vector<Vote> votes = saving_if_it_fails([&] { return ranks_.gather_value(own); });
+    if (!state_.history.empty()) state_.history.back().score = votes.front().score;
+    return std::ranges::all_of(votes, &Vote::willing);
   }
 
   LoadedBatch load(std::int64_t iteration) {
@@ -220,13 +270,14 @@ class Job {
     return batch;
   }
 
-  /// For what can fail without harm to the weights, such as a file that went bad or a watcher whose pipe broke.
+  /// For what can fail without harm to the weights, such as a file that went bad or a watcher whose pipe broke,
+  /// on this rank or on another.
   template <class Action>
   std::invoke_result_t<Action> saving_if_it_fails(const Action& action) {
     try {
       return action();
     } catch (...) {
-      save_checkpoint();
+      if (learner_->is_whole()) save_checkpoint();
       saver_.finish();
       throw;
     }
@@ -237,14 +288,15 @@ class Job {
     LoadedBatch batch =
         upcoming_.images.empty() ? saving_if_it_fails([&] { return load(iteration); }) : std::exchange(upcoming_, {});
     size_ = {batch.views[0].image.width, batch.views[0].image.height};
-    const float loss = learner_->step(batch.views, [&] {
+    const auto following = [&] {
       spent_ = {};  // freeing takes a while, so it too is done while the device works
       try {
         if (iteration + 1 < info().iterations) upcoming_ = load(iteration + 1);
       } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it comes again, when this update can be saved
       }
       return Learner::Batch(upcoming_.views);
-    });
+    };
+    const float loss = saving_if_it_fails([&] { return learner_->step(batch.views, following); });
     spent_ = std::move(batch);
     const float average = state_.history.empty() ? loss : 0.9F * state_.history.back().average_loss + 0.1F * loss;
     state_.history.push_back({static_cast<std::int32_t>(learner_->iteration()), loss, average, learner_->rate()});
@@ -270,7 +322,8 @@ class Job {
   /// With a checkpoint after it. Returns whether it was due.
   bool evaluate_if_due() {
     const std::int64_t iteration = learner_->iteration();
-    if (!evaluates() || (iteration != next_evaluation() && iteration != info().iterations)) return false;
+    if (!ranks_.leads() || !evaluates() || (iteration != next_evaluation() && iteration != info().iterations))
+      return false;
     // Weights without any state beside them could not be resumed.
     if (!saver_.saved_iteration() && !resumed_iteration_) save_checkpoint();
     saver_.save_weights("last", learner_->weights_file());
@@ -302,6 +355,7 @@ class Job {
   }
 
   void save_checkpoint() {
+    if (!ranks_.leads()) return;
     saver_.finish();  // so that only one copy of the state is held
     CheckpointSaver::Saving saving{state_, learner_->iteration()};
     saving.state.weights = learner_->weights_file();
@@ -313,12 +367,15 @@ class Job {
   }
 
   std::string with_checkpoint(const Error& error) const {
+    if (!ranks_.leads()) return error.what();
     const std::optional<std::int64_t> saved = saver_.saved_iteration() ? saver_.saved_iteration() : resumed_iteration_;
     if (!saved) return fmt::format("{}. No checkpoint had been saved yet", error.what());
     return fmt::format("{}. The last good checkpoint is {}, from iteration {}; --resume goes on from it", error.what(),
                        files_.state().string(), *saved);
   }
 
+  Ranks& ranks_;
+  Seat seat_;
   DataFile data_;
   fs::path cfg_;
   const TrainOptions& options_;
@@ -338,7 +395,19 @@ class Job {
 }  // namespace
 
 TrainResult train(const fs::path& data, const fs::path& cfg, const TrainOptions& options) {
-  return at_boundary([&] { return Job(data, cfg, options).run(); });
+  return at_boundary([&] {
+    const TrainOptions unheard = without_callbacks(options);
+    TrainResult result;
+    Crew(static_cast<int>(listed_devices(options.trainer.device).size())).run([&](Ranks& ranks, int member) {
+      Job job(ranks, data, cfg, member == 0 ? options : unheard);
+      // So all ranks hear of an ending before any lets go of its device, whose link may wait for the others.
+      ranks.together([&] {
+        TrainResult found = job.run();
+        if (member == 0) result = std::move(found);
+      });
+    });
+    return result;
+  });
 }
 
 }  // namespace nightglass

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "api/seat.h"
 #include "dataset/check.h"
 #include "nightglass/trainer.h"
 #include "train/learner.h"
@@ -14,7 +15,8 @@ CheckedFiles check_for_training(const std::filesystem::path& data, const std::fi
                                 const CheckOptions& options, const RunSettings& run);
 
 /// Checks the options, and opens the files and the device. `more` has what the public options cannot say.
-std::unique_ptr<Learner> open_learner(const std::filesystem::path& cfg, const TrainerOptions& options,
-                                      LearnerOptions more = {});
+/// All ranks call it together, and it refuses them if their files or options differ.
+std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const std::filesystem::path& cfg,
+                                      const TrainerOptions& options, LearnerOptions more = {});
 
 }  // namespace nightglass

@@ -101,6 +101,20 @@ std::shared_ptr<const Device> open_device(const std::string& name, const std::st
   return device == "auto" ? open_best(wanted, options) : open_named(device, wanted, options);
 }
 
+std::string device_in_turn(const std::string& name, int place) {
+  const std::string wanted = lower_case(name);
+  for (const Backend& backend : kBackends) {
+    if (wanted != "auto" && wanted != backend.name) continue;
+    const std::size_t preferred = backend.preferred_devices();
+    if (preferred == 0 && wanted == "auto") continue;
+    std::vector<DeviceInfo> listed = backend.devices();
+    if (preferred > 0) listed.resize(std::min(listed.size(), preferred));
+    std::erase_if(listed, [](const DeviceInfo& info) { return !info.problem.empty(); });
+    if (!listed.empty()) return listed[place % listed.size()].id;
+  }
+  return name;
+}
+
 std::string precision_name(Precision precision) {
   return std::string(kPrecisionNames[static_cast<std::size_t>(precision)]);
 }

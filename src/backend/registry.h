@@ -19,6 +19,10 @@ struct DeviceOptions {
 std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads,
                                           Use use = Use::inference);
 
+/// For the ranks of one machine: the device for the one in `place`, where `name` leaves a choice. They take the usable
+/// ones of one kind in turn. It opens none.
+std::string device_in_turn(const std::string& name, int place);
+
 std::string precision_name(Precision precision);
 
 // Each back end has these two. `devices` never throws a DeviceError: it has at least one entry, with the problem if

@@ -26,6 +26,7 @@
 #include "base/numeric.h"
 #include "base/os.h"
 #include "base/os_files.h"
+#include "base/os_machine.h"
 
 namespace nightglass::os {
 namespace {
@@ -329,12 +330,26 @@ MemoryStatus memory_status() {
   return status;
 }
 
-int usable_cores() {
-  std::size_t cores = std::thread::hardware_concurrency();
+std::string host_name() {
+  std::array<char, 256> name{};
+  return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "this machine";
+}
+
+std::vector<int> allowed_cores() {
+  std::vector<int> cores;
 #if defined(__linux__)
   cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = static_cast<std::size_t>(CPU_COUNT(&allowed));
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+  }
 #endif
+  return cores;
+}
+
+int usable_cores() {
+  const std::size_t allowed = allowed_cores().size();
+  const std::size_t cores = allowed > 0 ? allowed : std::thread::hardware_concurrency();
   return std::max(1, static_cast<int>(within_core_quota(cores)));
 }
 

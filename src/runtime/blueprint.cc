@@ -50,8 +50,14 @@ Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const C
     return std::exchange(weights_size, round_up(weights_size + bytes, Buffer::kAlignment));
   };
   if (training) {
-    for (const Parameter& parameter : graph.parameters)
-      parameter_offsets.push_back(reserve_weights(parameter.size() * sizeof(float)));
+    constexpr std::size_t kUnplaced = std::numeric_limits<std::size_t>::max();
+    parameter_offsets.resize(graph.parameters.size(), kUnplaced);
+    const auto place = [&](ParameterId id) {
+      if (parameter_offsets[id] == kUnplaced)
+        parameter_offsets[id] = reserve_weights(graph.parameters[id].size() * sizeof(float));
+    };
+    std::ranges::for_each(options.leading_parameters, place);
+    for (ParameterId id = 0; id < graph.parameters.size(); ++id) place(id);
   }
   for (const Node& node : graph.nodes) {
     Step step{node, {}, layouts[node.output], training};

@@ -16,6 +16,8 @@ struct CompileOptions {
   Use use = Use::inference;
   /// For tests: share no memory between tensors, and leave this much unused round each.
   std::size_t guard_bytes = 0;
+  /// For training: these come first among the weights, in this order.
+  std::vector<ParameterId> leading_parameters{};
 };
 
 /// Where everything lies in the arena of a context.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "base/checksum.h"
 #include "base/errors.h"
 
 namespace nightglass {
@@ -11,13 +12,6 @@ namespace {
 
 constexpr std::string_view kMagic = "nightglass state";
 constexpr std::uint32_t kVersion = 1;
-
-/// FNV-1a
-std::uint64_t checksum(std::span<const std::byte> bytes) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const std::byte byte : bytes) hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001B3;
-  return hash;
-}
 
 /// The fields after the version, in the order of the file.
 template <class Self, class Visit>
@@ -84,18 +78,16 @@ struct Reader {
 
 }  // namespace
 
-Checkpoint Checkpoint::read(const InputFile& file) {
-  std::vector<std::byte> bytes(file.size());
-  file.read(0, bytes);
-  Reader reader{file.name(), bytes};
+Checkpoint Checkpoint::decode(const std::string& name, std::span<const std::byte> bytes) {
+  Reader reader{name, bytes};
   std::array<char, kMagic.size()> magic{};
   std::uint32_t version = 0;
   reader(magic);
   reader.require(std::string_view(magic.data(), magic.size()) == kMagic);
   reader(version);
   if (version > kVersion) {
-    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(),
-                     version, kVersion);
+    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", name, version,
+                     kVersion);
   }
 
   Checkpoint checkpoint;
@@ -103,7 +95,7 @@ Checkpoint Checkpoint::read(const InputFile& file) {
   visit_fields(checkpoint, reader);
   reader(stored_checksum);
   reader.require(reader.rest.empty() &&
-                 stored_checksum == checksum(std::span(bytes).first(bytes.size() - sizeof stored_checksum)));
+                 stored_checksum == checksum(bytes.first(bytes.size() - sizeof stored_checksum)));
   reader.require(checkpoint.iterations > 0 && checkpoint.subdivisions > 0 &&
                  checkpoint.batch % checkpoint.subdivisions == 0);
   return checkpoint;

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <string>
 #include <vector>
-
-#include "base/file.h"
 
 namespace nightglass {
 
@@ -31,7 +31,7 @@ struct Checkpoint {
   std::vector<IterationRecord> history{};
 
   /// Throws InputError if it is damaged, or from a later version.
-  static Checkpoint read(const InputFile& file);
+  static Checkpoint decode(const std::string& name, std::span<const std::byte> bytes);
   std::vector<std::byte> encode() const;
 };
 

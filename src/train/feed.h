@@ -16,6 +16,12 @@ struct TrainingImage {
   std::vector<Truth> truths;
 };
 
+/// A part of a batch.
+struct ImageRange {
+  int first = 0;
+  int count = 0;
+};
+
 /// Carries one mini-batch at a time to a device. With two, one fills while the device works on the other.
 class Feed {
  public:

@@ -36,6 +36,7 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
   info_.subdivisions = std::min(net.integer("subdivisions", 1), batch);
   info_.batch = batch / info_.subdivisions * info_.subdivisions;
   info_.warnings = unhonoured_keys(network_.cfg);
+  info_.warnings.insert(info_.warnings.end(), options_.warnings.begin(), options_.warnings.end());
   average_keep_ = net.real("ema_alpha");
   if (average_keep_ != 0 && schedule_.iterations() <= 2000) {
     info_.warnings.push_back(fmt::format("{}:{}: ema_alpha has no effect in a run of 2000 iterations or fewer",
@@ -51,7 +52,11 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
     if (!options_.clear && options_.weights->size() == start.needed_bytes) seen_ = start.seen;
   }
 
-  fit_memory();
+  if (options_.ranks != nullptr) {
+    spread_over_ranks();
+  } else {
+    fit_memory();
+  }
   parameters_ = device_->allocate(parameter_bytes_);
   arena_ = device_->allocate(arena_bytes_);
   const Size largest = options_.largest_size.value_or(Size{});
@@ -77,11 +82,56 @@ Network Learner::read(std::optional<Size> size) const {
 
 std::unique_ptr<Learner::Stage> Learner::compile(Network& network, int stopped_layer) const {
   TrainingGraph training = build_training_graph(network, {mini_batch(), stopped_layer, schedule_.burn_in()});
-  Blueprint blueprint(device_, training.graph, {.use = Use::training});
+  CompileOptions how{.use = Use::training};
+  if (exchange_) how.leading_parameters = Exchange::leading_parameters(training);
+  Blueprint blueprint(device_, training.graph, how);
   ArenaPlan arena = blueprint.plan_arena(mini_batch());
   const Shape input = blueprint.input_shape();
   return std::make_unique<Stage>(
       Stage{{input.width, input.height}, stopped_layer, std::move(training), std::move(blueprint), std::move(arena)});
+}
+
+/// Finds subdivisions that give every rank a mini-batch, and that fit the memory of each.
+void Learner::spread_over_ranks() {
+  Ranks& ranks = *options_.ranks;
+  info_.ranks = ranks.count();
+  if (info_.batch < info_.ranks) {
+    fail<ArgumentError>("{} has a batch of {}, which {} ranks cannot share. Raise batch, or use fewer ranks",
+                        cfg_.name(), info_.batch, info_.ranks);
+  }
+  info_.exchange = exchange_.emplace(ranks, *device_, info_.warnings).medium();
+
+  const auto raise_to = [&](int subdivisions, std::string_view reason) {
+    info_.warnings.push_back(
+        fmt::format("subdivisions is raised from {} to {}, so that {}. Batch norm now sees {} at a time",
+                    info_.subdivisions, subdivisions, reason, info_.batch / subdivisions));
+    info_.subdivisions = subdivisions;
+    if (options_.subdivisions) options_.subdivisions = subdivisions;
+  };
+  info_.subdivisions = options_.subdivisions.value_or(info_.subdivisions);
+  if (info_.subdivisions < info_.ranks) {
+    int enough = info_.ranks;
+    while (info_.batch % enough != 0 || !suits_ranks(enough)) ++enough;
+    raise_to(enough, fmt::format("each of the {} ranks has a mini-batch", info_.ranks));
+  }
+  fit_memory();
+  const std::vector<int> fitted = ranks.gather_value(info_.subdivisions);
+  if (const auto most = std::ranges::max_element(fitted); *most != info_.subdivisions) {
+    raise_to(*most, fmt::format("training fits the memory of rank {}", most - fitted.begin()));
+    options_.subdivisions = *most;
+    fit_memory();
+  }
+  ranks.meet();  // those that share a device have all measured it before any allocates
+  if (info_.subdivisions % info_.ranks != 0) {
+    info_.warnings.push_back(fmt::format(
+        "{} ranks cannot share {} subdivisions evenly, so some will wait. A multiple of {} keeps them all busy",
+        info_.ranks, info_.subdivisions, info_.ranks));
+  }
+}
+
+/// Whether they divide evenly among the ranks, if any can.
+bool Learner::suits_ranks(int subdivisions) const {
+  return subdivisions % info_.ranks == 0 || info_.batch % info_.ranks != 0;
 }
 
 /// Raises the subdivisions until the largest stage fits.
@@ -95,7 +145,8 @@ void Learner::fit_memory() {
   }
   // Layers that thaw later need their memory all the same.
   const int stopped = stopped_layer(largest.cfg, Section::kLargestInteger);
-  const DeviceInfo device = device_->info();
+  DeviceInfo device = device_->info();
+  if (exchange_) device.free_bytes /= exchange_->sharers();
   const auto room_in = [&](std::size_t free) {
     const std::size_t allowed = MemoryBudget{options_.memory_limit, free}.room();
     return allowed - std::min(allowed, options_.reserved_bytes);
@@ -105,6 +156,7 @@ void Learner::fit_memory() {
 
   for (info_.subdivisions = options_.subdivisions.value_or(written); info_.subdivisions <= last; ++info_.subdivisions) {
     if (info_.batch % info_.subdivisions != 0 || mini_batch() > limits::kBatch) continue;
+    if (info_.subdivisions != written && !suits_ranks(info_.subdivisions)) continue;
     const std::unique_ptr<Stage> stage = compile(largest, stopped);
     if (info_.subdivisions < last && !fits_banks(stage->blueprint, mini_batch())) continue;
     require_banks(stage->blueprint, mini_batch());
@@ -153,6 +205,7 @@ void Learner::enter(std::unique_ptr<Stage> stage, ParameterId first_to_write) {
       write_parameter(id, std::as_bytes(values), first_row * graph.parameters[id].columns * sizeof(float));
     });
   }
+  if (exchange_) exchange_->plan(stage_->training, stage_->blueprint, *stage_->queue, *parameters_);
 }
 
 void Learner::write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset) {
@@ -223,6 +276,7 @@ void Learner::restore_optimizer_state(std::span<const float> state) {
     write_parameter(id, std::as_bytes(state.first(parameters[id].size())));
     state = state.subspan(parameters[id].size());
   }
+  if (exchange_) exchange_->drop_held_deltas(iteration());
   has_average_ = is_time_to_average() && iteration() > 0;
 }
 

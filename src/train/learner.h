@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "nightglass/train.h"
 #include "runtime/binding.h"
+#include "train/exchange.h"
 #include "train/feed.h"
 #include "train/schedule.h"
 #include "train/training_graph.h"
@@ -27,6 +28,9 @@ struct LearnerOptions {
   std::optional<std::size_t> memory_limit{};
   std::size_t reserved_bytes = 0;     ///< Of the limit and of the free memory, for the caller.
   std::optional<int> subdivisions{};  ///< Exactly these, as a resumed run needs. Else the cfg's, raised to fit.
+  /// Those that it trains with. All make their learners together, from the same files, and step them together.
+  Ranks* ranks = nullptr;
+  std::vector<std::string> warnings{};  ///< The caller's, to go with its own.
 };
 
 /// A network being trained on one device: the weights, the optimiser, and one update at a time.
@@ -47,7 +51,15 @@ class Learner {
   float rate() const;
   const std::vector<HeadReport>& head_reports() const { return head_reports_; }
 
-  /// One update from `info().batch` images of one size. Returns the loss as Darknet reports it.
+  /// The images of each batch that this rank takes: all, if it is alone.
+  ImageRange share() const { return {mini_batches().first * mini_batch(), mini_batches().count * mini_batch()}; }
+  /// False after a failure in the middle of an update.
+  bool is_whole() const { return !broken_; }
+
+  /// Throws ArgumentError unless `batch` is `count` images that it can train on.
+  void check(Batch batch, int count) const;
+
+  /// One update from its share of a batch, all of one size. Returns the loss as Darknet reports it.
   /// Throws DivergenceError if that is not finite. After any error but ArgumentError, the learner is of no more use.
   float step(Batch batch) {
     return step(batch, [] { return Batch(); });
@@ -75,16 +87,22 @@ class Learner {
 
   Network read(std::optional<Size> size) const;
   std::unique_ptr<Stage> compile(Network& network, int stopped_layer) const;
+  void spread_over_ranks();
+  bool suits_ranks(int subdivisions) const;
   void fit_memory();
   void enter(std::unique_ptr<Stage> stage, ParameterId first_to_write);
-  void check(Batch batch) const;
-  void launch_mini_batch(Batch images);
+  double run_mini_batches(Batch batch, FunctionRef<Batch()> following);
+  void launch_mini_batch(Batch images, bool is_last);
   double read_loss();
+  double gather_loss(double own);
   void update();
   bool is_time_to_average() const;
   void require_whole() const;
 
   int mini_batch() const { return info_.batch / info_.subdivisions; }
+  Share mini_batches() const {
+    return Share::of(exchange_ ? options_.ranks->index() : 0, info_.ranks, info_.subdivisions);
+  }
   std::vector<ParameterId> optimizer_parameters() const;
   void write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset = 0);
   std::vector<float> read_parameter(ParameterId id);
@@ -108,6 +126,7 @@ class Learner {
   std::unique_ptr<Buffer> arena_;
   std::array<Feed, 2> feeds_;  // the first is the next to deliver
   std::unique_ptr<Stage> stage_;
+  std::optional<Exchange> exchange_;  // last, so that its sums end before their memory goes
 };
 
 }  // namespace nightglass

@@ -20,7 +20,7 @@ constexpr int kIterationsAfterAveraging = 1000;
 constexpr std::uint64_t kDropoutStream = 1ULL << 40;
 constexpr std::uint64_t kRateStream = kDropoutStream + 1;
 
-enum Recording : int { mini_batch_steps, update_steps };
+enum Recording : int { mini_batch_steps, update_steps, first_overlapped_part };
 
 template <class T>
 std::span<const std::byte> bytes_of(const T& value) {
@@ -76,11 +76,10 @@ class Totals {
 
 }  // namespace
 
-void Learner::check(Batch batch) const {
+void Learner::check(Batch batch, int count) const {
   require_whole();
-  if (std::ssize(batch) != info_.batch)
-    fail<ArgumentError>("found {} images; expected the batch of {}, which is {}", batch.size(), cfg_.name(),
-                        info_.batch);
+  if (std::ssize(batch) != count)
+    fail<ArgumentError>("found {} images; expected the batch of {}, which is {}", batch.size(), cfg_.name(), count);
   const Size usual{info_.input.width, info_.input.height};
   const Size size{batch[0].image.width, batch[0].image.height};
   const std::optional<Size>& largest = options_.largest_size;
@@ -108,23 +107,20 @@ void Learner::check(Batch batch) const {
 }
 
 float Learner::step(Batch batch, FunctionRef<Batch()> following) {
-  check(batch);
-  const Size size{batch[0].image.width, batch[0].image.height};
-  const int stopped = stopped_layer(network_.cfg, iteration());
-
-  broken_ = true;  // until the update is whole
-  if (size != stage_->size || stopped != stage_->stopped_layer) {
-    Network network = read(pixels(info_.input) > 1 ? std::optional(size) : std::nullopt);
-    enter(compile(network, stopped), stage_->training.lasting_parameters);
-  }
+  check(batch, share().count);
+  if (exchange_) options_.ranks->meet();  // a rank that cannot begin leaves the others whole
+  broken_ = true;                         // until the update is whole
   double loss = 0;
-  head_reports_.clear();
-  while (!batch.empty()) {
-    launch_mini_batch(batch.first(mini_batch()));
-    batch = batch.subspan(mini_batch());
-    if (const Batch next = batch.empty() ? following() : batch; !next.empty())
-      feeds_[0].start(next.first(mini_batch()));
-    loss += read_loss();
+  try {
+    loss = run_mini_batches(batch, following);
+    if (exchange_) {
+      exchange_->finish(mini_batches());
+      exchange_->drop_held_deltas(iteration());
+      loss = gather_loss(loss);
+    }
+  } catch (...) {
+    if (exchange_) exchange_->abandon();
+    throw;
   }
   if (!is_finite(static_cast<float>(loss))) {
     fail<DivergenceError>(
@@ -137,7 +133,31 @@ float Learner::step(Batch batch, FunctionRef<Batch()> following) {
   return static_cast<float>(loss / info_.batch);
 }
 
-void Learner::launch_mini_batch(Batch images) {
+/// Returns the sum of their losses.
+double Learner::run_mini_batches(Batch batch, FunctionRef<Batch()> following) {
+  const Size size{batch[0].image.width, batch[0].image.height};
+  const int stopped = stopped_layer(network_.cfg, iteration());
+  if (size != stage_->size || stopped != stage_->stopped_layer) {
+    Network network = read(pixels(info_.input) > 1 ? std::optional(size) : std::nullopt);
+    enter(compile(network, stopped), stage_->training.lasting_parameters);
+  }
+  // Dropout and the warm-up go by the count of images, so a rank counts those of the others too.
+  const std::uint64_t seen_after = seen_ + info_.batch;
+  seen_ += share().first;
+  double loss = 0;
+  head_reports_.clear();
+  while (!batch.empty()) {
+    launch_mini_batch(batch.first(mini_batch()), std::ssize(batch) == mini_batch());
+    batch = batch.subspan(mini_batch());
+    if (const Batch next = batch.empty() ? following() : batch; !next.empty())
+      feeds_[0].start(next.first(mini_batch()));
+    loss += read_loss();
+  }
+  seen_ = seen_after;
+  return loss;
+}
+
+void Learner::launch_mini_batch(Batch images, bool is_last) {
   Stage& stage = *stage_;
   seen_ += images.size();
   // The last mini-batch has finished with these, since its loss was read.
@@ -150,8 +170,13 @@ void Learner::launch_mini_batch(Batch images) {
 
   feeds_[0].deliver(images, *stage.queue, stage.binding->tensor(Graph::kInput));
   std::swap(feeds_[0], feeds_[1]);
-  const std::size_t steps = stage.blueprint.entries.size() - stage.training.update_nodes;
-  stage.queue->replay(mini_batch_steps, [&] { stage.binding->launch(*stage.queue, 0, steps, mini_batch()); });
+  const auto launch = [&](int recording, std::size_t first, std::size_t last) {
+    stage.queue->replay(recording, [&] { stage.binding->launch(*stage.queue, first, last, mini_batch()); });
+  };
+  if (!exchange_ || !is_last)
+    return launch(mini_batch_steps, 0, stage.blueprint.entries.size() - stage.training.update_nodes);
+  exchange_->overlap(
+      [&](int part, std::size_t first, std::size_t last) { launch(first_overlapped_part + part, first, last); });
 }
 
 /// Waits for the mini-batch.
@@ -164,6 +189,20 @@ double Learner::read_loss() {
     if (info_.detector) head_reports_.push_back(totals.report(loss));
   }
   return cost / static_cast<double>(losses.size());
+}
+
+/// With the reports on the heads, for the mini-batches of all ranks.
+double Learner::gather_loss(double own) {
+  const std::vector<std::string> messages =
+      options_.ranks->gather(to_message<double>({&own, 1}) + to_message<HeadReport>(head_reports_));
+  double loss = 0;
+  head_reports_.clear();
+  for (const std::string_view message : messages) {
+    loss += from_message<double>(message.substr(0, sizeof own)).at(0);
+    const std::vector<HeadReport> reports = from_message<HeadReport>(message.substr(sizeof own));
+    head_reports_.insert(head_reports_.end(), reports.begin(), reports.end());
+  }
+  return loss;
 }
 
 float Learner::rate() const {

@@ -11,14 +11,14 @@ Loader::Loader(Dataset dataset, const LoaderSettings& settings)
 
 std::vector<Augmented> Loader::batch(std::int64_t iteration) {
   std::vector<Augmented> images =
-      ahead_.valid() && ahead_iteration_ == iteration ? ahead_.get() : make_batch(iteration);
+      ahead_.valid() && ahead_iteration_ == iteration ? ahead_.get() : make(iteration, settings_.share);
   ahead_iteration_ = iteration + 1;
   if (ahead_iteration_ < settings_.iterations)
-    ahead_ = std::async([this, iteration] { return make_batch(iteration + 1); });
+    ahead_ = std::async([this, iteration] { return make(iteration + 1, settings_.share); });
   return images;
 }
 
-std::vector<Augmented> Loader::make_batch(std::int64_t iteration) {
+std::vector<Augmented> Loader::make(std::int64_t iteration, ImageRange range) {
   constexpr std::uint64_t kStreams = 4ULL << 40;
   const Size usual{settings_.input.width, settings_.input.height};
   const Size size = settings_.augmentation.size_at(iteration, settings_.iterations, usual, settings_.seed);
@@ -26,9 +26,10 @@ std::vector<Augmented> Loader::make_batch(std::int64_t iteration) {
     return source(static_cast<std::size_t>(unit * static_cast<double>(cache_.size())));
   };
 
-  std::vector<std::optional<Augmented>> made(settings_.batch);
+  std::vector<std::optional<Augmented>> made(range.count);
+  const std::uint64_t first_stream = kStreams + iteration * settings_.batch + range.first;
   for_each_image(made.size(), settings_.threads, {}, [&](std::size_t i) {
-    made[i] = augment(settings_.augmentation, size, {settings_.seed, kStreams + iteration * made.size() + i}, pick);
+    made[i] = augment(settings_.augmentation, size, {settings_.seed, first_stream + i}, pick);
   });
   std::vector<Augmented> images;
   images.reserve(made.size());

@@ -8,6 +8,7 @@
 
 #include "dataset/dataset.h"
 #include "train/augment.h"
+#include "train/feed.h"
 
 namespace nightglass {
 
@@ -19,6 +20,7 @@ struct LoaderSettings {
   std::uint64_t seed = 0;
   int threads = 1;
   std::size_t cache_bytes = 0;
+  ImageRange share{};  ///< Of each batch, for this rank.
 };
 
 /// Augmented batches. Each depends on the seed and its iteration alone, so there is no state to save.
@@ -26,11 +28,13 @@ class Loader {
  public:
   Loader(Dataset dataset, const LoaderSettings& settings);
 
-  /// Counted from 0. It also starts on the next one. Throws InputError if an image can no longer be read.
+  /// This rank's share, with iterations counted from 0. It also starts on the next one. Throws InputError if an image
+  /// can no longer be read.
   std::vector<Augmented> batch(std::int64_t iteration);
+  std::vector<Augmented> whole_batch(std::int64_t iteration) { return make(iteration, {0, settings_.batch}); }
 
  private:
-  std::vector<Augmented> make_batch(std::int64_t iteration);
+  std::vector<Augmented> make(std::int64_t iteration, ImageRange range);
   LabelledSource source(std::size_t index);
 
   Dataset dataset_;

@@ -1,6 +1,7 @@
 #include "train/run_folder.h"
 
 #include "base/errors.h"
+#include "base/file.h"
 #include "dataset/plot.h"
 
 namespace nightglass {

@@ -51,7 +51,10 @@ class Builder {
 
   void declare_state() {
     for (const StoredArray& array : network_.arrays) {
-      if (array.kind == Kind::mean || array.kind == Kind::variance) continue;
+      if (array.kind == Kind::mean || array.kind == Kind::variance) {
+        result_.rolling_statistics.push_back(array.parameter);
+        continue;
+      }
       TrainingGraph::Learnable learnable{array.parameter, zeros_like(array.parameter), {zeros_like(array.parameter)}};
       if (uses_adam(array)) learnable.optimizer.push_back(zeros_like(array.parameter));
       if (is_convolution(array) && network_.cfg.net.real("ema_alpha") != 0)

@@ -31,6 +31,7 @@ struct TrainingGraph {
   /// Parameters below this carry a run's state, and are the same in every graph of one cfg.
   ParameterId lasting_parameters = 0;
   std::vector<Learnable> learnables{};
+  std::vector<ParameterId> rolling_statistics{};
   std::vector<Loss> losses{};
   ParameterId controls = 0;
   ParameterId update_controls = 0;

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "backend/cuda/kernels/view.h"
+#include "backend/cuda/link.h"
 #include "backend/cuda/tiling.h"
 #include "backend/frame_packer.h"
 #include "backend/registry.h"
@@ -18,6 +19,15 @@ namespace {
 
 int between(std::mt19937& random, int low, int high) {
   return std::uniform_int_distribution(low, high)(random);
+}
+
+TEST(Nccl, HasEveryFunctionThatIsCalled) {
+  try {
+    EXPECT_THAT(link_name(), testing::MatchesRegex("NCCL 2\\.[0-9]+\\.[0-9]+"));
+  } catch (const DeviceError& error) {
+    ASSERT_THAT(error.what(), testing::Not(testing::HasSubstr("has no function")));
+    GTEST_SKIP() << error.what();
+  }
 }
 
 TEST(CudaDevices, EachIsUsableOrSaysWhyNot) {

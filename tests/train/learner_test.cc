@@ -14,6 +14,7 @@
 #include "conformance/harness.h"
 #include "formats/weights.h"
 #include "support/files.h"
+#include "train/drill.h"
 
 namespace nightglass::test {
 namespace {
@@ -22,79 +23,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 using testing::Contains;
 using testing::HasSubstr;
-using Bytes = std::vector<std::byte>;
-using Arrays = std::vector<std::vector<float>>;
-using Truths = std::vector<std::vector<Truth>>;
-
-InputFile as_file(const std::string& text) {
-  return InputFile::from_memory("net.cfg", std::as_bytes(std::span(text)));
-}
-
-/// Each array of a weights file.
-Arrays arrays_of(const std::string& cfg, const InputFile& weights) {
-  Network network = read_network(as_file(cfg));
-  attach_weights(network, weights);
-  Arrays arrays;
-  for (const StoredArray& array : network.arrays) arrays.push_back(network.graph.read(array.parameter));
-  return arrays;
-}
-
-/// A learner on a cfg's text, with one fixed batch of noise.
-class Drill {
- public:
-  explicit Drill(std::string cfg, const Target& target = {"cpu", "fp32"}, const LearnerOptions& options = {},
-                 int threads = 3)
-      : cfg_(std::move(cfg)),
-        learner(open_device(target.device, target.precision, threads, Use::training), as_file(cfg_), options) {
-    const TrainerInfo& info = learner.info();
-    use_size({info.input.width, info.input.height});
-    for (int i = 0; i < info.batch; ++i)
-      truths.push_back({{i % info.classes, {0.3F + 0.1F * static_cast<float>(i % 5), 0.55F, 0.3F, 0.4F}}});
-  }
-
-  void use_size(Size size) {
-    const Shape shape{learner.info().input.channels, size.height, size.width};
-    input = {{learner.info().batch, shape.channels, shape.height, shape.width},
-             std::vector<float>(learner.info().batch * elements(shape))};
-    for (std::size_t i = 0; i < input.values.size(); ++i)
-      input.values[i] = static_cast<float>(RandomStream(5, 0).uniform(i));
-  }
-
-  float step(int count = 1) {
-    std::vector<TrainingImage> batch;
-    for (const std::vector<Truth>& objects : truths)
-      batch.push_back({as_image(input, static_cast<int>(batch.size())), objects});
-    float loss = 0;
-    while (count-- > 0) loss = learner.step(batch);
-    return loss;
-  }
-
-  Arrays arrays(Learner::Values values = Learner::Values::current) {
-    const Bytes file = learner.weights_file(values);
-    return arrays_of(cfg_, InputFile::from_memory("weights", file));
-  }
-
- private:
-  std::string cfg_;
-
- public:
-  Learner learner;
-  Tensor input;
-  Truths truths;
-};
-
-double largest_change(std::span<const float> from, std::span<const float> to) {
-  return relative_error(from, to, 1);
-}
-
-/// Array by array, within `share` of its largest change.
-void expect_same_change(const Arrays& start, const Arrays& got, const Arrays& expected, double share) {
-  for (std::size_t i = 0; i < start.size(); ++i) {
-    EXPECT_LE(largest_change(got[i], expected[i]), 1e-6 + share * largest_change(start[i], expected[i]))
-        << "array " << i;
-  }
-}
-
 std::vector<std::string> folders_with(const fs::path& folder, const std::string& file) {
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(data_path(folder))) {
@@ -115,16 +43,6 @@ std::string case_name(const testing::TestParamInfo<Case::ParamType>& info) {
   std::string name = std::get<0>(info.param).name() + "_" + std::get<1>(info.param);
   std::ranges::replace(name, '-', '_');
   return name;
-}
-
-Truths recorded_truths(const json& recorded) {
-  Truths truths;
-  for (const json& label : recorded.value("labels", json::array())) truths.push_back({{label}});
-  for (const json& boxes : recorded.value("boxes", json::array())) {
-    truths.emplace_back();
-    for (const json& box : boxes) truths.back().push_back({box[0], {box[1], box[2], box[3], box[4]}});
-  }
-  return truths;
 }
 
 using RecordedRun = Case;
@@ -252,14 +170,6 @@ INSTANTIATE_TEST_SUITE_P(Gradients, EveryLayer,
                                           testing::ValuesIn(trainable_layer_cases())),
                          case_name);
 
-std::string convolution(int filters, int size, const std::string& more = "activation=leaky") {
-  return "[convolutional]\nbatch_normalize=1\npad=1\nfilters=" + std::to_string(filters) +
-         "\nsize=" + std::to_string(size) + "\n" + more + "\n";
-}
-
-const std::string kHead =
-    "[convolutional]\nfilters=14\nactivation=linear\n[yolo]\nclasses=2\nnum=2\nanchors=8,9,14,12\n";
-
 /// Wide enough for the tuned kernels, with each of the ways that real networks branch.
 std::string wide_network(const std::string& settings = "") {
   return "[net]\n" + settings + "\nbatch=4\nwidth=52\nheight=44\nchannels=3\nlearning_rate=0.002\n" +
@@ -378,13 +288,6 @@ TEST_P(Training, StopsWhenTheLossIsNoLongerFinite) {
 INSTANTIATE_TEST_SUITE_P(Narrow, Training, testing::Values(Target{"cuda", "bf16"}), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Devices, Training, testing::ValuesIn(targets({.every_instruction_set = true})),
                          testing::PrintToStringParamName());
-
-/// Arrays 0 to 4 are layer 0's, 5 to 9 layer 1's, and the last two the head's. Within a layer with batch norm they are
-/// bias, scale, mean, variance and kernel.
-std::string small_network(const std::string& settings, const std::string& layer_one = "") {
-  return "[net]\n" + settings + "\nbatch=2\nwidth=8\nheight=8\nchannels=3\nlearning_rate=0.01\n" + convolution(4, 3) +
-         convolution(4, 3, "activation=leaky\n" + layer_one) + kHead;
-}
 
 /// A letter for each array: 'x' if `steps` more updates change it.
 std::string changes(Drill& run, int steps = 1) {

@@ -16,3 +16,15 @@ target_sources(nightglass_backend PRIVATE
   card.cc detector.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_product.cc
   select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)
+
+# Only NCCL's header is needed here. Its library is loaded when several cards train together.
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(NCCL_INCLUDE_DIR)
+  message(STATUS "NCCL: its header in ${NCCL_INCLUDE_DIR}")
+  target_sources(nightglass_backend PRIVATE link.cc)
+  set_source_files_properties(link.cc TARGET_DIRECTORY nightglass_backend
+    PROPERTIES INCLUDE_DIRECTORIES ${NCCL_INCLUDE_DIR})
+else()
+  message(STATUS "NCCL: left out, since nccl.h was not found. Cards will exchange through the host")
+  target_sources(nightglass_backend PRIVATE link_absent.cc)
+endif()

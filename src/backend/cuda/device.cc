@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "backend/cuda/card.h"
+#include "backend/cuda/link.h"
 #include "backend/cuda/nms.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
@@ -60,7 +61,7 @@ ElementType element_type(Precision precision) {
   return precision == Precision::fp16 ? ElementType::float16 : ElementType::bfloat16;
 }
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, public Linkable {
  public:
   explicit CudaDevice(const DeviceOptions& options)
       : card_(options.index),
@@ -130,6 +131,13 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(card_, batch); }
   std::unique_ptr<NmsRunner> make_nms_runner() const override { return cuda::make_nms_runner(card_); }
+
+  std::string identity() const override {
+    cudaDeviceProp card{};
+    card_.check("read the card's properties", [&] { return cudaGetDeviceProperties(&card, card_.index()); });
+    return {card.uuid.bytes, sizeof card.uuid.bytes};
+  }
+  std::unique_ptr<Link> make_link() const override { return cuda::make_link(card_); }
 
  private:
   Card card_;

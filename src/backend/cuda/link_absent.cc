@@ -1,0 +1,20 @@
+// Stands in for NCCL in a build without its header.
+
+#include "backend/cuda/link.h"
+
+namespace nightglass::cuda {
+namespace {
+
+constexpr const char* kProblem = "this build has no NCCL. Install its header (libnccl-dev) and build again";
+
+}  // namespace
+
+std::string link_name() {
+  throw DeviceError(kProblem);
+}
+
+std::unique_ptr<Link> make_link(const Card& /*card*/) {
+  throw DeviceError(kProblem);
+}
+
+}  // namespace nightglass::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "backend/backend.h"
+
+// For devices that can add up their memory with their peers', without the host. Failures throw DeviceError.
+namespace nightglass {
+
+/// One device's end of a group. Destroying it gives up the sums that are under way. That is quick if all ranks do it at
+/// once, and otherwise takes some seconds.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  /// With its version. Links work together if these are equal.
+  virtual std::string name() const = 0;
+  /// One rank makes it, and all join with it.
+  virtual std::string invitation() = 0;
+  /// Returns when all have joined.
+  virtual void join(std::string_view invitation, int rank, int ranks) = 0;
+
+  /// Sums floats over the group, in place: after the work that `queue` has now, and beside its later work.
+  virtual void start_sum(Queue& queue, Address values, std::size_t count) = 0;
+  /// Whether every sum has ended.
+  virtual bool is_idle() = 0;
+};
+
+/// What such a Device also is.
+class Linkable {
+ public:
+  virtual ~Linkable() = default;
+
+  /// The same for one card whatever its number in a process, and for no other card anywhere.
+  virtual std::string identity() const = 0;
+  /// Throws, with the remedy, if its library cannot be used.
+  virtual std::unique_ptr<Link> make_link() const = 0;
+};
+
+}  // namespace nightglass

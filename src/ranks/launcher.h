@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+// What the environment says of the job that this process is a part of.
+namespace nightglass {
+
+/// The two binary interfaces that MPI libraries have. Intel MPI and MVAPICH have MPICH's.
+enum class MpiFamily : std::uint8_t { open_mpi, mpich };
+
+struct Launch {
+  MpiFamily family = MpiFamily::open_mpi;
+  int rank = 0;
+  std::optional<int> ranks{};  ///< Some launchers tell only MPI.
+  std::string evidence{};      ///< "PMI_SIZE is 4"
+};
+
+/// None for a process that is on its own, or that NIGHTGLASS_MPI=off tells to act so.
+std::optional<Launch> find_launch();
+
+/// Throws RankError if NIGHTGLASS_RANK_TIMEOUT is not a count of seconds.
+std::chrono::seconds rank_timeout();
+
+}  // namespace nightglass

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstring>
+#include <exception>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "base/function_ref.h"
+
+namespace nightglass {
+
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+std::string to_message(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+std::vector<T> from_message(std::string_view message) {
+  std::vector<T> values(message.size() / sizeof(T));
+  if (!values.empty()) std::memcpy(values.data(), message.data(), values.size() * sizeof(T));
+  return values;
+}
+
+/// One rank's way to the others. All ranks make the same calls in the same order, each from one thread at a time.
+///
+/// Every call begins with one message from each rank. A rank that has failed sends its error in place of that, so the
+/// others throw it from whatever call they make next, and none is left waiting.
+class Ranks {
+ public:
+  Ranks(int index, int count) : index_(index), count_(count) {}
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
+  virtual ~Ranks() = default;
+
+  int index() const { return index_; }
+  int count() const { return count_; }
+  /// Rank 0 writes the files, and its word counts where only one can.
+  bool leads() const { return index_ == 0; }
+  /// "MPI"
+  virtual std::string medium() const = 0;
+
+  /// Either `work` succeeds on all ranks, or this throws on all. The calls below belong inside it.
+  void together(FunctionRef<void()> work);
+  /// In a handler: tells the others of the exception now, and not only when it leaves `together`.
+  void share_failure();
+
+  /// Each rank's message, in their order.
+  std::vector<std::string> gather(std::string_view message);
+  template <class T>
+  std::vector<T> gather_value(const T& value) {
+    std::vector<T> values;
+    for (const std::string& message : gather(to_message(std::span(&value, 1))))
+      values.push_back(from_message<T>(message).at(0));
+    return values;
+  }
+  /// Returns when all have come this far.
+  void meet() { gather(""); }
+  /// Gives every rank the leader's bytes, however many.
+  void broadcast(std::vector<std::byte>& bytes);
+  /// Replaces each value by its sum over the ranks. They are added in the ranks' order, so the bits are the same on all
+  /// and by any medium.
+  void sum(std::span<float> values);
+
+ protected:
+  struct Slice {
+    std::size_t first = 0;
+    std::size_t size = 0;
+  };
+
+  /// The part of so many values that `rank` adds up for all.
+  Slice slice_of(int rank, std::size_t values) const;
+
+  /// These throw RankError.
+  virtual std::vector<std::string> swap_messages(std::string message) = 0;
+  virtual void add_up(std::span<float> values) = 0;
+
+ private:
+  int index_;
+  int count_;
+  std::exception_ptr failure_;  // once all know of it
+};
+
+/// Returns when `is_done` says so, and leaves the cores to others meanwhile. Throws RankError after the seconds of
+/// NIGHTGLASS_RANK_TIMEOUT, unless it is `patient`.
+void await_ranks(FunctionRef<bool()> is_done, bool patient = false);
+
+}  // namespace nightglass

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "dataset/dataset.h"
+#include "ranks/ranks.h"
+
+// Checks that all ranks were given the same job. They call these together, and all get the InputError.
+namespace nightglass {
+
+struct Fact {
+  std::string subject;  ///< "the seed". It may name a path, which need not be the same.
+  std::string value;
+};
+
+/// A value that stands for the file's contents.
+std::string fingerprint(const InputFile& file);
+
+/// The error lists each fact that differs.
+void require_same(Ranks& ranks, const std::vector<Fact>& facts);
+
+/// Compares the images' files and their labels, in order. The error names the first that differs.
+void require_same(Ranks& ranks, const Dataset& dataset, int threads);
+
+}  // namespace nightglass

@@ -1,0 +1,177 @@
+#include "train/exchange.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <set>
+
+#include "base/errors.h"
+#include "base/os_machine.h"
+
+namespace nightglass {
+namespace {
+
+// Only the last bucket's sum has nothing to hide behind, and every sum has a latency of its own.
+constexpr std::size_t kFewestBuckets = 16;
+constexpr std::size_t kLargestBucket = 16 << 20;
+
+template <class T>
+bool all_equal(const std::vector<T>& values) {
+  return std::ranges::count(values, values.front()) == std::ssize(values);
+}
+
+}  // namespace
+
+Exchange::Exchange(Ranks& ranks, const Device& device, std::vector<std::string>& warnings) : ranks_(ranks) {
+  const auto* linkable = dynamic_cast<const Linkable*>(&device);
+  const std::vector<std::string> devices =
+      ranks.gather(linkable != nullptr ? linkable->identity() : os::host_name() + " " + device.info().id);
+  sharers_ = static_cast<int>(std::ranges::count(devices, devices[ranks.index()]));
+  if (linkable != nullptr)
+    open_link(*linkable, std::set(devices.begin(), devices.end()).size() < devices.size(), warnings);
+}
+
+void Exchange::open_link(const Linkable& device, bool any_is_shared, std::vector<std::string>& warnings) {
+  std::string obstacle = any_is_shared ? "several ranks share a card" : "";
+  try {
+    if (obstacle.empty()) link_ = device.make_link();
+  } catch (const DeviceError& error) {
+    obstacle = fmt::format("on {}, {}", os::host_name(), error.what());
+  }
+  obstacle = std::ranges::max(ranks_.gather(obstacle));
+  if (obstacle.empty()) {
+    const std::vector<std::string> names = ranks_.gather(link_->name());
+    if (all_equal(names)) {
+      const std::string invitation = ranks_.gather(ranks_.leads() ? link_->invitation() : "").front();
+      return link_->join(invitation, ranks_.index(), ranks_.count());
+    }
+    obstacle = fmt::format("the ranks have both {} and {}", std::ranges::min(names), std::ranges::max(names));
+  }
+  link_.reset();
+  warnings.push_back(fmt::format("the cards exchange by {}, which is slower than directly: {}", medium(), obstacle));
+}
+
+std::vector<ParameterId> Exchange::leading_parameters(const TrainingGraph& training) {
+  std::vector<ParameterId> ids = training.rolling_statistics;
+  for (const TrainingGraph::Learnable& learnable : training.learnables) ids.push_back(learnable.delta);
+  return ids;
+}
+
+void Exchange::plan(const TrainingGraph& training, const Blueprint& blueprint, Queue& queue, Buffer& parameters) {
+  queue_ = &queue;
+  parameters_ = &parameters;
+  steps_ = blueprint.entries.size() - training.update_nodes;
+  find_deltas(training, blueprint);
+  fill_buckets();
+  rolling_.emplace(blueprint, training.rolling_statistics, queue, parameters);
+  if (!all_equal(ranks_.gather_value(deltas_.empty() ? 0 : deltas_.back().offset))) {
+    fail<DeviceError>("the ranks' devices lay the network out differently, since their largest allocations differ");
+  }
+  // A stage's first run loads kernels and allocates, which can wait for a sum that in turn waits for another card.
+  holds_back_ = link_ != nullptr;
+}
+
+void Exchange::find_deltas(const TrainingGraph& training, const Blueprint& blueprint) {
+  const Graph& graph = blueprint.graph;
+  std::vector<std::size_t> ready(graph.parameters.size());
+  std::vector first_update(graph.parameters.size(), std::numeric_limits<std::int64_t>::max());
+  for (std::size_t step = 0; step < graph.nodes.size(); ++step) {
+    const auto* update = std::get_if<ops::Update>(&graph.nodes[step].op);
+    for (const ParameterId id : graph.nodes[step].parameters) {
+      if (update != nullptr) first_update[id] = update->first_iteration;
+      if (update == nullptr) ready[id] = step + 1;
+    }
+  }
+  deltas_.clear();
+  for (const TrainingGraph::Learnable& learnable : training.learnables) {
+    const ParameterId id = learnable.delta;
+    deltas_.push_back(
+        {blueprint.parameter_offsets[id], graph.parameters[id].size() * sizeof(float), ready[id], first_update[id]});
+  }
+}
+
+void Exchange::fill_buckets() {
+  std::size_t total = 0;
+  for (const Delta& delta : deltas_) total += delta.ready > 0 ? delta.bytes : 0;
+  const std::size_t enough = std::min(total / kFewestBuckets, kLargestBucket);
+
+  buckets_.clear();
+  bool is_open = false;
+  for (const Delta& delta : std::views::reverse(deltas_)) {
+    if (delta.ready > 0) {
+      if (!is_open) buckets_.push_back({delta.offset + delta.bytes});
+      Bucket& bucket = buckets_.back();
+      bucket = {delta.offset, bucket.offset + bucket.bytes - delta.offset, std::max(bucket.ready, delta.ready)};
+    }
+    is_open = delta.ready > 0 && buckets_.back().bytes < enough;
+  }
+  std::ranges::stable_sort(buckets_, {}, &Bucket::ready);
+}
+
+void Exchange::overlap(FunctionRef<void(int, std::size_t, std::size_t)> launch) {
+  int part = 0;
+  std::size_t launched = 0;
+  const auto launch_up_to = [&](std::size_t step) {
+    if (step > launched) launch(part++, std::exchange(launched, step), step);
+  };
+  for (Bucket& bucket : buckets_) {
+    launch_up_to(bucket.ready);
+    if (!holds_back_) send(bucket);
+  }
+  launch_up_to(steps_);
+}
+
+void Exchange::send(Bucket& bucket) {
+  const Address address{parameters_, bucket.offset};
+  if (link_) return link_->start_sum(*queue_, address, bucket.bytes / sizeof(float));
+
+  bucket.on_host.resize(bucket.bytes / sizeof(float));
+  queue_->read(address, std::as_writable_bytes(std::span(bucket.on_host)));
+  const auto sent = std::make_shared<std::promise<void>>();
+  std::future<void> arrival = sent->get_future();
+  courier_.submit(
+      [this, &bucket, sent](bool /*overdue*/) {
+        try {
+          if (!courier_failure_) ranks_.sum(bucket.on_host);
+        } catch (...) {
+          courier_failure_ = std::current_exception();
+        }
+        sent->set_value();
+      },
+      std::chrono::steady_clock::time_point::max());
+  last_sent_ = std::move(arrival);
+}
+
+void Exchange::await_host() {
+  if (last_sent_.valid()) last_sent_.wait();
+}
+
+void Exchange::finish(const Share& share) {
+  await_host();
+  if (courier_failure_) std::rethrow_exception(courier_failure_);
+  if (std::exchange(holds_back_, false)) {
+    ranks_.meet();
+    for (Bucket& bucket : buckets_) send(bucket);
+  }
+  // A link knows nothing of a rank that has failed, so that must come out before anyone waits for the link.
+  if (link_) ranks_.meet();
+  rolling_->merge(ranks_, share);
+  if (link_) return await_ranks([this] { return link_->is_idle(); });
+  for (const Bucket& bucket : buckets_) parameters_->write(bucket.offset, std::as_bytes(std::span(bucket.on_host)));
+}
+
+void Exchange::drop_held_deltas(std::int64_t iteration) {
+  if (ranks_.leads()) return;
+  for (const Delta& delta : deltas_) {
+    if (delta.ready > 0 && iteration < delta.first_update)
+      parameters_->write(delta.offset, std::vector<std::byte>(delta.bytes));
+  }
+}
+
+void Exchange::abandon() {
+  await_host();
+  ranks_.share_failure();
+  link_.reset();
+}
+
+}  // namespace nightglass

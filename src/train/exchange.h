@@ -1,0 +1,87 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/link.h"
+#include "base/task_queue.h"
+#include "train/rolling_statistics.h"
+#include "train/training_graph.h"
+
+namespace nightglass {
+
+/// Makes the ranks' mini-batches into one iteration: it sums their deltas, and merges their rolling statistics.
+///
+/// The deltas travel in buckets, each as soon as the last mini-batch's backward pass is done with it. They go over the
+/// devices' own link if they have one, and otherwise through the host, on a thread of their own.
+class Exchange {
+ public:
+  /// All ranks call this, and the functions below, together.
+  Exchange(Ranks& ranks, const Device& device, std::vector<std::string>& warnings);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() { await_host(); }
+
+  /// What must lie first among a blueprint's parameters, so that a bucket is one piece of memory.
+  static std::vector<ParameterId> leading_parameters(const TrainingGraph& training);
+
+  /// "NCCL 2.28.9", "MPI"
+  std::string medium() const { return link_ ? link_->name() : ranks_.medium(); }
+  /// The ranks that train on this very device, this one included.
+  int sharers() const { return sharers_; }
+
+  /// For each new stage, once its parameters are written.
+  void plan(const TrainingGraph& training, const Blueprint& blueprint, Queue& queue, Buffer& parameters);
+  /// Launches the last mini-batch in parts, which are the same each time, and sends the buckets between them.
+  void overlap(FunctionRef<void(int part, std::size_t first_step, std::size_t last_step)> launch);
+  /// When the queue is idle. Leaves the device with the whole iteration's deltas and statistics.
+  void finish(const Share& share);
+  /// A delta that `iteration`'s update holds back is already the sum over all ranks. Only the leader keeps it, so that
+  /// the next sum counts it once.
+  void drop_held_deltas(std::int64_t iteration);
+  /// In a handler: tells the other ranks of the failure, and ends what is under way. Nothing else may be called after.
+  void abandon();
+
+ private:
+  struct Delta {
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+    std::size_t ready = 0;          ///< The steps after which it is whole; 0 if none adds to it.
+    std::int64_t first_update = 0;  ///< The first iteration that uses it up.
+  };
+
+  struct Bucket {
+    std::size_t offset = 0;
+    std::size_t bytes = 0;  ///< With the padding between its deltas, which is summed too and never read.
+    std::size_t ready = 0;
+    std::vector<float> on_host{};
+  };
+
+  void open_link(const Linkable& device, bool any_is_shared, std::vector<std::string>& warnings);
+  void find_deltas(const TrainingGraph& training, const Blueprint& blueprint);
+  void fill_buckets();
+  void send(Bucket& bucket);
+  void await_host();
+
+  Ranks& ranks_;
+  int sharers_ = 1;
+  std::unique_ptr<Link> link_;
+
+  // Of the stage
+  Queue* queue_ = nullptr;
+  Buffer* parameters_ = nullptr;
+  std::size_t steps_ = 0;
+  std::vector<Delta> deltas_;
+  std::vector<Bucket> buckets_;  // by when they are ready
+  std::optional<RollingStatistics> rolling_;
+  bool holds_back_ = false;  // the buckets, until `finish`
+
+  TaskQueue courier_{1};
+  std::future<void> last_sent_;
+  std::exception_ptr courier_failure_;
+};
+
+}  // namespace nightglass

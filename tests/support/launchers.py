@@ -1,0 +1,86 @@
+"""Starts ranks with the real launchers of Open MPI and MPICH. Their traffic stays on this machine."""
+
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+FAMILIES = ["openmpi", "mpich"]
+_OPEN_MPI = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
+_LOCAL = {
+    "openmpi": [*_OPEN_MPI, "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"],
+    "mpich": ["-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", "127.0.0.1", "-genv", "UCX_TLS", "self,sm"],
+}
+# MPI does not free all that it allocates. A sanitizer's own exit status is 1, which would pass for an expected failure.
+_SANITIZERS = ["env", "ASAN_OPTIONS=exitcode=99:detect_leaks=0", "UBSAN_OPTIONS=exitcode=99"]
+
+
+def _program(family):
+    return shutil.which(f"mpirun.{family}") or pytest.skip(f"needs mpirun.{family}")
+
+
+def _one_rank_each(commands):
+    return [str(word) for command in commands for word in (":", "-n", 1, *command)][1:]
+
+
+def mpirun(family, *commands, options=()):
+    """The command line that gives each of `commands` a rank."""
+    return [*_SANITIZERS, _program(family), *_LOCAL[family], *options, *_one_rank_each(commands)]
+
+
+class TwoHosts:
+    """Network namespaces with a veth pair between them and no other way out. Each also has a host name of its own."""
+
+    NETWORK, ADDRESSES = "192.0.2.0/24", ("192.0.2.1", "192.0.2.2")
+
+    def __init__(self, folder):
+        self.names = [f"nightglass-{os.getpid()}-{side}" for side in "ab"]
+        self._shell = Path(folder, "remote-shell")
+        self._shell.write_text(
+            f'#!/bin/sh\nshift\nexec ip netns exec {self.names[1]} unshare --uts sh -c "hostname second; $*"\n'
+        )
+        self._shell.chmod(0o755)
+
+    def inside(self, side, *command):
+        line = ["ip", "netns", "exec", self.names[side], *command]
+        return subprocess.run(line, check=True, capture_output=True, text=True).stdout
+
+    def sent_bytes(self, side):
+        (row,) = (row for row in self.inside(side, "cat", "/proc/net/dev").splitlines() if "wire:" in row)
+        return int(row.partition(":")[2].split()[8])
+
+    def mpirun(self, *commands):
+        settings = {
+            "plm_rsh_agent": self._shell,
+            "btl": "self,tcp",
+            "btl_tcp_if_include": self.NETWORK,
+            "oob_tcp_if_include": self.NETWORK,
+            "rtc": "^hwloc",  # its shared map of the machine does not expect two hosts on one
+        }
+        options = [str(word) for setting in settings.items() for word in ("--mca", *setting)]
+        launcher = [_program("openmpi"), *_OPEN_MPI, *options, "--host", ",".join(self.ADDRESSES)]
+        return ["ip", "netns", "exec", self.names[0], *_SANITIZERS, *launcher, *_one_rank_each(commands)]
+
+
+@contextmanager
+def two_hosts(folder):
+    hosts = TwoHosts(folder)
+    with ExitStack() as made:
+        try:
+            for name in hosts.names:
+                subprocess.run(["ip", "netns", "add", name], check=True, capture_output=True)
+                made.callback(subprocess.run, ["ip", "netns", "delete", name], check=True)
+            hosts.inside(
+                0, "ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", hosts.names[1]
+            )
+            hosts.inside(1, "unshare", "--uts", "true")
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip("needs iproute2, and the right to make namespaces")
+        for side, address in enumerate(hosts.ADDRESSES):
+            hosts.inside(side, "ip", "address", "add", f"{address}/24", "dev", "wire")
+            for link in "lo", "wire":
+                hosts.inside(side, "ip", "link", "set", link, "up")
+        yield hosts
