@@ -101,7 +101,7 @@ inline void bind_training(nb::module_& module) {
       .def("stop", &TrainingWatch::stop)
       .def("take", &TrainingWatch::take);
 
-  module.def("launched_rank", &launched_rank);
+  module.def("launched_rank", [] { return unlocked([] { return launched_rank(); }); });
   module.def("train", [](const Path& data, const Path& cfg, const TrainerOptions& trainer, const Path& out, bool resume,
                          bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif,
                          TrainingWatch& watch) {

@@ -220,14 +220,15 @@ TrainResult on_chosen_devices(const Options& options, const Use& use) {
 }  // namespace
 
 bool train_network(const Options& options) {
+  // First of all: MPICH leaves the others waiting for a rank that exits before it has joined them.
+  const bool speaks = launched_rank() == 0;
   require_file(options.data);
   const DataEntries data = read_data_entries(options.data);
   const std::size_t images = open_list(options, data.train, "train").size();
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
-  std::optional<TrainingLog> log;  // under mpirun, for rank 0 alone
-  if (launched_rank() == 0)
-    log.emplace(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
+  std::optional<TrainingLog> log;
+  if (speaks) log.emplace(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
   std::optional<cli::StopRequest> stop_request;
 
   TrainOptions job;

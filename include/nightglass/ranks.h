@@ -12,7 +12,7 @@ class NIGHTGLASS_API RankError : public Error {
   using Error::Error;
 };
 
-/// This process's number, if mpirun or srun started it as one of several, and otherwise 0. It does not load MPI.
+/// This process's number among those of mpirun or srun, or 0. The first call joins the others, as training would.
 NIGHTGLASS_API int launched_rank();
 
 }  // namespace nightglass

@@ -61,7 +61,7 @@ class TrainResult:
 
 
 def launched_rank() -> int:
-    """This process's number, if mpirun or srun started it as one of several, and otherwise 0."""
+    """This process's number among those of mpirun or srun, or 0. The first call joins the others, as training would."""
     return _native.launched_rank()
 
 
@@ -86,11 +86,12 @@ class Trainer:
         clear: bool = False,
         iterations: int | None = None,
     ) -> None:
+        rank = launched_rank()
         options = _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations)
         self._native = _native.Trainer(locate(_arguments.path("cfg", cfg), Needs.CFG), options)
         self._lock = threading.Lock()
         self.info = TrainerInfo(*self._native.info())
-        for warning in self.info.warnings if launched_rank() == 0 else ():
+        for warning in self.info.warnings if rank == 0 else ():
             warnings.warn(warning, ModelWarning, stacklevel=2)
 
     @property
@@ -156,6 +157,7 @@ def train(
     `progress` hears of each iteration. An exception from it, Ctrl-C or SIGTERM saves a checkpoint and is passed on.
     Under mpirun, every process calls this and gets the result, and only rank 0 hears the progress and the warnings.
     """
+    launched_rank()  # so that MPI starts on the caller's thread, and the others hear if this one fails early
     watch = _native.TrainingWatch()
     arguments = (
         _arguments.path("data", data),

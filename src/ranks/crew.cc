@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/errors.h"
+#include "nightglass/ranks.h"
 #include "ranks/mpi.h"
 
 namespace nightglass {
@@ -54,6 +55,13 @@ class ThreadRank final : public Ranks {
 };
 
 }  // namespace
+
+int launched_rank() {
+  return at_boundary([] {
+    const std::optional<Launch> launch = find_launch();
+    return launch ? join_mpi(*launch).ranks.index() : 0;
+  });
+}
 
 Crew::Crew(int ranks) {
   if (const std::optional<Launch> launch = find_launch()) {

@@ -48,11 +48,6 @@ std::optional<Launch> find_launch() {
   return {};
 }
 
-int launched_rank() {
-  const std::optional<Launch> launch = find_launch();
-  return launch ? launch->rank : 0;
-}
-
 std::chrono::seconds rank_timeout() {
   constexpr const char* kVariable = "NIGHTGLASS_RANK_TIMEOUT";
   const std::optional<std::string> text = os::environment(kVariable);

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from command import BINARY, ENVIRONMENT, MESSY, Result
 from launchers import FAMILIES, mpirun, two_hosts
+from PIL import Image
 
 CFG, DATA = Path("cfg/clean.cfg"), Path("data/clean.data")
 START = Path("weights/clean.weights")
@@ -30,7 +31,8 @@ def edit(path, old, new):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(MESSY, tmp_path / "messy", copy_function=shutil.copyfile))
     edit(CFG, "batch=16\nsubdivisions=1", "batch=8\nsubdivisions=4")
-    edit(DATA, "classes=2", "classes=2\nsavelast=2")
+    # A constant rate, so that a run's length does not change its start.
+    edit(CFG, "burn_in=20\nmax_batches=200\npolicy=steps\nsteps=160,180\nscales=0.1,0.1", "")
 
 
 def train(*arguments, device="cpu", iterations=4):
@@ -76,6 +78,7 @@ def signal_rank(number):
 
 @contextmanager
 def under_way(command):
+    edit(DATA, "classes=2", "classes=2\nsavelast=10")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=ENVIRONMENT) as job:
         try:
             while job.poll() is None and not STATE.exists():
@@ -122,7 +125,6 @@ def test_two_hosts_give_the_weights_of_one(tmp_path):
 
 @pytest.mark.parametrize(("family", "words"), [("openmpi", "rank 1 .*signal 9"), ("mpich", "BAD TERMINATION")])
 def test_a_killed_rank_ends_the_job_and_the_run_resumes_to_the_same_bytes(family, words):
-    edit(CFG, "burn_in=20\nmax_batches=200\npolicy=steps\nsteps=160,180\nscales=0.1,0.1", "")
     edit(CFG, "truth_thresh=1", "truth_thresh=1\nrandom=1")
     long = train(iterations=100_000)
     with under_way(mpirun(family, long, noting_pid(long))) as job:
@@ -136,7 +138,6 @@ def test_a_killed_rank_ends_the_job_and_the_run_resumes_to_the_same_bytes(family
 
 
 def test_a_run_resumes_with_other_numbers_of_ranks():
-    edit(CFG, "burn_in=20\nmax_batches=200\npolicy=steps\nsteps=160,180\nscales=0.1,0.1", "")
     edit(CFG, "filters=12", "filters=12\ndont_update=3")
     run(train("--out", "alone", iterations=5))
     run(train(device="cpu,cpu", iterations=1))
@@ -165,7 +166,7 @@ def test_a_rank_that_falls_silent_is_given_up_on():
 
 
 def test_all_run_out_of_patience_together():
-    edit(CFG, "learning_rate=0.001\nburn_in=20", "learning_rate=0")
+    edit(CFG, "learning_rate=0.001", "learning_rate=0")
     edit(CFG, "batch=8\nsubdivisions=4\nwidth=64\nheight=64", "batch=2\nwidth=32\nheight=32")
     CFG.write_text(CFG.read_text().replace("batch_normalize=1", ""))
     command = [word for word in train("--patience", 1, iterations=1000) if word not in ("--weights", str(START))]
@@ -176,7 +177,19 @@ def test_all_run_out_of_patience_together():
 def test_divergence_is_told_once():
     edit(CFG, "learning_rate=0.001", "learning_rate=1e9")
     command = train(iterations=50)
-    assert run(mpirun("mpich", command, command), status=1).err.count("Lower learning_rate") <= 1
+    assert run(mpirun("mpich", command, command), status=1).err.count("learning_rate is too high") == 1
+    assert not Path("out/clean_final.weights").exists()
+
+
+def test_a_file_that_goes_bad_on_one_rank_ends_all_after_a_checkpoint():
+    # With so little memory for the cache, this image is read each time that it is drawn.
+    Image.new("RGB", (1400, 1400)).save(first_image("."))
+    long = train("--memory-limit", "8M", iterations=100_000)
+    with under_way(mpirun("mpich", long, elsewhere(long))) as job:
+        first_image("../other").unlink()
+        output = ending_of(job)
+    assert re.search(rf"error: rank 1 on .*{first_image('.').name}.* from iteration {saved_iteration()};", output)
+    assert output.count("error:") == 1
 
 
 def first_image(folder):
@@ -192,7 +205,11 @@ def first_image(folder):
             r"clean.cfg: rank 0 .*\n.*seed",
         ),
         (lambda other: edit(first_image(other).with_suffix(".txt"), "0.", "0.1"), [], "the labels of .*image 1 of"),
-        (lambda other: shutil.copy(other / "images/clean.png", first_image(other)), [], r"image 1 of .* has \d+ bytes"),
+        (
+            lambda other: Image.open(first_image(".")).rotate(90).save(first_image(other)),
+            [],
+            r"image 1 of .* has \d+ bytes",
+        ),
         (lambda other: (other / START).unlink(), [], r"rank 1 on \S+: .*clean.weights"),
     ],
     ids=["cfg and seed", "labels", "image", "missing"],

@@ -42,6 +42,14 @@ def test_gpus_says_when_it_has_no_effect():
     assert "-gpus" in darknet(*TRAIN, "-gpus", "0,x", status=1).err
 
 
+def test_a_rank_without_its_files_ends_the_job():
+    job = mpirun("mpich", [BINARY, *TRAIN], ["env", "--chdir=/", BINARY, *TRAIN])
+    done = subprocess.run(job, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1
+    assert "Couldn't open file: data/clean.data" in done.stderr
+    assert "rank 1 has exited" in done.stderr
+
+
 def test_ranks_of_mpirun_keep_one_log():
     rank = [BINARY, *TRAIN]
     done = subprocess.run(mpirun("openmpi", rank, rank), capture_output=True, text=True, timeout=120, check=True)

@@ -46,9 +46,8 @@ def test_a_script_steps_trains_and_outlives_errors(family, tmp_path):
         trainer.save(folder / f"{ng.launched_rank()}.weights")
 
         heard = []
-        result = ng.train(
-            "data/clean.data", "cfg/clean.cfg", device="cpu", out=folder, iterations=2, evaluate=True, progress=heard.append
-        )
+        files = "data/clean.data", "cfg/clean.cfg"
+        result = ng.train(*files, device="cpu", out=folder, iterations=2, evaluate=True, progress=heard.append)
         told["result"], told["heard"] = repr(result), len(heard)
 
         if ng.launched_rank() == 0:
