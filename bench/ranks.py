@@ -49,11 +49,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg", type=Path)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--images", type=int, default=8, help="of each rank, in one mini-batch")
+    parser.add_argument("--images", type=int, default=2, help="of each rank, in one mini-batch")
     parser.add_argument("--size", type=int, default=416)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=9)
     options = parser.parse_args()
 
     tiny_alone, tiny_together = medians(options, TINY)

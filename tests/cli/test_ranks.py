@@ -121,6 +121,8 @@ def test_two_hosts_give_the_weights_of_one(tmp_path):
         run(hosts.mpirun(train(), elsewhere(train())))
         assert hosts.sent_bytes(1) > 4 * len(final()) * 0.9
     assert_same_training("out", "alone")
+    run(train("--out", "threads", device="cpu,cpu"))
+    assert final() == final("threads")
 
 
 @pytest.mark.parametrize(("family", "words"), [("openmpi", "rank 1 .*signal 9"), ("mpich", "BAD TERMINATION")])
