@@ -36,6 +36,8 @@ class ThreadRank final : public Ranks {
     std::vector<std::string>& messages = table_->messages[swaps_++ % 2];
     messages[index()] = std::move(message);
     table_->barrier.arrive_and_wait();
+    // Allocating could fail, and nothing may between a meeting and the sum that follows it.
+    if (std::ranges::all_of(messages, &std::string::empty)) return {};
     return messages;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstring>
 #include <thread>
 
 #include "base/errors.h"
@@ -79,6 +80,12 @@ void Ranks::share_failure() {
 }
 
 std::vector<std::string> Ranks::gather(std::string_view message) {
+  std::vector<std::string> messages = swap_or_fail(message);
+  messages.resize(count_);
+  return messages;
+}
+
+std::vector<std::string> Ranks::swap_or_fail(std::string_view message) {
   if (failure_) std::rethrow_exception(failure_);
   std::vector<std::string> messages = swap_messages(message.empty() ? "" : kFine + std::string(message));
   for (std::string& each : messages) {

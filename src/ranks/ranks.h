@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <exception>
 #include <span>
 #include <string>
@@ -22,7 +21,7 @@ template <class T>
   requires std::is_trivially_copyable_v<T>
 std::vector<T> from_message(std::string_view message) {
   std::vector<T> values(message.size() / sizeof(T));
-  if (!values.empty()) std::memcpy(values.data(), message.data(), values.size() * sizeof(T));
+  message.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
   return values;
 }
 
@@ -59,7 +58,7 @@ class Ranks {
     return values;
   }
   /// Returns when all have come this far.
-  void meet() { gather(""); }
+  void meet() { swap_or_fail(""); }
   /// Gives every rank the leader's bytes, however many.
   void broadcast(std::vector<std::byte>& bytes);
   /// Replaces each value by its sum over the ranks. They are added in the ranks' order, so the bits are the same on all
@@ -75,11 +74,14 @@ class Ranks {
   /// The part of so many values that `rank` adds up for all.
   Slice slice_of(int rank, std::size_t values) const;
 
-  /// These throw RankError.
+  // These throw RankError.
+  /// It may return none if all are empty.
   virtual std::vector<std::string> swap_messages(std::string message) = 0;
   virtual void add_up(std::span<float> values) = 0;
 
  private:
+  std::vector<std::string> swap_or_fail(std::string_view message);
+
   int index_;
   int count_;
   std::exception_ptr failure_;  // once all know of it
