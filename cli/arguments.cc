@@ -134,6 +134,8 @@ class Options {
     bytes("--memory-limit", "The most memory to use on the device, as in 512M", load.memory_limit);
   }
 
+  void describe(const std::string& name, const std::string& help) { app_.get_option(name)->description(help); }
+
   void reading(ReadOptions& options) {
     flag("--ignore-exif", "Take the pixels as stored, whichever way up the camera was", options.ignore_exif, true);
   }
@@ -246,6 +248,7 @@ void declare(Options& options, TrainRequest& request) {
   options.number("--patience", "End after so many evaluations without a gain", train.patience, 1, 1'000'000);
   options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
   options.device(train.trainer, "auto, fp32 or bf16; auto is bf16 on a CUDA card that has it [auto]");
+  options.describe("--device", "auto, cpu, cuda, cuda:N, opencl, opencl:N or reference; several as in cuda:0,1 [auto]");
   options.reading(train.read);
 }
 

@@ -12,6 +12,7 @@
 #include "nightglass/model_info.h"
 #include "nightglass/onnx.h"
 #include "nightglass/pull.h"
+#include "nightglass/ranks.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"
 #include "nightglass/train.h"

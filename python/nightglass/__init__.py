@@ -25,6 +25,7 @@ from ._errors import (
     MemoryError,
     ModelWarning,
     OutputError,
+    RankError,
     TimeoutError,
     VideoWarning,
 )
@@ -35,7 +36,7 @@ from ._nms import CombinedNms, combined_non_max_suppression
 from ._onnx import OnnxFile, OnnxTensor, export_onnx
 from ._pull import KnownModel, PullProgress, known_models, pull
 from ._results import Box, Classification, Detection, Detections
-from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, train
+from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, launched_rank, train
 from ._video import Frame, Stream, VideoInfo, VideoWriter
 
 __version__ = _native.version()
@@ -75,6 +76,7 @@ __all__ = [
     "OutputError",
     "Problem",
     "PullProgress",
+    "RankError",
     "Shape",
     "Stream",
     "TimeoutError",
@@ -93,6 +95,7 @@ __all__ = [
     "export_onnx",
     "inspect",
     "known_models",
+    "launched_rank",
     "load",
     "pull",
     "train",

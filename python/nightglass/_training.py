@@ -35,6 +35,10 @@ class TrainerInfo:
     loaded_layers: int
     """So many came from the weights, starting with layer 0."""
     warnings: tuple[str, ...]
+    ranks: int
+    """The devices that share each batch, on all machines."""
+    exchange: str
+    """How they sum their deltas: "NCCL 2.28.9", "MPI" or "host memory". Empty for one rank."""
 
 
 class TrainProgress(NamedTuple):
@@ -56,10 +60,16 @@ class TrainResult:
     best_weights: Path | None
 
 
+def launched_rank() -> int:
+    """This process's number among those of mpirun or srun, or 0. The first call joins the others, as training would."""
+    return _native.launched_rank()
+
+
 class Trainer:
     """Training one update at a time, for callers with their own data.
 
     `precision` is "fp32" or "bf16"; "auto" is bf16 on a CUDA card that has it. `cfg` and `weights` may be known names.
+    Several devices, as in "cuda:0,1", share each batch. So do the processes of mpirun, which all step with all of it.
     """
 
     def __init__(
@@ -76,11 +86,12 @@ class Trainer:
         clear: bool = False,
         iterations: int | None = None,
     ) -> None:
+        rank = launched_rank()
         options = _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations)
         self._native = _native.Trainer(locate(_arguments.path("cfg", cfg), Needs.CFG), options)
         self._lock = threading.Lock()
         self.info = TrainerInfo(*self._native.info())
-        for warning in self.info.warnings:
+        for warning in self.info.warnings if rank == 0 else ():
             warnings.warn(warning, ModelWarning, stacklevel=2)
 
     @property
@@ -144,7 +155,9 @@ def train(
     """The whole job, as `nightglass train` does it.
 
     `progress` hears of each iteration. An exception from it, Ctrl-C or SIGTERM saves a checkpoint and is passed on.
+    Under mpirun, every process calls this and gets the result, and only rank 0 hears the progress and the warnings.
     """
+    launched_rank()  # so that MPI starts on the caller's thread, and the others hear if this one fails early
     watch = _native.TrainingWatch()
     arguments = (
         _arguments.path("data", data),
