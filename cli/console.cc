@@ -11,9 +11,7 @@
 #include "platform.h"
 
 namespace nightglass::cli {
-namespace {
 
-/// The bytes of the first character of `text`, or 0 if that is a control character or is not UTF-8.
 std::size_t printable_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text.front());
   const std::size_t length = std::countl_one(lead);
@@ -29,8 +27,6 @@ std::size_t printable_length(std::string_view text) {
   const bool surrogate = character >= 0xd800 && character < 0xe000;
   return character >= least && character <= 0x10ffff && !surrogate ? length : 0;
 }
-
-}  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;

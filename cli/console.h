@@ -8,6 +8,9 @@
 // Results go to standard output, and everything else to standard error. Each call writes in one piece.
 namespace nightglass::cli {
 
+/// The bytes of the first character of `text`, or 0 if that is a control character or is not UTF-8.
+std::size_t printable_length(std::string_view text);
+
 /// Spells out control characters and bytes that are not UTF-8, as in \x1b, so that no name can steer a terminal.
 std::string printable(std::string_view text);
 

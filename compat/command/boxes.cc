@@ -26,9 +26,14 @@ std::string coordinates_text(const Box& box) {
 
 std::string json_string(std::string_view text) {
   std::string quoted = "\"";
-  for (const char c : cli::printable(text)) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
+  while (!text.empty()) {
+    const std::size_t length = cli::printable_length(text);
+    if (text[0] == '"' || text[0] == '\\') quoted += '\\';
+    // A control character keeps its number, and so does a byte that is not UTF-8, as if it were Latin-1.
+    if (length == 0 && text.size() > 1 && text[0] == '\xC2' && (text[1] & 0xE0) == 0x80) text.remove_prefix(1);
+    quoted += length > 0 ? std::string(text.substr(0, length))
+                         : fmt::format("\\u{:04x}", static_cast<unsigned char>(text[0]));
+    text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return quoted + '"';
 }

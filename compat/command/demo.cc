@@ -54,7 +54,8 @@ std::string object_lines(std::span<const Candidate> boxes, Names names, const Im
   for (const auto& [box, objectness, scores] : boxes) {
     std::string line;
     for (std::size_t id = 0; id < scores.size(); ++id) {
-      if (scores[id] > 0) line += fmt::format("{}{}: {:.0f}% ", line.empty() ? "" : ", ", names[id], scores[id] * 100);
+      if (scores[id] > 0)
+        line += fmt::format("{}{}: {:.0f}% ", line.empty() ? "" : ", ", cli::printable(names[id]), scores[id] * 100);
     }
     lines += fmt::format("{}{}\n", line, coordinates ? coordinates_text(printed_box(box, image)) : "");
   }
@@ -144,7 +145,8 @@ bool demo_detector(const Options& options) {
   const Model model = open_model(options, open_data(options), Kind::detector);
   const bool is_camera = options.input.empty();
   const std::string source = is_camera ? std::to_string(options.camera) : options.input;
-  cli::print(fmt::format("Demo\n{}: {}\n", is_camera ? "Webcam index" : "video file", hide_passwords(source)));
+  cli::print(
+      fmt::format("Demo\n{}: {}\n", is_camera ? "Webcam index" : "video file", cli::printable(hide_passwords(source))));
   if (!options.dont_show && !options.benchmark && options.frame_prefix.empty()) {
     cli::note("There is no window. To watch, add -mjpeg_port 8090 and open http://127.0.0.1:8090 in a browser");
   }

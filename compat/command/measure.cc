@@ -94,8 +94,9 @@ void print_map(const Evaluation& evaluation, const Options& options, double seco
   }
   for (std::size_t id = 0; id < figures.classes.size(); ++id) {
     const DetectorFigures::Class& one = figures.classes[id];
-    text += fmt::format("class_id = {}, name = {}, ap = {:.2f}%   \t (TP = {}, FP = {}) \n", id, evaluation.names[id],
-                        100 * one.average_precision, one.counts.true_positives, one.counts.false_positives);
+    text += fmt::format("class_id = {}, name = {}, ap = {:.2f}%   \t (TP = {}, FP = {}) \n", id,
+                        cli::printable(evaluation.names[id]), 100 * one.average_precision, one.counts.true_positives,
+                        one.counts.false_positives);
   }
   text += totals_text(figures.counts, options.threshold);
   text += fmt::format(

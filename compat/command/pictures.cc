@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 std::string time_line(const std::string& path, Clock::time_point start) {
-  return fmt::format("{}: Predicted in {:f} milli-seconds.\n", path, 1000 * seconds_since(start));
+  return fmt::format("{}: Predicted in {:f} milli-seconds.\n", cli::printable(path), 1000 * seconds_since(start));
 }
 
 /// The boxes from left to right, each with its best class and then its others.
@@ -83,7 +83,7 @@ bool test_detector(const Options& options) {
         survivors(prediction.decode({options.threshold}), {kNms, info.nms_distance_power});
     std::vector<Detection> listed = as_listed(boxes, info.names, image);
     for (const Detection& one : listed) {
-      text += fmt::format("{}: {:.0f}%{}\n", one.name, one.score * 100,
+      text += fmt::format("{}: {:.0f}%{}\n", cli::printable(one.name), one.score * 100,
                           options.coordinates ? coordinates_text(one.box) : "");
     }
     cli::print(text);
@@ -111,7 +111,7 @@ bool predict_classes(const Options& options) {
     const Clock::time_point start = Clock::now();
     const std::vector<Classification> best = model.classify(image, {.top = top});
     std::string text = fmt::format("{} {}\n{}", info.input.width, info.input.height, time_line(path, start));
-    for (const Classification& one : best) text += fmt::format("{}: {:f}\n", one.name, one.score);
+    for (const Classification& one : best) text += fmt::format("{}: {:f}\n", cli::printable(one.name), one.score);
     cli::print(text);
   });
 }

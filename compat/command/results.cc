@@ -87,7 +87,8 @@ Format voc_format(const std::string& stem, Names names) {
   std::map<std::string, std::shared_ptr<TextFile>> by_name;
   std::vector<std::shared_ptr<TextFile>> files;
   for (std::string name : names) {
-    std::ranges::replace(name, '/', '_');
+    // On any system, so that no name leads out of the folder.
+    std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c == '/' || c == '\\' || c == ':'; }, '_');
     std::shared_ptr<TextFile>& file = by_name[name];
     if (!file) file = std::make_shared<TextFile>(fmt::format("{}{}.txt", stem, name));
     files.push_back(file);
@@ -180,13 +181,13 @@ std::vector<int> read_class_map(const Options& options, const DataEntries& data)
   const auto has_tree = [](const CfgSection& section) { return section.values.contains("tree"); };
   if (data.map.empty() || std::ranges::none_of(read_cfg_sections(options.cfg), has_tree)) return {};
   require_file(data.map);
-  std::ifstream file(data.map);
   std::vector<int> nodes;
-  for (int node = 0; file >> node;) nodes.push_back(node);
-  if (!file.eof() || nodes.empty()) {
-    throw InputError(
-        fmt::format("{}:{}: expected the number of a node on each line", data.map.string(), nodes.size() + 1));
+  for (const std::string& line : read_class_names(data.map, 0)) {
+    const auto [end, problem] = std::from_chars(line.data(), line.data() + line.size(), nodes.emplace_back());
+    if (problem == std::errc() && end == line.data() + line.size()) continue;
+    throw InputError(fmt::format("{}:{}: expected the number of a node on each line", data.map.string(), nodes.size()));
   }
+  if (nodes.empty()) throw InputError(data.map.string() + ": is empty; expected the number of a node on each line");
   return nodes;
 }
 

@@ -121,12 +121,13 @@ bool for_each_entered_image(const Options& options,
   };
   if (!options.input.empty()) return take(options.input);
 
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   bool all_read = true;
   for (std::string line; cli::print("Enter Image Path: "), std::getline(std::cin, line);) {
-    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
-    line.erase(line.find_last_not_of(" \t\r") + 1);
-    if (!line.empty()) all_read = take(line) && all_read;
+    // Only a file comes as UTF-16, and its line ends are two bytes long.
+    if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) {
+      line.append(std::cin.eof() ? "" : "\n").append(std::istreambuf_iterator<char>(std::cin), {});
+    }
+    for (const fs::path& path : parse_listed_images(line)) all_read = take(path.string()) && all_read;
   }
   return all_read;
 }

@@ -49,7 +49,7 @@ class TrainingLog {
     }
     cli::note(fmt::format("nightglass {} trains it on {}, {}", version(), info_.device, info_.precision));
     const CfgSection& net = sections_.front();
-    cli::print(fmt::format("{}\n{}Learning Rate: {:g}, Momentum: {:g}, Decay: {:g}\n{}", name_,
+    cli::print(fmt::format("{}\n{}Learning Rate: {:g}, Momentum: {:g}, Decay: {:g}\n{}", cli::printable(name_),
                            info_.detector ? "" : "1\n", number_in(net, "learning_rate"), number_in(net, "momentum"),
                            number_in(net, "decay"),
                            info_.detector ? head_lines(model_) : fmt::format("{}\n", images_)));

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <memory>
 #include <new>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "nightglass/error.h"
@@ -16,9 +18,22 @@
 
 namespace nightglass::compat {
 
+/// Writes a line to standard error, without allocating. It may quote a user's text, which must not steer a terminal.
+inline void say(std::initializer_list<std::string_view> parts) {
+  std::array<char, 4096> line{};
+  std::size_t length = 0;
+  for (const std::string_view part : parts) length += part.copy(&line[length], line.size() - 1 - length);
+  for (std::size_t i = 0; i < length; ++i) {
+    const auto byte = static_cast<unsigned char>(line[i]);
+    if (byte == 0xC2 && (line[i + 1] & 0xE0) == 0x80) line[i] = line[i + 1] = '?';
+    if ((byte < ' ' && byte != '\n') || byte == 0x7F) line[i] = '?';
+  }
+  std::fprintf(stderr, "nightglass: %s\n", line.data());
+}
+
 /// Darknet's calls have no way to return a message, so it goes to standard error.
 inline void complain(const char* call, const char* message) {
-  std::fprintf(stderr, "nightglass: %s: %s\n", call, message);
+  say({call, ": ", message});
 }
 
 /// Wraps the body of an exported function. If that fails, the result is null, 0 or empty.

@@ -20,8 +20,12 @@ abi::Metadata read_metadata(const char* path) {
   std::vector<std::string> names;
   if (!data.names.empty()) names = read_class_names(data.names, classes);
   // Clients read a name for each class.
-  if (std::ssize(names) < classes)
-    complain("get_metadata", "there are fewer names than classes; the rest are numbered");
+  if (std::ssize(names) < classes) {
+    const std::string found = data.names.empty() ? "there is no names entry"
+                                                 : data.names.string() + ": has " + std::to_string(names.size()) +
+                                                       (names.size() == 1 ? " name" : " names");
+    say({"get_metadata: ", found, ", and ", path, " has ", std::to_string(classes), " classes. The rest are numbered"});
+  }
   while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));
 
   std::vector<Malloced<char>> copies;

@@ -43,8 +43,7 @@ Model load_model(const char* cfg, const char* weights, int gpu) {
   const ModelInfo& info = model.info();
   for (const std::string& warning : info.warnings) complain("warning", warning.c_str());
   if (info.seeded_weights) complain("warning", "no weights were given or found, so they are random");
-  std::fprintf(stderr, "nightglass: running %s on %s, %s\n", info.name.c_str(), info.device.c_str(),
-               info.precision.c_str());
+  say({"running ", info.name, " on ", info.device, ", ", info.precision});
   return model;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "nightglass/dataset.h"
@@ -51,6 +52,9 @@ NIGHTGLASS_API std::vector<std::string> read_class_names(const std::filesystem::
 /// The images of a list that the file `data` names, found as `evaluate` finds them. None is opened.
 NIGHTGLASS_API std::vector<std::filesystem::path> read_listed_images(const std::filesystem::path& data,
                                                                      const std::filesystem::path& list);
+
+/// The images in some lines of a list, such as one that was typed. None is opened.
+NIGHTGLASS_API std::vector<std::filesystem::path> parse_listed_images(std::string_view lines);
 
 /// The boxes in an image's label file, or nothing if it has no such file. An InputError lists its wrong lines.
 NIGHTGLASS_API std::optional<std::vector<Truth>> read_truths(const std::filesystem::path& image);

@@ -84,6 +84,12 @@ std::vector<fs::path> read_listed_images(const fs::path& data, const fs::path& l
   return at_boundary([&] { return listed_images(data, list); });
 }
 
+std::vector<fs::path> parse_listed_images(std::string_view lines) {
+  return at_boundary([&] {
+    return find_entries(list_entries(InputFile::from_memory("the list", std::as_bytes(std::span(lines)))), {});
+  });
+}
+
 std::optional<std::vector<Truth>> read_truths(const fs::path& image) {
   return at_boundary([&]() -> std::optional<std::vector<Truth>> {
     const std::optional<fs::path> labels = find_labels(image);

@@ -25,7 +25,13 @@ constexpr std::array kImpostors{
     Impostor{"<?xml", "an XML document", "If it is a server's error message, download the file again"},
     Impostor{"404: not found", "a server's \"Not Found\" message", "Check the address and download it again"},
     Impostor{"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`, or download the file itself"},
-    Impostor{"pk\x03\x04", "a zip archive (as PyTorch's .pt files are)", "Unpack or convert it"},
+    Impostor{"entry not found", "a server's \"Not Found\" message", "Check the address and download it again"},
+    Impostor{"/annex/objects/", "a git-annex pointer", "Run `git annex get`"},
+    Impostor{"pk\x03\x04", "a zip archive (as .pt, .xlsx and .docx files are)", "Unpack or convert it"},
+    Impostor{"7z\xbc\xaf", "a 7-Zip archive", "Unpack it"},
+    Impostor{"rar!\x1a", "a RAR archive", "Unpack it"},
+    Impostor{"\x89hdf\r\n", "an HDF5 file (as Keras' .h5 files are)", "Find the model's files for Darknet"},
+    Impostor{"\xd0\xcf\x11\xe0", "an Excel or Word document", "Save it as plain text"},
     Impostor{"\x1f\x8b\x08", "a gzip archive", "Unpack it"},
     Impostor{"%pdf-", "a PDF document", "Check the path"},
     Impostor{"{\\rtf", "a rich text document", "Save it as plain text"},
@@ -51,11 +57,15 @@ InputFile InputFile::open(const std::filesystem::path& path) {
       result.size_ = *size;
       result.file_ = std::move(file);
     } else {
-      result.drained_ = std::make_shared<const std::string>(file->drain(limits::kImageFileBytes));
+      result.drained_ = std::make_shared<const std::string>(file->drain(limits::kPipeBytes));
       result.memory_ = std::as_bytes(std::span(*result.drained_));
       result.size_ = result.memory_.size();
     }
   } catch (const std::system_error& error) {
+    if (error.code() == std::errc::file_too_large) {
+      fail<InputError>("{}: gives more than {} bytes, which is the limit for a pipe. Save it as a file", result.name_,
+                       limits::kPipeBytes);
+    }
     fail<InputError>("{}: cannot be read: {}", result.name_, error.code().message());
   }
   return result;

@@ -125,15 +125,16 @@ std::map<Id, std::size_t> places_by_id(const std::vector<Entry>& entries, const 
   return places;
 }
 
-/// How many of the last parts of two paths are the same.
-std::size_t shared_ending(const fs::path& a, const fs::path& b) {
-  std::size_t parts = 0;
-  for (auto i = a.end(), j = b.end(); i != a.begin() && j != b.begin(); ++parts) {
-    --i;
-    --j;
-    if (*i != *j) break;
+/// "a/b.jpg", and then "b.jpg".
+std::vector<std::string> endings_of(const fs::path& path) {
+  constexpr std::size_t kMostParts = 8;
+  const std::string text = path.generic_string();
+  std::vector<std::string> endings;
+  for (std::size_t end = text.size(); end > 0 && end != std::string::npos && endings.size() < kMostParts;) {
+    end = text.rfind('/', end - 1);
+    endings.insert(endings.begin(), text.substr(end + 1));
   }
-  return parts;
+  return endings;
 }
 
 void take_labels(Example& example, const AnnotatedImage& image) {
@@ -152,7 +153,7 @@ void take_labels(Example& example, const AnnotatedImage& image) {
 Annotations read_annotations(const fs::path& path, Problems& problems) {
   const InputFile file = InputFile::open(path);
   EntryReader reader;
-  const std::string text = file.read_all(limits::kImageFileBytes);
+  const std::string text = without_utf16(file.read_all(limits::kAnnotationFileBytes));
   if (!nlohmann::json::sax_parse(text, &reader)) {
     file.reject_impostor("COCO annotations");
     fail<InputError>("{}: is not JSON:{}", file.name(), reader.error);
@@ -192,23 +193,28 @@ Annotations read_annotations(const fs::path& path, Problems& problems) {
 }
 
 std::vector<std::size_t> join_annotations(Dataset& dataset, const Annotations& annotations, Problems& problems) {
-  std::map<fs::path, std::vector<std::size_t>> by_name;
+  // The frames of several videos have the same names, and only their folders tell them apart.
+  std::map<std::string, std::vector<std::size_t>> by_ending;
   for (std::size_t i = 0; i < annotations.images.size(); ++i) {
-    by_name[fs::path(annotations.images[i].file_name).filename()].push_back(i);
+    for (const std::string& ending : endings_of(annotations.images[i].file_name)) by_ending[ending].push_back(i);
   }
+  const auto likest = [&](const fs::path& image) -> std::span<const std::size_t> {
+    for (const std::string& ending : endings_of(image)) {
+      if (const auto found = by_ending.find(ending); found != by_ending.end()) return found->second;
+    }
+    return {};
+  };
   std::vector<std::size_t> places;
   for (Example& example : dataset.examples) {
-    const std::vector<std::size_t>& namesakes = by_name[example.image.filename()];
-    const auto likeness = [&](std::size_t i) { return shared_ending(example.image, annotations.images[i].file_name); };
-    const auto best = std::ranges::max_element(namesakes, {}, likeness);
-    if (best == namesakes.end() || std::ranges::count(namesakes, likeness(*best), likeness) > 1) {
+    const std::span<const std::size_t> namesakes = likest(example.image);
+    if (namesakes.size() != 1) {
       problems.add(Severity::error, "images that the annotations do not name",
                    fmt::format("{}: {} has {} images of that file_name; expected one", example.image.string(),
                                annotations.file, namesakes.size()));
       continue;
     }
-    places.push_back(*best);
-    const AnnotatedImage& image = annotations.images[*best];
+    places.push_back(namesakes[0]);
+    const AnnotatedImage& image = annotations.images[namesakes[0]];
     if (image.size != Size{} && image.size != example.size) {
       const bool turned = image.size == Size{example.size.height, example.size.width};
       problems.add(Severity::error, "images of another size than their annotations",

@@ -7,7 +7,7 @@
 #include "base/os.h"
 #include "dataset/parallel.h"
 #include "formats/image_list.h"
-#include "formats/model_files.h"
+#include "formats/names.h"
 #include "formats/text.h"
 #include "nightglass/system.h"
 
@@ -15,12 +15,8 @@ namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 using Paths = std::vector<fs::path>;
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 /// The task's names from a file, which also settles the number of classes if nothing else has.
 std::vector<std::string> read_task_names(const fs::path& path, const std::string& source, Task& task,
@@ -75,18 +71,21 @@ struct ExampleReader {
   const std::optional<List>& difficult;
   const Task& task;
   const ListOptions& options;
+  FileFinder finder{};
 
   std::optional<Example> read(std::size_t index, Problems& problems) const {
     const Paths places = list.places(index);
-    Example example{first_existing(places)};
+    Example example{finder.find(places)};
     try {
       const Image image = Image::read(example.image, options.read);
       example.size = {image.width(), image.height()};
     } catch (const InputError& error) {
-      const bool looked_around = places.size() > 1 && !is_there(example.image);
-      problems.add(Severity::warning, "images that cannot be read, left out with their labels",
-                   fmt::format("{}: {}{}", list.cite(index), error.what(),
-                               looked_around ? ". Also tried " + list_places(std::span(places).subspan(1)) : ""));
+      std::string message = fmt::format("{}: {}", list.cite(index), error.what());
+      if (!is_there(example.image)) {
+        if (places.size() > 1) message += ". Also tried " + list_places(std::span(places).subspan(1));
+        message += hint_if_moved(list.entries[index].written, list.folders);
+      }
+      problems.add(Severity::warning, "images that cannot be read, left out with their labels", std::move(message));
       return std::nullopt;
     }
     if (task.detector) {
@@ -234,14 +233,17 @@ Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& tas
 
 Paths listed_images(const fs::path& data, const fs::path& list) {
   const List listed(data, list);
-  Paths images(listed.entries.size());
-  for (std::size_t index = 0; index < images.size(); ++index) images[index] = first_existing(listed.places(index));
-  return images;
+  return find_entries(listed.entries, listed.folders);
 }
 
 std::optional<fs::path> find_labels(const fs::path& image) {
-  for (fs::path place : label_places(image)) {
-    if (is_there(place) || is_there(place.replace_extension(".TXT"))) return place;
+  // Scripts append to the image's whole name, and so does Notepad where Windows hides extensions.
+  const std::array endings{".txt"s, ".TXT"s, ".Txt"s, image.extension().string() + ".txt", ".txt.txt"s};
+  for (const fs::path& usual : label_places(image)) {
+    for (const std::string& ending : endings) {
+      fs::path place = usual;
+      if (is_there(place.replace_extension(ending))) return place;
+    }
   }
   return std::nullopt;
 }

@@ -1,6 +1,7 @@
 #include "detect/suppress.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
@@ -10,6 +11,84 @@
 
 namespace nightglass {
 namespace {
+
+/// Cuts the range of some boxes' centres along one axis into cells of about the boxes' mean size.
+class Axis {
+ public:
+  Axis(std::span<const ops::Hit> hits, float CenterBox::* centre, float CenterBox::* size)
+      : centre_(centre), size_(size) {
+    double last = -HUGE_VAL;
+    double sizes = 0;
+    for (const ops::Hit& hit : hits) {
+      if (!std::isfinite(hit.box.*centre + hit.box.*size)) continue;
+      first_ = std::min<double>(first_, hit.box.*centre);
+      last = std::max<double>(last, hit.box.*centre);
+      sizes += std::abs(hit.box.*size);
+    }
+    if (!(last > first_)) return;
+    const auto count = static_cast<double>(hits.size());
+    cells_ = static_cast<int>(std::clamp((last - first_) * count / sizes, 1.0, std::sqrt(count)));
+    density_ = cells_ / (last - first_);
+  }
+
+  int cells() const { return cells_; }
+
+  /// The first and the last cell that a box touches. An edge that is no number may be anywhere.
+  std::pair<int, int> reach(const CenterBox& box) const {
+    const auto cell = [&](float edge, int otherwise) {
+      const double place = (edge - first_) * density_;
+      return std::isnan(place) ? otherwise : static_cast<int>(std::clamp(place, 0.0, cells_ - 1.0));
+    };
+    return {cell(box.*centre_ - box.*size_ / 2, 0), cell(box.*centre_ + box.*size_ / 2, cells_ - 1)};
+  }
+
+ private:
+  float CenterBox::* centre_;
+  float CenterBox::* size_;
+  double first_ = HUGE_VAL;
+  double density_ = 0;
+  int cells_ = 1;
+};
+
+/// These two take one class's hits, best first. They move the survivors to `out`, which is not past the first hit,
+/// and return their end.
+ops::Hit* suppress_few(std::span<const ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
+  ops::Hit* const first = out;
+  for (const ops::Hit& hit : hits) {
+    const auto beats_it = [&](const ops::Hit& better) {
+      return ops::overlaps(better.box, hit.box, threshold, distance_power);
+    };
+    if (std::none_of(first, out, beats_it)) *out++ = hit;
+  }
+  return out;
+}
+
+/// Boxes that overlap share a cell of a grid, so each meets only the survivors near it, however large the crowd.
+ops::Hit* suppress_many(std::span<const ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
+  const Axis across(hits, &CenterBox::x, &CenterBox::width);
+  const Axis down(hits, &CenterBox::y, &CenterBox::height);
+  std::vector<std::vector<CenterBox>> grid(across.cells() * down.cells());
+  for (const ops::Hit& hit : hits) {
+    const auto any_cell = [&, columns = across.reach(hit.box), rows = down.reach(hit.box)](const auto& test) {
+      for (int y = rows.first; y <= rows.second; ++y) {
+        for (int x = columns.first; x <= columns.second; ++x) {
+          if (test(grid[y * across.cells() + x])) return true;
+        }
+      }
+      return false;
+    };
+    const auto beats_it = [&](const CenterBox& better) {
+      return ops::overlaps(better, hit.box, threshold, distance_power);
+    };
+    if (any_cell([&](const std::vector<CenterBox>& cell) { return std::ranges::any_of(cell, beats_it); })) continue;
+    any_cell([&](std::vector<CenterBox>& cell) {
+      cell.push_back(hit.box);
+      return false;
+    });
+    *out++ = hit;
+  }
+  return out;
+}
 
 void suppress_by_class(std::span<Candidate> candidates, const SuppressOptions& options) {
   std::vector<ops::Hit> hits;
@@ -46,17 +125,14 @@ void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_
   std::ranges::sort(hits, [](const ops::Hit& a, const ops::Hit& b) {
     return a.class_id != b.class_id ? a.class_id < b.class_id : ops::ranks_before(a, b);
   });
-  // Survivors gather at the front; those of the current class are [class_start, kept).
-  auto class_start = hits.begin();
-  auto kept = hits.begin();
-  for (const ops::Hit& hit : hits) {
-    if (class_start != kept && class_start->class_id != hit.class_id) class_start = kept;
-    const auto beats_it = [&](const ops::Hit& better) {
-      return ops::overlaps(better.box, hit.box, threshold, distance_power);
-    };
-    if (std::none_of(class_start, kept, beats_it)) *kept++ = hit;
+  constexpr std::ptrdiff_t kFew = 256;  // for which a grid is not worth its memory
+  ops::Hit* kept = hits.data();
+  for (auto first = hits.begin(); first != hits.end();) {
+    const auto last = std::ranges::upper_bound(first, hits.end(), first->class_id, {}, &ops::Hit::class_id);
+    kept = (last - first <= kFew ? suppress_few : suppress_many)({first, last}, kept, threshold, distance_power);
+    first = last;
   }
-  hits.erase(kept, hits.end());
+  hits.resize(kept - hits.data());
 }
 
 bool darknet_ranks_before(const Candidate& a, const Candidate& b) {

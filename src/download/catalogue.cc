@@ -65,10 +65,10 @@ RemoteFile parse_file(std::span<const std::string_view> fields, const std::strin
 
 std::vector<Entry> parse(const InputFile& text) {
   std::vector<Entry> entries;
-  for (int number = 0; const std::string& line : read_lines(text, "a list of models")) {
-    const std::string place = fmt::format("{}:{}", text.name(), ++number);
-    if (line.empty() || line.starts_with('#')) continue;
-    const std::string spaced = replace_all(line, "\t", " ");
+  for_each_line(text, "a list of models", [&](const TextLine& line) {
+    const std::string place = fmt::format("{}:{}", text.name(), line.number);
+    if (line.text.empty() || line.text.starts_with('#')) return;
+    const std::string spaced = replace_all(line.text, "\t", " ");
     std::vector<std::string_view> fields = split(spaced, ' ');
     std::erase(fields, "");
     if (fields.size() < 4) {
@@ -84,7 +84,7 @@ std::vector<Entry> parse(const InputFile& text) {
     std::optional<RemoteFile>& role = extension == ".cfg" ? entry->cfg : (is_names ? entry->names : entry->weights);
     if (role) fail<InputError>("{}: {} has {} already, and cannot have {} too", place, name, role->name, file.name);
     role = std::move(file);
-  }
+  });
   return entries;
 }
 

@@ -8,6 +8,7 @@
 #include "base/address.h"
 #include "base/errors.h"
 #include "base/impostor.h"
+#include "base/limits.h"
 #include "base/os_files.h"
 #include "download/libraries.h"
 
@@ -76,8 +77,7 @@ class Download final : public Receiver {
       part_.clear();
       is_pieced_ = false;
     }
-    constexpr std::uint64_t kLargest = std::uint64_t{8} << 30;
-    if (const std::uint64_t most = file_.bytes.value_or(kLargest); part_.size() + bytes.size() > most) {
+    if (const std::uint64_t most = file_.bytes.value_or(limits::kDownloadBytes); part_.size() + bytes.size() > most) {
       part_.clear();
       fail<AddressFailure>("sent the wrong file: it has more than the {} bytes expected", most);
     }

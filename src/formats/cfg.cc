@@ -34,8 +34,10 @@ Leading<Number> leading_number(std::string_view text) {
   Leading<Number> result;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), result.value);
   const std::string_view rest = text.substr(end - text.data());
-  const bool zero_fraction = rest.find_first_not_of("0.,") == rest.npos && rest.find(",000") == rest.npos;
-  result.plain = problem == std::errc() && (zero_fraction || rest.find_first_of("0123456789") == rest.npos);
+  // Three zeros may be thousands, and other letters may be a factor, as in 6k, or a slip, as in 8O.
+  const bool zero_fraction =
+      rest.find_first_not_of("0.,") == rest.npos && !rest.ends_with(".000") && !rest.ends_with(",000");
+  result.plain = problem == std::errc() && (zero_fraction || rest == "px" || rest == "f" || rest.starts_with("//"));
   result.in_range =
       problem != std::errc::result_out_of_range && std::abs(static_cast<double>(result.value)) <= kLargest<Number>;
   return result;
@@ -50,11 +52,9 @@ std::string_view without_comment(std::string_view line) {
   return trim(in_list ? line : line.substr(0, semicolon));
 }
 
-/// Also undoes what a word processor or a web page does to spaces and minus signs.
 std::string without_blanks(std::string_view text) {
-  std::string result(text);
-  for (const char* blank : {" ", "\t", "\u00A0", "\u200B", "\u202F", "\u3000"}) result = replace_all(result, blank, "");
-  for (const char* dash : {"\u2013", "\u2212"}) result = replace_all(result, dash, "-");
+  std::string result = with_plain_signs(text);
+  std::erase_if(result, [](char c) { return c == ' ' || c == '\t'; });
   return result;
 }
 
@@ -233,15 +233,14 @@ Cfg read_cfg(const InputFile& file) {
   reject_other_kinds(file, FileKind::cfg);
   std::optional<Cfg> cfg;
   std::vector<Section::Warning> stray;  // lines before the first section
-  int line = 0;
-  for (const std::string& whole : read_lines(file, describe(FileKind::cfg))) {
-    ++line;
-    const std::string_view text = without_comment(whole);
-    if (text.empty()) continue;
+  for_each_line(file, describe(FileKind::cfg), [&](const TextLine& whole) {
+    const int line = whole.number;
+    const std::string_view text = without_comment(whole.text);
+    if (text.empty()) return;
     if (!text.starts_with('[')) {
       if (cfg) (cfg->layers.empty() ? cfg->net : cfg->layers.back()).add(parse_entry(text, line));
       if (!cfg && stray.size() < kMostWarnings) stray.push_back({line, std::string(text)});
-      continue;
+      return;
     }
     Section section = parse_header(file.name(), text, line);
     if (!cfg) {
@@ -254,7 +253,7 @@ Cfg read_cfg(const InputFile& file) {
     } else {
       cfg->layers.push_back(std::move(section));
     }
-  }
+  });
   if (!cfg) fail_without_sections(file, stray);
   for (const auto& [at, text] : stray) cfg->net.warn(at, excerpt(text) + " stands before [net] and is ignored");
   cfg->net.finish();

@@ -5,8 +5,8 @@
 
 #include "base/limits.h"
 #include "formats/file_kind.h"
-#include "formats/image_list.h"
 #include "formats/labels.h"
+#include "formats/paths.h"
 #include "formats/text.h"
 
 namespace nightglass {
@@ -41,16 +41,17 @@ DataFile DataFile::read(const fs::path& path, Problems& problems) {
   DataFile data;
   data.path_ = path;
   Problems found;
-  int line = 0;
-  for (const std::string& whole : read_lines(file, describe(FileKind::data))) {
-    ++line;
-    if (const std::string_view text = without_comment(whole); !text.empty()) data.add(text, line, found);
-  }
+  bool is_yaml = false;
+  for_each_line(file, describe(FileKind::data), [&](const TextLine& line) {
+    is_yaml = is_yaml || line.text.starts_with("train:") || line.text.starts_with("names:");
+    if (const std::string_view text = without_comment(line.stored); !text.empty()) data.add(text, line.number, found);
+  });
   if (data.entries_.empty()) {
     fail<InputError>(
-        "{}: has none of the keys of a .data file; expected lines such as classes=2 and train=train.txt. Check the "
-        "order of the arguments",
-        file.name());
+        "{}: has none of the keys of a .data file; expected lines such as classes=2 and train=train.txt. {}",
+        file.name(),
+        is_yaml ? "This is YAML: give its image folders as train= and valid=, and a file of its names as names="
+                : "Check the order of the arguments");
   }
   problems.add(std::move(found));
   return data;
@@ -98,11 +99,12 @@ fs::path DataFile::file(std::string_view key) const {
     fail<InputError>("{}: has no {} entry; expected a line such as {}={}.txt", path_.string(), key, key, key);
   std::vector<fs::path> tried = places(key);
   fs::path found = first_existing(tried);
-  std::error_code ignored;
-  if (fs::exists(found, ignored)) return found;
+  if (is_there(found)) return found;
   // In full, since the working folder is the usual surprise.
+  std::error_code ignored;
   for (fs::path& place : tried) place = fs::absolute(place, ignored);
-  fail<InputError>("{}: there is no such file. Tried {}", cite(key), list_places(tried));
+  fail<InputError>("{}: there is no such file. Tried {}{}", cite(key), list_places(tried),
+                   hint_if_moved(text(key), std::array{path_.parent_path()}));
 }
 
 std::vector<fs::path> DataFile::places(std::string_view key) const {

@@ -6,7 +6,9 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "formats/network_builder.h"
+#include "formats/paths.h"
 #include "formats/text.h"
 #include "ops/head.h"
 
@@ -17,12 +19,9 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 using HeadKind = ops::Head::Kind;
 
-constexpr int kMostAnchors = 1 << 14;
-constexpr int kMostClasses = 1 << 24;
-
 /// A width and a height for each anchor in use.
 std::vector<float> anchor_table(Section& section) {
-  const int total = section.integer("num", 1, kMostAnchors);
+  const int total = section.integer("num", 1, limits::kAnchorsOfLayer);
   std::vector<int> mask = section.integers("mask");
   if (mask.empty()) {
     mask.resize(total);
@@ -62,7 +61,7 @@ float nms_distance_power(Section& section) {
 ops::Head head_settings(Section& section) {
   constexpr std::array kSections{"yolo"sv, "Gaussian_yolo"sv, "region"sv, "detection"sv};
   ops::Head head{static_cast<HeadKind>(std::ranges::find(kSections, section.name()) - kSections.begin())};
-  head.classes = section.integer("classes", 1, kMostClasses);
+  head.classes = section.integer("classes", 1, limits::kClasses);
   head.new_coords = section.flag("new_coords");
   head.softmax = section.flag("softmax");
   head.tree = section.has("tree");
@@ -75,7 +74,7 @@ ops::Head head_settings(Section& section) {
   }
   if (head.kind == HeadKind::detection) {
     head.side = section.integer("side", 1, 1 << 10);
-    head.anchors = section.integer("num", 1, kMostAnchors);
+    head.anchors = section.integer("num", 1, limits::kAnchorsOfLayer);
     head.squared_size = section.flag("sqrt");
   }
   return head;
@@ -107,15 +106,14 @@ void check_feeding_layer(LayerBuilder& layer, const ops::Head& head) {
 }
 
 InputFile open_tree(const Section& section) {
-  const Section::Entry& entry = *section.find("tree");
-  const fs::path path = replace_all(entry.written, "\\", "/");
+  const std::string& written = section.find("tree")->written;
   const fs::path folder = fs::path(section.file()).parent_path();
+  std::vector<fs::path> places = places_for(written, std::array{folder});
+  places.push_back(folder / plain_path(written).filename());
+  if (const fs::path found = first_existing(places); is_there(found)) return InputFile::open(found);
   std::error_code ignored;
-  for (const fs::path& place : {path, folder / path, folder / path.filename()}) {
-    if (fs::exists(place, ignored)) return InputFile::open(place);
-  }
-  section.reject("tree", fmt::format("there is no tree file {}, nor {}", fs::absolute(path, ignored).string(),
-                                     (folder / path).string()));
+  section.reject("tree", fmt::format("there is no tree file {}, nor {}", fs::absolute(places[0], ignored).string(),
+                                     (folder / plain_path(written)).string()));
 }
 
 }  // namespace
@@ -153,19 +151,19 @@ void build_head(LayerBuilder& layer) {
 std::vector<float> read_class_tree(const Section& section, std::size_t nodes) {
   const InputFile file = open_tree(section);
   std::vector<int> parents;
-  int line = 0;
-  for (const std::string& text : read_lines(file, "a tree of classes")) {
-    ++line;
-    if (text.empty()) continue;
+  for_each_line(file, "a tree of classes", [&](const TextLine& line) {
+    const std::string_view text = line.text;
+    if (text.empty()) return;
     const std::size_t blank = text.find_last_of(" \t");
     int parent = 0;
     const auto [end, problem] = std::from_chars(text.data() + (blank + 1), text.data() + text.size(), parent);
-    if (blank == text.npos || problem != std::errc() || *end != '\0' || parent < -1 || parent >= std::ssize(parents)) {
-      fail<InputError>("{}:{}: found {}; expected a name and a parent from -1 to {}", file.name(), line, excerpt(text),
-                       std::ssize(parents) - 1);
+    const bool is_number = blank != text.npos && problem == std::errc() && end == text.data() + text.size();
+    if (!is_number || parent < -1 || parent >= std::ssize(parents)) {
+      fail<InputError>("{}:{}: found {}; expected a name and a parent from -1 to {}", file.name(), line.number,
+                       excerpt(text), std::ssize(parents) - 1);
     }
     parents.push_back(parent);
-  }
+  });
   if (parents.size() != nodes) {
     section.reject("tree",
                    fmt::format("{} has {} nodes, and this layer has {} classes", file.name(), parents.size(), nodes));

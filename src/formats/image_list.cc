@@ -15,8 +15,10 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 using Paths = std::vector<fs::path>;
 
-constexpr std::array kImageExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv, ".jfif"sv, ".png"sv, ".bmp"sv,
-                                      ".ppm"sv, ".pgm"sv,  ".pnm"sv, ".webp"sv, ".tif"sv, ".tiff"sv};
+// The last line cannot be decoded. Such pictures are listed to get an error, and not be passed over in silence.
+constexpr std::array kImageExtensions{".jpg"sv,  ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv, ".bmp"sv,  ".dib"sv,
+                                      ".ppm"sv,  ".pgm"sv,  ".pnm"sv,  ".webp"sv, ".tif"sv, ".tiff"sv,  //
+                                      ".heic"sv, ".heif"sv, ".avif"sv, ".gif"sv,  ".jxl"sv, ".jp2"sv};
 constexpr std::array kListExtensions{".txt"sv, ".list"sv, ".lst"sv};
 
 bool has_extension(const fs::path& path, std::span<const std::string_view> extensions) {
@@ -46,65 +48,40 @@ Paths images_in_folder(const fs::path& folder) {
   return images;
 }
 
-/// An entry that is nowhere gets its error when it is read.
-Paths images_in_list(const fs::path& list) {
-  Paths images;
-  for (const ListEntry& entry : read_image_list(list)) {
-    images.push_back(first_existing(places_for(entry.written, std::array{list.parent_path()})));
-  }
-  return images;
-}
-
 }  // namespace
+
+std::vector<ListEntry> list_entries(const InputFile& file) {
+  reject_other_kinds(file, FileKind::list);
+  std::vector<ListEntry> entries;
+  for_each_line(file, describe(FileKind::list), [&](const TextLine& line) {
+    const std::string_view text = without_empty_cells(line.text);
+    const bool is_comment = text.starts_with('#') && !has_extension(text, kImageExtensions);
+    if (!text.empty() && !is_comment) entries.push_back({std::string(without_empty_cells(line.stored)), line.number});
+  });
+  return entries;
+}
 
 std::vector<ListEntry> read_image_list(const fs::path& list) {
   const InputFile file = InputFile::open(list);
-  reject_other_kinds(file, FileKind::list);
-  std::vector<ListEntry> entries;
-  int number = 0;
-  for (std::string& line : read_lines(file, describe(FileKind::list))) {
-    ++number;
-    const bool is_comment = line.starts_with('#') && !has_extension(line, kImageExtensions);
-    if (!line.empty() && !is_comment) entries.push_back({std::move(line), number});
-  }
+  std::vector<ListEntry> entries = list_entries(file);
   if (entries.empty()) fail<InputError>("{}: lists no images; expected one path on each line", file.name());
   return entries;
 }
 
-Paths places_for(std::string_view written, std::span<const fs::path> folders) {
-  const fs::path literal = unquote(written);
-  const fs::path forward = replace_all(unquote(written), "\\", "/");
-  Paths places;
-  const auto add = [&](const fs::path& folder) {
-    std::error_code ignored;
-    fs::path place = folder / (literal != forward && fs::exists(folder / literal, ignored) ? literal : forward);
-    if (std::ranges::count(places, place) == 0) places.push_back(std::move(place));
-  };
-  add({});
-  std::ranges::for_each(folders, add);
-  return places;
-}
-
-fs::path first_existing(std::span<const fs::path> places) {
-  std::error_code ignored;
-  const auto found = std::ranges::find_if(places, [&](const fs::path& place) { return fs::exists(place, ignored); });
-  return found == places.end() ? places.front() : *found;
-}
-
-std::string list_places(std::span<const fs::path> places) {
-  std::string text;
-  for (const fs::path& place : places) {
-    if (!text.empty()) text += &place == &places.back() ? " and " : ", ";
-    text += place.string();
-  }
-  return text;
+Paths find_entries(std::span<const ListEntry> entries, std::span<const fs::path> folders) {
+  const FileFinder finder;
+  Paths images(entries.size());
+  std::ranges::transform(entries, images.begin(),
+                         [&](const ListEntry& entry) { return finder.find(places_for(entry.written, folders)); });
+  return images;
 }
 
 std::vector<fs::path> list_images(const fs::path& input) {
   return at_boundary([&] {
     std::error_code ignored;
     if (fs::is_directory(input, ignored)) return images_in_folder(input);
-    return has_extension(input, kListExtensions) ? images_in_list(input) : Paths{input};
+    if (!has_extension(input, kListExtensions)) return Paths{input};
+    return find_entries(read_image_list(input), std::array{input.parent_path()});
   });
 }
 

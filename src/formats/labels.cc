@@ -46,11 +46,24 @@ Fields fields_of(std::string_view line) {
   return split_at(line, " \t;|,");
 }
 
+/// Some scripts print each box as a list or a tuple.
+std::string_view without_brackets(std::string_view line) {
+  const bool wrapped = (line.starts_with('[') && line.ends_with(']')) || (line.starts_with('(') && line.ends_with(')'));
+  return wrapped ? line.substr(1, line.size() - 2) : line;
+}
+
+/// Titles that say that the columns are Darknet's. Any others, such as xmin or left, must not be passed over.
 bool is_header(const Fields& fields) {
-  const auto is_word = [](std::string_view field) { return field.find_first_of("0123456789") == field.npos; };
-  const auto is_corner = [](std::string_view field) { return lower_case(field).find("max") != field.npos; };
-  return fields.size() == kFieldNames.size() && std::ranges::all_of(fields, is_word) &&
-         std::ranges::none_of(fields, is_corner) && lower_case(fields[1]).find('x') != std::string::npos;
+  constexpr std::string_view kLetters = "xywh";
+  if (fields.size() != kFieldNames.size() || parse_number(fields[0])) return false;
+  for (std::size_t i = 0; i < kLetters.size(); ++i) {
+    std::string title = lower_case(fields[i + 1]);
+    for (const char* word : {"center", "centre", "normalized", "norm", "bbox", "box", "mid", "_", "-", "<", ">", "c"}) {
+      title = replace_all(title, word, "");
+    }
+    if (title != kLetters.substr(i, 1) && title != kFieldNames[i + 1]) return false;
+  }
+  return true;
 }
 
 /// One line of a label file.
@@ -110,8 +123,11 @@ struct Line {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const std::optional<double> value = parse_number(fields[i]);
       if (!value) {
-        return report(Severity::error, "label fields that are not numbers", "{} is {}; expected a number",
-                      kFieldNames[i], excerpt(fields[i]));
+        const char* hint = i == 0 ? ": its line in the names file, counted from 0" : "";
+        if (i == 0 && !parse_number(fields[1]))
+          hint = ". If these are titles, the columns must be class, the centre's x and y, width, height";
+        return report(Severity::error, "label fields that are not numbers", "{} is {}; expected a number{}",
+                      kFieldNames[i], excerpt(fields[i]), hint);
       }
       values[i] = *value;
     }
@@ -154,28 +170,30 @@ std::vector<fs::path> label_places(const fs::path& image) {
 }
 
 std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& problems) {
-  std::vector<std::string> lines;
-  try {
-    lines = read_lines(InputFile::open(path), "a label file");
-  } catch (const InputError& error) {
-    problems.add(Severity::error, "label files that cannot be read", error.what());
-  }
   const std::string file = path.string();
   std::vector<Truth> truths;
   std::set<std::tuple<int, float, float, float, float>> seen;
-  int number = 0;
-  for (const std::string& whole : lines) {
-    const Line line{file, ++number, problems};
-    const std::string text = replace_all(replace_all(without_comment(whole), "\u00A0", " "), "\"", "");
-    const Fields fields = fields_of(text);
-    if (fields.empty() || (truths.empty() && is_header(fields))) continue;
+  int boxes = 0;  // right or wrong
+  const auto take = [&](const TextLine& whole) {
+    const std::string text = replace_all(with_plain_signs(without_comment(whole.text)), "\"", "");
+    const Fields fields = fields_of(without_brackets(trim(text)));
+    if (fields.empty() || (boxes == 0 && is_header(fields))) return;
+    if (++boxes > limits::kBoxesOfImage) {
+      fail<InputError>("{}: has more than {} boxes, which is the limit for one image", file, limits::kBoxesOfImage);
+    }
+    const Line line{file, whole.number, problems};
     const std::optional<Truth> truth = line.truth(fields, classes);
-    if (!truth) continue;
+    if (!truth) return;
     if (!seen.emplace(truth->class_id, truth->box.x, truth->box.y, truth->box.width, truth->box.height).second) {
       line.report(Severity::warning, "repeated boxes, kept",
                   "an earlier line has the same box, and only one can be found");
     }
     truths.push_back(*truth);
+  };
+  try {
+    for_each_line(InputFile::open(path), "a label file", take);
+  } catch (const InputError& error) {
+    problems.add(Severity::error, "label files that cannot be read", error.what());
   }
   return truths;
 }
@@ -204,7 +222,7 @@ std::vector<int> classes_in_path(std::string_view path, std::span<const std::str
 
 std::optional<double> parse_number(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  const std::string plain = replace_all(replace_all(text, ",", "."), "\u2212", "-");
+  const std::string plain = replace_all(with_plain_signs(text), ",", ".");
   double value = 0;
   const auto [end, problem] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
   if (problem != std::errc() || end != plain.data() + plain.size() || !std::isfinite(value)) return std::nullopt;

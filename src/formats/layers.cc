@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "formats/network_builder.h"
 #include "formats/text.h"
 #include "ops/reductions.h"
@@ -15,9 +16,6 @@ namespace {
 using namespace std::string_view_literals;
 using Kind = StoredArray::Kind;
 using Transposed = StoredArray::Transposed;
-
-/// Bounds sizes, strides and paddings, so that their products fit an int.
-constexpr int kLargestStep = 1 << 14;
 
 /// In the order of ops::Activation, then an alias, then in the order of ops::NormalizeChannels::Kind.
 constexpr std::array kActivations{"linear"sv,
@@ -61,7 +59,7 @@ void activate(LayerBuilder& layer) {
 
 Size strides(Section& section) {
   const auto along = [&](std::string_view key) {
-    return section.integer(section.integer(key) > 0 ? key : "stride", 1, kLargestStep);
+    return section.integer(section.integer(key) > 0 ? key : "stride", 1, limits::kWindowStep);
   };
   return {along("stride_x"), along("stride_y")};
 }
@@ -168,9 +166,9 @@ bool is_joined(LayerBuilder& layer) {
 void convolutional(LayerBuilder& layer) {
   Section& section = layer.section();
   if (section.flag("coordconv")) section.reject("coordconv", "coordconv is not supported");
-  const int size = section.integer("size", 1, kLargestStep);
-  const int padding = section.flag("pad") ? size / 2 : section.integer("padding", 0, kLargestStep);
-  const int dilation = size == 1 ? 1 : section.integer("dilation", 1, kLargestStep);
+  const int size = section.integer("size", 1, limits::kWindowStep);
+  const int padding = section.flag("pad") ? size / 2 : section.integer("padding", 0, limits::kWindowStep);
+  const int dilation = size == 1 ? 1 : section.integer("dilation", 1, limits::kWindowStep);
   if (dilation > 1 && 2 * padding != size - 1) {
     section.reject("dilation", fmt::format("dilation={} needs an odd size and pad=1; found size {} and padding {}",
                                            dilation, size, padding));
@@ -211,8 +209,9 @@ void connected(LayerBuilder& layer) {
 
 void local(LayerBuilder& layer) {
   Section& section = layer.section();
-  ops::LocalConvolution op{section.integer("filters", 1), section.integer("size", 1, kLargestStep),
-                           section.integer("stride", 1, kLargestStep), section.integer("pad", 0, kLargestStep)};
+  ops::LocalConvolution op{section.integer("filters", 1), section.integer("size", 1, limits::kWindowStep),
+                           section.integer("stride", 1, limits::kWindowStep),
+                           section.integer("pad", 0, limits::kWindowStep)};
   if (op.padding > 0 && 2 * op.padding != op.size - 1) {
     section.reject("pad", fmt::format("in [local], pad={} is the width of the border and needs size={}; found size={}",
                                       op.padding, 2 * op.padding + 1, op.size));
@@ -235,7 +234,7 @@ void local(LayerBuilder& layer) {
 
 void pool(LayerBuilder& layer) {
   Section& section = layer.section();
-  const int size = section.integer(section.has("size") ? "size" : "stride", 1, kLargestStep);
+  const int size = section.integer(section.has("size") ? "size" : "stride", 1, limits::kWindowStep);
   const double taps = static_cast<double>(size) * size;
   if (section.flag("maxpool_depth")) {
     const double flops = taps * count(layer.shape());

@@ -103,7 +103,7 @@ void find_names(ModelFiles& files) {
   }
   Paths found;
   if (const auto path = twin(cfg, ".txt"); path && *path != cfg) found = {*path};
-  for (const char* name : {"names.txt", "classes.txt", "labels.txt", "obj.names", "classes.names"}) {
+  for (const char* name : {"names.txt", "classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels"}) {
     if (is_file(folder / name) && std::ranges::count(found, folder / name) == 0) found.push_back(folder / name);
   }
   if (found.empty()) found = files_in(folder, ".names");
@@ -202,19 +202,6 @@ ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::
   if (!files.weights) find_weights(files);
   if (!files.names) find_names(files);
   return files;
-}
-
-std::vector<std::string> read_names(const InputFile& file, std::size_t classes, std::vector<std::string>& warnings) {
-  reject_other_kinds(file, FileKind::names);
-  std::vector<std::string> names = read_lines(file, describe(FileKind::names));
-  while (!names.empty() && names.back().empty()) names.pop_back();
-  // An empty line is a class, unless the count shows that it is not.
-  const auto blank = static_cast<std::size_t>(std::ranges::count(names, ""));
-  if (blank > 0 && names.size() - blank == classes) {
-    std::erase(names, "");
-    warnings.push_back(fmt::format("{}: its blank lines are skipped, which leaves a name for each class", file.name()));
-  }
-  return names;
 }
 
 ClassNames class_names(const ModelFiles& files, Network& network) {

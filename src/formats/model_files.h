@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "formats/names.h"
 #include "formats/network.h"
 
 namespace nightglass {
@@ -34,9 +35,6 @@ bool is_at_hand(const std::filesystem::path& model);
 /// looked for beside the cfg if they are empty. Throws InputError.
 ModelFiles find_model(const std::filesystem::path& model, const std::filesystem::path& weights,
                       const std::filesystem::path& names);
-
-/// The lines of a names file, however many. `classes` settles whether blank ones count. Throws InputError.
-std::vector<std::string> read_names(const InputFile& file, std::size_t classes, std::vector<std::string>& warnings);
 
 struct ClassNames {
   std::vector<std::string> names{};

@@ -10,6 +10,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 #include "formats/file_kind.h"
 #include "formats/text.h"
@@ -67,6 +68,9 @@ std::string read_dictionary(const InputFile& file, std::uint64_t& end) {
   file.read(start.size(), std::as_writable_bytes(std::span(&length, 1)).first(length_bytes));
   end = start.size() + length_bytes + length;
   if (end > file.size()) fail<InputError>("{}: is cut short: it ends in its header", file.name());
+  if (length > limits::kLineBytes) {
+    fail<InputError>("{}: has a header of {} bytes, and the limit is {}", file.name(), length, limits::kLineBytes);
+  }
   std::string text(length, '\0');
   file.read(end - length, std::as_writable_bytes(std::span(text)));
   std::erase_if(text, [](unsigned char c) { return c <= ' ' || c > '~'; });
@@ -142,6 +146,10 @@ Tensor read_npy(const InputFile& file) {
     fail<InputError>("{}: has {} bytes, and its shape {} needs {}. It {}", file.name(), file.size(),
                      as_tuple(header.shape), needed,
                      file.size() < needed ? "is cut short" : "is damaged, or holds more than one array");
+  }
+  if (count > limits::kArrayElements) {
+    fail<InputError>("{}: has {} values, and the limit is {}. Split the batch", file.name(), count,
+                     limits::kArrayElements);
   }
   Tensor tensor{header.shape, std::vector<float>(count)};
   if (header.item_bytes == sizeof(float) && !header.big_endian && !header.fortran_order) {

@@ -14,6 +14,14 @@ using namespace std::string_view_literals;
 
 constexpr char32_t kReplacement = 0xFFFD;
 
+// U+202A comes with a path that is copied from Windows' dialogs, and U+FEFF with two files that were joined.
+constexpr std::array kOddBlanks{"\u00A0"sv, "\u2009"sv, "\u200B"sv, "\u200E"sv, "\u202A"sv,
+                                "\u202C"sv, "\u202F"sv, "\u3000"sv, "\uFEFF"sv};
+
+bool is_ascii(char byte) {
+  return (byte & 0x80) == 0;
+}
+
 bool is_continuation(char byte) {
   return (byte & 0xC0) == 0x80;
 }
@@ -40,22 +48,6 @@ std::size_t utf8_length(std::string_view text) {
   return code >= kLeast[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
-/// Keeps what is UTF-8, and takes other bytes as Windows-1252, which is Latin-1 but for 32 codes.
-std::string from_bytes(std::string_view bytes) {
-  constexpr std::u32string_view kFrom128 = U"€�‚ƒ„…†‡ˆ‰Š‹Œ�Ž��‘’“”•–—˜™š›œ�žŸ";
-  static_assert(kFrom128.size() == 32);
-  std::string text;
-  text.reserve(bytes.size());
-  while (!bytes.empty()) {
-    const std::size_t length = utf8_length(bytes);
-    const auto byte = static_cast<unsigned char>(bytes[0]);
-    text += bytes.substr(0, length);
-    if (length == 0) append_utf8(text, byte < 0xA0 ? kFrom128[byte - 0x80] : byte);
-    bytes.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return text;
-}
-
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit = [&](std::size_t at) -> char32_t {
     if (at + 1 >= bytes.size()) return kReplacement;
@@ -75,14 +67,26 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   return text;
 }
 
-std::string to_utf8(std::string_view bytes) {
-  // Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
-  const auto zeros_at = [&](std::size_t at) {
-    return bytes.size() >= 4 && bytes[at] == 0 && bytes[at + 2] == 0 && bytes[1 - at] != 0 && bytes[3 - at] != 0;
-  };
-  if (bytes.starts_with("\xFF\xFE") || zeros_at(1)) return from_utf16(bytes, false);
-  if (bytes.starts_with("\xFE\xFF") || zeros_at(0)) return from_utf16(bytes, true);
-  return from_bytes(bytes);
+/// Removes a line and its end from `rest`, and returns the line.
+std::string_view take_line(std::string_view& rest) {
+  const auto end = std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; });
+  const std::string_view line(rest.begin(), end);
+  rest.remove_prefix(line.size());
+  // CR CR LF is CR LF that was converted once too often.
+  rest.remove_prefix(rest.starts_with("\r\r\n") ? 3 : (rest.starts_with("\r\n") ? 2 : int{!rest.empty()}));
+  return line;
+}
+
+void check_lines(const InputFile& file, std::string_view rest) {
+  for (std::int64_t number = 1; !rest.empty(); ++number) {
+    if (number > limits::kTextFileLines) {
+      fail<InputError>("{}: has more than {} lines, which is the limit", file.name(), limits::kTextFileLines);
+    }
+    if (const std::string_view line = take_line(rest); line.size() > limits::kLineBytes) {
+      fail<InputError>("{}:{}: has {} bytes, and the limit for a line is {}", file.name(), number, line.size(),
+                       limits::kLineBytes);
+    }
+  }
 }
 
 /// Insertions, deletions, changes and swaps of neighbours.
@@ -106,40 +110,69 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::vector<std::string> read_lines(const InputFile& file, const std::string& expected) {
+void for_each_line(const InputFile& file, const std::string& expected, FunctionRef<void(const TextLine&)> use) {
   if (file.size() > 0) file.reject_impostor(expected);
-  const std::string text = to_utf8(file.read_all(limits::kTextFileBytes));
-  // DOS editors end a file with Ctrl-Z, and an interrupted copy with zeros.
-  std::string_view rest = std::string_view(text).substr(0, text.find_last_not_of("\x1A\0"sv) + 1);
+  const std::string bytes = without_utf16(file.read_all(limits::kTextFileBytes));
+  // DOS editors end a file with Ctrl-Z, and some programs fill its last block with zeros.
+  std::string_view rest = std::string_view(bytes).substr(0, bytes.find_last_not_of("\x1A\0"sv) + 1);
+  if (rest.empty() && bytes.starts_with('\0')) {
+    fail<InputError>("{}: is {} bytes of zeros, as an interrupted copy leaves; expected {}. Copy it again", file.name(),
+                     file.size(), expected);
+  }
   if (rest.find('\0') != rest.npos) {
     fail<InputError>("{}: is a binary file of {} bytes; expected {}, which is text", file.name(), file.size(),
                      expected);
   }
-  std::vector<std::string> lines;
-  while (!rest.empty()) {
-    if (lines.size() == limits::kTextFileLines) {
-      fail<InputError>("{}: has more than {} lines, which is the limit", file.name(), limits::kTextFileLines);
-    }
-    const std::size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
-    lines.emplace_back(trim(rest.substr(0, end)));
-    rest.remove_prefix(end);
-    // CR CR LF is CR LF that was converted once too often.
-    for (const std::string_view line_end : {"\r\r\n"sv, "\r\n"sv, "\r"sv, "\n"sv}) {
-      if (!rest.starts_with(line_end)) continue;
-      rest.remove_prefix(line_end.size());
-      break;
-    }
+  check_lines(file, rest);
+  for (int number = 1; !rest.empty(); ++number) {
+    const std::string_view stored = trim(take_line(rest));
+    use({number, trim(as_utf8(stored)), stored});
   }
-  return lines;
+}
+
+std::string without_utf16(std::string bytes) {
+  // Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
+  const auto zeros_at = [&](std::size_t at) {
+    return bytes.size() >= 4 && bytes[at] == 0 && bytes[at + 2] == 0 && bytes[1 - at] != 0 && bytes[3 - at] != 0;
+  };
+  if (bytes.starts_with("\xFF\xFE") || zeros_at(1)) return from_utf16(bytes, false);
+  if (bytes.starts_with("\xFE\xFF") || zeros_at(0)) return from_utf16(bytes, true);
+  return bytes;
+}
+
+std::string as_utf8(std::string_view bytes) {
+  if (std::ranges::all_of(bytes, is_ascii)) return std::string(bytes);
+  // Windows-1252 is Latin-1 but for these.
+  constexpr std::u32string_view kFrom128 = U"€�‚ƒ„…†‡ˆ‰Š‹Œ�Ž��‘’“”•–—˜™š›œ�žŸ";
+  static_assert(kFrom128.size() == 32);
+  std::string text;
+  text.reserve(bytes.size());
+  while (!bytes.empty()) {
+    const std::size_t length = utf8_length(bytes);
+    const auto byte = static_cast<unsigned char>(bytes[0]);
+    text += bytes.substr(0, length);
+    if (length == 0) append_utf8(text, byte < 0xA0 ? kFrom128[byte - 0x80] : byte);
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string with_plain_signs(std::string_view text) {
+  std::string result(text);
+  if (std::ranges::all_of(text, is_ascii)) return result;
+  for (const std::string_view blank : kOddBlanks) result = replace_all(result, blank, " ");
+  for (const char* dash : {"\u2010", "\u2011", "\u2013", "\u2212"}) result = replace_all(result, dash, "-");
+  return replace_all(result, "\uFF0C", ",");
 }
 
 std::string_view trim(std::string_view text) {
-  // The last is the byte-order mark, which joining two files leaves at the start of any line.
-  constexpr std::array kBlanks{" "sv,      "\t"sv,     "\r"sv,     "\n"sv,     "\f"sv,    "\v"sv,
-                               "\u00A0"sv, "\u200B"sv, "\u202F"sv, "\u3000"sv, "\uFEFF"sv};
+  const auto is_blank = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
-    for (const std::string_view blank : kBlanks) {
+    while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
+    while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
+    if (text.empty() || (is_ascii(text.front()) && is_ascii(text.back()))) break;
+    for (const std::string_view blank : kOddBlanks) {
       if (text.starts_with(blank)) text.remove_prefix(blank.size());
       if (text.ends_with(blank)) text.remove_suffix(blank.size());
     }
@@ -148,8 +181,16 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string_view unquote(std::string_view text) {
-  const bool quoted = text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'');
-  return quoted ? text.substr(1, text.size() - 2) : text;
+  for (const auto& [open, close] : {std::pair{"\""sv, "\""sv}, {"'", "'"}, {"“", "”"}, {"‘", "’"}}) {
+    if (text.size() >= open.size() + close.size() && text.starts_with(open) && text.ends_with(close)) {
+      return text.substr(open.size(), text.size() - open.size() - close.size());
+    }
+  }
+  return text;
+}
+
+std::string_view without_empty_cells(std::string_view row) {
+  return row.substr(0, row.find_last_not_of(",; \t") + 1);
 }
 
 std::string lower_case(std::string_view text) {

@@ -6,17 +6,34 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 
 namespace nightglass {
 
-/// The lines of a text file as valid UTF-8, without blanks at either end, however an editor saved it: in UTF-8, UTF-16
-/// or Windows-1252, with any line ends. `expected` is what it should be: "a cfg file". Throws InputError.
-std::vector<std::string> read_lines(const InputFile& file, const std::string& expected);
+/// Without blanks at either end.
+struct TextLine {
+  int number = 0;
+  std::string_view text;    ///< Valid UTF-8.
+  std::string_view stored;  ///< The same, but with the bytes that are not UTF-8 as they are, which a path may need.
+};
 
-/// Removes blanks from both ends, no-break spaces among them.
+/// Goes through a text file however an editor saved it: in UTF-8, UTF-16 or Windows-1252, with any line ends.
+/// `expected` is what it should be: "a cfg file". Throws InputError.
+void for_each_line(const InputFile& file, const std::string& expected, FunctionRef<void(const TextLine&)> use);
+
+/// Turns UTF-16 into UTF-8, and leaves all else as it is.
+std::string without_utf16(std::string bytes);
+/// Keeps what is UTF-8, and takes other bytes as Windows-1252.
+std::string as_utf8(std::string_view bytes);
+/// Undoes what word processors, web pages and East Asian keyboards do to spaces, minus signs and commas.
+std::string with_plain_signs(std::string_view text);
+
+/// Removes blanks from both ends, no-break spaces and invisible marks among them.
 std::string_view trim(std::string_view text);
-/// Removes one pair of single or double quotes from around the text.
+/// Removes one pair of quotes, straight or curly, from around the text.
 std::string_view unquote(std::string_view text);
+/// Removes the separators that a spreadsheet writes after a row's last value.
+std::string_view without_empty_cells(std::string_view row);
 /// Changes ASCII letters only, whatever the locale.
 std::string lower_case(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

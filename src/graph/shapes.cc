@@ -14,9 +14,6 @@ namespace {
 using Inputs = std::span<const Shape>;
 using Wide = std::int64_t;
 
-/// Bounds a window's size, stride, padding and dilation, so that kernels can compute positions in an int.
-constexpr int kLargestStep = 1 << 14;
-
 Shape checked(Wide channels, Wide height, Wide width) {
   if (channels < 1 || height < 1 || width < 1) {
     fail<ShapeError>("its output would be {}x{}x{} (channels x height x width), and each must be at least 1", channels,
@@ -32,7 +29,7 @@ Shape checked(Wide channels, Wide height, Wide width) {
   return {static_cast<int>(channels), static_cast<int>(height), static_cast<int>(width)};
 }
 
-void require_range(const char* what, int value, int least, int most = kLargestStep) {
+void require_range(const char* what, int value, int least, int most = limits::kWindowStep) {
   if (value < least || value > most) fail<ShapeError>("its {} is {}; expected {} to {}", what, value, least, most);
 }
 
@@ -150,9 +147,9 @@ Shape rule(const ops::Constant& op, Inputs /*in*/) {
 }
 
 Shape rule(const ops::Head& op, Inputs in) {
-  constexpr int kMostClasses = 1 << 24;  // tables hold their numbers as floats
-  require_range("number of classes", op.classes, 1, kMostClasses);
-  require_range("number of anchors", op.anchors, 1);
+  static_assert(limits::kClasses <= 1 << 24, "tables hold their numbers as floats");
+  require_range("number of classes", op.classes, 1, limits::kClasses);
+  require_range("number of anchors", op.anchors, 1, limits::kAnchorsOfLayer);
   if (op.kind == ops::Head::Kind::detection) {
     require_range("side", op.side, 1);
     const Wide needed = Wide{op.side} * op.side * (op.classes + 5 * Wide{op.anchors});

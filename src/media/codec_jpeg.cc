@@ -9,6 +9,7 @@
 #include <jerror.h>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "media/codecs.h"
 
 namespace nightglass {
@@ -69,11 +70,9 @@ struct Session {
   ~Session() { jpeg_destroy(reinterpret_cast<j_common_ptr>(&codec)); }
 };
 
-/// Each scan is a pass over the whole picture, so a small file with thousands could take hours. Encoders write ten.
 void limit_scans(j_common_ptr common) {
-  constexpr int kMostScans = 500;
-  if (reinterpret_cast<j_decompress_ptr>(common)->input_scan_number > kMostScans) {
-    ERREXIT1(common, JERR_BAD_SCAN_SCRIPT, kMostScans);
+  if (reinterpret_cast<j_decompress_ptr>(common)->input_scan_number > limits::kJpegScans) {
+    ERREXIT1(common, JERR_BAD_SCAN_SCRIPT, limits::kJpegScans);
   }
 }
 
@@ -130,6 +129,8 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
     const int code = session.trap.code();
     if (code == JWRN_JPEG_EOF) file.fail_cut_short();
     if (code == JERR_BAD_PRECISION) file.fail_unsupported(fmt::format("{} bits a sample", codec.data_precision));
+    if (code == JERR_BAD_SCAN_SCRIPT) file.fail_unsupported(fmt::format("more than {} scans", limits::kJpegScans));
+    if (code == JERR_IMAGE_TOO_BIG) file.checked_size(codec.image_width, codec.image_height);
     if (code == JERR_SOF_UNSUPPORTED) file.fail_unsupported("lossless or hierarchical coding");
     file.fail_damaged(session.trap.message());
   };

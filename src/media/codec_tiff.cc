@@ -4,6 +4,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <new>
 
@@ -14,19 +15,25 @@
 namespace nightglass {
 namespace {
 
-/// libtiff's view of a file in memory, and what went wrong with it.
+/// libtiff's view of a file, and what went wrong with it.
 struct Stream {
-  std::span<const std::uint8_t> bytes;
+  const InputFile& file;
   std::uint64_t position = 0;
   bool cut_short = false;
   bool lost_pixels = false;
   std::array<char, 200> first_error{};
+  std::exception_ptr read_failure{};  // it must not pass through libtiff
 
   static tmsize_t read(thandle_t handle, void* out, tmsize_t wanted) {
     auto& self = *static_cast<Stream*>(handle);
-    const auto rest = self.bytes.subspan(lesser<std::uint64_t>(self.position, self.bytes.size()));
-    const tmsize_t count = lesser(wanted, static_cast<tmsize_t>(rest.size()));
-    std::memcpy(out, rest.data(), count);
+    const std::uint64_t start = lesser(self.position, self.file.size());
+    const tmsize_t count = lesser(wanted, static_cast<tmsize_t>(self.file.size() - start));
+    try {
+      self.file.read(start, {static_cast<std::byte*>(out), static_cast<std::size_t>(count)});
+    } catch (...) {
+      self.read_failure = std::current_exception();
+      return -1;
+    }
     self.position += count;
     self.cut_short |= count < wanted;
     return count;
@@ -35,11 +42,11 @@ struct Stream {
   static toff_t seek(thandle_t handle, toff_t offset, int whence) {
     auto& self = *static_cast<Stream*>(handle);
     if (whence == SEEK_CUR) offset += self.position;
-    if (whence == SEEK_END) offset += self.bytes.size();
+    if (whence == SEEK_END) offset += self.file.size();
     return self.position = offset;
   }
 
-  static toff_t size(thandle_t handle) { return static_cast<Stream*>(handle)->bytes.size(); }
+  static toff_t size(thandle_t handle) { return static_cast<Stream*>(handle)->file.size(); }
 
   static int on_error(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
     auto& message = static_cast<Stream*>(handle)->first_error;
@@ -64,7 +71,7 @@ struct Stream {
 /// Reads the first page.
 class TiffReader {
  public:
-  explicit TiffReader(const EncodedImage& file) : file_(file), stream_{.bytes = file.bytes} {
+  explicit TiffReader(const EncodedImage& file) : file_(file), stream_{.file = file.source} {
     const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
                                                                                TIFFOpenOptionsFree);
     if (!options) throw std::bad_alloc();
@@ -108,6 +115,7 @@ class TiffReader {
   }
 
   void require(bool succeeded) const {
+    if (stream_.read_failure) std::rethrow_exception(stream_.read_failure);
     // libtiff goes on without a tag that it cannot reach, even if that is the palette.
     if (stream_.cut_short) file_.fail_cut_short();
     if (succeeded && !stream_.lost_pixels) return;

@@ -11,24 +11,24 @@ void EncodedImage::fail_cut_short() const {
   fail<InputError>(
       "{}: is cut short: the {} data ends after {} bytes, before the picture is complete. "
       "Copy or download it again",
-      name, format, bytes.size());
+      source.name(), format, source.size());
 }
 
 void EncodedImage::fail_damaged(std::string_view reason) const {
-  fail<InputError>("{}: is a damaged {} image: {}. Copy or download it again", name, format, reason);
+  fail<InputError>("{}: is a damaged {} image: {}. Copy or download it again", source.name(), format, reason);
 }
 
 void EncodedImage::fail_unsupported(std::string_view feature) const {
-  fail<InputError>("{}: is a {} image with {}, which is not supported. Convert it to a plain PNG or JPEG", name, format,
-                   feature);
+  fail<InputError>("{}: is a {} image with {}, which is not supported. Convert it to a plain PNG or JPEG",
+                   source.name(), format, feature);
 }
 
 Size EncodedImage::checked_size(std::int64_t width, std::int64_t height, int channels) const {
   if (width < 1 || height < 1) fail_damaged(fmt::format("its size is {}x{}", width, height));
   const std::int64_t most = lesser(limits::kImagePixels, limits::kTensorElements / greater(channels, 1));
   if (width > most / height) {
-    fail<InputError>("{}: has {}x{} pixels, and the limit is {}. Scale it down, or split it into tiles", name, width,
-                     height, most);
+    fail<TooManyPixels>("{}: has {}x{} pixels, and the limit is {}. Scale it down, or split it into tiles",
+                        source.name(), width, height, most);
   }
   return {static_cast<int>(width), static_cast<int>(height)};
 }

@@ -6,18 +6,25 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
 #include "media/orientation.h"
 #include "media/raster.h"
+#include "nightglass/error.h"
 #include "nightglass/image.h"
 
 // Each file format has a source file of its own. None keeps any state, so any thread may call them.
 namespace nightglass {
 
-/// The bytes of an image file, and the errors that all decoders share.
+class TooManyPixels : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// An image file, and the errors that all decoders share.
 struct EncodedImage {
-  std::string_view name;
+  const InputFile& source;
   std::string_view format;
-  std::span<const std::uint8_t> bytes;
+  std::span<const std::uint8_t> bytes;  ///< Empty for TIFF, which reads the parts that it needs.
 
   [[noreturn]] void fail_cut_short() const;
   [[noreturn]] void fail_damaged(std::string_view reason) const;

@@ -92,10 +92,34 @@ const Readable& identify(const InputFile& file) {
                    file.size());
 }
 
-Image decode_as(const Readable& kind, std::string_view name, std::span<const std::byte> bytes,
+EncodedImage encoded(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes) {
+  return {file, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}};
+}
+
+/// Tries the start of a large file alone, so that too many pixels are refused before the rest is read.
+void check_pixels(const InputFile& file, const Readable& kind) {
+  constexpr std::uint64_t kStartBytes = 1 << 20;
+  if (file.size() < 64 * kStartBytes) return;
+  std::vector<std::byte> start(kStartBytes);
+  file.read(0, start);
+  try {
+    kind.decode(encoded(file, kind, start));
+  } catch (const TooManyPixels&) {
+    throw;
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the start is cut short, of course
+  }
+}
+
+/// Empty for TIFF, whose header is often at the end and whose further pages are not needed.
+std::string bytes_to_decode(const InputFile& file, const Readable& kind) {
+  if (kind.decode == decode_tiff) return {};
+  if (file.size() <= limits::kImageFileBytes) check_pixels(file, kind);
+  return file.read_all(limits::kImageFileBytes);
+}
+
+Image decode_as(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes,
                 const ReadOptions& options) {
-  const auto [image, orientation] =
-      kind.decode({name, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}});
+  const auto [image, orientation] = kind.decode(encoded(file, kind, bytes));
   return turn_upright(image, options.ignore_exif ? kUpright : orientation);
 }
 
@@ -123,13 +147,16 @@ Image Image::read(const std::filesystem::path& path, const ReadOptions& options)
   return at_boundary([&] {
     const InputFile file = InputFile::open(path);
     const Readable& kind = identify(file);
-    const std::string bytes = file.read_all(limits::kImageFileBytes);
-    return decode_as(kind, file.name(), std::as_bytes(std::span(bytes)), options);
+    const std::string bytes = bytes_to_decode(file, kind);
+    return decode_as(file, kind, std::as_bytes(std::span(bytes)), options);
   });
 }
 
 Image Image::decode(std::span<const std::byte> bytes, const ReadOptions& options, const std::string& name) {
-  return at_boundary([&] { return decode_as(identify(InputFile::from_memory(name, bytes)), name, bytes, options); });
+  return at_boundary([&] {
+    const InputFile file = InputFile::from_memory(name, bytes);
+    return decode_as(file, identify(file), bytes, options);
+  });
 }
 
 void Image::write(const std::filesystem::path& path) const {

@@ -85,13 +85,14 @@ struct Reader {
 }  // namespace
 
 Checkpoint Checkpoint::read(const InputFile& file) {
+  Reader reader{file.name(), {}};
+  std::array<char, kMagic.size()> magic{};  // first, since another kind of file may have any size
+  if (file.size() >= magic.size()) file.read(0, std::as_writable_bytes(std::span(magic)));
+  reader.require(std::string_view(magic.data(), magic.size()) == kMagic);
   std::vector<std::byte> bytes(file.size());
   file.read(0, bytes);
-  Reader reader{file.name(), bytes};
-  std::array<char, kMagic.size()> magic{};
+  reader.rest = std::span(bytes).subspan(magic.size());
   std::uint32_t version = 0;
-  reader(magic);
-  reader.require(std::string_view(magic.data(), magic.size()) == kMagic);
   reader(version);
   if (version > kVersion) {
     fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(),
@@ -104,7 +105,7 @@ Checkpoint Checkpoint::read(const InputFile& file) {
   reader(stored_checksum);
   reader.require(reader.rest.empty() &&
                  stored_checksum == checksum(std::span(bytes).first(bytes.size() - sizeof stored_checksum)));
-  reader.require(checkpoint.iterations > 0 && checkpoint.subdivisions > 0 &&
+  reader.require(checkpoint.iterations > 0 && checkpoint.batch > 0 && checkpoint.subdivisions > 0 &&
                  checkpoint.batch % checkpoint.subdivisions == 0);
   return checkpoint;
 }

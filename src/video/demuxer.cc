@@ -71,7 +71,6 @@ int orientation_of(const std::uint8_t* display_matrix) {
 Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::shared_ptr<Halt> halt)
     : name_(without_passwords(source)), kind_(input_kind(source)), halt_(std::move(halt)), stall_(options.stall) {
   if (kind_ == InputKind::other || source.starts_with("file:")) kind_ = InputKind::video_file;
-  const Quiet quiet;
   open(source);
   live_ = kind_ != InputKind::video_file && options.live.value_or(!has_length());
   // Studying a live source would take seconds, so its first packet of video has to do.
@@ -80,6 +79,7 @@ Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::sh
 
 void Demuxer::open(const std::string& source) {
   const Functions& av = ffmpeg();
+  const Quiet quiet;
   std::string location = source;
   decltype(av.av_find_input_format("")) driver = nullptr;
   if (kind_ == InputKind::camera) {
@@ -107,6 +107,7 @@ void Demuxer::open(const std::string& source) {
   Settings settings("rtsp_flags=prefer_tcp,allowed_media_types=video");
   waiting_since_ = Clock::now();
   const int code = av.avformat_open_input(&format, location.c_str(), driver, settings.get());
+  if (code < 0) quiet.check_pixels(name_);
   if (code == AVERROR_INVALIDDATA || code == AVERROR_EOF) {
     fail<InputError>(
         "{}: is not a video that FFmpeg can open. If it is a recording that was cut short or never finished, its index "
@@ -146,6 +147,7 @@ void Demuxer::choose_stream() {
     if (is_video(*stream) && (stream_ == nullptr || stream->index == best)) stream_ = stream;
   }
   if (stream_ == nullptr) fail<InputError>("{}: has no video in it", name_);
+  if (stream_->codecpar->format < 0) quiet.check_pixels(name_);  // no frame has decoded
   for (AVStream* stream : streams) {
     if (stream != stream_) stream->discard = AVDISCARD_ALL;
   }

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/os.h"
 #include "nightglass/video.h"
 
@@ -80,8 +81,19 @@ Quiet::~Quiet() {
   innermost_quiet = outer_;
 }
 
+void Quiet::check_pixels(const std::string& name) const {
+  const auto [width, height] = refused_size_;
+  if (width < 1 || height < 1) return;
+  fail<InputError>("{}: has frames of {}x{} pixels, and the limit is a little under {}. Scale it down", name, width,
+                   height, limits::kImagePixels);
+}
+
 void Quiet::log(void* object, int level, const char* format, va_list arguments) {
   if (innermost_quiet == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
+  if (std::string_view(format).starts_with("Picture size %ux%u ")) {
+    const auto width = static_cast<int>(va_arg(arguments, unsigned));
+    innermost_quiet->refused_size_ = {width, static_cast<int>(va_arg(arguments, unsigned))};
+  }
   const AVFormatContext* watched = innermost_quiet->watched_;
   if (level > AV_LOG_ERROR || watched == nullptr || object != watched || watched->pb == nullptr) return;
   innermost_quiet->heard_of_cut_ |= watched->pb->eof_reached != 0;

@@ -67,6 +67,8 @@ class Quiet {
 
   /// Whether `watched` complained at the end of its file. Some formats tell of a cut in no other way.
   bool heard_of_cut() const { return heard_of_cut_; }
+  /// Throws InputError if FFmpeg turned a picture down for its size, which its error codes do not tell.
+  void check_pixels(const std::string& name) const;
 
   static void log(void* object, int level, const char* format, va_list arguments);
 
@@ -74,6 +76,7 @@ class Quiet {
   const Quiet* outer_;
   const AVFormatContext* watched_;
   mutable bool heard_of_cut_ = false;
+  mutable std::pair<int, int> refused_size_{};
 };
 
 struct Release {

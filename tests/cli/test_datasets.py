@@ -55,16 +55,6 @@ def assert_clean(file):
     assert [figures[key] for key in ("map", "ap50", "images", "tp", "fn")] == [1, 1, 4, 8, 0]
 
 
-@pytest.mark.parametrize("name", ["clean", "bom-crlf", "space-in-path", "beside-file", "backup-missing"])
-def test_data_files_that_mean_the_same(name):
-    assert_clean(f"data/{name}.data")
-
-
-@pytest.mark.parametrize("name", ["crlf", "bom", "trailing-spaces", "blank-lines", "backslashes"])
-def test_lists_that_mean_the_same(name):
-    assert_clean(data(train=f"lists/{name}.txt", valid=f"lists/{name}.txt"))
-
-
 def test_comments_quotes_backslashes_and_a_folder():
     shutil.copytree("set", "set #2/all")
     text = '; notes\nClasses = 2 # shapes\ntrain=set #2/all\nvalid="lists\\clean.txt"\nnames=names/clean.names\n'
@@ -87,25 +77,6 @@ def test_works_from_anywhere_and_changes_nothing(folder):
 def test_the_working_folder_comes_first():
     write("data/lists/clean.txt", "set/0.png")
     assert check()["train"]["images"] == 4
-
-
-@pytest.mark.parametrize(
-    "image",
-    [
-        *[f"labels/{name}.png" for name in ("bom-crlf", "tabs-blank-lines", "comma-separated", "float-class")],
-        "layouts/Fotos für 测试/图 1 (copy).png",
-        "layouts/VOC/JPEGImages/a.png",
-        "layouts/images/train/a.png",
-        "layouts/case/a.Png",
-    ],
-)
-def test_labels_that_mean_the_same(image):
-    assert evaluate(data([image])) == evaluate(data(["labels/clean.png"])) | {"tp": 2, "problems": []}
-
-
-def test_a_label_beside_the_image_wins():
-    write("layouts/images/train/a.txt", "0 0.5 0.5 0.1 0.1")
-    assert check(data(["layouts/images/train/a.png"]))["train"]["boxes"] == 1
 
 
 @pytest.mark.parametrize(

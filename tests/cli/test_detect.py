@@ -52,6 +52,24 @@ def test_thresholds_and_resizing_take_effect():
     assert found("--size", "64x64") == found() != found("--size", "128x96")
 
 
+def test_options_overrule_the_letterbox_and_exif():
+    assert detect(PICTURE, "--letterbox").only == detect(PICTURE, cfg="letter-box.cfg").only
+    assert detect(PICTURE, "--no-letterbox", cfg="letter-box.cfg").only == detect(PICTURE).only
+    line = detect(MESSY / "images/exif-6.jpg", "--ignore-exif").only
+    assert (line["width"], line["height"]) == (96, 128)
+
+
+def test_bad_images_fail_alone():
+    names = ["cut-short.jpg", "empty.jpg", "absent.jpg"]
+    result = detect(*(MESSY / "images" / name for name in names), PICTURE, status=1)
+    *failures, last = result.lines
+    for line, name in zip(failures, names, strict=True):
+        assert list(line) == ["source", "error"]
+        assert line["source"].endswith(name)
+        assert line["error"] in result.err
+    assert_found(last, CLEAN)
+
+
 def test_many_inputs_come_out_in_order(tmp_path):
     (tmp_path / "folder").mkdir()
     widths = range(100, 160)

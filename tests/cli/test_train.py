@@ -193,18 +193,9 @@ def test_a_state_that_cannot_be_read_is_named(at, words):
 @pytest.mark.parametrize(
     ("arguments", "files", "status", "words"),
     [
-        ([], {"cfg": "cfg/batch-one.cfg"}, 1, "batch=1"),
-        ([], {"cfg": "cfg/both-batch-blocks.cfg"}, 1, "batch=1"),
-        ([], {"cfg": "cfg/subdivisions-over-batch.cfg"}, 0, "subdivisions=64 is more than batch=16"),
-        (["--weights", "weights/backbone.conv.3"], {}, 0, "Layers 0 to 2"),
-        (["--weights", "weights/finished.weights"], {"iterations": None}, 1, "iteration 2000000"),
         (["--weights", "weights/finished.weights", "--clear"], {}, 0, "3 iterations"),
-        (["--weights", "weights/cut-short.weights"], {}, 1, "30001"),
-        ([], {"data": "data/backup-missing.data"}, 0, "Results go to"),
-        ([], {"data": "data/backup-is-a-file.data"}, 1, "cannot be a folder"),
         ([], {"data": "data/no-valid.data"}, 0, "no valid entry"),
         (["--map"], {"data": "data/no-valid.data"}, 1, "no valid entry"),
-        ([], {"data": "data/space-in-path.data"}, 0, "Results go to"),
         (["--memory-limit", "1K"], {}, 1, "even with 16 subdivisions"),
     ],
 )

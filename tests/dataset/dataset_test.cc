@@ -4,12 +4,14 @@
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <thread>
 
 #include "dataset/anchors.h"
 #include "dataset/annotations.h"
 #include "dataset/average_precision.h"
 #include "dataset/parallel.h"
+#include "detect/suppress.h"
 #include "support/files.h"
 
 namespace nightglass {
@@ -37,7 +39,9 @@ TEST(Labels, PlainFormsReadAlike) {
   for (const char* text :
        {"1 0.5 0.25 0.125 0.75", "1,0.5,0.25,0.125,0.75,\r", "1, 0.5, 0.25, 0.125, 0.75", "1;0,5;0,25;0,125;0,75",
         "1 0,5 0,25 0,125 0,75", "1.0e0\t5e-1\t.25\t+0.125\t0.75", R"("1"," 0.5","0.25","0.125","0.75")",
-        "# boxes\n\n1 0.5 0.25 0.125 0.75 # a disc", "class x y w h\n1 0.5 0.25 0.125 0.75"}) {
+        "# boxes\n\n1 0.5 0.25 0.125 0.75 # a disc", "class x y w h\n1 0.5 0.25 0.125 0.75",
+        "[1, 0.5, 0.25, 0.125, 0.75]", "1\u30000.5\uFF0C0.25\uFF0C0.125\uFF0C0.75",
+        "class_id,x_center,cy,Width,<height>\n1,0.5,0.25,0.125,0.75"}) {
     const auto [truths, problems] = labels_of(text);
     EXPECT_EQ(problems, "") << text;
     ASSERT_EQ(truths.size(), 1) << text;
@@ -52,6 +56,8 @@ TEST(Labels, WrongLinesAreNamedAndGiveNoBox) {
            {"\n-1 0.5 0.5 0.1 0.1", "a.txt:2: found class -1; expected a whole number from 0 to 1"},
            {"0.5 0.5 0.1 0.1 1", "found class 0.5"},
            {"dog 0.5 0.5 0.1 0.1", "class is \"dog\""},
+           {"class xmin ymin w h", "the centre's x and y"},
+           {"class x y h w", "the centre's x and y"},
            {"0 nan 0.5 0.1 0.1", "x is \"nan\""},
            {"#DIV/0!,0.5,0.5,0.1,0.1", "class is \"#DIV/0!\""},
            {"0 0.5 0.5 0.1", "found 4 fields"},
@@ -80,6 +86,42 @@ TEST(Labels, AClassifierTakesTheClassFromThePath) {
   EXPECT_THAT(classes_in_path("cats_and_dogs\\dog\\1.png", labels), ElementsAre(2));
   EXPECT_THAT(classes_in_path("cat_with_catfish.png", labels), ElementsAre(0, 1));
   EXPECT_THAT(classes_in_path("bird.png", labels), IsEmpty());
+}
+
+TEST(Annotations, TellNamesakesApartByTheirFolders) {
+  const Annotations annotations{"a.json", {{"left/1.jpg"}, {"right/1.jpg"}, {"2.jpg"}}};
+  Dataset dataset{.examples = {{"/set/right/1.jpg"}, {"left/1.jpg"}, {"set/2.jpg"}, {"other/1.jpg"}}};
+  Problems problems;
+  EXPECT_THAT(join_annotations(dataset, annotations, problems), ElementsAre(1, 0, 2));
+  EXPECT_THAT(problems.sorted().at(0).text(), HasSubstr("other/1.jpg: a.json has 2 images of that file_name"));
+}
+
+TEST(Suppression, OfACrowdKeepsWhatComparingAllPairsDoes) {
+  std::mt19937 random(1);
+  const auto fraction = [&] { return static_cast<float>(random() % 4096) / 4096; };
+  for (int round = 0; round < 12; ++round) {
+    std::vector<ops::Hit> hits;
+    for (int slot = 0; slot < 800; ++slot) {
+      const float scale = random() % 40 == 0 ? 2 : 0.03F * static_cast<float>(1 + round % 4);
+      const CenterBox box{fraction(), round == 0 ? 0 : fraction(), scale * fraction(), scale * fraction()};
+      hits.push_back({box, fraction(), slot % 2, slot});
+    }
+    hits[0].box.x = round % 2 == 0 ? NAN : 1e30F;
+    hits[1].box.width = INFINITY;
+    const float threshold = 0.2F * static_cast<float>(round % 3);
+
+    std::vector<ops::Hit> expected;
+    std::ranges::sort(hits, ops::ranks_before);
+    for (const ops::Hit& hit : hits) {
+      const auto beats_it = [&](const ops::Hit& better) {
+        return better.class_id == hit.class_id && ops::overlaps(better.box, hit.box, threshold, 0);
+      };
+      if (std::ranges::none_of(expected, beats_it)) expected.push_back(hit);
+    }
+    suppress_hits(hits, threshold, 0);
+    std::ranges::sort(hits, ops::ranks_before);
+    EXPECT_TRUE(std::ranges::equal(hits, expected, {}, &ops::Hit::slot, &ops::Hit::slot)) << round;
+  }
 }
 
 TEST(Problems, CountAllCasesAndShowTheFirst) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "formats/model_files.h"
+#include "formats/paths.h"
 #include "formats/text.h"
 #include "nightglass/system.h"
 #include "support/files.h"
@@ -46,16 +47,43 @@ Named names_of(const fs::path& model, const fs::path& names = {}) {
   return {class_names(files, network).names, join(network.warnings, "\n")};
 }
 
+InputFile in_memory(const std::string& bytes) {
+  return InputFile::from_memory("a", std::as_bytes(std::span(bytes)));
+}
+
+Strings lines_of(const std::string& bytes) {
+  Strings lines;
+  for_each_line(in_memory(bytes), "text", [&](const TextLine& line) { lines.emplace_back(line.text); });
+  return lines;
+}
+
 TEST(Text, EveryEncodingAndLineEndGivesTheSameLines) {
   for (const std::string& bytes :
        {"é€\nb"s, "\uFEFFé€ \r\n\tb\u00A0\r\n"s, "é€\rb\r"s, "é€\r\r\nb\r\r\n\x1A"s, "\xE9\x80\nb\n"s,
         "\xFF\xFE\xE9\0\xAC\x20\n\0b\0"s, "\xFE\xFF\0\xE9\x20\xAC\0\n\0b"s}) {
-    EXPECT_THAT(read_lines(InputFile::from_memory("a", std::as_bytes(std::span(bytes))), "text"),
-                ElementsAre("é€", "b"));
+    EXPECT_THAT(lines_of(bytes), ElementsAre("é€", "b"));
   }
-  const std::string pair_then_half = "\xFF\xFE\x3D\xD8\x15\xDC\x3D\xD8";
-  EXPECT_THAT(read_lines(InputFile::from_memory("a", std::as_bytes(std::span(pair_then_half))), "text"),
-              ElementsAre("\U0001F415\uFFFD"));
+  EXPECT_THAT(lines_of("\xFF\xFE\x3D\xD8\x15\xDC\x3D\xD8"), ElementsAre("\U0001F415\uFFFD"));
+  EXPECT_THAT(message_of<InputError>([] { lines_of(std::string(80, '\0')); }), HasSubstr("80 bytes of zeros"));
+}
+
+TEST(Paths, LoseWhatShellsAndFileManagersAdd) {
+  for (const char* written :
+       {R"(/a b/(c).jpg)", R"('/a b/(c).jpg')", R"(“\a b\(c).jpg”)", R"(/a\ b/\(c\).jpg)", "file:///a%20b/%28c).jpg"}) {
+    EXPECT_EQ(plain_path(written), "/a b/(c).jpg") << written;
+  }
+  EXPECT_EQ(plain_path("100%25/~/a.jpg"), "100%25/~/a.jpg");
+  EXPECT_EQ(plain_path("~/a.jpg"), os::environment("HOME").value_or("~") + "/a.jpg");
+}
+
+TEST(Paths, IgnoreCaseOnlyIfNothingElseFitsAndOneFileDoes) {
+  const TemporaryFolder folder;
+  const WorkingFolder working(folder.path());
+  for (const char* name : {"Set/a.JPG", "sub/set/a.jpg", "Set/bb.jpg", "Set/BB.jpg"}) folder.write(name, "");
+  const auto found = [](std::vector<fs::path> places) { return first_existing(places); };
+  EXPECT_EQ(found({"set/a.jpg"}), "Set/a.JPG");
+  EXPECT_EQ(found({"set/a.jpg", "sub/set/a.jpg"}), "sub/set/a.jpg");
+  EXPECT_EQ(found({"set/Bb.jpg"}), "set/Bb.jpg");
 }
 
 TEST(FindModel, TheDemoIsBuiltInUnlessAModelHasItsName) {
@@ -132,6 +160,16 @@ TEST(ClassNames, AGuessCountsOnlyIfItFitsAndHasNoRival) {
       {{{"classes.txt", "x\n"}}, {"0", "1"}, "has 1 name"},
       {{{"a.names", "x\ny\nz\n"}}, {"x", "y"}, "has 3 names"},
       {{{"a.names", "x\n\ny\n"}}, {"x", "y"}, "blank lines"},
+      {{{"a.names", "# shapes\nName\nx\ny\n"}}, {"x", "y"}, "all before \"x\" is skipped"},
+      {{{"a.names", "__ignore__\n_background_\nx\ny\n"}}, {"x", "y"}, "skipped"},
+      {{{"a.names", "background\ny\n"}}, {"background", "y"}, ""},
+      {{{"a.names", "[\n]\n"}}, {"[", "]"}, ""},
+      {{{"a.names", ",\n;\n"}}, {",", ";"}, ""},
+      {{{"a.names", "\"x\"\ny,\n"}}, {"\"x\"", "y,"}, ""},
+      {{{"a.names", "x\ncaf\xE9\n"}}, {"x", "café"}, "a.names:2: is not UTF-8"},
+      {{{"_darknet.labels", "x\ny"}}, {"x", "y"}, ""},
+      {{{"labels.txt", "[\"x\",\n\"y\"]"}}, {"0", "1"}, "JSON"},
+      {{{"labels.txt", "item {\n}"}}, {"0", "1"}, "label map"},
       {{{"a.names", "\ny\n"}}, {"0", "y"}, ""},
   };
   for (const Case& test : cases) {

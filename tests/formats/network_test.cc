@@ -171,6 +171,8 @@ TEST(Network, WarningsNameTheLineAndWhatIsInUse) {
       {"my model\n" + kNet + "[max]\n", {"a.cfg:1:", "my model"}},
       {kNet + "[conv]\nactivaton=leaky\n", {"a.cfg:6:", "activation?", "logistic"}},
       {kNet + "[conv]\nfilters 3\n", {"a.cfg:6:", "key=value"}},
+      {kNet + "[conv]\nfilters=8O\n", {"a.cfg:6:", "\"8O\"", "read as 8"}},
+      {kNet + "[conv]\nfilters=1.000\n", {"a.cfg:6:", "\"1.000\"", "read as 1"}},
       {kNet + "[conv]\npad=true\n", {"a.cfg:6:", "\"true\"", "read as 0"}},
       {kNet + "[upsample]\nscale=1,5\n", {"a.cfg:6:", "\"1,5\"", "read as 1"}},
       {kNet + "[max]\n[route]\nlayers=-1,\n", {"a.cfg:7:", "read as 0"}},

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import PIL.Image
 import pytest
-from samples import IMAGES, PICTURE, load, rgb, run_script, varied_images
+from samples import IMAGES, MESSY, PICTURE, load, rgb, run_script, varied_images
 
 import nightglass as ng
 
@@ -210,6 +210,23 @@ def test_memory_stays_flat(tmp_path):
         print(rounds(150) - before)
     """
     PIL.Image.new("RGB", (200, 200)).save(tmp_path / "a.png")
+    assert int(run_script(MEASURE + script, tmp_path)) < 2000
+
+
+@on_linux
+def test_memory_stays_flat_over_evaluations(tmp_path):
+    """Each pass has over 100 KB of pixels and of outputs."""
+    script = """
+        def passes(count):
+            for _ in range(count):
+                assert samples.ng.evaluate("a.data", model).map == 1
+            return kibibytes("VmRSS")
+
+        model = samples.load(threads=1)
+        before = passes(20)
+        print(passes(100) - before)
+    """
+    (tmp_path / "a.data").write_text(f"valid={MESSY / 'set'}")
     assert int(run_script(MEASURE + script, tmp_path)) < 2000
 
 

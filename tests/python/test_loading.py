@@ -1,4 +1,4 @@
-"""Loading and its errors, with the cfg, weights and names rows of tests/data/messy/README.md."""
+"""Loading and its errors."""
 
 import builtins
 import os
@@ -8,7 +8,6 @@ import shutil
 
 import numpy as np
 import pytest
-from messy_files import REFUSED, SAME_AS_CLEAN, assert_mentions
 from samples import CLEAN, DATA, MESSY, PICTURE, ROOT, assert_found, load, start_python
 
 import nightglass as ng
@@ -16,24 +15,6 @@ import nightglass as ng
 
 def test_clean_files_give_darknets_boxes(clean):
     assert_found(clean, CLEAN)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("kind", "name"), SAME_AS_CLEAN)
-def test_same_as_clean(clean, kind, name):
-    if name == "both-batch-blocks.cfg":
-        with pytest.warns(ng.ModelWarning, match="batch"):
-            model = load(cfg=name)
-    else:
-        model = load(**{kind: name})
-    assert model.detect(PICTURE) == clean
-
-
-@pytest.mark.parametrize(("kind", "name", "words"), REFUSED)
-def test_refused_with_the_reason(kind, name, words):
-    with pytest.raises(ng.InputError) as caught:
-        load(**{kind: name})
-    assert_mentions(str(caught.value).replace(str(MESSY), ""), [name, *words])
 
 
 def test_a_misspelt_key_is_a_warning_at_the_callers_line(clean):

@@ -1,0 +1,64 @@
+// The same bytes as each of a dataset's text files. The paths in them are parsed, and never followed.
+
+#include <cmath>
+
+#include "dataset/annotations.h"
+#include "formats/image_list.h"
+#include "formats/names.h"
+#include "formats/text.h"
+#include "harness.h"
+
+namespace nightglass::fuzz {
+namespace {
+
+void try_lines(const InputFile& file) {
+  for_each_line(file, "text", [](const TextLine& line) {
+    require(as_utf8(line.text) == line.text, "a line is not UTF-8");
+    require(trim(line.text) == line.text, "a line is not trimmed");
+    require(as_utf8(excerpt(line.text)) == excerpt(line.text), "an excerpt ends inside a character");
+  });
+}
+
+void try_names_and_list(const InputFile& file) {
+  std::vector<std::string> warnings;
+  const std::vector<std::string> names = read_names(file, 2, warnings);
+  const std::span labels = std::span(names).first(std::min<std::size_t>(names.size(), 8));
+  for (const ListEntry& entry : list_entries(file)) {
+    plain_path(entry.written);
+    classes_in_path(entry.written, labels);
+  }
+}
+
+void try_labels(const std::filesystem::path& path) {
+  Problems problems;
+  for (const auto& [class_id, box] : read_labels(path, 3, problems)) {
+    require(class_id >= 0 && class_id < 3, "a class is out of range");
+    require(box.width > 0 && box.height > 0 && std::isfinite(box.x + box.y + box.width + box.height), "a box is void");
+  }
+}
+
+void try_data(const std::filesystem::path& path) {
+  Problems problems;
+  require(DataFile::read(path, problems).count("classes").value_or(1) >= 1, "there are no classes");
+}
+
+void try_annotations(const std::filesystem::path& path) {
+  Problems problems;
+  Dataset dataset{.examples = {{.image = "set/0.png", .size = {128, 96}}}};
+  const Annotations annotations = read_annotations(path, problems);
+  join_annotations(dataset, annotations, problems);
+  for (const Truth& truth : dataset.examples[0].truths) {
+    require(truth.class_id >= 0 && truth.class_id < annotations.classes, "a category is out of range");
+  }
+}
+
+}  // namespace
+
+void test_one(std::string_view bytes) {
+  constexpr const char* kName = "a.txt";
+  for (const auto parse : {try_lines, try_names_and_list}) attempt(kName, [&] { parse(in_memory(kName, bytes)); });
+  const std::filesystem::path path = on_disk(kName, bytes);
+  for (const auto parse : {try_labels, try_data, try_annotations}) attempt(kName, [&] { parse(path); });
+}
+
+}  // namespace nightglass::fuzz
