@@ -14,6 +14,7 @@
 #include <atomic>
 #include <cerrno>
 #include <charconv>
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
@@ -111,7 +112,7 @@ bool write_and_then_name([[maybe_unused]] const std::filesystem::path& path,
   const int descriptor = ::open((path.parent_path() / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
   if (descriptor < 0) return false;
   std::array<char, 32> handle{};
-  fmt::format_to_n(handle.data(), handle.size() - 1, "/proc/self/fd/{}", descriptor);
+  std::snprintf(handle.data(), handle.size(), "/proc/self/fd/%d", descriptor);
   const bool named = write_all(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), bytes, flush) == 0 &&
                      ::linkat(AT_FDCWD, handle.data(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
   ::close(descriptor);

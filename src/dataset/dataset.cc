@@ -121,7 +121,8 @@ struct ExampleReader {
     if (task.labels.empty()) return true;  // their absence has been reported
     // The folders above the dataset say nothing of a class.
     const ListEntry& entry = list.entries[index];
-    const std::string path = entry.line > 0 ? entry.written : example.image.lexically_relative(list.path).string();
+    const std::string path =
+        entry.line > 0 ? as_utf8(entry.written) : example.image.lexically_relative(list.path).string();
     const std::vector<int> classes = classes_in_path(path, task.labels);
     example.labelled = classes.size() == 1;
     if (example.labelled) {

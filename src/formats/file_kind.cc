@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/errors.h"
+#include "formats/text.h"
 
 namespace nightglass {
 namespace {
@@ -32,8 +33,10 @@ FileKind kind_of(const InputFile& file) {
   for (const Signature& signature : kSignatures) {
     if (head.starts_with(signature.start)) return signature.kind;
   }
-  const bool has_net = head.find("[net]") != head.npos || head.find("[network]") != head.npos;
-  return has_net ? FileKind::cfg : FileKind::unknown;
+  // On a line of its own, since a path may have it too.
+  std::ranges::replace(head, '\r', '\n');
+  const auto is_net = [](std::string_view line) { return trim(line) == "[net]" || trim(line) == "[network]"; };
+  return std::ranges::any_of(split(head, '\n'), is_net) ? FileKind::cfg : FileKind::unknown;
 }
 
 }  // namespace

@@ -177,7 +177,8 @@ std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& prob
   const auto take = [&](const TextLine& whole) {
     const std::string text = replace_all(with_plain_signs(without_comment(whole.text)), "\"", "");
     const Fields fields = fields_of(without_brackets(trim(text)));
-    if (fields.empty() || (boxes == 0 && is_header(fields))) return;
+    // Excel is told the separator by a first line such as "sep=;".
+    if (fields.empty() || (boxes == 0 && (is_header(fields) || text.starts_with("sep=")))) return;
     if (++boxes > limits::kBoxesOfImage) {
       fail<InputError>("{}: has more than {} boxes, which is the limit for one image", file, limits::kBoxesOfImage);
     }

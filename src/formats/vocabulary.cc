@@ -90,9 +90,30 @@ const Words* find(std::string_view name) {
   return found == kSections.end() ? nullptr : found;
 }
 
-std::array<std::string_view, 3> key_lists(std::string_view section) {
-  const Words& words = *find(section);
-  return {words.keys, words.shared_keys, section == "net" ? "" : kAnyLayer};
+struct Key {
+  std::string_view name;
+  std::string_view default_value;
+};
+
+std::vector<Key> parse_keys(const Words& words) {
+  std::vector<Key> keys;
+  for (const std::string_view list : {words.keys, words.shared_keys, words.section == "net" ? "" : kAnyLayer}) {
+    for (const std::string_view item : split(list, ' ')) {
+      const std::string_view name = item.substr(0, item.find('='));
+      if (!item.empty()) keys.push_back({name, item.substr(std::min(item.size(), name.size() + 1))});
+    }
+  }
+  return keys;
+}
+
+const std::vector<Key>& keys_of(std::string_view section) {
+  // Never destroyed, because threads may still run at exit.
+  static const auto* const kParsed = [] {
+    auto* parsed = new std::array<std::vector<Key>, kSections.size()>;
+    std::ranges::transform(kSections, parsed->begin(), parse_keys);
+    return parsed;
+  }();
+  return (*kParsed)[find(section) - kSections.data()];
 }
 
 }  // namespace
@@ -113,23 +134,14 @@ std::vector<std::string_view> sections() {
 }
 
 std::optional<std::string_view> default_value(std::string_view section, std::string_view key) {
-  for (const std::string_view list : key_lists(section)) {
-    for (std::string_view rest = list; !rest.empty();) {
-      const std::string_view item = rest.substr(0, rest.find(' '));
-      if (item.substr(0, item.find('=')) == key) return item.substr(std::min(item.size(), key.size() + 1));
-      rest.remove_prefix(std::min(rest.size(), item.size() + 1));
-    }
-  }
-  return std::nullopt;
+  const std::vector<Key>& known = keys_of(section);
+  const auto found = std::ranges::find(known, key, &Key::name);
+  return found != known.end() ? std::optional(found->default_value) : std::nullopt;
 }
 
 std::vector<std::string_view> keys(std::string_view section) {
   std::vector<std::string_view> names;
-  for (const std::string_view list : key_lists(section)) {
-    for (const std::string_view item : split(list, ' ')) {
-      if (!item.empty()) names.push_back(item.substr(0, item.find('=')));
-    }
-  }
+  for (const Key& key : keys_of(section)) names.push_back(key.name);
   return names;
 }
 

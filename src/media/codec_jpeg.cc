@@ -24,7 +24,10 @@ class ErrorTrap {
     codec.client_data = this;
     manager_.error_exit = leave;
     manager_.emit_message = [](j_common_ptr common, int level) {
-      if (level < 0 && loses_pixels(common->err->msg_code)) leave(common);
+      auto& trap = *static_cast<ErrorTrap*>(common->client_data);
+      const bool is_end = common->err->msg_code == JWRN_JPEG_EOF;
+      trap.met_end_ |= is_end;
+      if (level < 0 && loses_pixels(common->err->msg_code) && !(is_end && trap.excuses_end_)) leave(common);
     };
   }
   ErrorTrap(const ErrorTrap&) = delete;
@@ -41,6 +44,9 @@ class ErrorTrap {
     return true;
   }
 
+  /// From now on the file may end without its closing marker, as long as no pixel is missing.
+  void excuse_end() { excuses_end_ = true; }
+  bool met_end() const { return met_end_; }
   int code() const { return manager_.msg_code; }
   std::string_view message() const { return message_.data(); }
 
@@ -60,6 +66,8 @@ class ErrorTrap {
   jpeg_error_mgr manager_{};
   std::jmp_buf landing_{};
   std::array<char, JMSG_LENGTH_MAX> message_{};
+  bool excuses_end_ = false;
+  bool met_end_ = false;
 };
 
 template <class Codec>
@@ -74,6 +82,14 @@ void limit_scans(j_common_ptr common) {
   if (reinterpret_cast<j_decompress_ptr>(common)->input_scan_number > limits::kJpegScans) {
     ERREXIT1(common, JERR_BAD_SCAN_SCRIPT, limits::kJpegScans);
   }
+}
+
+/// Webcams and scrapers often leave the closing marker off. A lack of pixels shows without it, unless further scans
+/// could follow, or unless zeros, which decode as anything else does, stand in for the rest.
+bool can_do_without_end(jpeg_decompress_struct& codec, std::span<const std::uint8_t> bytes) {
+  constexpr std::string_view kZeros{"\0\0\0\0", 4};
+  return jpeg_has_multiple_scans(&codec) == 0 && codec.arith_code == 0 &&
+         !has_text(bytes, bytes.size() - kZeros.size(), kZeros);
 }
 
 int orientation_of(const jpeg_decompress_struct& codec) {
@@ -127,7 +143,7 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
   const auto run = [&](const auto& calls) {
     if (session.trap.attempt(calls)) return;
     const int code = session.trap.code();
-    if (code == JWRN_JPEG_EOF) file.fail_cut_short();
+    if (session.trap.met_end()) file.fail_cut_short();
     if (code == JERR_BAD_PRECISION) file.fail_unsupported(fmt::format("{} bits a sample", codec.data_precision));
     if (code == JERR_BAD_SCAN_SCRIPT) file.fail_unsupported(fmt::format("more than {} scans", limits::kJpegScans));
     if (code == JERR_IMAGE_TOO_BIG) file.checked_size(codec.image_width, codec.image_height);
@@ -143,6 +159,7 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
     jpeg_mem_src(&codec, file.bytes.data(), file.bytes.size());
     jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&codec, TRUE);
+    if (can_do_without_end(codec, file.bytes)) session.trap.excuse_end();
   });
   if (codec.out_color_space == JCS_UNKNOWN) file.fail_unsupported(fmt::format("{} channels", codec.num_components));
   const int orientation = orientation_of(codec);

@@ -41,7 +41,7 @@ TEST(Labels, PlainFormsReadAlike) {
         "1 0,5 0,25 0,125 0,75", "1.0e0\t5e-1\t.25\t+0.125\t0.75", R"("1"," 0.5","0.25","0.125","0.75")",
         "# boxes\n\n1 0.5 0.25 0.125 0.75 # a disc", "class x y w h\n1 0.5 0.25 0.125 0.75",
         "[1, 0.5, 0.25, 0.125, 0.75]", "1\u30000.5\uFF0C0.25\uFF0C0.125\uFF0C0.75",
-        "class_id,x_center,cy,Width,<height>\n1,0.5,0.25,0.125,0.75"}) {
+        "sep=,\nclass_id,x_center,cy,Width,<height>\n1,0.5,0.25,0.125,0.75"}) {
     const auto [truths, problems] = labels_of(text);
     EXPECT_EQ(problems, "") << text;
     ASSERT_EQ(truths.size(), 1) << text;

@@ -196,9 +196,9 @@ TEST(ListImages, MessyListsGiveTheCleanPaths) {
 TEST(ListImages, LooksInTheWorkingFolderAndThenBesideTheList) {
   const TemporaryFolder folder;
   const WorkingFolder working(folder.path());
-  for (const char* name : {"a.jpg", "sub/a.jpg", "sub/b c.jpg"}) folder.write(name, "");
-  folder.write("sub/list.TXT", "# holiday\na.jpg\n\"b c.jpg\"\n");
-  EXPECT_THAT(list_images("sub/list.TXT"), ElementsAre("a.jpg", "sub/b c.jpg"));
+  for (const char* name : {"a.jpg", "sub/a.jpg", "sub/b [net].jpg"}) folder.write(name, "");
+  folder.write("sub/list.TXT", "# holiday\na.jpg\n\"b [net].jpg\"\n");
+  EXPECT_THAT(list_images("sub/list.TXT"), ElementsAre("a.jpg", "sub/b [net].jpg"));
 }
 
 TEST(ListImages, SearchesFoldersInOrder) {

@@ -64,7 +64,7 @@ void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
-  return "allocator_may_return_null=1:max_allocation_size_mb=16:alloc_dealloc_mismatch=0";
+  return "allocator_may_return_null=1:max_allocation_size_mb=32:alloc_dealloc_mismatch=0";
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming)

@@ -1,7 +1,5 @@
 // A cfg, a tree of classes and the start of a weights file, with a form feed between them.
 
-#include <algorithm>
-
 #include "formats/network.h"
 #include "formats/text.h"
 #include "formats/weights.h"
@@ -11,13 +9,7 @@ namespace nightglass::fuzz {
 namespace {
 
 constexpr const char* kTree = "classes.tree";
-constexpr std::size_t kMostValues = 1 << 15;
-
-/// A cfg can name any file as its tree, and a fuzzer must open none but its own.
-bool names_other_files(const Cfg& cfg) {
-  return std::ranges::any_of(
-      cfg.layers, [](const Section& layer) { return layer.has("tree") && layer.find("tree")->written != kTree; });
-}
+constexpr std::size_t kMostValues = 1 << 10;
 
 /// Only a file of just the right size gets far, so `start` is also tried at that size.
 void try_weights(Network& network, std::string_view start) {
@@ -46,8 +38,11 @@ void test_one(std::string_view bytes) {
   parts.resize(3);
   attempt("", [&] {
     const InputFile cfg = in_memory("a.cfg", parts[0]);
-    if (names_other_files(read_cfg(cfg))) return;
-    on_disk(kTree, parts[1]);
+    for (const Section& layer : read_cfg(cfg).layers) {
+      if (!layer.has("tree")) continue;
+      if (layer.find("tree")->written != kTree) return;  // a cfg can name any file, and a fuzzer opens only its own
+      on_disk(kTree, parts[1]);
+    }
     Network network = read_network(cfg, {}, bytes.size() % 4 == 0 ? Use::training : Use::inference);
     require(network.layers.size() == network.cfg.layers.size() && !network.graph.outputs.empty(), "a part is missing");
     try_weights(network, parts[2]);

@@ -74,6 +74,7 @@ EVALUATION = {
     **each("data/{}.data", "clean bom-crlf space-in-path beside-file escaped-space utf-16", Expected(FOUR)),
     "data/no-valid.data": refused("no-valid.data", "no valid entry"),
     "data/nowhere.data": refused("nowhere.data:2", "messy/gone.txt", "messy/data/gone.txt"),
+    "data/ansi.data": refused("ansi.data:1", "no such file"),
     "data/cvat.data": refused("cvat.data:2", 'remove "data/"'),
     "data/too-few.data": refused("too-few.names: has 1 name", "clean.cfg has 2 classes"),
     "names/data.yaml": refused("data.yaml", "This is YAML"),

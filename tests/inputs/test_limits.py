@@ -76,12 +76,12 @@ CASES = {
 }
 
 
-def refusal(*arguments, **options):
+def refusal(*arguments):
     def cap():
         if "NIGHTGLASS_BIN" not in os.environ:  # a sanitizer reserves terabytes
             resource.setrlimit(resource.RLIMIT_AS, (GIB, GIB))
 
-    ok, _, err = run("nightglass", *arguments, "--threads", 2, preexec_fn=cap, **options)
+    ok, _, err = run("nightglass", *arguments, "--threads", 2, preexec_fn=cap)
     assert not ok
     return err
 
@@ -104,8 +104,8 @@ def test_past_the_limit(case):
     assert any(name in line and f" {limit}" in line for line in lines), lines
 
 
-def test_a_pipe_that_is_too_long():
-    assert f"/dev/stdin: gives more than {256 * MIB} bytes" in refusal("info", "/dev/stdin", input=bytes(257 * MIB))
+def test_a_file_without_an_end():
+    assert f"/dev/zero: gives more than {256 * MIB} bytes" in refusal("info", "/dev/zero")
 
 
 @needs_ffmpeg

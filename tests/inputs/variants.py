@@ -32,6 +32,7 @@ def data_files():
         "data/escaped-space.data": "classes=2\ntrain=My\\ Drive/list.txt\nvalid=My\\ Drive/list.txt\n"
         "backup=My\\ Drive/backup\n",
         "data/nowhere.data": "classes=2\nvalid=gone.txt\n",
+        "data/ansi.data": "valid=perdu-é.txt".encode("cp1252"),
         "data/cvat.data": "classes = 2\nvalid = data/My Drive/list.txt\n",
         "data/too-few.data": clean.replace("clean.names", "too-few.names"),
         "data/many-faults.data": "classes=2\nnames=names/too-few.names\ntrain=lists/many-faults.txt\nbackup=out\n",

@@ -248,7 +248,7 @@ TEST(Decoding, HarmlessFaultsAreAccepted) {
   const std::string clean = messy("clean.jpg");
   const std::string bad_exif = "\xff\xe1\0\x10"s + "Exif\0\0MM\0*\xff\xff\xff\xff"s;
   for (const std::string& file : {std::string(clean).insert(clean.find("\xff\xdb"), "stray"), clean + "trailer",
-                                  std::string(clean).insert(2, bad_exif)}) {
+                                  clean.substr(0, clean.size() - 2), std::string(clean).insert(2, bad_exif)}) {
     EXPECT_EQ(samples_of(decode(file)), samples_of(decode(clean)));
   }
 }
@@ -259,6 +259,9 @@ TEST(Decoding, ErrorsNameTheFileAndTheReason) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {messy("cut-short.jpg"), "cut short"},
       {messy("cut-short.jpg") + "\xff\xd9", "damaged JPEG"},
+      {messy("cut-short.jpg") + std::string(20000, '\0'), "cut short"},
+      {messy("clean.jpg").substr(0, messy("clean.jpg").size() - 4), "cut short"},
+      {messy("progressive.jpg").substr(0, messy("progressive.jpg").rfind("\xff\xc4")), "cut short"},
       {messy("cut-short.png"), "cut short"},
       {flipped, "damaged PNG"},
       {messy("empty.jpg"), "is empty"},
