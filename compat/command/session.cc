@@ -15,6 +15,22 @@ namespace nightglass::compat {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// As require_file, for a file that the .data file names: the error has the line and the places tried.
+void require_entry(const Options& options, const fs::path& path, std::string_view key) {
+  try {
+    require_file(path);
+  } catch (const InputError&) {
+    for (const Problem& problem : read_data_entries(options.data).problems) {
+      if (problem.kind == key) throw InputError(problem.messages.front());
+    }
+    throw;
+  }
+}
+
+}  // namespace
+
 void report(std::string_view heading, std::string message) {
   for (const auto& [theirs, ours] : {std::pair(" --clear", " -clear"), {" --resume", " nightglass train --resume"}}) {
     const std::string_view flag = theirs;
@@ -43,7 +59,9 @@ void require_file(const fs::path& path) {
 DataEntries open_data(const Options& options) {
   require_file(options.data);
   DataEntries data = read_data_entries(options.data);
-  report(data.problems);
+  for (const Problem& problem : data.problems) {
+    if (problem.severity != Severity::note) report("", problem.text());
+  }
   return data;
 }
 
@@ -51,14 +69,14 @@ std::vector<fs::path> open_list(const Options& options, const fs::path& list, st
   if (list.empty()) {
     throw InputError(fmt::format("{0}: has no {1} entry; expected a line such as {1}={1}.txt", options.data, key));
   }
-  require_file(list);
+  require_entry(options, list, key);
   return read_listed_images(options.data, list);
 }
 
 Model open_model(const Options& options, const DataEntries& data, Kind kind) {
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
-  if (!data.names.empty()) require_file(data.names);
+  if (!data.names.empty()) require_entry(options, data.names, "names");
   Model model = on_chosen_device(options.gpu, [&](const std::string& device, const std::string& precision) {
     return Model::load(options.cfg, {options.weights, data.names, device, precision});
   });

@@ -198,6 +198,19 @@ class TrainingLog {
   double best_score_ = -1;
 };
 
+/// If the model's files are wrong, all that is wrong with the dataset is told too.
+ModelInfo inspect_model(const Options& options, const DataEntries& data) {
+  try {
+    return Model::inspect(options.cfg, {.names = data.names, .device = "cpu"});
+  } catch (const InputError&) {
+    const CheckReport checked =
+        check_dataset(options.data, options.cfg, {.weights = options.weights, .clear = options.clear});
+    if (checked.ok) throw;
+    report(checked.problems);
+    throw InputError(options.data + ": cannot be trained on");
+  }
+}
+
 }  // namespace
 
 bool train_network(const Options& options) {
@@ -206,7 +219,7 @@ bool train_network(const Options& options) {
   const std::size_t images = open_list(options, data.train, "train").size();
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
-  TrainingLog log(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
+  TrainingLog log(options, inspect_model(options, data), images);
 
   TrainOptions job;
   job.trainer.weights = options.weights;

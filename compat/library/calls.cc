@@ -15,7 +15,10 @@ std::atomic<int> current_gpu{0};
 
 abi::Metadata read_metadata(const char* path) {
   const DataEntries data = read_data_entries(required(path, "the path"));
-  for (const Problem& problem : data.problems) complain("get_metadata", problem.text().c_str());
+  for (const Problem& problem : data.problems) {
+    if (problem.kind == "names") throw InputError(problem.messages.front());
+    if (problem.severity != Severity::note) complain("get_metadata", problem.text().c_str());
+  }
   const int classes = data.classes.value_or(2);
   std::vector<std::string> names;
   if (!data.names.empty()) names = read_class_names(data.names, classes);

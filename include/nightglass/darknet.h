@@ -33,7 +33,7 @@ NIGHTGLASS_API void write_backbone(const std::filesystem::path& cfg, const std::
 
 /// What a .data file says. A path is empty if its key is absent, and need not exist.
 struct DataEntries {
-  std::vector<Problem> problems{};  ///< Warnings of lines that are ignored.
+  std::vector<Problem> problems{};  ///< Warnings of ignored lines. For a missing file, a note with its key as the kind.
   std::optional<int> classes{};
   std::optional<int> top{};
   std::filesystem::path train{};

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
-from ._datasets import _warn_of
+from ._datasets import Problem, _warn_of
 from ._errors import ArgumentError, ModelWarning
 from ._pull import Needs, locate
 from ._watching import run_watched, sigterm_as_exit
@@ -54,6 +54,8 @@ class TrainResult:
     average_loss: float
     best_score: float | None
     best_weights: Path | None
+    problems: tuple[Problem, ...]
+    """Warnings and notes about the files, such as the layers that came from the weights."""
 
 
 class Trainer:
@@ -159,9 +161,11 @@ def train(
         _arguments.flag("ignore_exif", ignore_exif),
     )
 
+    problems: list[Problem] = []
+
     def look() -> None:
-        problems, rows = watch.take()
-        _warn_of(problems, stacklevel=5)
+        found, rows = watch.take()
+        problems.extend(_warn_of(found, stacklevel=5))
         for row in rows:
             if progress:
                 progress(TrainProgress(*row))
@@ -170,7 +174,9 @@ def train(
         ending, final, iteration, loss, score, best = run_watched(
             lambda: _native.train(*arguments, watch), look, watch.stop
         )
-    return TrainResult(_ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None)
+    return TrainResult(
+        _ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None, tuple(problems)
+    )
 
 
 def _options(

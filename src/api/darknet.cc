@@ -61,12 +61,20 @@ DataEntries read_data_entries(const fs::path& data) {
     Problems problems;
     const DataFile file = DataFile::read(data, problems);
     const auto place = [&](const char* key) { return file.has(key) ? first_existing(file.places(key)) : fs::path(); };
+    const char* names = file.has("names") ? "names" : "labels";
+    for (const char* key : {"train", "valid", names}) {
+      try {
+        if (file.has(key)) file.file(key);
+      } catch (const InputError& absent) {
+        problems.add(Severity::note, key == names ? "names" : key, absent.what());
+      }
+    }
     return DataEntries{.problems = problems.sorted(),
                        .classes = file.count("classes"),
                        .top = file.count("top"),
                        .train = place("train"),
                        .valid = place("valid"),
-                       .names = place(file.has("names") ? "names" : "labels"),
+                       .names = place(names),
                        .results = place("results"),
                        .map = place("map"),
                        .eval = file.text("eval")};

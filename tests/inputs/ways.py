@@ -107,7 +107,9 @@ class Python:
         return self.call(job)
 
     def train(self, data, cfg, weights):
-        return self.call(lambda ng: ng.train(data, cfg, weights or None, "cpu", overwrite=True))
+        outcome = self.call(lambda ng: ng.train(data, cfg, weights or None, "cpu", overwrite=True).problems)
+        outcome.said += "\n".join(map(str, outcome.result or []))
+        return outcome
 
 
 class Darknet:
@@ -121,7 +123,8 @@ class Darknet:
 
     def evaluate(self, data):
         ok, out, err = run("darknet", "detector", "map", data, CFG, WEIGHTS)
-        return Outcome(ok, err, counts_in(out))
+        # As all its commands do, it gives its results and then status 1 if a picture could not be read.
+        return Outcome(ok or ("left out with their labels" in err and "mAP@" in out), err, counts_in(out))
 
     def train(self, data, cfg, weights):
         ok, _, err = run("darknet", "detector", "train", data, cfg, *filter(None, [weights]), "-dont_show")
