@@ -52,7 +52,7 @@ class TrainingLog {
     if (info_.ranks > 1)
       cli::note(fmt::format("{} devices share each batch, and exchange by {}", info_.ranks, info_.exchange));
     const CfgSection& net = sections_.front();
-    cli::print(fmt::format("{}\n{}Learning Rate: {:g}, Momentum: {:g}, Decay: {:g}\n{}", name_,
+    cli::print(fmt::format("{}\n{}Learning Rate: {:g}, Momentum: {:g}, Decay: {:g}\n{}", cli::printable(name_),
                            info_.detector ? "" : "1\n", number_in(net, "learning_rate"), number_in(net, "momentum"),
                            number_in(net, "decay"),
                            info_.detector ? head_lines(model_) : fmt::format("{}\n", images_)));
@@ -217,6 +217,19 @@ TrainResult on_chosen_devices(const Options& options, const Use& use) {
   return on_chosen_device(0, use);
 }
 
+/// If the model's files are wrong, all that is wrong with the dataset is told too.
+ModelInfo inspect_model(const Options& options, const DataEntries& data) {
+  try {
+    return Model::inspect(options.cfg, {.names = data.names, .device = "cpu"});
+  } catch (const InputError&) {
+    const CheckReport checked =
+        check_dataset(options.data, options.cfg, {.weights = options.weights, .clear = options.clear});
+    if (checked.ok) throw;
+    report(checked.problems);
+    throw InputError(options.data + ": cannot be trained on");
+  }
+}
+
 }  // namespace
 
 bool train_network(const Options& options) {
@@ -228,7 +241,7 @@ bool train_network(const Options& options) {
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
   std::optional<TrainingLog> log;
-  if (speaks) log.emplace(options, Model::inspect(options.cfg, {.names = data.names, .device = "cpu"}), images);
+  if (speaks) log.emplace(options, inspect_model(options, data), images);
   std::optional<cli::StopRequest> stop_request;
 
   TrainOptions job;

@@ -15,13 +15,20 @@ std::atomic<int> current_gpu{0};
 
 abi::Metadata read_metadata(const char* path) {
   const DataEntries data = read_data_entries(required(path, "the path"));
-  for (const Problem& problem : data.problems) complain("get_metadata", problem.text().c_str());
+  for (const Problem& problem : data.problems) {
+    if (problem.kind == "names") throw InputError(problem.messages.front());
+    if (problem.severity != Severity::note) complain("get_metadata", problem.text().c_str());
+  }
   const int classes = data.classes.value_or(2);
   std::vector<std::string> names;
   if (!data.names.empty()) names = read_class_names(data.names, classes);
   // Clients read a name for each class.
-  if (std::ssize(names) < classes)
-    complain("get_metadata", "there are fewer names than classes; the rest are numbered");
+  if (std::ssize(names) < classes) {
+    const std::string found = data.names.empty() ? "there is no names entry"
+                                                 : data.names.string() + ": has " + std::to_string(names.size()) +
+                                                       (names.size() == 1 ? " name" : " names");
+    say({"get_metadata: ", found, ", and ", path, " has ", std::to_string(classes), " classes. The rest are numbered"});
+  }
   while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));
 
   std::vector<Malloced<char>> copies;

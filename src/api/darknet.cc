@@ -61,12 +61,20 @@ DataEntries read_data_entries(const fs::path& data) {
     Problems problems;
     const DataFile file = DataFile::read(data, problems);
     const auto place = [&](const char* key) { return file.has(key) ? first_existing(file.places(key)) : fs::path(); };
+    const char* names = file.has("names") ? "names" : "labels";
+    for (const char* key : {"train", "valid", names}) {
+      try {
+        if (file.has(key)) file.file(key);
+      } catch (const InputError& absent) {
+        problems.add(Severity::note, key == names ? "names" : key, absent.what());
+      }
+    }
     return DataEntries{.problems = problems.sorted(),
                        .classes = file.count("classes"),
                        .top = file.count("top"),
                        .train = place("train"),
                        .valid = place("valid"),
-                       .names = place(file.has("names") ? "names" : "labels"),
+                       .names = place(names),
                        .results = place("results"),
                        .map = place("map"),
                        .eval = file.text("eval")};
@@ -82,6 +90,12 @@ std::vector<std::string> read_class_names(const fs::path& names, int classes) {
 
 std::vector<fs::path> read_listed_images(const fs::path& data, const fs::path& list) {
   return at_boundary([&] { return listed_images(data, list); });
+}
+
+std::vector<fs::path> parse_listed_images(std::string_view lines) {
+  return at_boundary([&] {
+    return find_entries(list_entries(InputFile::from_memory("the list", std::as_bytes(std::span(lines)))), {});
+  });
 }
 
 std::optional<std::vector<Truth>> read_truths(const fs::path& image) {

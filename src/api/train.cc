@@ -135,14 +135,11 @@ class Job {
 
   /// From the leader's folder, which the other machines need not see.
   Checkpoint read_state() {
+    if (ranks_.count() == 1) return Checkpoint::read(InputFile::open(files_.state()));
     std::vector<std::byte> bytes;
-    if (ranks_.leads()) {
-      const InputFile file = InputFile::open(files_.state());
-      bytes.resize(file.size());
-      file.read(0, bytes);
-    }
-    if (ranks_.count() > 1) ranks_.broadcast(bytes);
-    return Checkpoint::decode(files_.state().string(), bytes);
+    if (ranks_.leads()) bytes = Checkpoint::read(InputFile::open(files_.state())).encode();
+    ranks_.broadcast(bytes);
+    return Checkpoint::read(InputFile::from_memory(files_.state().string(), bytes));
   }
 
   CheckedFiles check_files(const TrainerOptions& trainer, bool resumes) const {

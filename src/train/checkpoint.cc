@@ -78,15 +78,18 @@ struct Reader {
 
 }  // namespace
 
-Checkpoint Checkpoint::decode(const std::string& name, std::span<const std::byte> bytes) {
-  Reader reader{name, bytes};
-  std::array<char, kMagic.size()> magic{};
-  std::uint32_t version = 0;
-  reader(magic);
+Checkpoint Checkpoint::read(const InputFile& file) {
+  Reader reader{file.name(), {}};
+  std::array<char, kMagic.size()> magic{};  // first, since another kind of file may have any size
+  if (file.size() >= magic.size()) file.read(0, std::as_writable_bytes(std::span(magic)));
   reader.require(std::string_view(magic.data(), magic.size()) == kMagic);
+  std::vector<std::byte> bytes(file.size());
+  file.read(0, bytes);
+  reader.rest = std::span(bytes).subspan(magic.size());
+  std::uint32_t version = 0;
   reader(version);
   if (version > kVersion) {
-    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", name, version,
+    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(), version,
                      kVersion);
   }
 
@@ -95,8 +98,8 @@ Checkpoint Checkpoint::decode(const std::string& name, std::span<const std::byte
   visit_fields(checkpoint, reader);
   reader(stored_checksum);
   reader.require(reader.rest.empty() &&
-                 stored_checksum == checksum(bytes.first(bytes.size() - sizeof stored_checksum)));
-  reader.require(checkpoint.iterations > 0 && checkpoint.subdivisions > 0 &&
+                 stored_checksum == checksum(std::span(bytes).first(bytes.size() - sizeof stored_checksum)));
+  reader.require(checkpoint.iterations > 0 && checkpoint.batch > 0 && checkpoint.subdivisions > 0 &&
                  checkpoint.batch % checkpoint.subdivisions == 0);
   return checkpoint;
 }
