@@ -15,7 +15,7 @@ EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-.PHONY: all demo install test test-release test-asan test-tsan test-arm lint format clean
+.PHONY: all demo install wheel test test-release test-asan test-tsan test-arm lint format clean
 .PHONY: configure build-release build-asan build-tsan build-packages test-packages
 
 all: build-packages
@@ -29,6 +29,9 @@ demo: build-packages
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
+
+wheel:
+	scripts/wheel
 
 # Tests keep only one core busy, so the next build or the linters take what is left. Those give way to the tests, some of
 # which watch a clock.

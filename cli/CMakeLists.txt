@@ -9,7 +9,6 @@ target_include_directories(nightglass_cli INTERFACE .)
 target_link_libraries(nightglass_cli
   PUBLIC nightglass_settings
   PRIVATE $<LINK_ONLY:nightglass_api> CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
-nightglass_precompile(nightglass_cli)
 nightglass_embed(nightglass_cli command_demo_picture ${PROJECT_SOURCE_DIR}/models/demo/demo.jpg)
 
 add_executable(nightglass_command main.cc)

@@ -9,6 +9,17 @@ if(NIGHTGLASS_SANITIZE)
   target_link_options(nightglass_settings INTERFACE -fsanitize=${NIGHTGLASS_SANITIZE})
 endif()
 
+# Most of a file's time goes into the standard library, so the files of a target are compiled as one, and must not share
+# private names. A compiler cache does better file by file.
+if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_UNITY_BUILD)
+  # GCC then takes them for headers, and warns of their private types.
+  target_compile_options(nightglass_settings INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
+
 # Makes the calling folder of src/ a module: nightglass_module([HOT|LOOPS] SOURCES ... USES modules... LIBRARIES others...).
 #
 # A module can include only the modules that it USES, and theirs. Each has an include root of its own in the build
@@ -33,10 +44,6 @@ function(nightglass_module)
     elseif(ARG_HOT OR ARG_LOOPS)
       target_compile_options(nightglass_${name} PRIVATE $<$<CONFIG:Release>:-O3>)
     endif()
-    list(LENGTH ARG_SOURCES count)
-    if(count GREATER 3)
-      nightglass_precompile(nightglass_${name})
-    endif()
     set(scope PUBLIC)
   else()
     add_library(nightglass_${name} INTERFACE)
@@ -49,13 +56,6 @@ endfunction()
 # As HOT, for some of the calling folder's files.
 function(nightglass_hot_sources)
   if(NIGHTGLASS_SANITIZE)
-    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
-  endif()
-endfunction()
-
-# Parsing the standard library is a third of the build. A compiler cache does better without.
-function(nightglass_precompile target)
-  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h ${ARGN})
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1)
   endif()
 endfunction()

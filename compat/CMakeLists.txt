@@ -7,7 +7,6 @@ add_executable(darknet
   command/results.cc command/session.cc command/train.cc)
 target_include_directories(darknet PRIVATE .)
 target_link_libraries(darknet PRIVATE nightglass_cli fmt::fmt Threads::Threads)
-nightglass_precompile(darknet)
 install(TARGETS darknet)
 
 # A sanitized library cannot be loaded by a plain Python, so the tests have no use for one.

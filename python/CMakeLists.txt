@@ -13,6 +13,9 @@ if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION nightglass COMPONENT wheel)
   # The program itself, which starts without an interpreter.
   install(TARGETS nightglass_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  nightglass_install_notices(nightglass/licenses COMPONENT wheel)
+  file(GLOB nanobind_licence ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+  install(FILES ${nanobind_licence} DESTINATION nightglass/licenses RENAME nanobind.txt COMPONENT wheel)
 else()
   # Makes the package importable from this folder of the build tree.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/nightglass)

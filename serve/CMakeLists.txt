@@ -12,7 +12,6 @@ if(NIGHTGLASS_SERVE AND new_enough AND CMAKE_SYSTEM_NAME STREQUAL Linux)
     command.cc http.cc http_server.cc json.cc metrics.cc os_posix.cc pictures.cc protocol.cc routes.cc
     served_model.cc tensors.cc workers.cc)
   target_include_directories(nightglass_serve SYSTEM PRIVATE ${MICROHTTPD_INCLUDE_DIR})
-  nightglass_precompile(nightglass_serve)
   nightglass_embed(nightglass_serve serve_openapi ${CMAKE_CURRENT_SOURCE_DIR}/openapi.json)
   foreach(kind html css js)
     nightglass_embed(nightglass_serve serve_page_${kind} ${CMAKE_CURRENT_SOURCE_DIR}/page/page.${kind})

@@ -96,3 +96,7 @@ unsigned fork_generation();
 void spin_pause();
 
 }  // namespace nightglass::os
+
+/// In a struct whose first member is `os::SharedLibrary library`: a pointer to that function, under its own name.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
+#define NIGHTGLASS_FUNCTION(name) decltype(::name)* name = library.function<decltype(::name)>(#name)

@@ -15,9 +15,6 @@
 #include "base/errors.h"
 #include "nightglass/pull.h"
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
-#define NIGHTGLASS_FUNCTION(name) decltype(::name)* name = library.function<decltype(::name)>(#name)
-
 namespace nightglass {
 namespace download {
 namespace {

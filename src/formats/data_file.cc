@@ -19,7 +19,7 @@ constexpr std::array kKeys{"classes"sv, "train"sv,   "valid"sv, "names"sv, "labe
                            "top"sv,     "results"sv, "eval"sv,  "map"sv,   "saveweights"sv, "savelast"sv};
 
 /// A path may hold '#' and ';', so within a line they start a comment only after a blank, and outside quotes.
-std::string_view without_comment(std::string_view line) {
+std::string_view entry_text(std::string_view line) {
   bool quoted = false;
   for (std::size_t at = 0; at < line.size(); ++at) {
     quoted = quoted != (line[at] == '"');
@@ -44,7 +44,7 @@ DataFile DataFile::read(const fs::path& path, Problems& problems) {
   bool is_yaml = false;
   for_each_line(file, describe(FileKind::data), [&](const TextLine& line) {
     is_yaml = is_yaml || line.text.starts_with("train:") || line.text.starts_with("names:");
-    if (const std::string_view text = without_comment(line.stored); !text.empty()) data.add(text, line.number, found);
+    if (const std::string_view text = entry_text(line.stored); !text.empty()) data.add(text, line.number, found);
   });
   if (data.entries_.empty()) {
     fail<InputError>(

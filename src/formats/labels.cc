@@ -20,7 +20,7 @@ constexpr std::array kFieldNames{"class", "x", "y", "width", "height"};
 constexpr double kSurelyPixels = 2;
 
 /// A spreadsheet's #N/A or #REF! is a field gone wrong, and must not hide the rest of its line.
-std::string_view without_comment(std::string_view line) {
+std::string_view label_text(std::string_view line) {
   const std::size_t sign = std::min(line.find('#'), line.size());
   const std::string_view word = line.substr(sign, line.find_first_of(" \t;,\"", sign) - sign);
   return word == "#N/A" || word.ends_with('!') || word.ends_with('?') ? line : line.substr(0, sign);
@@ -175,7 +175,7 @@ std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& prob
   std::set<std::tuple<int, float, float, float, float>> seen;
   int boxes = 0;  // right or wrong
   const auto take = [&](const TextLine& whole) {
-    const std::string text = replace_all(with_plain_signs(without_comment(whole.text)), "\"", "");
+    const std::string text = replace_all(with_plain_signs(label_text(whole.text)), "\"", "");
     const Fields fields = fields_of(without_brackets(trim(text)));
     // Excel is told the separator by a first line such as "sep=;".
     if (fields.empty() || (boxes == 0 && (is_header(fields) || text.starts_with("sep=")))) return;

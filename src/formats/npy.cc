@@ -42,7 +42,7 @@ std::string as_tuple(const Extents& shape) {
   return fmt::format("({}{})", join(extents, ", "), shape.size() == 1 ? "," : "");
 }
 
-struct Header {
+struct NpyHeader {
   std::uint64_t bytes = 0;
   std::size_t item_bytes = 0;
   bool big_endian = false;
@@ -78,8 +78,8 @@ std::string read_dictionary(const InputFile& file, std::uint64_t& end) {
   return text;
 }
 
-Header read_header(const InputFile& file) {
-  Header header;
+NpyHeader read_npy_header(const InputFile& file) {
+  NpyHeader header;
   const std::string dictionary = read_dictionary(file, header.bytes);
   const auto fail_damaged = [&] {
     fail<InputError>("{}: has the header {}; expected the type, order and shape of a plain array", file.name(),
@@ -140,7 +140,7 @@ std::size_t fortran_index(std::size_t index, const Extents& shape) {
 }
 
 Tensor read_npy(const InputFile& file) {
-  const Header header = read_header(file);
+  const NpyHeader header = read_npy_header(file);
   const std::size_t count = *element_count(header.shape);
   if (const std::uint64_t needed = header.bytes + count * header.item_bytes; file.size() != needed) {
     fail<InputError>("{}: has {} bytes, and its shape {} needs {}. It {}", file.name(), file.size(),

@@ -12,6 +12,6 @@ nightglass_module(LOOPS
   SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc
           draw.cc frame.cc image_file.cc lettering.cc orientation.cc pixels.cc raster.cc
   USES ops
-  LIBRARIES JPEG::JPEG PNG::PNG TIFF::TIFF ${WEBP_LIBRARY})
-target_include_directories(nightglass_media SYSTEM PRIVATE ${WEBP_INCLUDE_DIR} ${STB_INCLUDE_DIR})
+  LIBRARIES JPEG::JPEG PNG::PNG ${WEBP_LIBRARY})
+target_include_directories(nightglass_media SYSTEM PRIVATE ${TIFF_INCLUDE_DIRS} ${WEBP_INCLUDE_DIR} ${STB_INCLUDE_DIR})
 nightglass_embed(nightglass_media label_font ${NIGHTGLASS_FONT})

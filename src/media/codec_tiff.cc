@@ -7,13 +7,43 @@
 #include <exception>
 #include <memory>
 #include <new>
+#include <stdexcept>
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/os.h"
 #include "media/codecs.h"
 
 namespace nightglass {
 namespace {
+
+/// Loaded for the first TIFF. Distributions link it with many codecs, some of which a wheel could not carry.
+struct Libtiff {
+  os::SharedLibrary library{"tiff", 6};
+  NIGHTGLASS_FUNCTION(TIFFClientOpenExt);
+  NIGHTGLASS_FUNCTION(TIFFClose);
+  NIGHTGLASS_FUNCTION(TIFFGetFieldDefaulted);
+  NIGHTGLASS_FUNCTION(TIFFIsTiled);
+  NIGHTGLASS_FUNCTION(TIFFOpenOptionsAlloc);
+  NIGHTGLASS_FUNCTION(TIFFOpenOptionsFree);
+  NIGHTGLASS_FUNCTION(TIFFOpenOptionsSetErrorHandlerExtR);
+  NIGHTGLASS_FUNCTION(TIFFOpenOptionsSetMaxSingleMemAlloc);
+  NIGHTGLASS_FUNCTION(TIFFOpenOptionsSetWarningHandlerExtR);
+  NIGHTGLASS_FUNCTION(TIFFRGBAImageOK);
+  NIGHTGLASS_FUNCTION(TIFFReadEncodedStrip);
+  NIGHTGLASS_FUNCTION(TIFFReadEncodedTile);
+  NIGHTGLASS_FUNCTION(TIFFReadRGBAImageOriented);
+};
+
+const Libtiff& load_libtiff(const EncodedImage& file) try {
+  static const Libtiff kLibrary;
+  return kLibrary;
+} catch (const std::runtime_error& reason) {
+  fail<InputError>(
+      "{}: is a TIFF image, and libtiff 4.5 or later cannot be loaded: {}. Install it (on Debian: apt install "
+      "libtiff6)",
+      file.source.name(), reason.what());
+}
 
 /// libtiff's view of a file, and what went wrong with it.
 struct Stream {
@@ -71,17 +101,18 @@ struct Stream {
 /// Reads the first page.
 class TiffReader {
  public:
-  explicit TiffReader(const EncodedImage& file) : file_(file), stream_{.file = file.source} {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
-                                                                               TIFFOpenOptionsFree);
+  explicit TiffReader(const EncodedImage& file)
+      : libtiff_(load_libtiff(file)), file_(file), stream_{.file = file.source} {
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(libtiff_.TIFFOpenOptionsAlloc(),
+                                                                               libtiff_.TIFFOpenOptionsFree);
     if (!options) throw std::bad_alloc();
-    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), Stream::on_error, &stream_);
-    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), Stream::on_warning, &stream_);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 2 * limits::kImageFileBytes);
+    libtiff_.TIFFOpenOptionsSetErrorHandlerExtR(options.get(), Stream::on_error, &stream_);
+    libtiff_.TIFFOpenOptionsSetWarningHandlerExtR(options.get(), Stream::on_warning, &stream_);
+    libtiff_.TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 2 * limits::kImageFileBytes);
     const auto no_writing = [](thandle_t, void*, tmsize_t) { return tmsize_t{0}; };
     const auto no_closing = [](thandle_t) { return 0; };
-    tiff_.reset(TIFFClientOpenExt("the file", "rm", &stream_, Stream::read, no_writing, Stream::seek, no_closing,
-                                  Stream::size, nullptr, nullptr, options.get()));
+    tiff_.reset(libtiff_.TIFFClientOpenExt("the file", "rm", &stream_, Stream::read, no_writing, Stream::seek,
+                                           no_closing, Stream::size, nullptr, nullptr, options.get()));
     require(tiff_ != nullptr);
   }
 
@@ -110,7 +141,7 @@ class TiffReader {
   template <class T>
   T field(std::uint32_t tag) const {
     T value = 0;
-    TIFFGetFieldDefaulted(tiff_.get(), tag, &value);
+    libtiff_.TIFFGetFieldDefaulted(tiff_.get(), tag, &value);
     return value;
   }
 
@@ -135,7 +166,7 @@ class TiffReader {
     return std::nullopt;
   }
 
-  bool tiled() const { return TIFFIsTiled(tiff_.get()) != 0; }
+  bool tiled() const { return libtiff_.TIFFIsTiled(tiff_.get()) != 0; }
 
   /// Of a tile, or of a strip of whole rows.
   Size block_size(Size image, int channels) const {
@@ -154,7 +185,7 @@ class TiffReader {
     const std::size_t pixel_bytes = raster.channels() * sample_bytes;
     const std::size_t part_bytes = pixel_bytes / planes;
     Raster block(block_size, static_cast<int>(part_bytes));
-    const auto read_block = tiled() ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
+    const auto read_block = tiled() ? libtiff_.TIFFReadEncodedTile : libtiff_.TIFFReadEncodedStrip;
 
     std::uint32_t index = 0;
     for (std::size_t plane = 0; plane < planes; ++plane) {
@@ -185,13 +216,13 @@ class TiffReader {
   /// Lets libtiff turn palettes, YCbCr, CMYK, Lab and bitmaps into 8-bit RGB.
   Image read_rendered(Size size, bool grey) {
     std::array<char, 1024> reason{};
-    if (TIFFRGBAImageOK(tiff_.get(), reason.data()) == 0) {
+    if (libtiff_.TIFFRGBAImageOK(tiff_.get(), reason.data()) == 0) {
       file_.fail_unsupported(fmt::format("an unusual kind of pixel ({})", reason.data()));
     }
     std::vector<std::uint32_t> packed(std::size_t{1} * size.width * size.height);
     // Asking for the file's own orientation leaves the pixels as stored.
-    require(TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, packed.data(),
-                                      field<std::uint16_t>(TIFFTAG_ORIENTATION), /*stop_on_error=*/1) != 0);
+    require(libtiff_.TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, packed.data(),
+                                               field<std::uint16_t>(TIFFTAG_ORIENTATION), /*stop_on_error=*/1) != 0);
     Raster raster(size, grey ? 1 : 3);
     std::uint8_t* out = raster.row(0);
     for (const std::uint32_t abgr : packed) {
@@ -200,9 +231,10 @@ class TiffReader {
     return std::move(raster).finish();
   }
 
+  const Libtiff& libtiff_;
   const EncodedImage& file_;
   Stream stream_;
-  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFClose};
+  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, libtiff_.TIFFClose};
 };
 
 }  // namespace

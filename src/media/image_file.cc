@@ -92,7 +92,8 @@ const Readable& identify(const InputFile& file) {
                    file.size());
 }
 
-EncodedImage encoded(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes, const ReadOptions& options) {
+EncodedImage encoded(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes,
+                     const ReadOptions& options) {
   const std::int64_t max_pixels = std::min(options.max_pixels.value_or(limits::kImagePixels), limits::kImagePixels);
   if (max_pixels < 1) fail<ArgumentError>("max_pixels is {}; expected at least 1", max_pixels);
   return {file, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}, max_pixels};

@@ -89,8 +89,8 @@ Checkpoint Checkpoint::read(const InputFile& file) {
   std::uint32_t version = 0;
   reader(version);
   if (version > kVersion) {
-    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(), version,
-                     kVersion);
+    fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(),
+                     version, kVersion);
   }
 
   Checkpoint checkpoint;

@@ -10,6 +10,11 @@ add_library(nightglass_cuda_kernels OBJECT
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)
 target_compile_options(nightglass_cuda_kernels PRIVATE
   -Xcompiler=-Wall,-Wextra $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
+set_target_properties(nightglass_cuda_kernels PROPERTIES UNITY_BUILD OFF)
+if(NIGHTGLASS_CUDA_FOR_CHECKS)
+  set_source_files_properties(kernels/convolution.cu kernels/hopper.cu kernels/kernel_gradient.cu
+    PROPERTIES COMPILE_OPTIONS --generate-code=arch=compute_75,code=sm_75)
+endif()
 set_source_files_properties(kernels/frames.cu kernels/nms.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 target_sources(nightglass_backend PRIVATE

@@ -13,9 +13,6 @@
 #include "base/errors.h"
 #include "base/os.h"
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
-#define NIGHTGLASS_FUNCTION(name) decltype(::name)* name = library.function<decltype(::name)>(#name)
-
 namespace nightglass::cuda {
 namespace {
 
