@@ -23,6 +23,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/Modules.cmake)
+include(cmake/Windows.cmake)
 include(cmake/Embed.cmake)
 include(cmake/Notices.cmake)
 

@@ -4,7 +4,8 @@ find_package(nlohmann_json REQUIRED)
 # A library, so that the Python package can be the command too. It sees the public headers and none of src/.
 add_library(nightglass_cli STATIC
   arguments.cc bench.cc command.cc console.cc datasets.cc drawn_names.cc images.cc json.cc pipeline.cc
-  platform_posix.cc pull.cc sources.cc text.cc train.cc videos.cc)
+  platform_${NIGHTGLASS_OS}.cc pull.cc sources.cc text.cc train.cc videos.cc)
+nightglass_windows_sources(platform_windows.cc)
 target_include_directories(nightglass_cli INTERFACE .)
 target_link_libraries(nightglass_cli
   PUBLIC nightglass_settings

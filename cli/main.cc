@@ -1,5 +1,6 @@
 #include "command.h"
+#include "platform.h"
 
 int main(int argc, char** argv) {
-  return nightglass::cli::run({argv + (argc > 0 ? 1 : 0), argv + argc});
+  return nightglass::cli::run(nightglass::cli::start_program(argc, argv));
 }

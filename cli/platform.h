@@ -1,9 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
+#include <vector>
 
 // The command's own calls to the operating system.
 namespace nightglass::cli {
+
+/// The first call of `main`, with its parameters. Returns the arguments after the program's name. On Windows it makes
+/// them and the standard streams what they are elsewhere: UTF-8, with wildcards expanded and no byte changed.
+std::vector<std::string> start_program(int count, char** words);
 
 bool standard_error_is_terminal();
 

@@ -25,6 +25,10 @@ void note_stop(int /*signal*/) {
 
 }  // namespace
 
+std::vector<std::string> start_program(int count, char** words) {
+  return {words + (count > 0 ? 1 : 0), words + count};
+}
+
 StopRequest::StopRequest() : on_broken_pipe_(std::signal(SIGPIPE, SIG_IGN)) {
   handle_stop_signals(note_stop);
 }

@@ -3,11 +3,18 @@
 include(GNUInstallDirs)
 
 add_executable(darknet
-  command/boxes.cc command/broadcast_posix.cc command/demo.cc command/main.cc command/measure.cc command/pictures.cc
+  command/boxes.cc command/broadcast.cc command/demo.cc command/main.cc command/measure.cc command/pictures.cc
   command/results.cc command/session.cc command/train.cc)
 target_include_directories(darknet PRIVATE .)
 target_link_libraries(darknet PRIVATE nightglass_cli fmt::fmt Threads::Threads)
 install(TARGETS darknet)
+
+if(WIN32)
+  nightglass_windows_sources(command/broadcast.cc)
+  target_link_libraries(darknet PRIVATE ws2_32)
+  message(STATUS "Darknet's libraries: left out on Windows")
+  return()
+endif()
 
 # A sanitized library cannot be loaded by a plain Python, so the tests have no use for one.
 if(NIGHTGLASS_SANITIZE)

@@ -13,6 +13,7 @@
 #include "command/commands.h"
 #include "command/session.h"
 #include "nightglass/video.h"
+#include "platform.h"
 
 namespace nightglass::compat {
 namespace {
@@ -239,7 +240,7 @@ bool run(std::vector<std::string> arguments) {
 int main(int argc, char** argv) {
   using namespace nightglass;
   try {
-    return compat::run({argv + 1, argv + argc}) ? 0 : 1;
+    return compat::run(cli::start_program(argc, argv)) ? 0 : 1;
   } catch (const std::bad_alloc&) {
     cli::note("error: out of host memory");
   } catch (const std::exception& error) {

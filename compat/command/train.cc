@@ -167,7 +167,7 @@ class TrainingLog {
       const Image chart = Image::read(drawn);
       if (viewers_) chart_part_ = mjpeg_part(to_jpeg(chart));
       chart.write("chart.png");
-      fs::copy_file("chart.png", "chart_" + name_ + ".png", fs::copy_options::overwrite_existing);
+      chart.write("chart_" + name_ + ".png");
     } catch (const std::runtime_error& error) {
       warn(error.what());
     }

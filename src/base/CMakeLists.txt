@@ -1,2 +1,11 @@
-nightglass_module(SOURCES address.cc bytes.cc errors.cc fault.cc file.cc os_posix.cc task_queue.cc team.cc)
+nightglass_module(SOURCES address.cc bytes.cc errors.cc fault.cc file.cc os_${NIGHTGLASS_OS}.cc task_queue.cc team.cc)
 target_link_libraries(nightglass_base PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+if(WIN32)
+  target_sources(nightglass_base PRIVATE os_windows_paths.cc)
+  nightglass_windows_sources(os_windows.cc os_windows_paths.cc)
+  # std::codecvt<wchar_t, char, std::mbstate_t>::do_in, for which os_windows_paths.cc stands in.
+  set(widen _ZNKSt7codecvtIwciE5do_inERiPKcS3_RS3_PwS5_RS5_)
+  target_compile_definitions(nightglass_base PRIVATE NIGHTGLASS_WIDEN_SYMBOL="__wrap_${widen}")
+  target_link_options(nightglass_base INTERFACE LINKER:--wrap=${widen})
+endif()

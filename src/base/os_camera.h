@@ -14,6 +14,8 @@ struct Camera {
 inline Camera find_camera(const std::string& name) {
 #if defined(__APPLE__)
   return {"avfoundation", name};
+#elif defined(_WIN32)
+  return {"vfwcap", name};
 #else
   return {"v4l2", name.starts_with('/') ? name : "/dev/video" + name};
 #endif

@@ -32,7 +32,9 @@ std::string without_percent_codes(std::string_view text) {
 fs::path plain_path(std::string_view written) {
   std::string path(unquote(trim(as_utf8(written))));
   if (constexpr std::string_view kScheme = "file://"; path.starts_with(kScheme)) {
-    return as_utf8(without_percent_codes(path.substr(kScheme.size())));
+    path = as_utf8(without_percent_codes(path.substr(kScheme.size())));
+    // On Windows, as in file:///C:/photos.
+    return path.starts_with('/') && fs::path(path.substr(1)).has_root_name() ? path.substr(1) : path;
   }
   // No folder's name starts with a blank, so this is a shell's escape and no separator.
   if (path.find("\\ ") != std::string::npos) {

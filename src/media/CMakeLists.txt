@@ -6,7 +6,7 @@ find_path(WEBP_INCLUDE_DIR webp/decode.h REQUIRED)
 find_path(STB_INCLUDE_DIR stb_truetype.h PATH_SUFFIXES stb REQUIRED)
 find_file(NIGHTGLASS_FONT DejaVuSans.ttf REQUIRED DOC "The TrueType font of labels, which is compiled in"
   PATHS /usr/share/fonts /usr/local/share/fonts /Library/Fonts $ENV{HOME}/Library/Fonts
-  PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts dejavu truetype TTF)
+  PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts dejavu truetype TTF NO_CMAKE_FIND_ROOT_PATH)
 
 nightglass_module(LOOPS
   SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc

@@ -217,7 +217,7 @@ NG_PORTABLE float evaluate(const Gradient<LocalConvolution>& gradient, Operands<
     for (int j = across.begin; j < across.end; ++j) {
       const int tap = (y + op.padding - i * op.stride) * op.size + x + op.padding - j * op.stride;
       for (int f = 0; f < op.filters; ++f) {
-        const long row = (long{i} * op.output.width + j) * op.filters + f;
+        const std::int64_t row = (std::int64_t{i} * op.output.width + j) * op.filters + f;
         sum += in.parameters[0][(row * in.output.channels + c) * op.size * op.size + tap] * in.input(f, i, j);
       }
     }

@@ -48,12 +48,12 @@ NG_PORTABLE float window_sum(const Reader& input, const Weight& weight, int firs
 
 /// Where one filter's weights lie in a convolution's kernel, for `channels` input channels in each group.
 struct FilterWeights {
-  long first;
-  long channel_stride;
-  long tap_stride = 1;
+  std::int64_t first;
+  std::int64_t channel_stride;
+  std::int64_t tap_stride = 1;
 
   NG_PORTABLE FilterWeights(const Convolution& op, int channels, int filter) {
-    const long taps = op.size.height * op.size.width;
+    const std::int64_t taps = op.size.height * op.size.width;
     const int group_filters = op.filters / op.groups;
     first = filter * taps * channels;
     channel_stride = taps;
@@ -63,7 +63,9 @@ struct FilterWeights {
     tap_stride = -1;
   }
 
-  NG_PORTABLE long index(int channel, int tap) const { return first + channel * channel_stride + tap * tap_stride; }
+  NG_PORTABLE std::int64_t index(int channel, int tap) const {
+    return first + channel * channel_stride + tap * tap_stride;
+  }
 };
 
 template <class Reader>
@@ -87,8 +89,8 @@ NG_PORTABLE float evaluate(const Convolution& op, Operands<Reader>& in, int c, i
 template <class Reader>
 NG_PORTABLE float evaluate(const LocalConvolution& op, Operands<Reader>& in, int c, int y, int x) {
   const int channels = in.input.shape().channels;
-  const long position = long{y} * op.output.width + x;
-  const long first = (position * op.filters + c) * channels;
+  const std::int64_t position = std::int64_t{y} * op.output.width + x;
+  const std::int64_t first = (position * op.filters + c) * channels;
   const auto kernel = [&](int channel, int tap) {
     return in.parameters[0][(first + channel) * op.size * op.size + tap];
   };
@@ -136,7 +138,7 @@ NG_PORTABLE float evaluate(const NormalizeChannels& op, Operands<Reader>& in, in
     return greater(value(c), 0.F) / sum;
   }
   // e^v/(guard + Σe^v) by way of the softmax, which cannot overflow.
-  const float share = in.memo(long{y} * in.output.width + x, value, 0, channels, c);
+  const float share = in.memo(std::int64_t{y} * in.output.width + x, value, 0, channels, c);
   const float guard = op.kind == NormalizeChannels::Kind::softmax ? kGuard * expf(-in.memo.largest()) : kGuard;
   return share * in.memo.sum() / (guard + in.memo.sum());
 }
@@ -277,7 +279,7 @@ NG_PORTABLE float evaluate(const Softmax& op, Operands<Reader>& in, int c, int /
 
 template <class Reader>
 NG_PORTABLE float evaluate(const Constant& op, Operands<Reader>& in, int c, int y, int x) {
-  return in.parameters[0][(long{c} * op.shape.height + y) * op.shape.width + x];
+  return in.parameters[0][(std::int64_t{c} * op.shape.height + y) * op.shape.width + x];
 }
 
 template <class Reader>

@@ -78,7 +78,7 @@ class Slot {
     const int first = head_.tree ? tree().group_start(k) : 0;
     const int count = head_.tree ? tree().group_size(k) : head_.classes;
     const auto logit = [this](int i) { return stored(5 + i); };
-    return memo_(long{slot_} * head_.classes + first, logit, first, count, k);
+    return memo_(std::int64_t{slot_} * head_.classes + first, logit, first, count, k);
   }
 
   NG_PORTABLE float objectness() const {

@@ -121,7 +121,7 @@ NG_PORTABLE void reduce(const PhaseKernels& op, BatchOperands<Reader>& in, int w
   const int phase = weight / (window * window * op.filters * op.channels);
   const int row = phase / op.stride + op.stride * (window - 1 - weight / window % window);
   const int column = phase % op.stride + op.stride * (window - 1 - weight % window);
-  const long source = ((long{filter} * op.channels + channel) * op.size + row) * op.size + column;
+  const std::int64_t source = ((std::int64_t{filter} * op.channels + channel) * op.size + row) * op.size + column;
   in.parameters[1][weight] = row < op.size && column < op.size ? in.parameters[0][source] : 0;
 }
 
@@ -160,7 +160,7 @@ class ShortcutColumn {
   static constexpr float kLeast = 0.001F;
 
   NG_PORTABLE bool is(Kind kind) const { return op_.normalization == kind; }
-  NG_PORTABLE float weight(int i) const { return weights_[long{i} * op_.columns]; }
+  NG_PORTABLE float weight(int i) const { return weights_[std::int64_t{i} * op_.columns]; }
   NG_PORTABLE float share(int i) const {
     return is(Kind::relu) ? greater(weight(i), float{kLeast}) : expf(weight(i) - largest_);
   }

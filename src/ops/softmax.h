@@ -28,7 +28,7 @@ class SoftmaxMemo {
  public:
   /// Element `i` of the softmax of `value(first)` ... `value(first + count - 1)`. `run` must differ between runs.
   template <class Value>
-  NG_PORTABLE float operator()(long run, const Value& value, int first, int count, int i) {
+  NG_PORTABLE float operator()(std::int64_t run, const Value& value, int first, int count, int i) {
     if (run != run_) {
       run_ = run;
       largest_ = value(first);
@@ -44,7 +44,7 @@ class SoftmaxMemo {
   NG_PORTABLE float sum() const { return sum_; }
 
  private:
-  long run_ = -1;
+  std::int64_t run_ = -1;
   float largest_ = 0;
   float sum_ = 1;
 };

@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "base/numeric.h"
 #include "base/os.h"
+#include "base/per_thread.h"
 #include "media/orientation.h"
 #include "media/raster.h"
 
@@ -44,8 +45,7 @@ Owned<SwsContext> make_scaler(const Colours& colours) {
 
 Image develop(const std::string& name, const AVFrame& frame, int orientation) {
   const Quiet quiet;
-  thread_local Colours colours;
-  thread_local Owned<SwsContext> scaler;
+  auto& [colours, scaler] = per_thread<std::pair<Colours, Owned<SwsContext>>>();
   const Colours wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
   if (!scaler || colours != wanted) scaler = make_scaler(colours = wanted);
   if (!scaler) fail<InputError>("{}: FFmpeg cannot turn its kind of pixels into RGB", name);

@@ -1,23 +1,23 @@
-#include <fcntl.h>
+#include "command/broadcast.h"
+
 #include <fmt/core.h>
-#include <netdb.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <chrono>
 #include <list>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "command/broadcast.h"
 #include "console.h"
 #include "nightglass/error.h"
+
+#if defined(_WIN32)
+#include "command/sockets_windows.h"
+#else
+#include "command/sockets_posix.h"
+#endif
 
 namespace nightglass::compat {
 namespace {
@@ -29,22 +29,24 @@ constexpr std::chrono::seconds kFarewell{1};
 /// One that never blocks.
 class Socket {
  public:
-  explicit Socket(int descriptor) : descriptor_(descriptor) {
-    if (descriptor >= 0) ::fcntl(descriptor, F_SETFL, O_NONBLOCK);
+  explicit Socket(sockets::Descriptor descriptor) : descriptor_(descriptor) {
+    if (is_open()) sockets::never_block(descriptor);
   }
-  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, sockets::kNone)) {}
   ~Socket() {
-    if (descriptor_ >= 0) ::close(descriptor_);
+    if (is_open()) sockets::close(descriptor_);
   }
 
-  int get() const { return descriptor_; }
+  bool is_open() const { return descriptor_ != sockets::kNone; }
+  sockets::Descriptor get() const { return descriptor_; }
 
  private:
-  int descriptor_;
+  sockets::Descriptor descriptor_;
 };
 
 Socket listen_on(const std::string& address, int port) {
   if (port < 1 || port > 65535) throw ArgumentError(fmt::format("the port is {}; expected 1 to 65535", port));
+  sockets::start();
   const addrinfo wanted{.ai_flags = AI_NUMERICHOST | AI_PASSIVE, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (::getaddrinfo(address.c_str(), std::to_string(port).c_str(), &wanted, &found) != 0) {
@@ -53,27 +55,28 @@ Socket listen_on(const std::string& address, int port) {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
   Socket socket(::socket(found->ai_family, SOCK_STREAM, 0));
   const int yes = 1;
-  if (socket.get() < 0 || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
-      ::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 || ::listen(socket.get(), kMostClients) != 0) {
-    throw OutputError(fmt::format("cannot listen on port {} of {}: {}. Choose another", port, address,
-                                  std::generic_category().message(errno)));
+  if (!socket.is_open() ||
+      ::setsockopt(socket.get(), SOL_SOCKET, sockets::kListenerOption, reinterpret_cast<const char*>(&yes),
+                   sizeof yes) != 0 ||
+      ::bind(socket.get(), found->ai_addr, static_cast<socklen_t>(found->ai_addrlen)) != 0 ||
+      ::listen(socket.get(), kMostClients) != 0) {
+    const std::string reason = sockets::last_error().message();
+    throw OutputError(fmt::format("cannot listen on port {} of {}: {}. Choose another", port, address, reason));
   }
   return socket;
 }
 
 std::array<Socket, 2> connected_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
-    throw OutputError("cannot open a socket: " + std::generic_category().message(errno));
-  }
+  std::array<sockets::Descriptor, 2> ends{};
+  if (!sockets::open_pair(ends)) throw OutputError("cannot open a socket: " + sockets::last_error().message());
   return {Socket(ends[0]), Socket(ends[1])};
 }
 
 /// Drops what has come in, and returns whether more may come. Closing with bytes unread would reset the connection.
 bool drain(const Socket& socket) {
   std::array<char, 16384> bytes{};
-  const ssize_t count = ::recv(socket.get(), bytes.data(), bytes.size(), 0);
-  return count > 0 || (count < 0 && errno == EAGAIN);
+  const auto count = ::recv(socket.get(), bytes.data(), bytes.size(), 0);
+  return count > 0 || (count < 0 && sockets::would_have_blocked());
 }
 
 struct Client {
@@ -86,9 +89,9 @@ struct Client {
   /// Returns false if it has gone.
   bool exchange() {
     may_talk = may_talk && drain(socket);
-    const ssize_t count = ::send(socket.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
+    const auto count = ::send(socket.get(), unsent.data(), unsent.size(), sockets::kSendFlags);
     if (count > 0) unsent.erase(0, count);
-    return (count >= 0 || errno == EAGAIN) && unsent.size() <= kMostUnsentBytes;
+    return (count >= 0 || sockets::would_have_blocked()) && unsent.size() <= kMostUnsentBytes;
   }
 };
 
@@ -124,7 +127,7 @@ class Broadcast::Server {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void wake() const { ::send(bell_[0].get(), "!", 1, MSG_NOSIGNAL); }
+  void wake() const { ::send(bell_[0].get(), "!", 1, sockets::kSendFlags); }
   bool is_closing() const { return closing_time_ != Clock::time_point::max(); }
 
   void offer_latest(Client& client) const {
@@ -136,7 +139,7 @@ class Broadcast::Server {
 
   void accept() {
     Socket socket(::accept(listener_.get(), nullptr, nullptr));
-    if (socket.get() < 0 || clients_.size() == kMostClients || is_closing()) return;
+    if (!socket.is_open() || clients_.size() == kMostClients || is_closing()) return;
     clients_.push_back({.socket = std::move(socket),
                         .unsent = fmt::format("HTTP/1.0 200 OK\r\nConnection: close\r\nCache-Control: no-store\r\n"
                                               "Content-Type: {}\r\n\r\n{}",
@@ -154,7 +157,7 @@ class Broadcast::Server {
       }
       const int milliseconds = is_closing() ? 50 : -1;
       lock.unlock();
-      ::poll(watched.data(), watched.size(), milliseconds);
+      sockets::wait(watched, milliseconds);
       lock.lock();
       drain(bell_[1]);
       accept();

@@ -1,0 +1,354 @@
+#include <fmt/core.h>
+#include <windows.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/os.h"
+#include "base/os_files.h"
+#include "base/os_machine.h"
+
+// A std::filesystem::path holds UTF-16 here, and takes and gives narrow strings as UTF-8: see os_windows_paths.cc.
+namespace nightglass::os {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One call reads or writes at most this.
+constexpr std::size_t kMostBytesAtOnce = std::size_t{1} << 30;
+
+/// In the words of other systems, unless they have none for it.
+std::error_code to_error(DWORD code) {
+  const std::error_code error(static_cast<int>(code), std::system_category());
+  const std::error_condition usual = error.default_error_condition();
+  if (code == ERROR_SHARING_VIOLATION || usual.category() != std::generic_category()) return error;
+  return {usual.value(), std::generic_category()};
+}
+
+[[noreturn]] void throw_last_error(DWORD code = ::GetLastError()) {
+  throw std::system_error(to_error(code));
+}
+
+[[noreturn]] void throw_error(std::errc code) {
+  throw std::system_error(std::make_error_code(code));
+}
+
+struct Close {
+  void operator()(HANDLE handle) const { ::CloseHandle(handle); }
+};
+using File = std::unique_ptr<void, Close>;
+
+// Windows promises that a handle fits into 32 bits.
+int to_descriptor(File file) {
+  return ::HandleToLong(file.release());
+}
+
+HANDLE to_handle(int descriptor) {
+  return ::LongToHandle(descriptor);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Null if it fails. Others may go on reading, writing and renaming the file.
+File try_open(const fs::path& path, DWORD access, DWORD disposition, DWORD flags = FILE_ATTRIBUTE_NORMAL) {
+  constexpr DWORD kShared = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  HANDLE handle = ::CreateFileW(path.c_str(), access, kShared, nullptr, disposition, flags, nullptr);
+  return File(handle == INVALID_HANDLE_VALUE ? nullptr : handle);
+}
+
+void reject_folder(const fs::path& path) {
+  if (std::error_code absent; fs::is_directory(path, absent)) throw_error(std::errc::is_a_directory);
+}
+
+File open(const fs::path& path, DWORD access, DWORD disposition) {
+  if (File file = try_open(path, access, disposition)) return file;
+  const DWORD problem = ::GetLastError();
+  reject_folder(path);
+  throw_last_error(problem);
+}
+
+/// None for a pipe or a device.
+std::optional<std::uint64_t> size_of(HANDLE file) {
+  LARGE_INTEGER size{};
+  if (::GetFileType(file) != FILE_TYPE_DISK || ::GetFileSizeEx(file, &size) == 0) return std::nullopt;
+  return size.QuadPart;
+}
+
+/// Returns 0 at the end.
+std::size_t read_some(HANDLE file, std::span<std::byte> out, OVERLAPPED* place) {
+  DWORD count = 0;
+  if (::ReadFile(file, out.data(), std::min(out.size(), kMostBytesAtOnce), &count, place) != 0) return count;
+  if (::GetLastError() != ERROR_HANDLE_EOF && ::GetLastError() != ERROR_BROKEN_PIPE) throw_last_error();
+  return 0;
+}
+
+void write_all(HANDLE file, std::span<const std::byte> bytes) {
+  for (DWORD count = 0; !bytes.empty(); bytes = bytes.subspan(count)) {
+    if (::WriteFile(file, bytes.data(), std::min(bytes.size(), kMostBytesAtOnce), &count, nullptr) == 0) {
+      throw_last_error();
+    }
+  }
+}
+
+/// With links followed, on the file systems that can tell.
+std::optional<fs::path> final_path(HANDLE file) {
+  std::wstring path(::GetFinalPathNameByHandleW(file, nullptr, 0, 0), L'\0');
+  const DWORD length = ::GetFinalPathNameByHandleW(file, path.data(), path.size(), 0);
+  if (length == 0 || length >= path.size()) return std::nullopt;
+  return path.substr(0, length);
+}
+
+fs::path temporary_beside(fs::path path) {
+  static std::atomic<unsigned> serial{0};
+  return path.replace_filename(fmt::format(".nightglass-{}-{}", ::GetCurrentProcessId(), serial++));
+}
+
+bool try_rename(const fs::path& from, const fs::path& to) {
+  return ::MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0;
+}
+
+/// A file that is open, as a loaded model's weights are, cannot be replaced. It can be moved out of the way.
+bool try_rename_in_two_steps(const fs::path& from, const fs::path& to) {
+  const fs::path aside = temporary_beside(to);
+  if (!try_rename(to, aside)) return false;
+  if (!try_rename(from, to)) {
+    try_rename(aside, to);
+    return false;
+  }
+  ::SetFileAttributesW(aside.c_str(), FILE_ATTRIBUTE_NORMAL);
+  ::DeleteFileW(aside.c_str());
+  return true;
+}
+
+void rename_over(const fs::path& from, const fs::path& to) {
+  // Virus scanners and indexers hold a new file for a moment.
+  constexpr int kAttempts = 20;
+  constexpr DWORD kPauseMilliseconds = 50;
+  reject_folder(to);
+  for (int attempt = 1; !try_rename(from, to); ++attempt) {
+    const DWORD problem = ::GetLastError();
+    if (problem != ERROR_ACCESS_DENIED && problem != ERROR_SHARING_VIOLATION) throw_last_error(problem);
+    if (try_rename_in_two_steps(from, to)) return;
+    if (attempt == kAttempts) throw_last_error(problem);
+    ::Sleep(kPauseMilliseconds);
+  }
+}
+
+}  // namespace
+
+ReadOnlyFile::ReadOnlyFile(const fs::path& path)
+    : descriptor_(to_descriptor(open(path, GENERIC_READ, OPEN_EXISTING))), size_(size_of(to_handle(descriptor_))) {}
+
+ReadOnlyFile::~ReadOnlyFile() {
+  ::CloseHandle(to_handle(descriptor_));
+}
+
+std::size_t ReadOnlyFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  std::size_t done = 0;
+  while (done < out.size()) {
+    OVERLAPPED place{};
+    place.Offset = static_cast<DWORD>(offset + done);
+    place.OffsetHigh = static_cast<DWORD>((offset + done) >> 32);
+    const std::size_t count = read_some(to_handle(descriptor_), out.subspan(done), &place);
+    if (count == 0) break;
+    done += count;
+  }
+  return done;
+}
+
+std::string ReadOnlyFile::drain(std::size_t limit) const {
+  std::string bytes;
+  std::array<char, 16384> chunk{};
+  const auto room = std::as_writable_bytes(std::span(chunk));
+  while (const std::size_t count = read_some(to_handle(descriptor_), room, nullptr)) {
+    if (bytes.size() + count > limit) throw_error(std::errc::file_too_large);
+    bytes.append(chunk.data(), count);
+  }
+  return bytes;
+}
+
+void replace_file(const fs::path& path, std::span<const std::byte> bytes, Durability durability) {
+  // A link is followed, and a pipe or a device is written to: neither is for us to replace.
+  fs::path target = path;
+  if (const File existing = try_open(path, GENERIC_WRITE, OPEN_EXISTING)) {
+    if (!size_of(existing.get())) return write_all(existing.get(), bytes);
+    target = final_path(existing.get()).value_or(path);
+  }
+
+  const fs::path temporary = temporary_beside(target);
+  try {
+    File file = open(temporary, GENERIC_WRITE, CREATE_ALWAYS);
+    write_all(file.get(), bytes);
+    if (durability == Durability::power_cut && ::FlushFileBuffers(file.get()) == 0) throw_last_error();
+    file.reset();
+    rename_over(temporary, target);
+  } catch (...) {
+    ::DeleteFileW(temporary.c_str());
+    throw;
+  }
+}
+
+FileLock::FileLock(const fs::path& path)
+    : descriptor_(to_descriptor(open(path, GENERIC_READ | GENERIC_WRITE, OPEN_ALWAYS))) {}
+
+FileLock::~FileLock() {
+  ::UnlockFile(to_handle(descriptor_), 0, 0, 1, 0);  // closing releases it only in the system's own time
+  ::CloseHandle(to_handle(descriptor_));
+}
+
+bool FileLock::try_lock() const {
+  if (::LockFile(to_handle(descriptor_), 0, 0, 1, 0) != 0) return true;
+  if (::GetLastError() != ERROR_LOCK_VIOLATION) throw_last_error();
+  return false;
+}
+
+GrowingFile::GrowingFile(fs::path path)
+    : path_(std::move(path)),
+      descriptor_(to_descriptor(open(path_, GENERIC_WRITE, OPEN_ALWAYS))),
+      size_(size_of(to_handle(descriptor_)).value_or(0)) {}
+
+GrowingFile::~GrowingFile() {
+  ::CloseHandle(to_handle(descriptor_));
+  if (size_ == 0) ::DeleteFileW(path_.c_str());
+}
+
+void GrowingFile::append(std::span<const std::byte> bytes) {
+  if (::SetFilePointerEx(to_handle(descriptor_), {}, nullptr, FILE_END) == 0) throw_last_error();
+  write_all(to_handle(descriptor_), bytes);
+  size_ += bytes.size();
+}
+
+void GrowingFile::clear() {
+  HANDLE file = to_handle(descriptor_);
+  if (::SetFilePointerEx(file, {}, nullptr, FILE_BEGIN) == 0 || ::SetEndOfFile(file) == 0) throw_last_error();
+  size_ = 0;
+}
+
+void GrowingFile::move_to(const fs::path& path) {
+  if (::FlushFileBuffers(to_handle(descriptor_)) == 0) throw_last_error();
+  rename_over(path_, path);
+  path_ = path;
+}
+
+std::error_code write_refusal(const fs::path& folder) {
+  const File opened = try_open(folder, FILE_ADD_FILE, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS);
+  return opened ? std::error_code() : to_error(::GetLastError());
+}
+
+std::optional<std::string> environment(const char* name) {
+  const wchar_t* value = ::_wgetenv(fs::path(name).c_str());
+  if (value == nullptr || *value == L'\0') return std::nullopt;
+  return fs::path(value).string();
+}
+
+std::optional<fs::path> cache_folder() {
+  if (const auto chosen = environment("NIGHTGLASS_CACHE")) return *chosen;
+  if (const auto local = environment("LOCALAPPDATA")) return fs::path(*local) / "nightglass";
+  return std::nullopt;
+}
+
+SharedLibrary::SharedLibrary(const std::string& name, int version) : handle_(nullptr) {
+  // There is no one rule: avcodec-59.dll, libtiff-6.dll, libcurl.dll, OpenCL.dll.
+  const std::string numbered = fmt::format("{}-{}", name, version);
+  for (const std::string& stem : {numbered, "lib" + numbered, "lib" + name, name}) {
+    file_ = stem + ".dll";
+    handle_ = ::LoadLibraryW(fs::path(file_).c_str());
+    if (handle_ != nullptr) return;
+    if (const DWORD problem = ::GetLastError(); problem != ERROR_MOD_NOT_FOUND) {
+      throw std::runtime_error(fmt::format("{}: {}", file_, to_error(problem).message()));
+    }
+  }
+  throw std::runtime_error(fmt::format(
+      "{0}.dll, lib{0}.dll, lib{1}.dll or {1}.dll, with all that it needs, is neither beside the program nor on PATH",
+      numbered, name));
+}
+
+void* SharedLibrary::address_of(const char* name) const {
+  const FARPROC address = ::GetProcAddress(static_cast<HMODULE>(handle_), name);
+  if (address == nullptr) throw std::runtime_error(fmt::format("{} has no function {}", file_, name));
+  return reinterpret_cast<void*>(address);
+}
+
+void* allocate_pages(std::size_t bytes) {
+  return ::VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+void release_pages(void* pages, std::size_t /*bytes*/) {
+  ::VirtualFree(pages, 0, MEM_RELEASE);
+}
+
+bool is_readable(const void* address) {
+  MEMORY_BASIC_INFORMATION region{};
+  return ::VirtualQuery(address, &region, sizeof region) != 0 && region.State == MEM_COMMIT &&
+         (region.Protect & (PAGE_NOACCESS | PAGE_GUARD)) == 0;
+}
+
+MemoryStatus memory_status() {
+  MEMORYSTATUSEX status{.dwLength = sizeof status};
+  if (::GlobalMemoryStatusEx(&status) == 0) throw_last_error();
+  // The second is what this process may still commit.
+  return {status.ullTotalPhys, std::min(status.ullAvailPhys, status.ullAvailPageFile)};
+}
+
+std::string host_name() {
+  return environment("COMPUTERNAME").value_or("this machine");
+}
+
+std::vector<int> allowed_cores() {
+  std::vector<int> cores;
+  DWORD_PTR allowed = 0;
+  DWORD_PTR present = 0;
+  if (::GetProcessAffinityMask(::GetCurrentProcess(), &allowed, &present) == 0) return cores;
+  for (int core = 0; allowed != 0; ++core, allowed >>= 1) {
+    if ((allowed & 1) != 0) cores.push_back(core);
+  }
+  return cores;
+}
+
+int usable_cores() {
+  const std::size_t allowed = allowed_cores().size();
+  return std::max(1, static_cast<int>(allowed > 0 ? allowed : std::thread::hardware_concurrency()));
+}
+
+std::string processor_name() {
+  std::array<wchar_t, 256> name{};
+  DWORD bytes = sizeof name;
+  if (::RegGetValueW(HKEY_LOCAL_MACHINE, LR"(HARDWARE\DESCRIPTION\System\CentralProcessor\0)", L"ProcessorNameString",
+                     RRF_RT_REG_SZ, nullptr, name.data(), &bytes) != ERROR_SUCCESS) {
+    return "CPU";
+  }
+  const std::string padded = fs::path(name.data()).string();
+  return padded.substr(0, padded.find_last_not_of(' ') + 1);
+}
+
+std::size_t level2_cache_bytes() {
+  constexpr std::size_t kUsualKib = 512;
+  DWORD bytes = 0;
+  ::GetLogicalProcessorInformation(nullptr, &bytes);
+  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> parts(bytes / sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
+  if (::GetLogicalProcessorInformation(parts.data(), &bytes) == 0) parts.clear();
+  const auto found = std::ranges::find_if(parts, [](const auto& part) {
+    return part.Relationship == RelationCache && part.Cache.Level == 2 && part.Cache.Size > 0;
+  });
+  return found == parts.end() ? kUsualKib << 10 : found->Cache.Size;
+}
+
+bool may_have_gpu() {
+  return true;
+}
+
+unsigned fork_generation() {
+  return 0;
+}
+
+void spin_pause() {
+  YieldProcessor();
+}
+
+}  // namespace nightglass::os
