@@ -56,6 +56,7 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
     return big_endian ? first << 8 | second : second << 8 | first;
   };
   std::string text;
+  text.reserve(bytes.size() / 2 * 3);  // the most that it can need, which doubling would exceed
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
     char32_t code = unit(at);
     if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {

@@ -145,7 +145,10 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
     const int code = session.trap.code();
     if (session.trap.met_end()) file.fail_cut_short();
     if (code == JERR_BAD_PRECISION) file.fail_unsupported(fmt::format("{} bits a sample", codec.data_precision));
-    if (code == JERR_BAD_SCAN_SCRIPT) file.fail_unsupported(fmt::format("more than {} scans", limits::kJpegScans));
+    if (code == JERR_BAD_SCAN_SCRIPT) {
+      fail<InputError>("{}: has more than {} scans, which is the limit. Save it again", file.source.name(),
+                       limits::kJpegScans);
+    }
     if (code == JERR_IMAGE_TOO_BIG) file.checked_size(codec.image_width, codec.image_height);
     if (code == JERR_SOF_UNSUPPORTED) file.fail_unsupported("lossless or hierarchical coding");
     file.fail_damaged(session.trap.message());
