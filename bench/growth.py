@@ -11,14 +11,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+Command = list[str | Path]
+
 ROOT = Path(__file__).resolve().parents[1]
 MESSY = ROOT / "tests/data/messy"
 PICTURE = MESSY / "images/clean.png"
 CFG = MESSY / "cfg/clean.cfg"
 CPU = ["--device", "cpu", "--threads", "1"]
-MODEL = [CFG, "--weights", MESSY / "weights/clean.weights", *CPU]
-
-Command = list[str | Path]
+MODEL: Command = [CFG, "--weights", MESSY / "weights/clean.weights", *CPU]
 
 
 def dataset(images: int, boxes: int, listed_as: str = "png") -> str:
