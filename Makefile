@@ -54,7 +54,8 @@ test-release: build-release
 
 test-asan: build-asan .venv/installed
 	$(FIXED_ADDRESSES) ctest --preset asan
-	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest tests/cli tests/compat/test_darknet_*.py
+	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \
+	  tests/cli tests/compat/test_darknet_*.py tests/inputs tests/serve --ignore tests/serve/test_page.py
 
 test-tsan: build-tsan
 	$(FIXED_ADDRESSES) ctest --preset tsan

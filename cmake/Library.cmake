@@ -7,7 +7,9 @@ list(TRANSFORM modules REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE obje
 
 add_library(nightglass SHARED ${objects})
 add_library(nightglass::nightglass ALIAS nightglass)
-set_target_properties(nightglass PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# A minor release may add fields to structs, so programs must be compiled again for it.
+set_target_properties(nightglass PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(nightglass PUBLIC cxx_std_20)
 target_include_directories(nightglass PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "nightglass/error.h"
-#include "nightglass/ranks.h"
 
 namespace nightglass::python {
 

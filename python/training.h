@@ -12,6 +12,7 @@
 
 #include "arrays.h"
 #include "datasets.h"
+#include "nightglass/ranks.h"
 #include "nightglass/train.h"
 
 namespace nightglass::python {

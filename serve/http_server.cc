@@ -17,12 +17,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTick = 50ms;
-/// A client that has taken this long over one phase gives way when sockets or bytes run short.
+/// A client that has taken this long over one phase, or over a stride of its body, gives way when sockets or bytes run
+/// short.
 constexpr auto kSlow = 1s;
 /// How long a silent client may keep a stopping server, or a connection that has had its last answer.
 constexpr auto kLastPatience = 5s;
-/// Up to this size, a refused request's body is read to its end, which keeps the connection for the next.
-constexpr std::size_t kBodyWorthSkipping = std::size_t{1} << 20;
+constexpr std::size_t kStrideBytes = std::size_t{64} << 10;
 /// For each connection. Half is for the head, and then for the pieces in which the body is read.
 constexpr std::size_t kConnectionBytes = std::size_t{64} << 10;
 constexpr std::size_t kMostFarewells = 64;
@@ -37,6 +37,7 @@ struct Client {
 
   Phase phase = Phase::idle;
   Clock::time_point since = Clock::now();
+  Clock::time_point moved = since;
   std::size_t held_bytes = 0;
   bool body_unread = false;
   // While it is working, these two are the worker's.
@@ -45,7 +46,7 @@ struct Client {
 
   void enter(Phase next) {
     phase = next;
-    since = Clock::now();
+    moved = since = Clock::now();
   }
   /// Whether it is the client that we wait for, and have been since `time`.
   bool awaited_since(Clock::time_point time) const { return phase != Phase::working && !cut_off && since < time; }
@@ -213,9 +214,9 @@ class HttpServer::Loop {
     std::vector<Client*> slow;
     const Clock::time_point time = Clock::now() - kSlow;
     for (Client& client : std::views::values(clients_)) {
-      if (client.awaited_since(time) && matches(client)) slow.push_back(&client);
+      if (client.awaited_since(time) && client.moved < time && matches(client)) slow.push_back(&client);
     }
-    std::ranges::sort(slow, {}, &Client::since);
+    std::ranges::sort(slow, {}, &Client::moved);
     return slow;
   }
 
@@ -303,7 +304,8 @@ class HttpServer::Loop {
     const std::size_t bytes = announced_bytes(client.request);
     if (!route.response && bytes > options_.max_body) route.response = too_large(std::to_string(bytes));
     if (!route.response && route.workers->full()) route.response = queue_full(route);
-    const bool unwanted = bytes > std::min(kBodyWorthSkipping, options_.max_body) || client.request.header("expect");
+    // Any other refused body is read to its end, so that its sender hears why and keeps the connection.
+    const bool unwanted = bytes > options_.max_body || client.request.header("expect");
     client.body_unread = route.response && (unwanted || endless);
     if (client.body_unread) send(client);
   }
@@ -315,6 +317,7 @@ class HttpServer::Loop {
       return settle(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
     }
     if (!make_room(bytes.size(), client)) return settle(client, out_of_room());
+    if ((body.size() + bytes.size()) / kStrideBytes > body.size() / kStrideBytes) client.moved = Clock::now();
     body += bytes;
     hold(client, body.size());
   }

@@ -89,7 +89,7 @@ std::vector<Findings> ServedModel::examine(std::size_t count, const std::functio
     }
 
     Choices timed = choices;
-    timed.detect.timeout = timed.classify.timeout = choices.time_left(request);
+    timed.detect.timeout = timed.classify.timeout = results.empty() ? choices.time_left(request) : Timeout();
     std::vector<std::vector<Detection>> boxes(batch.size());
     if (info().detector) boxes = model_.detect(std::vector<ImageView>(batch.begin(), batch.end()), timed.detect);
     for (std::size_t i = 0; i < batch.size(); ++i) {

@@ -50,7 +50,7 @@ struct Proposals {
   float overlaps = 0;
 
   void add(std::vector<Candidate> candidates, std::span<const Truth> labelled) {
-    suppress(candidates, {.threshold = 0.4F, .class_blind = true});
+    suppress(candidates, {.nms = 0.4F, .class_blind = true});
     std::erase_if(candidates, [](const Candidate& one) { return !(one.objectness > kLeastObjectness); });
     ++images;
     boxes += candidates.size();

@@ -58,7 +58,7 @@ void suppress_in_place(const DetectionArray& array, int classes, float threshold
     candidates.push_back({one.box, one.objectness, {scores, scores + count}});
   }
   const std::vector<std::size_t> order = darknet_order(candidates, class_blind);
-  suppress(candidates, {.threshold = as_fraction(threshold), .class_blind = class_blind});
+  suppress(candidates, {.nms = as_fraction(threshold), .class_blind = class_blind});
   for (std::size_t place = 0; const std::size_t i : order) {
     std::ranges::copy(candidates[i].scores, detections[i].scores);
     detections[i].objectness = candidates[i].objectness;

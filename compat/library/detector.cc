@@ -52,7 +52,7 @@ int detect_into(abi::PixelBoxes& boxes, const Image& image) {
   const Model model = SharedDetector::instance().model();
   std::vector<Candidate> candidates = model.predict(image, {.letterbox = false}).decode({.threshold = 0.2F});
   const std::vector<std::size_t> order = darknet_order(candidates);
-  suppress(candidates, {.threshold = 0.4F});
+  suppress(candidates, {.nms = 0.4F});
   int count = 0;
   for (const std::size_t i : order) {
     const auto& [box, objectness, scores] = candidates[i];

@@ -48,6 +48,12 @@ class NIGHTGLASS_API DivergenceError : public Error {
   using Error::Error;
 };
 
+/// Ranks that cannot reach each other. Any other error of one rank is thrown on all, but this one may not be.
+class NIGHTGLASS_API RankError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A call that did not get its turn within its timeout.
 class NIGHTGLASS_API TimeoutError : public Error {
  public:

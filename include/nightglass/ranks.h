@@ -1,16 +1,9 @@
 #pragma once
 
-#include "nightglass/error.h"
 #include "nightglass/export.h"
 
 // Training on several devices and machines has one rank for each device. docs/distributed.md tells how they share it.
 namespace nightglass {
-
-/// Ranks that cannot reach each other. Any other error of one rank is thrown on all, but this one may not be.
-class NIGHTGLASS_API RankError : public Error {
- public:
-  using Error::Error;
-};
 
 /// This process's number among those of mpirun or srun, or 0. The first call joins the others, as training would.
 NIGHTGLASS_API int launched_rank();

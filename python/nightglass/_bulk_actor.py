@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from ._errors import InputError, MemoryError, ModelWarning
+from ._errors import ArgumentError, InputError, MemoryError, ModelWarning
 from ._images import to_pixels
 from ._model import load
 
@@ -60,16 +61,27 @@ class Detector:
     def _row(self, path: str | bytes | None, content: bytes | None) -> dict[str, Any]:
         name = os.fsdecode(path or "")
         try:
-            if content is None and (not name or "\0" in name):
-                raise InputError(f"the row has no bytes, and its path is {path!r}")
-            with self._cores:
-                image = self._folder / name if content is None else content
-                pixels, _ = to_pixels(image, self.model.info.input.channels, False, self._ignore_exif)
+            pixels = self._decode(name, path, content)
+        except (InputError, MemoryError) as error:
+            return _failure(name, error)
+        try:
             found = self.model.detect(pixels, **self._detecting)
-        except (InputError, MemoryError) as error:  # a failing device is not the image's fault, and ends the job
-            return {"source": _as_text(name), "error": _as_text(str(error))}
+        except (ArgumentError, InputError) as error:  # a failing device is not the image's fault, and ends the job
+            return _failure(name, error)
         height, width = pixels.shape[:2]
-        return {"source": _as_text(name), "width": width, "height": height, "detections": [d._asdict() for d in found]}
+        shown = [one._asdict() for one in found if not one.name.startswith("dont_show")]
+        return {"source": _as_text(name), "width": width, "height": height, "detections": shown}
+
+    def _decode(self, name: str, path: str | bytes | None, content: bytes | None) -> NDArray[Any]:
+        if content is None and (not name or "\0" in name):
+            raise InputError(f"the row has no bytes, and its path is {path!r}")
+        with self._cores:
+            image = self._folder / name if content is None else content
+            return to_pixels(image, self.model.info.input.channels, False, self._ignore_exif)[0]
+
+
+def _failure(name: str, error: Exception) -> dict[str, Any]:
+    return {"source": _as_text(name), "error": _as_text(str(error))}
 
 
 def _as_text(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import dataclasses
 import json
 import os
 import re
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ArgumentError) else 1
     text = f"{output}: {summary.images} rows, {summary.failed} with an error"
-    print(json.dumps({"output": output, **summary._asdict()}) if as_json else text, file=results)
+    print(json.dumps({"output": output, **dataclasses.asdict(summary)}) if as_json else text, file=results)
     return 1 if summary.failed else 0
 
 

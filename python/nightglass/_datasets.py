@@ -2,8 +2,9 @@
 
 import warnings
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from . import _arguments, _native
 from ._arguments import PathLike
@@ -28,7 +29,8 @@ class Problem:
         return self.text
 
 
-class ClassSummary(NamedTuple):
+@dataclass(frozen=True)
+class ClassSummary:
     images: int
     boxes: int
 
@@ -55,7 +57,8 @@ class CheckReport:
     valid: ListSummary | None = None
 
 
-class Counts(NamedTuple):
+@dataclass(frozen=True)
+class Counts:
     """Of the detections above the threshold, as Darknet counts them."""
 
     tp: int
@@ -67,7 +70,8 @@ class Counts(NamedTuple):
     average_iou: float
 
 
-class CocoFigures(NamedTuple):
+@dataclass(frozen=True)
+class CocoFigures:
     """The twelve figures of pycocotools. One is None if there is no truth of its size."""
 
     ap: float | None
@@ -107,7 +111,8 @@ class DetectorEvaluation:
     classes: tuple[DetectorClass, ...] = field(repr=False)
 
 
-class ClassifierClass(NamedTuple):
+@dataclass(frozen=True)
+class ClassifierClass:
     name: str
     images: int
     top1: float
@@ -223,7 +228,7 @@ def anchors(
 
 
 def _summary(path: str, images: int, left_out: int, backgrounds: int, boxes: int, over: int, rows: Any) -> ListSummary:
-    return ListSummary(Path(path), images, left_out, backgrounds, boxes, over, tuple(map(ClassSummary._make, rows)))
+    return ListSummary(Path(path), images, left_out, backgrounds, boxes, over, tuple(starmap(ClassSummary, rows)))
 
 
 def _detector_class(name: str, truths: int, average: float, counts: Any, coco: Any, curve: Any) -> DetectorClass:

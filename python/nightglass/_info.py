@@ -13,7 +13,8 @@ class Shape(NamedTuple):
     width: int
 
 
-class LayerInfo(NamedTuple):
+@dataclass(frozen=True)
+class LayerInfo:
     """A section of the cfg."""
 
     section: str

@@ -118,12 +118,18 @@ def _through_cupy(boxes: Any, scores: Any, options: _native.NmsOptions, index: i
     except ImportError:
         raise DeviceError(f"CUDA arrays of type {type(boxes).__name__} need CuPy. Install it") from None
     with cupy.cuda.Device(index):
-        lent = cupy.from_dlpack(boxes), cupy.from_dlpack(scores)
-        outputs = _with_cupy(*lent, options)
+        outputs = _with_cupy(cupy.from_dlpack(_lendable(boxes)), cupy.from_dlpack(_lendable(scores)), options)
         cupy.cuda.get_current_stream().synchronize()  # their owner may reuse the inputs once they are given back
         if _arrays.is_instance(boxes, "tensorflow", "Tensor"):
             return [sys.modules["tensorflow"].experimental.dlpack.from_dlpack(out.__dlpack__()) for out in outputs]
         return list(map(_dlpack_importer(boxes), outputs))
+
+
+def _lendable(array: Any) -> Any:
+    """TensorFlow refuses the stream that CuPy names, so CuPy gets a capsule."""
+    if _arrays.is_instance(array, "tensorflow", "Tensor"):
+        return sys.modules["tensorflow"].experimental.dlpack.to_dlpack(array)
+    return array
 
 
 def _converter_from_host(like: Any) -> Callable[[Any], Any]:

@@ -1,8 +1,10 @@
 """Export to ONNX."""
 
 import warnings
+from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from . import _arguments, _native
 from ._arguments import PathLike
@@ -12,7 +14,8 @@ from ._pull import Needs, locate
 _OUTPUTS = ("heads", "boxes", "nms")  # in the order of onnx.h
 
 
-class OnnxTensor(NamedTuple):
+@dataclass(frozen=True)
+class OnnxTensor:
     name: str
     type: str
     """Either "float32" or "int32"."""
@@ -20,7 +23,8 @@ class OnnxTensor(NamedTuple):
     """The first is -1, for any number of images."""
 
 
-class OnnxFile(NamedTuple):
+@dataclass(frozen=True)
+class OnnxFile:
     path: Path
     bytes: int
     opset: int
@@ -62,4 +66,4 @@ def export_onnx(
     length, opset, taken, given, doubts = _native.export_onnx(cfg, path, locate(weights, Needs.WEIGHTS), *options)
     for doubt in doubts:
         warnings.warn(doubt, ModelWarning, stacklevel=2)
-    return OnnxFile(Path(path), length, opset, tuple(map(OnnxTensor._make, taken)), tuple(map(OnnxTensor._make, given)))
+    return OnnxFile(Path(path), length, opset, tuple(starmap(OnnxTensor, taken)), tuple(starmap(OnnxTensor, given)))

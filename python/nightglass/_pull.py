@@ -1,15 +1,16 @@
 """Published models by name."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
 
 from . import _arguments, _native
 from ._watching import run_watched
 
 
-class KnownModel(NamedTuple):
+@dataclass(frozen=True)
+class KnownModel:
     """Where a model's files are in the cache, or will be. A backbone has only weights."""
 
     name: str
@@ -21,7 +22,8 @@ class KnownModel(NamedTuple):
     pulled: bool
 
 
-class PullProgress(NamedTuple):
+@dataclass(frozen=True)
+class PullProgress:
     file: str
     done: int
     """Bytes, with those of an earlier try."""

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +41,8 @@ class TrainerInfo:
     """How they sum their deltas: "NCCL 2.28.9", "MPI" or "host memory". Empty for one rank."""
 
 
-class TrainProgress(NamedTuple):
+@dataclass(frozen=True)
+class TrainProgress:
     iteration: int
     loss: float
     average_loss: float
@@ -78,12 +79,12 @@ class Trainer:
         self,
         cfg: PathLike,
         weights: PathLike | None = None,
+        *,
         device: str = "auto",
         precision: str = "auto",
         threads: int | None = None,
         size: tuple[int, int] | None = None,
         memory_limit: int | str | None = None,
-        *,
         seed: int = 0,
         clear: bool = False,
         iterations: int | None = None,
@@ -136,12 +137,12 @@ def train(
     data: PathLike,
     cfg: PathLike,
     weights: PathLike | None = None,
+    *,
     device: str = "auto",
     precision: str = "auto",
     threads: int | None = None,
     size: tuple[int, int] | None = None,
     memory_limit: int | str | None = None,
-    *,
     out: PathLike | None = None,
     iterations: int | None = None,
     seed: int = 0,

@@ -5,7 +5,8 @@ import os
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from ._results import Detections
 from ._source import Reading, Source
 
 
-class VideoInfo(NamedTuple):
+@dataclass(frozen=True)
+class VideoInfo:
     name: str
     """The source without its passwords."""
     width: int

@@ -3,8 +3,9 @@
 import importlib.util
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
@@ -30,7 +31,8 @@ __all__ = ["SCHEMA", "Summary", "detect", "write"]
 _ROWS_IN_A_FILE = 10_000
 
 
-class Summary(NamedTuple):
+@dataclass(frozen=True)
+class Summary:
     images: int
     failed: int
     """Those of them whose row has an error."""
@@ -134,8 +136,13 @@ def _checked_model(
     def anchored(given: PathLike | None) -> PathLike | None:  # a known name stays one, and each node pulls it
         return Path(given).absolute() if given and Path(given).exists() else given
 
-    cfg = anchored(model) if trial.info.cfg else model
-    return {"model": cfg, "weights": anchored(weights), "names": anchored(names), "size": size}
+    cfg = anchored(f"{model}.cfg" if Path(f"{model}.cfg").is_file() and not Path(model).exists() else model)
+    return {
+        "model": cfg if trial.info.cfg else model,
+        "weights": anchored(weights),
+        "names": anchored(names),
+        "size": size,
+    }
 
 
 def _path_tables(inputs: PathLike | Iterable[PathLike], rows: int) -> list[pa.Table]:

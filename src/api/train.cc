@@ -289,7 +289,7 @@ class Job {
       spent_ = {};  // freeing takes a while, so it too is done while the device works
       try {
         if (iteration + 1 < info().iterations) upcoming_ = load(iteration + 1);
-      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it comes again, when this update can be saved
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it comes again, once this can be saved
       }
       return Learner::Batch(upcoming_.views);
     };

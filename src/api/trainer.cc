@@ -4,6 +4,7 @@
 #include "api/tensors.h"
 #include "backend/registry.h"
 #include "base/errors.h"
+#include "base/limits.h"
 #include "formats/file_kind.h"
 #include "ranks/crew.h"
 #include "train/agreement.h"
@@ -44,8 +45,10 @@ std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const std:
   check_size(options.size);
   if (options.iterations && *options.iterations < 1)
     fail<ArgumentError>("iterations is {}; expected at least 1", *options.iterations);
-  const InputFile file = InputFile::open(cfg);
-  reject_other_kinds(file, FileKind::cfg);
+  const InputFile on_disk = InputFile::open(cfg);
+  reject_other_kinds(on_disk, FileKind::cfg);
+  // It is read again for each new input size, and people edit it meanwhile to try their weights.
+  const InputFile file = on_disk.snapshot(limits::kTextFileBytes);
   if (!options.weights.empty()) more.weights = InputFile::open(options.weights);
   more.clear = options.clear;
   more.seed = options.seed;

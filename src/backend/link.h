@@ -19,12 +19,12 @@ class Link {
   virtual std::string name() const = 0;
   /// One rank makes it, and all join with it.
   virtual std::string invitation() = 0;
-  /// Returns when all have joined.
+  /// Begins to join. The link is idle once all have.
   virtual void join(std::string_view invitation, int rank, int ranks) = 0;
 
   /// Sums floats over the group, in place: after the work that `queue` has now, and beside its later work.
   virtual void start_sum(Queue& queue, Address values, std::size_t count) = 0;
-  /// Whether every sum has ended.
+  /// Whether joining and every sum have ended.
   virtual bool is_idle() = 0;
 };
 

@@ -57,9 +57,7 @@ InputFile InputFile::open(const std::filesystem::path& path) {
       result.size_ = *size;
       result.file_ = std::move(file);
     } else {
-      result.drained_ = std::make_shared<const std::string>(file->drain(limits::kPipeBytes));
-      result.memory_ = std::as_bytes(std::span(*result.drained_));
-      result.size_ = result.memory_.size();
+      return holding(result.name_, file->drain(limits::kPipeBytes));
     }
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::file_too_large) {
@@ -69,6 +67,17 @@ InputFile InputFile::open(const std::filesystem::path& path) {
     fail<InputError>("{}: cannot be read: {}", result.name_, error.code().message());
   }
   return result;
+}
+
+InputFile InputFile::holding(std::string name, std::string bytes) {
+  auto held = std::make_shared<const std::string>(std::move(bytes));
+  InputFile result = from_memory(std::move(name), std::as_bytes(std::span(*held)));
+  result.drained_ = std::move(held);
+  return result;
+}
+
+InputFile InputFile::snapshot(std::uint64_t limit) const {
+  return holding(name_, read_all(limit));
 }
 
 InputFile InputFile::from_memory(std::string name, std::span<const std::byte> bytes) {

@@ -28,6 +28,8 @@ class InputFile {
   void read(std::uint64_t offset, std::span<std::byte> out) const;
   /// Throws InputError if the file has more than `limit` bytes.
   std::string read_all(std::uint64_t limit) const;
+  /// The same as a file in memory, which later changes on disk do not reach.
+  InputFile snapshot(std::uint64_t limit) const;
 
   /// If the file is one of the things that a failed download leaves, such as a web page or a Git LFS pointer, throws an
   /// InputError that says so. `expected` is what was wanted: "a weights file".
@@ -35,6 +37,7 @@ class InputFile {
 
  private:
   InputFile() = default;
+  static InputFile holding(std::string name, std::string bytes);
 
   std::string name_;
   std::uint64_t size_ = 0;

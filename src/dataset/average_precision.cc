@@ -265,7 +265,7 @@ DarknetMap::DarknetMap(std::size_t images, const Settings& settings) : settings_
 void DarknetMap::add(std::size_t image, const Example& example, std::vector<Candidate> candidates) {
   constexpr float kNms = 0.45F;
   order_as_darknet(candidates);
-  suppress(candidates, {.threshold = kNms, .distance_power = settings_.nms_distance_power});
+  suppress(candidates, {.nms = kNms, .distance_power = settings_.nms_distance_power});
 
   Record& record = records_[image];
   for (const Truth& truth : example.truths) record.truth_classes.push_back(truth.class_id);
@@ -328,7 +328,7 @@ std::vector<CocoDetection> CocoPrecision::detections(std::vector<Candidate> cand
   for (auto& [box, objectness, scores] : candidates) {
     box = {box.x * width, box.y * height, box.width * width, box.height * height};
   }
-  suppress(candidates, {.threshold = kNms, .distance_power = nms_distance_power});
+  suppress(candidates, {.nms = kNms, .distance_power = nms_distance_power});
 
   std::vector<CocoDetection> found;
   for (const auto& [box, objectness, scores] : candidates) {

@@ -99,7 +99,7 @@ void suppress_by_class(std::span<Candidate> candidates, const SuppressOptions& o
     }
   }
   for (const ops::Hit& hit : hits) candidates[hit.slot].scores[hit.class_id] = 0;
-  suppress_hits(hits, options.threshold, options.distance_power);
+  suppress_hits(hits, options.nms, options.distance_power);
   for (const ops::Hit& hit : hits) candidates[hit.slot].scores[hit.class_id] = hit.score;
 }
 
@@ -110,7 +110,7 @@ void suppress_by_objectness(std::span<Candidate> candidates, const SuppressOptio
     lost[i] = candidates[i].objectness > 0;
     if (lost[i]) hits.push_back({candidates[i].box, candidates[i].objectness, 0, static_cast<int>(i)});
   }
-  suppress_hits(hits, options.threshold, options.distance_power);
+  suppress_hits(hits, options.nms, options.distance_power);
   for (const ops::Hit& hit : hits) lost[hit.slot] = false;
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     if (!lost[i]) continue;
@@ -160,7 +160,7 @@ void require_fraction(const char* name, float value) {
 
 void suppress(std::span<Candidate> candidates, const SuppressOptions& options) {
   at_boundary([&] {
-    require_fraction("threshold", options.threshold);
+    require_fraction("nms", options.nms);
     (options.class_blind ? suppress_by_objectness : suppress_by_class)(candidates, options);
   });
 }

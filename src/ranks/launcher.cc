@@ -5,7 +5,6 @@
 
 #include "base/errors.h"
 #include "base/os.h"
-#include "nightglass/ranks.h"
 
 namespace nightglass {
 namespace {

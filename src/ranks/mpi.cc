@@ -11,7 +11,6 @@
 
 #include "base/errors.h"
 #include "base/os.h"
-#include "nightglass/ranks.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
 #define NIGHTGLASS_MPI(name, ...) int (*name)(__VA_ARGS__) = library.function<int(__VA_ARGS__)>(#name)

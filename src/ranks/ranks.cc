@@ -8,7 +8,6 @@
 
 #include "base/errors.h"
 #include "base/os_machine.h"
-#include "nightglass/ranks.h"
 #include "ranks/launcher.h"
 
 namespace nightglass {

@@ -43,7 +43,8 @@ void Exchange::open_link(const Linkable& device, bool any_is_shared, std::vector
     const std::vector<std::string> names = ranks_.gather(link_->name());
     if (all_equal(names)) {
       const std::string invitation = ranks_.gather(ranks_.leads() ? link_->invitation() : "").front();
-      return link_->join(invitation, ranks_.index(), ranks_.count());
+      link_->join(invitation, ranks_.index(), ranks_.count());
+      return await_link();
     }
     obstacle = fmt::format("the ranks have both {} and {}", std::ranges::min(names), std::ranges::max(names));
   }
@@ -146,6 +147,11 @@ void Exchange::await_host() {
   if (last_sent_.valid()) last_sent_.wait();
 }
 
+/// All ask together, since a failure may show on one rank alone.
+void Exchange::await_link() {
+  await_ranks([this] { return std::ranges::min(ranks_.gather_value(link_->is_idle() ? 1 : 0)) == 1; });
+}
+
 void Exchange::finish(const Share& share) {
   await_host();
   if (courier_failure_) std::rethrow_exception(courier_failure_);
@@ -156,7 +162,7 @@ void Exchange::finish(const Share& share) {
   // A link knows nothing of a rank that has failed, so that must come out before anyone waits for the link.
   if (link_) ranks_.meet();
   rolling_->merge(ranks_, share);
-  if (link_) return await_ranks([this] { return link_->is_idle(); });
+  if (link_) return await_link();
   for (const Bucket& bucket : buckets_) parameters_->write(bucket.offset, std::as_bytes(std::span(bucket.on_host)));
 }
 

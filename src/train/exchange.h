@@ -61,6 +61,7 @@ class Exchange {
   };
 
   void open_link(const Linkable& device, bool any_is_shared, std::vector<std::string>& warnings);
+  void await_link();
   void find_deltas(const TrainingGraph& training, const Blueprint& blueprint);
   void fill_buckets();
   void send(Bucket& bucket);

@@ -57,6 +57,13 @@ Owned<AVPacket> with_own_bytes(const AVPacket& packet) {
   return copy;
 }
 
+/// Or every variant of an HLS playlist would be downloaded.
+void discard_all_but(const AVStream& wanted, AVFormatContext& format) {
+  for (AVStream* stream : std::span(format.streams, format.nb_streams)) {
+    if (stream != &wanted) stream->discard = AVDISCARD_ALL;
+  }
+}
+
 }  // namespace
 
 int orientation_of(const std::uint8_t* display_matrix) {
@@ -148,9 +155,7 @@ void Demuxer::choose_stream() {
   }
   if (stream_ == nullptr) fail<InputError>("{}: has no video in it", name_);
   if (stream_->codecpar->format < 0) quiet.check_pixels(name_);  // no frame has decoded
-  for (AVStream* stream : streams) {
-    if (stream != stream_) stream->discard = AVDISCARD_ALL;
-  }
+  discard_all_but(*stream_, *format_);
 }
 
 std::optional<std::int64_t> Demuxer::frames() const {
@@ -163,7 +168,10 @@ std::optional<std::int64_t> Demuxer::frames() const {
 
 bool Demuxer::is_ours(const AVPacket& packet) {
   const AVStream* stream = format_->streams[packet.stream_index];
-  if (stream_ == nullptr && is_video(*stream)) stream_ = stream;
+  if (stream_ == nullptr && is_video(*stream)) {
+    stream_ = stream;
+    discard_all_but(*stream_, *format_);
+  }
   return stream == stream_ && packet.size > 0;
 }
 

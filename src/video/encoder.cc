@@ -125,6 +125,7 @@ class FfmpegEncoder final : public Encoder {
       if ((format_->oformat->flags & AVFMT_GLOBALHEADER) != 0) codec_->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
       const int code = av.avcodec_open2(codec_.get(), codec, Settings(settings).get());
       if (code >= 0) return;
+      if (std::string_view(name) == kOpenH264.name) continue;  // some systems have only a stub of it
       fail<OutputError>("{}: cannot be written: {} refuses {}x{} at {:g} frames a second: {}", name_, name, size.width,
                         size.height, frame_rate, reason_for(code));
     }

@@ -124,7 +124,7 @@ TEST_P(HeadCase, DecodesAndSuppressesInSteps) {
 
   if (!recorded.contains("after_objectness_nms")) return;
   std::vector<Candidate> blind = prediction.decode(options);
-  suppress(blind, {.threshold = recorded["nms_threshold"], .class_blind = true});
+  suppress(blind, {.nms = recorded["nms_threshold"], .class_blind = true});
   expect_boxes(blind, recorded["after_objectness_nms"], Order::any);
 }
 

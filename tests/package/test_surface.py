@@ -86,6 +86,7 @@ def python_object(name, thing):
     elif isinstance(thing, type) and not issubclass(thing, enum.Enum):
         if issubclass(thing, BaseException):
             yield from (f"{name} is a {base.__name__}" for base in thing.__mro__[1:-2])
+        yield from (f"{name}[{position}] {field}" for position, field in enumerate(getattr(thing, "_fields", ())))
         ours = [base for base in thing.__mro__ if base.__module__.startswith("nightglass")]
         members = {member for base in ours for member in [*vars(base), *inspect.get_annotations(base)]}
         for member in sorted(members):

@@ -191,6 +191,19 @@ def test_odd_rows_become_errors_and_odd_names_stay_apart(tmp_path, model):
     assert rows[4] == expected_row(model, "elsewhere", PICTURE)
 
 
+def test_pixels_that_the_model_refuses_become_an_error(tmp_path):
+    PIL.Image.new("F", (8, 8), 255).save(tmp_path / "bright.tif")
+    (row,) = actor(tmp_path)(pa.table({"path": ["bright.tif"]})).to_pylist()
+    assert "floats up to 255" in row["error"]
+
+
+def test_hidden_classes_are_left_out_as_by_the_command(tmp_path):
+    (tmp_path / "one.names").write_text("dont_show\nblue disc\n")
+    detector = _bulk_actor.Detector(LOADING | {"device": "cpu", "names": tmp_path / "one.names"}, {}, False, IMAGES)
+    (row,) = detector(pa.table({"path": [PICTURE.name]})).to_pylist()
+    assert [found["name"] for found in row["detections"]] == ["blue disc"]
+
+
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [

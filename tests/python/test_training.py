@@ -45,11 +45,21 @@ def test_an_interruption_saves_and_the_run_resumes(tmp_path, monkeypatch):
 
     with pytest.raises(KeyboardInterrupt):
         ng.train(**job, iterations=100_000, progress=interrupt)
-    reached = ng.Trainer(job["cfg"], tmp_path / "clean_last.weights", "cpu").iteration
+    reached = ng.Trainer(job["cfg"], tmp_path / "clean_last.weights", device="cpu").iteration
     heard = []
     result = ng.train(**job, iterations=reached + 2, resume=True, evaluate=True, progress=heard.append)
     assert [(step.iteration, step.score is None) for step in heard] == [(reached + 1, True), (reached + 2, False)]
     assert (result.ending, result.weights) == ("finished", tmp_path / "clean_final.weights")
+
+
+def test_editing_the_cfg_meanwhile_does_not_reach_the_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(DATA / "messy")
+    cfg = tmp_path / "sizes.cfg"
+    cfg.write_text(Path("cfg/clean.cfg").read_text().replace("truth_thresh=1", "truth_thresh=1\nrandom=1"))
+    job = {"data": "data/clean.data", "cfg": cfg, "device": "cpu", "iterations": 32}
+    calm = ng.train(**job, out=tmp_path / "calm")
+    edited = ng.train(**job, out=tmp_path / "edited", progress=lambda _: cfg.write_text("[net]\nbatch=1\n"))
+    assert edited.weights.read_bytes() == calm.weights.read_bytes()
 
 
 def test_sigterm_saves(tmp_path, monkeypatch):

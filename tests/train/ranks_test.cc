@@ -161,6 +161,7 @@ struct Fabric {
   std::deque<Sum> sums;
   int ranks = 0;
   int failing_sum = -1;     ///< Rank 1 cannot start this one.
+  int failing_wait = -1;    ///< Rank 1 alone sees an error once so many sums have started, and they never end.
   int overlapped_sums = 0;  ///< Those whose deltas were computed after the sum before them had started.
 };
 
@@ -196,6 +197,10 @@ class FabricLink final : public Link {
 
   bool is_idle() override {
     const std::lock_guard lock(fabric_.mutex);
+    if (fabric_.failing_wait >= 0 && std::cmp_greater_equal(ended_ + pending_.size(), fabric_.failing_wait)) {
+      if (rank_ == 1) throw DeviceError("the cable came out");
+      return false;
+    }
     for (; !pending_.empty() && fabric_.sums[ended_].terms == fabric_.ranks; pending_.pop_front())
       std::ranges::copy(fabric_.sums[ended_++].total, pending_.front());
     return pending_.empty();
@@ -264,6 +269,17 @@ TEST(Link, LeavesNoRankWaitingForOneThatFailed) {
       train_on_ranks(2, opener_of(fabric), small_network(kFourMiniBatches), {}, [](Drill& run) { run.step(8); });
     };
     EXPECT_THAT(message_of<DeviceError>(train), testing::MatchesRegex("rank 1 on .*: the card fell off the bus"));
+  }
+}
+
+TEST(Link, TellsAllRanksOfAnErrorThatOneSeesWhileJoiningOrWaiting) {
+  for (const int sums : {0, 1}) {
+    Fabric fabric;
+    fabric.failing_wait = sums;
+    const auto train = [&] {
+      train_on_ranks(2, opener_of(fabric), small_network(kFourMiniBatches), {}, [](Drill& run) { run.step(8); });
+    };
+    EXPECT_THAT(message_of<DeviceError>(train), testing::MatchesRegex("rank 1 on .*: the cable came out"));
   }
 }
 

@@ -136,7 +136,7 @@ DeviceInfo describe_card(int index, int driver) {
 template <class Function>
 cudaError_t find_in_driver(const char* name, Function*& function) {
   void* address = nullptr;
-#if CUDART_VERSION >= 13000
+#if CUDART_VERSION >= 12050  // the other asks for the toolkit's own version, which an older driver refuses
   const cudaError_t code = cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr);
 #else
   const cudaError_t code = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);

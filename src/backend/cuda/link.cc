@@ -8,6 +8,7 @@
 #include <future>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "backend/cuda/queue.h"
 #include "base/errors.h"
@@ -88,12 +89,18 @@ class NcclLink final : public Link {
     return {id.internal, sizeof id.internal};
   }
 
+  /// On a thread of its own, since it never returns if another rank cannot join.
   void join(std::string_view invitation, int rank, int ranks) override {
     ncclUniqueId id{};
     invitation.copy(id.internal, sizeof id.internal);
-    ncclComm_t group = nullptr;
-    check("join the other cards", [&] { return nccl_.ncclCommInitRank(&group, ranks, id, rank); });
-    group_ = group;
+    std::packaged_task joining([call = nccl_.ncclCommInitRank, index = card_.index(), id, rank, ranks] {
+      ncclComm_t group = nullptr;
+      const ncclResult_t code =
+          cudaSetDevice(index) == cudaSuccess ? call(&group, ranks, id, rank) : ncclUnhandledCudaError;
+      return std::pair(code, group);
+    });
+    joined_ = joining.get_future();
+    std::thread(std::move(joining)).detach();
   }
 
   void start_sum(Queue& queue, Address values, std::size_t count) override {
@@ -106,6 +113,12 @@ class NcclLink final : public Link {
   }
 
   bool is_idle() override {
+    if (joined_.valid()) {
+      if (joined_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+      const std::pair<ncclResult_t, ncclComm_t> outcome = joined_.get();
+      check("join the other cards", [&] { return outcome.first; });
+      group_ = outcome.second;
+    }
     // A kernel whose peer is lost never ends, and only the communicator knows.
     check("finish a sum", [&] {
       ncclResult_t state = ncclSuccess;
@@ -134,6 +147,7 @@ class NcclLink final : public Link {
   const Card& card_;
   Event ready_;
   Owned<CUstream_st, cudaStreamDestroy> stream_;
+  std::future<std::pair<ncclResult_t, ncclComm_t>> joined_;
   ncclComm_t group_ = nullptr;
 };
 
