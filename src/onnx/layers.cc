@@ -151,16 +151,16 @@ Value translate(const ops::BatchNorm& /*op*/, const Operands& in) {
 }
 
 Value translate(const ops::NormalizeChannels& op, const Operands& in) {
-  using Kind = ops::NormalizeChannels::Kind;
   constexpr float kGuard = ops::NormalizeChannels::kGuard;
-  if (op.kind == Kind::relu) {
+  if (op.kind == ops::NormalizeChannels::Kind::relu) {
     const Value positive = in.input().apply("Relu");
     return positive / (positive.sum_along(kChannels) + kGuard);
   }
   const Value largest = in.input().max_along(kChannels);
   const Value powers = (in.input() - largest).apply("Exp");
   const Value sum = powers.sum_along(kChannels);
-  return powers / (op.kind == Kind::softmax ? sum + (largest * -1).apply("Exp") * kGuard : sum + kGuard);
+  return powers /
+         (op.kind == ops::NormalizeChannels::Kind::softmax ? sum + (largest * -1).apply("Exp") * kGuard : sum + kGuard);
 }
 
 Value translate(const ops::Sign& op, const Operands& in) {
