@@ -10,7 +10,7 @@ if(NIGHTGLASS_SERVE AND new_enough AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   message(STATUS "Serving: libmicrohttpd's header in ${MICROHTTPD_INCLUDE_DIR}")
   add_library(nightglass_serve OBJECT
     command.cc http.cc http_server.cc json.cc metrics.cc os_posix.cc pictures.cc protocol.cc routes.cc
-    served_model.cc tensors.cc workers.cc)
+    served_model.cc tensors.cc upload.cc workers.cc)
   target_include_directories(nightglass_serve SYSTEM PRIVATE ${MICROHTTPD_INCLUDE_DIR})
   nightglass_embed(nightglass_serve serve_openapi ${CMAKE_CURRENT_SOURCE_DIR}/openapi.json)
   foreach(kind html css js)

@@ -11,7 +11,7 @@
 namespace nightglass::onnx {
 namespace {
 
-using Kind = ops::Head::Kind;
+using HeadKind = ops::Head::Kind;
 
 /// The axis of a slot's fields, both in batch x anchors x fields x cells and in batch x slots x fields.
 constexpr int kFields = 2;
@@ -68,7 +68,8 @@ Value activate_detection(const Head& head) {
 /// As batch x slots x fields.
 Value by_slot(const Head& head, std::int64_t slots) {
   const ops::Head& op = head.op;
-  if (op.kind != Kind::detection) return by_anchor(head).transpose({0, 3, 1, 2}).reshape({slots, ops::slot_fields(op)});
+  if (op.kind != HeadKind::detection)
+    return by_anchor(head).transpose({0, 3, 1, 2}).reshape({slots, ops::slot_fields(op)});
   const std::int64_t cells = slots / op.anchors;
   const std::int64_t end = cells * op.classes;
   Integers cell_of_slot(slots);
@@ -91,14 +92,14 @@ Value decode_centres(const Head& head, const Value& offsets, int slots) {
     cells.insert(cells.end(), {static_cast<float>(column), static_cast<float>(row)});
   }
   Builder& graph = *offsets.graph;
-  const Value within = head.op.kind == Kind::region ? offsets.apply("Sigmoid") : offsets;
+  const Value within = head.op.kind == HeadKind::region ? offsets.apply("Sigmoid") : offsets;
   return (within + graph.floats(cells, {1, slots, 2})) / pair_of(graph, grid);
 }
 
 Value decode_sizes(const Head& head, const Value& stored, int slots) {
   const ops::Head& op = head.op;
-  if (op.kind == Kind::detection) return op.squared_size ? stored * stored : stored;
-  const Size unit = op.kind == Kind::region ? ops::head_grid(op, head.shape) : op.network;
+  if (op.kind == HeadKind::detection) return op.squared_size ? stored * stored : stored;
+  const Size unit = op.kind == HeadKind::region ? ops::head_grid(op, head.shape) : op.network;
   std::vector<float> anchors;
   for (int slot = 0; slot < slots; ++slot) {
     const float* anchor = &head.table[2 * (slot % op.anchors)];
@@ -163,7 +164,7 @@ Value tree_softmax(const Value& logits, std::int64_t rows, ops::TreeTable tree, 
 
 Value activate_head(const Head& head) {
   if (ops::is_yolo(head.op)) return activate_yolo(head);
-  return head.op.kind == Kind::region ? activate_region(head) : activate_detection(head);
+  return head.op.kind == HeadKind::region ? activate_region(head) : activate_detection(head);
 }
 
 Slots decode_head(const Head& head, const std::optional<Value>& letterboxed_from) {
@@ -179,13 +180,13 @@ Slots decode_head(const Head& head, const std::optional<Value>& letterboxed_from
     slots.centres = slots.centres + slots.sizes * (op.point == ops::Head::Point::left_top ? 0.5F : -0.5F);
   }
   // Darknet leaves a YOLOv1 box as it is after a letterbox.
-  if (letterboxed_from && op.kind != Kind::detection) undo_letterbox(slots, op.network, *letterboxed_from);
+  if (letterboxed_from && op.kind != HeadKind::detection) undo_letterbox(slots, op.network, *letterboxed_from);
   if (op.drop_weak_objects)
     slots.objectness = only_where(slots.objectness > std::nextafter(0.5F, 0.F), slots.objectness);
 
   const Value classes = fields.slice(kFields, box_end + 1, ops::slot_fields(op));
   Value weight = slots.objectness;
-  if (op.kind == Kind::gaussian_yolo)
+  if (op.kind == HeadKind::gaussian_yolo)
     weight = weight * (fields.slice(kFields, 1, 8, 2).sum_along(kFields) * -0.25F + 1);
   slots.scores = op.tree ? deepest_likely_node(classes, head.tree(), op.classes) : classes * weight;
   return slots;

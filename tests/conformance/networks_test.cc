@@ -31,7 +31,7 @@ class NetworkCase : public testing::TestWithParam<std::tuple<Target, std::string
   static const std::string& name() { return std::get<1>(GetParam()); }
 };
 
-std::string case_name(const testing::TestParamInfo<NetworkCase::ParamType>& info) {
+std::string network_name(const testing::TestParamInfo<NetworkCase::ParamType>& info) {
   std::string name = std::get<0>(info.param).name() + "_" + std::get<1>(info.param);
   std::ranges::replace_if(name, [](char c) { return c == '-' || c == '.'; }, '_');
   return name;
@@ -91,7 +91,7 @@ INSTANTIATE_TEST_SUITE_P(Published, Zoo,
                                           "yolov4x-mish",
                                           "yolov7",
                                           "yolov7-tiny"}),
-                         case_name);
+                         network_name);
 
 struct Found {
   int class_id;
@@ -179,7 +179,7 @@ TEST_P(TrainedDetector, GivesDarknetsBoxes) {
 INSTANTIATE_TEST_SUITE_P(Trained, TrainedDetector,
                          on_every_device({"yolo-fastest-1.1", "yolo-fastest-1.1-xl", "yolo-lite-voc", "yolo-s-gray",
                                           "yoloface-500k-v2"}),
-                         case_name);
+                         network_name);
 
 using TrainedClassifier = NetworkCase;
 
@@ -197,7 +197,7 @@ TEST_P(TrainedClassifier, GivesDarknetsProbabilities) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Trained, TrainedClassifier, on_every_device({"lenet-mnist"}), case_name);
+INSTANTIATE_TEST_SUITE_P(Trained, TrainedClassifier, on_every_device({"lenet-mnist"}), network_name);
 
 }  // namespace
 }  // namespace nightglass::test

@@ -71,6 +71,22 @@ def binaries():
     yield state + struct.pack("<Q", checksum)
 
 
+def requests():
+    part = b'--x\r\nContent-Disposition: form-data; name="%s"%s\r\n\r\n%s\r\n'
+    parts = part % (b"image", b'; filename="a\\"b.png"', b"P1 1 1 0") + part % (b"nms", b"", b"0.5")
+    yield b'multipart/form-data; boundary="x"\n' + parts + b"--x--\r\n"
+    asked = {"id": "a", "parameters": {"nms": 0.5}, "outputs": [{"name": "s", "parameters": {"classification": 2}}]}
+    for datatype, values, binary in [
+        ("FP32", [[0.5], [1]], bytes(8)),
+        ("UINT8", [0, 255], b"ab"),
+        ("BYTES", ["YQ==", "YWJj"], b"\1\0\0\0a\2\0\0\0bc"),
+    ]:
+        tensor = {"name": "input", "datatype": datatype, "shape": [2]}
+        yield json.dumps(asked | {"inputs": [tensor | {"data": values}]}).encode()
+        sized = tensor | {"parameters": {"binary_data_size": len(binary)}}
+        yield json.dumps({"inputs": [sized]}).encode() + b"\f" + binary
+
+
 def cfg_words():
     source = (ROOT / "src/formats/vocabulary.cc").read_text()
     yield from (f"\\x0a[{name}]\\x0a" for name in re.findall(r'Words\{"(\w+)"', source))
@@ -79,7 +95,7 @@ def cfg_words():
 
 
 folder = Path(sys.argv[1])
-for name, seeds in {"model": models, "text": texts, "binary": binaries}.items():
+for name, seeds in {"model": models, "text": texts, "binary": binaries, "request": requests}.items():
     (folder / name).mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):
         (folder / name / f"seed-{number}").write_bytes(seed)

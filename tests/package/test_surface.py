@@ -53,7 +53,7 @@ def declarations(tokens, scope="", public=True):
                 pending += "{" + inside + "}"
         elif token == ";":
             if words and public and not words.startswith("friend"):
-                is_field = "(" not in re.sub(r"<.*>|=.*|\{.*", "", words) and not words.startswith(("using", "static"))
+                is_field = not re.match(r"using |static |[^={]*(\(|operator)", re.sub(r"function<.*>", "", words))
                 yield f"{scope}: #{fields} {words}" if is_field else f"{scope}: {words}"
                 fields += is_field
             pending = ""

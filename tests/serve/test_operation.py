@@ -99,14 +99,14 @@ def test_slow_clients_give_way_when_bytes_or_sockets_run_short(shapes):
 def test_an_upload_that_keeps_coming_keeps_its_bytes(shapes):
     piece = 128 * KIB
     padded = PNG.ljust(16 * piece, b"\0")
-    with serving(shapes, "--max-body", "2M", "--max-buffered", "2M") as server:
-        with server.begin(DETECT, padded, 0) as steady:
-            for start in range(0, 15 * piece, piece):
-                steady.sendall(padded[start : start + piece])
-                time.sleep(0.1)
-            server.post(DETECT, padded).assert_refused(429, "--max-buffered")
-            steady.sendall(padded[-piece:])
-            assert_found(Answer.read(steady).ok, CLEAN)
+    limits = ["--max-body", "2M", "--max-buffered", "2M"]
+    with serving(shapes, *limits) as server, server.begin(DETECT, padded, 0) as steady:
+        for start in range(0, 15 * piece, piece):
+            steady.sendall(padded[start : start + piece])
+            time.sleep(0.1)
+        server.post(DETECT, padded).assert_refused(429, "--max-buffered")
+        steady.sendall(padded[-piece:])
+        assert_found(Answer.read(steady).ok, CLEAN)
 
 
 def test_a_client_that_does_not_read_holds_up_no_other_and_loses_its_answer(shapes, tmp_path):
