@@ -73,6 +73,11 @@ def save_often():
         data.write(b"savelast=1\r\n")
 
 
+def edit_cfg(old, new):
+    cfg = Path("cfg/clean.cfg")
+    cfg.write_text(cfg.read_text().replace(old, new), newline="\r\n")
+
+
 def await_file(path, process):
     while not path.exists():
         assert process.poll() is None, process.stderr.read()
@@ -123,7 +128,16 @@ def test_bad_images_fail_alone():
     assert_found(last, CLEAN)
 
 
+def test_training_has_the_losses_that_it_has_on_linux():
+    run(*training(6))
+    losses = np.loadtxt(OUT / "clean_metrics.csv", delimiter=",", skiprows=1, usecols=1)
+    assert losses == pytest.approx([41.2049, 37.5426, 28.9673, 23.5625, 23.0192, 22.7162], rel=1e-4)
+
+
 def test_a_resumed_run_ends_as_an_unbroken_one():
+    # Otherwise the rate would depend on the number of iterations.
+    edit_cfg("burn_in=20", "burn_in=0")
+    edit_cfg("policy=steps", "policy=constant")
     run(*training(6, out="unbroken"))
     run(*training(3))
     assert "Going on from iteration 3" in run(*training(6, "--resume")).err
@@ -162,11 +176,10 @@ def test_darknet_reads_names_from_standard_input():
 
 def test_darknet_serves_its_chart_on_a_free_port_alone():
     save_often()
-    cfg = Path("cfg/clean.cfg")
-    cfg.write_text(cfg.read_text().replace("max_batches=200", "max_batches=1000000"))
+    edit_cfg("max_batches=200", "max_batches=1000000")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = taken.getsockname()
-        command = ["darknet", "detector", "train", r"data\clean.data", cfg, "-nogpu", "-mjpeg_port", address[1]]
+        command = ["darknet", "detector", "train", r"data\clean.data", MODEL[0], "-nogpu", "-mjpeg_port", address[1]]
         assert "cannot listen on port" in run(*command, status=1).err
     with start(*command) as process:
         await_file(Path("chart_clean.png"), process)
