@@ -15,7 +15,7 @@ EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-.PHONY: all demo install wheel test test-release test-asan test-tsan test-arm fuzz lint format clean
+.PHONY: all demo install wheel test test-release test-asan test-tsan test-arm test-windows fuzz lint format clean
 .PHONY: configure build-release build-asan build-tsan build-packages test-packages
 
 all: build-packages
