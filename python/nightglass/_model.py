@@ -158,7 +158,9 @@ class Model:
             info = self._info
             self._workers = Workers(min(info.max_contexts * info.max_batch + info.threads, _MOST_WORKERS))
         return await self._workers.run(
-            lambda left: self.detect(image, threshold, nms, letterbox, resize, bgr, left, ignore_exif),
+            lambda left: self.detect(
+                image, threshold, nms, letterbox, resize, bgr=bgr, timeout=left, ignore_exif=ignore_exif
+            ),
             _arguments.timeout(timeout),
         )
 

@@ -44,7 +44,8 @@ def test_evaluate_a_classifier(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     result = ng.evaluate(tmp_path / "rgb.data", ng.load(tmp_path / "rgb.cfg", device="cpu"), top=2)
-    assert (result.k, result.top1, result.topk, result.classes[1]) == (2, 0.5, 1, ("green", 1, 0, 1))
+    assert (result.k, result.top1, result.topk) == (2, 0.5, 1)
+    assert vars(result.classes[1]) == {"name": "green", "images": 1, "top1": 0, "topk": 1}
 
 
 def test_anchors():

@@ -48,7 +48,8 @@ def test_a_script_steps_trains_and_outlives_errors(family, tmp_path):
         heard = []
         files = "data/clean.data", "cfg/clean.cfg"
         result = ng.train(*files, device="cpu", out=folder, iterations=2, evaluate=True, progress=heard.append)
-        told["result"], told["heard"] = repr(result), len(heard)
+        told["result"], told["heard"] = repr(result).partition("problems=")[0], len(heard)
+        told["warned"] = bool(result.problems)
 
         if ng.launched_rank() == 0:
             try:
@@ -65,4 +66,5 @@ def test_a_script_steps_trains_and_outlives_errors(family, tmp_path):
     assert first["refusal"].endswith(second["refusal"])
     assert first["result"] == second["result"]
     assert (first["heard"], second["heard"]) == (2, 0)
+    assert (first["warned"], second["warned"]) == (True, False)
     assert "rank 1 has exited" in first["alone"]

@@ -52,7 +52,7 @@ def test_pull_reports_progress_and_can_be_stopped(server):
         server.closing.wait(60)
 
     def interrupt(progress):
-        if progress == ("shapes.weights", 10_000, 41416):
+        if progress == ng.PullProgress("shapes.weights", 10_000, 41416):
             raise KeyboardInterrupt
 
     server.faults["shapes.weights"] = iter([hang])

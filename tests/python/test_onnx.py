@@ -39,7 +39,7 @@ def export(tmp_path):
         settings.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(file.path, settings, providers=["CPUExecutionProvider"])
         for told, ports in (file.inputs, session.get_inputs()), (file.outputs, session.get_outputs()):
-            assert [(name, ["batch", *shape[1:]]) for name, _, shape in told] == [(p.name, p.shape) for p in ports]
+            assert [(one.name, ["batch", *one.shape[1:]]) for one in told] == [(p.name, p.shape) for p in ports]
         assert file.bytes == file.path.stat().st_size
         file.path.unlink()
         return session

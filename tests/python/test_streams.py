@@ -53,7 +53,7 @@ def grey_jpeg(level):
 def test_frames_are_arrays_that_know_their_place(model, clip):
     stream = model.stream(clip, threshold=0.5)
     height, width, _ = samples.rgb().shape
-    assert stream.info == (str(clip), width, height, 10, 12, False)
+    assert stream.info == ng.VideoInfo(str(clip), width, height, 10, 12, False)
     pairs = list(stream)
     assert [(frame.index, frame.dropped) for frame, _ in pairs] == [(i, 0) for i in range(12)]
     assert next(stream, None) is None
