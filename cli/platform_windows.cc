@@ -80,7 +80,7 @@ std::vector<std::string> start_program(int /*count*/, char** /*words*/) {
   return arguments;
 }
 
-StopRequest::StopRequest() : on_broken_pipe_(nullptr) {
+StopRequest::StopRequest() {
   ::SetConsoleCtrlHandler(note_stop, TRUE);
 }
 

@@ -89,7 +89,7 @@ struct Client {
   /// Returns false if it has gone.
   bool exchange() {
     may_talk = may_talk && drain(socket);
-    const auto count = ::send(socket.get(), unsent.data(), unsent.size(), sockets::kSendFlags);
+    const auto count = ::send(socket.get(), unsent.data(), static_cast<int>(unsent.size()), sockets::kSendFlags);
     if (count > 0) unsent.erase(0, count);
     return (count >= 0 || sockets::would_have_blocked()) && unsent.size() <= kMostUnsentBytes;
   }

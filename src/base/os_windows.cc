@@ -253,7 +253,7 @@ std::optional<fs::path> cache_folder() {
   return std::nullopt;
 }
 
-SharedLibrary::SharedLibrary(const std::string& name, int version) : handle_(nullptr) {
+SharedLibrary::SharedLibrary(const std::string& name, int version) {
   // There is no one rule: avcodec-59.dll, libtiff-6.dll, libcurl.dll, OpenCL.dll.
   const std::string numbered = fmt::format("{}-{}", name, version);
   for (const std::string& stem : {numbered, "lib" + numbered, "lib" + name, name}) {
