@@ -5,8 +5,7 @@ import struct
 
 import onnx
 import pytest
-from command import DATA, MESSY, model, nightglass
-from messy_files import REFUSED, assert_mentions
+from command import DATA, MESSY, PICTURE, detect, model, nightglass
 
 HEAD_CASES = sorted(boxes.parent.name for boxes in (DATA / "layers").glob("*/boxes.json"))
 ODD_CASES = ["implicit", "local", "maxpool_depth", "shortcut_strided", "softmax_tree"]
@@ -47,10 +46,20 @@ def test_what_needs_tables_passes_the_checker(case, tmp_path):
     onnx.checker.check_model(tmp_path / "x.onnx", full_check=True)
 
 
-@pytest.mark.parametrize(("kind", "file", "words"), REFUSED, ids=[file for _, file, _ in REFUSED])
-def test_a_bad_model_leaves_the_earlier_file(kind, file, words, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [
+        ("cfg", "typo-section.cfg"),
+        ("weights", "cut-short.weights"),
+        ("weights", "nan.weights"),
+        ("names", "too-few.names"),
+    ],
+)
+def test_a_bad_model_is_refused_as_by_detect_and_leaves_the_earlier_file(kind, file, tmp_path):
     (tmp_path / "x.onnx").write_text("earlier")
-    assert_mentions(export("--output", tmp_path / "x.onnx", status=1, **{kind: file}).err, words)
+    refusal = export("--output", tmp_path / "x.onnx", status=1, **{kind: file}).err
+    assert file in refusal
+    assert refusal == detect(PICTURE, status=1, **{kind: file}).err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
@@ -86,4 +95,5 @@ def test_a_model_beyond_the_limit_of_the_format_is_refused(tmp_path):
         weights.write(struct.pack("<iiiq", 0, 2, 5, 0))
         weights.truncate(20 + 4 * (inputs + 1) * outputs)  # a hole, which takes no room
     result = nightglass("export", tmp_path / "big.cfg", "--output", tmp_path / "x.onnx", status=1)
-    assert_mentions(result.err, ["big.cfg", "2147483647"])
+    assert "big.cfg" in result.err
+    assert "2147483647" in result.err
