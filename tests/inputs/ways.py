@@ -107,7 +107,7 @@ class Python:
         return self.call(job)
 
     def train(self, data, cfg, weights):
-        outcome = self.call(lambda ng: ng.train(data, cfg, weights or None, "cpu", overwrite=True).problems)
+        outcome = self.call(lambda ng: ng.train(data, cfg, weights or None, device="cpu", overwrite=True).problems)
         outcome.said += "\n".join(map(str, outcome.result or []))
         return outcome
 
