@@ -135,8 +135,8 @@ class HttpServer::Loop {
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
   ~Loop() {
-    mhd().quiesce_daemon(daemon_);  // or it would close the listener, which is ours
-    mhd().stop_daemon(daemon_);
+    library_.quiesce_daemon(daemon_);  // or it would close the listener, which is ours
+    library_.stop_daemon(daemon_);
   }
 
   void run(Site& site, const std::function<bool()>& should_stop) {
@@ -435,7 +435,8 @@ class HttpServer::Loop {
 
   HttpOptions options_;
   Socket listener_;
-  Bell job_ended_;  ///< The library wakes only threads of its own.
+  Bell job_ended_;                     ///< The library wakes only threads of its own.
+  const Microhttpd& library_ = mhd();  // for the destructor, which must not be the one to load it
   MHD_Daemon* daemon_ = nullptr;
   Site* site_ = nullptr;
   std::unordered_map<MHD_Connection*, Client> clients_;

@@ -72,8 +72,8 @@ std::vector<Blueprint::Entry> select_kernels(const Blueprint& blueprint) {
 
 }  // namespace
 
-Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, const CompileOptions& compile_options)
-    : device(std::move(target)), graph(std::move(source)), options(compile_options) {
+Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options)
+    : device(std::move(target)), graph(std::move(source)), options(std::move(compile_options)) {
   const bool training = options.use == Use::training;
   if (!training) rewrite_for_inference(*device, graph);
   placements = passes::place_tensors(graph, device->layout(input_shape(), Role::inner).block());

@@ -48,7 +48,7 @@ struct Blueprint {
     std::size_t table_offset = 0;  ///< Among the weights.
   };
 
-  Blueprint(std::shared_ptr<const Device> target, Graph source, const CompileOptions& compile_options);
+  Blueprint(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options);
 
   /// The steps before those that write the outputs. Detection runs only these.
   std::size_t trunk_size() const { return entries.size() - graph.outputs.size(); }

@@ -36,8 +36,8 @@ Blocks blocks_of(const DeviceTensor& tensor, int image) {
 
 /// One of the 1x1 convolutions.
 struct Pointwise {
-  Pointwise(const Machine& machine, const Step& source, std::size_t offset)
-      : step(source),
+  Pointwise(const Machine& machine, Step source, std::size_t offset)
+      : step(std::move(source)),
         panels(machine, convolution_of(step).filters, Stride{step.inputs[0].blocks()} * machine.lanes()),
         weights_offset(offset) {}
 
