@@ -16,7 +16,7 @@ EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .PHONY: all demo install wheel test test-release test-asan test-tsan test-arm test-windows fuzz lint format clean
-.PHONY: configure build-release build-asan build-tsan build-packages test-packages
+.PHONY: test-asan-programs test-asan-commands configure build-release build-asan build-tsan build-packages test-packages
 
 all: build-packages
 	cmake --preset release $(PRODUCT_ONLY)
@@ -52,8 +52,12 @@ test-release: build-release
 	ctest --preset release
 	.venv/bin/pytest
 
-test-asan: build-asan .venv/installed
+test-asan: test-asan-programs test-asan-commands
+
+test-asan-programs: build-asan
 	$(FIXED_ADDRESSES) ctest --preset asan
+
+test-asan-commands: build-asan .venv/installed
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \
 	  tests/cli tests/compat/test_darknet_*.py tests/inputs tests/serve --ignore tests/serve/test_page.py
 
