@@ -57,9 +57,11 @@ test-asan: test-asan-programs test-asan-commands
 test-asan-programs: build-asan
 	$(FIXED_ADDRESSES) ctest --preset asan
 
+# The two longest trainings would take minutes here, and reach little that the short ones do not.
 test-asan-commands: build-asan .venv/installed
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \
-	  tests/cli tests/compat/test_darknet_*.py tests/inputs tests/serve --ignore tests/serve/test_page.py
+	  tests/cli tests/compat/test_darknet_*.py tests/inputs tests/serve --ignore tests/serve/test_page.py \
+	  -k 'not it_learns_and_leaves and not killed_at_random'
 
 test-tsan: build-tsan
 	$(FIXED_ADDRESSES) ctest --preset tsan
