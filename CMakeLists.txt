@@ -37,7 +37,6 @@ endif()
 
 add_subdirectory(src)
 add_subdirectory(cli)
-add_subdirectory(serve)
 add_subdirectory(compat)
 include(cmake/Library.cmake)
 if(NIGHTGLASS_PYTHON)

@@ -38,11 +38,4 @@ void print_report(const Report& report, Format format);
 /// To standard error, and as JSON to standard output too.
 void print_failure(const FailureReport& failure, Format format);
 
-/// Darknet's convention for classes that a model knows and its user does not want.
-template <class Found>
-std::vector<Found> without_hidden(std::vector<Found> found) {
-  std::erase_if(found, [](const Found& one) { return one.name.starts_with("dont_show"); });
-  return found;
-}
-
 }  // namespace nightglass::cli

@@ -10,8 +10,8 @@ if(NIGHTGLASS_SANITIZE)
 endif()
 
 # Most of a file's time goes into the standard library, so the files of a target are compiled as one, and must not share
-# private names. A compiler cache does better file by file.
-if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+# private names.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)

@@ -6,7 +6,7 @@ add_executable(darknet
   command/boxes.cc command/broadcast.cc command/demo.cc command/main.cc command/measure.cc command/pictures.cc
   command/results.cc command/session.cc command/train.cc)
 target_include_directories(darknet PRIVATE .)
-target_link_libraries(darknet PRIVATE nightglass_cli fmt::fmt Threads::Threads)
+target_link_libraries(darknet PRIVATE nightglass_cli_common)
 install(TARGETS darknet)
 
 if(WIN32)

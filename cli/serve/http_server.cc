@@ -9,6 +9,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "console.h"
 #include "library.h"
 
 namespace nightglass::serve {
@@ -295,7 +296,7 @@ class HttpServer::Loop {
     traffic_.connections = clients_.size();
     Route& route = client.route = site_->route(client.request, traffic_);
 
-    const std::string coding = lower_case(client.request.header("transfer-encoding").value_or("chunked"));
+    const std::string coding = cli::lower_case(client.request.header("transfer-encoding").value_or("chunked"));
     const bool endless = coding != "chunked";
     if (endless) {
       route.response =

@@ -14,6 +14,9 @@ std::size_t printable_length(std::string_view text);
 /// Spells out control characters and bytes that are not UTF-8, as in \x1b, so that no name can steer a terminal.
 std::string printable(std::string_view text);
 
+/// Of ASCII letters only, whatever the locale.
+std::string lower_case(std::string_view text);
+
 /// Writes to standard output at once. Throws OutputError.
 void print(std::string_view text);
 

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "console.h"
-#include "subcommands.h"
+#include "reports.h"
 
 namespace nightglass::serve {
 namespace {
@@ -25,7 +25,7 @@ Number number(const std::string& name, const std::string& text, Number least, Nu
 
 /// A name alone, as in "?letterbox", is true.
 bool truth(const std::string& name, const std::string& text) {
-  const std::string word = lower_case(text);
+  const std::string word = cli::lower_case(text);
   if (word == "true" || word == "1" || word.empty()) return true;
   if (word == "false" || word == "0") return false;
   refuse("{} is {}; expected true or false", name, excerpt(text));
@@ -66,12 +66,12 @@ Seconds Choices::time_left(const Request& request) const {
   return left;
 }
 
-ServedModel::ServedModel(Model model, const cli::ServeRequest& settings)
+ServedModel::ServedModel(Model model, const Settings& settings)
     : model_(std::move(model)),
       name_(cli::printable(info().name)),
-      defaults_{.detect = settings.detect, .read = {.max_pixels = settings.max_pixels}, .timeout = settings.timeout},
-      max_answer_bytes_(settings.buffered_bytes()),
-      workers_(cli::worker_count(info()), settings.queue) {
+      defaults_(settings.defaults),
+      max_answer_bytes_(settings.max_answer_bytes),
+      workers_(settings.workers, settings.queue) {
   const auto [channels, height, width] = info().input;
   const Tensor black{{1, channels, height, width}, std::vector<float>(std::size_t{1} * channels * height * width)};
   for (const Tensor& output : model_.forward(black)) output_shapes_.push_back(output.shape);

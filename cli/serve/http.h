@@ -77,6 +77,5 @@ Response error_response(const std::exception& error);
 
 /// A client's text in quotes, cut to a length that suits a message.
 std::string excerpt(std::string_view text);
-std::string lower_case(std::string_view text);
 
 }  // namespace nightglass::serve

@@ -7,9 +7,9 @@
 #include <system_error>
 
 #include "console.h"
-#include "json.h"
 #include "platform.h"
-#include "routes.h"
+#include "serve/json.h"
+#include "serve/routes.h"
 #include "subcommands.h"
 
 namespace nightglass::cli {
@@ -63,11 +63,20 @@ std::string read_pem(const std::filesystem::path& path) {
   return text.substr(0, file.gcount());
 }
 
+serve::ServedModel::Settings served_settings(const ServeRequest& request, const ModelInfo& model) {
+  return {
+      .defaults = {.detect = request.detect, .read = {.max_pixels = request.max_pixels}, .timeout = request.timeout},
+      .max_answer_bytes = request.buffered_bytes(),
+      .workers = worker_count(model),
+      .queue = request.queue};
+}
+
 std::list<serve::ServedModel> load_models(const ServeRequest& request) {
   std::list<serve::ServedModel> models;
   std::vector<std::pair<std::string, std::string>> taken;  // names, and who has them
   for (const std::string& path : request.models) {
-    serve::ServedModel& model = models.emplace_back(load_model({path, request.load}), request);
+    const Model loaded = load_model({path, request.load});
+    serve::ServedModel& model = models.emplace_back(loaded, served_settings(request, loaded.info()));
     for (const serve::Input input : serve::kInputs) {
       const std::string name = serve::ProtocolModel{&model, input}.name();
       for (const auto& [other, owner] : taken) {

@@ -10,7 +10,6 @@
 
 #include "http.h"
 #include "nightglass/model.h"
-#include "requests.h"
 #include "workers.h"
 
 namespace nightglass::serve {
@@ -39,8 +38,15 @@ struct Findings {
 /// which forms the batches.
 class ServedModel {
  public:
+  struct Settings {
+    Choices defaults{};  ///< With a limit on pixels.
+    std::size_t max_answer_bytes = 0;
+    std::size_t workers = 1;
+    std::size_t queue = 0;
+  };
+
   /// Runs the model once, so that it is warm and known to work.
-  ServedModel(Model model, const cli::ServeRequest& settings);
+  ServedModel(Model model, const Settings& settings);
 
   const std::string& name() const { return name_; }
   const ModelInfo& info() const { return model_.info(); }

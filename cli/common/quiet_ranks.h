@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "nightglass/error.h"
+#include "nightglass/ranks.h"
 #include "nightglass/train.h"
 
 namespace nightglass::cli {

@@ -18,7 +18,7 @@ bool is(const std::exception& error) {
 
 std::optional<std::string_view> Request::header(std::string_view name) const {
   for (const auto& [key, value] : headers) {
-    if (lower_case(key) == name) return value;
+    if (cli::lower_case(key) == name) return value;
   }
   return std::nullopt;
 }
@@ -45,12 +45,6 @@ Response error_response(const std::exception& error) {
 std::string excerpt(std::string_view text) {
   constexpr std::size_t kLongest = 100;
   return fmt::format("\"{}{}\"", cli::printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
-}
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return result;
 }
 
 }  // namespace nightglass::serve
