@@ -38,6 +38,7 @@ struct Plain {
   }
 
   static nb::object of(const std::string& text) { return to_str(text); }
+  static nb::object of(const Shape& s) { return record(s.channels, s.height, s.width); }
   static nb::object of(const Problem& p) {
     return record(severity_name(p.severity), p.kind, p.count, p.messages, p.text());
   }

@@ -82,8 +82,8 @@ inline void bind_training(nb::module_& module) {
       .def("info",
            [](const Trainer& self) {
              const TrainerInfo& i = self.info();
-             return Plain::record(i.device, i.precision, i.detector, i.classes, i.batch, i.subdivisions, i.iterations,
-                                  i.bytes, i.loaded_layers, i.warnings, i.ranks, i.exchange);
+             return Plain::record(i.device, i.precision, i.input, i.detector, i.classes, i.batch, i.subdivisions,
+                                  i.iterations, i.bytes, i.loaded_layers, i.warnings, i.ranks, i.exchange);
            })
       .def("iteration", &Trainer::iteration)
       .def("learning_rate", &Trainer::learning_rate)

@@ -19,13 +19,10 @@ std::string time_line(const std::string& path, Clock::time_point start) {
 
 /// The boxes from left to right, each with its best class and then its others.
 std::vector<Detection> as_listed(std::vector<Candidate> boxes, Names names, const Image& image) {
-  const auto width = static_cast<float>(image.width());
-  const auto height = static_cast<float>(image.height());
   std::ranges::stable_sort(boxes, {}, [](const Candidate& one) { return one.box.x - one.box.width / 2; });
   std::vector<Detection> listed;
   for (const auto& [box, objectness, scores] : boxes) {
-    const Box pixels{(box.x - box.width / 2) * width, (box.y - box.height / 2) * height, box.width * width,
-                     box.height * height};
+    const Box pixels = to_pixels(box, {image.width(), image.height()});
     std::vector<Detection> classes;
     for (int id = 0; id < std::ssize(scores); ++id) {
       if (scores[id] > 0) classes.push_back({id, names[id], scores[id], pixels});

@@ -2,6 +2,8 @@
 
 #include "library/detections.h"
 
+#include <algorithm>
+#include <cfloat>
 #include <cstring>
 #include <vector>
 
@@ -58,7 +60,8 @@ void suppress_in_place(const DetectionArray& array, int classes, float threshold
     candidates.push_back({one.box, one.objectness, {scores, scores + count}});
   }
   const std::vector<std::size_t> order = darknet_order(candidates, class_blind);
-  suppress(candidates, {.nms = as_fraction(threshold), .class_blind = class_blind});
+  // Here 0 is a threshold like any other.
+  suppress(candidates, {.nms = std::max(as_fraction(threshold), FLT_MIN), .class_blind = class_blind});
   for (std::size_t place = 0; const std::size_t i : order) {
     std::ranges::copy(candidates[i].scores, detections[i].scores);
     detections[i].objectness = candidates[i].objectness;

@@ -11,25 +11,10 @@
 #include "nightglass/export.h"
 #include "nightglass/image.h"
 #include "nightglass/model.h"
+#include "nightglass/problem.h"
 
 // Work on the labelled images that a Darknet .data file names. No function here changes a file of the dataset.
 namespace nightglass {
-
-enum class Severity { note, warning, error };
-
-/// "note", "warning" or "error".
-NIGHTGLASS_API std::string severity_name(Severity severity);
-
-/// Something wrong in the files, once or many times over.
-struct NIGHTGLASS_API Problem {
-  Severity severity = Severity::error;
-  std::string kind{};  ///< What the cases share: "boxes of no size, skipped". Empty if it stands alone.
-  std::size_t count = 0;
-  std::vector<std::string> messages{};  ///< Of the first thousand cases, each with its file and line.
-
-  /// For people: the severity, the count, and the first few messages. It may have several lines.
-  std::string text() const;
-};
 
 /// Told, on the calling thread, how many images of a pass are done. Each pass starts with 0 and ends with `total`.
 /// An exception from it stops the work and is passed on.

@@ -58,7 +58,7 @@ struct Candidate {
 };
 
 struct SuppressOptions {
-  float nms = 0.45F;  ///< The overlap above which a weaker box goes.
+  float nms = 0.45F;  ///< The overlap above which a weaker box goes. 0 keeps all.
   /// Overlap is IoU - (d²/c²)^distance_power, as in `nms_kind=diounms`; 0 means plain IoU.
   /// `ModelInfo::nms_distance_power` has what the cfg asks for.
   float distance_power = 0;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "nightglass/detection.h"
 #include "nightglass/export.h"
@@ -41,6 +42,12 @@ struct ImageView {
   std::optional<Strides> strides{};  ///< Without them, rows of interleaved pixels follow each other with no gaps.
 };
 
+/// How an image is brought to a network's size.
+enum class Resize {
+  darknet,  ///< Corners aligned, in floats: Darknet's still images.
+  opencv,   ///< Centres aligned, rounded to bytes: Darknet's video, and OpenCV's importer.
+};
+
 struct ReadOptions {
   bool ignore_exif = false;  ///< Keep the pixels as stored, whichever way up the camera was.
   /// Refuse a picture whose header claims more, before anything is decoded. There is always a limit of 2^28.
@@ -73,6 +80,16 @@ class NIGHTGLASS_API Image {
   ImageView view_;
   std::shared_ptr<const void> owner_;
 };
+
+/// The bytes of a JPEG file. `quality` is 1 to 100.
+NIGHTGLASS_API std::vector<std::byte> to_jpeg(const ImageView& image, int quality = 80);
+
+/// One of Darknet's boxes, in the pixels of an image of this size.
+inline Box to_pixels(const CenterBox& box, Size image) {
+  const auto width = static_cast<float>(image.width);
+  const auto height = static_cast<float>(image.height);
+  return {(box.x - box.width / 2) * width, (box.y - box.height / 2) * height, box.width * width, box.height * height};
+}
 
 /// An 8-bit RGB copy of the image with labelled boxes.
 NIGHTGLASS_API Image draw(const ImageView& image, std::span<const Detection> detections);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -16,6 +15,7 @@
 #include "nightglass/image.h"
 #include "nightglass/model_info.h"
 #include "nightglass/tensor.h"
+#include "nightglass/timeout.h"
 
 namespace nightglass {
 
@@ -32,14 +32,6 @@ struct LoadOptions {
   /// For timing: if no weights are given or found, generate them from this seed.
   std::optional<std::uint32_t> seed_missing_weights{};
 };
-
-enum class Resize {
-  darknet,  ///< Corners aligned, in floats: Darknet's still images.
-  opencv,   ///< Centres aligned, rounded to bytes: Darknet's video, and OpenCV's importer.
-};
-
-/// How long a call may wait for its turn. Without one, it waits as long as it takes.
-using Timeout = std::optional<std::chrono::duration<double>>;
 
 struct DetectOptions {
   float threshold = 0.25F;
@@ -122,6 +114,7 @@ class NIGHTGLASS_API Model {
   Timing time_forward(const TensorView& input, const TimingOptions& options = {}) const;
 
  private:
+  friend Model load_found(const struct ModelFiles& files, const LoadOptions& options);
   struct State;
   explicit Model(std::shared_ptr<const State> state);
   std::shared_ptr<const State> state_;

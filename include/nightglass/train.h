@@ -51,7 +51,7 @@ struct TrainProgress {
 struct TrainOptions {
   TrainerOptions trainer{};
   std::filesystem::path out{};      ///< The folder for the results. The .data file's `backup` unless set.
-  bool resume = false;              ///< Go on from that folder's checkpoint, with its seed, if it has one.
+  bool resume = false;              ///< Go on from that folder's checkpoint, if it has one.
   bool overwrite = false;           ///< Start anew, though the folder holds an earlier run.
   bool evaluate = false;            ///< Measure on the `valid` list now and then, and keep the best weights.
   int patience = 0;                 ///< Evaluate, and end after so many evaluations without a gain. 0 never does.

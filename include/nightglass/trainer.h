@@ -19,8 +19,8 @@
 namespace nightglass {
 
 struct TrainerOptions {
-  std::filesystem::path
-      weights{};                ///< To start from: a whole model's, or a backbone's. Without any, it starts at random.
+  /// To start from: a whole model's, or a backbone's. Without any, it starts at random.
+  std::filesystem::path weights{};
   std::string device = "auto";  ///< Or several, as in "cuda:0,1", which then share each batch.
   std::string precision = "auto";
   int threads = 0;             ///< CPU threads; 0 for all that the process may use. With several ranks, of each.

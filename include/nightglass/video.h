@@ -97,9 +97,6 @@ class NIGHTGLASS_API VideoWriter {
   std::unique_ptr<State> state_;
 };
 
-/// The bytes of a JPEG file, such as a frame of an MJPEG stream is. `quality` is 1 to 100. It needs no FFmpeg.
-NIGHTGLASS_API std::vector<std::byte> to_jpeg(const ImageView& image, int quality = 80);
-
 enum class InputKind {
   other,       ///< An image, for all that one can tell.
   video_file,  ///< By its extension or its first bytes.

@@ -22,13 +22,13 @@ from ._errors import (
     DivergenceError,
     Error,
     InputError,
-    MemoryError,
     ModelWarning,
     OutputError,
     RankError,
-    TimeoutError,
     VideoWarning,
 )
+from ._errors import MemoryError as MemoryError
+from ._errors import TimeoutError as TimeoutError
 from ._images import Image, ImageLike
 from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
 from ._model import Model, inspect, load
@@ -41,6 +41,7 @@ from ._video import Frame, Stream, VideoInfo, VideoWriter
 
 __version__ = _native.version()
 
+# Without MemoryError and TimeoutError, which `import *` would put in place of the built-in ones.
 __all__ = [
     "Anchors",
     "ArgumentError",
@@ -67,7 +68,6 @@ __all__ = [
     "KnownModel",
     "LayerInfo",
     "ListSummary",
-    "MemoryError",
     "Model",
     "ModelInfo",
     "ModelWarning",
@@ -79,7 +79,6 @@ __all__ = [
     "RankError",
     "Shape",
     "Stream",
-    "TimeoutError",
     "TrainProgress",
     "TrainResult",
     "Trainer",
@@ -104,6 +103,6 @@ __all__ = [
 _exit.guard_exit()
 
 # Tracebacks and pickles name the classes as users do.
-for _name in __all__:
+for _name in [*__all__, "MemoryError", "TimeoutError"]:
     if isinstance(_public := globals()[_name], type):
         _public.__module__ = __name__

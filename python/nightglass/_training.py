@@ -14,6 +14,7 @@ from . import _arguments, _arrays, _native
 from ._arguments import PathLike
 from ._datasets import Problem, _warn_of
 from ._errors import ArgumentError, ModelWarning
+from ._info import Shape
 from ._pull import Needs, locate
 from ._watching import run_watched, sigterm_as_exit
 
@@ -25,6 +26,8 @@ _ENDINGS: tuple[Ending, ...] = ("finished", "out_of_patience", "stopped")
 class TrainerInfo:
     device: str
     precision: str
+    input: Shape
+    """Of one image of `Trainer.step`."""
     detector: bool
     classes: int
     batch: int
@@ -93,7 +96,8 @@ class Trainer:
         options = _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations)
         self._native = _native.Trainer(locate(_arguments.path("cfg", cfg), Needs.CFG), options)
         self._lock = threading.Lock()
-        self.info = TrainerInfo(*self._native.info())
+        chosen_device, chosen_precision, shape, *rest = self._native.info()
+        self.info = TrainerInfo(chosen_device, chosen_precision, Shape(*shape), *rest)
         for warning in self.info.warnings if rank == 0 else ():
             warnings.warn(warning, ModelWarning, stacklevel=2)
 

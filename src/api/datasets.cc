@@ -1,7 +1,6 @@
 // The calls that take a .data file: check, evaluate and find anchors.
 
 #include <algorithm>
-#include <array>
 
 #include "api/options.h"
 #include "api/trainer.h"
@@ -12,24 +11,16 @@
 #include "dataset/check.h"
 #include "dataset/parallel.h"
 #include "dataset/plot.h"
-#include "detect/suppress.h"
 #include "formats/image_list.h"
+#include "nightglass/pull.h"
 
 namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
 
-void require_range(const char* name, int value, int least, int most) {
-  if (value < least || value > most) fail<ArgumentError>("{} is {}; expected {} to {}", name, value, least, most);
-}
-
 void require_sense(const ModelInfo& model, const EvaluateOptions& options) {
-  constexpr int kMostPoints = 100'000;
-  require_fraction("iou", options.iou);
-  require_fraction("threshold", options.threshold);
-  require_range("top", options.top, 0, limits::kClasses);
-  if (options.points != 0) require_range("points", options.points, 2, kMostPoints);
+  check_evaluation(options);
   if (model.names.empty()) fail<ArgumentError>("{} gives neither boxes nor classes to evaluate", model.name);
   if (!model.detector && !(options.annotations.empty() && options.plots.empty())) {
     fail<ArgumentError>("{} is a classifier; annotations and plots are for detectors", model.name);
@@ -59,12 +50,8 @@ Exam read_exam(const DataFile& data, const ModelInfo& model, const EvaluateOptio
   problems.attempt([&] {
     if (options.list.empty() && data.has("difficult")) list.difficult = data.file("difficult");
   });
-  problems.attempt([&] {
-    const fs::path path = options.list.empty()
-                              ? data.file("valid")
-                              : first_existing(std::array{options.list, data.path().parent_path() / options.list});
-    exam.dataset = read_dataset(data, path, exam.task, list, problems);
-  });
+  problems.attempt(
+      [&] { exam.dataset = read_dataset(data, validation_list(data, options.list), exam.task, list, problems); });
   if (options.annotations.empty()) return exam;
   problems.attempt([&] {
     exam.annotations = read_annotations(options.annotations, problems);
@@ -144,7 +131,9 @@ CheckReport check_dataset(const fs::path& data, const fs::path& cfg, const Check
   return at_boundary([&] {
     require_range("threads", options.threads, 0, limits::kThreads);
     check_size(options.size);
-    return check_for_training(data, cfg, options, {}).report;
+    CheckOptions located = options;
+    located.weights = locate(options.weights, Needs::weights);
+    return check_for_training(data, locate(cfg, Needs::cfg), located, {}).report;
   });
 }
 

@@ -8,7 +8,6 @@
 #include "api/tensors.h"
 #include "base/errors.h"
 #include "detect/decode.h"
-#include "detect/suppress.h"
 #include "media/frame.h"
 #include "media/pixels.h"
 #include "ops/softmax.h"
@@ -54,16 +53,10 @@ void check(const ModelInfo& info, const DetectOptions& options) {
 std::vector<Detection> detections(Request& request, const std::vector<std::string>& names) {
   std::vector<ops::Hit>& hits = request.detection->hits;
   std::ranges::sort(hits, [](const ops::Hit& a, const ops::Hit& b) { return ops::ranks_before(a, b); });
-  const auto width = static_cast<float>(request.frame.pixels.size.width);
-  const auto height = static_cast<float>(request.frame.pixels.size.height);
   std::vector<Detection> result;
   result.reserve(hits.size());
   for (const auto& [box, score, class_id, slot] : hits) {
-    result.push_back(
-        {class_id,
-         names[class_id],
-         score,
-         {(box.x - box.width / 2) * width, (box.y - box.height / 2) * height, box.width * width, box.height * height}});
+    result.push_back({class_id, names[class_id], score, to_pixels(box, request.frame.pixels.size)});
   }
   return result;
 }
@@ -86,6 +79,19 @@ std::vector<Classification> best_classes(std::vector<float> scores, const std::v
   std::for_each(order.begin(), end,
                 [&](int k) { result.push_back({k, names.empty() ? std::to_string(k) : names[k], scores[k]}); });
   return result;
+}
+
+/// For a call that has spent some of its timeout already.
+std::vector<Detection> detect_by(std::chrono::steady_clock::time_point deadline, const Model& model, const Image& image,
+                                 DetectOptions options) {
+  if (!options.timeout) return model.detect(image, options);
+  const std::chrono::duration<double> whole = *options.timeout;
+  options.timeout = std::max(deadline - std::chrono::steady_clock::now(), {});
+  try {
+    return model.detect(image, options);
+  } catch (const TimeoutError&) {
+    fail_timeout(whole);
+  }
 }
 
 }  // namespace
@@ -119,15 +125,16 @@ std::future<std::vector<Detection>> Model::detect_async(Image image, const Detec
     check(info(), options);
     auto promise = std::make_shared<std::promise<std::vector<Detection>>>();
     auto future = promise->get_future();
-    const auto run = [model = *this, image = std::move(image), options, promise](bool overdue) {
+    const auto deadline = deadline_after(options.timeout);
+    const auto run = [model = *this, image = std::move(image), options, deadline, promise](bool overdue) {
       try {
         if (overdue) fail_timeout(*options.timeout);
-        promise->set_value(model.detect(image, options));
+        promise->set_value(detect_by(deadline, model, image, options));
       } catch (...) {
         promise->set_exception(std::current_exception());
       }
     };
-    state_->async_calls.get(info().max_contexts * info().max_batch).submit(run, deadline_after(options.timeout));
+    state_->async_calls.get(info().max_contexts * info().max_batch).submit(run, deadline);
     return future;
   });
 }

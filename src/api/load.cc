@@ -1,5 +1,7 @@
 // From a user's files to a compiled model.
 
+#include "api/load.h"
+
 #include <limits>
 #include <tuple>
 
@@ -55,11 +57,14 @@ struct Compiled {
   std::vector<float> class_tree;
 };
 
-Compiled compile(const std::filesystem::path& model, const LoadOptions& options, Purpose purpose) {
+ModelFiles find_files(const std::filesystem::path& model, const LoadOptions& options, Purpose purpose) {
   check_size(options.size);
   const bool needs_weights = purpose == Purpose::load && options.weights.empty() && !options.seed_missing_weights;
   const std::filesystem::path cfg = locate(model, needs_weights ? Needs::model : Needs::cfg);
-  const ModelFiles files = find_model(cfg, locate(options.weights, Needs::weights), options.names);
+  return find_model(cfg, locate(options.weights, Needs::weights), options.names);
+}
+
+Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose purpose) {
   Network network = read_network(files.cfg.file, options.size);
   if (purpose == Purpose::load) attach(network, files, options);
   ModelInfo info = describe(files, network, options);
@@ -101,21 +106,24 @@ std::shared_ptr<const OutputDecoding> output_decoding(const Compiled& compiled) 
 
 Model::Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
+Model load_found(const ModelFiles& files, const LoadOptions& options) {
+  Compiled compiled = compile(files, options, Purpose::load);
+  const int threads = compiled.info.threads;
+  auto decoding = output_decoding(compiled);
+  const std::shared_ptr<const Model::State> state(new Model::State{std::move(compiled.info), options.memory_limit,
+                                                                   std::move(decoding),
+                                                                   Program(std::move(compiled.blueprint), threads)});
+  state->scheduler();  // makes the first context, so that a lack of memory shows now
+  return Model(state);
+}
+
 Model Model::load(const std::filesystem::path& model, const LoadOptions& options) {
-  return at_boundary([&] {
-    Compiled compiled = compile(model, options, Purpose::load);
-    const int threads = compiled.info.threads;
-    auto decoding = output_decoding(compiled);
-    const std::shared_ptr<const State> state(new State{std::move(compiled.info), options.memory_limit,
-                                                       std::move(decoding),
-                                                       Program(std::move(compiled.blueprint), threads)});
-    state->scheduler();  // makes the first context, so that a lack of memory shows now
-    return Model(state);
-  });
+  return at_boundary([&] { return load_found(find_files(model, options, Purpose::load), options); });
 }
 
 ModelInfo Model::inspect(const std::filesystem::path& model, const LoadOptions& options) {
-  return at_boundary([&] { return compile(model, options, Purpose::inspect).info; });
+  return at_boundary(
+      [&] { return compile(find_files(model, options, Purpose::inspect), options, Purpose::inspect).info; });
 }
 
 const ModelInfo& Model::info() const {

@@ -7,7 +7,6 @@
 
 #include "api/options.h"
 #include "base/errors.h"
-#include "detect/suppress.h"
 #include "formats/model_files.h"
 #include "formats/text.h"
 #include "formats/weights.h"

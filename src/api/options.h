@@ -5,10 +5,15 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/os.h"
+#include "nightglass/dataset.h"
 #include "nightglass/image.h"
 
 // Checks of the options that several calls share. Each throws ArgumentError.
 namespace nightglass {
+
+inline void require_range(const char* name, int value, int least, int most) {
+  if (value < least || value > most) fail<ArgumentError>("{} is {}; expected {} to {}", name, value, least, most);
+}
 
 /// `value`, or `fallback` for 0.
 inline int count_option(const char* name, int value, int most, int fallback) {
@@ -25,6 +30,14 @@ inline void check_size(const std::optional<Size>& size) {
   if (size && (size->width < 1 || size->height < 1)) {
     fail<ArgumentError>("size is {}x{}; expected a width and a height of at least 1", size->width, size->height);
   }
+}
+
+inline void check_evaluation(const EvaluateOptions& options) {
+  constexpr int kMostPoints = 100'000;
+  require_fraction("iou", options.iou);
+  require_fraction("threshold", options.threshold);
+  require_range("top", options.top, 0, limits::kClasses);
+  if (options.points != 0) require_range("points", options.points, 2, kMostPoints);
 }
 
 }  // namespace nightglass

@@ -3,19 +3,19 @@
 #include "nightglass/train.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
+#include "api/load.h"
 #include "api/options.h"
 #include "api/trainer.h"
 #include "base/errors.h"
 #include "dataset/check.h"
-#include "detect/suppress.h"
 #include "formats/image_list.h"
+#include "nightglass/pull.h"
 #include "ranks/crew.h"
 #include "train/agreement.h"
+#include "train/batches.h"
 #include "train/checkpoint_saver.h"
-#include "train/loader.h"
 
 namespace nightglass {
 namespace {
@@ -33,16 +33,6 @@ DataFile read_data_file(const fs::path& path) {
   return DataFile::read(path, heard_later);
 }
 
-struct LoadedBatch {
-  std::vector<Augmented> images;
-  std::vector<TrainingImage> views;
-
-  LoadedBatch() = default;
-  explicit LoadedBatch(std::vector<Augmented> loaded) : images(std::move(loaded)) {
-    for (const auto& [image, truths] : images) views.push_back({image, truths});
-  }
-};
-
 /// For the ranks on other threads than the caller's.
 TrainOptions without_callbacks(TrainOptions options) {
   options.checking = {};
@@ -54,12 +44,13 @@ TrainOptions without_callbacks(TrainOptions options) {
 /// One rank's part in a run. All ranks load and learn, and the leader alone evaluates and touches the folder.
 class Job {
  public:
-  Job(Ranks& ranks, const fs::path& data, fs::path cfg, const TrainOptions& options)
+  Job(Ranks& ranks, const fs::path& data, const fs::path& cfg, const TrainOptions& options)
       : ranks_(ranks),
         seat_(take_seat(ranks, options.trainer)),
         data_(read_data_file(data)),
-        cfg_(std::move(cfg)),
+        cfg_(locate(cfg, Needs::cfg)),
         options_(options),
+        trainer_(options.trainer),
         files_(results_folder(data_, options), cfg_),
         saver_(files_, options.saved) {}
 
@@ -99,17 +90,17 @@ class Job {
     std::error_code ignored;
     const bool finds_state = ranks_.leads() && options_.resume && fs::exists(files_.state(), ignored);
     const bool resumes = ranks_.gather_value<int>(finds_state).front() != 0;
-    TrainerOptions trainer = options_.trainer;
-    if (resumes) trainer.weights.clear();
-    CheckedFiles checked = check_files(trainer, resumes);
+    trainer_.weights = resumes ? fs::path() : locate(trainer_.weights, Needs::weights);
+    CheckedFiles checked = check_files(resumes);
+    cfg_text_ = snapshot_of_cfg(cfg_);
     if (ranks_.count() > 1) compare_ranks(checked.train);
     if (ranks_.leads()) files_.claim();
-    if (resumes) state_ = read_state();
+    if (resumes) take_up(read_state());
 
-    Network network = read_network(InputFile::open(cfg_), trainer.size);
+    Network network = read_network(*cfg_text_, trainer_.size);
     const Augmentation augmentation = Augmentation::read(network.cfg);
     const Shape input = network.graph.shapes[Graph::kInput];
-    open(trainer, resumes, augmentation.largest_size({input.width, input.height}));
+    open(resumes, augmentation.largest_size({input.width, input.height}));
     for (const std::string& warning : info().warnings) checked.problems.warning("{}", warning);
     if (options_.resume && !resumes)
       checked.problems.note("{}: does not exist, so the run starts from the beginning", files_.state().string());
@@ -117,13 +108,14 @@ class Job {
     evaluation_period_ =
         std::max<std::int64_t>(100, options_.evaluation_epochs * std::ssize(checked.train.examples) / info().batch);
     const std::size_t cache_bytes = std::min(os::memory_status().available / 4 / seat_.neighbours,
-                                             trainer.memory_limit.value_or(std::size_t{16} << 30) / 4);
-    loader_.emplace(std::move(checked.train),
-                    LoaderSettings{augmentation, input, info().batch, info().iterations, state_.seed, seat_.threads,
-                                   cache_bytes, learner_->share()});
+                                             trainer_.memory_limit.value_or(std::size_t{16} << 30) / 4);
+    batches_.emplace(std::move(checked.train),
+                     LoaderSettings{augmentation, input, info().batch, info().iterations, state_.seed, seat_.threads,
+                                    cache_bytes, learner_->share()});
     ranks_.meet();  // nothing is replaced unless all can start
-    if (ranks_.leads() && !resumes) files_.retire_earlier_run(trainer.weights);
-    if (ranks_.leads() && !options_.samples.empty()) save_samples(checked.report.names);
+    if (ranks_.leads() && !resumes) files_.retire_earlier_run(trainer_.weights);
+    if (ranks_.leads() && !options_.samples.empty())
+      batches_->save_samples(learner_->iteration(), options_.samples, checked.report.names);
     if (options_.started) options_.started({info(), checked.problems.sorted(), files_.folder(), learner_->iteration()});
   }
 
@@ -142,19 +134,31 @@ class Job {
     return Checkpoint::read(InputFile::from_memory(files_.state().string(), bytes));
   }
 
-  CheckedFiles check_files(const TrainerOptions& trainer, bool resumes) const {
-    check_size(trainer.size);
+  /// The options that began the run hold, unless they are given anew.
+  void take_up(Checkpoint state) {
+    state_ = std::move(state);
+    trainer_.seed = state_.seed;
+    trainer_.clear = false;
+    if (!trainer_.iterations && state_.follows_cfg == 0) trainer_.iterations = state_.iterations;
+    if (!trainer_.size && state_.size != Size{}) trainer_.size = state_.size;
+  }
+
+  CheckedFiles check_files(bool resumes) const {
+    check_size(trainer_.size);
     if (options_.patience < 0) fail<ArgumentError>("patience is {}; expected 0 or more", options_.patience);
-    require_fraction("iou", options_.evaluation.iou);
-    require_fraction("threshold", options_.evaluation.threshold);
+    check_evaluation(options_.evaluation);
     CheckedFiles checked = check_for_training(
         data_.path(), cfg_,
-        {trainer.weights, trainer.clear, {}, trainer.size, seat_.threads, options_.read, options_.checking},
-        {.iterations = resumes ? Section::kLargestInteger : trainer.iterations,
+        {trainer_.weights, trainer_.clear, {}, trainer_.size, seat_.threads, options_.read, options_.checking},
+        {.iterations = resumes ? Section::kLargestInteger : trainer_.iterations,
          .uses_backup = ranks_.leads() && options_.out.empty()});
     Problems& problems = checked.problems;
     if (evaluates() && !data_.has("valid") && options_.evaluation.list.empty()) {
       problems.error("{}: has no valid entry, which evaluating needs. Add a line valid=LIST", data_.path().string());
+    }
+    if (const fs::path& list = options_.evaluation.list; ranks_.leads() && evaluates() && !list.empty()) {
+      if (std::error_code ignored; !fs::exists(validation_list(data_, list), ignored))
+        problems.error("{}: does not exist; expected a list or a folder of images to evaluate on", list.string());
     }
     if (const fs::path earlier = files_.earlier_result();
         ranks_.leads() && !earlier.empty() && !resumes && !options_.overwrite) {
@@ -168,56 +172,41 @@ class Job {
   }
 
   LoadOptions evaluation_options() const {
-    const TrainerOptions& trainer = options_.trainer;
     // Weights that are still far from trained can leave the range of fp16.
     return {.device = seat_.device,
             .precision = "fp32",
-            .threads = trainer.threads,
-            .size = trainer.size,
+            .threads = trainer_.threads,
+            .size = trainer_.size,
             .max_contexts = 1,
             .max_batch = 1};
   }
 
-  void open(TrainerOptions trainer, bool resumes, Size largest) {
+  void open(bool resumes, Size largest) {
     LearnerOptions more{.largest_size = largest};
     if (ranks_.leads() && evaluates()) more.reserved_bytes = Model::inspect(cfg_, evaluation_options()).max_bytes;
     if (resumes) {
       more.weights = InputFile::from_memory(files_.state().string(), state_.weights);
       more.subdivisions = state_.subdivisions;
-      trainer.seed = state_.seed;
-      trainer.clear = false;
-      trainer.iterations = trainer.iterations.value_or(state_.iterations);
     }
-    learner_ = open_learner(ranks_, seat_, cfg_, trainer, std::move(more));
+    learner_ = open_learner(ranks_, seat_, *cfg_text_, trainer_, std::move(more));
     if (resumes && state_.batch != info().batch) {
       fail<InputError>(
           "{}: was saved with a batch of {}, and {} has {}. Put that back, or start a new run from its weights",
           files_.state().string(), state_.batch, cfg_.string(), info().batch);
     }
+    if (info().iterations == 0)
+      fail<InputError>("{}: has no max_batches. Put that back, or give --iterations", cfg_.string());
     if (resumes) {
       learner_->restore_optimizer_state(std::exchange(state_.optimizer, {}));
       resumed_iteration_ = learner_->iteration();
     }
-    state_ = {trainer.seed, info().iterations, info().batch, info().subdivisions, {}, {}, std::move(state_.history)};
-  }
-
-  void save_samples(const std::vector<std::string>& names) {
-    make_folder(options_.samples);
-    int number = 0;
-    for (const auto& [image, truths] : loader_->whole_batch(learner_->iteration())) {
-      const auto width = static_cast<float>(image.width());
-      const auto height = static_cast<float>(image.height());
-      std::vector<Detection> labels;
-      for (const auto& [class_id, given] : truths) {
-        const CenterBox box = info().detector ? given : CenterBox{0.5F, 0.5F, 1, 1};
-        labels.push_back({class_id,
-                          names.at(class_id),
-                          1,
-                          {(box.x - box.width / 2) * width, (box.y - box.height / 2) * height, box.width * width,
-                           box.height * height}});
-      }
-      draw(image, labels).write(options_.samples / fmt::format("sample_{:03}.png", number++));
-    }
+    state_ = {.seed = trainer_.seed,
+              .iterations = info().iterations,
+              .batch = info().batch,
+              .subdivisions = info().subdivisions,
+              .follows_cfg = trainer_.iterations ? 0 : 1,
+              .size = trainer_.size.value_or(Size{}),
+              .history = std::move(state_.history)};
   }
 
   Ending iterate() {
@@ -260,13 +249,6 @@ class Job {
     return std::ranges::all_of(votes, &Vote::willing);
   }
 
-  LoadedBatch load(std::int64_t iteration) {
-    const auto start = std::chrono::steady_clock::now();
-    LoadedBatch batch(loader_->batch(iteration));
-    loading_time_ = std::chrono::steady_clock::now() - start;
-    return batch;
-  }
-
   /// For what can fail without harm to the weights, such as a file that went bad or a watcher whose pipe broke,
   /// on this rank or on another.
   template <class Action>
@@ -281,20 +263,9 @@ class Job {
   }
 
   void step() {
-    const std::int64_t iteration = learner_->iteration();
-    LoadedBatch batch =
-        upcoming_.images.empty() ? saving_if_it_fails([&] { return load(iteration); }) : std::exchange(upcoming_, {});
-    size_ = {batch.views[0].image.width, batch.views[0].image.height};
-    const auto following = [&] {
-      spent_ = {};  // freeing takes a while, so it too is done while the device works
-      try {
-        if (iteration + 1 < info().iterations) upcoming_ = load(iteration + 1);
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it comes again, once this can be saved
-      }
-      return Learner::Batch(upcoming_.views);
-    };
-    const float loss = saving_if_it_fails([&] { return learner_->step(batch.views, following); });
-    spent_ = std::move(batch);
+    const Learner::Batch batch = saving_if_it_fails([&] { return batches_->begin(learner_->iteration()); });
+    size_ = {batch[0].image.width, batch[0].image.height};
+    const float loss = saving_if_it_fails([&] { return learner_->step(batch, [&] { return batches_->peek(); }); });
     const float average = state_.history.empty() ? loss : 0.9F * state_.history.back().average_loss + 0.1F * loss;
     state_.history.push_back({static_cast<std::int32_t>(learner_->iteration()), loss, average, learner_->rate()});
   }
@@ -306,7 +277,7 @@ class Job {
     progress.next_evaluation = next_evaluation();
     progress.size = size_;
     progress.heads = learner_->head_reports();
-    progress.loading_seconds = loading_time_.count();
+    progress.loading_seconds = batches_->waited_seconds();
     return saving_if_it_fails([&] { return !options_.progress || options_.progress(progress); });
   }
 
@@ -314,6 +285,12 @@ class Job {
     if (!evaluates()) return 0;
     const std::int64_t earliest = std::max<std::int64_t>(learner_->iteration(), learner_->schedule().burn_in());
     return round_up(earliest, evaluation_period_);
+  }
+
+  Model last_saved_model() const {
+    const fs::path weights = files_.weights("last");
+    return load_found({cfg_.stem().string(), {*cfg_text_, cfg_}, ModelFile{InputFile::open(weights), weights}},
+                      evaluation_options());
   }
 
   /// With a checkpoint after it. Returns whether it was due.
@@ -324,12 +301,10 @@ class Job {
     // Weights without any state beside them could not be resumed.
     if (!saver_.saved_iteration() && !resumed_iteration_) save_checkpoint();
     saver_.save_weights("last", learner_->weights_file());
-    LoadOptions load = evaluation_options();
-    load.weights = files_.weights("last");
     EvaluateOptions how = options_.evaluation;
     how.read = options_.read;
     const Evaluation result = saving_if_it_fails([&] {
-      Evaluation evaluation = evaluate(data_.path(), Model::load(cfg_, load), how);
+      Evaluation evaluation = evaluate(data_.path(), last_saved_model(), how);
       if (options_.evaluated) options_.evaluated(evaluation);
       return evaluation;
     });
@@ -375,18 +350,17 @@ class Job {
   Seat seat_;
   DataFile data_;
   fs::path cfg_;
+  std::optional<InputFile> cfg_text_;
   const TrainOptions& options_;
+  TrainerOptions trainer_;
   RunFolder files_;
   CheckpointSaver saver_;
   Checkpoint state_;
-  LoadedBatch spent_;
-  LoadedBatch upcoming_;  // before the learner, which may be sending it
+  std::optional<Batches> batches_;
   std::unique_ptr<Learner> learner_;
-  std::optional<Loader> loader_;
   std::optional<std::int64_t> resumed_iteration_;
   std::int64_t evaluation_period_ = 1;
   Size size_;
-  std::chrono::duration<double> loading_time_{};
 };
 
 }  // namespace

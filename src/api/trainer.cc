@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "formats/file_kind.h"
+#include "nightglass/pull.h"
 #include "ranks/crew.h"
 #include "train/agreement.h"
 #include "train/augment.h"
@@ -40,15 +41,17 @@ CheckedFiles check_for_training(const std::filesystem::path& data, const std::fi
   });
 }
 
-std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const std::filesystem::path& cfg,
+InputFile snapshot_of_cfg(const std::filesystem::path& cfg) {
+  const InputFile on_disk = InputFile::open(cfg);
+  reject_other_kinds(on_disk, FileKind::cfg);
+  return on_disk.snapshot(limits::kTextFileBytes);
+}
+
+std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const InputFile& cfg,
                                       const TrainerOptions& options, LearnerOptions more) {
   check_size(options.size);
   if (options.iterations && *options.iterations < 1)
     fail<ArgumentError>("iterations is {}; expected at least 1", *options.iterations);
-  const InputFile on_disk = InputFile::open(cfg);
-  reject_other_kinds(on_disk, FileKind::cfg);
-  // It is read again for each new input size, and people edit it meanwhile to try their weights.
-  const InputFile file = on_disk.snapshot(limits::kTextFileBytes);
   if (!options.weights.empty()) more.weights = InputFile::open(options.weights);
   more.clear = options.clear;
   more.seed = options.seed;
@@ -57,18 +60,21 @@ std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const std:
   more.memory_limit = options.memory_limit;
   std::shared_ptr<const Device> device = open_device(seat.device, options.precision, seat.threads, Use::training);
   if (ranks.count() > 1) {
-    require_same(ranks, facts_of(file, more, *device));
+    require_same(ranks, facts_of(cfg, more, *device));
     more.ranks = &ranks;
   }
   more.warnings = seat.warnings;
-  return std::make_unique<Learner>(std::move(device), file, std::move(more));
+  return std::make_unique<Learner>(std::move(device), cfg, std::move(more));
 }
 
 struct Trainer::State {
   State(const std::filesystem::path& cfg, const TrainerOptions& options)
       : crew(static_cast<int>(listed_devices(options.device).size())), learners(crew.size()) {
     crew.run([&](Ranks& ranks, int member) {
-      learners[member] = open_learner(ranks, take_seat(ranks, options), cfg, options);
+      const Seat seat = take_seat(ranks, options);
+      TrainerOptions located = options;
+      located.weights = locate(options.weights, Needs::weights);
+      learners[member] = open_learner(ranks, seat, snapshot_of_cfg(locate(cfg, Needs::cfg)), located);
     });
   }
 

@@ -136,6 +136,9 @@ class Queue {
   /// Runs `launches`, which launch the same kernels with the same arguments whenever `key` is the same. So a queue
   /// may record them once and replay the recording.
   virtual void replay(int /*key*/, FunctionRef<void()> launches) { launches(); }
+  /// Comes before a `Buffer::write` to a buffer of which queued work uses other parts. It waits if the two cannot
+  /// overlap.
+  virtual void settle() {}
   /// Decodes and suppresses, with a job for each image of the batch. Waits for the result.
   virtual void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) = 0;
   /// Waits for the result.

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <climits>
 #include <string_view>
 
+#include "base/ascii.h"
 #include "base/errors.h"
 
 namespace nightglass {
@@ -29,11 +29,6 @@ constexpr std::array kBackends{
 };
 
 constexpr std::array<std::string_view, 3> kPrecisionNames{"fp32", "fp16", "bf16"};
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return text;
-}
 
 std::string joined(const std::vector<std::string>& words) {
   std::string text;

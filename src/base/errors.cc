@@ -9,6 +9,12 @@ const MemoryError* const kOutOfHostMemory =
 
 }  // namespace
 
+void require_fraction(const char* name, float value) {
+  if (value >= 0 && value <= 1) return;
+  const std::string hint = value > 1 && value <= 100 ? fmt::format(". For {}%, give {}", value, value / 100) : "";
+  fail<ArgumentError>("{} is {}; expected a number from 0 to 1{}", name, value, hint);
+}
+
 void fail_out_of_host_memory() {
   throw MemoryError(*kOutOfHostMemory);
 }

@@ -14,6 +14,9 @@ template <class E, class... Args>
   throw E(fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// Throws ArgumentError unless the option `name` is from 0 to 1.
+void require_fraction(const char* name, float value);
+
 /// Throws a MemoryError that was made in advance, since there may be no memory to make one with.
 [[noreturn]] void fail_out_of_host_memory();
 

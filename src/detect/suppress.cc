@@ -152,15 +152,10 @@ std::vector<std::size_t> darknet_order(std::span<const Candidate> candidates, bo
   });
 }
 
-void require_fraction(const char* name, float value) {
-  if (value >= 0 && value <= 1) return;
-  const std::string hint = value > 1 && value <= 100 ? fmt::format(". For {}%, give {}", value, value / 100) : "";
-  fail<ArgumentError>("{} is {}; expected a number from 0 to 1{}", name, value, hint);
-}
-
 void suppress(std::span<Candidate> candidates, const SuppressOptions& options) {
   at_boundary([&] {
     require_fraction("nms", options.nms);
+    if (options.nms == 0) return;
     (options.class_blind ? suppress_by_objectness : suppress_by_class)(candidates, options);
   });
 }

@@ -12,7 +12,4 @@ void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_
 /// Darknet's suppression sorts its list by each class's score in turn, which comes to this order.
 bool darknet_ranks_before(const Candidate& a, const Candidate& b);
 
-/// Throws ArgumentError unless the option `name` is from 0 to 1.
-void require_fraction(const char* name, float value);
-
 }  // namespace nightglass

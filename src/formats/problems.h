@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "nightglass/dataset.h"
+#include "nightglass/problem.h"
 
 namespace nightglass {
 

@@ -194,14 +194,6 @@ std::string_view without_empty_cells(std::string_view row) {
   return row.substr(0, row.find_last_not_of(",; \t") + 1);
 }
 
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return result;
-}
-
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   for (std::size_t at = text.find(from); at != text.npos; at = text.find(from)) {

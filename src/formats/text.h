@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/file.h"
 #include "base/function_ref.h"
 
@@ -34,8 +35,6 @@ std::string_view trim(std::string_view text);
 std::string_view unquote(std::string_view text);
 /// Removes the separators that a spreadsheet writes after a row's last value.
 std::string_view without_empty_cells(std::string_view row);
-/// Changes ASCII letters only, whatever the locale.
-std::string lower_case(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 /// Keeps empty parts, so there is always one more part than there are separators.
 std::vector<std::string_view> split(std::string_view text, char separator);

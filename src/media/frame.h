@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nightglass/model.h"
+#include "nightglass/image.h"
 #include "ops/box.h"
 #include "ops/sampling.h"
 

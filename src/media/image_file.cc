@@ -9,7 +9,6 @@
 #include "base/limits.h"
 #include "media/codecs.h"
 #include "nightglass/image.h"
-#include "nightglass/video.h"
 
 namespace nightglass {
 namespace {

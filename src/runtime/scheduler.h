@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "nightglass/model.h"
+#include "nightglass/timeout.h"
 #include "runtime/context.h"
 
 namespace nightglass {

@@ -11,15 +11,20 @@ namespace nightglass {
 namespace {
 
 constexpr std::string_view kMagic = "nightglass state";
-constexpr std::uint32_t kVersion = 1;
+constexpr std::uint32_t kVersion = 2;
 
 /// The fields after the version, in the order of the file.
 template <class Self, class Visit>
-void visit_fields(Self& checkpoint, Visit& visit) {
+void visit_fields(Self& checkpoint, std::uint32_t version, Visit& visit) {
   visit(checkpoint.seed);
   visit(checkpoint.iterations);
   visit(checkpoint.batch);
   visit(checkpoint.subdivisions);
+  if (version >= 2) {
+    visit(checkpoint.follows_cfg);
+    visit(checkpoint.size.width);
+    visit(checkpoint.size.height);
+  }
   visit(checkpoint.weights);
   visit(checkpoint.optimizer);
   visit(checkpoint.history);
@@ -95,12 +100,13 @@ Checkpoint Checkpoint::read(const InputFile& file) {
 
   Checkpoint checkpoint;
   std::uint64_t stored_checksum = 0;
-  visit_fields(checkpoint, reader);
+  visit_fields(checkpoint, version, reader);
   reader(stored_checksum);
   reader.require(reader.rest.empty() &&
                  stored_checksum == checksum(std::span(bytes).first(bytes.size() - sizeof stored_checksum)));
   reader.require(checkpoint.iterations > 0 && checkpoint.batch > 0 && checkpoint.subdivisions > 0 &&
                  checkpoint.batch % checkpoint.subdivisions == 0);
+  reader.require(checkpoint.size == Size{} || (checkpoint.size.width > 0 && checkpoint.size.height > 0));
   return checkpoint;
 }
 
@@ -108,7 +114,7 @@ std::vector<std::byte> Checkpoint::encode() const {
   const auto write = [this](Writer writer) {
     writer.append(std::as_bytes(std::span(kMagic)));
     writer(kVersion);
-    visit_fields(*this, writer);
+    visit_fields(*this, kVersion, writer);
     writer(checksum(writer.room.first(writer.room.empty() ? 0 : writer.size)));
     return writer.size;
   };

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "nightglass/image.h"
 
 namespace nightglass {
 
@@ -26,6 +27,8 @@ struct Checkpoint {
   std::int32_t iterations = 0;
   std::int32_t batch = 0;
   std::int32_t subdivisions = 0;
+  std::int32_t follows_cfg = 0;      ///< 1 if `iterations` is `max_batches`, and not an option.
+  Size size{};                       ///< The option, or 0x0.
   std::vector<std::byte> weights{};  ///< A file in Darknet's format.
   std::vector<float> optimizer{};
   std::vector<IterationRecord> history{};

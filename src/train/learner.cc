@@ -209,6 +209,7 @@ void Learner::enter(std::unique_ptr<Stage> stage, ParameterId first_to_write) {
 }
 
 void Learner::write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset) {
+  stage_->queue->settle();
   parameters_->write(stage_->blueprint.parameter_offsets[id] + offset, bytes);
 }
 

@@ -28,6 +28,8 @@ class Loader {
  public:
   Loader(Dataset dataset, const LoaderSettings& settings);
 
+  const LoaderSettings& settings() const { return settings_; }
+
   /// This rank's share, with iterations counted from 0. It also starts on the next one. Throws InputError if an image
   /// can no longer be read.
   std::vector<Augmented> batch(std::int64_t iteration);

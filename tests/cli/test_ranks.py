@@ -96,7 +96,7 @@ def ending_of(job):
 
 def saved_iteration():
     """From the header of the weights inside the state."""
-    return int.from_bytes(STATE.read_bytes()[60:68], "little") // 8
+    return int.from_bytes(STATE.read_bytes()[72:80], "little") // 8
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 import resource
 import shutil
 import signal
@@ -175,13 +176,44 @@ def test_patience_ends_a_run_that_gains_nothing():
     assert (result["ending"], result["iteration"]) == ("out_of_patience", 300)
 
 
-def test_a_state_of_format_1_still_resumes():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_state_of_each_format_still_resumes(version):
     Path("out").mkdir()
-    shutil.copyfile(DATA / "checkpoints/format-1.state", STATE)
+    shutil.copyfile(DATA / f"checkpoints/format-{version}.state", STATE)
     assert "Going on from iteration 3" in train("--resume", iterations=4).err
 
 
-@pytest.mark.parametrize(("at", "words"), [(16, "format version 254"), (5000, "damaged"), (0, "damaged")])
+def test_a_run_resumes_at_the_size_that_it_was_given():
+    train("--size", "96x96")
+    shutil.copytree("out", "again")
+    shutil.copytree("out", "other")
+    train("--resume", iterations=4)
+    train("--resume", "--out", "again", "--size", "96x96", iterations=4)
+    train("--resume", "--out", "other", "--size", "128x128", iterations=4)
+    assert FINAL.read_bytes() == Path("again", FINAL.name).read_bytes() != Path("other", FINAL.name).read_bytes()
+
+
+@pytest.mark.parametrize(("option", "end"), [(None, 5), (3, 3)])
+def test_a_resumed_run_follows_a_raised_max_batches_unless_an_option_replaced_it(option, end):
+    cfg = Path("cfg/clean.cfg")
+    text = cfg.read_text()
+    cfg.write_text(re.sub(r"max_batches *=.*", "max_batches=3", text))
+    train(iterations=option)
+    cfg.write_text(re.sub(r"max_batches *=.*", "max_batches=5", text))
+    assert train("--resume", iterations=None).only["iteration"] == end
+
+
+def test_a_cfg_that_lost_its_max_batches_spoils_no_state():
+    cfg = Path("cfg/clean.cfg")
+    cfg.write_text(re.sub(r"max_batches *=.*", "max_batches=3", cfg.read_text()))
+    train(iterations=None)
+    state = STATE.read_bytes()
+    cfg.write_text(cfg.read_text().replace("max_batches=3", ""))
+    assert "max_batches" in train("--resume", iterations=None, status=1).err
+    assert STATE.read_bytes() == state
+
+
+@pytest.mark.parametrize(("at", "words"), [(16, "format version 253"), (5000, "damaged"), (0, "damaged")])
 def test_a_state_that_cannot_be_read_is_named(at, words):
     train()
     state = bytearray(STATE.read_bytes())

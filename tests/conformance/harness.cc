@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 
@@ -21,10 +22,9 @@ constexpr int kThreads = 3;  // more than CI has cores, and no divisor of anythi
 void require_guards_intact(const Context& context, const ArenaPlan& plan) {
   std::vector<std::byte> arena(plan.memory.bytes);
   context.queue().read(context.arena(), arena);
+  const std::vector whole(kGuardBytes, kPoison);
   for (std::size_t i = 0; i < plan.blocks.size(); ++i) {
-    const auto intact = [&](std::size_t from) {
-      return std::ranges::count(std::span(arena).subspan(from, kGuardBytes), kPoison) == kGuardBytes;
-    };
+    const auto intact = [&](std::size_t from) { return std::memcmp(&arena[from], whole.data(), kGuardBytes) == 0; };
     const std::size_t offset = plan.memory.offsets[i];
     if (!intact(offset - kGuardBytes) || !intact(offset + plan.blocks[i].bytes)) {
       const bool is_tensor = i < plan.tensor_count;

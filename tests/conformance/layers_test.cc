@@ -119,6 +119,8 @@ TEST_P(HeadCase, DecodesAndSuppressesInSteps) {
   expect_boxes(prediction.decode(options), recorded["before_nms"], Order::as_recorded);
 
   std::vector<Candidate> by_class = prediction.decode(options);
+  suppress(by_class, {.nms = 0});
+  expect_boxes(by_class, recorded["before_nms"], Order::as_recorded);
   suppress(by_class, {recorded["nms_threshold"], model.info().nms_distance_power});
   expect_boxes(by_class, recorded["after_nms"], Order::any);
 

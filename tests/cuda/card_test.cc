@@ -1,5 +1,6 @@
 // What the conformance suite cannot reach: detection at its limits, failures, forks and exits.
 
+#include <cuda_runtime_api.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -127,6 +128,14 @@ TEST_F(OnCard, ThreadsLoadAndRecordAtOnce) {
       for (int i = 0; i < 10; ++i) EXPECT_EQ(detect_in_stripes(load_shapes()), expected);
     });
   }
+}
+
+TEST_F(OnCard, RecordsBesideAThreadThatSynchronisesTheCard) {
+  const std::vector<Detection> expected = detect_in_stripes(load_shapes());
+  const std::jthread other([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) cudaDeviceSynchronize();
+  });
+  for (int i = 0; i < 10; ++i) EXPECT_EQ(detect_in_stripes(load_shapes()), expected);
 }
 
 using OnCardDeathTest = OnCard;

@@ -20,8 +20,9 @@ void test_one(std::string_view bytes) {
   require(orientation >= 1 && orientation <= 8, "there is no such orientation");
 
   attempt(kName, [&] {
-    const Checkpoint checkpoint = Checkpoint::read(in_memory(kName, bytes));
-    require(checkpoint.encode().size() == bytes.size(), "a state changes when it is written again");
+    const std::vector<std::byte> written = Checkpoint::read(in_memory(kName, bytes)).encode();
+    require(Checkpoint::read(InputFile::from_memory(kName, written)).encode() == written,
+            "a state changes when it is written again");
   });
 
   if (!bytes.starts_with("\x93")) return;  // the disk is slow

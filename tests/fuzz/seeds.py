@@ -64,11 +64,13 @@ def binaries():
         yield b"BM" + struct.pack("<8xI", 14 + len(header)) + header + data
     for values in [np.ones((2, 3), "<f4"), np.ones((2, 1, 2), ">f2", order="F"), np.ones((), "<f8")]:
         yield saved(lambda file: np.save(file, values))  # noqa: B023
-    state = b"nightglass state" + struct.pack("<IQ3iQ4sQfQi4f", 1, 7, 9, 4, 2, 4, b"abcd", 1, 0.5, 1, 1, 1, 1, 1, 1)
-    checksum = 0xCBF29CE484222325
-    for byte in state:
-        checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
-    yield state + struct.pack("<Q", checksum)
+    arrays = struct.pack("<Q4sQfQi4f", 4, b"abcd", 1, 0.5, 1, 1, 1, 1, 1, 1)
+    for header in struct.pack("<IQ3i", 1, 7, 9, 4, 2), struct.pack("<IQ6i", 2, 7, 9, 4, 2, 1, 32, 32):
+        state = b"nightglass state" + header + arrays
+        checksum = 0xCBF29CE484222325
+        for byte in state:
+            checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
+        yield state + struct.pack("<Q", checksum)
 
 
 def requests():

@@ -73,7 +73,7 @@ def python():
     import nightglass.bulk
 
     for module in nightglass, nightglass.bulk:
-        for name in module.__all__:
+        for name in [*module.__all__, *sorted({"MemoryError", "TimeoutError"} & vars(module).keys())]:
             yield from python_object(f"{module.__name__}.{name}", getattr(module, name))
 
 
@@ -107,7 +107,7 @@ def command():
 
 
 def http():
-    description = json.loads((ROOT / "serve/openapi.json").read_text())
+    description = json.loads((ROOT / "cli/serve/openapi.json").read_text())
     for path, item in description["paths"].items():
         for method in sorted(item.keys() & {"get", "post"}):
             yield f"{method.upper()} {path}"

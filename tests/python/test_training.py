@@ -30,7 +30,8 @@ def test_steps_give_darknets_losses(name, tmp_path):
 @pytest.mark.parametrize("truths", [None, [[[0, 0.5, 0.5]]] * 16, [[[0.5, 0.5, 0.5, 0.1, 0.1]]] * 16, ["a"] * 16, [[]]])
 def test_wrong_truths_are_refused_and_spoil_nothing(truths):
     trainer = ng.Trainer(DATA / "messy/cfg/clean.cfg", device="cpu")
-    images = np.zeros((16, 3, 64, 64), np.float32)
+    assert trainer.info.input == (3, 64, 64)
+    images = np.zeros((16, *trainer.info.input), np.float32)
     with pytest.raises(ng.ArgumentError):
         trainer.step(images, truths)
     assert trainer.step(images, [[]] * 16) > 0
@@ -56,10 +57,11 @@ def test_editing_the_cfg_meanwhile_does_not_reach_the_run(tmp_path, monkeypatch)
     monkeypatch.chdir(DATA / "messy")
     cfg = tmp_path / "sizes.cfg"
     cfg.write_text(Path("cfg/clean.cfg").read_text().replace("truth_thresh=1", "truth_thresh=1\nrandom=1"))
-    job = {"data": "data/clean.data", "cfg": cfg, "device": "cpu", "iterations": 32}
+    job = {"data": "data/clean.data", "cfg": cfg, "device": "cpu", "iterations": 32, "evaluate": True}
     calm = ng.train(**job, out=tmp_path / "calm")
     edited = ng.train(**job, out=tmp_path / "edited", progress=lambda _: cfg.write_text("[net]\nbatch=1\n"))
     assert edited.weights.read_bytes() == calm.weights.read_bytes()
+    assert edited.best_score == calm.best_score
 
 
 def test_sigterm_saves(tmp_path, monkeypatch):

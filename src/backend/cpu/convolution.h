@@ -60,7 +60,10 @@ inline int slab_steps(const Machine& machine, int vectors) {
 bool is_depthwise(const Machine& machine, const Step& step);
 /// Whether `Routines::depthwise_3x3` can do it.
 bool is_usual_window(const ops::Convolution& op);
-/// As both depthwise routines read them.
+/// As both depthwise routines read them: for each block of filters, its biases and then its taps.
+inline Stride depthwise_block_floats(Size window, int lanes) {
+  return Stride{1 + window.width * window.height} * lanes;
+}
 void store_depthwise(const FilterBlock& filters, int lanes, float* to);
 
 // Each returns null for a step that it does not suit.

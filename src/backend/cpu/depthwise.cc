@@ -17,7 +17,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
         output_(step.output.shape),
         is_usual_(is_usual_window(op)),
         blocks_(step.output.blocks()),
-        block_weights_(Stride{1 + op.size.width * op.size.height} * machine.lanes()),
+        block_weights_(depthwise_block_floats(op.size, machine.lanes())),
         padded_row_(Stride{input_.width + 2 * op.padding} * machine.lanes()),
         bands_(output_.height, std::max(4, static_cast<int>(kBandFloats / padded_row_ / op.stride.height)),
                machine.threads, 4) {}
@@ -96,7 +96,7 @@ bool is_usual_window(const ops::Convolution& op) {
 }
 
 void store_depthwise(const FilterBlock& filters, int lanes, float* to) {
-  std::fill_n(to, (1 + filters.taps()) * lanes, 0.F);
+  std::fill_n(to, depthwise_block_floats(filters.op.size, lanes), 0.F);
   for (int lane = 0; lane < filters.count; ++lane) {
     const ops::FilterWeights place = filters.place(filters.first + lane);
     to[lane] = filters.biases[filters.first + lane];

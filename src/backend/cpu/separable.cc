@@ -113,7 +113,7 @@ class SeparableConvolution final : public TiledKernel {
     const float* zeros;
   };
 
-  Stride block_weights() const { return Stride{1 + kWindow * kWindow} * machine.lanes(); }
+  Stride block_weights() const { return depthwise_block_floats({kWindow, kWindow}, machine.lanes()); }
 
   /// Of the input, by so many rows from the top of the output.
   int rows_read_by(int rows) const { return std::min(input_.height, (rows - 1) * op_.stride.height + kWindow - 1); }

@@ -69,12 +69,19 @@ Recording Stream::record(FunctionRef<void()> launches) const {
   // Thread-local, so that other threads may allocate and record meanwhile.
   card_.check("begin a graph", [&] { return cudaStreamBeginCapture(handle_.get(), cudaStreamCaptureModeThreadLocal); });
   cudaGraph_t captured = nullptr;
+  bool spoiled = false;
+  const auto end = [&] {
+    const cudaError_t status = cudaStreamEndCapture(handle_.get(), &captured);
+    spoiled = spoiled || status == cudaErrorStreamCaptureInvalidated;
+    return status;
+  };
   try {
     launches();
-    card_.check("end a graph", [&] { return cudaStreamEndCapture(handle_.get(), &captured); });
+    card_.check("end a graph", end);
   } catch (...) {
-    card_.release([&] { return cudaStreamEndCapture(handle_.get(), &captured); });
+    card_.release(end);
     const Capture abandoned(captured, {&card_});
+    if (spoiled) return {};
     throw;
   }
   const Capture graph(captured, {&card_});

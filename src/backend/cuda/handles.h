@@ -67,7 +67,8 @@ class Stream {
   /// Returns when the work is done.
   void finish() const;
 
-  /// Records what `launches` puts on this stream, without running it.
+  /// Records what `launches` puts on this stream, without running it. Returns null if another thread spoiled
+  /// the recording, as one does that synchronises the whole card.
   Recording record(FunctionRef<void()> launches) const;
   void play(const Recording& recording) const;
 

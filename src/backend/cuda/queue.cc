@@ -28,7 +28,11 @@ void StreamQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& i
 
 void StreamQueue::replay(int key, FunctionRef<void()> launches) {
   auto found = recordings_.find(key);
-  if (found == recordings_.end()) found = recordings_.emplace(key, stream_.record(launches)).first;
+  if (found == recordings_.end()) {
+    Recording recording = stream_.record(launches);
+    if (!recording) return launches();
+    found = recordings_.emplace(key, std::move(recording)).first;
+  }
   stream_.play(found->second);
 }
 

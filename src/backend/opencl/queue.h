@@ -43,6 +43,8 @@ class StreamQueue final : public Queue {
   explicit StreamQueue(const Accelerator& accelerator);
 
   void sample(std::span<Upload* const> uploads, const DeviceTensor& input) override;
+  // OpenCL leaves it undefined what happens to a buffer that two queues change at once.
+  void settle() override { stream_.finish(); }
   void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) override;
   void read(Address from, std::span<std::byte> to) override { stream_.read(from, to); }
   double time(FunctionRef<void()> launches) override;
