@@ -54,14 +54,14 @@ test-release: build-release
 
 test-asan: test-asan-programs test-asan-commands
 
+# What is left out here would take minutes, and reaches little that the shorter cases do not. The release build runs it.
 test-asan-programs: build-asan
-	$(FIXED_ADDRESSES) ctest --preset asan
+	GTEST_FILTER='-Devices/*_SCALAR:Devices/*_SSE4:Gradients/*reference*' $(FIXED_ADDRESSES) ctest --preset asan
 
-# The two longest trainings would take minutes here, and reach little that the short ones do not.
 test-asan-commands: build-asan .venv/installed
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \
 	  tests/cli tests/compat/test_darknet_*.py tests/inputs tests/serve --ignore tests/serve/test_page.py \
-	  -k 'not it_learns_and_leaves and not killed_at_random'
+	  -k 'not (it_learns_and_leaves or killed_at_random or a_killed_rank or a_real_video)'
 
 test-tsan: build-tsan
 	$(FIXED_ADDRESSES) ctest --preset tsan
