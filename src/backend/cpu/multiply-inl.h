@@ -25,6 +25,13 @@ struct Cursor {
   const float* upcoming;
 };
 
+/// The same address, but the compiler no longer knows it. Else it works out those of a whole tile ahead of the products,
+/// and keeps them in registers that the sums need.
+HWY_INLINE float* afresh(float* address) {
+  asm volatile("" : "+r"(address));
+  return address;
+}
+
 /// How a product's input lies.
 enum class Form : std::uint8_t { blocked, narrow, pairs };
 
@@ -41,67 +48,75 @@ HWY_INLINE void accumulate(Vectors<kPixels * kVectors>& sums, const float* input
   }
 }
 
+/// Starts from `start`, or else from what the output holds.
+template <int kPixels, int kVectors>
+HWY_INLINE void begin_tile(Vectors<kPixels * kVectors>& sums, const float* start, float* output, Stride output_block) {
+  if (start != nullptr) {
+    NG_UNROLL for (int v = 0; v < kVectors; ++v, output += output_block) {
+      NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] = load(start + v * kLanes);
+      claim<kPixels>(output = afresh(output));
+    }
+  } else {
+    NG_UNROLL for (int v = 0; v < kVectors; ++v, output += output_block) {
+      output = afresh(output);
+      NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] = load(output + p * kLanes);
+    }
+  }
+}
+
+template <int kPixels, int kVectors>
+HWY_INLINE void end_tile(Vectors<kPixels * kVectors>& sums, float slope, float* output, Stride output_block) {
+  if (slope != 1) {
+    NG_UNROLL for (Vector& sum : sums) sum = rectify(sum, all(slope));
+  }
+  NG_UNROLL for (int v = 0; v < kVectors; ++v, output += output_block) {
+    output = afresh(output);
+    NG_UNROLL for (int p = 0; p < kPixels; ++p) store(sums[v * kPixels + p], output + p * kLanes);
+  }
+}
+
+/// Whatever the innermost loop does not need is read from memory for each tile, which leaves the registers to that loop.
 template <int kPixels, int kVectors, Form kForm>
-void multiply_tiles(const Product& product, int tiles, float slope, Cursor& cursor) {
+void multiply_tiles(const Product& product, int tiles, const float& slope, Cursor& cursor) {
   constexpr bool kNarrow = kForm == Form::narrow;
-  // Copies, since the compiler must assume that any store changes `product`.
-  const Stride input_step = product.input_step;
-  const Stride output_block = product.output_block;
+  constexpr Stride kRowWeights = kVectors * kLanes;
+  constexpr int kRowsAtOnce = kLanes > 1 ? 2 : 1;
   // Products in bf16 use up weights so fast that they must ask for several cache lines in each step.
   constexpr bool kFetchesOften = kForm == Form::pairs;
-  const Stride upcoming_step = lesser(kLineFloats, ceil_div(product.upcoming_step, kFetchesOften ? kLanes / 2 : 1));
+  const Stride upcoming_step =
+      lesser(kLineFloats, ceil_div(product.upcoming_step, kFetchesOften ? kLanes / kRowsAtOnce : 1));
   const Stride pixel = kNarrow ? product.narrow_pixel : kLanes;
   const Stride tile_stride = product.input_group != 0 ? product.input_group : kPixels * pixel;
-  const int steps = product.steps;
-  const int narrow_step = product.narrow_step;
-  const float* const start = product.start;
-  const float* const first_weight = product.weights;
-  auto [tile_input, output, upcoming] = cursor;
+  const float* upcoming = cursor.upcoming;
 
-  for (; tiles > 0; --tiles, tile_input += tile_stride, output += kPixels * kLanes) {
+  for (; tiles > 0; --tiles, cursor.input += tile_stride, cursor.output += kPixels * kLanes) {
     Vectors<kPixels * kVectors> sums;
-    if (start != nullptr) {
-      NG_UNROLL for (int v = 0; v < kVectors; ++v) {
-        NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] = load(start + v * kLanes);
-        claim<kPixels>(output + v * output_block);
-      }
-    } else {
-      NG_UNROLL for (int v = 0; v < kVectors; ++v) {
-        NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] =
-            load(output + v * output_block + p * kLanes);
-      }
-    }
-
-    const float* input = tile_input;
-    const float* weights = first_weight;
-    for (int step = 0; step < steps; ++step, input += input_step) {
+    begin_tile<kPixels, kVectors>(sums, product.start, cursor.output, product.output_block);
+    const float* input = cursor.input;
+    const float* weights = product.weights;
+    for (int step = product.steps; step > 0; --step, input += product.input_step) {
       if constexpr (kNarrow) {
-        for (int k = 0; k < narrow_step; ++k, weights += kVectors * kLanes) {
+        for (int k = 0; k < product.narrow_step; ++k, weights += kRowWeights) {
           accumulate<kPixels, kVectors, kForm>(sums, input + k, pixel, weights);
         }
       } else {
         if constexpr (!kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
         // Unrolled any further, GCC runs out of registers.
-        HWY_UNROLL(2)
-        for (int k = 0; k < kLanes; ++k) {
-          if (kFetchesOften && k % 2 == 0) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
-          accumulate<kPixels, kVectors, kForm>(sums, input + k, kLanes, weights + k * kVectors * kLanes);
+        HWY_UNROLL(1)
+        for (int k = 0; k < kLanes; k += kRowsAtOnce) {
+          if constexpr (kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
+          NG_UNROLL for (int i = 0; i < kRowsAtOnce; ++i, weights += kRowWeights) {
+            accumulate<kPixels, kVectors, kForm>(sums, input + k + i, kLanes, weights);
+          }
         }
-        weights += kLanes * kVectors * kLanes;
       }
     }
-
-    if (slope != 1) {
-      NG_UNROLL for (Vector& sum : sums) sum = rectify(sum, all(slope));
-    }
-    NG_UNROLL for (int v = 0; v < kVectors; ++v) {
-      NG_UNROLL for (int p = 0; p < kPixels; ++p) store(sums[v * kPixels + p], output + v * output_block + p * kLanes);
-    }
+    end_tile<kPixels, kVectors>(sums, slope, cursor.output, product.output_block);
   }
-  cursor = {tile_input, output, upcoming};
+  cursor.upcoming = upcoming;
 }
 
-using TileRoutine = void (*)(const Product&, int, float, Cursor&);
+using TileRoutine = void (*)(const Product&, int, const float&, Cursor&);
 
 template <Form kForm, int... kIndices>
 const TileRoutine* tile_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
