@@ -78,16 +78,20 @@ TEST_P(AgainstReference, Bottlenecks) {
     expect_agreement("bottleneck " + std::to_string(i), bottleneck_graph(kBottlenecks[i]));
 }
 
-TEST(CpuBottlenecks, GiveTheSameBitsInOneKernelAsInSeveral) {
+void expect_same_bits_in_one_kernel_as_in_several(const std::string& precision) {
   cpu::force_instruction_set("");
-  const auto few = open_device("cpu", "fp32", 1, Use::inference);
-  const auto many = open_device("cpu", "fp32", 64, Use::inference);  // whose bands would be too low
+  const auto few = open_device("cpu", precision, 1, Use::inference);
+  const auto many = open_device("cpu", precision, 64, Use::inference);  // whose bands would be too low
   for (const Bottleneck& block : kBottlenecks) {
     const auto [graph, input] = bottleneck_graph(block);
     EXPECT_LT(Blueprint(few, graph, {}).entries.size(), Blueprint(many, graph, {}).entries.size());
     EXPECT_EQ(run_graph(few, graph, input, Memory::guarded)[0].values,
               run_graph(many, graph, input, Memory::guarded)[0].values);
   }
+}
+
+TEST(CpuBottlenecks, GiveTheSameBitsInOneKernelAsInSeveral) {
+  expect_same_bits_in_one_kernel_as_in_several("fp32");
 }
 
 TEST_P(AgainstReference, ActivationsDoNotTurnNaNIntoAValue) {
@@ -137,7 +141,7 @@ std::vector<float> short_numbers(std::size_t count, unsigned seed) {
 TEST(CpuBfloat, LosesNothingButTheRoundingOfItsOperands) {
   SKIP_UNLESS_USABLE(kCpuBfloat)
   // Odd and even numbers of blocks and of taps, since products take them in pairs.
-  for (const int channels : {17, 48, 150}) {
+  for (const int channels : {5, 16, 17, 48, 150}) {
     for (const int size : {1, 2, 3}) {
       const ops::Convolution op{70, {size, size}, {size, 2}, size / 2};
       const std::size_t columns = std::size_t{1} * channels * size * size;
@@ -183,6 +187,11 @@ TEST(CpuBfloat, AgreesWithFloatsOnWinogradConvolutionsOfManyBlocks) {
     EXPECT_LE(error, 1e-2);
     EXPECT_GE(error, 1e-4) << "it ran in fp32";
   }
+}
+
+TEST(CpuBfloat, GivesBottlenecksTheSameBitsInOneKernelAsInSeveral) {
+  SKIP_UNLESS_USABLE(kCpuBfloat)
+  expect_same_bits_in_one_kernel_as_in_several("bf16");
 }
 
 TEST(CpuBfloat, IsRefusedWithoutItsInstructionsAndForTraining) {

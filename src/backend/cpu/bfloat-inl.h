@@ -31,6 +31,12 @@ void gather_pairs(const Gathered& first, const Gathered& second, float* to, cons
   for (int i = 0; i < count; ++i) store(to_pairs(gathered(a, i), gathered(b, i)), to + offsets[i]);
 }
 
+void pair_up(const float* first, const float* second, float* to, int count) {
+  for (Stride i = 0; i < Stride{count} * kLanes; i += kLanes) {
+    store(to_pairs(load(first + i), second != nullptr ? load(second + i) : all(0)), to + i);
+  }
+}
+
 /// Four values, `stride` apart, to the points 0, 1, -1 and infinity.
 HWY_INLINE void to_small_points(Vector* d, int stride) {
   const Vector second = d[stride];
@@ -96,7 +102,7 @@ void small_winograd_output(const float* sums, Stride point_stride, const Winogra
 }
 
 const BfloatRoutines* bfloat_routines() {
-  static constexpr BfloatRoutines kRoutines{gather_pairs, small_winograd_input, small_winograd_output};
+  static constexpr BfloatRoutines kRoutines{gather_pairs, pair_up, small_winograd_input, small_winograd_output};
   return __builtin_cpu_supports("avx512bf16") ? &kRoutines : nullptr;
 }
 

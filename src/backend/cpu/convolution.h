@@ -51,6 +51,9 @@ class ConvolutionKernel : public TiledKernel {
 /// Whether the direct method rounds this step's operands to bf16.
 bool multiplies_pairs(const Machine& machine, const Step& step);
 
+/// `Product::padding` at the end of the direct method's whole depth.
+int depth_padding(const Machine& machine, const Step& step);
+
 /// The steps of the depth whose weights, for so many vectors of filters, fill half the first-level cache.
 inline int slab_steps(const Machine& machine, int vectors) {
   constexpr int kSlabFloats = 4096;

@@ -33,6 +33,7 @@ class DirectConvolution final : public ConvolutionKernel {
         slices_(step.inputs[0].blocks() * taps_),
         pairs_(multiplies_pairs(machine, step)),
         steps_(pairs_ ? ceil_div(slices_, 2) : slices_),
+        padding_(depth_padding(machine, step)),
         slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_steps(machine, machine.routines.panel_vectors)))),
         gathers_(taps_ > 1 || input_.width != output_.width || input_.height != output_.height || op.padding > 0 ||
                  op.filters >= kFiltersWorthGathering || pairs_),
@@ -174,7 +175,10 @@ class DirectConvolution final : public ConvolutionKernel {
           gathers_ ? worker.scratch + patch_offset(step, product.groups) : block_of(input, image, step) + first_value;
       product.weights = panels_.weights(arguments.weights, panel, Stride{step - steps.begin} * lanes);
       product.upcoming = product.weights + product.steps * lanes * product.vectors * lanes;
-      if (step + product.steps == steps.end) product.finish = &finish;
+      if (step + product.steps == steps.end) {
+        product.padding = padding_;
+        product.finish = &finish;
+      }
       machine.routines.multiply(product);
       product.start = nullptr;
     }
@@ -186,6 +190,7 @@ class DirectConvolution final : public ConvolutionKernel {
   int slices_;  // of the depth: one tap of one block of channels each
   bool pairs_;
   int steps_;  // a slice each, or a pair of them
+  int padding_;
   int slab_steps_;
   bool gathers_;
   Panels panels_;
@@ -195,9 +200,14 @@ class DirectConvolution final : public ConvolutionKernel {
 }  // namespace
 
 bool multiplies_pairs(const Machine& machine, const Step& step) {
+  return machine.bfloat && std::get<ops::Convolution>(step.node.op).groups == 1;
+}
+
+int depth_padding(const Machine& machine, const Step& step) {
   const auto& op = std::get<ops::Convolution>(step.node.op);
-  const int slices = step.inputs[0].blocks() * op.size.width * op.size.height;
-  return machine.bfloat && op.groups == 1 && slices > 1 && op.filters > machine.lanes();
+  if (op.size != Size{1, 1} || op.groups > 1) return 0;
+  const int floats = ceil_div(step.inputs[0].shape.channels, multiplies_pairs(machine, step) ? 2 : 1);
+  return round_up(floats, machine.lanes()) - floats;
 }
 
 std::unique_ptr<ConvolutionKernel> direct_convolution(const Machine& machine, const Step& step, bool lean) {

@@ -101,9 +101,10 @@ void multiply_tiles(const Product& product, int tiles, const float& slope, Curso
         }
       } else {
         if constexpr (!kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
+        const int rows = step > 1 ? kLanes : kLanes - product.padding;
         // Unrolled any further, GCC runs out of registers.
         HWY_UNROLL(1)
-        for (int k = 0; k < kLanes; k += kRowsAtOnce) {
+        for (int k = 0; k < rows; k += kRowsAtOnce) {
           if constexpr (kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
           NG_UNROLL for (int i = 0; i < kRowsAtOnce; ++i, weights += kRowWeights) {
             accumulate<kPixels, kVectors, kForm>(sums, input + k + i, kLanes, weights);

@@ -57,6 +57,8 @@ struct Product {
   Stride narrow_pixel = 0;
   /// Each float of the input and of the weights is two bf16 numbers, which follow each other along the depth.
   bool pairs = false;
+  /// So many floats at the end of the last step are padding, and need not be multiplied.
+  int padding = 0;
 
   const float* weights = nullptr;
   /// The weights that will be wanted next. So many floats of them are fetched at every step, at most.
@@ -138,6 +140,8 @@ struct Correlation {
 /// As those of `Routines`, but they make one vector of bf16 pairs out of two of floats, and Winograd's tile is small.
 struct BfloatRoutines {
   void (*gather)(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets, int count);
+  /// Without a `second`, its place is taken by zeros. `to` may be `first`.
+  void (*pair_up)(const float* first, const float* second, float* to, int count);
   /// The second block lies `next_block` after the first.
   void (*winograd_input)(Plane<const float> input, Stride next_block, int padding, const WinogradTile* tiles, int count,
                          float* points, Stride point_stride);

@@ -38,7 +38,10 @@ Blocks blocks_of(const DeviceTensor& tensor, int image) {
 struct Pointwise {
   Pointwise(const Machine& machine, Step source, std::size_t offset)
       : step(std::move(source)),
-        panels(machine, convolution_of(step).filters, Stride{step.inputs[0].blocks()} * machine.lanes()),
+        pairs(multiplies_pairs(machine, step)),
+        steps(ceil_div(step.inputs[0].blocks(), pairs ? 2 : 1)),
+        padding(depth_padding(machine, step)),
+        panels(machine, convolution_of(step).filters, Stride{steps} * machine.lanes(), pairs),
         weights_offset(offset) {}
 
   void load(const Machine& machine, const Graph& graph, Address weights) const {
@@ -47,26 +50,42 @@ struct Pointwise {
     });
   }
 
+  /// The input as `multiply` takes it. For bf16 that is a rounded copy in `spare`, which may be the input itself.
+  Blocks operand(const Machine& machine, int pixels, Blocks input, Blocks spare) const {
+    if (!pairs) return input;
+    for (int i = 0; i < steps; ++i) {
+      const float* second = 2 * i + 1 < step.inputs[0].blocks() ? input[2 * i + 1] : nullptr;
+      machine.routines.bfloat->pair_up(input[2 * i], second, spare[i], pixels);
+    }
+    return spare;
+  }
+
   void multiply(const Machine& machine, Address weights, int panel, int pixels, Blocks from, Blocks to,
                 const Finish& finish) const {
-    const int blocks = step.inputs[0].blocks();
     Product product{.groups = PixelGroups(pixels),
                     .vectors = panels.vectors(panel),
                     .input_step = from.apart,
+                    .pairs = pairs,
                     .output = to[panels.first_block(panel)],
                     .output_block = to.apart,
                     .start = panels.bias(weights + weights_offset, panel)};
-    for (int block = 0; block < blocks; block += product.steps, product.start = nullptr) {
-      product.steps = std::min(slab_steps(machine, product.vectors), blocks - block);
+    for (int block = 0; block < steps; block += product.steps, product.start = nullptr) {
+      product.steps = std::min(slab_steps(machine, product.vectors), steps - block);
       product.input = from[block];
       product.weights = panels.weights(weights + weights_offset, panel, Stride{block} * machine.lanes());
       product.upcoming = product.weights;
-      if (block + product.steps == blocks) product.finish = &finish;
+      if (block + product.steps == steps) {
+        product.padding = padding;
+        product.finish = &finish;
+      }
       machine.routines.multiply(product);
     }
   }
 
   Step step;
+  bool pairs;
+  int steps;  // of the depth: a block each, or a pair of them
+  int padding;
   Panels panels;
   std::size_t weights_offset;
 };
@@ -123,13 +142,19 @@ class SeparableConvolution final : public TiledKernel {
     constexpr int kBandsPerThread = 4;
     return std::min(kBandsPerThread, greater(1, output_.height / rows_at_once_ / threads)) * threads;
   }
-  std::size_t scratch_floats() const override { return input_row_ + blocks_ * (ring_block_ + filtered_block_); }
 
-  void widen(const Band& band, int panel, int first_row, int end_row) const {
+  /// A row of zeros, the ring, the filtered rows, and the input's new rows in bf16.
+  std::size_t scratch_floats() const override {
+    const int rounded_blocks = widening_ && widening_->pairs ? widening_->steps : 0;
+    return input_row_ + blocks_ * (ring_block_ + filtered_block_) + rounded_blocks * ring_block_;
+  }
+
+  /// `operand` begins with the first row.
+  void widen(const Band& band, Blocks operand, int panel, int first_row, int end_row) const {
     const Finish finish{convolution_of(widening_->step).epilogue};
     for (int y = first_row, rows = 0; y < end_row; y += rows) {
       rows = std::min(end_row - y, ring_rows_ - y % ring_rows_);
-      widening_->multiply(machine, band.weights, panel, rows * input_.width, band.input + y * input_row_,
+      widening_->multiply(machine, band.weights, panel, rows * input_.width, operand + (y - first_row) * input_row_,
                           band.ring + y % ring_rows_ * input_row_, finish);
     }
   }
@@ -147,9 +172,21 @@ class SeparableConvolution final : public TiledKernel {
     machine.routines.depthwise_3x3(op_.stride.width, row, finish);
   }
 
+  void narrow(const Arguments& arguments, int image, int y, int rows, Blocks filtered) const {
+    const int pixels = rows * output_.width;
+    const Blocks operand = narrowing_->operand(machine, pixels, filtered, filtered);
+    const Blocks output = blocks_of(arguments.output, image) + y * output_row_;
+    for (int panel = 0; panel < narrowing_->panels.count(); ++panel) {
+      const Finish finish = finish_for(convolution_of(narrowing_->step), arguments, image,
+                                       narrowing_->panels.first_block(panel), y * output_row_);
+      narrowing_->multiply(machine, arguments.weights, panel, pixels, operand, output, finish);
+    }
+  }
+
   void run(const Arguments& arguments, int image, int task, Worker worker) const override {
     if (worker.prepared < 0) std::fill_n(worker.scratch, input_row_, 0.F);
     const Blocks ring{worker.scratch + input_row_, ring_block_};
+    const Blocks spare{ring[blocks_] + blocks_ * filtered_block_, ring_block_};
     const Band band{arguments.weights, blocks_of(arguments.inputs[0], image), ring, worker.scratch};
     const Runs bands = Runs::of_count(output_.height, tasks(worker.threads));
 
@@ -157,25 +194,23 @@ class SeparableConvolution final : public TiledKernel {
     int widened = goes_on ? rows_read_by(bands.first(task)) : 0;
     for (int y = bands.first(task), rows = 0; y < bands.first(task + 1); y += rows) {
       rows = std::min(rows_at_once_, bands.first(task + 1) - y);
-      const Blocks output = blocks_of(arguments.output, image) + y * output_row_;
-      const Blocks filtered = narrowing_ ? Blocks{ring[blocks_], filtered_block_} : output;
+      const Blocks filtered =
+          narrowing_ ? Blocks{ring[blocks_], filtered_block_} : blocks_of(arguments.output, image) + y * output_row_;
       const int first_new = std::max(widened, y * op_.stride.height - 1);
       widened = rows_read_by(y + rows);
+      Blocks new_rows = band.input + first_new * input_row_;
+      if (widening_) new_rows = widening_->operand(machine, (widened - first_new) * input_.width, new_rows, spare);
 
       for (int block = 0; block < blocks_; ++block) {
         // A panel at a time, so that the window finds its newest rows in the first-level cache.
         const int vectors = machine.routines.panel_vectors;
-        if (widening_ && block % vectors == 0) widen(band, block / vectors, first_new, widened);
+        if (widening_ && block % vectors == 0) widen(band, new_rows, block / vectors, first_new, widened);
         for (int i = 0; i < rows; ++i) {
           filter(band, block, y + i, filtered[block] + i * output_row_,
                  finish_for(op_, arguments, image, block, (y + i) * output_row_));
         }
       }
-      for (int panel = 0; narrowing_ && panel < narrowing_->panels.count(); ++panel) {
-        const Finish finish = finish_for(convolution_of(narrowing_->step), arguments, image,
-                                         narrowing_->panels.first_block(panel), y * output_row_);
-        narrowing_->multiply(machine, band.weights, panel, rows * output_.width, filtered, output, finish);
-      }
+      if (narrowing_) narrow(arguments, image, y, rows, filtered);
     }
   }
 
@@ -195,10 +230,10 @@ class SeparableConvolution final : public TiledKernel {
   std::optional<Pointwise> narrowing_;
 };
 
-bool is_pointwise_in_floats(const Machine& machine, const Step& step) {
+bool is_pointwise(const Machine& machine, const Step& step) {
   const auto* op = std::get_if<ops::Convolution>(&step.node.op);
   return op != nullptr && op->size == Size{1, 1} && op->stride == Size{1, 1} && op->padding == 0 && op->groups == 1 &&
-         !op->epilogue.pool && machine.is_blocked(step) && !multiplies_pairs(machine, step);
+         !op->epilogue.pool && machine.is_blocked(step);
 }
 
 /// Whether the wide tensors would leave a thread's cache, and its band is high enough to make up for the borders.
@@ -213,11 +248,11 @@ bool is_worth_fusing(const Machine& machine, const Step& depthwise) {
 }  // namespace
 
 Fusion separable_convolution(const Machine& machine, std::span<const Step> chain) {
-  const Step* widening = is_pointwise_in_floats(machine, chain[0]) ? chain.data() : nullptr;
+  const Step* widening = is_pointwise(machine, chain[0]) ? chain.data() : nullptr;
   const std::size_t middle = widening != nullptr ? 1 : 0;
   const Step& depthwise = chain[middle];
   if (!is_depthwise(machine, depthwise) || !is_usual_window(convolution_of(depthwise))) return {};
-  const bool narrows = middle + 1 < chain.size() && is_pointwise_in_floats(machine, chain[middle + 1]);
+  const bool narrows = middle + 1 < chain.size() && is_pointwise(machine, chain[middle + 1]);
   const std::size_t steps = middle + (narrows ? 2 : 1);
   if (steps == 1 || !is_worth_fusing(machine, depthwise)) return {};
   return {std::make_unique<SeparableConvolution>(machine, widening, depthwise, narrows ? &chain[middle + 1] : nullptr),
