@@ -25,8 +25,8 @@ struct Cursor {
   const float* upcoming;
 };
 
-/// The same address, but the compiler no longer knows it. Else it works out those of a whole tile ahead of the products,
-/// and keeps them in registers that the sums need.
+/// The same address, but the compiler no longer knows it. Else it works out those of a whole tile ahead of the
+/// products, and keeps them in registers that the sums need.
 HWY_INLINE float* afresh(float* address) {
   asm volatile("" : "+r"(address));
   return address;
@@ -75,7 +75,8 @@ HWY_INLINE void end_tile(Vectors<kPixels * kVectors>& sums, float slope, float* 
   }
 }
 
-/// Whatever the innermost loop does not need is read from memory for each tile, which leaves the registers to that loop.
+/// Whatever the innermost loop does not need is read from memory for each tile, which leaves the registers to that
+/// loop.
 template <int kPixels, int kVectors, Form kForm>
 void multiply_tiles(const Product& product, int tiles, const float& slope, Cursor& cursor) {
   constexpr bool kNarrow = kForm == Form::narrow;

@@ -236,12 +236,13 @@ bool is_pointwise(const Machine& machine, const Step& step) {
          !op->epilogue.pool && machine.is_blocked(step);
 }
 
-/// Whether the wide tensors would leave a thread's cache, and its band is high enough to make up for the borders.
+/// Whether the wide tensors would leave a core's cache, by their size or for another core, and a thread's band is high
+/// enough to make up for the borders.
 bool is_worth_fusing(const Machine& machine, const Step& depthwise) {
   constexpr int kFewestRows = 4;
   const std::size_t bytes =
       pixels(depthwise.inputs[0].shape) * depthwise.inputs[0].blocks() * machine.lanes() * sizeof(float);
-  return bytes / machine.threads > machine.level2_bytes / 4 &&
+  return (machine.threads > 1 || bytes > machine.level2_bytes / 4) &&
          depthwise.output.shape.height >= kFewestRows * machine.threads;
 }
 
