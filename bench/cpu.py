@@ -17,7 +17,6 @@ from pathlib import Path
 from networks import Floats, Network
 
 Step = Callable[[], Sequence[Floats]]
-ROUNDS = 5
 TOLERANCES = {"fp32": 1e-4, "bf16": 5e-2}
 
 
@@ -76,20 +75,29 @@ def load_opencv(model: Path, threads: int, x: Floats) -> Step:
     return step
 
 
+def leave_out_avx512() -> None:
+    """Before an engine is loaded. ONNX Runtime has no such switch."""
+    os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+    os.environ["OPENCV_CPU_DISABLE"] = "AVX512-SKX"
+    better_than_avx2 = (1 << 9) - 1  # as Highway numbers its targets
+    ctypes.CDLL("libhwy.so.1")["_ZN3hwy14DisableTargetsEl"](ctypes.c_int64(better_than_avx2))
+
+
 PEERS = {"ONNX Runtime": load_onnx_runtime, "OpenVINO": load_openvino, "OpenCV": load_opencv}
 
 
-def take_turns(steps: dict[str, Step], runs: int) -> dict[str, float]:
+def take_turns(steps: dict[str, Step], runs: int, rounds: int = 5, pause: float = 0.3) -> dict[str, list[float]]:
+    """Each run's milliseconds. The pause before a turn, in seconds, lets the last engine's threads stop spinning."""
     times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, step in steps.items():
-            time.sleep(0.3)  # the last engine's threads stop spinning
+            time.sleep(pause)
             step()
-            for _ in range(max(runs // ROUNDS, 1)):
+            for _ in range(max(runs // rounds, 1)):
                 start = time.perf_counter()
                 step()
                 times[name].append(1e3 * (time.perf_counter() - start))
-    return {name: statistics.median(values) for name, values in times.items()}
+    return times
 
 
 def peak_mib(load: Callable[..., Step], *arguments: object) -> int:
@@ -115,13 +123,14 @@ def measure(network: Network, folder: Path, options: argparse.Namespace) -> dict
     if options.precision == "bf16":
         peers = {"OpenVINO": load_openvino(model, options.threads, x, "bf16")}
     else:
-        peers = {name: load(model, options.threads, x) for name, load in PEERS.items()}
+        names = ["OpenVINO", "OpenCV"] if options.avx2 else PEERS
+        peers = {name: PEERS[name](model, options.threads, x) for name in names}
     steps = {"nightglass": load_nightglass(*ours), **peers}
 
     error = network.error(steps["nightglass"](), load_onnx_runtime(model, options.threads, x)())
     if not error <= TOLERANCES[options.precision]:
         raise SystemExit(f"{network.name}: our outputs differ from ONNX Runtime's by {error:.2g}")
-    row = take_turns(steps, options.runs)
+    row = {name: statistics.median(times) for name, times in take_turns(steps, options.runs).items()}
     row["Speed-up"] = min(row[name] for name in peers) / row["nightglass"]
     row["Error"] = error
     row["Our MiB"] = peak_mib_alone(load_nightglass, *ours)
@@ -137,7 +146,10 @@ def main() -> None:
     parser.add_argument("--precision", choices=TOLERANCES, default="fp32")
     parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--darknet", type=Path, metavar="LIBDARKNET.so", help="also measure its peak memory")
+    parser.add_argument("--avx2", action="store_true", help="without AVX-512, beside the peers that can do without it")
     options = parser.parse_args()
+    if options.avx2:
+        leave_out_avx512()
 
     speed_ups: list[float] = []
     for cfg in options.cfg:

@@ -1,10 +1,12 @@
 """Times one caller on one thread and on several, beside what the machine gives to as many callers that share nothing.
 
 That last figure is the ceiling: cores that share a cache, a memory bus or a host with others do not add up. The three
-take turns, so that a noisy moment hits them all. Prints a Markdown table of median milliseconds.
+take short turns, so that a noisy moment hits them all. Prints a Markdown table with the milliseconds of the fastest
+runs, which other tenants disturbed least, and the speed-up by those and by the medians.
 """
 
 import argparse
+import statistics
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,12 +31,15 @@ def measure(network: Network, weights: Path, threads: int, runs: int) -> dict[st
             others = [pool.submit(loner) for loner in loners[1:]]
             return [*loners[0](), *(output for other in others for output in other.result())]
 
-        times = take_turns({"alone": loners[0], "team": team, "side by side": side_by_side}, runs)
+        steps = {"alone": loners[0], "team": team, "side by side": side_by_side}
+        times = take_turns(steps, runs, rounds=max(runs // 3, 1), pause=0.005)
+    median = {name: statistics.median(values) for name, values in times.items()}
     return {
-        "1 thread": times["alone"],
-        f"{threads} threads": times["team"],
-        "Speed-up": times["alone"] / times["team"],
-        "Ceiling": threads * times["alone"] / times["side by side"],
+        "1 thread": min(times["alone"]),
+        f"{threads} threads": min(times["team"]),
+        "Speed-up": min(times["alone"]) / min(times["team"]),
+        "By medians": median["alone"] / median["team"],
+        "Their ceiling": threads * median["alone"] / median["side by side"],
     }
 
 
@@ -42,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=150)
     options = parser.parse_args()
 
     for cfg in options.cfg:

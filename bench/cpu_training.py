@@ -6,6 +6,7 @@ PyTorch's a stand-in. PyTorch runs in both of its memory formats. Prints a Markd
 
 import argparse
 import re
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def main() -> None:
             "channels-last": load_torch(network, torch.channels_last, x),
             "planar": load_torch(network, torch.contiguous_format, x),
         }
-        times = take_turns(steps, options.runs).values()
+        times = map(statistics.median, take_turns(steps, options.runs).values())
         print(f"| {network.name} |", " | ".join(f"{time:.0f}" for time in times), "|", flush=True)
 
 
