@@ -3,7 +3,7 @@ nightglass_module(HOT
           stored_weights.cc reference/reference.cc
   USES graph detect passes)
 # See ops/nms.h.
-set_source_files_properties(cpu/nms.cc plain_nms.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(cpu/nms.cc cpu/packed_colour.cc plain_nms.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(opencl)

@@ -47,6 +47,12 @@ NG_PORTABLE FieldRule yolo_field_rule(const Head& head, int field) {
   return {logistic, 1, 0};
 }
 
+/// The logistic of anything less is under `probability`, by more than any rounding.
+NG_PORTABLE float logit_below(float probability) {
+  const float capped = fminf(probability, 0.999F);
+  return logf(capped / (1 - capped)) - 0.01F;
+}
+
 /// Whether a Slot reads the head's input or its output. From the input, only what is asked for gets activated.
 enum class Reads : bool { input, output };
 
@@ -102,8 +108,12 @@ class Slot {
     }
     float weight = objectness();
     if (head_.kind == Head::Kind::gaussian_yolo) weight *= 1 - (field(1) + field(3) + field(5) + field(7)) / 4;
+    const int first = box_fields(head_) + 1;
+    const bool has_logits = kReads == Reads::input && is_yolo(head_) && !head_.new_coords;
+    const float hopeless = has_logits ? logit_below(threshold / weight) : -INFINITY;
     for (int k = lane; k < head_.classes; k += lanes) {
-      const float score = weight * field(box_fields(head_) + 1 + k);
+      if (stored(first + k) < hopeless) continue;
+      const float score = weight * field(first + k);
       if (score > threshold) found(k, score);
     }
   }

@@ -266,7 +266,33 @@ TEST_P(Resizing, TakesAnySampleTypeAndStrides) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, Resizing, testing::ValuesIn(targets({.reference = true})),
+TEST_P(Resizing, PackedBytesGiveWhatPlanesGive) {
+  constexpr int kHeight = 5;
+  // The widths leave every kind of remainder after whole vectors, and the last byte ends its allocation.
+  for (const Size size : {Size{1, 2}, Size{16, 9}, Size{37, 4}}) {
+    const Model model = identity(size);
+    for (const int width : {1, 2, 7, 50}) {
+      std::vector<std::uint8_t> packed(3 * width * kHeight);
+      std::vector<std::uint8_t> planes(packed.size());
+      for (int i = 0; i < std::ssize(packed); ++i) {
+        planes[i % 3 * width * kHeight + i / 3] = packed[i] = static_cast<std::uint8_t>(i * 2654435761U >> 24);
+      }
+      for (const bool bgr : {false, true}) {
+        for (const PredictOptions& options : {PredictOptions{}, {.letterbox = true}, {.resize = Resize::opencv}}) {
+          const auto input = [&](const std::uint8_t* data, Strides strides) {
+            return model.predict({data, width, kHeight, 3, Sample::uint8, bgr, strides}, options).outputs()[0].values;
+          };
+          const auto expected = input(planes.data(), {width, 1, width * kHeight});
+          EXPECT_LE(relative_error(input(packed.data(), {3 * width, 3, 1}), expected, 1), 1e-6)
+              << width << " to " << size.width;
+        }
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, Resizing,
+                         testing::ValuesIn(targets({.reference = true, .every_instruction_set = true})),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -8,14 +8,9 @@
 #include <utility>
 
 #include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/targets.h"
 #include "ops/derivatives.h"
 
-// Register tiles need vectors of a known size, and processors without SSE4 are too rare to tune for.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
-#if defined(__aarch64__)
-// Every such processor has NEON, but Highway would choose it only with AES, which a Raspberry Pi 4 lacks.
-#define HWY_COMPILE_ONLY_STATIC
-#endif
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/routines.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
