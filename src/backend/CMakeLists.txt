@@ -2,7 +2,7 @@ nightglass_module(HOT
   SOURCES driver_gate.cc frame_packer.cc host.cc host_plain.cc nms.cc plain_kernel.cc plain_nms.cc registry.cc
           stored_weights.cc reference/reference.cc
   USES graph detect passes)
-# See ops/nms.h.
+# These give the same bits on every processor. See ops/nms.h.
 set_source_files_properties(cpu/nms.cc cpu/packed_colour.cc plain_nms.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(cpu)
 add_subdirectory(cuda)

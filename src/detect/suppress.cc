@@ -50,21 +50,25 @@ class Axis {
   int cells_ = 1;
 };
 
-/// These two take one class's hits, best first. They move the survivors to `out`, which is not past the first hit,
-/// and return their end.
-ops::Hit* suppress_few(std::span<const ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
-  ops::Hit* const first = out;
-  for (const ops::Hit& hit : hits) {
-    const auto beats_it = [&](const ops::Hit& better) {
-      return ops::overlaps(better.box, hit.box, threshold, distance_power);
+constexpr auto kRanksBefore = [](const ops::Hit& a, const ops::Hit& b) { return ops::ranks_before(a, b); };
+
+/// These two take one class's hits, and write the survivors to `out`, best first. They return the end of those.
+/// Most hits fall to the first few survivors, so this one does not sort them.
+ops::Hit* suppress_few(std::span<ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
+  for (; !hits.empty(); ++out) {
+    std::swap(hits.back(), *std::ranges::min_element(hits, kRanksBefore));
+    *out = hits.back();
+    const auto loses = [&, best = out->box](const ops::Hit& hit) {
+      return ops::overlaps(best, hit.box, threshold, distance_power);
     };
-    if (std::none_of(first, out, beats_it)) *out++ = hit;
+    hits = {hits.begin(), std::remove_if(hits.begin(), hits.end() - 1, loses)};
   }
   return out;
 }
 
 /// Boxes that overlap share a cell of a grid, so each meets only the survivors near it, however large the crowd.
-ops::Hit* suppress_many(std::span<const ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
+ops::Hit* suppress_many(std::span<ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
+  std::ranges::sort(hits, kRanksBefore);
   const Axis across(hits, &CenterBox::x, &CenterBox::width);
   const Axis down(hits, &CenterBox::y, &CenterBox::height);
   std::vector<std::vector<CenterBox>> grid(across.cells() * down.cells());
@@ -88,6 +92,19 @@ ops::Hit* suppress_many(std::span<const ops::Hit> hits, ops::Hit* out, float thr
     *out++ = hit;
   }
   return out;
+}
+
+/// A counting sort.
+std::vector<ops::Hit> grouped_by_class(std::span<const ops::Hit> hits) {
+  std::vector<std::size_t> places;
+  for (const ops::Hit& hit : hits) {
+    if (hit.class_id >= std::ssize(places)) places.resize(hit.class_id + 1);
+    ++places[hit.class_id];
+  }
+  std::exclusive_scan(places.begin(), places.end(), places.begin(), std::size_t{0});
+  std::vector<ops::Hit> grouped(hits.size());
+  for (const ops::Hit& hit : hits) grouped[places[hit.class_id]++] = hit;
+  return grouped;
 }
 
 void suppress_by_class(std::span<Candidate> candidates, const SuppressOptions& options) {
@@ -122,13 +139,11 @@ void suppress_by_objectness(std::span<Candidate> candidates, const SuppressOptio
 }  // namespace
 
 void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_power) {
-  std::ranges::sort(hits, [](const ops::Hit& a, const ops::Hit& b) {
-    return a.class_id != b.class_id ? a.class_id < b.class_id : ops::ranks_before(a, b);
-  });
+  std::vector<ops::Hit> grouped = grouped_by_class(hits);
   constexpr std::ptrdiff_t kFew = 256;  // for which a grid is not worth its memory
   ops::Hit* kept = hits.data();
-  for (auto first = hits.begin(); first != hits.end();) {
-    const auto last = std::ranges::upper_bound(first, hits.end(), first->class_id, {}, &ops::Hit::class_id);
+  for (auto first = grouped.begin(); first != grouped.end();) {
+    const auto last = std::ranges::upper_bound(first, grouped.end(), first->class_id, {}, &ops::Hit::class_id);
     kept = (last - first <= kFew ? suppress_few : suppress_many)({first, last}, kept, threshold, distance_power);
     first = last;
   }

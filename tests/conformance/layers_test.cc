@@ -12,6 +12,7 @@
 #include "formats/weights.h"
 #include "media/frame.h"
 #include "media/pixels.h"
+#include "ops/head.h"
 #include "support/files.h"
 
 namespace nightglass::test {
@@ -157,6 +158,15 @@ INSTANTIATE_TEST_SUITE_P(Recorded, HeadCase,
                          testing::Combine(testing::ValuesIn(targets({.reference = true})),
                                           testing::ValuesIn(cases_with("boxes.json"))),
                          case_name);
+
+TEST(Head, PassesOverNoClassThatCouldScore) {
+  for (const float probability : {1e-30F, 1e-6F, 0.005F, 0.25F, 0.5F, 0.9F, 0.999F}) {
+    EXPECT_LT(ops::logistic(ops::logit_below(probability)), probability * (1 - 1e-6F));
+    EXPECT_GT(ops::logistic(ops::logit_below(probability)), probability * 0.98F);
+  }
+  EXPECT_EQ(ops::logit_below(0), -INFINITY);
+  EXPECT_LT(ops::logistic(ops::logit_below(7)), 1);
+}
 
 /// With a network that hands its input back, the output shows what the device's resize made.
 class Resizing : public testing::TestWithParam<Target> {
