@@ -1,9 +1,7 @@
 #include "train/canvas_rows.h"
 
-#define HWY_DISABLED_TARGETS HWY_SSSE3
-#if defined(__aarch64__)
-#define HWY_COMPILE_ONLY_STATIC  // as in backend/cpu/routines.cc
-#endif
+#include "base/vector_targets.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "train/canvas_rows.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set

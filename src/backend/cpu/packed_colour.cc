@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "backend/cpu/targets.h"
+#include "base/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/packed_colour.cc"

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "backend/cpu/instruction_sets.h"
-#include "backend/cpu/targets.h"
+#include "base/vector_targets.h"
 #include "ops/derivatives.h"
 
 #undef HWY_TARGET_INCLUDE
