@@ -115,9 +115,11 @@ void suppress_by_class(std::span<Candidate> candidates, const SuppressOptions& o
       if (scores[k] > 0) hits.push_back({box, scores[k], static_cast<int>(k), static_cast<int>(i)});
     }
   }
+  // No score changes until nothing more can fail.
+  std::vector<ops::Hit> kept = hits;
+  suppress_hits(kept, options.nms, options.distance_power);
   for (const ops::Hit& hit : hits) candidates[hit.slot].scores[hit.class_id] = 0;
-  suppress_hits(hits, options.nms, options.distance_power);
-  for (const ops::Hit& hit : hits) candidates[hit.slot].scores[hit.class_id] = hit.score;
+  for (const ops::Hit& hit : kept) candidates[hit.slot].scores[hit.class_id] = hit.score;
 }
 
 void suppress_by_objectness(std::span<Candidate> candidates, const SuppressOptions& options) {

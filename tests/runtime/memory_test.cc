@@ -134,6 +134,24 @@ TEST(Outputs, AreWrittenThroughALink) {
   EXPECT_EQ(Tensor::read(target).values, std::vector<float>{7});
 }
 
+TEST(Suppression, ChangesNoScoreIfMemoryRunsOut) {
+  std::vector<Candidate> candidates{{{0.5F, 0.5F, 0.2F, 0.2F}, 1, {0.9F}}, {{0.5F, 0.5F, 0.2F, 0.2F}, 1, {0.8F}}};
+  int errors = 0;
+  for (long nth = 1, left = 0; left == 0; ++nth) {
+    inject_fault(nth);
+    try {
+      suppress(candidates, {});
+      left = inject_fault(0);
+    } catch (const MemoryError&) {
+      ++errors;
+      ASSERT_EQ(candidates[1].scores[0], 0.8F) << "after fault " << nth;
+    }
+    ASSERT_EQ(candidates[0].scores[0], 0.9F) << "after fault " << nth;
+  }
+  EXPECT_GT(errors, 2);
+  EXPECT_EQ(candidates[1].scores[0], 0);
+}
+
 TEST(Amounts, AreReadWithTheirUnits) {
   EXPECT_EQ(parse_bytes("1000"), 1000);
   EXPECT_EQ(parse_bytes("512M"), 512 << 20);
