@@ -48,42 +48,84 @@ std::size_t utf8_length(std::string_view text) {
   return code >= kLeast[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    if (at + 1 >= bytes.size()) return kReplacement;
+/// How a text is stored: in bytes, or in the units of UTF-16. Positions count bytes in both.
+struct Encoding {
+  std::size_t unit_bytes = 1;
+  bool big_endian = false;
+
+  bool is_utf16() const { return unit_bytes == 2; }
+
+  char32_t unit(std::string_view bytes, std::size_t at) const {
+    if (at + unit_bytes > bytes.size()) return kReplacement;
     const auto first = static_cast<unsigned char>(bytes[at]);
+    if (!is_utf16()) return first;
     const auto second = static_cast<unsigned char>(bytes[at + 1]);
     return big_endian ? first << 8 | second : second << 8 | first;
+  }
+
+  /// The position of the first unit that is `a` or `b`, or else the size.
+  std::size_t find_either(std::string_view bytes, char a, char b) const {
+    const auto is_either = [=](char byte) { return byte == a || byte == b; };
+    if (!is_utf16()) return std::ranges::find_if(bytes, is_either) - bytes.begin();
+    const std::size_t low = big_endian ? 1 : 0;
+    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+      if (is_either(bytes[at + low]) && bytes[at + 1 - low] == 0) return at;
+    }
+    return bytes.size();
+  }
+};
+
+Encoding encoding_of(std::string_view bytes) {
+  // Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
+  const auto zeros_at = [&](std::size_t at) {
+    return bytes.size() >= 4 && bytes[at] == 0 && bytes[at + 2] == 0 && bytes[1 - at] != 0 && bytes[3 - at] != 0;
   };
+  if (bytes.starts_with("\xFF\xFE") || zeros_at(1)) return {.unit_bytes = 2};
+  if (bytes.starts_with("\xFE\xFF") || zeros_at(0)) return {.unit_bytes = 2, .big_endian = true};
+  return {};
+}
+
+std::string from_utf16(std::string_view bytes, Encoding encoding) {
   std::string text;
   text.reserve(bytes.size() / 2 * 3);  // the most that it can need, which doubling would exceed
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
+    char32_t code = encoding.unit(bytes, at);
+    if ((code & 0xFC00) == 0xD800 && (encoding.unit(bytes, at + 2) & 0xFC00) == 0xDC00) {
       at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+      code = 0x10000 + ((code & 0x3FF) << 10 | (encoding.unit(bytes, at) & 0x3FF));
     }
     append_utf8(text, (code & ~char32_t{0x7FF}) == 0xD800 ? kReplacement : code);
   }
   return text;
 }
 
+/// DOS editors end a file with Ctrl-Z, and some programs fill its last block with zeros.
+std::string_view without_filler(std::string_view bytes, Encoding encoding) {
+  const auto is_filler = [](char32_t unit) { return unit == 0x1A || unit == 0; };
+  std::size_t size = bytes.size() - bytes.size() % encoding.unit_bytes;
+  while (size > 0 && is_filler(encoding.unit(bytes, size - encoding.unit_bytes))) size -= encoding.unit_bytes;
+  return bytes.substr(0, size);
+}
+
 /// Removes a line and its end from `rest`, and returns the line.
-std::string_view take_line(std::string_view& rest) {
-  const auto end = std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; });
-  const std::string_view line(rest.begin(), end);
+std::string_view take_line(std::string_view& rest, Encoding encoding) {
+  const std::string_view line = rest.substr(0, encoding.find_either(rest, '\n', '\r'));
   rest.remove_prefix(line.size());
+  const auto unit = [&](std::size_t index) { return encoding.unit(rest, index * encoding.unit_bytes); };
+  std::size_t units = rest.empty() ? 0 : 1;
+  if (unit(0) == '\r' && unit(1) == '\n') units = 2;
   // CR CR LF is CR LF that was converted once too often.
-  rest.remove_prefix(rest.starts_with("\r\r\n") ? 3 : (rest.starts_with("\r\n") ? 2 : int{!rest.empty()}));
+  if (unit(0) == '\r' && unit(1) == '\r' && unit(2) == '\n') units = 3;
+  rest.remove_prefix(units * encoding.unit_bytes);
   return line;
 }
 
-void check_lines(const InputFile& file, std::string_view rest) {
+void check_lines(const InputFile& file, std::string_view rest, Encoding encoding) {
   for (std::int64_t number = 1; !rest.empty(); ++number) {
     if (number > limits::kTextFileLines) {
       fail<InputError>("{}: has more than {} lines, which is the limit", file.name(), limits::kTextFileLines);
     }
-    if (const std::string_view line = take_line(rest); line.size() > limits::kLineBytes) {
+    if (const std::string_view line = take_line(rest, encoding); line.size() > limits::kLineBytes) {
       fail<InputError>("{}:{}: has {} bytes, and the limit for a line is {}", file.name(), number, line.size(),
                        limits::kLineBytes);
     }
@@ -113,31 +155,28 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 void for_each_line(const InputFile& file, const std::string& expected, FunctionRef<void(const TextLine&)> use) {
   if (file.size() > 0) file.reject_impostor(expected);
-  const std::string bytes = without_utf16(file.read_all(limits::kTextFileBytes));
-  // DOS editors end a file with Ctrl-Z, and some programs fill its last block with zeros.
-  std::string_view rest = std::string_view(bytes).substr(0, bytes.find_last_not_of("\x1A\0"sv) + 1);
+  const std::string bytes = file.read_all(limits::kTextFileBytes);
+  const Encoding encoding = encoding_of(bytes);
+  std::string_view rest = without_filler(bytes, encoding);
   if (rest.empty() && bytes.starts_with('\0')) {
     fail<InputError>("{}: is {} bytes of zeros, as an interrupted copy leaves; expected {}. Copy it again", file.name(),
                      file.size(), expected);
   }
-  if (rest.find('\0') != rest.npos) {
+  if (encoding.find_either(rest, 0, 0) < rest.size()) {
     fail<InputError>("{}: is a binary file of {} bytes; expected {}, which is text", file.name(), file.size(),
                      expected);
   }
-  check_lines(file, rest);
+  check_lines(file, rest, encoding);
   for (int number = 1; !rest.empty(); ++number) {
-    const std::string_view stored = trim(take_line(rest));
+    const std::string_view line = take_line(rest, encoding);
+    const std::string converted = encoding.is_utf16() ? from_utf16(line, encoding) : "";
+    const std::string_view stored = trim(encoding.is_utf16() ? converted : line);
     use({number, trim(as_utf8(stored)), stored});
   }
 }
 
 std::string without_utf16(std::string bytes) {
-  // Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
-  const auto zeros_at = [&](std::size_t at) {
-    return bytes.size() >= 4 && bytes[at] == 0 && bytes[at + 2] == 0 && bytes[1 - at] != 0 && bytes[3 - at] != 0;
-  };
-  if (bytes.starts_with("\xFF\xFE") || zeros_at(1)) return from_utf16(bytes, false);
-  if (bytes.starts_with("\xFE\xFF") || zeros_at(0)) return from_utf16(bytes, true);
+  if (const Encoding encoding = encoding_of(bytes); encoding.is_utf16()) return from_utf16(bytes, encoding);
   return bytes;
 }
 

@@ -108,6 +108,8 @@ TEST(Network, MessyCfgsMeanTheSameAsTheCleanOne) {
   const std::string clean = messy("cfg/clean.cfg");
   std::string utf16 = "\xFF\xFE";
   for (const char c : clean) utf16 += {c, '\0'};
+  std::string big_endian = "\xFE\xFF";
+  for (const char c : replace_all(clean, "\n", "\r\r\n") + "\x1A") big_endian += {'\0', c};
   const auto meaning = [](const std::string& text) {
     Network network = parse(text);
     EXPECT_THAT(network.warnings, IsEmpty());
@@ -116,11 +118,12 @@ TEST(Network, MessyCfgsMeanTheSameAsTheCleanOne) {
   };
   for (const std::string& text :
        {messy("cfg/crlf.cfg"), messy("cfg/cr-only.cfg"), messy("cfg/bom.cfg"), messy("cfg/spacing.cfg"),
-        messy("cfg/batch-one.cfg"), messy("cfg/subdivisions-over-batch.cfg"), utf16, utf16.substr(2),
-        replace_all(clean, "\n", " # a, 1\n"), replace_all(clean, "\n", " ; a, 1\n"),
-        replace_all(clean, "=", "\u00A0=\u00A0"), replace_all(clean, "-1", "\u22121"),
-        replace_all(clean, "leaky", "\"leaky\""), replace_all(clean, "size=3", "size=+3.0"),
-        replace_all(clean, "[convolutional]", "[ conv ]"), replace_all(clean, "[net]", "[net]\nmy_own_note=1")}) {
+        messy("cfg/batch-one.cfg"), messy("cfg/subdivisions-over-batch.cfg"), utf16, utf16.substr(2), big_endian,
+        big_endian.substr(2), utf16 + std::string(5, '\0'), replace_all(clean, "\n", " # a, 1\n"),
+        replace_all(clean, "\n", " ; a, 1\n"), replace_all(clean, "=", "\u00A0=\u00A0"),
+        replace_all(clean, "-1", "\u22121"), replace_all(clean, "leaky", "\"leaky\""),
+        replace_all(clean, "size=3", "size=+3.0"), replace_all(clean, "[convolutional]", "[ conv ]"),
+        replace_all(clean, "[net]", "[net]\nmy_own_note=1")}) {
     EXPECT_TRUE(meaning(text) == meaning(clean)) << text;
   }
 }

@@ -53,6 +53,8 @@ CASES = {
     "text file": (INFO, NET, 256 * MIB + 1, 256 * MIB),
     "lines": (LIST, b"\n" * (2**23 + 1), 0, 2**23),
     "line": (LIST, b"a" * (MIB + 1), 0, MIB),
+    "lines of UTF-16": (LIST, ("\r\n" * (2**23 + 1)).encode("utf-16"), 0, 2**23),
+    "line of UTF-16": (LIST, ("\u0a0d" * (MIB // 2 + 1)).encode("utf-16"), 0, MIB),  # its bytes are CR and LF
     "annotations": (["eval", "data/clean.data", *MODEL, "--annotations", FILE], b"{", GIB + 1, GIB),
     "image file": (IMAGE, jpeg(), GIB + 1, GIB),
     "pixels of a JPEG": (IMAGE, jpeg(side=16385), GIB, 2**28),
