@@ -57,7 +57,8 @@ InputFile InputFile::open(const std::filesystem::path& path) {
       result.size_ = *size;
       result.file_ = std::move(file);
     } else {
-      return holding(result.name_, file->drain(limits::kPipeBytes));
+      result = holding(result.name_, file->drain(limits::kPipeBytes));
+      result.is_pipe_ = true;
     }
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::file_too_large) {
@@ -77,7 +78,9 @@ InputFile InputFile::holding(std::string name, std::string bytes) {
 }
 
 InputFile InputFile::snapshot(std::uint64_t limit) const {
-  return holding(name_, read_all(limit));
+  InputFile result = holding(name_, read_all(limit));
+  result.is_pipe_ = is_pipe_;
+  return result;
 }
 
 InputFile InputFile::from_memory(std::string name, std::span<const std::byte> bytes) {
@@ -113,6 +116,12 @@ std::string InputFile::read_all(std::uint64_t limit) const {
 }
 
 void InputFile::reject_impostor(const std::string& expected) const {
+  if (size_ == 0 && is_pipe_) {
+    fail<InputError>(
+        "{}: is a pipe or a device that gave nothing; expected {}. Check what feeds it. Training reads its files more "
+        "than once, so save them first",
+        name_, expected);
+  }
   if (size_ == 0) fail<InputError>("{}: is empty (0 bytes); expected {}. Copy or download it again", name_, expected);
 
   std::string head(std::min<std::uint64_t>(size_, kHeadBytes), '\0');

@@ -41,6 +41,7 @@ class InputFile {
 
   std::string name_;
   std::uint64_t size_ = 0;
+  bool is_pipe_ = false;
   std::shared_ptr<const os::ReadOnlyFile> file_;
   std::shared_ptr<const std::string> drained_;
   std::span<const std::byte> memory_;

@@ -115,6 +115,14 @@ def test_a_signal_saves(stop):
     assert f"Going on from iteration {seen // 16}" in train("--resume", iterations=seen // 16 + 1).err
 
 
+@pytest.mark.parametrize(("kind", "path"), [("cfg", "cfg/clean.cfg"), ("data", "data/clean.data")])
+def test_a_pipe_is_not_taken_for_an_empty_file(kind, path):
+    words = [BINARY, *command(**{kind: "/dev/stdin"})]
+    done = subprocess.run(words, input=Path(path).read_bytes(), capture_output=True, env=ENVIRONMENT)
+    assert done.returncode == 1
+    assert b"/dev/stdin: is a pipe" in done.stderr
+
+
 def test_a_folder_in_use_is_refused():
     with start(data=saving_often(), iterations=100_000) as process:
         await_checkpoint(process)
