@@ -16,6 +16,11 @@ if(SKBUILD)
   nightglass_install_notices(nightglass/licenses COMPONENT wheel)
   file(GLOB nanobind_licence ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
   install(FILES ${nanobind_licence} DESTINATION nightglass/licenses RENAME nanobind.txt COMPONENT wheel)
+  # nanobind's copy of robin-map has its licence only at the top of each header.
+  file(READ ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h robin_map)
+  string(REGEX REPLACE "#ifndef.*" "" robin_map_licence "${robin_map}")
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/robin-map.txt "${robin_map_licence}")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/robin-map.txt DESTINATION nightglass/licenses COMPONENT wheel)
 else()
   # Makes the package importable from this folder of the build tree.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/nightglass)
