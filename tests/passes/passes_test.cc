@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <functional>
 #include <random>
 
 #include "passes/memory_plan.h"
@@ -173,6 +175,33 @@ TEST(MemoryPlans, NeverOverlapBlocksThatAreAliveTogether) {
         const bool apart_in_time = blocks[i].last < blocks[k].first || blocks[k].last < blocks[i].first;
         ASSERT_TRUE(apart_in_time || end(i) <= plan.offsets[k] || end(k) <= plan.offsets[i]) << "seed " << seed;
       }
+    }
+  }
+}
+
+TEST(MemoryPlans, GiveEachBlockTheLowestGapThatHoldsIt) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<Lifetime> blocks(seed % 50);
+    for (Lifetime& block : blocks) {
+      block = {1 + random() % 40, random() % (1 + seed % 37), 0};
+      block.last = block.first + random() % (1 + seed % 11);
+    }
+    std::ranges::sort(blocks, std::greater(), &Lifetime::bytes);
+    const std::size_t bank = seed % 3 == 0 ? SIZE_MAX : 64;
+    const MemoryPlan plan = plan_memory(blocks, 4, bank);
+    const auto fits = [&](std::size_t i, std::size_t offset) {
+      const std::size_t end = offset + blocks[i].bytes;
+      for (std::size_t k = 0; k < i; ++k) {
+        const bool together = blocks[i].first <= blocks[k].last && blocks[k].first <= blocks[i].last;
+        if (together && offset < plan.offsets[k] + blocks[k].bytes && plan.offsets[k] < end) return false;
+      }
+      return offset / bank == (end - 1) / bank;
+    };
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      std::size_t lowest = 0;
+      while (!fits(i, lowest)) lowest += 4;
+      ASSERT_EQ(plan.offsets[i], lowest) << "seed " << seed << ", block " << i;
     }
   }
 }
