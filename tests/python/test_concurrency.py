@@ -184,7 +184,9 @@ def test_exit_with_daemon_threads_inside_finalizers(attempt, tmp_path):
 
         def repeat():
             while True:
-                Garbage()
+                # Garbage that comes faster than it is finalized would keep the main thread in the collector for ever.
+                if gc.get_count()[0] < 50:
+                    Garbage()
                 model.detect(PICTURE).draw()
                 started.release()
 
