@@ -21,6 +21,11 @@ CLEAN = [("blue disc", 1.0, (82, 38, 34, 34)), ("red square", 0.996, (11, 50, 30
 ENVIRONMENT = os.environ | dict.fromkeys(["ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"], "exitcode=99")
 
 
+def library_path_with(folder):
+    """A value for LD_LIBRARY_PATH, in which `folder` hides libraries of the same names and no others."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+
+
 def refuse_constant(name):
     raise ValueError(f"{name} is not JSON")
 

@@ -14,7 +14,19 @@ from pathlib import Path
 import clips
 import PIL.Image
 import pytest
-from command import BINARY, CLEAN, ENVIRONMENT, MESSY, PICTURE, ROOT, assert_found, detect, model, nightglass
+from command import (
+    BINARY,
+    CLEAN,
+    ENVIRONMENT,
+    MESSY,
+    PICTURE,
+    ROOT,
+    assert_found,
+    detect,
+    library_path_with,
+    model,
+    nightglass,
+)
 from servers import FileServer, MjpegCamera, RtspCamera, send
 
 pytestmark = clips.needs_ffmpeg
@@ -230,7 +242,7 @@ def test_passwords_reach_no_message(cameras, tmp_path):
 def test_without_ffmpeg_only_video_fails(clip, tmp_path, monkeypatch):
     for version in range(50, 70):
         (tmp_path / f"libavutil.so.{version}").write_text("not a library")
-    monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setitem(ENVIRONMENT, "LD_LIBRARY_PATH", library_path_with(tmp_path))
     failed, found = detect(clip, PICTURE, status=1).lines
     assert "needs FFmpeg, which cannot be loaded" in failed["error"]
     assert_found(found, CLEAN)

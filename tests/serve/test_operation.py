@@ -12,7 +12,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 
 import pytest
-from command import BINARY, CLEAN, ENVIRONMENT, ROOT, assert_found, nightglass
+from command import BINARY, CLEAN, ENVIRONMENT, ROOT, assert_found, library_path_with, nightglass
 from serve_command import DETECT, PNG, Answer, serving, wait_for
 
 # It takes long enough for requests to pile up behind it, and no more memory than the picture.
@@ -251,7 +251,8 @@ def test_wrong_usage(arguments, cause):
 
 def test_without_the_library_only_serving_fails(tmp_path):
     (tmp_path / "libmicrohttpd.so.12").write_text("not a library")
-    run = {"env": ENVIRONMENT | {"LD_LIBRARY_PATH": str(tmp_path)}, "capture_output": True, "text": True, "timeout": 60}
+    environment = ENVIRONMENT | {"LD_LIBRARY_PATH": library_path_with(tmp_path)}
+    run = {"env": environment, "capture_output": True, "text": True, "timeout": 60}
     done = subprocess.run([BINARY, "serve", "demo", "--port", "0"], **run)
     assert done.returncode == 1
     assert "apt install libmicrohttpd12" in done.stderr
