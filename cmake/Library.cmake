@@ -13,7 +13,7 @@ set_target_properties(nightglass PROPERTIES
 target_compile_features(nightglass PUBLIC cxx_std_20)
 target_include_directories(nightglass PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(nightglass PRIVATE nightglass_api)
+target_link_libraries(nightglass PRIVATE nightglass_engine)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Our copy of the CUDA runtime must not stand in for a program's own.
   target_link_options(nightglass PRIVATE

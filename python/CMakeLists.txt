@@ -3,9 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# It sees the public headers and none of src/. Its own domain keeps its settings apart from other extensions'.
+# It sees the public headers and src/base. Its own domain keeps its settings apart from other extensions'.
 nanobind_add_module(_native NB_DOMAIN nightglass NB_SUPPRESS_WARNINGS native.cc)
-target_link_libraries(_native PRIVATE nightglass_cli $<LINK_ONLY:nightglass_api>)
+target_link_libraries(_native PRIVATE nightglass_cli $<LINK_ONLY:nightglass_engine>)
 # So that it cannot clash with another copy of the library, or of the CUDA runtime, in the process.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 

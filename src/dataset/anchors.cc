@@ -4,6 +4,8 @@
 #include <random>
 #include <span>
 
+#include "base/options.h"
+
 namespace nightglass {
 namespace {
 
@@ -86,6 +88,29 @@ Anchors cluster_boxes(const Dataset& dataset, int count, Size network, std::uint
   result.average_iou /= static_cast<double>(boxes.size());
   result.cfg_line = cfg_line(centres, network);
   return result;
+}
+
+Anchors find_anchors(const std::filesystem::path& data, const AnchorOptions& options) {
+  return at_boundary([&] {
+    constexpr int kMostAnchors = 1000;
+    require_range("count", options.count, 1, kMostAnchors);
+    require_range("threads", options.threads, 0, limits::kThreads);
+    check_size(options.size);
+    Problems problems;
+    const DataFile file = DataFile::read(data, problems);
+    const Task task = read_task(file, {}, {}, problems);
+    Dataset train;
+    problems.attempt([&] {
+      const ListOptions list{.threads = options.threads, .progress = options.progress};
+      train = read_dataset(file, file.file("train"), task, list, problems);
+    });
+    problems.require_no_errors(fmt::format("{}: gives no anchors", data.string()));
+
+    Anchors anchors = cluster_boxes(train, options.count, options.size, options.seed);
+    anchors.problems = problems.sorted();
+    for (const ListSummary::Class& one : summarize(train, task).classes) anchors.boxes_by_class.push_back(one.boxes);
+    return anchors;
+  });
 }
 
 }  // namespace nightglass

@@ -9,6 +9,7 @@
 #include "formats/image_list.h"
 #include "formats/names.h"
 #include "formats/text.h"
+#include "nightglass/darknet.h"
 #include "nightglass/system.h"
 
 namespace nightglass {
@@ -269,6 +270,21 @@ ListSummary summarize(const Dataset& dataset, const Task& task) {
     }
   }
   return summary;
+}
+
+std::vector<fs::path> read_listed_images(const fs::path& data, const fs::path& list) {
+  return at_boundary([&] { return listed_images(data, list); });
+}
+
+std::optional<std::vector<Truth>> read_truths(const fs::path& image) {
+  return at_boundary([&]() -> std::optional<std::vector<Truth>> {
+    const std::optional<fs::path> labels = find_labels(image);
+    if (!labels) return std::nullopt;
+    Problems problems;
+    std::vector<Truth> truths = read_labels(*labels, 0, problems);
+    problems.require_no_errors(fmt::format("{}: has wrong labels", image.string()));
+    return truths;
+  });
 }
 
 }  // namespace nightglass

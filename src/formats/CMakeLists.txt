@@ -1,5 +1,5 @@
 nightglass_module(LOOPS
-  SOURCES cfg.cc data_file.cc file_kind.cc heads.cc image_list.cc labels.cc layers.cc model_files.cc names.cc
+  SOURCES cfg.cc darknet.cc data_file.cc file_kind.cc heads.cc image_list.cc labels.cc layers.cc model_files.cc names.cc
           network.cc network_builder.cc npy.cc paths.cc seeded.cc text.cc vocabulary.cc weights.cc weights_writer.cc
   USES graph)
 foreach(part cfg weights names)

@@ -15,3 +15,5 @@ nightglass_module(LOOPS
   LIBRARIES JPEG::JPEG PNG::PNG ${WEBP_LIBRARY})
 target_include_directories(nightglass_media SYSTEM PRIVATE ${TIFF_INCLUDE_DIRS} ${WEBP_INCLUDE_DIR} ${STB_INCLUDE_DIR})
 nightglass_embed(nightglass_media label_font ${NIGHTGLASS_FONT})
+
+add_subdirectory(video)

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/options.h"
+#include "media/pixels.h"
+#include "nightglass/darknet.h"
+
 namespace nightglass {
 namespace {
 
@@ -68,6 +72,29 @@ ops::BoxMapping undo_letterbox(Size image, Size network) {
   const float scale_x = static_cast<float>(network.width) / static_cast<float>(fitted.width);
   const float scale_y = static_cast<float>(network.height) / static_cast<float>(fitted.height);
   return {(1 - 1 / scale_x) / 2, (1 - 1 / scale_y) / 2, scale_x, scale_y};
+}
+
+Tensor to_input(const ImageView& image, const Shape& input, bool letterbox, Resize resize) {
+  return at_boundary([&] {
+    const Size size{input.width, input.height};
+    check_size(size);
+    if (input.channels < 1 || std::int64_t{size.width} * size.height > limits::kTensorElements / input.channels) {
+      fail<ArgumentError>("the input is {}; expected 1 to {} values",
+                          fmt::format("{}x{}x{}", input.channels, input.height, input.width), limits::kTensorElements);
+    }
+    const NetworkPixels source = pixels_for_network(image, input.channels);
+    const Frame frame = make_frame(source.pixels, size, letterbox ? Fit::letterbox : Fit::stretch, resize);
+    Tensor tensor{{1, input.channels, input.height, input.width}};
+    tensor.values.reserve(std::size_t{1} * input.channels * input.height * input.width);
+    for (int channel = 0; channel < input.channels; ++channel) {
+      for (const ops::Tap& row : frame.rows) {
+        for (const ops::Tap& column : frame.columns) {
+          tensor.values.push_back(ops::sample(frame.pixels, channel, row, column, frame.round_to_byte));
+        }
+      }
+    }
+    return tensor;
+  });
 }
 
 }  // namespace nightglass

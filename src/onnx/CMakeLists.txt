@@ -1,1 +1,1 @@
-nightglass_module(SOURCES builder.cc heads.cc layers.cc suppression.cc USES passes)
+nightglass_module(SOURCES builder.cc export.cc heads.cc layers.cc suppression.cc USES download passes)

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "dataset/dataset.h"
-#include "ranks/ranks.h"
+#include "distributed/ranks.h"
 
 // Checks that all ranks were given the same job. They call these together, and all get the InputError.
 namespace nightglass {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ranks/ranks.h"
+#include "distributed/ranks.h"
 #include "runtime/blueprint.h"
 
 namespace nightglass {

@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
-#include "dataset/plot.h"
+#include "eval/plot.h"
 
 namespace nightglass {
 

@@ -3,4 +3,4 @@ nightglass_test(conformance
   LIBRARIES conformance_support)
 
 add_library(conformance_support STATIC harness.cc random_graph.cc)
-target_link_libraries(conformance_support PUBLIC test_support nightglass_api)
+target_link_libraries(conformance_support PUBLIC test_support nightglass_engine)

@@ -1,4 +1,4 @@
 if(NIGHTGLASS_HAS_CUDA)
   nightglass_test(cuda SOURCES host_test.cc card_test.cc kernels_test.cc
-    LIBRARIES nightglass_api nightglass_backend CUDA::cudart_static)
+    LIBRARIES nightglass_engine nightglass_backend CUDA::cudart_static)
 endif()

@@ -1,1 +1,1 @@
-nightglass_test(dataset SOURCES dataset_test.cc LIBRARIES nightglass_api)
+nightglass_test(dataset SOURCES dataset_test.cc LIBRARIES nightglass_engine)

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "dataset/anchors.h"
-#include "dataset/annotations.h"
-#include "dataset/average_precision.h"
 #include "dataset/parallel.h"
 #include "detect/suppress.h"
+#include "eval/annotations.h"
+#include "eval/average_precision.h"
 #include "support/files.h"
 
 namespace nightglass {

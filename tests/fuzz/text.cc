@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dataset/annotations.h"
+#include "eval/annotations.h"
 #include "formats/image_list.h"
 #include "formats/names.h"
 #include "formats/text.h"

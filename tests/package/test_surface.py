@@ -107,7 +107,7 @@ def command():
 
 
 def http():
-    description = json.loads((ROOT / "cli/serve/openapi.json").read_text())
+    description = json.loads((ROOT / "apps/serve/openapi.json").read_text())
     for path, item in description["paths"].items():
         for method in sorted(item.keys() & {"get", "post"}):
             yield f"{method.upper()} {path}"

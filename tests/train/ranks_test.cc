@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "backend/nms.h"
-#include "ranks/crew.h"
+#include "distributed/crew.h"
 #include "support/files.h"
 #include "train/drill.h"
 

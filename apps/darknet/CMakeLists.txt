@@ -1,0 +1,47 @@
+# The darknet command and libdarknet.so. Each holds the whole engine, so that it can be copied to where Darknet's was.
+include(GNUInstallDirs)
+
+add_executable(darknet
+  command/boxes.cc command/broadcast.cc command/demo.cc command/main.cc command/measure.cc command/pictures.cc
+  command/results.cc command/session.cc command/train.cc)
+target_include_directories(darknet PRIVATE .)
+target_link_libraries(darknet PRIVATE nightglass_apps_common)
+install(TARGETS darknet)
+
+if(WIN32)
+  nightglass_windows_sources(command/broadcast.cc)
+  target_link_libraries(darknet PRIVATE ws2_32)
+  message(STATUS "Darknet's libraries: left out on Windows")
+  return()
+endif()
+
+# A sanitized library cannot be loaded by a plain Python, so the tests have no use for one.
+if(NIGHTGLASS_SANITIZE)
+  set(only_on_request EXCLUDE_FROM_ALL)
+endif()
+
+add_library(darknet_calls OBJECT ${only_on_request}
+  library/calls.cc library/detections.cc library/detector.cc library/images.cc library/network.cc)
+target_include_directories(darknet_calls PUBLIC .)
+target_link_libraries(darknet_calls PUBLIC nightglass_base)
+
+# Builds lib/FOLDER/libdarknet.so.
+function(darknet_library target folder definition)
+  add_library(${target} SHARED ${only_on_request} library/generation.cc)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME darknet LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder})
+  target_compile_definitions(${target} PRIVATE ${definition})
+  target_link_libraries(${target} PRIVATE darknet_calls $<LINK_ONLY:nightglass_engine> Threads::Threads)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    # It is never unloaded, because its threads and the callers' thread-local objects outlive a dlclose.
+    target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:-z,nodelete
+      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library/exports.map)
+  endif()
+  if(NOT only_on_request)
+    install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
+  endif()
+endfunction()
+
+darknet_library(libdarknet "" "")
+darknet_library(libdarknet_2020 darknet-2020 DARKNET_2020)
+darknet_library(libdarknet_pjreddie darknet-pjreddie DARKNET_PJREDDIE)

@@ -1,0 +1,1 @@
+nightglass_module(SOURCES combined_nms.cc USES backend)

@@ -1,0 +1,291 @@
+// MPI without its header, since that would tie the build to one family. The two differ in the type and the values of
+// their handles, and only three handles are needed here.
+
+#include "distributed/mpi.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <functional>
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/os.h"
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
+#define NIGHTGLASS_MPI(name, ...) int (*name)(__VA_ARGS__) = library.function<int(__VA_ARGS__)>(#name)
+
+namespace nightglass {
+namespace {
+
+constexpr int kThreadSerialized = 2;
+
+/// Its handles are addresses. Their numbers for Fortran are fixed, and hold wherever a linker has put the objects.
+struct OpenMpiHandles {
+  using Handle = void*;
+
+  explicit OpenMpiHandles(const os::SharedLibrary& library)
+      : world(library.function<Handle(int)>("MPI_Comm_f2c")(0)),
+        byte(library.function<Handle(int)>("MPI_Type_f2c")(1)),
+        errors_return(library.function<Handle(int)>("MPI_Errhandler_f2c")(2)) {}
+
+  Handle world;
+  Handle byte;
+  Handle errors_return;
+};
+
+struct MpichHandles {
+  using Handle = int;
+
+  explicit MpichHandles(const os::SharedLibrary& /*library*/) {}
+
+  Handle world = 0x44000000;
+  Handle byte = 0x4C00010D;
+  Handle errors_return = 0x54000001;
+};
+
+template <class Handle>
+struct Functions {
+  os::SharedLibrary library;
+  NIGHTGLASS_MPI(MPI_Initialized, int*);
+  NIGHTGLASS_MPI(MPI_Init_thread, int*, char***, int, int*);
+  NIGHTGLASS_MPI(MPI_Query_thread, int*);
+  NIGHTGLASS_MPI(MPI_Finalized, int*);
+  NIGHTGLASS_MPI(MPI_Finalize, void);
+  NIGHTGLASS_MPI(MPI_Error_string, int, char*, int*);
+  NIGHTGLASS_MPI(MPI_Comm_rank, Handle, int*);
+  NIGHTGLASS_MPI(MPI_Comm_size, Handle, int*);
+  NIGHTGLASS_MPI(MPI_Comm_dup, Handle, Handle*);
+  NIGHTGLASS_MPI(MPI_Comm_set_errhandler, Handle, Handle);
+  NIGHTGLASS_MPI(MPI_Iallgather, const void*, int, Handle, void*, int, Handle, Handle, Handle*);
+  NIGHTGLASS_MPI(MPI_Iallgatherv, const void*, int, Handle, void*, const int*, const int*, Handle, Handle, Handle*);
+  NIGHTGLASS_MPI(MPI_Ialltoallv, const void*, const int*, const int*, Handle, void*, const int*, const int*, Handle,
+                 Handle, Handle*);
+  NIGHTGLASS_MPI(MPI_Test, Handle*, int*, void*);
+};
+
+/// A started MPI, and a communicator of our own.
+template <class Handles>
+struct Session : Functions<typename Handles::Handle> {
+  explicit Session(const os::SharedLibrary& loaded) : Functions<typename Handles::Handle>{loaded} {
+    check(this->MPI_Initialized(&was_running));
+    int threading = 0;
+    check(was_running != 0 ? this->MPI_Query_thread(&threading)
+                           : this->MPI_Init_thread(nullptr, nullptr, kThreadSerialized, &threading));
+    if (threading < kThreadSerialized) fail<RankError>("it was started without MPI_THREAD_SERIALIZED");
+    const Handles handles(loaded);
+    byte = handles.byte;
+    check(this->MPI_Comm_dup(handles.world, &group));
+    check(this->MPI_Comm_set_errhandler(group, handles.errors_return));
+    check(this->MPI_Comm_rank(group, &rank));
+    check(this->MPI_Comm_size(group, &ranks));
+  }
+
+  void check(int code) const {
+    if (code == 0) return;
+    std::array<char, 1024> text{};
+    int length = 0;
+    this->MPI_Error_string(code, text.data(), &length);
+    throw RankError(text.data());
+  }
+
+  int was_running = 0;
+  int rank = 0;
+  int ranks = 1;
+  typename Handles::Handle group{};
+  typename Handles::Handle byte{};
+};
+
+class MpiRanks : public Ranks {
+ public:
+  using Ranks::Ranks;
+
+  std::string medium() const override { return "MPI"; }
+  /// At the process's exit.
+  virtual void leave() noexcept = 0;
+
+  std::mutex turn;
+};
+
+/// The bytes of each rank's part of a buffer, and where they begin.
+struct Parts {
+  std::vector<int> sizes{};
+  std::vector<int> offsets{};
+
+  explicit Parts(std::vector<int> bytes) : sizes(std::move(bytes)), offsets(sizes.size()) {
+    std::exclusive_scan(sizes.begin(), sizes.end(), offsets.begin(), 0);
+  }
+  std::size_t total() const { return std::size_t{0} + offsets.back() + sizes.back(); }
+};
+
+/// Calls never block inside MPI, which would spin on a core that the backward pass wants.
+template <class Handles>
+class World final : public MpiRanks {
+ public:
+  explicit World(const Session<Handles>& mpi) : MpiRanks(mpi.rank, mpi.ranks), mpi_(mpi), lengths_(mpi.ranks) {}
+
+  void leave() noexcept override {
+    const std::unique_lock lock(turn, std::try_to_lock);
+    // An exit without MPI_Finalize makes the launcher end the other ranks.
+    if (!lock || mpi_.was_running != 0 || generation_ != os::fork_generation() || is_finalized()) return;
+    try {
+      if (parting_.empty()) swap_lengths(kExiting);
+    } catch (const std::exception&) {
+      return;
+    }
+    if (!is_cut_off_) mpi_.MPI_Finalize();
+  }
+
+ private:
+  using Handle = typename Handles::Handle;
+
+  /// In place of a message's length, so that ranks which go on to train do not wait for one that will not.
+  static constexpr int kExiting = -1;
+
+  std::vector<std::string> swap_messages(std::string message) override {
+    if (generation_ != os::fork_generation()) fail<RankError>("the child of a fork cannot take its parent's rank");
+    if (!parting_.empty()) throw RankError(parting_);
+    if (is_finalized()) fail<RankError>("this program has ended MPI, so its ranks cannot train together");
+    swap_lengths(static_cast<int>(message.size()));
+    if (const auto gone = std::ranges::find(lengths_, kExiting); gone != lengths_.end()) {
+      parting_ = fmt::format("rank {} has exited, and training needs all {}", gone - lengths_.begin(), count());
+      throw RankError(parting_);
+    }
+    std::vector<std::string> messages;
+    communicate([&] {
+      const Parts parts(lengths_);
+      texts_.resize(parts.total());
+      if (!texts_.empty()) gather_parts(message.data(), texts_.data(), parts);
+      for (int rank = 0; rank < count(); ++rank) messages.emplace_back(texts_, parts.offsets[rank], parts.sizes[rank]);
+    });
+    return messages;
+  }
+
+  /// Each rank gets its slice from all, adds that up, and gives it to all: the least traffic that a sum can take.
+  void add_up(std::span<float> values) override {
+    communicate([&] {
+      std::vector<int> bytes(count());
+      for (int rank = 0; rank < count(); ++rank)
+        bytes[rank] = static_cast<int>(slice_of(rank, values.size()).size * sizeof(float));
+      const Parts slices(bytes);
+      const Parts terms(std::vector(count(), bytes[index()]));
+      const std::size_t own = slice_of(index(), values.size()).size;
+      terms_.resize(std::max(terms_.size(), own * count() + 1));
+      sums_.resize(std::max(sums_.size(), values.size()));
+
+      mpi_.check(mpi_.MPI_Ialltoallv(values.data(), slices.sizes.data(), slices.offsets.data(), mpi_.byte,
+                                     terms_.data(), terms.sizes.data(), terms.offsets.data(), mpi_.byte, mpi_.group,
+                                     &request_));
+      await();
+      float* const total = terms_.data();
+      for (int rank = 1; rank < count(); ++rank)
+        std::transform(total, total + own, total + rank * own, total, std::plus());
+      gather_parts(total, sums_.data(), slices);
+      std::copy_n(sums_.begin(), values.size(), values.begin());
+    });
+  }
+
+  void swap_lengths(int length) {
+    communicate([&] {
+      length_ = length;
+      mpi_.check(mpi_.MPI_Iallgather(&length_, sizeof length_, mpi_.byte, lengths_.data(), sizeof length_, mpi_.byte,
+                                     mpi_.group, &request_));
+      await(length == kExiting);
+    });
+  }
+
+  void gather_parts(const void* own, void* all, const Parts& parts) {
+    mpi_.check(mpi_.MPI_Iallgatherv(own, parts.sizes[index()], mpi_.byte, all, parts.sizes.data(), parts.offsets.data(),
+                                    mpi_.byte, mpi_.group, &request_));
+    await();
+  }
+
+  void await(bool patient = false) {
+    await_ranks(
+        [this] {
+          std::array<std::int64_t, 8> status{};  // larger than either family's
+          int done = 0;
+          mpi_.check(mpi_.MPI_Test(&request_, &done, status.data()));
+          return done != 0;
+        },
+        patient);
+  }
+
+  /// After a failure in the middle of an exchange, the ranks are out of step for good.
+  void communicate(FunctionRef<void()> calls) {
+    try {
+      calls();
+    } catch (const std::exception& error) {
+      is_cut_off_ = true;
+      parting_ = fmt::format("rank {} has lost touch with the job: {}", index(), error.what());
+      throw RankError(parting_);
+    }
+  }
+
+  bool is_finalized() const {
+    int ended = 0;
+    mpi_.MPI_Finalized(&ended);
+    return ended != 0;
+  }
+
+  Session<Handles> mpi_;
+  unsigned generation_ = os::fork_generation();
+  std::string parting_;  // why there will be no more messages
+  bool is_cut_off_ = false;
+
+  // An exchange that was given up cannot be cancelled, so all that MPI writes to lasts as long as the process.
+  Handle request_{};
+  int length_ = 0;
+  std::vector<int> lengths_;
+  std::string texts_;
+  std::vector<float> terms_;
+  std::vector<float> sums_;
+};
+
+os::SharedLibrary load(MpiFamily family) {
+  if (family == MpiFamily::open_mpi) return {"mpi", 40};
+  try {
+    return {"mpich", 12};  // Debian's name for it
+  } catch (const std::runtime_error&) {
+    return {"mpi", 12};
+  }
+}
+
+MpiRanks* start(MpiFamily family) {
+  const os::SharedLibrary library = load(family);
+  std::array<char, 8192> text{};
+  int length = 0;
+  library.function<int(char*, int*)>("MPI_Get_library_version")(text.data(), &length);
+  if (family == MpiFamily::open_mpi) return new World(Session<OpenMpiHandles>(library));
+  // Before version 2, Open MPI's library had the very name of MPICH's.
+  if (std::string_view(text.data()).starts_with("Open MPI")) fail<RankError>("the library found is Open MPI's");
+  return new World(Session<MpichHandles>(library));
+}
+
+[[noreturn]] void refuse(const Launch& launch, std::string_view reason, std::string_view remedy) {
+  fail<RankError>(
+      "this process is one rank of several ({}), but {}. {}. For processes that are each to train alone, set "
+      "NIGHTGLASS_MPI=off",
+      launch.evidence, reason, remedy);
+}
+
+}  // namespace
+
+MpiWorld join_mpi(const Launch& launch) {
+  rank_timeout();  // a wrong one is refused now, and not at the first long wait
+  const bool is_open_mpi = launch.family == MpiFamily::open_mpi;
+  try {
+    static MpiRanks* const kWorld = start(launch.family);
+    [[maybe_unused]] static const int kRegistered = std::atexit([] { kWorld->leave(); });
+    if (kWorld->count() == launch.ranks.value_or(kWorld->count()) && kWorld->index() == launch.rank)
+      return {*kWorld, kWorld->turn};
+  } catch (const std::runtime_error& error) {
+    refuse(launch, fmt::format("{} cannot be used: {}", is_open_mpi ? "Open MPI" : "MPICH", error.what()),
+           fmt::format("Install it (on Debian: apt install {}), or add its folder to LD_LIBRARY_PATH",
+                       is_open_mpi ? "openmpi-bin" : "mpich"));
+  }
+  refuse(launch, "MPI does not find the others",
+         "Start it with the mpirun that belongs to the MPI library, or with srun --mpi=pmix or --mpi=pmi2");
+}
+
+}  // namespace nightglass

@@ -1,0 +1,234 @@
+#include "eval/annotations.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <variant>
+
+#include "base/limits.h"
+#include "formats/text.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Some tools write ids as text.
+using Id = std::variant<std::monostate, double, std::string>;
+
+/// What we read of an image, an annotation or a category.
+struct Entry {
+  Id id, image_id, category_id;
+  std::string file_name;
+  std::vector<double> bbox;
+  std::optional<double> area;
+  Size size;
+  bool crowd = false;
+};
+
+/// Takes the entries from the parser as they pass. The outlines, which are most of a file, are never held.
+class EntryReader {
+ public:
+  std::vector<Entry> images, annotations, categories;
+  std::string error;
+
+  bool null() { return true; }
+  bool boolean(bool value) { return number(value ? 1 : 0); }
+  bool number_integer(std::int64_t value) { return number(static_cast<double>(value)); }
+  bool number_unsigned(std::uint64_t value) { return number(static_cast<double>(value)); }
+  bool number_float(double value, const std::string& /*written*/) { return number(value); }
+  bool binary(const nlohmann::json::binary_t& /*value*/) { return true; }
+
+  bool string(const std::string& value) {
+    if (entry_ == nullptr) return true;
+    if (key_ == "file_name") {
+      entry_->file_name = replace_all(value, "\\", "/");
+    } else if (const std::optional<double> parsed = parse_number(value)) {
+      number(*parsed);
+    } else if (depth_ == kInEntry) {
+      set_id(value);
+    }
+    return true;
+  }
+
+  bool key(const std::string& name) {
+    if (depth_ == 1) table_ = table_named(name);
+    if (depth_ == kInEntry) key_ = name;
+    return true;
+  }
+
+  bool start_object(std::size_t /*size*/) {
+    if (++depth_ == kInEntry && table_ != nullptr) entry_ = &table_->emplace_back();
+    return true;
+  }
+
+  bool end_object() {
+    if (depth_-- == kInEntry) entry_ = nullptr;
+    return true;
+  }
+
+  bool start_array(std::size_t /*size*/) { return ++depth_ > 0; }
+  bool end_array() { return --depth_ >= 0; }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const std::exception& failure) {
+    const std::string_view text = failure.what();
+    error = text.substr(text.find(']') + 1, 200);  // after the library's own code
+    return false;
+  }
+
+ private:
+  static constexpr int kInEntry = 3;  // in the file's object, a table, and one of its entries
+
+  std::vector<Entry>* table_named(std::string_view name) {
+    if (name == "images") return &images;
+    if (name == "annotations") return &annotations;
+    return name == "categories" ? &categories : nullptr;
+  }
+
+  void set_id(const Id& value) {
+    if (key_ == "id") entry_->id = value;
+    if (key_ == "image_id") entry_->image_id = value;
+    if (key_ == "category_id") entry_->category_id = value;
+  }
+
+  bool number(double value) {
+    if (entry_ != nullptr && depth_ == kInEntry + 1 && key_ == "bbox") entry_->bbox.push_back(value);
+    if (entry_ == nullptr || depth_ != kInEntry) return true;
+    const auto side = static_cast<int>(std::clamp(value, 0.0, 1e9));
+    if (key_ == "width") entry_->size.width = side;
+    if (key_ == "height") entry_->size.height = side;
+    if (key_ == "area") entry_->area = value;
+    if (key_ == "iscrowd") entry_->crowd = value != 0;
+    set_id(value);
+    return true;
+  }
+
+  int depth_ = 0;
+  std::string key_;
+  std::vector<Entry>* table_ = nullptr;
+  Entry* entry_ = nullptr;
+};
+
+std::string id_text(const Id& id) {
+  if (const auto* number = std::get_if<double>(&id)) return fmt::format("{}", *number);
+  return id.index() == 0 ? "(none)" : excerpt(std::get<std::string>(id));
+}
+
+std::map<Id, std::size_t> places_by_id(const std::vector<Entry>& entries, const char* table, const std::string& file,
+                                       Problems& problems) {
+  std::map<Id, std::size_t> places;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (places.emplace(entries[i].id, i).second) continue;
+    problems.add(Severity::error, "ids that are used again",
+                 fmt::format("{}: two {} have the id {}", file, table, id_text(entries[i].id)));
+  }
+  return places;
+}
+
+/// "a/b.jpg", and then "b.jpg".
+std::vector<std::string> endings_of(const fs::path& path) {
+  constexpr std::size_t kMostParts = 8;
+  const std::string text = path.generic_string();
+  std::vector<std::string> endings;
+  for (std::size_t end = text.size(); end > 0 && end != std::string::npos && endings.size() < kMostParts;) {
+    end = text.rfind('/', end - 1);
+    endings.insert(endings.begin(), text.substr(end + 1));
+  }
+  return endings;
+}
+
+void take_labels(Example& example, const AnnotatedImage& image) {
+  const auto [width, height] = example.size;
+  for (const auto& [class_id, box, area, crowd] : image.truths) {
+    if (crowd || box.width * box.height == 0) continue;
+    example.truths.push_back({class_id,
+                              {static_cast<float>((box.left + box.width / 2) / width),
+                               static_cast<float>((box.top + box.height / 2) / height),
+                               static_cast<float>(box.width / width), static_cast<float>(box.height / height)}});
+  }
+}
+
+}  // namespace
+
+Annotations read_annotations(const fs::path& path, Problems& problems) {
+  const InputFile file = InputFile::open(path);
+  EntryReader reader;
+  const std::string text = without_utf16(file.read_all(limits::kAnnotationFileBytes));
+  if (!nlohmann::json::sax_parse(text, &reader)) {
+    file.reject_impostor("COCO annotations");
+    fail<InputError>("{}: is not JSON:{}", file.name(), reader.error);
+  }
+  if (reader.images.empty() || reader.annotations.empty() || reader.categories.empty()) {
+    fail<InputError>(
+        "{}: has {} images, {} annotations and {} categories; expected a COCO instances file, with all three",
+        file.name(), reader.images.size(), reader.annotations.size(), reader.categories.size());
+  }
+
+  Annotations result{.file = file.name(), .classes = static_cast<int>(reader.categories.size())};
+  std::map<Id, std::size_t> images = places_by_id(reader.images, "images", result.file, problems);
+  const std::map<Id, std::size_t> classes = places_by_id(reader.categories, "categories", result.file, problems);
+  for (auto& [id, place] : images) {
+    result.images.push_back({reader.images[place].file_name, reader.images[place].size});
+    place = result.images.size() - 1;
+  }
+  for (const Entry& entry : reader.annotations) {
+    const auto reject = [&](const std::string& why) {
+      problems.add(Severity::error, "annotations that cannot be used",
+                   fmt::format("{}: annotation {} {}", result.file, id_text(entry.id), why));
+    };
+    if (!images.contains(entry.image_id)) {
+      reject("has the image_id " + id_text(entry.image_id) + ", which no image has");
+    } else if (!classes.contains(entry.category_id)) {
+      reject("has the category_id " + id_text(entry.category_id) + ", which no category has");
+    } else if (entry.bbox.size() != 4 || entry.bbox[2] < 0 || entry.bbox[3] < 0) {
+      reject("has no bbox of four numbers: left, top, width and height");
+    } else {
+      const CocoBox box{entry.bbox[0], entry.bbox[1], entry.bbox[2], entry.bbox[3]};
+      result.images[images.at(entry.image_id)].truths.push_back({static_cast<int>(classes.at(entry.category_id)), box,
+                                                                 entry.area.value_or(box.width * box.height),
+                                                                 entry.crowd});
+    }
+  }
+  return result;
+}
+
+std::vector<std::size_t> join_annotations(Dataset& dataset, const Annotations& annotations, Problems& problems) {
+  // The frames of several videos have the same names, and only their folders tell them apart.
+  std::map<std::string, std::vector<std::size_t>> by_ending;
+  for (std::size_t i = 0; i < annotations.images.size(); ++i) {
+    for (const std::string& ending : endings_of(annotations.images[i].file_name)) by_ending[ending].push_back(i);
+  }
+  const auto likest = [&](const fs::path& image) -> std::span<const std::size_t> {
+    for (const std::string& ending : endings_of(image)) {
+      if (const auto found = by_ending.find(ending); found != by_ending.end()) return found->second;
+    }
+    return {};
+  };
+  std::vector<std::size_t> places;
+  for (Example& example : dataset.examples) {
+    const std::span<const std::size_t> namesakes = likest(example.image);
+    if (namesakes.size() != 1) {
+      problems.add(Severity::error, "images that the annotations do not name",
+                   fmt::format("{}: {} has {} images of that file_name; expected one", example.image.string(),
+                               annotations.file, namesakes.size()));
+      continue;
+    }
+    places.push_back(namesakes[0]);
+    const AnnotatedImage& image = annotations.images[namesakes[0]];
+    if (image.size != Size{} && image.size != example.size) {
+      const bool turned = image.size == Size{example.size.height, example.size.width};
+      problems.add(Severity::error, "images of another size than their annotations",
+                   fmt::format("{}: is {}x{}, and {} says {}x{}{}", example.image.string(), example.size.width,
+                               example.size.height, annotations.file, image.size.width, image.size.height,
+                               turned ? ". If it was labelled as stored, use --ignore-exif" : ""));
+    }
+    if (!example.labelled) take_labels(example, image);
+  }
+  if (places.size() < annotations.images.size() && places.size() == dataset.examples.size()) {
+    problems.note("{}: has {} images; the figures are for the {} of {}", annotations.file, annotations.images.size(),
+                  places.size(), dataset.list.string());
+  }
+  return places;
+}
+
+}  // namespace nightglass

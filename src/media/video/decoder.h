@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "media/video/demuxer.h"
+#include "media/video/video.h"
+
+namespace nightglass::video {
+
+/// Turns one track's packets into pictures. Those that are too damaged to decode are skipped.
+class Decoder {
+ public:
+  /// Throws InputError if FFmpeg lacks the codec.
+  Decoder(const std::string& name, std::shared_ptr<const Track> track, bool live, bool ignore_rotation);
+
+  const std::shared_ptr<const Track>& track() const { return track_; }
+  double frame_rate() const;
+  /// Whether anything so far was skipped or patched up.
+  bool met_damage() const { return met_damage_; }
+
+  /// Null says that no more will come. Each call is followed by `receive` until that gives none.
+  void send(const AVPacket* packet);
+  /// The time is the frame's own stamp, or NaN without one.
+  std::optional<Picture> receive();
+
+ private:
+  std::string name_;
+  std::shared_ptr<const Track> track_;
+  Owned<AVCodecContext> codec_;
+  bool ignore_rotation_;
+  int orientation_;
+  bool met_damage_ = false;
+};
+
+}  // namespace nightglass::video

@@ -1,0 +1,121 @@
+#include "media/video/ffmpeg.h"
+
+#include <libavdevice/version.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/os.h"
+#include "nightglass/video.h"
+
+namespace nightglass {
+namespace video {
+namespace {
+
+thread_local const Quiet* innermost_quiet = nullptr;
+
+/// The layout of FFmpeg's structures is fixed within a major version, and grows with the minor one.
+os::SharedLibrary open_library(const std::string& name, unsigned built_for) {
+  const os::SharedLibrary library(name, static_cast<int>(AV_VERSION_MAJOR(built_for)));
+  const unsigned found = library.function<unsigned()>((name + "_version").c_str())();
+  if (AV_VERSION_MAJOR(found) != AV_VERSION_MAJOR(built_for) || AV_VERSION_MINOR(found) < AV_VERSION_MINOR(built_for)) {
+    fail<std::runtime_error>("lib{} is version {}.{}; expected {}.{} or a later minor version", name,
+                             AV_VERSION_MAJOR(found), AV_VERSION_MINOR(found), AV_VERSION_MAJOR(built_for),
+                             AV_VERSION_MINOR(built_for));
+  }
+  return library;
+}
+
+[[noreturn]] void fail_to_load(const char* feature, const std::runtime_error& reason) {
+  fail<Error>(
+      "{} needs FFmpeg, which cannot be loaded: {}. Install the version that nightglass was built with (on Debian: "
+      "apt install ffmpeg), or build again with the one that you have",
+      feature, reason.what());
+}
+
+Functions load() try {
+  const os::SharedLibrary avutil = open_library("avutil", LIBAVUTIL_VERSION_INT);
+  const os::SharedLibrary avcodec = open_library("avcodec", LIBAVCODEC_VERSION_INT);
+  const os::SharedLibrary avformat = open_library("avformat", LIBAVFORMAT_VERSION_INT);
+  const os::SharedLibrary swscale = open_library("swscale", LIBSWSCALE_VERSION_INT);
+#define NIGHTGLASS_FIND(library, name) (library).function<decltype(::name)>(#name),
+  const Functions functions{NIGHTGLASS_FFMPEG_FUNCTIONS(NIGHTGLASS_FIND)};
+#undef NIGHTGLASS_FIND
+  functions.av_log_set_callback(Quiet::log);
+  functions.avformat_network_init();
+  return functions;
+} catch (const std::runtime_error& reason) {
+  fail_to_load("video", reason);
+}
+
+}  // namespace
+
+const Functions& ffmpeg() {
+  static const Functions kFunctions = load();
+  return kFunctions;
+}
+
+void enable_cameras() try {
+  [[maybe_unused]] static const bool kEnabled = [] {
+    open_library("avdevice", LIBAVDEVICE_VERSION_INT).function<void()>("avdevice_register_all")();
+    return true;
+  }();
+} catch (const std::runtime_error& reason) {
+  fail_to_load("a camera", reason);
+}
+
+std::string reason_for(int code) {
+  if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
+  std::array<char, AV_ERROR_MAX_STRING_SIZE> text{};
+  ffmpeg().av_strerror(code, text.data(), text.size());
+  return text.data();
+}
+
+Quiet::Quiet(const AVFormatContext* watched) : outer_(innermost_quiet), watched_(watched) {
+  innermost_quiet = this;
+}
+
+Quiet::~Quiet() {
+  innermost_quiet = outer_;
+}
+
+void Quiet::check_pixels(const std::string& name) const {
+  const auto [width, height] = refused_size_;
+  if (width < 1 || height < 1) return;
+  fail<InputError>("{}: has frames of {}x{} pixels, and the limit is a little under {}. Scale it down", name, width,
+                   height, limits::kImagePixels);
+}
+
+void Quiet::log(void* object, int level, const char* format, va_list arguments) {
+  if (innermost_quiet == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
+  if (std::string_view(format).starts_with("Picture size %ux%u ")) {
+    const auto width = static_cast<int>(va_arg(arguments, unsigned));
+    innermost_quiet->refused_size_ = {width, static_cast<int>(va_arg(arguments, unsigned))};
+  }
+  const AVFormatContext* watched = innermost_quiet->watched_;
+  if (level > AV_LOG_ERROR || watched == nullptr || object != watched || watched->pb == nullptr) return;
+  innermost_quiet->heard_of_cut_ |= watched->pb->eof_reached != 0;
+}
+
+void Release::operator()(AVFormatContext* format) const {
+  const Quiet quiet;
+  if (format->oformat == nullptr) return ffmpeg().avformat_close_input(&format);
+  ffmpeg().avio_closep(&format->pb);
+  ffmpeg().avformat_free_context(format);
+}
+
+Owned<AVCodecContext> quiet_codec(const AVCodec* codec) {
+  Owned<AVCodecContext> context = own(ffmpeg().avcodec_alloc_context3(codec));
+  context->log_level_offset = AV_LOG_TRACE;
+  return context;
+}
+
+}  // namespace video
+
+std::string video_library() {
+  return at_boundary([] { return fmt::format("FFmpeg {}", video::ffmpeg().av_version_info()); });
+}
+
+}  // namespace nightglass

@@ -1,0 +1,1 @@
+nightglass_module(SOURCES video_stream.cc USES runtime video)

@@ -1,0 +1,133 @@
+// From a user's files to a compiled model.
+
+#include "runtime/load.h"
+
+#include <limits>
+#include <tuple>
+
+#include "backend/registry.h"
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/options.h"
+#include "formats/model_files.h"
+#include "formats/weights.h"
+#include "nightglass/pull.h"
+#include "runtime/fit.h"
+#include "runtime/model_state.h"
+
+namespace nightglass {
+namespace {
+
+enum class Purpose { inspect, load };
+
+void attach(Network& network, const ModelFiles& files, const LoadOptions& options) {
+  if (files.weights) return attach_weights(network, files.weights->file);
+  if (options.seed_missing_weights) return attach_seeded_weights(network, *options.seed_missing_weights);
+  if (!network.arrays.empty()) throw InputError(files.missing_weights);
+}
+
+ModelInfo describe(const ModelFiles& files, Network& network, const LoadOptions& options) {
+  ModelInfo info{.name = files.name, .cfg = files.cfg.path, .warnings = files.warnings};
+  if (files.weights) info.weights = files.weights->path;
+  info.seeded_weights = !files.weights && options.seed_missing_weights;
+  ClassNames classes = class_names(files, network);
+  info.names = std::move(classes.names);
+  info.names_file = std::move(classes.path);
+  info.warnings.insert(info.warnings.end(), network.warnings.begin(), network.warnings.end());
+  info.input = network.graph.shapes[Graph::kInput];
+  info.layers = network.layers;
+  for (const LayerInfo& layer : info.layers) info.bflops += layer.bflops;
+  info.letterbox = network.letterbox;
+  info.nms_distance_power = network.nms_distance_power;
+  return info;
+}
+
+std::pair<Fitted, MemoryBudget> fit(const Network& network, const LoadOptions& options, int threads) {
+  const auto device = open_device(options.device, options.precision, threads);
+  const Concurrency usual = device->concurrency();
+  const Concurrency wanted{count_option("max_contexts", options.max_contexts, limits::kThreads, usual.contexts),
+                           count_option("max_batch", options.max_batch, limits::kBatch, usual.batch)};
+  const MemoryBudget budget{options.memory_limit, device->info().free_bytes};
+  return {fit_to_memory(device, network.graph, {network.nms_distance_power}, wanted, budget), budget};
+}
+
+struct Compiled {
+  ModelInfo info;
+  Blueprint blueprint;
+  std::vector<float> class_tree;
+};
+
+ModelFiles find_files(const std::filesystem::path& model, const LoadOptions& options, Purpose purpose) {
+  check_size(options.size);
+  const bool needs_weights = purpose == Purpose::load && options.weights.empty() && !options.seed_missing_weights;
+  const std::filesystem::path cfg = locate(model, needs_weights ? Needs::model : Needs::cfg);
+  return find_model(cfg, locate(options.weights, Needs::weights), options.names);
+}
+
+Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose purpose) {
+  Network network = read_network(files.cfg.file, options.size);
+  if (purpose == Purpose::load) attach(network, files, options);
+  ModelInfo info = describe(files, network, options);
+
+  info.threads = thread_count(options.threads);
+  auto [fitted, budget] = fit(network, options, info.threads);
+  // Each thread has scratch memory of its own, so a count that the caller left to us may have to give way.
+  while (options.threads == 0 && info.threads > 1 && fitted.max_bytes() > budget.room()) {
+    info.threads /= 2;
+    std::tie(fitted, budget) = fit(network, options, info.threads);
+  }
+  // Someone who asks what a model needs should be told, also if there is not that much.
+  if (purpose == Purpose::inspect) budget.free = std::numeric_limits<std::size_t>::max();
+  require_room(fitted.blueprint, 1, budget);
+
+  const DeviceInfo device_info = fitted.blueprint.device->info();
+  info.detector = !fitted.blueprint.heads.empty();
+  info.device = device_info.id;
+  info.device_description = device_info.description;
+  info.precision = precision_name(fitted.blueprint.device->precision());
+  info.max_contexts = fitted.concurrency.contexts;
+  info.max_batch = fitted.concurrency.batch;
+  info.weights_bytes = fitted.blueprint.program_bytes();
+  info.context_bytes = fitted.blueprint.context_bytes(1);
+  info.max_bytes = fitted.max_bytes();
+  return {std::move(info), std::move(fitted.blueprint), std::move(network.class_tree)};
+}
+
+std::shared_ptr<const OutputDecoding> output_decoding(const Compiled& compiled) {
+  const Graph& graph = compiled.blueprint.graph;
+  OutputDecoding decoding{{compiled.info.input.width, compiled.info.input.height}, {}, {}, compiled.class_tree};
+  for (const TensorId output : graph.outputs) decoding.shapes.push_back(graph.shapes[output]);
+  for (const Blueprint::Head& head : compiled.blueprint.heads)
+    decoding.heads.push_back({head.op, graph.read(head.table)});
+  return std::make_shared<const OutputDecoding>(std::move(decoding));
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+Model load_found(const ModelFiles& files, const LoadOptions& options) {
+  Compiled compiled = compile(files, options, Purpose::load);
+  const int threads = compiled.info.threads;
+  auto decoding = output_decoding(compiled);
+  const std::shared_ptr<const Model::State> state(new Model::State{std::move(compiled.info), options.memory_limit,
+                                                                   std::move(decoding),
+                                                                   Program(std::move(compiled.blueprint), threads)});
+  state->scheduler();  // makes the first context, so that a lack of memory shows now
+  return Model(state);
+}
+
+Model Model::load(const std::filesystem::path& model, const LoadOptions& options) {
+  return at_boundary([&] { return load_found(find_files(model, options, Purpose::load), options); });
+}
+
+ModelInfo Model::inspect(const std::filesystem::path& model, const LoadOptions& options) {
+  return at_boundary(
+      [&] { return compile(find_files(model, options, Purpose::inspect), options, Purpose::inspect).info; });
+}
+
+const ModelInfo& Model::info() const {
+  return state_->info;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,192 @@
+// The calls that take images: detect, classify and predict.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/errors.h"
+#include "detect/decode.h"
+#include "media/frame.h"
+#include "media/pixels.h"
+#include "ops/softmax.h"
+#include "runtime/model_state.h"
+#include "runtime/model_tensors.h"
+
+namespace nightglass {
+namespace {
+
+/// Requests for images, with the pixels that had to be converted for them.
+class ImageRequests {
+ public:
+  ImageRequests(const ModelInfo& info, Fit fit, Resize resize)
+      : input_(info.input), network_{input_.width, input_.height}, fit_(fit), resize_(resize) {}
+
+  Request& add(const ImageView& image) {
+    const NetworkPixels& pixels = pixels_.emplace_back(pixels_for_network(image, input_.channels));
+    return requests.emplace_back(Request{make_frame(pixels.pixels, network_, fit_, resize_)});
+  }
+
+  ops::BoxMapping to_image(const Request& request) const {
+    return fit_ == Fit::letterbox ? undo_letterbox(request.frame.pixels.size, network_) : ops::BoxMapping{};
+  }
+
+  std::vector<Request> requests;
+
+ private:
+  Shape input_;
+  Size network_;
+  Fit fit_;
+  Resize resize_;
+  std::vector<NetworkPixels> pixels_;
+};
+
+Fit detector_fit(const ModelInfo& info, std::optional<bool> letterbox) {
+  return letterbox.value_or(info.letterbox) ? Fit::letterbox : Fit::stretch;
+}
+
+void check(const ModelInfo& info, const DetectOptions& options) {
+  if (!info.detector) fail<ArgumentError>("{} has no detection layer, so it gives no boxes. Use classify", info.name);
+  require_fraction("threshold", options.threshold);
+  require_fraction("nms", options.nms);
+}
+
+std::vector<Detection> detections(Request& request, const std::vector<std::string>& names) {
+  std::vector<ops::Hit>& hits = request.detection->hits;
+  std::ranges::sort(hits, [](const ops::Hit& a, const ops::Hit& b) { return ops::ranks_before(a, b); });
+  std::vector<Detection> result;
+  result.reserve(hits.size());
+  for (const auto& [box, score, class_id, slot] : hits) {
+    result.push_back({class_id, names[class_id], score, to_pixels(box, request.frame.pixels.size)});
+  }
+  return result;
+}
+
+std::vector<Classification> best_classes(std::vector<float> scores, const std::vector<float>& class_tree, int top,
+                                         const std::vector<std::string>& names) {
+  const int classes = static_cast<int>(scores.size());
+  // Parents come first, so each holds its absolute probability by the time its children need it.
+  const ops::TreeTable tree{class_tree.data()};
+  for (int node = 0; !class_tree.empty() && node < classes; ++node) {
+    if (tree.parent(node) >= 0) scores[node] *= scores[tree.parent(node)];
+  }
+  std::vector<int> order(classes);
+  std::iota(order.begin(), order.end(), 0);
+  const auto end = order.begin() + std::min(top, classes);
+  const auto rank = [&](int k) { return std::pair(std::isnan(scores[k]) ? INFINITY : -scores[k], k); };
+  std::ranges::partial_sort(order, end, {}, rank);
+
+  std::vector<Classification> result;
+  std::for_each(order.begin(), end,
+                [&](int k) { result.push_back({k, names.empty() ? std::to_string(k) : names[k], scores[k]}); });
+  return result;
+}
+
+/// For a call that has spent some of its timeout already.
+std::vector<Detection> detect_by(std::chrono::steady_clock::time_point deadline, const Model& model, const Image& image,
+                                 DetectOptions options) {
+  if (!options.timeout) return model.detect(image, options);
+  const std::chrono::duration<double> whole = *options.timeout;
+  options.timeout = std::max(deadline - std::chrono::steady_clock::now(), {});
+  try {
+    return model.detect(image, options);
+  } catch (const TimeoutError&) {
+    fail_timeout(whole);
+  }
+}
+
+}  // namespace
+
+std::vector<Detection> Model::detect(const ImageView& image, const DetectOptions& options) const {
+  return std::move(detect(std::span(&image, 1), options).front());
+}
+
+std::vector<std::vector<Detection>> Model::detect(std::span<const ImageView> images,
+                                                  const DetectOptions& options) const {
+  return at_boundary([&] {
+    check(info(), options);
+    std::vector<std::vector<Detection>> results;
+    // A batch at a time, so that a long list takes no more memory than a short one.
+    while (results.size() < images.size()) {
+      const auto rest = images.subspan(results.size());
+      ImageRequests batch(info(), detector_fit(info(), options.letterbox), options.resize);
+      for (const ImageView& image : rest.first(std::min<std::size_t>(rest.size(), info().max_batch))) {
+        Request& request = batch.add(image);
+        request.detection = {options.threshold, options.nms, batch.to_image(request), {}};
+      }
+      state_->scheduler().run(batch.requests, options.timeout);
+      for (Request& request : batch.requests) results.push_back(detections(request, info().names));
+    }
+    return results;
+  });
+}
+
+std::future<std::vector<Detection>> Model::detect_async(Image image, const DetectOptions& options) const {
+  return at_boundary([&] {
+    check(info(), options);
+    auto promise = std::make_shared<std::promise<std::vector<Detection>>>();
+    auto future = promise->get_future();
+    const auto deadline = deadline_after(options.timeout);
+    const auto run = [model = *this, image = std::move(image), options, deadline, promise](bool overdue) {
+      try {
+        if (overdue) fail_timeout(*options.timeout);
+        promise->set_value(detect_by(deadline, model, image, options));
+      } catch (...) {
+        promise->set_exception(std::current_exception());
+      }
+    };
+    state_->async_calls.get(info().max_contexts * info().max_batch).submit(run, deadline);
+    return future;
+  });
+}
+
+std::vector<Classification> Model::classify(const ImageView& image, const ClassifyOptions& options) const {
+  return at_boundary([&] {
+    if (info().detector) fail<ArgumentError>("{} is a detector, not a classifier. Use detect", info().name);
+    if (options.top < 1) fail<ArgumentError>("top is {}; expected at least 1", options.top);
+    ImageRequests one(info(), Fit::center_crop, options.resize);
+    one.add(image);
+    std::vector<Tensor> outputs =
+        run_for_outputs(state_->scheduler(), *state_->decoding, one.requests, options.timeout);
+    return best_classes(std::move(outputs[0].values), state_->decoding->class_tree, options.top, info().names);
+  });
+}
+
+Prediction Model::predict(const ImageView& image, const PredictOptions& options) const {
+  return at_boundary([&] {
+    ImageRequests one(info(), detector_fit(info(), options.letterbox), options.resize);
+    const ops::BoxMapping to_image = one.to_image(one.add(image));
+    std::vector<Tensor> outputs =
+        run_for_outputs(state_->scheduler(), *state_->decoding, one.requests, options.timeout);
+    return Prediction(
+        std::make_shared<Prediction::State>(Prediction::State{state_->decoding, std::move(outputs), to_image}));
+  });
+}
+
+Prediction::Prediction(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+const std::vector<Tensor>& Prediction::outputs() const {
+  return state_->outputs;
+}
+
+std::vector<Candidate> Prediction::decode(const DecodeOptions& options) const {
+  return at_boundary([&] {
+    const OutputDecoding& decoding = *state_->decoding;
+    if (decoding.heads.empty()) fail<ArgumentError>("the model has no detection layer, so it gives no boxes");
+    require_fraction("threshold", options.threshold);
+    const std::optional<Size>& source = options.letterboxed_from;
+    if (source && (source->width < 1 || source->height < 1)) {
+      fail<ArgumentError>("letterboxed_from is {}x{}; expected at least 1x1", source->width, source->height);
+    }
+    std::vector<HostHead> heads;
+    heads.reserve(decoding.heads.size());
+    for (std::size_t i = 0; i < decoding.heads.size(); ++i) {
+      heads.push_back({decoding.heads[i].op,
+                       decoding.heads[i].table.data(),
+                       {state_->outputs[i].values.data(), planar_layout(decoding.shapes[i])}});
+    }
+    return decode_candidates(heads, options.threshold,
+                             source ? undo_letterbox(*source, decoding.network) : state_->to_image, options.class_map);
+  });
+}
+
+}  // namespace nightglass

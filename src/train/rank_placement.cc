@@ -1,0 +1,64 @@
+#include "train/rank_placement.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "backend/registry.h"
+#include "base/options.h"
+#include "base/os_machine.h"
+#include "train/agreement.h"
+
+namespace nightglass {
+namespace {
+
+/// Open MPI does so unless told otherwise.
+bool is_bound_narrowly(std::size_t cores, int neighbours) {
+  constexpr std::size_t kThreadsOfOneCore = 2;
+  return cores > 0 && cores <= kThreadsOfOneCore && 2 * cores * neighbours <= std::thread::hardware_concurrency();
+}
+
+}  // namespace
+
+std::vector<std::string> listed_devices(const std::string& list) {
+  std::vector<std::string> names;
+  for (std::size_t first = 0, end = 0; end != list.npos; first = end + 1) {
+    end = list.find(',', first);
+    std::string name = list.substr(first, end - first);
+    if (!names.empty()) name.erase(0, name.find_first_not_of(' '));
+    if (!names.empty() && !name.empty() && name.find_first_not_of("0123456789") == name.npos)
+      name = fmt::format("{}:{}", names.back().substr(0, names.back().find(':')), name);
+    names.push_back(std::move(name));
+  }
+  return names;
+}
+
+Seat take_seat(Ranks& ranks, const TrainerOptions& options) {
+  if (ranks.count() == 1) return {options.device, thread_count(options.threads)};
+
+  // First of all, since another version may not even make the same calls.
+  require_same(ranks, {{"nightglass", "version " + version()}});
+  const std::string host = os::host_name();
+  const std::vector<std::string> hosts = ranks.gather(host);
+  const auto place = static_cast<int>(std::count(hosts.begin(), hosts.begin() + ranks.index(), host));
+  Seat seat{.neighbours = static_cast<int>(std::ranges::count(hosts, host))};
+
+  const std::vector<std::string> devices = listed_devices(options.device);
+  if (devices.size() > 1 && std::ssize(devices) != seat.neighbours) {
+    fail<ArgumentError>("the device \"{}\" names {}, and {} has {} of the ranks. Start one rank for each device",
+                        options.device, devices.size(), host, seat.neighbours);
+  }
+  seat.device = device_in_turn(devices[place % devices.size()], place);
+
+  const std::vector<int> cores = os::allowed_cores();
+  const std::vector<std::string> bindings = ranks.gather(host + to_message<int>(cores));
+  const auto rivals = static_cast<int>(std::ranges::count(bindings, bindings[ranks.index()]));
+  seat.threads = options.threads != 0 ? thread_count(options.threads) : std::max(1, os::usable_cores() / rivals);
+  if (rivals == 1 && is_bound_narrowly(cores.size(), seat.neighbours)) {
+    seat.warnings.push_back(
+        fmt::format("rank {} is bound to {} of the {} processors of {}. To use them all, give mpirun --bind-to none",
+                    ranks.index(), cores.size(), std::thread::hardware_concurrency(), host));
+  }
+  return seat;
+}
+
+}  // namespace nightglass

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "dataset/check.h"
+#include "nightglass/trainer.h"
+#include "train/learner.h"
+#include "train/rank_placement.h"
+
+namespace nightglass {
+
+/// The checks of the files, with those of the settings that training reads.
+CheckedFiles check_for_training(const std::filesystem::path& data, const std::filesystem::path& cfg,
+                                const CheckOptions& options, const RunSettings& run);
+
+/// A copy in memory, since a run reads it again and again, and people edit it meanwhile to try their weights.
+InputFile snapshot_of_cfg(const std::filesystem::path& cfg);
+
+/// Checks the options, and opens the files and the device. `more` has what the public options cannot say.
+/// All ranks call it together, and it refuses them if their files or options differ.
+std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const InputFile& cfg,
+                                      const TrainerOptions& options, LearnerOptions more = {});
+
+}  // namespace nightglass
