@@ -63,7 +63,7 @@ struct Step {
   Layout output;
   /// For training: the parameters change between launches, and kernels find them in `Arguments::parameters`.
   /// Such a kernel has no weights of its own, and is never loaded.
-  bool live = false;
+  bool trainable = false;
 };
 
 struct Arguments {
@@ -72,7 +72,7 @@ struct Arguments {
   DeviceTensor output{};
   Address weights{};                  ///< As `Kernel::load` left them.
   Address scratch{};                  ///< Arbitrary contents, and this launch's alone.
-  std::vector<Address> parameters{};  ///< Of a live step: floats, in the graph's order.
+  std::vector<Address> parameters{};  ///< Of a trainable step: floats, in the graph's order.
 };
 
 class NmsRunner;
@@ -176,7 +176,7 @@ class Device {
   /// `lean` asks for the kernel that needs the least memory.
   virtual std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const = 0;
   /// Does the first steps of a chain in one kernel, if that is faster. A chain has at least two steps, none of them
-  /// live. Each but the last has one input, and an output that is only read as the first input of the next.
+  /// trainable. Each but the last has one input, and an output that is only read as the first input of the next.
   virtual Fusion fuse(std::span<const Step> /*chain*/) const { return {}; }
   /// For `DetectionPlan::scratch`. The heads have no addresses yet.
   virtual std::size_t detection_bytes(std::span<const DeviceHead> /*heads*/, int /*batch*/) const { return 0; }

@@ -43,7 +43,7 @@ struct PackedRows {
 };
 
 /// Sends each piece as soon as it is packed, the first with all that lies before it.
-void pack_and_send(const PackedRows& rows, Team& team, FunctionRef<void(int row)> pack,
+void pack_and_send(const PackedRows& rows, ThreadPool& pool, FunctionRef<void(int row)> pack,
                    FunctionRef<void(std::size_t, std::size_t)> send) {
   const int task_rows = rows.rows_in(kTaskBytes);
   const auto all_pieces = [&] {
@@ -51,7 +51,7 @@ void pack_and_send(const PackedRows& rows, Team& team, FunctionRef<void(int row)
     std::size_t sent = 0;
     do {
       const int end = std::min(first + rows.rows_in(kPieceBytes), rows.count);
-      team.for_each(ceil_div(end - first, task_rows), [&](int task, Team::Member& /*member*/) {
+      pool.parallel_for(ceil_div(end - first, task_rows), [&](int task, ThreadPool::Worker& /*worker*/) {
         for (int row = first + task * task_rows; row < std::min(first + (task + 1) * task_rows, end); ++row) pack(row);
 #if defined(__SSE2__)
         _mm_sfence();
@@ -64,7 +64,7 @@ void pack_and_send(const PackedRows& rows, Team& team, FunctionRef<void(int row)
   };
   // For a single piece, waking helpers takes longer than the work.
   if (rows.count <= rows.rows_in(kPieceBytes)) return all_pieces();
-  team.work(all_pieces);
+  pool.session(all_pieces);
 }
 
 std::size_t tap_bytes(const Shape& input) {
@@ -123,7 +123,7 @@ std::size_t FramePacker::capacity(const Shape& input, Use use) {
 }
 
 FramePacker::FramePacker(const Shape& input, Use use, int threads)
-    : input_(input), pixel_room_(pixel_room(input, use)), team_(std::min(threads, kMostThreads)) {
+    : input_(input), pixel_room_(pixel_room(input, use)), pool_(std::min(threads, kMostThreads)) {
   rows_.reserve(2L * input.height);
   columns_.reserve(2L * input.width);
 }
@@ -156,7 +156,7 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
         stream_bytes(buffer + rows.offset(row) + c * pitch, source(row) + run.begin + c * image.strides.channel,
                      run.bytes);
     };
-    pack_and_send(rows, team_, copy_row, send);
+    pack_and_send(rows, pool_, copy_row, send);
   } else {
     renumber(frame.columns, columns_, column_taps);
     const std::ptrdiff_t sample = ops::sample_bytes(image.sample);
@@ -164,7 +164,7 @@ DeviceFrame FramePacker::pack(const Frame& frame, std::byte* buffer, const std::
     packed.pixels.size.width = static_cast<int>(columns_.size());
     packed.pixels.strides = {packed.pixels.size.width * (image.channels * sample), image.channels * sample, sample};
     rows.pitch = packed.pixels.strides.row;
-    pack_and_send(rows, team_, [&](int row) { gather(image, source(row), columns_, buffer + rows.offset(row)); }, send);
+    pack_and_send(rows, pool_, [&](int row) { gather(image, source(row), columns_, buffer + rows.offset(row)); }, send);
   }
   return packed;
 }

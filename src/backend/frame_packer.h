@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 namespace nightglass {
 
@@ -35,7 +35,7 @@ class FramePacker {
  private:
   Shape input_;
   std::size_t pixel_room_;
-  Team team_;  // one core reads a large frame more slowly than a card does
+  ThreadPool pool_;  // one core reads a large frame more slowly than a card does
   // Where each packed row and column comes from. Kept, so that packing allocates nothing.
   std::vector<int> rows_;
   std::vector<int> columns_;

@@ -5,7 +5,7 @@
 namespace nightglass {
 
 PlainKernel::PlainKernel(const Graph& graph, const Step& step) : node_(step.node), offsets_{0} {
-  if (step.live) return;
+  if (step.trainable) return;
   for (const ParameterId id : node_.parameters) {
     offsets_.push_back(offsets_.back() + graph.parameters[id].size() * sizeof(float));
   }

@@ -8,8 +8,8 @@
 
 #include "base/address.h"
 #include "base/errors.h"
-#include "base/impostor.h"
 #include "base/limits.h"
+#include "base/wrong_file_type.h"
 
 namespace nightglass {
 namespace {
@@ -17,35 +17,35 @@ namespace {
 constexpr std::size_t kHeadBytes = 512;
 constexpr std::string_view kWebPage = "a web page (HTML)";
 constexpr std::string_view kDownloadRaw = "Download the raw file, not the page that shows it";
-constexpr std::array kImpostors{
-    Impostor{"<!doctype", kWebPage, kDownloadRaw},
-    Impostor{"<html", kWebPage, kDownloadRaw},
-    Impostor{"<head", kWebPage, kDownloadRaw},
-    Impostor{"<!--", kWebPage, kDownloadRaw},
-    Impostor{"<?xml", "an XML document", "If it is a server's error message, download the file again"},
-    Impostor{"404: not found", "a server's \"Not Found\" message", "Check the address and download it again"},
-    Impostor{"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`, or download the file itself"},
-    Impostor{"entry not found", "a server's \"Not Found\" message", "Check the address and download it again"},
-    Impostor{"/annex/objects/", "a git-annex pointer", "Run `git annex get`"},
-    Impostor{"pk\x03\x04", "a zip archive (as .pt, .xlsx and .docx files are)", "Unpack or convert it"},
-    Impostor{"7z\xbc\xaf", "a 7-Zip archive", "Unpack it"},
-    Impostor{"rar!\x1a", "a RAR archive", "Unpack it"},
-    Impostor{"\x89hdf\r\n", "an HDF5 file (as Keras' .h5 files are)", "Find the model's files for Darknet"},
-    Impostor{"\xd0\xcf\x11\xe0", "an Excel or Word document", "Save it as plain text"},
-    Impostor{"\x1f\x8b\x08", "a gzip archive", "Unpack it"},
-    Impostor{"%pdf-", "a PDF document", "Check the path"},
-    Impostor{"{\\rtf", "a rich text document", "Save it as plain text"},
+constexpr std::array kWrongFileTypes{
+    WrongFileType{"<!doctype", kWebPage, kDownloadRaw},
+    WrongFileType{"<html", kWebPage, kDownloadRaw},
+    WrongFileType{"<head", kWebPage, kDownloadRaw},
+    WrongFileType{"<!--", kWebPage, kDownloadRaw},
+    WrongFileType{"<?xml", "an XML document", "If it is a server's error message, download the file again"},
+    WrongFileType{"404: not found", "a server's \"Not Found\" message", "Check the address and download it again"},
+    WrongFileType{"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`, or download the file itself"},
+    WrongFileType{"entry not found", "a server's \"Not Found\" message", "Check the address and download it again"},
+    WrongFileType{"/annex/objects/", "a git-annex pointer", "Run `git annex get`"},
+    WrongFileType{"pk\x03\x04", "a zip archive (as .pt, .xlsx and .docx files are)", "Unpack or convert it"},
+    WrongFileType{"7z\xbc\xaf", "a 7-Zip archive", "Unpack it"},
+    WrongFileType{"rar!\x1a", "a RAR archive", "Unpack it"},
+    WrongFileType{"\x89hdf\r\n", "an HDF5 file (as Keras' .h5 files are)", "Find the model's files for Darknet"},
+    WrongFileType{"\xd0\xcf\x11\xe0", "an Excel or Word document", "Save it as plain text"},
+    WrongFileType{"\x1f\x8b\x08", "a gzip archive", "Unpack it"},
+    WrongFileType{"%pdf-", "a PDF document", "Check the path"},
+    WrongFileType{"{\\rtf", "a rich text document", "Save it as plain text"},
 };
 
 }  // namespace
 
-const Impostor* find_impostor(std::string_view head) {
+const WrongFileType* find_wrong_file_type(std::string_view head) {
   std::string text(head.substr(0, kHeadBytes));
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
   text.erase(0, text.find_first_not_of("\xef\xbb\xbf \t\r\n"));
   const auto* found =
-      std::ranges::find_if(kImpostors, [&](const Impostor& one) { return text.starts_with(one.start); });
-  return found == kImpostors.end() ? nullptr : found;
+      std::ranges::find_if(kWrongFileTypes, [&](const WrongFileType& one) { return text.starts_with(one.start); });
+  return found == kWrongFileTypes.end() ? nullptr : found;
 }
 
 InputFile InputFile::open(const std::filesystem::path& path) {
@@ -115,7 +115,7 @@ std::string InputFile::read_all(std::uint64_t limit) const {
   return bytes;
 }
 
-void InputFile::reject_impostor(const std::string& expected) const {
+void InputFile::reject_wrong_file_type(const std::string& expected) const {
   if (size_ == 0 && is_pipe_) {
     fail<InputError>(
         "{}: is a pipe or a device that gave nothing; expected {}. Check what feeds it. Training reads its files more "
@@ -126,8 +126,8 @@ void InputFile::reject_impostor(const std::string& expected) const {
 
   std::string head(std::min<std::uint64_t>(size_, kHeadBytes), '\0');
   read(0, std::as_writable_bytes(std::span(head)));
-  if (const Impostor* impostor = find_impostor(head)) {
-    fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, impostor->what, size_, expected, impostor->remedy);
+  if (const WrongFileType* wrong = find_wrong_file_type(head)) {
+    fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, wrong->what, size_, expected, wrong->remedy);
   }
 }
 

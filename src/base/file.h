@@ -33,7 +33,7 @@ class InputFile {
 
   /// If the file is one of the things that a failed download leaves, such as a web page or a Git LFS pointer, throws an
   /// InputError that says so. `expected` is what was wanted: "a weights file".
-  void reject_impostor(const std::string& expected) const;
+  void reject_wrong_file_type(const std::string& expected) const;
 
  private:
   InputFile() = default;

@@ -146,7 +146,7 @@ std::optional<Demands> check_model(const fs::path& model, const CheckOptions& op
   if (options.weights.empty()) return demands;
   problems.attempt([&] {
     if (network) return check_weights(*network, batch, options, run, problems);
-    InputFile::open(options.weights).reject_impostor("a weights file");
+    InputFile::open(options.weights).reject_wrong_file_type("a weights file");
     problems.note("{}: can be checked against the cfg only when that is right", options.weights.string());
   });
   return demands;

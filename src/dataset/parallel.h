@@ -13,7 +13,7 @@
 namespace nightglass {
 
 /// Calls `work` for 0 to `count` - 1 on up to `threads` threads, this one among them. The first exception stops them
-/// all and is passed on. Unlike a Team's tasks, these may wait for a disk or a model.
+/// all and is passed on. Unlike a ThreadPool's tasks, these may wait for a disk or a model.
 inline void for_each_image(std::size_t count, int threads, const Progress& progress,
                            FunctionRef<void(std::size_t)> work) {
   std::atomic<std::size_t> next{0};

@@ -7,9 +7,9 @@
 
 #include "base/address.h"
 #include "base/errors.h"
-#include "base/impostor.h"
 #include "base/limits.h"
 #include "base/os_files.h"
+#include "base/wrong_file_type.h"
 #include "download/libraries.h"
 
 namespace nightglass::download {
@@ -70,8 +70,8 @@ class Download final : public Receiver {
 
   void take(std::string_view bytes, bool from_the_start) override {
     // A network that wants a login answers anything with its page. That must not cost what has come so far.
-    if (const Impostor* impostor = from_the_start ? find_impostor(bytes) : nullptr) {
-      fail<AddressFailure>("sent {} in its place", impostor->what);
+    if (const WrongFileType* wrong = from_the_start ? find_wrong_file_type(bytes) : nullptr) {
+      fail<AddressFailure>("sent {} in its place", wrong->what);
     }
     if (from_the_start) {
       part_.clear();

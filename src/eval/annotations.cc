@@ -155,7 +155,7 @@ Annotations read_annotations(const fs::path& path, Problems& problems) {
   EntryReader reader;
   const std::string text = without_utf16(file.read_all(limits::kAnnotationFileBytes));
   if (!nlohmann::json::sax_parse(text, &reader)) {
-    file.reject_impostor("COCO annotations");
+    file.reject_wrong_file_type("COCO annotations");
     fail<InputError>("{}: is not JSON:{}", file.name(), reader.error);
   }
   if (reader.images.empty() || reader.annotations.empty() || reader.categories.empty()) {

@@ -229,7 +229,7 @@ std::vector<std::string> Cfg::warnings() const {
 }
 
 Cfg read_cfg(const InputFile& file) {
-  file.reject_impostor(describe(FileKind::cfg));
+  file.reject_wrong_file_type(describe(FileKind::cfg));
   reject_other_kinds(file, FileKind::cfg);
   std::optional<Cfg> cfg;
   std::vector<Section::Warning> stray;  // lines before the first section

@@ -57,7 +57,7 @@ std::string read_dictionary(const InputFile& file, std::uint64_t& end) {
     if (start.starts_with("PK")) {
       fail<InputError>("{}: is an archive, as numpy.savez writes; expected one array from numpy.save", file.name());
     }
-    file.reject_impostor(describe(FileKind::array));
+    file.reject_wrong_file_type(describe(FileKind::array));
     reject_other_kinds(file, FileKind::array);
     fail<InputError>("{}: is not a NumPy .npy file. Write it with numpy.save", file.name());
   }

@@ -154,7 +154,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 void for_each_line(const InputFile& file, const std::string& expected, FunctionRef<void(const TextLine&)> use) {
-  if (file.size() > 0) file.reject_impostor(expected);
+  if (file.size() > 0) file.reject_wrong_file_type(expected);
   const std::string bytes = file.read_all(limits::kTextFileBytes);
   const Encoding encoding = encoding_of(bytes);
   std::string_view rest = without_filler(bytes, encoding);

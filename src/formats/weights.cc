@@ -137,7 +137,7 @@ std::uint64_t lay_out(const Network& network, const Header& header, std::vector<
 }
 
 void reject_other_files(const InputFile& file, const Header& header, std::uint64_t needed) {
-  file.reject_impostor(fmt::format("a weights file of {} bytes", needed + 20 - header.bytes));
+  file.reject_wrong_file_type(fmt::format("a weights file of {} bytes", needed + 20 - header.bytes));
   reject_other_kinds(file, FileKind::weights);
 }
 

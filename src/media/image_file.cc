@@ -82,7 +82,7 @@ const Readable& identify(const InputFile& file) {
   for (const Readable& known : kReadable) {
     if (has_text(head, known.offset, known.signature)) return known;
   }
-  file.reject_impostor("an image");
+  file.reject_wrong_file_type("an image");
   if (const Unreadable* known = find_unreadable(head)) {
     fail<InputError>("{}: is {}, which cannot be read{}. {}", file.name(), known->what,
                      known->remedy == kStream ? " as an image" : "", known->remedy);

@@ -4,7 +4,7 @@
 
 #include "ops/operations.h"
 
-// The operations that only training has. In a training graph, parameters are live: they lie on the device as plain
+// The operations that only training has. In a training graph, parameters are trainable: they lie on the device as plain
 // floats, kernels read them at each launch, and some operations write them.
 //
 // A delta is the negative gradient of the loss, as in Darknet, and has the shape of the tensor that it belongs to.

@@ -1,3 +1,3 @@
 nightglass_module(
-  SOURCES binding.cc blueprint.cc context.cc fit.cc load.cc model_images.cc model_tensors.cc program.cc scheduler.cc
+  SOURCES binding.cc execution_plan.cc context.cc fit.cc load.cc model_images.cc model_tensors.cc program.cc scheduler.cc
   USES backend download media)

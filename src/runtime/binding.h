@@ -2,25 +2,25 @@
 
 #include <vector>
 
-#include "runtime/blueprint.h"
+#include "runtime/execution_plan.h"
 
 namespace nightglass {
 
-/// A blueprint's steps with their addresses in one arena, ready to launch. It owns no device memory.
+/// A plan's steps with their addresses in one arena, ready to launch. It owns no device memory.
 class Binding {
  public:
-  /// `blueprint` must outlive it, and `arena` must have the bytes that `plan` needs.
-  Binding(const Blueprint& blueprint, ArenaPlan plan, Address arena, Address weights);
+  /// `plan` must outlive it, and `arena` must have the bytes that `arena_plan` needs.
+  Binding(const ExecutionPlan& plan, ArenaPlan arena_plan, Address arena, Address weights);
 
   DeviceTensor tensor(TensorId id) const;
-  Address detection_scratch() const { return arena_ + plan_.detection_offset(); }
+  Address detection_scratch() const { return arena_ + arena_plan_.detection_offset(); }
 
   /// The steps from `first` up to `last`.
   void launch(Queue& queue, std::size_t first, std::size_t last, int batch);
 
  private:
-  const Blueprint& blueprint_;
-  ArenaPlan plan_;
+  const ExecutionPlan& plan_;
+  ArenaPlan arena_plan_;
   Address arena_;
   std::vector<Arguments> arguments_;
 };

@@ -3,16 +3,16 @@
 namespace nightglass {
 
 Context::Context(const Program& program, int capacity)
-    : Context(program, capacity, program.blueprint().plan_arena(capacity)) {}
+    : Context(program, capacity, program.plan().plan_arena(capacity)) {}
 
-Context::Context(const Program& program, int capacity, const ArenaPlan& plan)
-    : blueprint_(program.blueprint()),
+Context::Context(const Program& program, int capacity, const ArenaPlan& arena_plan)
+    : plan_(program.plan()),
       capacity_(capacity),
-      arena_(program.device().allocate(plan.memory.bytes)),
+      arena_(program.device().allocate(arena_plan.memory.bytes)),
       queue_(program.device().make_queue(capacity)),
-      binding_(blueprint_, plan, arena(), program.weights()),
-      detection_{{}, blueprint_.options.nms_distance_power, binding_.detection_scratch()} {
-  for (const Blueprint::Head& head : blueprint_.heads) {
+      binding_(plan_, arena_plan, arena(), program.weights()),
+      detection_{{}, plan_.options.nms_distance_power, binding_.detection_scratch()} {
+  for (const ExecutionPlan::Head& head : plan_.heads) {
     detection_.heads.push_back({head.op, binding_.tensor(head.input), program.weights() + head.table_offset});
   }
 }
@@ -41,7 +41,7 @@ std::vector<double> Context::time_runs(std::span<Request* const> batch, int runs
 
 std::vector<double> Context::time_steps(std::span<Request* const> batch) {
   sample(batch);
-  std::vector<double> times(blueprint_.entries.size());
+  std::vector<double> times(plan_.entries.size());
   for (std::size_t step = 0; step < times.size(); ++step) {
     times[step] = queue_->time([&] { binding_.launch(*queue_, step, step + 1, static_cast<int>(batch.size())); });
   }
@@ -56,15 +56,15 @@ void Context::sample(std::span<Request* const> batch) {
 }
 
 void Context::launch(int batch, bool with_outputs) {
-  const std::size_t steps = with_outputs ? blueprint_.entries.size() : blueprint_.trunk_size();
+  const std::size_t steps = with_outputs ? plan_.entries.size() : plan_.trunk_size();
   queue_->replay(2 * batch + (with_outputs ? 1 : 0), [&] { binding_.launch(*queue_, 0, steps, batch); });
 }
 
 void Context::read_outputs(std::span<Request* const> batch) {
   for (std::size_t image = 0; image < batch.size(); ++image) {
-    for (std::size_t i = 0; i < blueprint_.graph.outputs.size(); ++i) {
+    for (std::size_t i = 0; i < plan_.graph.outputs.size(); ++i) {
       const std::span<float> output = batch[image]->outputs[i];
-      const Address stored = binding_.tensor(blueprint_.graph.outputs[i]).address;
+      const Address stored = binding_.tensor(plan_.graph.outputs[i]).address;
       queue_->read(stored + image * output.size_bytes(), std::as_writable_bytes(output));
     }
   }

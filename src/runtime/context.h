@@ -39,13 +39,13 @@ class Context {
   Queue& queue() const { return *queue_; }
 
  private:
-  Context(const Program& program, int capacity, const ArenaPlan& plan);
+  Context(const Program& program, int capacity, const ArenaPlan& arena_plan);
 
   void sample(std::span<Request* const> batch);
   void launch(int batch, bool with_outputs);
   void read_outputs(std::span<Request* const> batch);
 
-  const Blueprint& blueprint_;
+  const ExecutionPlan& plan_;
   int capacity_;
   std::unique_ptr<Buffer> arena_;
   std::unique_ptr<Queue> queue_;  // after the arena, so that its work ends before the arena goes

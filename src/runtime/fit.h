@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/blueprint.h"
+#include "runtime/execution_plan.h"
 
 namespace nightglass {
 
@@ -14,7 +14,7 @@ struct MemoryBudget {
 };
 
 struct Fitted {
-  Blueprint blueprint;
+  ExecutionPlan plan;
   Concurrency concurrency;
 
   /// With every context in use at its largest batch.
@@ -27,11 +27,11 @@ Fitted fit_to_memory(const std::shared_ptr<const Device>& device, const Graph& g
                      Concurrency wanted, const MemoryBudget& budget);
 
 /// Whether the device's largest single allocation holds each tensor, scratch and piece of weights.
-bool fits_banks(const Blueprint& blueprint, int batch);
+bool fits_banks(const ExecutionPlan& plan, int batch);
 /// Throws a MemoryError unless it does.
-void require_banks(const Blueprint& blueprint, int batch);
+void require_banks(const ExecutionPlan& plan, int batch);
 
 /// Throws a MemoryError with the bytes needed, the bytes there are, and what to change.
-void require_room(const Blueprint& blueprint, int batch, const MemoryBudget& budget);
+void require_room(const ExecutionPlan& plan, int batch, const MemoryBudget& budget);
 
 }  // namespace nightglass

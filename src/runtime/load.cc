@@ -53,7 +53,7 @@ std::pair<Fitted, MemoryBudget> fit(const Network& network, const LoadOptions& o
 
 struct Compiled {
   ModelInfo info;
-  Blueprint blueprint;
+  ExecutionPlan plan;
   std::vector<float> class_tree;
 };
 
@@ -78,26 +78,26 @@ Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose pu
   }
   // Someone who asks what a model needs should be told, also if there is not that much.
   if (purpose == Purpose::inspect) budget.free = std::numeric_limits<std::size_t>::max();
-  require_room(fitted.blueprint, 1, budget);
+  require_room(fitted.plan, 1, budget);
 
-  const DeviceInfo device_info = fitted.blueprint.device->info();
-  info.detector = !fitted.blueprint.heads.empty();
+  const DeviceInfo device_info = fitted.plan.device->info();
+  info.detector = !fitted.plan.heads.empty();
   info.device = device_info.id;
   info.device_description = device_info.description;
-  info.precision = precision_name(fitted.blueprint.device->precision());
+  info.precision = precision_name(fitted.plan.device->precision());
   info.max_contexts = fitted.concurrency.contexts;
   info.max_batch = fitted.concurrency.batch;
-  info.weights_bytes = fitted.blueprint.program_bytes();
-  info.context_bytes = fitted.blueprint.context_bytes(1);
+  info.weights_bytes = fitted.plan.program_bytes();
+  info.context_bytes = fitted.plan.context_bytes(1);
   info.max_bytes = fitted.max_bytes();
-  return {std::move(info), std::move(fitted.blueprint), std::move(network.class_tree)};
+  return {std::move(info), std::move(fitted.plan), std::move(network.class_tree)};
 }
 
 std::shared_ptr<const OutputDecoding> output_decoding(const Compiled& compiled) {
-  const Graph& graph = compiled.blueprint.graph;
+  const Graph& graph = compiled.plan.graph;
   OutputDecoding decoding{{compiled.info.input.width, compiled.info.input.height}, {}, {}, compiled.class_tree};
   for (const TensorId output : graph.outputs) decoding.shapes.push_back(graph.shapes[output]);
-  for (const Blueprint::Head& head : compiled.blueprint.heads)
+  for (const ExecutionPlan::Head& head : compiled.plan.heads)
     decoding.heads.push_back({head.op, graph.read(head.table)});
   return std::make_shared<const OutputDecoding>(std::move(decoding));
 }
@@ -110,9 +110,8 @@ Model load_found(const ModelFiles& files, const LoadOptions& options) {
   Compiled compiled = compile(files, options, Purpose::load);
   const int threads = compiled.info.threads;
   auto decoding = output_decoding(compiled);
-  const std::shared_ptr<const Model::State> state(new Model::State{std::move(compiled.info), options.memory_limit,
-                                                                   std::move(decoding),
-                                                                   Program(std::move(compiled.blueprint), threads)});
+  const std::shared_ptr<const Model::State> state(new Model::State{
+      std::move(compiled.info), options.memory_limit, std::move(decoding), Program(std::move(compiled.plan), threads)});
   state->scheduler();  // makes the first context, so that a lack of memory shows now
   return Model(state);
 }

@@ -35,16 +35,16 @@ std::vector<Tensor> make_outputs(const OutputDecoding& decoding, std::span<Reque
   return outputs;
 }
 
-std::vector<StepTiming> profile(Context& context, const Blueprint& blueprint, std::span<Request* const> batch,
+std::vector<StepTiming> profile(Context& context, const ExecutionPlan& plan, std::span<Request* const> batch,
                                 int runs) {
-  std::vector<std::vector<double>> times(blueprint.entries.size());
+  std::vector<std::vector<double>> times(plan.entries.size());
   for (int run = 0; run < runs; ++run) {
     const std::vector<double> once = context.time_steps(batch);
     for (std::size_t i = 0; i < times.size(); ++i) times[i].push_back(once[i]);
   }
   std::vector<StepTiming> steps;
   for (std::size_t i = 0; i < times.size(); ++i) {
-    const Blueprint::Entry& entry = blueprint.entries[i];
+    const ExecutionPlan::Entry& entry = plan.entries[i];
     std::ranges::sort(times[i]);
     steps.push_back({entry.step.node.layer, entry.kernel->name(), entry.step.output.shape,
                      1e-9 * entry.flops * static_cast<double>(batch.size()), times[i][runs / 2]});
@@ -101,7 +101,7 @@ Timing Model::time_forward(const TensorView& input, const TimingOptions& options
     const Program& program = state_->program;
     const int size = static_cast<int>(requests.size());
     program.device().require_usable();
-    require_room(program.blueprint(), size,
+    require_room(program.plan(), size,
                  {state_->memory_limit, program.device().info().free_bytes + info().weights_bytes});
 
     // A context of its own, since the batch may be larger than the scheduler would ever make one.
@@ -116,7 +116,7 @@ Timing Model::time_forward(const TensorView& input, const TimingOptions& options
     Context context(program, size);
     context.time_runs(batch, 1);  // warms up
     timing.milliseconds = context.time_runs(batch, options.runs);
-    if (options.profile) timing.steps = profile(context, program.blueprint(), batch, options.runs);
+    if (options.profile) timing.steps = profile(context, program.plan(), batch, options.runs);
     return timing;
   });
 }

@@ -2,19 +2,19 @@
 
 #include <exception>
 
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 namespace nightglass {
 
-Program::Program(Blueprint blueprint, int threads)
-    : blueprint_(std::move(blueprint)), weights_(device().allocate(blueprint_.weights_size)) {
-  Graph& graph = blueprint_.graph;
-  const std::vector<Blueprint::Entry>& entries = blueprint_.entries;
+Program::Program(ExecutionPlan plan, int threads)
+    : plan_(std::move(plan)), weights_(device().allocate(plan_.weights_size)) {
+  Graph& graph = plan_.graph;
+  const std::vector<ExecutionPlan::Entry>& entries = plan_.entries;
 
   std::vector<std::exception_ptr> failures(entries.size());
-  Team team(threads);
-  team.work([&] {
-    team.for_each(static_cast<int>(entries.size()), [&](int i, Team::Member& /*member*/) {
+  ThreadPool pool(threads);
+  pool.session([&] {
+    pool.parallel_for(static_cast<int>(entries.size()), [&](int i, ThreadPool::Worker& /*worker*/) {
       try {
         entries[i].kernel->load(graph, weights() + entries[i].weights_offset);
       } catch (...) {
@@ -27,7 +27,7 @@ Program::Program(Blueprint blueprint, int threads)
     if (failure) std::rethrow_exception(failure);
   }
 
-  for (const Blueprint::Head& head : blueprint_.heads) {
+  for (const ExecutionPlan::Head& head : plan_.heads) {
     const std::vector<float> table = graph.read(head.table);
     weights_->write(head.table_offset, std::as_bytes(std::span(table)));
   }

@@ -2,22 +2,22 @@
 
 #include <memory>
 
-#include "runtime/blueprint.h"
+#include "runtime/execution_plan.h"
 
 namespace nightglass {
 
-/// A blueprint with its weights on the device. It never changes, so any number of contexts run it at once.
+/// A plan with its weights on the device. It never changes, so any number of contexts run it at once.
 class Program {
  public:
   /// Reads the graph's parameters on up to `threads` threads.
-  Program(Blueprint blueprint, int threads);
+  Program(ExecutionPlan plan, int threads);
 
-  const Blueprint& blueprint() const { return blueprint_; }
-  const Device& device() const { return *blueprint_.device; }
+  const ExecutionPlan& plan() const { return plan_; }
+  const Device& device() const { return *plan_.device; }
   Address weights() const { return {weights_.get(), 0}; }
 
  private:
-  Blueprint blueprint_;
+  ExecutionPlan plan_;
   std::unique_ptr<Buffer> weights_;
 };
 

@@ -54,7 +54,7 @@ Scheduler::Scheduler(const Program& program, Concurrency limits) : program_(prog
   idle_contexts_.reserve(limits.contexts);
   idle_uploads_.reserve(static_cast<std::size_t>(limits.contexts) * limits.batch);
   idle_contexts_.push_back(std::make_unique<Context>(program, 1));
-  idle_uploads_.push_back(program.device().make_upload(program.blueprint().input_shape()));
+  idle_uploads_.push_back(program.device().make_upload(program.plan().input_shape()));
 }
 
 void Scheduler::run(std::span<Request> requests, Timeout timeout) {
@@ -108,7 +108,7 @@ void Scheduler::admit(Call& call, Timeout timeout, bool again) {
 
 void Scheduler::upload(Call& call) {
   for (int i = 0; i < call.size(); ++i) {
-    if (!call.seats[i]) call.seats[i] = program_.device().make_upload(program_.blueprint().input_shape());
+    if (!call.seats[i]) call.seats[i] = program_.device().make_upload(program_.plan().input_shape());
     call.seats[i]->start(call.requests[i].frame);
     call.requests[i].upload = call.seats[i].get();
   }

@@ -23,32 +23,33 @@ bool all_equal(const std::vector<T>& values) {
 }  // namespace
 
 Exchange::Exchange(Ranks& ranks, const Device& device, std::vector<std::string>& warnings) : ranks_(ranks) {
-  const auto* linkable = dynamic_cast<const Linkable*>(&device);
+  const auto* communicating = dynamic_cast<const CommunicatingDevice*>(&device);
   const std::vector<std::string> devices =
-      ranks.gather(linkable != nullptr ? linkable->identity() : os::host_name() + " " + device.info().id);
+      ranks.gather(communicating != nullptr ? communicating->identity() : os::host_name() + " " + device.info().id);
   sharers_ = static_cast<int>(std::ranges::count(devices, devices[ranks.index()]));
-  if (linkable != nullptr)
-    open_link(*linkable, std::set(devices.begin(), devices.end()).size() < devices.size(), warnings);
+  if (communicating != nullptr)
+    open_communicator(*communicating, std::set(devices.begin(), devices.end()).size() < devices.size(), warnings);
 }
 
-void Exchange::open_link(const Linkable& device, bool any_is_shared, std::vector<std::string>& warnings) {
+void Exchange::open_communicator(const CommunicatingDevice& device, bool any_is_shared,
+                                 std::vector<std::string>& warnings) {
   std::string obstacle = any_is_shared ? "several ranks share a card" : "";
   try {
-    if (obstacle.empty()) link_ = device.make_link();
+    if (obstacle.empty()) communicator_ = device.make_communicator();
   } catch (const DeviceError& error) {
     obstacle = fmt::format("on {}, {}", os::host_name(), error.what());
   }
   obstacle = std::ranges::max(ranks_.gather(obstacle));
   if (obstacle.empty()) {
-    const std::vector<std::string> names = ranks_.gather(link_->name());
+    const std::vector<std::string> names = ranks_.gather(communicator_->name());
     if (all_equal(names)) {
-      const std::string invitation = ranks_.gather(ranks_.leads() ? link_->invitation() : "").front();
-      link_->join(invitation, ranks_.index(), ranks_.count());
-      return await_link();
+      const std::string invitation = ranks_.gather(ranks_.leads() ? communicator_->invitation() : "").front();
+      communicator_->join(invitation, ranks_.index(), ranks_.count());
+      return await_communicator();
     }
     obstacle = fmt::format("the ranks have both {} and {}", std::ranges::min(names), std::ranges::max(names));
   }
-  link_.reset();
+  communicator_.reset();
   warnings.push_back(fmt::format("the cards exchange by {}, which is slower than directly: {}", medium(), obstacle));
 }
 
@@ -58,22 +59,22 @@ std::vector<ParameterId> Exchange::leading_parameters(const TrainingGraph& train
   return ids;
 }
 
-void Exchange::plan(const TrainingGraph& training, const Blueprint& blueprint, Queue& queue, Buffer& parameters) {
+void Exchange::prepare(const TrainingGraph& training, const ExecutionPlan& plan, Queue& queue, Buffer& parameters) {
   queue_ = &queue;
   parameters_ = &parameters;
-  steps_ = blueprint.entries.size() - training.update_nodes;
-  find_deltas(training, blueprint);
+  steps_ = plan.entries.size() - training.update_nodes;
+  find_deltas(training, plan);
   fill_buckets();
-  rolling_.emplace(blueprint, training.rolling_statistics, queue, parameters);
+  rolling_.emplace(plan, training.rolling_statistics, queue, parameters);
   if (!all_equal(ranks_.gather_value(deltas_.empty() ? 0 : deltas_.back().offset))) {
     fail<DeviceError>("the ranks' devices lay the network out differently, since their largest allocations differ");
   }
   // A stage's first run loads kernels and allocates, which can wait for a sum that in turn waits for another card.
-  holds_back_ = link_ != nullptr;
+  holds_back_ = communicator_ != nullptr;
 }
 
-void Exchange::find_deltas(const TrainingGraph& training, const Blueprint& blueprint) {
-  const Graph& graph = blueprint.graph;
+void Exchange::find_deltas(const TrainingGraph& training, const ExecutionPlan& plan) {
+  const Graph& graph = plan.graph;
   std::vector<std::size_t> ready(graph.parameters.size());
   std::vector first_update(graph.parameters.size(), std::numeric_limits<std::int64_t>::max());
   for (std::size_t step = 0; step < graph.nodes.size(); ++step) {
@@ -87,7 +88,7 @@ void Exchange::find_deltas(const TrainingGraph& training, const Blueprint& bluep
   for (const TrainingGraph::Learnable& learnable : training.learnables) {
     const ParameterId id = learnable.delta;
     deltas_.push_back(
-        {blueprint.parameter_offsets[id], graph.parameters[id].size() * sizeof(float), ready[id], first_update[id]});
+        {plan.parameter_offsets[id], graph.parameters[id].size() * sizeof(float), ready[id], first_update[id]});
   }
 }
 
@@ -124,7 +125,7 @@ void Exchange::overlap(FunctionRef<void(int, std::size_t, std::size_t)> launch) 
 
 void Exchange::send(Bucket& bucket) {
   const Address address{parameters_, bucket.offset};
-  if (link_) return link_->start_sum(*queue_, address, bucket.bytes / sizeof(float));
+  if (communicator_) return communicator_->start_sum(*queue_, address, bucket.bytes / sizeof(float));
 
   bucket.on_host.resize(bucket.bytes / sizeof(float));
   queue_->read(address, std::as_writable_bytes(std::span(bucket.on_host)));
@@ -148,8 +149,8 @@ void Exchange::await_host() {
 }
 
 /// All ask together, since a failure may show on one rank alone.
-void Exchange::await_link() {
-  await_ranks([this] { return std::ranges::min(ranks_.gather_value(link_->is_idle() ? 1 : 0)) == 1; });
+void Exchange::await_communicator() {
+  await_ranks([this] { return std::ranges::min(ranks_.gather_value(communicator_->is_idle() ? 1 : 0)) == 1; });
 }
 
 void Exchange::finish(const Share& share) {
@@ -159,10 +160,11 @@ void Exchange::finish(const Share& share) {
     ranks_.meet();
     for (Bucket& bucket : buckets_) send(bucket);
   }
-  // A link knows nothing of a rank that has failed, so that must come out before anyone waits for the link.
-  if (link_) ranks_.meet();
+  // A communicator knows nothing of a rank that has failed, so that must come out before anyone waits for the
+  // communicator.
+  if (communicator_) ranks_.meet();
   rolling_->merge(ranks_, share);
-  if (link_) return await_link();
+  if (communicator_) return await_communicator();
   for (const Bucket& bucket : buckets_) parameters_->write(bucket.offset, std::as_bytes(std::span(bucket.on_host)));
 }
 
@@ -177,7 +179,7 @@ void Exchange::drop_held_deltas(std::int64_t iteration) {
 void Exchange::abandon() {
   await_host();
   ranks_.share_failure();
-  link_.reset();
+  communicator_.reset();
 }
 
 }  // namespace nightglass

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/link.h"
+#include "backend/communicator.h"
 #include "base/task_queue.h"
 #include "train/rolling_statistics.h"
 #include "train/training_graph.h"
@@ -16,7 +16,7 @@ namespace nightglass {
 /// Makes the ranks' mini-batches into one iteration: it sums their deltas, and merges their rolling statistics.
 ///
 /// The deltas travel in buckets, each as soon as the last mini-batch's backward pass is done with it. They go over the
-/// devices' own link if they have one, and otherwise through the host, on a thread of their own.
+/// devices' own communicator if they have one, and otherwise through the host, on a thread of their own.
 class Exchange {
  public:
   /// All ranks call this, and the functions below, together.
@@ -25,16 +25,16 @@ class Exchange {
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() { await_host(); }
 
-  /// What must lie first among a blueprint's parameters, so that a bucket is one piece of memory.
+  /// What must lie first among a plan's parameters, so that a bucket is one piece of memory.
   static std::vector<ParameterId> leading_parameters(const TrainingGraph& training);
 
   /// "NCCL 2.28.9", "MPI"
-  std::string medium() const { return link_ ? link_->name() : ranks_.medium(); }
+  std::string medium() const { return communicator_ ? communicator_->name() : ranks_.medium(); }
   /// The ranks that train on this very device, this one included.
   int sharers() const { return sharers_; }
 
   /// For each new stage, once its parameters are written.
-  void plan(const TrainingGraph& training, const Blueprint& blueprint, Queue& queue, Buffer& parameters);
+  void prepare(const TrainingGraph& training, const ExecutionPlan& plan, Queue& queue, Buffer& parameters);
   /// Launches the last mini-batch in parts, which are the same each time, and sends the buckets between them.
   void overlap(FunctionRef<void(int part, std::size_t first_step, std::size_t last_step)> launch);
   /// When the queue is idle. Leaves the device with the whole iteration's deltas and statistics.
@@ -60,16 +60,16 @@ class Exchange {
     std::vector<float> on_host{};
   };
 
-  void open_link(const Linkable& device, bool any_is_shared, std::vector<std::string>& warnings);
-  void await_link();
-  void find_deltas(const TrainingGraph& training, const Blueprint& blueprint);
+  void open_communicator(const CommunicatingDevice& device, bool any_is_shared, std::vector<std::string>& warnings);
+  void await_communicator();
+  void find_deltas(const TrainingGraph& training, const ExecutionPlan& plan);
   void fill_buckets();
   void send(Bucket& bucket);
   void await_host();
 
   Ranks& ranks_;
   int sharers_ = 1;
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<Communicator> communicator_;
 
   // Of the stage
   Queue* queue_ = nullptr;

@@ -66,7 +66,7 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
   enter(compile(network_, stopped_layer(network_.cfg, iteration())), 0);
   // The starting weights are on the device now, and their file may go.
   options_.weights.reset();
-  for (Graph* graph : {&network_.graph, &stage_->training.graph, &stage_->blueprint.graph}) {
+  for (Graph* graph : {&network_.graph, &stage_->training.graph, &stage_->plan.graph}) {
     for (const StoredArray& array : network_.arrays) graph->parameters[array.parameter].source = nullptr;
   }
 
@@ -84,11 +84,11 @@ std::unique_ptr<Learner::Stage> Learner::compile(Network& network, int stopped_l
   TrainingGraph training = build_training_graph(network, {mini_batch(), stopped_layer, schedule_.burn_in()});
   CompileOptions how{.use = Use::training};
   if (exchange_) how.leading_parameters = Exchange::leading_parameters(training);
-  Blueprint blueprint(device_, training.graph, how);
-  ArenaPlan arena = blueprint.plan_arena(mini_batch());
-  const Shape input = blueprint.input_shape();
+  ExecutionPlan plan(device_, training.graph, how);
+  ArenaPlan arena = plan.plan_arena(mini_batch());
+  const Shape input = plan.input_shape();
   return std::make_unique<Stage>(
-      Stage{{input.width, input.height}, stopped_layer, std::move(training), std::move(blueprint), std::move(arena)});
+      Stage{{input.width, input.height}, stopped_layer, std::move(training), std::move(plan), std::move(arena)});
 }
 
 /// Finds subdivisions that give every rank a mini-batch, and that fit the memory of each.
@@ -158,12 +158,12 @@ void Learner::fit_memory() {
     if (info_.batch % info_.subdivisions != 0 || mini_batch() > limits::kBatch) continue;
     if (info_.subdivisions != written && !suits_ranks(info_.subdivisions)) continue;
     const std::unique_ptr<Stage> stage = compile(largest, stopped);
-    if (info_.subdivisions < last && !fits_banks(stage->blueprint, mini_batch())) continue;
-    require_banks(stage->blueprint, mini_batch());
-    parameter_bytes_ = stage->blueprint.weights_size;
+    if (info_.subdivisions < last && !fits_banks(stage->plan, mini_batch())) continue;
+    require_banks(stage->plan, mini_batch());
+    parameter_bytes_ = stage->plan.weights_size;
     arena_bytes_ = stage->arena.memory.bytes;
-    const std::size_t second_feed = mini_batch() * device_->upload_bytes(stage->blueprint.input_shape());
-    info_.bytes = stage->blueprint.program_bytes() + stage->blueprint.context_bytes(mini_batch()) + second_feed;
+    const std::size_t second_feed = mini_batch() * device_->upload_bytes(stage->plan.input_shape());
+    info_.bytes = stage->plan.program_bytes() + stage->plan.context_bytes(mini_batch()) + second_feed;
     // While there is a choice, a tenth stays free for the driver's own needs and for a display.
     const std::size_t room = room_in(info_.subdivisions < last ? device.free_bytes / 10 * 9 : device.free_bytes);
     if (info_.bytes > room) continue;
@@ -190,32 +190,32 @@ void Learner::enter(std::unique_ptr<Stage> stage, ParameterId first_to_write) {
     arena_bytes_ = stage_->arena.memory.bytes;
     arena_ = device_->allocate(arena_bytes_);
   }
-  if (stage_->blueprint.weights_size > parameter_bytes_) {
-    std::vector<std::byte> lasting(stage_->blueprint.parameter_offsets[first_to_write]);
+  if (stage_->plan.weights_size > parameter_bytes_) {
+    std::vector<std::byte> lasting(stage_->plan.parameter_offsets[first_to_write]);
     if (!lasting.empty()) stage_->queue->read({parameters_.get()}, lasting);
     parameters_.reset();
-    parameter_bytes_ = stage_->blueprint.weights_size;
+    parameter_bytes_ = stage_->plan.weights_size;
     parameters_ = device_->allocate(parameter_bytes_);
     if (!lasting.empty()) parameters_->write(0, lasting);
   }
-  stage_->binding.emplace(stage_->blueprint, stage_->arena, Address{arena_.get()}, Address{parameters_.get()});
-  const Graph& graph = stage_->blueprint.graph;
+  stage_->binding.emplace(stage_->plan, stage_->arena, Address{arena_.get()}, Address{parameters_.get()});
+  const Graph& graph = stage_->plan.graph;
   for (ParameterId id = first_to_write; id < graph.parameters.size(); ++id) {
     read_in_pieces(graph, id, 1, [&](std::size_t first_row, std::span<const float> values) {
       write_parameter(id, std::as_bytes(values), first_row * graph.parameters[id].columns * sizeof(float));
     });
   }
-  if (exchange_) exchange_->plan(stage_->training, stage_->blueprint, *stage_->queue, *parameters_);
+  if (exchange_) exchange_->prepare(stage_->training, stage_->plan, *stage_->queue, *parameters_);
 }
 
 void Learner::write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset) {
   stage_->queue->settle();
-  parameters_->write(stage_->blueprint.parameter_offsets[id] + offset, bytes);
+  parameters_->write(stage_->plan.parameter_offsets[id] + offset, bytes);
 }
 
 std::vector<float> Learner::read_parameter(ParameterId id) {
-  std::vector<float> values(stage_->blueprint.graph.parameters[id].size());
-  stage_->queue->read({parameters_.get(), stage_->blueprint.parameter_offsets[id]},
+  std::vector<float> values(stage_->plan.graph.parameters[id].size());
+  stage_->queue->read({parameters_.get(), stage_->plan.parameter_offsets[id]},
                       std::as_writable_bytes(std::span(values)));
   return values;
 }
@@ -264,7 +264,7 @@ std::vector<float> Learner::optimizer_state() {
 }
 
 void Learner::restore_optimizer_state(std::span<const float> state) {
-  const std::vector<Parameter>& parameters = stage_->blueprint.graph.parameters;
+  const std::vector<Parameter>& parameters = stage_->plan.graph.parameters;
   std::size_t needed = 0;
   for (const ParameterId id : optimizer_parameters()) needed += parameters[id].size();
   if (state.size() != needed) {

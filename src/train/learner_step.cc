@@ -174,7 +174,7 @@ void Learner::launch_mini_batch(Batch images, bool is_last) {
     stage.queue->replay(recording, [&] { stage.binding->launch(*stage.queue, first, last, mini_batch()); });
   };
   if (!exchange_ || !is_last)
-    return launch(mini_batch_steps, 0, stage.blueprint.entries.size() - stage.training.update_nodes);
+    return launch(mini_batch_steps, 0, stage.plan.entries.size() - stage.training.update_nodes);
   exchange_->overlap(
       [&](int part, std::size_t first, std::size_t last) { launch(first_overlapped_part + part, first, last); });
 }
@@ -230,7 +230,7 @@ void Learner::update() {
   }
   Stage& stage = *stage_;
   write_parameter(stage.training.update_controls, bytes_of(controls));
-  const std::size_t steps = stage.blueprint.entries.size();
+  const std::size_t steps = stage.plan.entries.size();
   stage.queue->replay(update_steps,
                       [&] { stage.binding->launch(*stage.queue, steps - stage.training.update_nodes, steps, 1); });
 }

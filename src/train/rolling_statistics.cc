@@ -5,14 +5,14 @@
 
 namespace nightglass {
 
-RollingStatistics::RollingStatistics(const Blueprint& blueprint, std::span<const ParameterId> ids, Queue& queue,
+RollingStatistics::RollingStatistics(const ExecutionPlan& plan, std::span<const ParameterId> ids, Queue& queue,
                                      Buffer& parameters)
     : queue_(queue), parameters_(parameters) {
   for (const ParameterId id : ids) {
-    const auto moves = std::ranges::count_if(blueprint.graph.nodes, [id](const Node& node) {
+    const auto moves = std::ranges::count_if(plan.graph.nodes, [id](const Node& node) {
       return std::holds_alternative<ops::BatchStatistics>(node.op) && std::ranges::count(node.parameters, id) > 0;
     });
-    arrays_.push_back({blueprint.parameter_offsets[id] / sizeof(float), blueprint.graph.parameters[id].size(),
+    arrays_.push_back({plan.parameter_offsets[id] / sizeof(float), plan.graph.parameters[id].size(),
                        std::pow(1.0 - ops::BatchStatistics::kRollingRate, moves)});
   }
   if (!arrays_.empty()) agreed_ = read();

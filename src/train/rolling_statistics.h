@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "distributed/ranks.h"
-#include "runtime/blueprint.h"
+#include "runtime/execution_plan.h"
 
 namespace nightglass {
 
@@ -26,7 +26,7 @@ struct Share {
 class RollingStatistics {
  public:
   /// `ids` lie at the start of `parameters`, with the values that all ranks have.
-  RollingStatistics(const Blueprint& blueprint, std::span<const ParameterId> ids, Queue& queue, Buffer& parameters);
+  RollingStatistics(const ExecutionPlan& plan, std::span<const ParameterId> ids, Queue& queue, Buffer& parameters);
 
   /// When the queue has done this rank's mini-batches.
   void merge(Ranks& ranks, const Share& share);

@@ -9,7 +9,7 @@ struct Learner::Stage {
   Size size;
   int stopped_layer;
   TrainingGraph training;
-  Blueprint blueprint;
+  ExecutionPlan plan;
   ArenaPlan arena;
   std::optional<Binding> binding{};
   std::unique_ptr<Queue> queue{};  ///< Its recordings are of this stage alone.

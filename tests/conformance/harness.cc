@@ -19,17 +19,17 @@ constexpr std::byte kPoison{0xFF};  // NaN in any float type
 constexpr std::size_t kGuardBytes = 4096;
 constexpr int kThreads = 3;  // more than CI has cores, and no divisor of anything
 
-void require_guards_intact(const Context& context, const ArenaPlan& plan) {
-  std::vector<std::byte> arena(plan.memory.bytes);
+void require_guards_intact(const Context& context, const ArenaPlan& arena_plan) {
+  std::vector<std::byte> arena(arena_plan.memory.bytes);
   context.queue().read(context.arena(), arena);
   const std::vector whole(kGuardBytes, kPoison);
-  for (std::size_t i = 0; i < plan.blocks.size(); ++i) {
+  for (std::size_t i = 0; i < arena_plan.blocks.size(); ++i) {
     const auto intact = [&](std::size_t from) { return std::memcmp(&arena[from], whole.data(), kGuardBytes) == 0; };
-    const std::size_t offset = plan.memory.offsets[i];
-    if (!intact(offset - kGuardBytes) || !intact(offset + plan.blocks[i].bytes)) {
-      const bool is_tensor = i < plan.tensor_count;
+    const std::size_t offset = arena_plan.memory.offsets[i];
+    if (!intact(offset - kGuardBytes) || !intact(offset + arena_plan.blocks[i].bytes)) {
+      const bool is_tensor = i < arena_plan.tensor_count;
       throw std::runtime_error((is_tensor ? "a write outside tensor " : "a write outside the scratch of step ") +
-                               std::to_string(is_tensor ? i : i - plan.tensor_count));
+                               std::to_string(is_tensor ? i : i - arena_plan.tensor_count));
     }
   }
 }
@@ -40,7 +40,7 @@ std::shared_ptr<const Device> open(const Target& target) {
 
 void run(const std::shared_ptr<const Device>& device, const Graph& graph, const CompileOptions& options,
          const Tensor& input, std::span<Request> requests) {
-  const Program program(Blueprint(device, graph, options), kThreads);
+  const Program program(ExecutionPlan(device, graph, options), kThreads);
   const Shape shape = graph.shapes[Graph::kInput];
   std::vector<std::unique_ptr<Upload>> uploads;
   std::vector<Request*> batch;
@@ -54,11 +54,11 @@ void run(const std::shared_ptr<const Device>& device, const Graph& graph, const 
 
   // A context must also serve batches below its capacity.
   const int capacity = static_cast<int>(batch.size()) + (options.guard_bytes > 0 ? 0 : 1);
-  const ArenaPlan plan = program.blueprint().plan_arena(capacity);
+  const ArenaPlan arena_plan = program.plan().plan_arena(capacity);
   Context context(program, capacity);
-  context.arena().buffer->write(0, std::vector<std::byte>(plan.memory.bytes, kPoison));
+  context.arena().buffer->write(0, std::vector<std::byte>(arena_plan.memory.bytes, kPoison));
   context.run(batch);
-  if (options.guard_bytes > 0) require_guards_intact(context, plan);
+  if (options.guard_bytes > 0) require_guards_intact(context, arena_plan);
 }
 
 }  // namespace

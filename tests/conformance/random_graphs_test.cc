@@ -11,7 +11,7 @@
 #include "backend/registry.h"
 #include "conformance/harness.h"
 #include "conformance/random_graph.h"
-#include "runtime/blueprint.h"
+#include "runtime/execution_plan.h"
 
 namespace nightglass::test {
 namespace {
@@ -84,7 +84,7 @@ void expect_same_bits_in_one_kernel_as_in_several(const std::string& precision) 
   const auto many = open_device("cpu", precision, 64, Use::inference);  // whose bands would be too low
   for (const Bottleneck& block : kBottlenecks) {
     const auto [graph, input] = bottleneck_graph(block);
-    EXPECT_LT(Blueprint(few, graph, {}).entries.size(), Blueprint(many, graph, {}).entries.size());
+    EXPECT_LT(ExecutionPlan(few, graph, {}).entries.size(), ExecutionPlan(many, graph, {}).entries.size());
     EXPECT_EQ(run_graph(few, graph, input, Memory::guarded)[0].values,
               run_graph(many, graph, input, Memory::guarded)[0].values);
   }

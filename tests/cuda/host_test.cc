@@ -6,8 +6,8 @@
 #include <cstring>
 #include <random>
 
+#include "backend/cuda/communicator.h"
 #include "backend/cuda/kernels/view.h"
-#include "backend/cuda/link.h"
 #include "backend/cuda/tiling.h"
 #include "backend/frame_packer.h"
 #include "backend/registry.h"
@@ -23,7 +23,7 @@ int between(std::mt19937& random, int low, int high) {
 
 TEST(Nccl, HasEveryFunctionThatIsCalled) {
   try {
-    EXPECT_THAT(link_name(), testing::MatchesRegex("NCCL 2\\.[0-9]+\\.[0-9]+"));
+    EXPECT_THAT(communicator_name(), testing::MatchesRegex("NCCL 2\\.[0-9]+\\.[0-9]+"));
   } catch (const DeviceError& error) {
     ASSERT_THAT(error.what(), testing::Not(testing::HasSubstr("has no function")));
     GTEST_SKIP() << error.what();

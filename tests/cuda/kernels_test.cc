@@ -18,7 +18,7 @@ class Kernels : public OnCard {
     for (const Precision precision : {trains ? Precision::bf16 : Precision::fp16, Precision::fp32}) {
       if (precision == Precision::bf16 && !real.bf16) continue;
       device = &open_card(precision, use);
-      live = trains;
+      trainable = trains;
       for (int i = 0; i < times && !HasFailure(); ++i) {
         SCOPED_TRACE(precision_name(precision) + ", case " + std::to_string(i));
         card = real;
@@ -69,7 +69,7 @@ class Kernels : public OnCard {
   void expect_same_as_plain(const Operation& op, const std::vector<Layout>& inputs, const Shape& output,
                             const std::vector<Matrix>& parameters) {
     Graph graph({1, 1, 1});
-    Step step{{op}, inputs, inner(output), live};
+    Step step{{op}, inputs, inner(output), trainable};
     for (const auto& [rows, columns] : parameters) {
       const auto rows_from = [length = columns, values = random_values(rows * columns, -2, 2, 1)](
                                  const Graph& /*graph*/, std::size_t first, std::span<float> out) {
@@ -94,9 +94,9 @@ class Kernels : public OnCard {
   void expect_same_convolution(Layer layer) {
     ops::Epilogue& epilogue = layer.op.epilogue;
     epilogue.activation = ops::Activation::relu;
-    epilogue.pool = !live && layer.output.height % 2 == 0 && layer.output.width % 2 == 0 && between(0, 1) == 0;
+    epilogue.pool = !trainable && layer.output.height % 2 == 0 && layer.output.width % 2 == 0 && between(0, 1) == 0;
     epilogue.residual = !epilogue.pool && between(0, 1) == 0;
-    layer.op.transposed = live && between(0, 1) == 0;
+    layer.op.transposed = trainable && between(0, 1) == 0;
     if (epilogue.pool) layer.output = {layer.op.filters, layer.output.height / 2, layer.output.width / 2};
     std::vector inputs{device->layout(layer.input, Role::input)};
     if (epilogue.residual) inputs.push_back(inner(layer.output));
@@ -107,7 +107,7 @@ class Kernels : public OnCard {
 
   const Device* device = nullptr;
   Capabilities card;
-  bool live = false;
+  bool trainable = false;
 
  private:
   DeviceTensor random_tensor(const Layout& layout, int batch) {
@@ -120,8 +120,8 @@ class Kernels : public OnCard {
     arguments.output = random_tensor(step.output, arguments.batch);
     arguments.weights = allocate(*device, kernel.weight_bytes());
     arguments.scratch = allocate(*device, kernel.scratch_bytes(arguments.batch));
-    if (!live) kernel.load(graph, arguments.weights);
-    for (ParameterId id = 0; live && id < graph.parameters.size(); ++id)
+    if (!trainable) kernel.load(graph, arguments.weights);
+    for (ParameterId id = 0; trainable && id < graph.parameters.size(); ++id)
       arguments.parameters.push_back(tensor_of(*device, Layout{}, graph.read(id)).address);
     const std::unique_ptr<Queue> queue = device->make_queue(arguments.batch);
     kernel.launch(*queue, arguments);

@@ -165,7 +165,7 @@ TEST_F(OpenCl, ADeviceWithTightLimitsGivesTheSameResults) {
   const GraphWithInput large = lone_convolution({64, 20, 20}, convolution(64), ops::Activation::leaky, 1);
   const Fitted fitted = fit_to_memory(device, large.graph, {}, {1, 8}, {{}, 1 << 30});
   EXPECT_EQ(fitted.concurrency.batch, 2);
-  EXPECT_THAT(message_of<MemoryError>([&] { require_room(fitted.blueprint, 3, {{}, 1 << 30}); }),
+  EXPECT_THAT(message_of<MemoryError>([&] { require_room(fitted.plan, 3, {{}, 1 << 30}); }),
               HasSubstr("but opencl:0 allocates at most 262144 bytes"));
 
   expect_training_as_on_the_cpu(fresh_device(Use::training), 4);

@@ -135,7 +135,7 @@ class Scheduling : public testing::Test {
   Probe probe;
 
  private:
-  Program program_{Blueprint(std::make_shared<ProbeDevice>(probe), doubling_graph(), {}), 1};
+  Program program_{ExecutionPlan(std::make_shared<ProbeDevice>(probe), doubling_graph(), {}), 1};
   std::optional<Scheduler> scheduler_;
 };
 

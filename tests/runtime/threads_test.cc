@@ -11,7 +11,7 @@
 
 #include "backend/registry.h"
 #include "base/task_queue.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 #include "conformance/harness.h"
 #include "runtime/scenes.h"
 
@@ -250,15 +250,15 @@ TEST(TaskQueues, TakeOverdueTasksFirst) {
   EXPECT_EQ(order, "a!b");
 }
 
-TEST(Teams, RunEachTaskOnceAndNeverShareAMember) {
+TEST(ThreadPools, RunEachTaskOnceAndNeverShareAMember) {
   in_threads(3, [](int caller) {
-    Team team(2 + caller);
+    ThreadPool pool(2 + caller);
     for (int tasks = 0; tasks < 300; ++tasks) {
       std::vector<int> runs(tasks);
-      std::vector<std::atomic<int>> inside(team.threads());
+      std::vector<std::atomic<int>> inside(pool.threads());
       std::atomic<int> clashes = 0;
-      team.work([&] {
-        team.for_each(tasks, [&](int task, const Team::Member& member) {
+      pool.session([&] {
+        pool.parallel_for(tasks, [&](int task, const ThreadPool::Worker& member) {
           clashes += inside.at(member.index)++;
           ++runs[task];
           --inside[member.index];

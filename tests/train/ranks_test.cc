@@ -150,7 +150,7 @@ TEST(Exchange, AllTakeTheSubdivisionsThatTheSmallestMemoryNeeds) {
   });
 }
 
-/// What the links of one test share. Like NCCL's, their sums end only when every rank has started them.
+/// What the communicators of one test share. Like NCCL's, their sums end only when every rank has started them.
 struct Fabric {
   struct Sum {
     std::vector<float> total;
@@ -165,9 +165,9 @@ struct Fabric {
   int overlapped_sums = 0;  ///< Those whose deltas were computed after the sum before them had started.
 };
 
-class FabricLink final : public Link {
+class FabricCommunicator final : public Communicator {
  public:
-  explicit FabricLink(Fabric& fabric) : fabric_(fabric) {}
+  explicit FabricCommunicator(Fabric& fabric) : fabric_(fabric) {}
 
   std::string name() const override { return "fabric"; }
   std::string invitation() override { return "come"; }
@@ -214,15 +214,15 @@ class FabricLink final : public Link {
   std::vector<float> below_;  // the earlier layers' deltas, when the last sum started
 };
 
-/// The CPU, as a card with a link. Without a fabric it lacks the library.
-class LinkedCpu final : public Device, public Linkable {
+/// The CPU, as a card with a communicator. Without a fabric it lacks the library.
+class LinkedCpu final : public Device, public CommunicatingDevice {
  public:
   LinkedCpu(Fabric* fabric, int card) : fabric_(fabric), card_(card) {}
 
   std::string identity() const override { return std::to_string(card_); }
-  std::unique_ptr<Link> make_link() const override {
+  std::unique_ptr<Communicator> make_communicator() const override {
     if (fabric_ == nullptr) throw DeviceError("there is no fabric");
-    return std::make_unique<FabricLink>(*fabric_);
+    return std::make_unique<FabricCommunicator>(*fabric_);
   }
 
   DeviceInfo info() const override { return cpu_->info(); }
@@ -237,7 +237,7 @@ class LinkedCpu final : public Device, public Linkable {
   }
   std::unique_ptr<Buffer> allocate(std::size_t bytes) const override {
     std::unique_ptr<Buffer> buffer = cpu_->allocate(bytes);
-    buffer->write(0, Bytes(bytes));  // the link compares padding too
+    buffer->write(0, Bytes(bytes));  // the communicator compares padding too
     return buffer;
   }
   std::unique_ptr<Upload> make_upload(const Shape& input) const override { return cpu_->make_upload(input); }
@@ -254,14 +254,14 @@ Opener opener_of(Fabric& fabric) {
   return [&fabric](int rank) { return std::make_shared<LinkedCpu>(&fabric, rank); };
 }
 
-TEST(Link, SumsWhileTheBackwardPassGoesOnAndGivesTheWeightsOfOneRank) {
+TEST(Communicator, SumsWhileTheBackwardPassGoesOnAndGivesTheWeightsOfOneRank) {
   Fabric fabric;
   expect_the_weights_of_one_rank(3, opener_of(fabric), small_network(kFourMiniBatches, "dont_update=2"));
   // On each rank, for two of the three layers, in the second iteration of each size.
   EXPECT_GE(fabric.overlapped_sums, 3 * 2 * 2);
 }
 
-TEST(Link, LeavesNoRankWaitingForOneThatFailed) {
+TEST(Communicator, LeavesNoRankWaitingForOneThatFailed) {
   for (int sum = 0; sum < 8; ++sum) {
     Fabric fabric;
     fabric.failing_sum = sum;
@@ -272,7 +272,7 @@ TEST(Link, LeavesNoRankWaitingForOneThatFailed) {
   }
 }
 
-TEST(Link, TellsAllRanksOfAnErrorThatOneSeesWhileJoiningOrWaiting) {
+TEST(Communicator, TellsAllRanksOfAnErrorThatOneSeesWhileJoiningOrWaiting) {
   for (const int sums : {0, 1}) {
     Fabric fabric;
     fabric.failing_wait = sums;
@@ -283,7 +283,7 @@ TEST(Link, TellsAllRanksOfAnErrorThatOneSeesWhileJoiningOrWaiting) {
   }
 }
 
-TEST(Link, GivesWayToTheHostAndSaysWhy) {
+TEST(Communicator, GivesWayToTheHostAndSaysWhy) {
   Fabric fabric;
   const Opener one_card = [&](int /*rank*/) { return std::make_shared<LinkedCpu>(&fabric, 0); };
   const Opener one_library = [&](int rank) { return std::make_shared<LinkedCpu>(rank == 0 ? &fabric : nullptr, rank); };
@@ -305,7 +305,7 @@ TEST_P(Nccl, GivesTheWeightsOfOneCard) {
   if (std::ranges::count(listed, "", &DeviceInfo::problem) < cards) GTEST_SKIP() << "needs " << cards << " CUDA cards";
   const Opener open = [](int rank) { return open_device("cuda:" + std::to_string(rank), "fp32", 1, Use::training); };
   try {
-    dynamic_cast<const Linkable&>(*open(0)).make_link();
+    dynamic_cast<const CommunicatingDevice&>(*open(0)).make_communicator();
   } catch (const DeviceError& error) {
     GTEST_SKIP() << error.what();
   }

@@ -163,7 +163,7 @@ class BatchNormKernel final : public Kernel {
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     const Parameters parameters = parameters_of(arguments);
-    team_of(queue).for_each(arguments.batch * blocks_, [&](int task, Team::Member& /*member*/) {
+    pool_of(queue).parallel_for(arguments.batch * blocks_, [&](int task, ThreadPool::Worker& /*worker*/) {
       const PlaneJob job{routines_, arguments, parameters, task / blocks_, task % blocks_};
       if constexpr (kReduces) {
         arguments.scratch.as<PlaneSums>()[task] = sums_of(op_, job);
@@ -200,7 +200,7 @@ class BatchNormKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> batch_norm_kernel(const Machine& machine, const Step& step) {
-  if (!step.live || !machine.is_blocked(step)) return nullptr;
+  if (!step.trainable || !machine.is_blocked(step)) return nullptr;
   const auto make = [&]<class Op>(const Op& op) -> std::unique_ptr<Kernel> {
     if constexpr (OneOf<Op, ops::BatchNorm, ops::Gradient<ops::BatchNorm>, ops::BatchStatistics, ops::BatchNormSums>) {
       return std::make_unique<BatchNormKernel<Op>>(machine, op, step);

@@ -5,16 +5,16 @@ namespace {
 
 /// A convolution whose weights change between launches: one of detection's kernels, loaded into scratch memory each
 /// time. That takes as long as the arithmetic for a hundred pixels, and a mini-batch has thousands.
-class LiveConvolution final : public Kernel {
+class TrainableConvolution final : public Kernel {
  public:
-  LiveConvolution(const Step& step, std::unique_ptr<ConvolutionKernel> kernel)
+  TrainableConvolution(const Step& step, std::unique_ptr<ConvolutionKernel> kernel)
       : backwards_(std::get<ops::Convolution>(step.node.op).transposed), kernel_(std::move(kernel)) {}
 
   std::string name() const override { return kernel_->name() + (backwards_ ? ", backwards" : ""); }
   std::size_t scratch_bytes(int batch) const override { return packed_bytes() + kernel_->scratch_bytes(batch); }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    kernel_->load(team_of(queue), arguments.parameters[0].as<float>(), arguments.parameters[1].as<float>(),
+    kernel_->load(pool_of(queue), arguments.parameters[0].as<float>(), arguments.parameters[1].as<float>(),
                   arguments.scratch);
     Arguments packed = arguments;
     packed.weights = arguments.scratch;
@@ -59,8 +59,8 @@ void ConvolutionKernel::load(const Graph& graph, Address weights) const {
   read_filters(graph, step_, machine.lanes(), [&](const FilterBlock& filters) { store(filters, weights); });
 }
 
-void ConvolutionKernel::load(Team& team, const float* kernel, const float* biases, Address weights) const {
-  team.for_each(ceil_div(op.filters, machine.lanes()), [&](int block, Team::Member& /*member*/) {
+void ConvolutionKernel::load(ThreadPool& pool, const float* kernel, const float* biases, Address weights) const {
+  pool.parallel_for(ceil_div(op.filters, machine.lanes()), [&](int block, ThreadPool::Worker& /*worker*/) {
     store(filter_block(step_, machine.lanes(), block, kernel, 0, biases), weights);
   });
 }
@@ -71,8 +71,8 @@ std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& s
   if (!kernel) kernel = depthwise_convolution(machine, step);
   if (!kernel) kernel = winograd_convolution(machine, step, lean);
   if (!kernel) kernel = direct_convolution(machine, step, lean);
-  if (!kernel || !step.live) return kernel;
-  return std::make_unique<LiveConvolution>(step, std::move(kernel));
+  if (!kernel || !step.trainable) return kernel;
+  return std::make_unique<TrainableConvolution>(step, std::move(kernel));
 }
 
 }  // namespace nightglass::cpu

@@ -34,8 +34,8 @@ void read_filters(const Graph& graph, const Step& step, int lanes, FunctionRef<v
 class ConvolutionKernel : public TiledKernel {
  public:
   void load(const Graph& graph, Address weights) const final;
-  /// The same from parameters that lie in memory, shared among a team.
-  void load(Team& team, const float* kernel, const float* biases, Address weights) const;
+  /// The same from parameters that lie in memory, shared among a pool.
+  void load(ThreadPool& pool, const float* kernel, const float* biases, Address weights) const;
 
  protected:
   ConvolutionKernel(const Machine& target, const Step& step);

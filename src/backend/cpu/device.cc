@@ -16,7 +16,8 @@ class ParallelPlainKernel final : public HostPlainKernel {
   using HostPlainKernel::HostPlainKernel;
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    team_of(queue).for_each(parts(arguments), [&](int part, Team::Member& /*member*/) { compute(arguments, part); });
+    pool_of(queue).parallel_for(parts(arguments),
+                                [&](int part, ThreadPool::Worker& /*worker*/) { compute(arguments, part); });
   }
 };
 

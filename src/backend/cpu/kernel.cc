@@ -55,11 +55,11 @@ std::size_t TiledKernel::scratch_bytes(int /*batch*/) const {
 void TiledKernel::launch(Queue& queue, const Arguments& arguments) const {
   const std::size_t stride = worker_bytes() / sizeof(float);
   auto* const scratch = arguments.scratch.as<float>();
-  Team& team = team_of(queue);
-  const int members = team.muster();
+  ThreadPool& pool = pool_of(queue);
+  const int members = pool.reserve_workers();
   const int threads = members / std::gcd(members, arguments.batch);
   const int count = tasks(threads);
-  team.for_each(arguments.batch * count, [=, this, &arguments](int task, Team::Member& member) {
+  pool.parallel_for(arguments.batch * count, [=, this, &arguments](int task, ThreadPool::Worker& member) {
     auto& [image, prepared] = member.notes;
     if (std::exchange(image, task / count) != task / count) prepared = -1;
     run(arguments, image, task % count, {scratch + member.index * stride, prepared, threads});

@@ -66,7 +66,7 @@ struct Runs {
   int largest() const { return ceil_div(total, count); }
 };
 
-/// The best runs for each number of threads, where a task is a run times a panel of filters. A team may have all the
+/// The best runs for each number of threads, where a task is a run times a panel of filters. A pool may have all the
 /// cores at one launch and a single one at the next, and short runs, which keep many threads busy, cost more in all.
 class Cuts {
  public:
@@ -87,7 +87,7 @@ class Cuts {
   std::vector<int> counts_;
 };
 
-/// One member of the team, with its own scratch memory.
+/// One member of the pool, with its own scratch memory.
 struct Worker {
   float* scratch;
   /// Tasks that follow each other often share preparation. This says what the scratch holds: -1 at first.

@@ -36,7 +36,7 @@ class KernelGradient final : public Kernel {
   void launch(Queue& queue, const Arguments& arguments) const override {
     const Runs bands = Runs::of_count(arguments.batch * bands_.count, shares(arguments.batch));
     auto* const scratch = arguments.scratch.as<float>();
-    team_of(queue).for_each(bands.count * pieces(), [&](int task, Team::Member& /*member*/) {
+    pool_of(queue).parallel_for(bands.count * pieces(), [&](int task, ThreadPool::Worker& /*worker*/) {
       const int share = task / pieces();
       float* const sums = scratch + task * piece_floats();
       std::fill_n(sums, piece_floats(), 0.F);
@@ -44,7 +44,7 @@ class KernelGradient final : public Kernel {
         correlate(arguments, band / bands_.count, band % bands_.count, piece(task % pieces()), sums);
       }
     });
-    team_of(queue).for_each(pieces(), [&](int index, Team::Member& /*member*/) {
+    pool_of(queue).parallel_for(pieces(), [&](int index, ThreadPool::Worker& /*worker*/) {
       float* const sums = scratch + index * piece_floats();
       for (int share = 1; share < bands.count; ++share) {
         routines_.add(sums, sums + piece_floats() * pieces() * share, sums, piece_floats() / routines_.lanes);
@@ -154,7 +154,7 @@ class PhaseKernels final : public Kernel {
     const int window = op_.window();
     const Stride taps = Stride{window} * window;
     const Stride kernel_taps = Stride{op_.size} * op_.size;
-    team_of(queue).for_each(op_.stride * op_.stride * op_.channels, [&](int task, Team::Member& /*member*/) {
+    pool_of(queue).parallel_for(op_.stride * op_.stride * op_.channels, [&](int task, ThreadPool::Worker& /*worker*/) {
       const int phase = task / op_.channels;
       const float* const from = arguments.parameters[0].as<float>() + task % op_.channels * kernel_taps;
       float* const to = arguments.parameters[1].as<float>() + task * taps * op_.filters;

@@ -12,7 +12,7 @@
 #include "backend/cpu/routines.h"
 #include "base/errors.h"
 #include "base/fault.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 namespace nightglass::cpu {
 namespace {
@@ -119,10 +119,10 @@ class Selection {
 
 void CpuNmsRunner::run_from_host(const ops::NmsJob& job, int threads) const {
   const std::int64_t worthwhile = std::min(job.images, job.images * job.boxes * job.classes / kScoresPerThread);
-  Team team(static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, threads > 0 ? threads : cores_)));
+  ThreadPool pool(static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, threads > 0 ? threads : cores_)));
   std::atomic<std::int64_t> next_image{0};
   std::atomic<bool> out_of_memory{false};
-  const auto take_images = [&](int /*task*/, Team::Member& /*member*/) {
+  const auto take_images = [&](int /*task*/, ThreadPool::Worker& /*worker*/) {
     try {
       for (std::int64_t image = next_image++; image < job.images; image = next_image++) {
         if (injected_fault()) throw std::bad_alloc();
@@ -132,7 +132,7 @@ void CpuNmsRunner::run_from_host(const ops::NmsJob& job, int threads) const {
       out_of_memory = true;
     }
   };
-  team.work([&] { team.for_each(team.threads(), take_images); });
+  pool.session([&] { pool.parallel_for(pool.threads(), take_images); });
   if (out_of_memory) fail_out_of_host_memory();
 }
 

@@ -259,7 +259,7 @@ PlaneKernel::Body body_for(const ops::Gradient<ops::Pool>& gradient, const Step&
 
 bool is_yolo_output(const Machine& machine, const Step& step) {
   const auto* head = std::get_if<ops::Head>(&step.node.op);
-  return head != nullptr && !step.live && ops::is_yolo(*head) && machine.reads_blocks(step.inputs[0]) &&
+  return head != nullptr && !step.trainable && ops::is_yolo(*head) && machine.reads_blocks(step.inputs[0]) &&
          step.output.pixel_stride == 1;
 }
 

@@ -82,12 +82,12 @@ void sample_row(const Frame& frame, bool unchanged, int y, const DeviceTensor& i
 }  // namespace
 
 void CpuQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {
-  team_.work([&] {
+  pool_.session([&] {
     for (int image = 0; image < std::ssize(uploads); ++image) {
       const Frame& frame = HostUpload::frame_of(*uploads[image]);
       const bool unchanged = is_unchanged(frame);
-      team_.for_each(input.layout.shape.height,
-                     [&](int y, Team::Member& /*member*/) { sample_row(frame, unchanged, y, input, image); });
+      pool_.parallel_for(input.layout.shape.height,
+                         [&](int y, ThreadPool::Worker& /*worker*/) { sample_row(frame, unchanged, y, input, image); });
     }
   });
 }
@@ -96,8 +96,8 @@ void CpuQueue::read(Address from, std::span<std::byte> to) {
   // The caller's memory is often fresh, and the system takes longer over its pages than we do over the bytes.
   constexpr std::size_t kPiece = 1 << 17;
   if (to.size() <= kPiece) return HostQueue::read(from, to);
-  team_.work([&] {
-    team_.for_each(static_cast<int>(ceil_div(to.size(), kPiece)), [&](int piece, Team::Member& /*member*/) {
+  pool_.session([&] {
+    pool_.parallel_for(static_cast<int>(ceil_div(to.size(), kPiece)), [&](int piece, ThreadPool::Worker& /*worker*/) {
       const std::size_t first = piece * kPiece;
       HostQueue::read(from + first, to.subspan(first, std::min(kPiece, to.size() - first)));
     });

@@ -6,7 +6,7 @@ endif()
 # A target of their own, so that the kernels get no flags meant for the host's compiler.
 add_library(nightglass_cuda_kernels OBJECT
   kernels/convolution.cu kernels/frames.cu kernels/hopper.cu kernels/kernel_gradient.cu kernels/layer_gradients.cu
-  kernels/layers.cu kernels/live_weights.cu kernels/losses.cu kernels/nms.cu kernels/plain.cu kernels/sweeps.cu)
+  kernels/layers.cu kernels/trainable_weights.cu kernels/losses.cu kernels/nms.cu kernels/plain.cu kernels/sweeps.cu)
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)
 target_compile_options(nightglass_cuda_kernels PRIVATE
   -Xcompiler=-Wall,-Wextra $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
@@ -26,10 +26,10 @@ target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(NCCL_INCLUDE_DIR)
   message(STATUS "NCCL: its header in ${NCCL_INCLUDE_DIR}")
-  target_sources(nightglass_backend PRIVATE link.cc)
-  set_source_files_properties(link.cc TARGET_DIRECTORY nightglass_backend
+  target_sources(nightglass_backend PRIVATE communicator.cc)
+  set_source_files_properties(communicator.cc TARGET_DIRECTORY nightglass_backend
     PROPERTIES INCLUDE_DIRECTORIES ${NCCL_INCLUDE_DIR})
 else()
   message(STATUS "NCCL: left out, since nccl.h was not found. Cards will exchange through the host")
-  target_sources(nightglass_backend PRIVATE link_absent.cc)
+  target_sources(nightglass_backend PRIVATE communicator_absent.cc)
 endif()

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "backend/cuda/card.h"
-#include "backend/cuda/link.h"
+#include "backend/cuda/communicator.h"
 #include "backend/cuda/nms.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
@@ -61,7 +61,7 @@ ElementType element_type(Precision precision) {
   return precision == Precision::fp16 ? ElementType::float16 : ElementType::bfloat16;
 }
 
-class CudaDevice final : public Device, public Linkable {
+class CudaDevice final : public Device, public CommunicatingDevice {
  public:
   explicit CudaDevice(const DeviceOptions& options)
       : card_(options.index),
@@ -137,7 +137,7 @@ class CudaDevice final : public Device, public Linkable {
     card_.check("read the card's properties", [&] { return cudaGetDeviceProperties(&card, card_.index()); });
     return {card.uuid.bytes, sizeof card.uuid.bytes};
   }
-  std::unique_ptr<Link> make_link() const override { return cuda::make_link(card_); }
+  std::unique_ptr<Communicator> make_communicator() const override { return cuda::make_communicator(card_); }
 
  private:
   Card card_;

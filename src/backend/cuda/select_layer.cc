@@ -4,10 +4,10 @@
 
 #include "backend/cuda/kernels/layers.h"
 #include "backend/cuda/kernels/plain.h"
-#include "backend/cuda/live.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensors.h"
+#include "backend/cuda/trainable.h"
 #include "backend/plain_kernel.h"
 #include "backend/stored_weights.h"
 
@@ -61,8 +61,8 @@ class DepthwiseKernel final : public ConvolutionKernel {
     write_weights(by_tap, ElementType::float32, node_.layer, weights + kernel_offset());
   }
 
-  void pack(const Stream& stream, const LiveWeights& live, Address weights) const override {
-    launch_packing(stream, {live, std::get<ops::Convolution>(node_.op), (weights + kernel_offset()).as<float>(),
+  void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const override {
+    launch_packing(stream, {trainable, std::get<ops::Convolution>(node_.op), (weights + kernel_offset()).as<float>(),
                             weights.as<float>()});
   }
 
@@ -117,7 +117,8 @@ std::unique_ptr<Kernel> select_blockwise(const Op& op, const Step& /*step*/) {
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Convolution& op, const Step& step) {
   const bool depthwise = op.groups == op.filters && op.groups == step.inputs[0].shape.channels;
-  return depthwise && !op.epilogue.pool ? live_if(step.live, std::make_unique<DepthwiseKernel>(op, step)) : nullptr;
+  return depthwise && !op.epilogue.pool ? trainable_if(step.trainable, std::make_unique<DepthwiseKernel>(op, step))
+                                        : nullptr;
 }
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Add& op, const Step& step) {

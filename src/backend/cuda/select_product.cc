@@ -2,12 +2,12 @@
 #include <vector>
 
 #include "backend/cuda/kernels/convolution.h"
-#include "backend/cuda/live.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/tiling.h"
+#include "backend/cuda/trainable.h"
 #include "backend/plain_kernel.h"
 #include "backend/stored_weights.h"
 
@@ -35,7 +35,7 @@ class ProductKernel final : public ConvolutionKernel {
     job_.op.groups /= joined_;
     job_.order = SumOrder(op().size, ceil_div(channels_ / job_.op.groups, chunk_channels));
     job_.group_filters = round_up(op().filters / job_.op.groups, kBlock);
-    job_.fresh_weights = step.live;
+    job_.fresh_weights = step.trainable;
     job_.output_pixels = Divisor(static_cast<int>(pixels(step.output.shape)));
     job_.output_width = Divisor(step.output.shape.width);
     hopper_ =
@@ -80,9 +80,9 @@ class ProductKernel final : public ConvolutionKernel {
     write_weights(bias, ElementType::float32, node_.layer, weights + bias_offset());
   }
 
-  void pack(const Stream& stream, const LiveWeights& live, Address weights) const override {
+  void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const override {
     launch_packing(stream, type_,
-                   {live, op(), channels_ / op().groups, joined_, job_.order, static_cast<int>(filter_length()),
+                   {trainable, op(), channels_ / op().groups, joined_, job_.order, static_cast<int>(filter_length()),
                     weights.as<std::byte>(), (weights + bias_offset()).as<float>()});
   }
 
@@ -158,7 +158,7 @@ std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& car
 
   const auto chunk_channels = static_cast<int>(kChunkBytes / element_bytes(type));
   if (is_readable(input, type, chunk_channels))
-    return live_if(step.live, std::make_unique<ProductKernel>(step, chunk_channels, card, lean));
+    return trainable_if(step.trainable, std::make_unique<ProductKernel>(step, chunk_channels, card, lean));
   const bool first_layer = is_readable(input, type, kThinBlock) && input.shape.channels <= kThinBlock &&
                            std::int64_t{op->size.width} * op->size.height <= kMaxFirstLayerTaps;
   return first_layer ? std::make_unique<ProductKernel>(step, kThinBlock, card, lean) : nullptr;

@@ -136,7 +136,7 @@ std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card)
     return is_readable(input, step.output.type) && input.shape == step.inputs[0].shape;
   };
   const auto* sums = std::get_if<ops::DeltaSums>(&step.node.op);
-  if (!step.live || !std::ranges::all_of(step.inputs, fits) || !is_writable(step.output, step.output.type) ||
+  if (!step.trainable || !std::ranges::all_of(step.inputs, fits) || !is_writable(step.output, step.output.type) ||
       (sums != nullptr && sums->by_element)) {
     return nullptr;
   }

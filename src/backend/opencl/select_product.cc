@@ -41,7 +41,7 @@ class ProductKernel : public Kernel {
     if (!lean) most_slice_bytes_ = std::min(kMostSliceBytes, accelerator.traits().bank_bytes / 4);
     product_.columns = op.filters / op.groups;
     product_.rows = product_.terms = op.size.width * op.size.height * product_.channels;
-    if (step.live) {
+    if (step.trainable) {
       // Training changes its size as it goes. With a tile that no size changes, it builds no program after its start.
       constexpr int kManyPixels = 1 << 17;
       Product large = product_;
@@ -102,14 +102,15 @@ Size size_of(const Shape& shape, int factor = 1) {
   return {shape.width * factor, shape.height * factor};
 }
 
-/// Its weights are the panels and then the bias. A live kernel is put into panels at each launch, in scratch memory.
+/// Its weights are the panels and then the bias. A trainable kernel is put into panels at each launch, in scratch
+/// memory.
 class TiledConvolution final : public ProductKernel {
  public:
   TiledConvolution(const Accelerator& accelerator, const Step& step, const ops::Convolution& op, bool lean)
       : ProductKernel(accelerator, step, op, step.inputs[0], size_of(step.output.shape, op.epilogue.pool ? 2 : 1),
                       &Product::rows, lean),
         node_(step.node),
-        live_(step.live),
+        trainable_(step.trainable),
         type_(step.output.type),
         pack_(accelerator.routine(Source::panels, "pack_panels")),
         finish_(accelerator.routine(Source::panels, "finish_convolve")) {}
@@ -117,9 +118,11 @@ class TiledConvolution final : public ProductKernel {
   std::string name() const override {
     return product_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution";
   }
-  std::size_t weight_bytes() const override { return live_ ? 0 : panel_bytes() + product_.op.filters * sizeof(float); }
+  std::size_t weight_bytes() const override {
+    return trainable_ ? 0 : panel_bytes() + product_.op.filters * sizeof(float);
+  }
   std::size_t scratch_bytes(int batch) const override {
-    return (live_ ? panel_bytes() : 0) + bytes_of_slices(batch, 2);
+    return (trainable_ ? panel_bytes() : 0) + bytes_of_slices(batch, 2);
   }
 
   void load(const Graph& graph, Address weights) const override {
@@ -143,11 +146,11 @@ class TiledConvolution final : public ProductKernel {
     Stream& stream = StreamQueue::stream_of(queue);
     const Plan plan = plan_for(arguments.batch);
     const Product& job = plan.product;
-    const Address panels = live_ ? arguments.scratch : arguments.weights;
-    const Address bias = live_ ? arguments.parameters[1] : arguments.weights + panel_bytes();
-    const Address slices = arguments.scratch + (live_ ? panel_bytes() : 0);
+    const Address panels = trainable_ ? arguments.scratch : arguments.weights;
+    const Address bias = trainable_ ? arguments.parameters[1] : arguments.weights + panel_bytes();
+    const Address slices = arguments.scratch + (trainable_ ? panel_bytes() : 0);
     const DeviceTensor residual = job.op.epilogue.residual ? arguments.inputs[1] : DeviceTensor{};
-    if (live_) {
+    if (trainable_) {
       const auto quads = static_cast<std::int64_t>(panel_bytes() / sizeof(float) / kQuad);
       stream.launch(pack_, grid_of(accelerator_, quads, kSmallItemEffort),
                     {job, channels_, arguments.parameters[0], panels});
@@ -179,7 +182,7 @@ class TiledConvolution final : public ProductKernel {
   }
 
   Node node_;
-  bool live_;
+  bool trainable_;
   ElementType type_;
   const Routine& pack_;
   const Routine& finish_;

@@ -97,7 +97,7 @@ void Demuxer::open(const std::string& source) {
     if (driver == nullptr) fail<InputError>("{}: this FFmpeg has no {} driver for cameras", name_, camera.driver);
   } else if (!is_address(source)) {
     if (std::error_code ignored; !std::filesystem::is_fifo(source, ignored)) {
-      InputFile::open(source).reject_impostor("a video");
+      InputFile::open(source).reject_wrong_file_type("a video");
     }
     location = "file:" + source;  // or a name with a colon in it would be taken for an address
   }

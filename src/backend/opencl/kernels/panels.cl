@@ -1,6 +1,6 @@
 // The small kernels before and after a product.
 
-/// Puts a live kernel into panels. An item is a quad of filters in one term.
+/// Puts a trainable kernel into panels. An item is a quad of filters in one term.
 KERNEL(GROUP) pack_panels(int first_group, Product job, int channels, ADDRESS(weights), ADDRESS(panels)) {
   const int terms = ceil_div(job.terms, kPanel) * kPanel;
   const int term = THIS_ITEM / (kPanel / 4) % terms;

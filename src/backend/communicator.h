@@ -11,15 +11,15 @@ namespace nightglass {
 
 /// One device's end of a group. Destroying it gives up the sums that are under way. That is quick if all ranks do it at
 /// once, and otherwise takes some seconds.
-class Link {
+class Communicator {
  public:
-  virtual ~Link() = default;
+  virtual ~Communicator() = default;
 
-  /// With its version. Links work together if these are equal.
+  /// With its version. Communicators work together if these are equal.
   virtual std::string name() const = 0;
   /// One rank makes it, and all join with it.
   virtual std::string invitation() = 0;
-  /// Begins to join. The link is idle once all have.
+  /// Begins to join. The communicator is idle once all have.
   virtual void join(std::string_view invitation, int rank, int ranks) = 0;
 
   /// Sums floats over the group, in place: after the work that `queue` has now, and beside its later work.
@@ -29,14 +29,14 @@ class Link {
 };
 
 /// What such a Device also is.
-class Linkable {
+class CommunicatingDevice {
  public:
-  virtual ~Linkable() = default;
+  virtual ~CommunicatingDevice() = default;
 
   /// The same for one card whatever its number in a process, and for no other card anywhere.
   virtual std::string identity() const = 0;
   /// Throws, with the remedy, if its library cannot be used.
-  virtual std::unique_ptr<Link> make_link() const = 0;
+  virtual std::unique_ptr<Communicator> make_communicator() const = 0;
 };
 
 }  // namespace nightglass

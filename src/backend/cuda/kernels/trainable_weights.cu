@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/live_weights.h"
+#include "backend/cuda/kernels/trainable_weights.h"
 
 #include "backend/cuda/kernels/common.cuh"
 #include "ops/evaluate.h"
@@ -18,13 +18,14 @@ __global__ void __launch_bounds__(kThreads) product_packing_kernel(NG_JOB Produc
   const int first_channel = filter / (job.op.filters / job.op.groups) % job.joined_groups * job.group_channels;
   T* packed = static_cast<T*>(job.weights) + std::int64_t{filter} * job.filter_length;
   begin_kernel();
-  if (thread_index() == 0) job.bias[filter] = exists ? job.live.bias[filter] : 0;
+  if (thread_index() == 0) job.bias[filter] = exists ? job.trainable.bias[filter] : 0;
 #pragma unroll 4
   for (int i = thread_index(); i < job.filter_length; i += kThreads) {
     const SumOrder::Term term = job.order.term(i / kChunk);
     const int channel = term.chunk * kChunk + i % kChunk - first_channel;
     const bool is_weight = exists && i / kChunk < job.order.chunks && channel >= 0 && channel < job.group_channels;
-    packed[i] = T(is_weight ? job.live.kernel[place.index(channel, term.row * job.op.size.width + term.column)] : 0);
+    packed[i] =
+        T(is_weight ? job.trainable.kernel[place.index(channel, term.row * job.op.size.width + term.column)] : 0);
   }
 }
 
@@ -36,9 +37,9 @@ __global__ void __launch_bounds__(kThreads) depthwise_packing_kernel(NG_JOB Dept
   if (channel >= channels) return;
   const bool exists = channel < job.op.filters;
   const ops::FilterWeights place(job.op, 1, channel);
-  job.bias[channel] = exists ? job.live.bias[channel] : 0;
+  job.bias[channel] = exists ? job.trainable.bias[channel] : 0;
   for (int tap = 0; tap < job.op.size.width * job.op.size.height; ++tap)
-    job.weights[tap * channels + channel] = exists ? job.live.kernel[place.index(0, tap)] : 0;
+    job.weights[tap * channels + channel] = exists ? job.trainable.kernel[place.index(0, tap)] : 0;
 }
 
 }  // namespace

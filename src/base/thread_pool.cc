@@ -1,4 +1,4 @@
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 #include <algorithm>
 #include <chrono>
@@ -34,16 +34,16 @@ bool spin_until(const Ready& ready) {
 
 }  // namespace
 
-/// A thread that belongs to at most one team at a time, and lives as long as the process.
-class alignas(64) Team::Helper {
+/// A thread that belongs to at most one pool at a time, and lives as long as the process.
+class alignas(64) ThreadPool::Helper {
  public:
   Helper() {
     std::thread([this] { serve(); }).detach();
   }
 
-  void offer(Team& team, int member) {
-    team_ = &team;
-    member_ = member;
+  void offer(ThreadPool& pool, int worker) {
+    pool_ = &pool;
+    worker_ = worker;
     change(State::offered);
   }
 
@@ -62,7 +62,7 @@ class alignas(64) Team::Helper {
       await(State::offered);
       State expected = State::offered;
       if (!state_.compare_exchange_strong(expected, State::working)) continue;
-      team_->run_shares(member_);
+      pool_->run_ranges(worker_);
       change(State::idle);
     }
   }
@@ -87,47 +87,47 @@ class alignas(64) Team::Helper {
 
   std::atomic<State> state_{State::idle};
   std::atomic<int> sleepers_{0};
-  Team* team_ = nullptr;
-  int member_ = 0;
+  ThreadPool* pool_ = nullptr;
+  int worker_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;
 };
 
-class Team::Pool {
+class ThreadPool::Helpers {
  public:
-  static Pool& shared() {
+  static Helpers& shared() {
     // Never destroyed, because callers may still be at work when the process exits.
-    static const auto* const kPool = new PerProcess<Pool>;
-    return kPool->get();
+    static const auto* const kHelpers = new PerProcess<Helpers>;
+    return kHelpers->get();
   }
 
-  void enter() { ++teams_; }
+  void enter() { ++sessions_; }
 
   void leave(std::vector<Helper*>& helpers) {
     resize(helpers, 0, 0);
-    --teams_;
+    --sessions_;
   }
 
-  /// Brings a team of up to `threads` to its fair share of the cores.
+  /// Brings a pool of up to `threads` to its fair share of the cores.
   void rebalance(std::vector<Helper*>& helpers, int threads) {
     const int cores = std::max(cores_, threads);
-    const int wanted = std::clamp(cores / teams_.load(std::memory_order_relaxed), 1, threads) - 1;
+    const int wanted = std::clamp(cores / sessions_.load(std::memory_order_relaxed), 1, threads) - 1;
     if (static_cast<int>(helpers.size()) != wanted) resize(helpers, wanted, cores - 1);
   }
 
  private:
-  void resize(std::vector<Helper*>& helpers, std::size_t wanted, std::size_t most_in_pool) {
+  void resize(std::vector<Helper*>& helpers, std::size_t wanted, std::size_t most_in_process) {
     const std::lock_guard lock(mutex_);
     for (; helpers.size() > wanted; helpers.pop_back()) idle_.push_back(helpers.back());
-    while (helpers.size() < wanted && (!idle_.empty() || hire(most_in_pool))) {
+    while (helpers.size() < wanted && (!idle_.empty() || start_one(most_in_process))) {
       helpers.push_back(idle_.back());
       idle_.pop_back();
     }
   }
 
-  bool hire(std::size_t most_in_pool) {
-    if (all_.size() >= most_in_pool) return false;
-    idle_.reserve(most_in_pool);  // so that handing helpers back cannot fail
+  bool start_one(std::size_t most_in_process) {
+    if (all_.size() >= most_in_process) return false;
+    idle_.reserve(most_in_process);  // so that handing helpers back cannot fail
     try {
       idle_.push_back(&all_.emplace_back());
     } catch (const std::system_error&) {
@@ -137,48 +137,48 @@ class Team::Pool {
   }
 
   const int cores_ = os::usable_cores();
-  std::atomic<int> teams_{0};
+  std::atomic<int> sessions_{0};
   std::mutex mutex_;
   std::deque<Helper> all_;
   std::vector<Helper*> idle_;
 };
 
-Team::Team(int threads) : shares_(threads) {
+ThreadPool::ThreadPool(int threads) : ranges_(threads) {
   helpers_.reserve(threads - 1);
 }
 
-void Team::work(FunctionRef<void()> loops) {
-  if (pool_ != nullptr) return loops();
+void ThreadPool::session(FunctionRef<void()> loops) {
+  if (helper_source_ != nullptr) return loops();
   struct Leave {
-    Team& team;
-    ~Leave() { std::exchange(team.pool_, nullptr)->leave(team.helpers_); }
+    ThreadPool& pool;
+    ~Leave() { std::exchange(pool.helper_source_, nullptr)->leave(pool.helpers_); }
   };
-  pool_ = &Pool::shared();
-  pool_->enter();
+  helper_source_ = &Helpers::shared();
+  helper_source_->enter();
   const Leave leave{*this};
   loops();
 }
 
-int Team::muster() {
-  if (pool_ != nullptr) pool_->rebalance(helpers_, threads());
+int ThreadPool::reserve_workers() {
+  if (helper_source_ != nullptr) helper_source_->rebalance(helpers_, threads());
   return static_cast<int>(helpers_.size()) + 1;
 }
 
-void Team::for_each(int tasks, Body body) {
+void ThreadPool::parallel_for(int tasks, Body body) {
   if (tasks < 1) return;
-  members_ = tasks > 1 ? std::min(tasks, muster()) : 1;
+  workers_ = tasks > 1 ? std::min(tasks, reserve_workers()) : 1;
   body_ = &body;
-  const auto start = [&](int member) { return static_cast<int>(std::int64_t{tasks} * member / members_); };
-  for (int member = 0; member < members_; ++member) {
-    shares_[member].left.store({start(member), start(member + 1)}, std::memory_order_relaxed);
+  const auto start = [&](int worker) { return static_cast<int>(std::int64_t{tasks} * worker / workers_); };
+  for (int worker = 0; worker < workers_; ++worker) {
+    ranges_[worker].left.store({start(worker), start(worker + 1)}, std::memory_order_relaxed);
   }
-  for (int member = 1; member < members_; ++member) helpers_[member - 1]->offer(*this, member);
-  run_shares(0);
-  for (int member = 1; member < members_; ++member) helpers_[member - 1]->settle();
+  for (int worker = 1; worker < workers_; ++worker) helpers_[worker - 1]->offer(*this, worker);
+  run_ranges(0);
+  for (int worker = 1; worker < workers_; ++worker) helpers_[worker - 1]->settle();
   body_ = nullptr;
 }
 
-int Team::Share::take(bool from_the_end) {
+int ThreadPool::TaskRange::take(bool from_the_end) {
   Range range = left.load(std::memory_order_relaxed);
   while (range.begin < range.end) {
     const Range rest = from_the_end ? Range{range.begin, range.end - 1} : Range{range.begin + 1, range.end};
@@ -188,13 +188,13 @@ int Team::Share::take(bool from_the_end) {
   return -1;
 }
 
-void Team::run_shares(int index) {
+void ThreadPool::run_ranges(int index) {
   const Body body = *body_;
-  const int members = members_;
-  Member member{index};
-  for (int i = 0; i < members; ++i) {
-    Share& share = shares_[(index + i) % members];
-    for (int task = share.take(i > 0); task >= 0; task = share.take(i > 0)) body(task, member);
+  const int workers = workers_;
+  Worker worker{index};
+  for (int i = 0; i < workers; ++i) {
+    TaskRange& tasks = ranges_[(index + i) % workers];
+    for (int task = tasks.take(i > 0); task >= 0; task = tasks.take(i > 0)) body(task, worker);
   }
 }
 

@@ -5,13 +5,13 @@
 // From training's parameters to the order and the type that a convolution's kernel reads. Padding gets zeros.
 namespace nightglass::cuda {
 
-struct LiveWeights {
+struct TrainableWeights {
   const float* kernel = nullptr;
   const float* bias = nullptr;
 };
 
 struct ProductPacking {
-  LiveWeights live;
+  TrainableWeights trainable;
   ops::Convolution op;
   int group_channels = 0;
   int joined_groups = 1;
@@ -22,7 +22,7 @@ struct ProductPacking {
 };
 
 struct DepthwisePacking {
-  LiveWeights live;
+  TrainableWeights trainable;
   ops::Convolution op;
   float* weights = nullptr;
   float* bias = nullptr;

@@ -1,6 +1,6 @@
 // Stands in for NCCL in a build without its header.
 
-#include "backend/cuda/link.h"
+#include "backend/cuda/communicator.h"
 
 namespace nightglass::cuda {
 namespace {
@@ -9,11 +9,11 @@ constexpr const char* kProblem = "this build has no NCCL. Install its header (li
 
 }  // namespace
 
-std::string link_name() {
+std::string communicator_name() {
   throw DeviceError(kProblem);
 }
 
-std::unique_ptr<Link> make_link(const Card& /*card*/) {
+std::unique_ptr<Communicator> make_communicator(const Card& /*card*/) {
   throw DeviceError(kProblem);
 }
 

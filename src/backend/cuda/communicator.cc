@@ -1,6 +1,6 @@
 // Sums between cards, by NCCL. Its calls go to a stream of their own and are never part of a CUDA graph.
 
-#include "backend/cuda/link.h"
+#include "backend/cuda/communicator.h"
 
 #include <nccl.h>
 
@@ -55,14 +55,14 @@ Owned<CUstream_st, cudaStreamDestroy> make_urgent_stream(const Card& card) {
   return {stream, {&card}};
 }
 
-class NcclLink final : public Link {
+class NcclCommunicator final : public Communicator {
  public:
-  explicit NcclLink(const Card& card)
+  explicit NcclCommunicator(const Card& card)
       : card_(card), ready_(make_event(card, cudaEventDisableTiming)), stream_(make_urgent_stream(card)) {}
 
   /// ncclCommDestroy would wait for sums that a failed rank will never join. An abort ends the kernels at once, but it
   /// too may then wait until the machine's other ranks abort, so it has a thread of its own.
-  ~NcclLink() override {
+  ~NcclCommunicator() override {
     if (group_ == nullptr) return;
     card_.release([this] {
       constexpr std::chrono::seconds kPatience{10};
@@ -81,7 +81,7 @@ class NcclLink final : public Link {
     });
   }
 
-  std::string name() const override { return link_name(); }
+  std::string name() const override { return communicator_name(); }
 
   std::string invitation() override {
     ncclUniqueId id{};
@@ -153,13 +153,13 @@ class NcclLink final : public Link {
 
 }  // namespace
 
-std::string link_name() {
+std::string communicator_name() {
   return "NCCL " + load_nccl().version;
 }
 
-std::unique_ptr<Link> make_link(const Card& card) {
+std::unique_ptr<Communicator> make_communicator(const Card& card) {
   if (os::environment("NIGHTGLASS_NCCL") == "off") fail<DeviceError>("NIGHTGLASS_NCCL is off");
-  return std::make_unique<NcclLink>(card);
+  return std::make_unique<NcclCommunicator>(card);
 }
 
 }  // namespace nightglass::cuda

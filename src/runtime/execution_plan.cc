@@ -1,4 +1,4 @@
-#include "runtime/blueprint.h"
+#include "runtime/execution_plan.h"
 
 #include <algorithm>
 #include <limits>
@@ -41,8 +41,8 @@ double convolution_flops(const Step& step) {
   return 2.0 * channels * op->size.width * op->size.height * static_cast<double>(sums);
 }
 
-Blueprint::Entry entry_for(std::span<const Step> steps, std::unique_ptr<Kernel> kernel) {
-  Blueprint::Entry entry{steps.back(), std::move(kernel)};
+ExecutionPlan::Entry entry_for(std::span<const Step> steps, std::unique_ptr<Kernel> kernel) {
+  ExecutionPlan::Entry entry{steps.back(), std::move(kernel)};
   if (steps.size() > 1) {
     entry.step.node.inputs[0] = steps[0].node.inputs[0];
     entry.step.inputs[0] = steps[0].inputs[0];
@@ -51,19 +51,19 @@ Blueprint::Entry entry_for(std::span<const Step> steps, std::unique_ptr<Kernel> 
   return entry;
 }
 
-std::vector<Blueprint::Entry> select_kernels(const Blueprint& blueprint) {
-  const bool live = blueprint.options.use == Use::training;
+std::vector<ExecutionPlan::Entry> select_kernels(const ExecutionPlan& plan) {
+  const bool trainable = plan.options.use == Use::training;
   std::vector<Step> steps;
-  for (const Node& node : blueprint.graph.nodes) {
-    Step& step = steps.emplace_back(Step{node, {}, blueprint.layouts[node.output], live});
-    for (const TensorId input : node.inputs) step.inputs.push_back(blueprint.layouts[input]);
+  for (const Node& node : plan.graph.nodes) {
+    Step& step = steps.emplace_back(Step{node, {}, plan.layouts[node.output], trainable});
+    for (const TensorId input : node.inputs) step.inputs.push_back(plan.layouts[input]);
   }
-  const std::vector<std::size_t> lengths = passes::chain_lengths(blueprint.graph, blueprint.placements);
-  std::vector<Blueprint::Entry> entries;
+  const std::vector<std::size_t> lengths = passes::chain_lengths(plan.graph, plan.placements);
+  std::vector<ExecutionPlan::Entry> entries;
   for (std::size_t i = 0; i < steps.size();) {
-    const std::span<const Step> chain(&steps[i], live ? 1 : lengths[i]);
-    Fusion fusion = chain.size() > 1 ? blueprint.device->fuse(chain) : Fusion{};
-    if (!fusion.kernel) fusion = {blueprint.device->select(blueprint.graph, chain[0], blueprint.options.lean), 1};
+    const std::span<const Step> chain(&steps[i], trainable ? 1 : lengths[i]);
+    Fusion fusion = chain.size() > 1 ? plan.device->fuse(chain) : Fusion{};
+    if (!fusion.kernel) fusion = {plan.device->select(plan.graph, chain[0], plan.options.lean), 1};
     entries.push_back(entry_for(chain.first(fusion.steps), std::move(fusion.kernel)));
     i += fusion.steps;
   }
@@ -72,7 +72,7 @@ std::vector<Blueprint::Entry> select_kernels(const Blueprint& blueprint) {
 
 }  // namespace
 
-Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options)
+ExecutionPlan::ExecutionPlan(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options)
     : device(std::move(target)), graph(std::move(source)), options(std::move(compile_options)) {
   const bool training = options.use == Use::training;
   if (!training) rewrite_for_inference(*device, graph);
@@ -106,7 +106,7 @@ Blueprint::Blueprint(std::shared_ptr<const Device> target, Graph source, Compile
   }
 }
 
-ArenaPlan Blueprint::plan_arena(int batch) const {
+ArenaPlan ExecutionPlan::plan_arena(int batch) const {
   // Detection takes a moment of its own after the trunk: the heads' inputs are alive then, and the outputs are not.
   const std::size_t detection_time = trunk_size();
   const auto time_of = [&](std::size_t step) { return step < detection_time ? step : step + 1; };
@@ -141,16 +141,16 @@ ArenaPlan Blueprint::plan_arena(int batch) const {
   return {std::move(blocks), std::move(memory), layouts.size()};
 }
 
-std::size_t Blueprint::program_bytes() const {
+std::size_t ExecutionPlan::program_bytes() const {
   return device->allocation_bytes(weights_size);
 }
 
-std::size_t Blueprint::context_bytes(int batch) const {
+std::size_t ExecutionPlan::context_bytes(int batch) const {
   return device->allocation_bytes(plan_arena(batch).memory.bytes) + device->queue_bytes(batch) +
          batch * device->upload_bytes(input_shape());
 }
 
-std::size_t Blueprint::largest_block(int batch) const {
+std::size_t ExecutionPlan::largest_block(int batch) const {
   return std::max(largest_weights, std::ranges::max(plan_arena(batch).blocks, {}, &passes::Lifetime::bytes).bytes);
 }
 

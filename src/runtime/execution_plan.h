@@ -12,7 +12,7 @@ namespace nightglass {
 struct CompileOptions {
   float nms_distance_power = 0;
   bool lean = false;  ///< Choose the kernels that need the least memory.
-  /// A graph for training has live parameters, and is not rewritten any further.
+  /// A graph for training has trainable parameters, and is not rewritten any further.
   Use use = Use::inference;
   /// For tests: share no memory between tensors, and leave this much unused round each.
   std::size_t guard_bytes = 0;
@@ -33,7 +33,7 @@ struct ArenaPlan {
 
 /// A graph compiled for a device: rewritten, laid out, and with a kernel for each step. It reads no weights and
 /// allocates nothing on the device, so it can tell what a model would need.
-struct Blueprint {
+struct ExecutionPlan {
   struct Entry {
     Step step;  ///< For a Fusion, its last step with the input of its first.
     std::unique_ptr<Kernel> kernel;
@@ -48,7 +48,7 @@ struct Blueprint {
     std::size_t table_offset = 0;  ///< Among the weights.
   };
 
-  Blueprint(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options);
+  ExecutionPlan(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options);
 
   /// The steps before those that write the outputs. Detection runs only these.
   std::size_t trunk_size() const { return entries.size() - graph.outputs.size(); }

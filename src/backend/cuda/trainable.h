@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "backend/backend.h"
-#include "backend/cuda/kernels/live_weights.h"
+#include "backend/cuda/kernels/trainable_weights.h"
 #include "backend/cuda/queue.h"
 
 // Convolutions whose weights change between launches.
@@ -12,13 +12,13 @@ namespace nightglass::cuda {
 class ConvolutionKernel : public Kernel {
  public:
   /// Does on the card what `load` does from the host.
-  virtual void pack(const Stream& stream, const LiveWeights& live, Address weights) const = 0;
+  virtual void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const = 0;
 };
 
 /// Packs the weights into the scratch before each launch.
-class LiveConvolution final : public Kernel {
+class TrainableConvolution final : public Kernel {
  public:
-  explicit LiveConvolution(std::unique_ptr<ConvolutionKernel> kernel) : kernel_(std::move(kernel)) {}
+  explicit TrainableConvolution(std::unique_ptr<ConvolutionKernel> kernel) : kernel_(std::move(kernel)) {}
 
   std::string name() const override { return kernel_->name(); }
   std::size_t scratch_bytes(int batch) const override { return packed_bytes() + kernel_->scratch_bytes(batch); }
@@ -36,8 +36,8 @@ class LiveConvolution final : public Kernel {
   std::unique_ptr<ConvolutionKernel> kernel_;
 };
 
-inline std::unique_ptr<Kernel> live_if(bool live, std::unique_ptr<ConvolutionKernel> kernel) {
-  if (live) return std::make_unique<LiveConvolution>(std::move(kernel));
+inline std::unique_ptr<Kernel> trainable_if(bool trainable, std::unique_ptr<ConvolutionKernel> kernel) {
+  if (trainable) return std::make_unique<TrainableConvolution>(std::move(kernel));
   return kernel;
 }
 
