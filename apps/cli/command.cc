@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "base/output.h"
 #include "console.h"
 #include "subcommands.h"
 
@@ -36,14 +37,13 @@ std::vector<Tensor> forward_file(const Model& model, const std::filesystem::path
 }
 
 Status execute(const RunRequest& request, Format format) {
-  const std::vector<Tensor> outputs = forward_file(load_model(request.model), request.input);
+  const Model model = load_model(request.model);
+  const ProtectedInputs inputs{request.input, model.info().cfg, model.info().weights, model.info().names_file};
+  const std::vector<Tensor> outputs = forward_file(model, request.input);
   RunReport report;
   for (const Tensor& output : outputs) {
     const std::filesystem::path path = request.output / fmt::format("output_{}.npy", report.outputs.size());
-    if (std::error_code absent; std::filesystem::equivalent(path, request.input, absent)) {
-      throw ArgumentError(
-          fmt::format("{} is the input, and would be replaced. Choose another --output", path.string()));
-    }
+    require_not_input(path);
     report.outputs.push_back({path, output.shape});
   }
   make_folder(request.output);
@@ -128,12 +128,6 @@ Model load_model(const ModelChoice& choice) {
   note_warnings(model.info());
   note(fmt::format("Running {} on {}", model.info().name, describe_device(model.info())));
   return model;
-}
-
-void make_folder(const std::filesystem::path& folder) {
-  std::error_code problem;
-  std::filesystem::create_directories(folder, problem);
-  if (problem) throw OutputError(fmt::format("{}: cannot be made a folder: {}", folder.string(), problem.message()));
 }
 
 void print_report(const Report& report, Format format) {

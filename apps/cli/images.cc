@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "base/output.h"
 #include "console.h"
 #include "drawn_names.h"
 #include "examination.h"

@@ -30,8 +30,6 @@ Model load_model(const ModelChoice& choice);
 std::filesystem::path locate_watched(const std::filesystem::path& given, Needs needs);
 /// Each worker takes one image from its file to its report, so while some decode or draw, others are in the network.
 std::size_t worker_count(const ModelInfo& model);
-/// With the folders on the way. Throws OutputError.
-void make_folder(const std::filesystem::path& folder);
 /// A bar for each pass over the images.
 Progress progress_bars();
 void print_report(const Report& report, Format format);

@@ -1,4 +1,4 @@
-nightglass_module(SOURCES address.cc bytes.cc errors.cc fault.cc file.cc os_${NIGHTGLASS_OS}.cc task_queue.cc thread_pool.cc
+nightglass_module(SOURCES address.cc bytes.cc errors.cc fault.cc file.cc os_${NIGHTGLASS_OS}.cc output.cc task_queue.cc thread_pool.cc
   version.cc)
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS NIGHTGLASS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(nightglass_base PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

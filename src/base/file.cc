@@ -131,18 +131,4 @@ void InputFile::reject_wrong_file_type(const std::string& expected) const {
   }
 }
 
-void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes, os::Durability durability) {
-  try {
-    os::replace_file(path, bytes, durability);
-  } catch (const std::system_error& error) {
-    fail<OutputError>("{}: cannot be written: {}", path.string(), error.code().message());
-  }
-}
-
-void make_folder(const std::filesystem::path& folder) {
-  std::error_code problem;
-  std::filesystem::create_directories(folder, problem);
-  if (problem) fail<OutputError>("{}: cannot be made a folder: {}", folder.string(), problem.message());
-}
-
 }  // namespace nightglass

@@ -47,11 +47,4 @@ class InputFile {
   std::span<const std::byte> memory_;
 };
 
-/// Replaces `path` in one step, so that a reader never sees half a file. Throws OutputError.
-void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes,
-                os::Durability durability = os::Durability::killed_process);
-
-/// With the folders on the way. Throws OutputError.
-void make_folder(const std::filesystem::path& folder);
-
 }  // namespace nightglass

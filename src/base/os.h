@@ -30,12 +30,6 @@ class ReadOnlyFile {
   std::optional<std::uint64_t> size_;
 };
 
-/// What a replaced file must survive whole.
-enum class Durability : std::uint8_t { killed_process, power_cut };
-
-/// Writes beside `path`, then renames.
-void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes, Durability durability);
-
 /// Why this process may not make files in a folder, if it may not. Nothing is written to find out.
 std::error_code write_refusal(const std::filesystem::path& folder);
 

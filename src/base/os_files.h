@@ -3,10 +3,52 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 
-// Files that several processes work on, or that are written over a long time. Failures throw std::system_error.
+// Writing files, also beside other processes. Failures throw std::system_error.
 namespace nightglass::os {
+
+/// What all names of one file share.
+struct FileId {
+  std::uint64_t device = 0;
+  std::uint64_t number = 0;
+
+  auto operator<=>(const FileId&) const = default;
+};
+
+/// With links followed. None unless it is an ordinary file.
+std::optional<FileId> file_id(const std::filesystem::path& path);
+
+/// What a replaced file must survive whole.
+enum class Durability : std::uint8_t { killed_process, power_cut };
+
+/// What is behind an OutputFile: a hidden file beside `target`, or `target` itself if that is a pipe or a device.
+class NewFile {
+ public:
+  explicit NewFile(const std::filesystem::path& target);
+  NewFile(const NewFile&) = delete;
+  NewFile& operator=(const NewFile&) = delete;
+  ~NewFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  void append(std::span<const std::byte> bytes) const;
+  /// Renames it to the target.
+  void replace(Durability durability);
+  /// Renames it, unless the name is taken.
+  bool take_name(const std::filesystem::path& name);
+
+ private:
+  enum class Kind : std::uint8_t { nameless, hidden, final };
+
+  std::filesystem::path target_;
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  Kind kind_ = Kind::final;
+};
+
+/// Makes an empty file, unless the name is taken. For a recording, which must be there while it grows.
+bool claim_name(const std::filesystem::path& path);
 
 /// Keeps other processes and threads out. The system releases it if its holder dies. The file is made, and stays.
 class FileLock {

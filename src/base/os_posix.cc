@@ -24,6 +24,7 @@
 #include <utility>
 #include <vector>
 
+#include <random>
 #include "base/numeric.h"
 #include "base/os.h"
 #include "base/os_files.h"
@@ -94,33 +95,27 @@ std::size_t within_core_quota(std::size_t cores) {
   return cores;
 }
 
-/// Returns 0 or the error's number.
-int write_all(int descriptor, std::span<const std::byte> bytes, bool flush) {
-  int problem = 0;
-  while (problem == 0 && !bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count >= 0) bytes = bytes.subspan(static_cast<std::size_t>(count));
-    if (count < 0 && errno != EINTR) problem = errno;
-  }
-  if (problem == 0 && flush && ::fsync(descriptor) != 0) problem = errno;
-  return ::close(descriptor) != 0 && problem == 0 ? errno : problem;
+void require_success(int result) {
+  if (result != 0) throw_errno();
 }
 
-/// So that a process that is killed leaves no part of a file behind. False if it fails, as on many file systems.
-bool write_and_then_name([[maybe_unused]] const std::filesystem::path& path,
-                         [[maybe_unused]] std::span<const std::byte> bytes, [[maybe_unused]] bool flush) {
-#if defined(O_TMPFILE)
-  const int descriptor = ::open((path.parent_path() / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  if (descriptor < 0) return false;
-  std::array<char, 32> handle{};
-  std::snprintf(handle.data(), handle.size(), "/proc/self/fd/%d", descriptor);
-  const bool named = write_all(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), bytes, flush) == 0 &&
-                     ::linkat(AT_FDCWD, handle.data(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-  ::close(descriptor);
-  return named;
-#else
+void write_all(int descriptor, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(retry_interrupted([&] { return ::write(descriptor, bytes.data(), bytes.size()); }));
+  }
+}
+
+/// Random, since processes in different containers share their numbers.
+std::filesystem::path hidden_beside(const std::filesystem::path& path) {
+  std::random_device random;
+  return path.parent_path() / fmt::format(".nightglass-{:08x}{:08x}", random(), random());
+}
+
+/// Returns false if the name is taken.
+bool link_as(const std::filesystem::path& file, const std::filesystem::path& name) {
+  if (::linkat(AT_FDCWD, file.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0) return true;
+  if (errno != EEXIST) throw_errno();
   return false;
-#endif
 }
 
 std::atomic<unsigned> forks{0};
@@ -173,32 +168,70 @@ std::string ReadOnlyFile::drain(std::size_t limit) const {
   return bytes;
 }
 
-void replace_file(const std::filesystem::path& path, std::span<const std::byte> bytes, Durability durability) {
-  // A link is followed, and a pipe or a device is written to: neither is for us to replace.
+std::optional<FileId> file_id(const std::filesystem::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return FileId{static_cast<std::uint64_t>(status.st_dev), status.st_ino};
+}
+
+NewFile::NewFile(const std::filesystem::path& target) : target_(std::filesystem::absolute(target)), path_(target) {
   std::error_code absent;
-  const std::filesystem::path existing = std::filesystem::canonical(path, absent);
-  const std::filesystem::path& target = absent ? path : existing;
-  if (std::filesystem::is_other(path, absent)) {
-    const int descriptor = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    if (const int problem = descriptor < 0 ? errno : write_all(descriptor, bytes, false)) throw_errno(problem);
+  if (const std::filesystem::file_status status = std::filesystem::status(target, absent); is_regular_file(status)) {
+    require_success(::access(target.c_str(), W_OK));  // a rename would not ask
+    target_ = std::filesystem::canonical(target);
+  } else if (exists(status)) {
+    descriptor_ = ::open(target.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) throw_errno();
     return;
   }
+#if defined(O_TMPFILE)
+  // A file without a name leaves nothing behind if the process is killed. Many file systems have none.
+  if (::access("/proc/self/fd", F_OK) == 0) {
+    descriptor_ = ::open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  }
+#endif
+  kind_ = descriptor_ < 0 ? Kind::hidden : Kind::nameless;
+  path_ = descriptor_ < 0 ? hidden_beside(target_).string() : fmt::format("/proc/self/fd/{}", descriptor_);
+  if (descriptor_ < 0) descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) throw_errno();
+}
 
-  static std::atomic<unsigned> serial{0};
-  const auto temporary =
-      target.parent_path() / (".nightglass-" + std::to_string(::getpid()) + "-" + std::to_string(serial++));
-  const bool flush = durability == Durability::power_cut;
-  int problem = 0;
-  if (!write_and_then_name(temporary, bytes, flush)) {
-    const int descriptor = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (descriptor < 0) throw_errno();
-    problem = write_all(descriptor, bytes, flush);
+NewFile::~NewFile() {
+  if (kind_ == Kind::hidden) ::unlink(path_.c_str());
+  ::close(descriptor_);
+}
+
+void NewFile::append(std::span<const std::byte> bytes) const {
+  write_all(descriptor_, bytes);
+}
+
+void NewFile::replace(Durability durability) {
+  if (kind_ == Kind::final) return;
+  if (struct stat old{}; ::stat(target_.c_str(), &old) == 0) ::fchmod(descriptor_, old.st_mode & 0777);
+  // A network's file system reports a full disk only at a close.
+  require_success(durability == Durability::power_cut ? ::fsync(descriptor_) : ::close(::dup(descriptor_)));
+  if (kind_ == Kind::nameless) {
+    std::filesystem::path hidden = hidden_beside(target_);
+    if (!link_as(path_, hidden)) throw_errno(EEXIST);
+    path_ = std::move(hidden);
+    kind_ = Kind::hidden;
   }
-  if (problem == 0 && ::rename(temporary.c_str(), target.c_str()) != 0) problem = errno;
-  if (problem != 0) {
-    ::unlink(temporary.c_str());
-    throw_errno(problem);
-  }
+  require_success(::rename(path_.c_str(), target_.c_str()));
+  kind_ = Kind::final;
+}
+
+bool NewFile::take_name(const std::filesystem::path& name) {
+  if (kind_ == Kind::nameless) return link_as(path_, name);
+  if (!claim_name(name)) return false;
+  target_ = name;
+  replace(Durability::killed_process);
+  return true;
+}
+
+bool claim_name(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0 && errno != EEXIST) throw_errno();
+  return descriptor >= 0 && ::close(descriptor) == 0;
 }
 
 FileLock::FileLock(const std::filesystem::path& path)
@@ -229,11 +262,8 @@ GrowingFile::~GrowingFile() {
 }
 
 void GrowingFile::append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const std::size_t count = retry_interrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
-    bytes = bytes.subspan(count);
-    size_ += count;
-  }
+  write_all(descriptor_, bytes);
+  size_ += bytes.size();
 }
 
 void GrowingFile::clear() {

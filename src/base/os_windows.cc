@@ -173,25 +173,55 @@ std::string ReadOnlyFile::drain(std::size_t limit) const {
   return bytes;
 }
 
-void replace_file(const fs::path& path, std::span<const std::byte> bytes, Durability durability) {
-  // A link is followed, and a pipe or a device is written to: neither is for us to replace.
-  fs::path target = path;
-  if (const File existing = try_open(path, GENERIC_WRITE, OPEN_EXISTING)) {
-    if (!size_of(existing.get())) return write_all(existing.get(), bytes);
-    target = final_path(existing.get()).value_or(path);
-  }
+std::optional<FileId> file_id(const fs::path& path) {
+  const File file = try_open(path, 0, OPEN_EXISTING);
+  BY_HANDLE_FILE_INFORMATION info{};
+  if (!file || !size_of(file.get()) || ::GetFileInformationByHandle(file.get(), &info) == 0) return std::nullopt;
+  return FileId{info.dwVolumeSerialNumber, std::uint64_t{info.nFileIndexHigh} << 32 | info.nFileIndexLow};
+}
 
-  const fs::path temporary = temporary_beside(target);
-  try {
-    File file = open(temporary, GENERIC_WRITE, CREATE_ALWAYS);
-    write_all(file.get(), bytes);
-    if (durability == Durability::power_cut && ::FlushFileBuffers(file.get()) == 0) throw_last_error();
-    file.reset();
-    rename_over(temporary, target);
-  } catch (...) {
-    ::DeleteFileW(temporary.c_str());
-    throw;
+NewFile::NewFile(const fs::path& target) : target_(fs::absolute(target)), path_(target) {
+  reject_folder(target);
+  if (File existing = try_open(target, GENERIC_WRITE, OPEN_EXISTING)) {
+    if (!size_of(existing.get())) {
+      descriptor_ = to_descriptor(std::move(existing));
+      return;
+    }
+    target_ = final_path(existing.get()).value_or(target_);
   }
+  path_ = temporary_beside(target_);
+  descriptor_ = to_descriptor(open(path_, GENERIC_WRITE, CREATE_ALWAYS));
+  kind_ = Kind::hidden;
+}
+
+NewFile::~NewFile() {
+  ::CloseHandle(to_handle(descriptor_));
+  if (kind_ == Kind::hidden) ::DeleteFileW(path_.c_str());
+}
+
+void NewFile::append(std::span<const std::byte> bytes) const {
+  write_all(to_handle(descriptor_), bytes);
+}
+
+void NewFile::replace(Durability durability) {
+  if (kind_ == Kind::final) return;
+  if (durability == Durability::power_cut && ::FlushFileBuffers(to_handle(descriptor_)) == 0) throw_last_error();
+  rename_over(path_, target_);
+  kind_ = Kind::final;
+}
+
+bool NewFile::take_name(const fs::path& name) {
+  if (!claim_name(name)) return false;
+  target_ = name;
+  replace(Durability::killed_process);
+  return true;
+}
+
+bool claim_name(const fs::path& path) {
+  if (try_open(path, GENERIC_WRITE, CREATE_NEW)) return true;
+  const DWORD problem = ::GetLastError();
+  if (std::error_code absent; !fs::exists(path, absent)) throw_last_error(problem);
+  return false;
 }
 
 FileLock::FileLock(const fs::path& path)

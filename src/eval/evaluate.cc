@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/options.h"
+#include "base/output.h"
 #include "dataset/check.h"
 #include "dataset/parallel.h"
 #include "eval/annotations.h"

@@ -3,6 +3,7 @@
 #include "nightglass/darknet.h"
 
 #include "base/errors.h"
+#include "base/output.h"
 #include "formats/data_file.h"
 #include "formats/file_kind.h"
 #include "formats/image_list.h"
@@ -43,6 +44,7 @@ std::vector<CfgSection> read_cfg_sections(const fs::path& cfg) {
 void write_backbone(const fs::path& cfg, const fs::path& weights, int layers, const fs::path& out) {
   at_boundary([&] {
     if (layers < 1) fail<ArgumentError>("the number of layers is {}; expected at least 1", layers);
+    const ProtectedInputs inputs{cfg, weights};
     Network network = read_network(open_cfg(cfg));
     const InputFile file = InputFile::open(weights);
     require_leading_weights(network, file, layers);

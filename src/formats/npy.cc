@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/limits.h"
 #include "base/numeric.h"
+#include "base/output.h"
 #include "formats/file_kind.h"
 #include "formats/text.h"
 #include "nightglass/tensor.h"

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/limits.h"
+#include "base/output.h"
 #include "media/codecs.h"
 #include "nightglass/image.h"
 

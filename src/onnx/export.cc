@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/options.h"
+#include "base/output.h"
 #include "formats/model_files.h"
 #include "formats/text.h"
 #include "formats/weights.h"
@@ -39,13 +40,6 @@ void check(const fs::path& output, const OnnxOptions& options) {
   require_fraction("nms", options.nms);
   if (options.max_detections < 1 || options.max_detections > onnx::kMostCandidates) {
     fail<ArgumentError>("max_detections is {}; expected 1 to {}", options.max_detections, onnx::kMostCandidates);
-  }
-}
-
-void refuse_to_replace(const fs::path& output, const fs::path& source) {
-  if (std::error_code absent; fs::equivalent(output, source, absent)) {
-    fail<ArgumentError>("{} is one of the model's own files, and would be replaced. Choose another output",
-                        output.string());
   }
 }
 
@@ -189,9 +183,8 @@ OnnxFile write_onnx(const ModelFiles& files, const fs::path& output, const OnnxO
     throw InputError(files.missing_weights);
   }
   const ClassNames classes = class_names(files, network);
-  refuse_to_replace(output, files.cfg.path);
-  refuse_to_replace(output, classes.path);
-  if (files.weights) refuse_to_replace(output, files.weights->path);
+  const ProtectedInputs inputs{files.cfg.path, classes.path, files.weights ? files.weights->path : ""};
+  require_not_input(output);
 
   passes::prune(network.graph);
   passes::fold_weights(network.graph);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "base/output.h"
 
 namespace nightglass {
 

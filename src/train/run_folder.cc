@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/output.h"
 #include "eval/plot.h"
 
 namespace nightglass {

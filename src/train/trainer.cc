@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/options.h"
+#include "base/output.h"
 #include "distributed/crew.h"
 #include "formats/file_kind.h"
 #include "nightglass/pull.h"

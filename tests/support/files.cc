@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/limits.h"
+#include "base/output.h"
 
 namespace nightglass::test {
 namespace {

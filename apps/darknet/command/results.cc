@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 
+#include "base/output.h"
 #include "command/boxes.h"
 #include "heads.h"
 
@@ -74,12 +75,6 @@ int coco_category(int class_id) {
   int category = class_id + 1;
   for (const int unused : {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}) category += category >= unused ? 1 : 0;
   return category;
-}
-
-void make_folder(const fs::path& folder) {
-  std::error_code problem;
-  fs::create_directories(folder, problem);
-  if (problem) throw OutputError(fmt::format("{}: cannot be made a folder: {}", folder.string(), problem.message()));
 }
 
 Format voc_format(const std::string& stem, Names names) {

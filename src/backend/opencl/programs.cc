@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/os.h"
+#include "base/output.h"
 
 namespace nightglass::embedded {
 using Text = std::span<const std::byte>();
