@@ -50,14 +50,15 @@ inline void bind_video(nb::module_& module) {
           "__init__",
           [](WatchedStream* self, const nb::bytes& encoded, const Model& model, float threshold, float nms,
              std::optional<bool> letterbox, bool opencv, bool ignore_rotation, std::optional<bool> live, double stall,
-             std::optional<double> reconnect) {
+             std::optional<double> reconnect, const std::filesystem::path& tls_ca, bool verify_tls) {
             const std::string source(encoded.c_str(), encoded.size());
             const Unlocked guard;
-            new (self) WatchedStream(source, model, {threshold, nms, letterbox, to_resize(opencv)},
-                                     {ignore_rotation, live, Seconds(stall), Timeout(reconnect)});
+            new (self)
+                WatchedStream(source, model, {threshold, nms, letterbox, to_resize(opencv)},
+                              {ignore_rotation, live, Seconds(stall), Timeout(reconnect), {}, tls_ca, verify_tls});
           },
           "source"_a, "model"_a, "threshold"_a, "nms"_a, "letterbox"_a.none(), "opencv"_a, "ignore_rotation"_a,
-          "live"_a.none(), "stall"_a, "reconnect"_a.none())
+          "live"_a.none(), "stall"_a, "reconnect"_a.none(), "tls_ca"_a, "verify_tls"_a)
       .def("info",
            [](WatchedStream& self) {
              const VideoInfo& i = self.stream().info();

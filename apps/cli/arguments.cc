@@ -166,6 +166,9 @@ class Options {
     flag("--no-live", "Take every frame of a camera or a stream, and end when it does", inputs.video.live, false);
     seconds("--stall", "A camera or a stream that is silent for this long is lost [5]", inputs.video.stall);
     seconds("--reconnect", "Give a lost one up after this long [never]", inputs.video.reconnect);
+    path("--tls-ca", "FILE", "Trust these certificates for streams, such as a camera's own", inputs.video.tls_ca);
+    flag("--no-verify-tls", "Trust any server, so anyone on the way can read the stream", inputs.video.verify_tls,
+         false);
   }
 
  private:

@@ -29,6 +29,10 @@ struct VideoOptions {
   Timeout reconnect{};
   /// Hears of a source that is lost or back, and of damage. It is called from within `next`.
   std::function<void(const std::string& message)> notice{};
+  /// A PEM file with the certificates to trust in place of the system's, such as a camera's own.
+  std::filesystem::path tls_ca{};
+  /// If false, any server is believed, and anyone on the way can read the password and the frames.
+  bool verify_tls = true;
 };
 
 struct VideoInfo {
@@ -82,6 +86,8 @@ class NIGHTGLASS_API VideoStream {
 class NIGHTGLASS_API VideoWriter {
  public:
   VideoWriter(const std::filesystem::path& path, Size size, double frame_rate);
+  /// With a comment in the file's metadata.
+  VideoWriter(const std::filesystem::path& path, Size size, double frame_rate, const std::string& comment);
   VideoWriter(VideoWriter&&) noexcept;
   VideoWriter& operator=(VideoWriter&&) noexcept;
   /// Finishes the file, but cannot report a failure.

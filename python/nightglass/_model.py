@@ -176,11 +176,14 @@ class Model:
         live: bool | None = None,
         stall: float = 5,
         reconnect: float | None = None,
+        tls_ca: PathLike | None = None,
+        verify_tls: bool = True,
     ) -> Stream:
         """Each frame of a video file, a camera (0) or an address ("rtsp://..."), with what is found in it.
 
         A `live` source, by default one without a length, gives its newest frame. If it breaks off or is silent for
         `stall` seconds, there is a warning, and it is tried again for `reconnect` seconds or for ever.
+        `tls_ca` is a PEM file with the certificates to trust in place of the system's, such as a camera's own.
         """
         native = _native.Stream(
             encode_source(source),
@@ -190,6 +193,8 @@ class Model:
             _arguments.optional_flag("live", live),
             _arguments.number("stall", stall),
             None if reconnect is None else _arguments.number("reconnect", reconnect),
+            _arguments.optional_path("tls_ca", tls_ca),
+            _arguments.flag("verify_tls", verify_tls),
         )
         return Stream(native, self._info.names, self._reading(False, False))
 

@@ -68,7 +68,7 @@ def test_the_models_own_files_are_not_replaced(kind, tmp_path):
     original = MESSY / kind / f"clean.{kind}"
     copy = shutil.copy(original, tmp_path / original.name)
     (tmp_path / "link.onnx").symlink_to(copy)
-    assert "own files" in export("--output", tmp_path / "link.onnx", status=2, **{kind: copy}).err
+    assert "is an input" in export("--output", tmp_path / "link.onnx", status=2, **{kind: copy}).err
     assert copy.read_bytes() == original.read_bytes()
 
 

@@ -23,7 +23,7 @@ std::unique_ptr<video::Source> video::open_source(const std::string& /*source*/,
 }
 
 std::unique_ptr<video::Encoder> video::open_encoder(const std::filesystem::path& /*path*/, Size /*size*/,
-                                                    double /*frame_rate*/) {
+                                                    double /*frame_rate*/, const std::string& /*comment*/) {
   fail_left_out();
 }
 

@@ -58,13 +58,15 @@ Size even(Size size) {
 
 class FfmpegEncoder final : public Encoder {
  public:
-  FfmpegEncoder(const std::filesystem::path& path, Size size, double frame_rate) : name_(path.string()) {
+  FfmpegEncoder(const std::filesystem::path& path, Size size, double frame_rate, const std::string& comment)
+      : name_(path.string()) {
     const Container& container = container_for(path);
     const Functions& av = ffmpeg();
     const Quiet quiet;
     AVFormatContext* format = nullptr;
     check(av.avformat_alloc_output_context2(&format, nullptr, container.muxer, nullptr));
     format_.reset(format);
+    if (!comment.empty()) check(av.av_dict_set(&format->metadata, "comment", comment.c_str(), 0));
     format_->flags |= AVFMT_FLAG_FLUSH_PACKETS;
     open_codec(container, even({std::max(size.width, 2), std::max(size.height, 2)}), frame_rate);
     frame_ticks_ = std::max(1LL, std::llround(1 / frame_rate / av_q2d(codec_->time_base)));
@@ -189,8 +191,9 @@ class FfmpegEncoder final : public Encoder {
 
 }  // namespace
 
-std::unique_ptr<Encoder> open_encoder(const std::filesystem::path& path, Size size, double frame_rate) {
-  return std::make_unique<FfmpegEncoder>(path, size, frame_rate);
+std::unique_ptr<Encoder> open_encoder(const std::filesystem::path& path, Size size, double frame_rate,
+                                      const std::string& comment) {
+  return std::make_unique<FfmpegEncoder>(path, size, frame_rate, comment);
 }
 
 }  // namespace nightglass::video

@@ -16,7 +16,7 @@ namespace nightglass::video {
 
 // clang-format off
 #define NIGHTGLASS_FFMPEG_FUNCTIONS(X) \
-  X(avutil, av_dict_free) X(avutil, av_dict_parse_string) X(avutil, av_d2q) X(avutil, av_frame_alloc) \
+  X(avutil, av_dict_free) X(avutil, av_dict_set) X(avutil, av_dict_parse_string) X(avutil, av_d2q) X(avutil, av_frame_alloc) \
   X(avutil, av_frame_free) X(avutil, av_frame_get_buffer) X(avutil, av_frame_get_side_data) \
   X(avutil, av_log_default_callback) X(avutil, av_log_set_callback) X(avutil, av_pix_fmt_desc_get) \
   X(avutil, av_strerror) X(avutil, av_version_info) \

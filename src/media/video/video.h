@@ -59,6 +59,7 @@ class Encoder {
   virtual void finish() = 0;
 };
 
-std::unique_ptr<Encoder> open_encoder(const std::filesystem::path& path, Size size, double frame_rate);
+std::unique_ptr<Encoder> open_encoder(const std::filesystem::path& path, Size size, double frame_rate,
+                                      const std::string& comment);
 
 }  // namespace nightglass::video

@@ -38,12 +38,15 @@ class VideoWriter::State : public video::OfThisProcess {
 };
 
 VideoWriter::VideoWriter(const std::filesystem::path& path, Size size, double frame_rate)
+    : VideoWriter(path, size, frame_rate, "") {}
+
+VideoWriter::VideoWriter(const std::filesystem::path& path, Size size, double frame_rate, const std::string& comment)
     : state_(at_boundary([&] {
         check_size(size);
         if (!(frame_rate >= 0.001 && frame_rate <= 10000)) {
           fail<ArgumentError>("frame_rate is {}; expected 0.001 to 10000", frame_rate);
         }
-        return std::make_unique<State>(video::open_encoder(path, size, frame_rate));
+        return std::make_unique<State>(video::open_encoder(path, size, frame_rate, comment));
       })) {}
 
 VideoWriter::VideoWriter(VideoWriter&&) noexcept = default;
