@@ -28,6 +28,17 @@ struct ModelFiles {
   std::vector<std::string> warnings{};
 };
 
+/// The name that a cfg's training run and its weights carry: the whole stem, so that net-1.1 and net-1.2 differ.
+inline std::string run_name(const std::filesystem::path& cfg) {
+  return cfg.stem().string();
+}
+
+/// What Darknet and release 0.1 call the same run: the part before the first dot, which several cfgs may share.
+inline std::string darknet_run_name(const std::filesystem::path& cfg) {
+  const std::string name = cfg.filename().string();
+  return name.substr(0, name.find('.'));
+}
+
 /// Whether `model` means something that is on this machine already, which then goes before a published model's name.
 bool is_at_hand(const std::filesystem::path& model);
 
