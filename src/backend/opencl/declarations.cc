@@ -59,7 +59,8 @@ class Writer {
   }
 
   void constant(std::string_view name, int value) { text += fmt::format("#define {} ({})\n", name, value); }
-  void constant(std::string_view name, float value) { text += fmt::format("#define {} ({:a}f)\n", name, value); }
+  /// Nine digits name a float exactly. fmt leaves hexadecimal floats to printf, which follows the locale.
+  void constant(std::string_view name, float value) { text += fmt::format("#define {} ({:.8e}f)\n", name, value); }
 
   std::string text;
 
