@@ -132,6 +132,7 @@ Traits describe(cl_platform_id platform, cl_device_id device) {
                   : traits.is_cpu ? "CPU"
                                   : "accelerator",
                   version, text_of(cl().clGetPlatformInfo, platform, CL_PLATFORM_NAME), text(CL_DRIVER_VERSION));
+  traits.versions = text(CL_DEVICE_VERSION) + text_of(cl().clGetPlatformInfo, platform, CL_PLATFORM_VERSION);
   if (version < "OpenCL 1.2") {
     traits.problem = fmt::format("it has {}, and 1.2 is needed. {}", version, kUpdate);
   } else if (value_of<cl_bool>(device, CL_DEVICE_AVAILABLE) == CL_FALSE) {

@@ -78,8 +78,8 @@ struct Traits {
   cl_platform_id platform = nullptr;
   cl_device_id device = nullptr;
   std::string id;
-  /// With its platform and driver. A program built for one description suits no other.
-  std::string description;
+  std::string description;  ///< With its platform and driver.
+  std::string versions;     ///< Of the device and the platform in full, which often name the compiler.
   std::string problem;
 
   bool is_cpu = false;

@@ -53,6 +53,22 @@ std::string digest(std::string_view text) {
   return fmt::format("{:016x}", std::hash<std::string_view>()(text));
 }
 
+constexpr std::uint64_t kMostCacheBytes = 256 << 20;
+
+/// Removes the oldest programs beyond the limit, since every update of a driver or of the kernels leaves some behind.
+void trim_cache(const std::filesystem::path& folder) {
+  std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::directory_entry>> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".bin") files.emplace_back(entry.last_write_time(), entry);
+  }
+  std::ranges::sort(files, std::greater());
+  std::uint64_t bytes = 0;
+  for (const auto& [time, entry] : files) {
+    bytes += entry.file_size();
+    if (bytes > kMostCacheBytes) std::filesystem::remove(entry);
+  }
+}
+
 /// A file with a digest and a binary. Drivers crash on damaged binaries, so they get none that the digest does not
 /// vouch for. A cache that cannot be read or written only costs time.
 class CacheEntry {
@@ -63,9 +79,8 @@ class CacheEntry {
 
   /// Empty if there is none.
   std::string read() const {
-    constexpr std::uint64_t kMostBytes = 256 << 20;
     try {
-      const std::string file = path_ ? InputFile::open(*path_).read_all(kMostBytes) : "";
+      const std::string file = path_ ? InputFile::open(*path_).read_all(kMostCacheBytes) : "";
       std::string binary = file.substr(std::min(file.size(), key_.size()));
       return file.starts_with(digest(key_ + binary)) ? std::move(binary) : "";
     } catch (const InputError&) {
@@ -80,9 +95,10 @@ class CacheEntry {
       make_folder(path_->parent_path());
       if (os::write_refusal(path_->parent_path())) return;
       const std::string bytes = binary();
-      const std::string file = digest(key_ + bytes) + bytes;
-      write_file(*path_, std::as_bytes(std::span(file)));
-    } catch (const OutputError&) {  // NOLINT(bugprone-empty-catch)
+      write_file(*path_, digest(key_ + bytes) + bytes);
+      trim_cache(path_->parent_path());
+    } catch (const OutputError&) {                        // NOLINT(bugprone-empty-catch)
+    } catch (const std::filesystem::filesystem_error&) {  // NOLINT(bugprone-empty-catch): another process trims too
     }
   }
 
@@ -178,7 +194,7 @@ Owned<cl_program> build_program(const Traits& device, cl_context context, Source
                   exact && device.divides_exactly ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
 
   const Builder builder(device, context, recipe.name, options);
-  const CacheEntry cached(recipe.name, device.description + options + text);
+  const CacheEntry cached(recipe.name, device.description + device.versions + options + text);
   const std::string binary = cached.read();
   Owned<cl_program> program = binary.empty() ? nullptr : builder.from_binary(binary);
   if (program) return program;
