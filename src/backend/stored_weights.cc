@@ -49,4 +49,11 @@ void write_weights(std::span<const float> values, ElementType type, int layer, A
   to.buffer->write(to.offset, std::as_bytes(std::span(halves)));
 }
 
+void fail_fp16_overflow(const std::string& device) {
+  fail<DeviceError>(
+      "{}: the network's output is not finite. Its values have probably passed 65504, the largest in fp16. "
+      "Use precision fp32",
+      device);
+}
+
 }  // namespace nightglass

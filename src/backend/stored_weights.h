@@ -14,4 +14,6 @@ std::uint16_t to_half(float value);
 /// Stores weights of layer `layer` as `type`. Throws DeviceError if fp16 cannot hold one of them.
 void write_weights(std::span<const float> values, ElementType type, int layer, Address to);
 
+[[noreturn]] void fail_fp16_overflow(const std::string& device);
+
 }  // namespace nightglass

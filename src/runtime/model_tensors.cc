@@ -3,7 +3,9 @@
 #include "runtime/model_tensors.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "backend/stored_weights.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "media/frame.h"
@@ -33,6 +35,11 @@ std::vector<Tensor> make_outputs(const OutputDecoding& decoding, std::span<Reque
     }
   }
   return outputs;
+}
+
+bool all_finite(const Tensor& tensor) {
+  // Counting is vectorised, and a search is not.
+  return std::ranges::count_if(tensor.values, [](float v) { return !std::isfinite(v); }) == 0;
 }
 
 std::vector<StepTiming> profile(Context& context, const ExecutionPlan& plan, std::span<Request* const> batch,
@@ -81,6 +88,9 @@ std::vector<Tensor> run_for_outputs(Scheduler& scheduler, const OutputDecoding& 
                                     Timeout timeout) {
   std::vector<Tensor> outputs = make_outputs(decoding, requests);
   scheduler.run(requests, timeout);
+  // An overflow spreads as NaN, which passes no threshold and would look like a picture with nothing in it.
+  if (scheduler.device().precision() == Precision::fp16 && !std::ranges::all_of(outputs, all_finite))
+    fail_fp16_overflow(scheduler.device().info().id);
   return outputs;
 }
 

@@ -29,6 +29,7 @@ class Scheduler {
   /// Any thread may call this. The requests all ask for the same kind of result.
   void run(std::span<Request> requests, Timeout timeout);
 
+  const Device& device() const { return program_.device(); }
   /// The calls that stand in line at this moment.
   int waiting();
 

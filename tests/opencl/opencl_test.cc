@@ -222,11 +222,28 @@ TEST_F(OpenClPrograms, AreCachedAndRebuiltIfDamaged) {
   }
   traits.description += ", updated";
   EXPECT_EQ(builds(), 1);
+  traits.versions += ", with another compiler";
+  EXPECT_EQ(builds(), 1);
 
   WatchedDriver driver;
   driver.fail("clCreateProgramWithBinary", 1, CL_INVALID_BINARY);
   EXPECT_EQ(count_kept(*fresh_device()), 2);
   EXPECT_EQ(driver.calls("clCreateProgramWithSource"), 1);
+}
+
+TEST_F(OpenClPrograms, TakeBoundedRoomOnDisk) {
+  const fs::path folder = cache.path() / "opencl";
+  fs::create_directory(folder);
+  for (const int days : {1, 2}) {
+    const fs::path file = folder / ("layers-" + std::to_string(days) + ".bin");
+    cache.write(file, "");
+    fs::resize_file(file, 200 << 20);
+    fs::last_write_time(file, fs::last_write_time(file) - std::chrono::days(days));
+  }
+  EXPECT_EQ(count_kept(*fresh_device()), 2);
+  EXPECT_TRUE(fs::exists(folder / "layers-1.bin"));
+  EXPECT_FALSE(fs::exists(folder / "layers-2.bin"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 2);
 }
 
 TEST_F(OpenClPrograms, FailInWordsAndLeakNothing) {
@@ -373,6 +390,12 @@ TEST_F(OpenCl, HalfPrecisionReportsItsOverflow) {
   const Tensor input{{1, 6, 2, 2}, std::vector<float>(24, 1e5F)};
   EXPECT_THAT(message_of<DeviceError>([&] { detect_with_graph({"opencl", "fp16"}, graph, 0, input, {0.5F, 0.5F}); }),
               HasSubstr("Use precision fp32"));
+
+  const Model model = Model::load(data_path("shapes"), {.device = "opencl", .precision = "fp16"});
+  const Shape shape = model.info().input;
+  const std::vector<float> values(elements(shape), 1e5F);
+  const TensorView huge{values.data(), {1, shape.channels, shape.height, shape.width}};
+  EXPECT_THAT(message_of<DeviceError>([&] { model.forward(huge); }), HasSubstr("Use precision fp32"));
 }
 
 TEST_F(OpenCl, ExplainsItselfInTheChildOfAFork) {

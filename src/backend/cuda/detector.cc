@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/cuda/tensors.h"
+#include "backend/stored_weights.h"
 #include "base/errors.h"
 #include "ops/head.h"
 
@@ -109,11 +110,7 @@ Search Detector::search(const Stream& stream, const DetectionPlan& plan, std::sp
   launch_search(stream, heads_, search);
   stream.finish();
   for (const Tally& tally : std::span(search.final_tallies, jobs.size())) {
-    if (tally.overflowed == 0) continue;
-    fail<DeviceError>(
-        "{}: the network's output is not finite. Its values have probably passed 65504, the largest in fp16. "
-        "Use precision fp32",
-        card_.id());
+    if (tally.overflowed != 0) fail_fp16_overflow(card_.id());
   }
   return search;
 }

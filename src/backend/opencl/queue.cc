@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backend/stored_weights.h"
 #include "base/bytes.h"
 #include "base/errors.h"
 #include "ops/head.h"
@@ -180,12 +181,7 @@ bool StreamQueue::collect(Address report, std::size_t room, std::vector<ops::Hit
   } first;
   stream_.read(report, std::as_writable_bytes(std::span(&first, 1))
                            .first(sizeof(Tally) + std::min(room, kUsualHits) * sizeof(ops::Hit)));
-  if (first.tally.overflowed != 0) {
-    fail<DeviceError>(
-        "{}: the network's output is not finite. Its values have probably passed 65504, the largest in fp16. "
-        "Use precision fp32",
-        stream_.accelerator().id());
-  }
+  if (first.tally.overflowed != 0) fail_fp16_overflow(stream_.accelerator().id());
   const std::size_t count = first.tally.hits;
   const std::size_t rest = count - std::min(count, kUsualHits);
   hits.insert(hits.end(), first.hits.data(), first.hits.data() + (count - rest));
