@@ -2,13 +2,11 @@
 
 #include <chrono>
 #include <stdexcept>
-#include <system_error>
 #include <thread>
 
 #include "base/address.h"
 #include "base/errors.h"
 #include "base/limits.h"
-#include "base/os_files.h"
 #include "base/wrong_file_type.h"
 #include "download/libraries.h"
 
@@ -23,18 +21,6 @@ class AddressFailure : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-/// What is wrong with a copy of the file. Empty if nothing is.
-std::string fault_of(const InputFile& copy, const RemoteFile& file) {
-  if (copy.size() == 0) return "it is empty";
-  if (file.bytes && copy.size() != *file.bytes) {
-    return fmt::format("it has {} bytes; expected {}", copy.size(), *file.bytes);
-  }
-  if (file.algorithm.empty()) return "";
-  const std::string found = checksum_of(copy, file.algorithm);
-  if (found == file.checksum) return "";
-  return fmt::format("its {} checksum is {}; expected {}", file.algorithm, found, file.checksum);
-}
 
 std::vector<std::string> addresses_of(const RemoteFile& file, const PullOptions& options) {
   std::string mirror = options.mirror.empty() ? os::environment("NIGHTGLASS_MIRROR").value_or("") : options.mirror;
@@ -58,7 +44,6 @@ class Download final : public Receiver {
   /// Throws AddressFailure.
   void complete_from(const std::string& address) {
     for (bool is_last_try = false;; is_last_try = true) {
-      is_pieced_ = part_.size() > 0;
       receive_all(address);
       const std::string fault = fault_of(InputFile::open(part_.path()), file_);
       if (fault.empty()) return tick(part_.size());
@@ -85,16 +70,31 @@ class Download final : public Receiver {
   }
 
   void tick(std::optional<std::uint64_t> total) override {
-    if (options_.progress) options_.progress({file_.name, part_.size(), file_.bytes ? file_.bytes : total});
+    options_.progress({file_.name, part_.size(), file_.bytes ? file_.bytes : total});
   }
 
  private:
+  /// A checksum catches pieces that do not belong together. Without one, the server must say that they do.
+  Outcome receive_more(const std::string& address) {
+    const bool is_checked = !file_.checksum.empty();
+    if (!is_checked && version_.empty()) part_.clear();
+    const std::uint64_t offset = part_.size();
+    is_pieced_ = offset > 0;
+    if (offset >= file_.bytes.value_or(UINT64_MAX)) return {Outcome::Kind::complete};
+    Outcome outcome = transfer(address, offset, *this);
+    if (!is_pieced_) version_ = outcome.version;
+    const bool has_answered = part_.size() > offset || outcome.kind == Outcome::Kind::complete;
+    if (is_checked || !has_answered || outcome.version == version_) return outcome;
+    part_.clear();
+    return {Outcome::Kind::interrupted, "the file keeps changing on the server"};
+  }
+
   /// Goes on for as long as each few tries get further than any before.
   void receive_all(const std::string& address) {
     constexpr int kMostTriesInVain = 3;
     std::uint64_t furthest = part_.size();
-    for (int in_vain = 0; part_.size() < file_.bytes.value_or(UINT64_MAX); is_pieced_ = true) {
-      const auto [kind, reason] = transfer(address, part_.size(), *this);
+    for (int in_vain = 0;;) {
+      const auto [kind, reason, version] = receive_more(address);
       if (kind == Outcome::Kind::refused) throw AddressFailure(reason);
       const bool lacks_bytes = file_.bytes && part_.size() < *file_.bytes;
       if (kind == Outcome::Kind::complete || (kind == Outcome::Kind::unsure && !lacks_bytes)) return;
@@ -109,57 +109,38 @@ class Download final : public Receiver {
   os::GrowingFile& part_;
   const PullOptions& options_;
   bool is_pieced_ = false;  // from more than one transfer
+  std::string version_;     // of the bytes in the part
 };
 
-void download(const RemoteFile& file, const fs::path& part_path, const fs::path& path, const PullOptions& options) {
-  const std::vector<std::string> addresses = addresses_of(file, options);
-  os::GrowingFile part(part_path);
+}  // namespace
+
+std::string fault_of(const InputFile& copy, const RemoteFile& file) {
+  if (copy.size() == 0) return "it is empty";
+  if (file.bytes && copy.size() != *file.bytes) {
+    return fmt::format("it has {} bytes; expected {}", copy.size(), *file.bytes);
+  }
+  if (file.algorithm.empty()) return "";
+  const std::string found = checksum_of(copy, file.algorithm);
+  if (found == file.checksum) return "";
+  return fmt::format("its {} checksum is {}; expected {}", file.algorithm, found, file.checksum);
+}
+
+void download(const RemoteFile& file, os::GrowingFile& part, const fs::path& destination, const PullOptions& options) {
   std::string failures;
-  for (const std::string& address : addresses) {
+  for (const std::string& address : addresses_of(file, options)) {
     try {
-      Download(file, part, options).complete_from(address);
-      return part.move_to(path);
+      return Download(file, part, options).complete_from(address);
     } catch (const AddressFailure& failure) {
       failures += fmt::format("\n  {}: {}", without_passwords(address), failure.what());
     }
   }
+  if (file.checksum.empty()) part.clear();
   const std::string kept =
       fmt::format("The {} bytes that came are kept, and the next try goes on from there. ", part.size());
   fail<InputError>(
       "{}: cannot be downloaded.{}\n{}Check the connection and https_proxy, set NIGHTGLASS_MIRROR to another place "
-      "that "
-      "has the file, or put it at {} yourself",
-      file.name, failures, part.size() > 0 ? kept : "", path.string());
-}
-
-}  // namespace
-
-bool is_sound(const fs::path& path, const RemoteFile& file, Check check) {
-  std::error_code absent;
-  const std::uintmax_t size = fs::file_size(path, absent);
-  if (absent || size == 0 || size != file.bytes.value_or(size)) return false;
-  return check == Check::size || fault_of(InputFile::open(path), file).empty();
-}
-
-void fetch(const RemoteFile& file, const fs::path& path, Check check, const PullOptions& options) {
-  if (is_sound(path, file, check)) return;
-  const fs::path folder = path.parent_path();
-  const fs::path part = folder / (file.name + ".part");
-  try {
-    fs::create_directories(folder);
-    const os::FileLock lock(folder / ".lock");
-    while (!lock.try_lock()) {
-      // Someone else is at it, and their progress is ours.
-      std::error_code absent;
-      const std::uintmax_t done = fs::file_size(part, absent);
-      if (options.progress) options.progress({file.name, absent ? 0 : done, file.bytes});
-      std::this_thread::sleep_for(100ms);
-    }
-    if (!is_sound(path, file, check)) download(file, part, path, options);
-  } catch (const std::system_error& error) {
-    fail<OutputError>("{}: cannot be written: {}. NIGHTGLASS_CACHE chooses another folder for downloads", path.string(),
-                      error.code().message());
-  }
+      "that has the file, or put it at {} yourself",
+      file.name, failures, part.size() > 0 ? kept : "", destination.string());
 }
 
 }  // namespace nightglass::download

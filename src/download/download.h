@@ -1,18 +1,21 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
+#include "base/file.h"
+#include "base/os_files.h"
 #include "download/catalogue.h"
 #include "nightglass/pull.h"
 
 namespace nightglass::download {
 
-/// Files get their names only when they are whole, so the size is check enough for everyday use.
-enum class Check : std::uint8_t { size, checksum };
+/// What is wrong with a copy of the file. Empty if nothing is.
+std::string fault_of(const InputFile& copy, const RemoteFile& file);
 
-bool is_sound(const std::filesystem::path& path, const RemoteFile& file, Check check);
-
-/// Makes `path` a sound copy of `file`, unless it is one. Throws InputError or OutputError.
-void fetch(const RemoteFile& file, const std::filesystem::path& path, Check check, const PullOptions& options);
+/// Completes `part` from the first address that works, and checks it. `options` must have a progress function. Throws
+/// InputError, which tells the user to put the file at `destination`.
+void download(const RemoteFile& file, os::GrowingFile& part, const std::filesystem::path& destination,
+              const PullOptions& options);
 
 }  // namespace nightglass::download

@@ -1,5 +1,6 @@
 #include "download/libraries.h"
 
+#define CURL_DISABLE_DEPRECATION
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 #include <openssl/evp.h>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/errors.h"
 #include "nightglass/pull.h"
 
@@ -76,12 +78,15 @@ class Transfer {
     set(CURLOPT_USERAGENT, "nightglass");
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, 10L);
+    if (lower_case(address).starts_with("https:")) set(CURLOPT_REDIR_PROTOCOLS, long{CURLPROTO_HTTPS});
     set(CURLOPT_FAILONERROR, 1L);
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, kPatienceSeconds);
     set(CURLOPT_ERRORBUFFER, message_.data());
+    set(CURLOPT_HEADERFUNCTION, &on_header);
+    set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &on_bytes);
     set(CURLOPT_WRITEDATA, this);
     set(CURLOPT_XFERINFOFUNCTION, &on_progress);
@@ -98,13 +103,14 @@ class Transfer {
     using enum Outcome::Kind;
     const CURLcode code = curl().curl_easy_perform(handle_.get());
     if (failure_) std::rethrow_exception(failure_);
-    if (code == CURLE_OK) return {length() >= 0 ? complete : unsure};
-    if (code == CURLE_HTTP_RETURNED_ERROR) {
+    const bool leads_nowhere = code == CURLE_OK && status() / 100 == 3;
+    if (code == CURLE_HTTP_RETURNED_ERROR || leads_nowhere) {
       constexpr long kPastTheEnd = 416;
       if (status() == kPastTheEnd) return {complete};
       const bool may_pass = status() >= 500 || status() == 408 || status() == 429;
       return {may_pass ? interrupted : refused, fmt::format("the server answered with status {}", status())};
     }
+    if (code == CURLE_OK) return {length() >= 0 ? complete : unsure, "", version_};
     if (code == CURLE_BAD_DOWNLOAD_RESUME) return {complete};
     constexpr std::array kPassing{CURLE_PARTIAL_FILE, CURLE_RECV_ERROR, CURLE_SEND_ERROR,  CURLE_OPERATION_TIMEDOUT,
                                   CURLE_GOT_NOTHING,  CURLE_HTTP2,      CURLE_HTTP2_STREAM};
@@ -112,7 +118,7 @@ class Transfer {
     const std::string_view message = message_.data();
     const bool is_fit = !message.empty() && message.find('@') == message.npos;
     return {std::ranges::count(kPassing, code) > 0 ? interrupted : refused,
-            is_fit ? message_.data() : curl().curl_easy_strerror(code)};
+            is_fit ? message_.data() : curl().curl_easy_strerror(code), version_};
   }
 
  private:
@@ -142,6 +148,16 @@ class Transfer {
     return !failure_;
   }
 
+  static std::size_t on_header(char* bytes, std::size_t /*one*/, std::size_t count, void* transfer) {
+    auto& self = *static_cast<Transfer*>(transfer);
+    const auto note = [&] {
+      const std::string line = lower_case({bytes, count});
+      if (line.starts_with("http/")) self.version_.clear();  // what came before was a redirect
+      if (line.starts_with("etag:") || line.starts_with("last-modified:")) self.version_.append(bytes, count);
+    };
+    return self.attempt(note) ? count : 0;
+  }
+
   static std::size_t on_bytes(char* bytes, std::size_t /*one*/, std::size_t count, void* transfer) {
     auto& self = *static_cast<Transfer*>(transfer);
     const bool is_first = !std::exchange(self.has_begun_, true);
@@ -159,6 +175,7 @@ class Transfer {
   std::uint64_t offset_;
   Receiver& receiver_;
   bool has_begun_ = false;
+  std::string version_;
   std::exception_ptr failure_;
   std::array<char, CURL_ERROR_SIZE> message_{};
   std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl().curl_easy_init(), curl().curl_easy_cleanup};

@@ -30,6 +30,7 @@ struct Outcome {
   };
   Kind kind;
   std::string reason{};
+  std::string version{};  ///< The ETag and Last-Modified headers, if the server sent any.
 };
 
 /// Asks for a file from `offset` on. It follows redirects, and obeys the usual proxy variables.

@@ -6,7 +6,7 @@
 
 #include "base/address.h"
 #include "base/errors.h"
-#include "download/download.h"
+#include "download/cache.h"
 #include "formats/model_files.h"
 #include "formats/text.h"
 
@@ -18,12 +18,16 @@ using download::Check;
 using download::Entry;
 using download::RemoteFile;
 
-/// Empty for a file that the model does not have.
-fs::path path_of(const Entry& entry, const std::optional<RemoteFile>& file) {
+fs::path folder_of(const Entry& entry) {
   const std::optional<fs::path> cache = os::cache_folder();
   if (!cache) throw OutputError("there is no home folder to keep downloads in. Set NIGHTGLASS_CACHE to a folder");
   std::error_code ignored;
-  return file ? fs::absolute(*cache / "models" / entry.name / file->name, ignored) : fs::path();
+  return fs::absolute(*cache / "models" / entry.name, ignored);
+}
+
+/// Empty for a file that the model does not have.
+fs::path path_of(const Entry& entry, const std::optional<RemoteFile>& file) {
+  return file ? folder_of(entry) / file->name : fs::path();
 }
 
 KnownModel in_cache(const Entry& entry) {
@@ -32,7 +36,7 @@ KnownModel in_cache(const Entry& entry) {
   for (const std::optional<RemoteFile>& file : {entry.cfg, entry.names, entry.weights}) {
     if (!file) continue;
     model.bytes = model.bytes && file->bytes ? std::optional(*model.bytes + *file->bytes) : std::nullopt;
-    model.pulled = model.pulled && is_sound(path_of(entry, file), *file, Check::size);
+    model.pulled = model.pulled && is_cached(path_of(entry, file), *file, Check::receipt);
   }
   return model;
 }
@@ -46,6 +50,7 @@ void fetch_parts(const Entry& entry, Needs needs, Check check, const PullOptions
     fetch_one(entry.names);
   }
   if (needs != Needs::cfg) fetch_one(entry.weights);
+  retire_unlisted(entry, folder_of(entry));
 }
 
 [[noreturn]] void fail_unknown(const std::string& name, const std::vector<Entry>& catalogue) {
@@ -92,7 +97,7 @@ fs::path locate(const fs::path& given, Needs needs, const PullOptions& options) 
           "{}: has {}", entry->name,
           needs == Needs::weights ? "no weights" : "no cfg. It is for training to start from, as --weights");
     }
-    fetch_parts(*entry, needs, Check::size, options);
+    fetch_parts(*entry, needs, Check::receipt, options);
     return path_of(*entry, wanted);
   });
 }

@@ -1,6 +1,9 @@
 """Models by name, against a server of our own. The published addresses are never tried."""
 
+import hashlib
 import itertools
+import shutil
+import ssl
 import subprocess
 import threading
 from functools import partial
@@ -10,6 +13,7 @@ from command import BINARY, CLEAN, ENVIRONMENT, MESSY, PICTURE, assert_found, ni
 from servers import LOGIN, SHAPES, FileServer, catalogue_line, publish_shapes, send
 
 WEIGHTS = "shapes.weights"
+RETRAINED = SHAPES[WEIGHTS][:20] + bytes(4) + SHAPES[WEIGHTS][24:]  # of the same size, with one other bias
 PAGE = b"<!DOCTYPE html>\n<html>Log in to use this network</html>"
 
 
@@ -124,10 +128,11 @@ def test_a_troubled_download_ends_whole(server, cached, faults, ranges):
         (instead(PAGE), "sent a web page"),
         (instead(b"version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"),
         (answer(403), "status 403"),
+        (answer(304), "status 304"),
         (answer(302, Location=WEIGHTS), "redirects"),
         (answer(302, Location=(MESSY / "weights/clean.weights").as_uri()), 'rotocol "file"'),
     ],
-    ids=["checksum", "short", "long", "empty", "page", "pointer", "forbidden", "loop", "to-a-file"],
+    ids=["checksum", "short", "long", "empty", "page", "pointer", "forbidden", "nowhere", "loop", "to-a-file"],
 )
 def test_a_wrong_download_is_an_error_and_leaves_nothing(server, cached, fault, message):
     server.faults[WEIGHTS] = itertools.repeat(fault)
@@ -150,6 +155,114 @@ def test_pull_mends_a_damaged_file(cached, tmp_path):
     (tmp_path / "cache/models/shapes" / WEIGHTS).write_bytes(bytes(41416))
     nightglass("pull", "shapes")
     assert cached() == SHAPES
+
+
+def test_no_file_in_the_cache_is_lost(cached, tmp_path):
+    folder = tmp_path / "cache/models/shapes"
+    for edit in b"# mine", b"# mine again":
+        nightglass("pull", "shapes")
+        (folder / "shapes.cfg").write_bytes(SHAPES["shapes.cfg"] + edit)
+    nightglass("pull", "shapes")
+    assert cached() == SHAPES
+    assert sorted(path.read_bytes().rpartition(b"#")[2] for path in folder.glob("replaced/*")) == [
+        b" mine",
+        b" mine again",
+    ]
+
+
+def list_weights(server, tmp_path, body, checked=True, path=WEIGHTS):
+    """Publishes other weights under the model's name."""
+    server.files[path.rpartition("/")[2]] = body
+    checksum = f"md5:{hashlib.md5(body).hexdigest()}" if checked else "-"
+    others = "".join(catalogue_line(file, server.address) for file in ["shapes.cfg", "shapes.names"])
+    (tmp_path / "models.txt").write_text(f"{others}shapes {len(body)} {checksum} {server.address}/{path}\n")
+
+
+@pytest.mark.parametrize(
+    ("checked", "path", "has_receipts"),
+    [(True, WEIGHTS, True), (True, WEIGHTS, False), (False, f"v2/{WEIGHTS}", True), (True, "v2.weights", True)],
+)
+def test_a_changed_list_gives_the_new_weights(server, tmp_path, checked, path, has_receipts):
+    detect = partial(nightglass, "detect", "shapes", PICTURE, "--json", "--device", "cpu")
+    list_weights(server, tmp_path, RETRAINED, checked)
+    before = detect().only
+    if not has_receipts:
+        shutil.rmtree(tmp_path / "cache/models/shapes/.receipts")
+    list_weights(server, tmp_path, SHAPES[WEIGHTS], checked, path)
+    assert not nightglass("pull", "--list", "--json").only["models"][0]["pulled"]
+    after = detect().only
+    assert_found(after, CLEAN)
+    assert after != before
+
+
+def test_files_that_were_put_in_the_cache_need_no_server(server, tmp_path):
+    (tmp_path / "cache/models/shapes").mkdir(parents=True)
+    for name, body in SHAPES.items():
+        (tmp_path / "cache/models/shapes" / name).write_bytes(body)
+    assert_found(nightglass("detect", "shapes", PICTURE, "--json", "--device", "cpu").only, CLEAN)
+    assert server.requests == []
+
+
+def tagged(tag, fault):
+    """Adds an ETag to an answer."""
+
+    def with_tag(request, body):
+        request.start = partial(request.start, ETag=tag)
+        fault(request, body)
+
+    return with_tag
+
+
+@pytest.mark.parametrize(
+    ("faults", "ranges"),
+    [
+        ([instead(RETRAINED, most=10_000)], [None, None]),
+        ([tagged("1", instead(RETRAINED, most=10_000)), tagged("2", send)], [None, "bytes=10000-", None]),
+        ([tagged("2", cut(10_000)), answer(503), tagged("2", send)], [None, "bytes=10000-", "bytes=10000-"]),
+    ],
+    ids=["no-version", "another-version", "the-same-version"],
+)
+def test_without_a_checksum_only_pieces_of_one_version_are_joined(server, cached, tmp_path, faults, ranges):
+    list_weights(server, tmp_path, SHAPES[WEIGHTS], checked=False)
+    (tmp_path / "cache/models/shapes").mkdir(parents=True)
+    (tmp_path / "cache/models/shapes/shapes.weights.part").write_bytes(RETRAINED[:5000])
+    server.faults[WEIGHTS] = iter(faults)
+    nightglass("pull", "shapes")
+    assert cached() == SHAPES
+    assert server.ranges(WEIGHTS) == ranges
+
+
+def test_a_password_does_not_follow_a_redirect_to_another_host(server, cached):
+    logins = []
+
+    def note(fault):
+        return lambda request, body: (logins.append(request.headers["Authorization"]), fault(request, body))
+
+    elsewhere = f"http://localhost:{server.server_port}/{WEIGHTS}"
+    server.faults[WEIGHTS] = iter([note(answer(302, Location=elsewhere)), note(send)])
+    nightglass("pull", "shapes", "--mirror", f"http://{LOGIN}@{server.host}")
+    assert cached() == SHAPES
+    assert [login is not None for login in logins] == [True, False]
+
+
+def test_tls_is_verified_and_no_redirect_leaves_it(server, tmp_path, monkeypatch):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    subject = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *subject, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    secure = FileServer(SHAPES)
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    secure.faults[WEIGHTS] = iter([answer(302, Location=f"{server.address}/{WEIGHTS}")])
+    with secure:
+        pull = partial(nightglass, "pull", "shapes", "--mirror", f"https://{LOGIN}@{secure.host}")
+        assert "certificate" in pull(status=1).err
+        assert secure.requests == []
+        monkeypatch.setitem(ENVIRONMENT, "CURL_CA_BUNDLE", str(cert))
+        assert 'rotocol "http"' in pull(status=1).err
+        assert server.requests == []
+        pull()
 
 
 @pytest.mark.parametrize("first_is_killed", [False, True])
