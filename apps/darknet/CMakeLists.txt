@@ -1,16 +1,19 @@
 # The darknet command and libdarknet.so. Each holds the whole engine, so that it can be copied to where Darknet's was.
 include(GNUInstallDirs)
 
-add_executable(darknet
-  command/boxes.cc command/broadcast.cc command/demo.cc command/main.cc command/measure.cc command/pictures.cc
+add_library(darknet_commands STATIC
+  command/boxes.cc command/broadcast.cc command/demo.cc command/measure.cc command/outputs.cc command/pictures.cc
   command/results.cc command/session.cc command/train.cc)
-target_include_directories(darknet PRIVATE .)
-target_link_libraries(darknet PRIVATE nightglass_apps_common)
+target_include_directories(darknet_commands PUBLIC .)
+target_link_libraries(darknet_commands PUBLIC nightglass_apps_common)
+
+add_executable(darknet command/main.cc)
+target_link_libraries(darknet PRIVATE darknet_commands)
 install(TARGETS darknet)
 
 if(WIN32)
   nightglass_windows_sources(command/broadcast.cc)
-  target_link_libraries(darknet PRIVATE ws2_32)
+  target_link_libraries(darknet_commands PRIVATE ws2_32)
   message(STATUS "Darknet's libraries: left out on Windows")
   return()
 endif()
@@ -21,9 +24,9 @@ if(NIGHTGLASS_SANITIZE)
 endif()
 
 add_library(darknet_calls OBJECT ${only_on_request}
-  library/calls.cc library/detections.cc library/detector.cc library/images.cc library/network.cc)
-target_include_directories(darknet_calls PUBLIC .)
-target_link_libraries(darknet_calls PUBLIC nightglass_base)
+  library/calls.cc library/detections.cc library/detector.cc library/images.cc
+  library/network.cc)
+target_link_libraries(darknet_calls PUBLIC darknet_commands)
 
 # Builds lib/FOLDER/libdarknet.so.
 function(darknet_library target folder definition)

@@ -76,13 +76,13 @@ def test_valid_writes_a_file_for_each_class():
         (
             "bdd",
             "mine.json",
-            '[\n\t{\n\t\t"name":"0.png",\n\t\t"category":"bus",\n'
+            '[\n\t{\n\t\t"name":"0.png",\n\t\t"category":"blue disc",\n'
             '\t\t"bbox":[82.487679, 38.006413, 116.700386, 72.251480],\n\t\t"score":0.999808\n\t},\n',
         ),
         (
             "kitti",
             "mine/data/0.txt",
-            "pedestrian -1 -1 -10 82.487679 38.006413 116.700386 72.251480 -1 -1 -1 -1000 -1000 -1000 -10 0.999808\n",
+            "blue_disc -1 -1 -10 82.487679 38.006413 116.700386 72.251480 -1 -1 -1 -1000 -1000 -1000 -10 0.999808\n",
         ),
         ("imagenet", "mine.txt", "1 2 0.999808 82.487679 38.006413 116.700386 72.251480\n"),
     ],

@@ -85,7 +85,10 @@ def test_what_goes_wrong_replaces_no_file():
     Path("found.json").write_text("earlier")
     demo = ["detector", "demo", *MODEL, "-json_file_output", "found.json"]
     assert "absent.mp4" in darknet(*demo, "absent.mp4", status=1).err
-    assert "is the input" in darknet(*demo, "clip.avi", "-out_filename", "./clip.avi", status=1).err
+    assert "is an input" in darknet(*demo, "clip.avi", "-out_filename", "./clip.avi", status=1).err
+    assert "is an input" in darknet(*demo[:-1], MODEL[2], "clip.avi", status=1).err
+    assert "two outputs" in darknet(*demo[:-1], "a.avi", "clip.avi", "-out_filename", "./a.avi", status=1).err
+    assert "cannot be written" in darknet(*demo, "clip.avi", "-prefix", "absent/frame", status=1).err
     assert "expected an address" in darknet(*demo, "clip.avi", "-json_port", 8070, "-listen", "here", status=1).err
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen on port" in darknet(*demo, "clip.avi", "-json_port", taken.getsockname()[1], status=1).err

@@ -43,11 +43,10 @@ std::string json_number(float value) {
 }
 
 std::string frame_json(std::int64_t frame, const std::string& filename, std::span<const Candidate> boxes, Names names) {
-  constexpr float kLeastScore = 0.005F;
   std::string objects;
   for (const auto& [box, objectness, scores] : boxes) {
     for (std::size_t id = 0; id < scores.size(); ++id) {
-      if (scores[id] <= kLeastScore || is_hidden(names[id])) continue;
+      if (!(scores[id] > 0) || is_hidden(names[id])) continue;
       objects += fmt::format(
           R"({}  {{"class_id":{}, "name":{}, "relative_coordinates":{{"center_x":{}, "center_y":{}, "width":{}, )"
           R"("height":{}}}, "confidence":{}}})",
@@ -57,26 +56,6 @@ std::string frame_json(std::int64_t frame, const std::string& filename, std::spa
   }
   const std::string source = filename.empty() ? "" : fmt::format(" \"filename\":{}, \n", json_string(filename));
   return fmt::format("{{\n \"frame_id\":{}, \n{} \"objects\": [ \n{}\n ] \n}}", frame, source, objects);
-}
-
-JsonArrayFile::JsonArrayFile(const std::filesystem::path& path, std::string separator, std::string end)
-    : file_(path), separator_(std::move(separator)), end_(std::move(end)) {
-  file_.write("[\n");
-}
-
-JsonArrayFile::~JsonArrayFile() {
-  try {
-    finish();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the error that ended the run is the one to hear
-  }
-}
-
-void JsonArrayFile::add(std::string_view element) {
-  file_.write(fmt::format("{}{}", std::exchange(empty_, false) ? "" : separator_, element));
-}
-
-void JsonArrayFile::finish() {
-  file_.write(std::exchange(end_, ""));
 }
 
 }  // namespace nightglass::compat

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,23 +32,5 @@ std::string json_string(std::string_view text);
 std::string json_number(float value);
 /// One image's object in the file of `-out`.
 std::string frame_json(std::int64_t frame, const std::string& filename, std::span<const Candidate> boxes, Names names);
-
-/// An array that grows as results come. It is closed whatever ends the run.
-class JsonArrayFile {
- public:
-  explicit JsonArrayFile(const std::filesystem::path& path, std::string separator = ", \n", std::string end = "\n]");
-  JsonArrayFile(const JsonArrayFile&) = delete;
-  JsonArrayFile& operator=(const JsonArrayFile&) = delete;
-  ~JsonArrayFile();
-
-  void add(std::string_view element);
-  void finish();
-
- private:
-  TextFile file_;
-  std::string separator_;
-  std::string end_;
-  bool empty_ = true;
-};
 
 }  // namespace nightglass::compat

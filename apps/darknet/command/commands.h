@@ -1,7 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
+
+#include "base/output.h"
 
 namespace nightglass::compat {
 
@@ -44,11 +47,16 @@ struct Options {
   int mjpeg_port = 0;
   int json_port = 0;
   std::string listen = "127.0.0.1";
+  std::string tls_ca;
+  bool no_verify_tls = false;
+
+  /// The files that the command has opened so far, which none of its outputs may replace.
+  std::shared_ptr<ProtectedInputs> inputs = std::make_shared<ProtectedInputs>();
 };
 
 // Each returns whether all of its work was done. What stops it altogether is thrown.
 
-bool test_detector(const Options& options);
+bool detect_objects(const Options& options);
 bool demo_detector(const Options& options);
 bool measure_map(const Options& options);
 bool measure_recall(const Options& options);

@@ -7,6 +7,7 @@
 
 #include "command/boxes.h"
 #include "command/broadcast.h"
+#include "command/outputs.h"
 #include "nightglass/video.h"
 #include "platform.h"
 
@@ -88,15 +89,11 @@ class Outputs {
     if (options.mjpeg_port > 0) viewers_.emplace(options.listen, options.mjpeg_port, mjpeg_form());
   }
 
-  /// Only once there is something to write, so that a wrong source replaces no file.
   void open_files(const VideoInfo& source) {
-    for (const std::string& out : {options_.video_out, options_.out}) {
-      if (std::error_code absent; std::filesystem::equivalent(out, options_.input, absent)) {
-        throw ArgumentError(fmt::format("{} is the input, and would be replaced. Choose another name", out));
-      }
-    }
-    if (!options_.video_out.empty()) video_.emplace(options_.video_out, source.size, source.frame_rate);
+    require_not_input(options_.video_out);
+    require_different(options_.video_out, options_.out);
     if (!options_.out.empty()) json_.emplace(options_.out);
+    if (!options_.video_out.empty()) video_.emplace(options_.video_out, source.size, source.frame_rate);
     rate_ = {};
   }
 
@@ -116,13 +113,13 @@ class Outputs {
     if (!is_watched && !video_ && options_.frame_prefix.empty()) return;
     const Image picture = draws ? draw(frame.image, frame.detections) : frame.image;
     if (is_watched) viewers_->send(mjpeg_part(to_jpeg(picture)));
-    if (video_) video_->write(picture, frame.time);
     if (!options_.frame_prefix.empty()) picture.write(fmt::format("{}_{:08}.jpg", options_.frame_prefix, count_));
+    if (video_) video_->write(picture, frame.time);
   }
 
   void finish() {
     cli::print("input video stream closed. \n");
-    if (json_) json_->finish();
+    if (json_) json_->commit();
     if (!video_) return;
     video_->finish();
     cli::print("output_video_writer closed. \n");
@@ -145,6 +142,9 @@ bool demo_detector(const Options& options) {
   const Model model = open_model(options, open_data(options), Kind::detector);
   const bool is_camera = options.input.empty();
   const std::string source = is_camera ? std::to_string(options.camera) : options.input;
+  if (!is_camera && options.camera != 0) warn("-c has no effect, because a video is given");
+  options.inputs->add(options.input);
+  options.inputs->add(options.tls_ca);
   cli::print(
       fmt::format("Demo\n{}: {}\n", is_camera ? "Webcam index" : "video file", cli::printable(hide_passwords(source))));
   if (!options.dont_show && !options.benchmark && options.frame_prefix.empty()) {
@@ -154,7 +154,9 @@ bool demo_detector(const Options& options) {
   Outputs outputs(options, model.info().names);
   VideoStream stream(source, model,
                      {options.threshold, kNms, options.letterbox || model.info().letterbox, Resize::opencv},
-                     {.notice = [](const std::string& message) { warn(message); }});
+                     {.notice = [](const std::string& message) { warn(message); },
+                      .tls_ca = options.tls_ca,
+                      .verify_tls = !options.no_verify_tls});
   outputs.open_files(stream.info());
 
   const cli::StopRequest stop_request;
@@ -165,6 +167,9 @@ bool demo_detector(const Options& options) {
       frame = stream.next(std::chrono::milliseconds(200));
     } catch (const TimeoutError&) {
       continue;
+    } catch (const InputError&) {
+      outputs.finish();  // they hold every frame of a video that is cut short
+      throw;
     }
     if (!frame) {
       cli::print("Stream closed.\n");

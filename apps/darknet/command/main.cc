@@ -69,6 +69,8 @@ constexpr std::array kWords{
     Word{"-mjpeg_port", &Options::mjpeg_port},
     Word{"-json_port", &Options::json_port},
     Word{"-listen", &Options::listen},
+    Word{"-tls_ca", &Options::tls_ca},
+    Word{"-no_verify_tls", &Options::no_verify_tls},
     Word{"-hier", Idle{true}},
     Word{"-dontuse_opencv", Idle{false}},
     Word{"-avgframes", Idle{true, "each frame gets its own boxes, with no smoothing"}},
@@ -91,13 +93,13 @@ struct Command {
 constexpr std::string_view kCommonFlags = "-i -nogpu -dont_show";
 
 constexpr std::array kCommands{
-    Command{"detect", "CFG [WEIGHTS] [IMAGE]", "-thresh -ext_output", test_detector,
+    Command{"detect", "CFG [WEIGHTS] [IMAGE]", "-thresh -ext_output", detect_objects,
             [](Options& options) { options = {.data = "cfg/coco.data", .threshold = 0.24F}; }},
     Command{"detector test", "DATA CFG [WEIGHTS] [IMAGE]", "-thresh -ext_output -letter_box -out -save_labels",
-            test_detector},
+            detect_objects},
     Command{"detector demo", "DATA CFG [WEIGHTS] [VIDEO]",
             "-thresh -ext_output -letter_box -c -out_filename -prefix -json_file_output -dontdraw_bbox -benchmark "
-            "-time_limit_sec -mjpeg_port -json_port -listen",
+            "-time_limit_sec -mjpeg_port -json_port -listen -tls_ca -no_verify_tls",
             demo_detector},
     Command{"detector train", "DATA CFG [WEIGHTS]",
             "-map -mAP_epochs -thresh -iou_thresh -clear -gpus -show_imgs -mjpeg_port -listen", train_network},
@@ -192,11 +194,12 @@ Options read_options(const Command& command, std::span<const std::string> operan
   }
   for (const std::string& extra : operands) warn(hide_passwords(extra) + " is one argument too many, and is ignored");
 
-  // Backwards, because the first of two equal flags counts.
-  for (const Setting& flag : std::views::reverse(flags)) {
+  for (const Setting& flag : flags) {
     const std::string_view name = flag.word->name;
     if (const auto* idle = std::get_if<Idle>(&flag.word->target)) {
       if (!idle->why.empty()) warn(fmt::format("{} has no effect: {}", name, idle->why));
+    } else if (const Setting& first = *std::ranges::find(flags, flag.word, &Setting::word); first.value != flag.value) {
+      warn(fmt::format("{0} {1} is ignored, because {0} {2} comes first", name, flag.value, first.value));
     } else if (lists(command.flags, name) || lists(kCommonFlags, name)) {
       flag.apply(options);
     } else {

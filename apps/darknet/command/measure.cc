@@ -111,13 +111,10 @@ void print_map(const Evaluation& evaluation, const Options& options, double seco
       " `-points 0` (AUC) for the rest\n");
 }
 
-bool measure_map(const Options& options) {
-  const DataEntries data = open_data(options);
-  const std::size_t listed = open_list(options, data.valid, "valid").size();
-  const Model model = open_model(options, data, Kind::detector);
+Evaluation evaluate_and_print(const Options& options, const Model& model) {
   print_map_heading(model.info());
   const auto start = std::chrono::steady_clock::now();
-  const Evaluation evaluation =
+  Evaluation evaluation =
       evaluate(options.data, model,
                {.iou = options.iou_threshold,
                 .threshold = options.threshold,
@@ -127,7 +124,13 @@ bool measure_map(const Options& options) {
                 }});
   report(evaluation.problems);
   print_map(evaluation, options, seconds_since(start));
-  return evaluation.images == listed;
+  return evaluation;
+}
+
+bool measure_map(const Options& options) {
+  const DataEntries data = open_data(options);
+  const std::size_t listed = open_list(options, data.valid, "valid").size();
+  return evaluate_and_print(options, open_model(options, data, Kind::detector)).images == listed;
 }
 
 bool measure_recall(const Options& options) {
@@ -135,12 +138,13 @@ bool measure_recall(const Options& options) {
   const std::vector<std::filesystem::path> images = open_list(options, data.valid, "valid");
   const Model model = open_model(options, data, Kind::detector);
   Proposals proposals;
-  return for_each_prediction(model, images, {.letterbox = false}, [&](std::size_t i, Size, const Prediction& found) {
+  const auto add = [&](std::size_t i, Size, const Prediction& found) {
     const std::optional<std::vector<Truth>> truths = read_truths(images[i]);
     if (!truths) warn(fmt::format("{}: has no label file, and is taken as background", images[i].string()));
     proposals.add(found.decode({Proposals::kLeastObjectness}), truths.value_or(std::vector<Truth>()));
     std::fputs(proposals.line(i).c_str(), stderr);
-  });
+  };
+  return for_each_prediction(model, images, {.letterbox = false}, add).failed == 0;
 }
 
 bool calculate_anchors(const Options& options) {
@@ -150,6 +154,8 @@ bool calculate_anchors(const Options& options) {
     throw ArgumentError("the network's size is missing. Give it as in -width 416 -height 416");
   }
   const std::size_t listed = open_list(options, open_data(options).train, "train").size();
+  require_not_input("counters_per_class.txt");
+  require_not_input("anchors.txt");
   cli::print(fmt::format(" read labels from {} images \n", listed));
   const Anchors found = find_anchors(options.data, {options.clusters, {options.width, options.height}});
   report(found.problems);
@@ -165,8 +171,8 @@ bool calculate_anchors(const Options& options) {
       "\nSaving anchors to the file: anchors.txt \nanchors = {}\n",
       listed, std::reduce(found.boxes_by_class.begin(), found.boxes_by_class.end()), counters, 100 * found.average_iou,
       anchors));
-  TextFile("counters_per_class.txt").write(counters);
-  TextFile("anchors.txt").write(anchors);
+  write_file("counters_per_class.txt", counters);
+  write_file("anchors.txt", anchors);
   return true;
 }
 

@@ -3,14 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "command/boxes.h"
+#include "command/outputs.h"
 
 namespace nightglass::compat {
 namespace {
 
-namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 std::string time_line(const std::string& path, Clock::time_point start) {
@@ -36,24 +35,6 @@ std::vector<Detection> as_listed(std::vector<Candidate> boxes, Names names, cons
   return listed;
 }
 
-/// Exactly where Darknet writes, which is fewer places than labels are looked for in: this replaces a file.
-fs::path label_path(const std::string& image) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kFolders{{
-      {"/JPEGImages/", "/labels/"},
-      {"/images/train2014/", "/labels/train2014/"},
-      {"/images/val2014/", "/labels/val2014/"},
-      {"/images/train2017/", "/labels/train2017/"},
-      {"/images/val2017/", "/labels/val2017/"},
-  }};
-  std::string path = image;
-  for (const auto& [images, labels] : kFolders) {
-    if (const std::size_t at = path.find(images); at != std::string::npos) path.replace(at, images.size(), labels);
-  }
-  fs::path labels = fs::path(path).replace_extension(".txt");
-  if (labels == image) throw OutputError(fmt::format("{}: its labels would replace it. Rename the picture", image));
-  return labels;
-}
-
 std::string label_lines(std::span<const Candidate> boxes) {
   std::string lines;
   for (const auto& [box, objectness, scores] : boxes) {
@@ -65,14 +46,27 @@ std::string label_lines(std::span<const Candidate> boxes) {
 
 }  // namespace
 
-bool test_detector(const Options& options) {
+bool detect_objects(const Options& options) {
   const Model model = open_model(options, open_data(options), Kind::detector);
   const ModelInfo& info = model.info();
+  require_different(options.out, PredictionsFile::kName);
+  require_different(options.out, "bad.list");
+  PredictionsFile predictions;
+  LabelWriter labels;
+  bool all_saved = true;
   std::optional<JsonArrayFile> json;
   if (!options.out.empty()) json.emplace(options.out);
   if (!options.dont_show) cli::note("There is no window. The boxes are drawn in predictions.jpg");
 
-  const bool all_read = for_each_entered_image(options, [&](const std::string& path, const Image& image, int number) {
+  // Pictures are checked as they come, and not kept among the inputs: wrappers delete theirs, and the system then gives
+  // the same identity to another file.
+  const auto announce = [&](const std::string& path) {
+    predictions.expect_input(path);
+    const ProtectedInputs picture{path};
+    require_not_input(options.out);
+    if (options.save_labels) require_different(options.out, LabelWriter::path_for(path));
+  };
+  const auto detect = [&](const std::string& path, const Image& image, int number) {
     const Clock::time_point start = Clock::now();
     const Prediction prediction = model.predict(image, {.letterbox = options.letterbox || info.letterbox});
     std::string text = head_lines(info) + time_line(path, start);
@@ -85,18 +79,18 @@ bool test_detector(const Options& options) {
     }
     cli::print(text);
     if (json) json->add(frame_json(number, path, boxes, info.names));
-    if (options.save_labels) TextFile(label_path(path)).write(label_lines(boxes));
-
-    // Many run it in a folder that they cannot write to, for its text alone.
     try {
-      std::ranges::stable_sort(listed, std::greater(), &Detection::score);
-      draw(image, listed).write("predictions.jpg");
-    } catch (const OutputError& error) {
-      warn(error.what());
+      if (options.save_labels) labels.write(path, label_lines(boxes));
+    } catch (const ArgumentError& error) {
+      report("error: ", error.what());
+      all_saved = false;
     }
-  });
-  if (json) json->finish();
-  return all_read;
+    std::ranges::stable_sort(listed, std::greater(), &Detection::score);
+    predictions.write(draw(image, listed));
+  };
+  const Tally tally = for_each_entered_image(options, detect, announce);
+  if (json && tally.has_result()) json->commit();
+  return tally.failed == 0 && all_saved;
 }
 
 bool predict_classes(const Options& options) {
@@ -104,13 +98,14 @@ bool predict_classes(const Options& options) {
   const Model model = open_model(options, data, Kind::classifier);
   const ModelInfo& info = model.info();
   const int top = options.top != 0 ? options.top : data.top.value_or(1);
-  return for_each_entered_image(options, [&](const std::string& path, const Image& image, int /*number*/) {
+  const Tally tally = for_each_entered_image(options, [&](const std::string& path, const Image& image, int /*number*/) {
     const Clock::time_point start = Clock::now();
     const std::vector<Classification> best = model.classify(image, {.top = top});
     std::string text = fmt::format("{} {}\n{}", info.input.width, info.input.height, time_line(path, start));
     for (const Classification& one : best) text += fmt::format("{}: {:f}\n", cli::printable(one.name), one.score);
     cli::print(text);
   });
+  return tally.failed == 0;
 }
 
 }  // namespace nightglass::compat

@@ -8,15 +8,16 @@
 #include <map>
 #include <memory>
 
-#include "base/output.h"
+#include "base/errors.h"
+#include "base/file.h"
 #include "command/boxes.h"
+#include "command/outputs.h"
 #include "heads.h"
 
 namespace nightglass::compat {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::string_view_literals;
 
 /// One class in one box, in pixels and clipped to the image.
 struct Entry {
@@ -25,21 +26,13 @@ struct Entry {
   float left = 0, top = 0, right = 0, bottom = 0;
 };
 
-struct Picture {
-  fs::path path;
-  std::size_t index = 0;
-  std::vector<Entry> entries{};
-
-  /// The file's name up to its first dot.
-  std::string id() const {
-    const std::string name = path.filename().string();
-    return name.substr(0, name.find('.'));
-  }
-};
+using Entries = std::span<const Entry>;
 
 struct Format {
-  std::function<void(const Picture&)> add;
-  std::function<void()> finish = [] {};
+  /// How the files refer to a picture. `index` is its place in the list.
+  std::function<std::string(const fs::path& picture, std::size_t index)> id;
+  std::function<void(const std::string& id, Entries)> add;
+  std::function<void()> commit = [] {};
   int origin = 0;  ///< The number of the first row and column.
 };
 
@@ -66,101 +59,192 @@ std::string corners(const Entry& entry, std::string_view separator) {
   return fmt::format("{1:f}{0}{2:f}{0}{3:f}{0}{4:f}", separator, entry.left, entry.top, entry.right, entry.bottom);
 }
 
-/// A benchmark's own name for a class, or the model's if it has more classes.
-std::string_view name_in(std::span<const std::string_view> official, Names names, int class_id) {
-  return class_id < std::ssize(official) ? official[class_id] : std::string_view(names[class_id]);
+std::optional<std::int64_t> whole_number(std::string_view text) {
+  std::int64_t number = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return problem == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-int coco_category(int class_id) {
+std::string stem_of(const fs::path& picture, std::size_t /*index*/) {
+  return picture.stem().string();
+}
+
+/// Many text files that grow in turn, with bounded memory and two open files. What does not fit in memory waits in one
+/// temporary file.
+class SpooledFiles {
+ public:
+  explicit SpooledFiles(const fs::path& beside) : spool_(beside) {}
+
+  void add_file(const fs::path& path) {
+    require_not_input(path);
+    files_[path];
+  }
+
+  void append(const fs::path& path, std::string_view text) {
+    constexpr std::size_t kMaxBuffered = 16 << 20;
+    files_.at(path).buffer += text;
+    buffered_ += text.size();
+    if (buffered_ > kMaxBuffered) spill();
+  }
+
+  void commit() {
+    const InputFile spool = InputFile::open(spool_.temporary_path());
+    for (const auto& [path, file] : files_) {
+      OutputFile out(path);
+      for (const auto& [offset, size] : file.chunks) {
+        std::vector<std::byte> chunk(size);
+        spool.read(offset, chunk);
+        out.append(chunk);
+      }
+      out.append(file.buffer);
+      out.commit();
+    }
+  }
+
+ private:
+  struct File {
+    std::vector<std::pair<std::uint64_t, std::size_t>> chunks;  ///< Offsets and sizes in the spool.
+    std::string buffer;
+  };
+
+  void spill() {
+    for (auto& [path, file] : files_) {
+      if (file.buffer.empty()) continue;
+      file.chunks.emplace_back(spooled_, file.buffer.size());
+      spooled_ += file.buffer.size();
+      spool_.append(file.buffer);
+      std::string().swap(file.buffer);
+    }
+    buffered_ = 0;
+  }
+
+  OutputFile spool_;  // never committed, so it leaves no trace
+  std::map<fs::path, File> files_;
+  std::uint64_t spooled_ = 0;
+  std::size_t buffered_ = 0;
+};
+
+Format voc_format(const std::string& stem, Names names) {
+  const auto files = std::make_shared<SpooledFiles>(stem + ".spool");
+  std::vector<fs::path> paths;
+  std::map<fs::path, std::string> owners;  // classes of one name share a file
+  for (const std::string& name : names) {
+    std::string safe = name;
+    // On any system, so that no name leads out of the folder.
+    std::ranges::replace_if(safe, [](unsigned char c) { return c < ' ' || c == '/' || c == '\\' || c == ':'; }, '_');
+    const fs::path& path = paths.emplace_back(stem + safe + ".txt");
+    if (const std::string& owner = owners.try_emplace(path, name).first->second; owner != name) {
+      fail<InputError>(R"(the classes "{}" and "{}" would share {}. Rename one of them)", owner, name, path.string());
+    }
+    files->add_file(path);
+  }
+  const auto add = [files, paths](const std::string& id, Entries entries) {
+    for (const Entry& entry : entries) {
+      files->append(paths[entry.class_id], fmt::format("{} {:f} {}\n", id, entry.score, corners(entry, " ")));
+    }
+  };
+  return {stem_of, add, [files] { files->commit(); }, 1};
+}
+
+Format json_format(const std::string& stem, decltype(Format::id) id_of,
+                   const std::function<std::string(const std::string& id, const Entry&)>& object) {
+  const auto file = std::make_shared<JsonArrayFile>(stem + ".json", ",\n", "\n]\n");
+  const auto add = [file, object](const std::string& id, Entries entries) {
+    std::string objects;
+    for (const Entry& entry : entries) objects += (objects.empty() ? "" : ",\n") + object(id, entry);
+    if (!objects.empty()) file->add(objects);
+  };
+  return {std::move(id_of), add, [file] { file->commit(); }};
+}
+
+/// The number in 000000000042.jpg or COCO_val2014_000000000042.jpg. Any other name is its own id, as a string.
+std::string coco_image_id(const fs::path& picture, std::size_t /*index*/) {
+  const std::string stem = picture.stem().string();
+  const auto number = whole_number(stem.starts_with("COCO_") ? stem.substr(stem.rfind('_') + 1) : stem);
+  return number ? std::to_string(*number) : json_string(stem);
+}
+
+/// Other models' categories count from 1. COCO's own skip ten numbers.
+int coco_category(int class_id, bool has_coco_classes) {
   int category = class_id + 1;
+  if (!has_coco_classes) return category;
   for (const int unused : {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}) category += category >= unused ? 1 : 0;
   return category;
 }
 
-Format voc_format(const std::string& stem, Names names) {
-  // Classes of one name share a file.
-  std::map<std::string, std::shared_ptr<TextFile>> by_name;
-  std::vector<std::shared_ptr<TextFile>> files;
-  for (std::string name : names) {
-    // On any system, so that no name leads out of the folder.
-    std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c == '/' || c == '\\' || c == ':'; }, '_');
-    std::shared_ptr<TextFile>& file = by_name[name];
-    if (!file) file = std::make_shared<TextFile>(fmt::format("{}{}.txt", stem, name));
-    files.push_back(file);
-  }
-  const auto add = [files](const Picture& picture) {
-    std::map<int, std::string> lines;
-    for (const Entry& entry : picture.entries) {
-      lines[entry.class_id] += fmt::format("{} {:f} {}\n", picture.id(), entry.score, corners(entry, " "));
-    }
-    for (const auto& [class_id, text] : lines) files[class_id]->write(text);
+/// The names may be absent or translated, so pictures that are named as COCO's count too.
+bool has_coco_classes(Names names, std::span<const fs::path> pictures) {
+  const auto has_coco_name = [](const fs::path& picture) {
+    const std::string stem = picture.stem().string();
+    return stem.starts_with("COCO_") || (stem.size() == 12 && whole_number(stem));
   };
-  return {.add = add, .origin = 1};
+  return names.size() == 80 &&
+         (names[0] == "person" || names[0] == "0" || std::ranges::any_of(pictures, has_coco_name));
 }
 
-Format json_format(const std::string& stem, const std::function<std::string(const Picture&, const Entry&)>& object) {
-  const auto file = std::make_shared<JsonArrayFile>(stem + ".json", ",\n", "\n]\n");
-  const auto add = [file, object](const Picture& picture) {
-    std::string objects;
-    for (const Entry& entry : picture.entries) objects += (objects.empty() ? "" : ",\n") + object(picture, entry);
-    if (!objects.empty()) file->add(objects);
-  };
-  return {add, [file] { file->finish(); }};
-}
-
-Format coco_format(const std::string& stem) {
-  return json_format(stem, [](const Picture& picture, const Entry& entry) {
-    const std::string id = picture.id();
-    std::int64_t number = 0;
-    std::from_chars(id.data(), id.data() + id.size(), number);
-    return fmt::format(R"({{"image_id":{}, "category_id":{}, "bbox":[{:f}, {:f}, {:f}, {:f}], "score":{:f}}})", number,
-                       coco_category(entry.class_id), entry.left, entry.top, entry.right - entry.left,
+Format coco_format(const std::string& stem, bool is_coco) {
+  if (!is_coco) cli::note("The classes are not COCO's 80, so category_id is the class's number plus 1");
+  return json_format(stem, coco_image_id, [is_coco](const std::string& id, const Entry& entry) {
+    return fmt::format(R"({{"image_id":{}, "category_id":{}, "bbox":[{:f}, {:f}, {:f}, {:f}], "score":{:f}}})", id,
+                       coco_category(entry.class_id, is_coco), entry.left, entry.top, entry.right - entry.left,
                        entry.bottom - entry.top, entry.score);
   });
 }
 
-Format bdd_format(const std::string& stem, Names names) {
-  static constexpr std::array kNames{"bike"sv,  "bus"sv,           "car"sv,          "motor"sv, "person"sv,
-                                     "rider"sv, "traffic light"sv, "traffic sign"sv, "train"sv, "truck"sv};
-  return json_format(stem, [names](const Picture& picture, const Entry& entry) {
-    const fs::path name = picture.path.extension() == ".jpg" ? picture.path.stem() : picture.path.filename();
-    return fmt::format("\t{{\n\t\t\"name\":{},\n\t\t\"category\":{},\n\t\t\"bbox\":[{}],\n\t\t\"score\":{:f}\n\t}}",
-                       json_string(name.string()), json_string(name_in(kNames, names, entry.class_id)),
-                       corners(entry, ", "), entry.score);
+/// The model's names. A model without a names file is taken to have the benchmark's classes, if it has as many.
+std::vector<std::string> names_or(Names names, std::vector<std::string> official) {
+  if (names.size() == official.size() && names[0] == "0") return official;
+  return {names.begin(), names.end()};
+}
+
+Format bdd_format(const std::string& stem, Names model_names) {
+  const std::vector<std::string> names = names_or(model_names, {"bike", "bus", "car", "motor", "person", "rider",
+                                                                "traffic light", "traffic sign", "train", "truck"});
+  const auto id_of = [](const fs::path& picture, std::size_t /*index*/) {
+    return json_string((picture.extension() == ".jpg" ? picture.stem() : picture.filename()).string());
+  };
+  return json_format(stem, id_of, [names](const std::string& id, const Entry& entry) {
+    return fmt::format("\t{{\n\t\t\"name\":{},\n\t\t\"category\":{},\n\t\t\"bbox\":[{}],\n\t\t\"score\":{:f}\n\t}}", id,
+                       json_string(names[entry.class_id]), corners(entry, ", "), entry.score);
   });
 }
 
-Format kitti_format(const fs::path& folder, Names names) {
-  static constexpr std::array kNames{"car"sv, "pedestrian"sv, "cyclist"sv};
+Format kitti_format(const fs::path& folder, Names model_names) {
+  std::vector<std::string> names = names_or(model_names, {"car", "pedestrian", "cyclist"});
+  for (std::string& name : names) std::ranges::replace(name, ' ', '_');  // spaces separate the fields
   make_folder(folder / "data");
-  return {[folder, names](const Picture& picture) {
-    std::string lines;
-    for (const Entry& entry : picture.entries) {
-      lines += fmt::format("{} -1 -1 -10 {} -1 -1 -1 -1000 -1000 -1000 -10 {:f}\n",
-                           name_in(kNames, names, entry.class_id), corners(entry, " "), entry.score);
-    }
-    TextFile(folder / "data" / (picture.id() + ".txt")).write(lines);
-  }};
+  return {stem_of, [folder, names](const std::string& id, Entries entries) {
+            std::string lines;
+            for (const Entry& entry : entries) {
+              lines += fmt::format("{} -1 -1 -10 {} -1 -1 -1 -1000 -1000 -1000 -10 {:f}\n", names[entry.class_id],
+                                   corners(entry, " "), entry.score);
+            }
+            write_file(folder / "data" / (id + ".txt"), lines);
+          }};
 }
 
 Format imagenet_format(const std::string& stem) {
-  return {[file = std::make_shared<TextFile>(stem + ".txt")](const Picture& picture) {
+  const auto file = std::make_shared<OutputFile>(stem + ".txt");
+  const auto add = [file](const std::string& id, Entries entries) {
     std::string lines;
-    for (const Entry& entry : picture.entries) {
-      if (entry.class_id >= kMappedClasses) continue;
-      lines += fmt::format("{} {} {:f} {}\n", picture.index + 1, entry.class_id + 1, entry.score, corners(entry, " "));
+    for (const Entry& entry : entries) {
+      lines += fmt::format("{} {} {:f} {}\n", id, entry.class_id + 1, entry.score, corners(entry, " "));
     }
-    file->write(lines);
-  }};
+    file->append(lines);
+  };
+  return {[](const fs::path& /*picture*/, std::size_t index) { return std::to_string(index + 1); }, add,
+          [file] { file->commit(); }};
 }
 
-Format open_format(const Options& options, const DataEntries& data, Names names) {
+Format open_format(const Options& options, const DataEntries& data, Names names, std::span<const fs::path> pictures) {
   const fs::path folder = data.results.empty() ? "results" : data.results;
   make_folder(folder);
   const auto stem = [&](const char* usual) {
     return folder.string() + "/" + (options.out.empty() ? usual : options.out);
   };
-  if (data.eval == "coco") return coco_format(stem("coco_results"));
+  if (data.eval == "coco") {
+    return coco_format(stem("coco_results"), has_coco_classes(names, pictures));
+  }
   if (data.eval == "bdd") return bdd_format(stem("bdd_results"), names);
   if (data.eval == "kitti") return kitti_format(stem("kitti_results"), names);
   if (data.eval == "imagenet") return imagenet_format(stem("imagenet-detection"));
@@ -171,18 +255,42 @@ Format open_format(const Options& options, const DataEntries& data, Names names)
   return voc_format(stem("comp4_det_test_"), names);
 }
 
+/// The listed pictures, each once. A scorer would mix the boxes of two with one id, so those are refused.
+std::vector<fs::path> distinct_pictures(std::span<const fs::path> listed, const Format& format, const fs::path& list) {
+  std::vector<fs::path> pictures;
+  std::map<std::string, const fs::path*> by_id;
+  for (const fs::path& picture : listed) {
+    const auto [entry, is_new] = by_id.try_emplace(format.id(picture, pictures.size()), &picture);
+    if (is_new) {
+      pictures.push_back(picture);
+    } else if (std::error_code absent; picture == *entry->second || fs::equivalent(picture, *entry->second, absent)) {
+      warn(fmt::format("{}: lists {} again. It is used once", list.string(), picture.string()));
+    } else {
+      fail<InputError>("{}: {} and {} would both be {} in the results. Rename one of them", list.string(),
+                       entry->second->string(), picture.string(), entry->first);
+    }
+  }
+  return pictures;
+}
+
 /// It applies only to a head with a class tree.
-std::vector<int> read_class_map(const Options& options, const DataEntries& data) {
+std::vector<int> read_class_map(const Options& options, const DataEntries& data, std::size_t classes) {
   const auto has_tree = [](const CfgSection& section) { return section.values.contains("tree"); };
   if (data.map.empty() || std::ranges::none_of(read_cfg_sections(options.cfg), has_tree)) return {};
   require_file(data.map);
   std::vector<int> nodes;
   for (const std::string& line : read_class_names(data.map, 0)) {
-    const auto [end, problem] = std::from_chars(line.data(), line.data() + line.size(), nodes.emplace_back());
-    if (problem == std::errc() && end == line.data() + line.size()) continue;
-    throw InputError(fmt::format("{}:{}: expected the number of a node on each line", data.map.string(), nodes.size()));
+    const std::int64_t node = whole_number(line).value_or(-1);
+    if (node < 0 || std::cmp_greater_equal(node, classes)) {
+      fail<InputError>("{}:{}: expected the number of a node on each line, from 0 to {}", data.map.string(),
+                       nodes.size() + 1, classes - 1);
+    }
+    nodes.push_back(static_cast<int>(node));
   }
-  if (nodes.empty()) throw InputError(data.map.string() + ": is empty; expected the number of a node on each line");
+  if (nodes.empty()) fail<InputError>("{}: is empty; expected the number of a node on each line", data.map.string());
+  if (nodes.size() > classes) {
+    fail<InputError>("{}: has more lines than {} has classes", data.map.string(), options.cfg);
+  }
   return nodes;
 }
 
@@ -190,28 +298,28 @@ std::vector<int> read_class_map(const Options& options, const DataEntries& data)
 
 bool write_results(const Options& options) {
   const DataEntries data = open_data(options);
-  const std::vector<fs::path> images = open_list(options, data.valid, "valid");
+  const std::vector<fs::path> listed = open_list(options, data.valid, "valid");
   const Model model = open_model(options, data, Kind::detector);
   const ModelInfo& info = model.info();
-  const DecodeOptions decoding{.threshold = 0.001F, .class_map = read_class_map(options, data)};
-  if (decoding.class_map.size() > info.names.size()) {
-    throw InputError(fmt::format("{}: has more lines than {} has classes", data.map.string(), options.cfg));
-  }
-  const Format format = open_format(options, data, info.names);
+  const DecodeOptions decoding{.threshold = 0.001F, .class_map = read_class_map(options, data, info.names.size())};
+  std::vector<std::string> names = decoding.class_map.empty() ? info.names : std::vector<std::string>();
+  for (const int node : decoding.class_map) names.push_back(info.names[node]);
+  const Format format = open_format(options, data, names, listed);
+  const std::vector<fs::path> images = distinct_pictures(listed, format, data.valid);
   cli::print(head_lines(info));
 
   const auto start = std::chrono::steady_clock::now();
-  const bool all_read = for_each_prediction(model, images, {}, [&](std::size_t i, Size size, const Prediction& found) {
+  const Tally tally = for_each_prediction(model, images, {}, [&](std::size_t i, Size size, const Prediction& found) {
     constexpr std::size_t kProgressPeriod = 4;
     if (i % kProgressPeriod == 0) cli::note(std::to_string(i + kProgressPeriod));
     std::vector<Candidate> candidates = found.decode(decoding);
     scale_to_pixels(candidates, size);
     const std::vector<Candidate> boxes = survivors(std::move(candidates), {0.6F, info.nms_distance_power});
-    format.add({images[i], i, entries_of(boxes, size, format.origin)});
+    format.add(format.id(images[i], i), entries_of(boxes, size, format.origin));
   });
-  format.finish();
+  if (tally.has_result()) format.commit();
   cli::note(fmt::format("Total Detection Time: {:f} Seconds", seconds_since(start)));
-  return all_read;
+  return tally.failed == 0;
 }
 
 }  // namespace nightglass::compat

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
 #include <cmath>
 #include <deque>
 #include <future>
 #include <iostream>
 
+#include "command/outputs.h"
 #include "device.h"
 #include "nightglass/video.h"
 
@@ -59,6 +59,9 @@ void require_file(const fs::path& path) {
 DataEntries open_data(const Options& options) {
   require_file(options.data);
   DataEntries data = read_data_entries(options.data);
+  for (const fs::path& file : {fs::path(options.data), data.train, data.valid, data.names, data.map}) {
+    options.inputs->add(file);
+  }
   for (const Problem& problem : data.problems) {
     if (problem.severity != Severity::note) report("", problem.text());
   }
@@ -70,7 +73,13 @@ std::vector<fs::path> open_list(const Options& options, const fs::path& list, st
     throw InputError(fmt::format("{0}: has no {1} entry; expected a line such as {1}={1}.txt", options.data, key));
   }
   require_entry(options, list, key);
-  return read_listed_images(options.data, list);
+  std::vector<fs::path> images = read_listed_images(options.data, list);
+  options.inputs->add(list);
+  for (const fs::path& image : images) {
+    options.inputs->add(image);
+    options.inputs->add(LabelWriter::path_for(image.string()));
+  }
+  return images;
 }
 
 Model open_model(const Options& options, const DataEntries& data, Kind kind) {
@@ -85,6 +94,7 @@ Model open_model(const Options& options, const DataEntries& data, Kind kind) {
     throw ArgumentError(fmt::format("{} has {} detection layer. Use darknet {}", options.cfg,
                                     info.detector ? "a" : "no", info.detector ? "detector" : "classifier"));
   }
+  for (const fs::path& file : {info.cfg, info.weights, info.names_file}) options.inputs->add(file);
   print_layers(info);
   cli::note(fmt::format("Loading weights from {}...Done! Loaded {} layers from weights-file ", info.weights.string(),
                         info.layers.size()));
@@ -117,41 +127,45 @@ std::string head_lines(const ModelInfo& model) {
 void report_unreadable(const std::string& path, const Error& error) {
   cli::note(fmt::format("Cannot load image \"{}\"\nerror: {}", hide_passwords(path), error.what()));
   try {
-    TextFile("bad.list", std::ios::app).write(hide_passwords(path) + "\n");
-  } catch (const OutputError& failure) {
+    append_line("bad.list", hide_passwords(path));
+  } catch (const Error& failure) {
     warn(failure.what());
   }
 }
 
-bool for_each_entered_image(const Options& options,
-                            const std::function<void(const std::string&, const Image&, int)>& use) {
-  int number = 0;
+Tally for_each_entered_image(const Options& options,
+                             const std::function<void(const std::string&, const Image&, int)>& use,
+                             const std::function<void(const std::string&)>& announce) {
+  Tally tally;
   const auto take = [&](const std::string& path) {
-    ++number;
+    if (announce) announce(path);
     std::optional<Image> image;
     try {
       image = Image::read(path);
     } catch (const InputError& error) {
       report_unreadable(path, error);
     }
-    if (image) use(path, *image, number);
-    return image.has_value();
+    ++(image ? tally.done : tally.failed);
+    if (image) use(path, *image, static_cast<int>(tally.done + tally.failed));
   };
-  if (!options.input.empty()) return take(options.input);
+  if (!options.input.empty()) {
+    take(options.input);
+    return tally;
+  }
 
-  bool all_read = true;
+  options.inputs->add("/dev/stdin");
   for (std::string line; cli::print("Enter Image Path: "), std::getline(std::cin, line);) {
     // Only a file comes as UTF-16, and its line ends are two bytes long.
     if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) {
       line.append(std::cin.eof() ? "" : "\n").append(std::istreambuf_iterator<char>(std::cin), {});
     }
-    for (const fs::path& path : parse_listed_images(line)) all_read = take(path.string()) && all_read;
+    for (const fs::path& path : parse_listed_images(line)) take(path.string());
   }
-  return all_read;
+  return tally;
 }
 
-bool for_each_prediction(const Model& model, std::span<const fs::path> images, const PredictOptions& options,
-                         const std::function<void(std::size_t, Size, const Prediction&)>& use) {
+Tally for_each_prediction(const Model& model, std::span<const fs::path> images, const PredictOptions& options,
+                          const std::function<void(std::size_t, Size, const Prediction&)>& use) {
   using Predicted = std::pair<Size, Prediction>;
   const auto predict = [&](const fs::path& path) {
     const Image image = Image::read(path);
@@ -160,7 +174,7 @@ bool for_each_prediction(const Model& model, std::span<const fs::path> images, c
   // Each holds an image, and a few beyond the cores are enough to keep a GPU busy.
   const std::size_t ahead = std::min(model.info().threads + 1, 32);
   std::deque<std::future<Predicted>> pending;
-  bool all_read = true;
+  Tally tally;
   for (std::size_t index = 0; index < images.size(); ++index, pending.pop_front()) {
     while (pending.size() < ahead && index + pending.size() < images.size()) {
       pending.push_back(std::async(std::launch::async, predict, images[index + pending.size()]));
@@ -170,21 +184,11 @@ bool for_each_prediction(const Model& model, std::span<const fs::path> images, c
       predicted = pending.front().get();
     } catch (const InputError& error) {
       report_unreadable(images[index].string(), error);
-      all_read = false;
     }
+    ++(predicted ? tally.done : tally.failed);
     if (predicted) use(index, predicted->first, predicted->second);
   }
-  return all_read;
-}
-
-TextFile::TextFile(fs::path path, std::ios::openmode mode)
-    : path_(std::move(path)), stream_(path_, mode | std::ios::binary) {
-  write("");
-}
-
-void TextFile::write(std::string_view text) {
-  if (stream_ << text << std::flush) return;
-  throw OutputError(fmt::format("{}: cannot be written: {}", path_.string(), std::generic_category().message(errno)));
+  return tally;
 }
 
 std::string ratio_text(float ratio) {

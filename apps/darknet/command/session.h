@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <filesystem>
-#include <fstream>
 #include <functional>
 #include <span>
 #include <string>
@@ -26,6 +25,8 @@ void report(std::span<const Problem> problems);
 /// Throws InputError, after the line that Darknet's wrappers look for.
 void require_file(const std::filesystem::path& path);
 
+// These add what they open to `options.inputs`.
+
 DataEntries open_data(const Options& options);
 /// `list` is the .data file's entry for `key`.
 std::vector<std::filesystem::path> open_list(const Options& options, const std::filesystem::path& list,
@@ -42,26 +43,25 @@ std::string head_lines(const ModelInfo& model);
 /// Says why, and adds the path to bad.list.
 void report_unreadable(const std::string& path, const Error& error);
 
-/// Calls `use` with the image of the command line, or else with each that is entered at the prompt. `number` counts
-/// from 1. Returns whether all could be read.
-bool for_each_entered_image(const Options& options,
-                            const std::function<void(const std::string& path, const Image&, int number)>& use);
+/// How a run over pictures went.
+struct Tally {
+  std::size_t done = 0;
+  std::size_t failed = 0;
 
-/// Predicts a few images ahead, and calls `use` in the order of the list. Returns whether all could be read.
-bool for_each_prediction(const Model& model, std::span<const std::filesystem::path> images,
-                         const PredictOptions& options,
-                         const std::function<void(std::size_t index, Size, const Prediction&)>& use);
-
-/// Text that reaches its file as it comes, so that others can follow it. Failures are OutputErrors.
-class TextFile {
- public:
-  explicit TextFile(std::filesystem::path path, std::ios::openmode mode = std::ios::trunc);
-  void write(std::string_view text);
-
- private:
-  std::filesystem::path path_;
-  std::ofstream stream_;
+  /// A run in which every picture failed must not replace an earlier run's files.
+  bool has_result() const { return done > 0 || failed == 0; }
 };
+
+/// Calls `use` with the image of the command line, or else with each that is entered at the prompt. `number` counts
+/// from 1. `announce` gets each path before the file is read.
+Tally for_each_entered_image(const Options& options,
+                             const std::function<void(const std::string& path, const Image&, int number)>& use,
+                             const std::function<void(const std::string& path)>& announce = {});
+
+/// Predicts a few images ahead, and calls `use` in the order of the list.
+Tally for_each_prediction(const Model& model, std::span<const std::filesystem::path> images,
+                          const PredictOptions& options,
+                          const std::function<void(std::size_t index, Size, const Prediction&)>& use);
 
 /// "nan" has a sign where Darknet divides 0 by 0, and scripts look for it.
 std::string ratio_text(float ratio);

@@ -1,0 +1,139 @@
+#include "command/outputs.h"
+
+#include <array>
+#include <fstream>
+#include <iterator>
+#include <utility>
+
+#include "base/checksum.h"
+#include "base/errors.h"
+#include "base/file.h"
+#include "command/session.h"
+
+namespace nightglass::compat {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// With links followed, whether or not the file exists.
+fs::path resolved(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path found = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  return found.empty() ? path : found;
+}
+
+std::optional<std::string> read_if_present(const fs::path& path) {
+  constexpr std::uint64_t kMaxBytes = 1 << 30;
+  if (!os::file_id(path)) return std::nullopt;
+  return InputFile::open(path).read_all(kMaxBytes);
+}
+
+std::string label_checksum(const fs::path& labels, std::string_view lines) {
+  const std::string text = fmt::format("{}\n{}", labels.filename().string(), lines);
+  return fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
+}
+
+void back_up(const fs::path& labels, std::string_view lines) {
+  fs::path name = labels.string() + ".bak";
+  OutputFile copy(labels);
+  copy.append(lines);
+  for (int number = 2; !copy.commit_as_new(name); ++number) {
+    if (read_if_present(name) == lines) return;
+    name = fmt::format("{}.bak{}", labels.string(), number);
+  }
+  cli::note(fmt::format("The labels that were in {} are kept in {}", labels.string(), name.string()));
+}
+
+}  // namespace
+
+void require_different(const fs::path& one, const fs::path& other) {
+  if (one.empty() || other.empty() || resolved(one) != resolved(other)) return;
+  fail<ArgumentError>("{} is the name of two outputs. Choose another for one of them", one.string());
+}
+
+JsonArrayFile::JsonArrayFile(const fs::path& path, std::string separator, std::string end)
+    : file_(path), separator_(std::move(separator)), end_(std::move(end)) {
+  file_.append("[\n");
+}
+
+void JsonArrayFile::add(std::string_view element) {
+  file_.append(fmt::format("{}{}", std::exchange(empty_, false) ? "" : separator_, element));
+}
+
+void JsonArrayFile::commit() {
+  file_.append(end_);
+  file_.commit();
+}
+
+void PredictionsFile::expect_input(const fs::path& picture) {
+  if (std::error_code absent; is_input_ || !fs::equivalent(picture, kName, absent)) return;
+  is_input_ = true;
+  if (original_) write_file(kName, *original_);
+  warn(fmt::format("{} is an input, so no boxes are drawn in it. To get them, rename the picture", kName));
+}
+
+void PredictionsFile::write(const Image& drawing) {
+  if (is_input_) return;
+  try {
+    if (!written_) original_ = read_if_present(kName);
+    drawing.write(kName);
+    written_ = true;
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+}
+
+fs::path LabelWriter::path_for(const std::string& picture) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kFolders{{
+      {"/JPEGImages/", "/labels/"},
+      {"/images/train2014/", "/labels/train2014/"},
+      {"/images/val2014/", "/labels/val2014/"},
+      {"/images/train2017/", "/labels/train2017/"},
+      {"/images/val2017/", "/labels/val2017/"},
+  }};
+  std::string path = picture;
+  for (const auto& [images, labels] : kFolders) {
+    if (const std::size_t at = path.find(images); at != std::string::npos) path.replace(at, images.size(), labels);
+  }
+  return fs::path(path).replace_extension(".txt");
+}
+
+void LabelWriter::write(const std::string& picture, std::string_view lines) {
+  const fs::path labels = path_for(picture);
+  const fs::path file = resolved(labels);
+  if (file == resolved(picture) || ProtectedInputs::contains(labels)) {
+    fail<ArgumentError>("{}: its labels would replace {}, which is an input. Rename one of them", picture,
+                        labels.string());
+  }
+  const fs::path& owner = pictures_.try_emplace(file, resolved(picture)).first->second;
+  if (owner != resolved(picture)) {
+    fail<ArgumentError>("{}: its labels would replace those of {} in {}. Rename one of the pictures", picture,
+                        owner.string(), labels.string());
+  }
+
+  const std::optional<std::string> earlier = read_if_present(labels);
+  if (earlier == lines) return;
+  make_folder(file.parent_path());
+  const fs::path list = file.parent_path() / ".darknet-saved-labels";
+  std::set<std::string>& ours = checksums_in(list);
+  if (earlier && !ours.contains(label_checksum(file, *earlier))) back_up(labels, *earlier);
+  write_file(labels, lines);
+  if (const auto [sum, is_new] = ours.insert(label_checksum(file, lines)); is_new) append_line(list, *sum);
+}
+
+std::set<std::string>& LabelWriter::checksums_in(const fs::path& list) {
+  const auto [entry, is_new] = checksums_.try_emplace(list);
+  if (is_new) {
+    std::ifstream stream(list);
+    entry->second.insert(std::istream_iterator<std::string>(stream), {});
+  }
+  return entry->second;
+}
+
+void append_line(const fs::path& path, const std::string& line) {
+  require_not_input(path);
+  if (std::ofstream(path, std::ios::app | std::ios::binary) << line + "\n" << std::flush) return;
+  fail<OutputError>("{}: cannot be written: {}", path.string(), std::generic_category().message(errno));
+}
+
+}  // namespace nightglass::compat

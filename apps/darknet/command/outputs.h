@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "base/output.h"
+#include "nightglass/image.h"
+
+// Darknet fixes the names of most outputs. These classes write under those names without costing the user a file.
+namespace nightglass::compat {
+
+/// Throws ArgumentError if two outputs of one run are the same file. An empty path is no output.
+void require_different(const std::filesystem::path& one, const std::filesystem::path& other);
+
+/// A JSON array that is written an element at a time. The file appears at `commit`.
+class JsonArrayFile {
+ public:
+  explicit JsonArrayFile(const std::filesystem::path& path, std::string separator = ", \n", std::string end = "\n]");
+
+  void add(std::string_view element);
+  void commit();
+
+ private:
+  OutputFile file_;
+  std::string separator_;
+  std::string end_;
+  bool empty_ = true;
+};
+
+/// predictions.jpg, which each picture replaces.
+class PredictionsFile {
+ public:
+  static constexpr const char* kName = "predictions.jpg";
+
+  /// Call before a picture is read. A list can name predictions.jpg itself after it was replaced, so then the file gets
+  /// back the bytes that it had before the run, and is not written again.
+  void expect_input(const std::filesystem::path& picture);
+  /// A failure is only a warning: many run the command in a read-only folder, for its text alone.
+  void write(const Image& drawing);
+
+ private:
+  bool is_input_ = false;
+  bool written_ = false;
+  std::optional<std::string> original_;
+};
+
+/// The label files of -save_labels. Labels that it did not write itself are first copied to NAME.txt.bak.
+///
+/// A label file has no room for a comment, so each folder has a hidden list of the checksums of those written here.
+class LabelWriter {
+ public:
+  /// Where Darknet writes a picture's labels, which is fewer places than training looks in.
+  static std::filesystem::path path_for(const std::string& picture);
+
+  /// Throws ArgumentError if the label file is an input, or holds another picture's labels from this run.
+  void write(const std::string& picture, std::string_view lines);
+
+ private:
+  std::set<std::string>& checksums_in(const std::filesystem::path& list);
+
+  std::map<std::filesystem::path, std::filesystem::path> pictures_;   // by label file
+  std::map<std::filesystem::path, std::set<std::string>> checksums_;  // by the list that holds them
+};
+
+/// Adds a line to a log such as bad.list, which runs and processes share.
+void append_line(const std::filesystem::path& path, const std::string& line);
+
+}  // namespace nightglass::compat
