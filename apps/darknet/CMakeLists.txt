@@ -1,6 +1,7 @@
 # The darknet command and libdarknet.so. Each holds the whole engine, so that it can be copied to where Darknet's was.
 include(GNUInstallDirs)
 
+# The library has some of the commands as calls.
 add_library(darknet_commands STATIC
   command/boxes.cc command/broadcast.cc command/demo.cc command/measure.cc command/outputs.cc command/pictures.cc
   command/results.cc command/session.cc command/train.cc)
@@ -24,8 +25,8 @@ if(NIGHTGLASS_SANITIZE)
 endif()
 
 add_library(darknet_calls OBJECT ${only_on_request}
-  library/calls.cc library/detections.cc library/detector.cc library/images.cc
-  library/network.cc)
+  library/calls.cc library/commands.cc library/detections.cc library/detector.cc library/images.cc library/json.cc
+  library/network.cc library/unsupported.cc library/utilities.cc)
 target_link_libraries(darknet_calls PUBLIC darknet_commands)
 
 # Builds lib/FOLDER/libdarknet.so.

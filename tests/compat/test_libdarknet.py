@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from darknet_clients import CURRENT, FLOATS, IMAGE, INT, JUNE_2020, PIXEL_BOX, PJREDDIE, read
+from darknet_clients import CURRENT, FLOATS, IMAGE, INT, JUNE_2020, PIXEL_BOX, PJREDDIE, pixels, read
 from darknet_command import ROOT, edit
 from PIL import Image
 
@@ -15,10 +15,6 @@ LAYERS = ROOT / "tests/data/layers"
 HEADS = sorted(path.parent.name for path in LAYERS.glob("*/boxes.json"))
 each_client = pytest.mark.parametrize("client", [CURRENT, JUNE_2020, PJREDDIE], ids=["current", "2020", "pjreddie"])
 dn = CURRENT
-
-
-def pixels(image):
-    return np.ctypeslib.as_array(image.data, (image.c, image.h, image.w))
 
 
 def run_case(client, name):

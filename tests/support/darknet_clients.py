@@ -3,6 +3,7 @@
 import ctypes as c
 from dataclasses import dataclass
 
+import numpy as np
 from darknet_command import BINARY
 
 FLOATS, INTS, INT, FLOAT, TEXT, NET = (
@@ -97,6 +98,10 @@ class Client:
     def detect(self, net, image):
         self.network_predict_image(net, image)
         return self.boxes(net, self.do_nms_sort, size=(image.w, image.h))
+
+
+def pixels(image):
+    return np.ctypeslib.as_array(image.data, (image.c, image.h, image.w))
 
 
 def read(array, count):

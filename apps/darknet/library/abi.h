@@ -38,6 +38,8 @@ struct Detection {
   int track_id = 0;
 };
 
+enum class NmsKind : int { plain, greedy, diou, corners };
+
 struct DetectionList {
   int count = 0;
   void* detections = nullptr;

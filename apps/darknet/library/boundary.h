@@ -76,4 +76,10 @@ Malloced<T> allocate(std::size_t count) {
   return memory;
 }
 
+inline Malloced<char> c_string(std::string_view text) {
+  Malloced<char> copy = allocate<char>(text.size() + 1);
+  std::ranges::copy(text, copy.get());
+  return copy;
+}
+
 }  // namespace nightglass::compat

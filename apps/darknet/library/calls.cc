@@ -1,7 +1,5 @@
 // The calls that take a network or a .data file.
 
-#include <atomic>
-
 #include "library/boundary.h"
 #include "library/detections.h"
 #include "library/network.h"
@@ -11,7 +9,14 @@ namespace {
 
 using abi::kGeneration;
 
-std::atomic<int> current_gpu{0};
+/// An array of strings for `free_ptrs`.
+char** c_strings(const std::vector<std::string>& texts) {
+  std::vector<Malloced<char>> copies;
+  for (const std::string& text : texts) copies.push_back(c_string(text));
+  char** array = allocate<char*>(texts.size()).release();
+  std::ranges::transform(copies, array, [](Malloced<char>& copy) { return copy.release(); });
+  return array;
+}
 
 abi::Metadata read_metadata(const char* path) {
   const DataEntries data = read_data_entries(required(path, "the path"));
@@ -30,14 +35,7 @@ abi::Metadata read_metadata(const char* path) {
     say({"get_metadata: ", found, ", and ", path, " has ", std::to_string(classes), " classes. The rest are numbered"});
   }
   while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));
-
-  std::vector<Malloced<char>> copies;
-  for (const std::string& name : names) {
-    std::ranges::copy(name, copies.emplace_back(allocate<char>(name.size() + 1)).get());
-  }
-  const abi::Metadata metadata{classes, allocate<char*>(names.size()).release()};
-  std::ranges::transform(copies, metadata.names, [](Malloced<char>& copy) { return copy.release(); });
-  return metadata;
+  return {classes, c_strings(names)};
 }
 
 }  // namespace
@@ -50,8 +48,16 @@ DARKNET_API void init_cpu() {}
 
 DARKNET_API void reset_rnn(void* /*network*/) {}
 
+// Loading does all that these would.
+DARKNET_API void fuse_conv_batchnorm() {}
+DARKNET_API void calculate_binary_weights() {}
+
 DARKNET_API abi::Metadata get_metadata(const char* path) {
   return guarded(__func__, [&] { return read_metadata(path); });
+}
+
+DARKNET_API char** get_labels(const char* path) {
+  return guarded(__func__, [&] { return c_strings(read_class_names(required(path, "the path"), 0)); });
 }
 
 DARKNET_API void free_ptrs(void** pointers, int count) {
@@ -69,6 +75,15 @@ DARKNET_API void* load_network(const char* cfg, const char* weights, int /*clear
 
 DARKNET_API void free_network_ptr(void* network) {
   if (network != nullptr) guarded(__func__, [&] { Network::close(network); });
+}
+
+/// As `network_predict`, it takes the pointer, which is all that a wrapper has. AlexeyAB's takes the structure itself.
+DARKNET_API void free_network(void* network) {
+  free_network_ptr(network);
+}
+
+DARKNET_API void set_batch_network(void* network, int batch) {
+  guarded(__func__, [&] { Network::find(network)->set_batch(std::max(batch, 1)); });
 }
 
 DARKNET_API int network_width(void* network) {

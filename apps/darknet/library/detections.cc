@@ -49,19 +49,13 @@ void add_gaussian_details(abi::Detection& detection, const CfgSection& head, con
   for (int i = 0; i < 4; ++i) detection.uncertainty[i] = slots.field(slot, 2 * i + 1);
 }
 
-void suppress_in_place(const DetectionArray& array, int classes, float threshold, bool class_blind) {
-  std::vector<abi::Detection> detections;
-  std::vector<Candidate> candidates;
-  for (int i = 0; i < array.size(); ++i) {
-    const abi::Detection& one = detections.emplace_back(array.get(i));
-    // A .data file may claim more classes than the network has. A client's own array may not say.
-    const int count = std::max(0, one.classes > 0 ? std::min(classes, one.classes) : classes);
-    const float* scores = required(one.scores, "a detection's prob");
-    candidates.push_back({one.box, one.objectness, {scores, scores + count}});
-  }
-  const std::vector<std::size_t> order = darknet_order(candidates, class_blind);
-  // Here 0 is a threshold like any other.
-  suppress(candidates, {.nms = std::max(as_fraction(threshold), FLT_MIN), .class_blind = class_blind});
+void suppress_in_place(const DetectionArray& array, int classes, SuppressOptions options) {
+  std::vector<abi::Detection> detections(array.size());
+  for (int i = 0; i < array.size(); ++i) detections[i] = array.get(i);
+  std::vector<Candidate> candidates = array.candidates(classes);
+  const std::vector<std::size_t> order = darknet_order(candidates, options.class_blind);
+  options.nms = std::max(as_fraction(options.nms), FLT_MIN);  // here 0 is a threshold like any other
+  suppress(candidates, options);
   for (std::size_t place = 0; const std::size_t i : order) {
     std::ranges::copy(candidates[i].scores, detections[i].scores);
     detections[i].objectness = candidates[i].objectness;
@@ -102,6 +96,18 @@ void DetectionArray::set(std::size_t index, const abi::Detection& detection) con
   std::memcpy(data_ + index * kGeneration.detection_bytes, &detection, kGeneration.detection_bytes);
 }
 
+std::vector<Candidate> DetectionArray::candidates(int classes) const {
+  std::vector<Candidate> candidates;
+  for (int i = 0; i < count_; ++i) {
+    const abi::Detection one = get(i);
+    // A .data file may claim more classes than the network has. A client's own array may not say.
+    const int count = std::max(0, one.classes > 0 ? std::min(classes, one.classes) : classes);
+    const float* scores = required(one.scores, "a detection's prob");
+    candidates.push_back({one.box, one.objectness, {scores, scores + count}});
+  }
+  return candidates;
+}
+
 void DetectionArray::release() const {
   for (int i = 0; i < count_; ++i) {
     const abi::Detection one = get(i);
@@ -130,11 +136,21 @@ void add_head_details(const DetectionArray& array, std::span<const CfgSection> h
 }
 
 DARKNET_API void do_nms_sort(void* detections, int count, int classes, float threshold) {
-  guarded(__func__, [&] { suppress_in_place({detections, count}, classes, threshold, false); });
+  guarded(__func__, [&] { suppress_in_place({detections, count}, classes, {.nms = threshold}); });
 }
 
 DARKNET_API void do_nms_obj(void* detections, int count, int classes, float threshold) {
-  guarded(__func__, [&] { suppress_in_place({detections, count}, classes, threshold, true); });
+  guarded(__func__, [&] { suppress_in_place({detections, count}, classes, {.nms = threshold, .class_blind = true}); });
+}
+
+DARKNET_API void diounms_sort(void* detections, int count, int classes, float threshold, abi::NmsKind kind,
+                              float beta) {
+  guarded(__func__, [&] {
+    // Darknet suppresses nothing for `plain`, which its own callers take to do_nms_sort.
+    constexpr float kGreedyPower = 0.6F;
+    const float power = kind == abi::NmsKind::greedy ? kGreedyPower : kind == abi::NmsKind::diou ? beta : 0;
+    suppress_in_place({detections, count}, classes, {.nms = threshold, .distance_power = power});
+  });
 }
 
 DARKNET_API void free_detections(void* detections, int count) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "library/abi.h"
 #include "nightglass/darknet.h"
@@ -22,6 +23,9 @@ class DetectionArray {
   /// The fields that this generation lacks read as 0, and are not written.
   abi::Detection get(std::size_t index) const;
   void set(std::size_t index, const abi::Detection& detection) const;
+
+  /// Copies of the boxes, each with its first `classes` scores.
+  std::vector<Candidate> candidates(int classes) const;
 
   /// Frees the array and all that it points to.
   void release() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -10,6 +11,9 @@
 #include "nightglass/darknet.h"
 
 namespace nightglass::compat {
+
+/// What `cuda_set_device` was last given.
+inline std::atomic<int> current_gpu{0};
 
 /// Null or empty `weights` are looked for beside the cfg, and are else random.
 Model load_model(const char* cfg, const char* weights, int gpu);
@@ -38,7 +42,9 @@ class Network {
   Network(Model model, int batch);
 
   const Shape& input() const { return model_.info().input; }
+  const Model& model() const { return model_; }
   int batch() const { return batch_; }
+  void set_batch(int batch) { batch_ = batch; }
 
   /// These make the calling thread's prediction, and return the last layer's output for each image.
   const float* predict(const abi::Image& image, bool letterbox);
@@ -61,7 +67,7 @@ class Network {
   std::shared_ptr<const Result> result() const;
 
   Model model_;
-  int batch_;
+  std::atomic<int> batch_;
   std::vector<CfgSection> heads_;  // only if one is no [yolo], since boxes of those need nothing more
 
   mutable std::mutex mutex_;
