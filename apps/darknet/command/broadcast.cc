@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
+#include <deque>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -22,9 +24,14 @@
 namespace nightglass::compat {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+/// All clients share one copy.
+using Part = std::shared_ptr<const std::string>;
+
 constexpr std::size_t kMostClients = 64;
 constexpr std::size_t kMostUnsentBytes = std::size_t{8} << 20;
 constexpr std::chrono::seconds kFarewell{1};
+constexpr std::chrono::seconds kStall{1};
 
 /// One that never blocks.
 class Socket {
@@ -79,19 +86,38 @@ bool drain(const Socket& socket) {
   return count > 0 || (count < 0 && sockets::would_have_blocked());
 }
 
+Part make_part(std::string bytes) {
+  return std::make_shared<const std::string>(std::move(bytes));
+}
+
 struct Client {
   Socket socket;
-  std::string unsent;
+  std::deque<Part> unsent{};
+  std::size_t offset = 0;  ///< In the first of them.
+  std::size_t unsent_bytes = 0;
+  Clock::time_point last_read = Clock::now();
   bool has_part = false;
   bool is_behind = false;  ///< It has not been given the latest part.
   bool may_talk = true;
 
+  void add(const Part& part) {
+    if (!part->empty()) unsent.push_back(part);
+    unsent_bytes += part->size();
+  }
+
   /// Returns false if it has gone.
   bool exchange() {
     may_talk = may_talk && drain(socket);
-    const auto count = ::send(socket.get(), unsent.data(), static_cast<int>(unsent.size()), sockets::kSendFlags);
-    if (count > 0) unsent.erase(0, count);
-    return (count >= 0 || sockets::would_have_blocked()) && unsent.size() <= kMostUnsentBytes;
+    do {  // even with nothing to send, to learn of a reset
+      const std::string_view rest = unsent.empty() ? "" : std::string_view(*unsent.front()).substr(offset);
+      const auto count = ::send(socket.get(), rest.data(), static_cast<int>(rest.size()), sockets::kSendFlags);
+      if (count <= 0) return count == 0 || sockets::would_have_blocked();
+      last_read = Clock::now();
+      unsent_bytes -= count;
+      offset = std::cmp_less(count, rest.size()) ? offset + count : 0;
+      if (offset == 0) unsent.pop_front();
+    } while (!unsent.empty());
+    return true;
   }
 };
 
@@ -104,7 +130,7 @@ class Broadcast::Server {
 
   ~Server() {
     const std::scoped_lock lock(mutex_);
-    for (Client& client : clients_) client.unsent += form_.end;
+    for (Client& client : clients_) client.add(end_);
     closing_time_ = Clock::now() + kFarewell;
     wake();
   }
@@ -116,7 +142,7 @@ class Broadcast::Server {
 
   void send(std::string part) {
     const std::scoped_lock lock(mutex_);
-    latest_ = std::move(part);
+    latest_ = make_part(std::move(part));
     for (Client& client : clients_) {
       client.is_behind = true;
       offer_latest(client);
@@ -125,26 +151,31 @@ class Broadcast::Server {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void wake() const { ::send(bell_[0].get(), "!", 1, sockets::kSendFlags); }
   bool is_closing() const { return closing_time_ != Clock::time_point::max(); }
 
   void offer_latest(Client& client) const {
     if (!client.is_behind || (form_.latest_only && !client.unsent.empty())) return;
-    if (std::exchange(client.has_part, true)) client.unsent += form_.separator;
-    client.unsent += latest_;
+    if (std::exchange(client.has_part, true)) client.add(separator_);
+    client.add(latest_);
     client.is_behind = false;
   }
 
   void accept() {
     Socket socket(::accept(listener_.get(), nullptr, nullptr));
-    if (!socket.is_open() || clients_.size() == kMostClients || is_closing()) return;
-    clients_.push_back({.socket = std::move(socket),
-                        .unsent = fmt::format("HTTP/1.0 200 OK\r\nConnection: close\r\nCache-Control: no-store\r\n"
-                                              "Content-Type: {}\r\n\r\n{}",
-                                              form_.content_type, form_.start),
-                        .is_behind = form_.latest_only && !latest_.empty()});
+    if (!socket.is_open() || is_closing() || (clients_.size() == kMostClients && !drop_a_stalled_client())) return;
+    clients_.push_back({.socket = std::move(socket), .is_behind = form_.latest_only && latest_});
+    clients_.back().add(head_);
+  }
+
+  /// Browser tabs that were left open must not keep a new viewer out.
+  bool drop_a_stalled_client() {
+    const auto stalled = std::ranges::find_if(clients_, [](const Client& client) {
+      return (!client.unsent.empty() || !client.may_talk) && Clock::now() - client.last_read > kStall;
+    });
+    if (stalled == clients_.end()) return false;
+    clients_.erase(stalled);
+    return true;
   }
 
   void serve() {
@@ -162,7 +193,7 @@ class Broadcast::Server {
       drain(bell_[1]);
       accept();
       clients_.remove_if([&](Client& client) {
-        if (!client.exchange()) return true;
+        if (!client.exchange() || (!form_.latest_only && client.unsent_bytes > kMostUnsentBytes)) return true;
         offer_latest(client);
         return is_closing() && client.unsent.empty();
       });
@@ -172,10 +203,16 @@ class Broadcast::Server {
   Socket listener_;
   std::array<Socket, 2> bell_ = connected_pair();
   Form form_;
+  Part head_ =
+      make_part(fmt::format("HTTP/1.0 200 OK\r\nConnection: close\r\nCache-Control: no-store\r\n"
+                            "Content-Type: {}\r\n\r\n{}",
+                            form_.content_type, form_.start));
+  Part separator_ = make_part(form_.separator);
+  Part end_ = make_part(form_.end);
 
   std::mutex mutex_;
   std::list<Client> clients_;
-  std::string latest_;
+  Part latest_;
   Clock::time_point closing_time_ = Clock::time_point::max();
   std::jthread thread_;  // last, so that it is joined before the rest goes
 };
