@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -42,6 +43,8 @@ struct Request {
   Fields headers{};
   std::string body{};
   Clock::time_point arrived{};  ///< When the last of the body came. Deadlines count from here.
+  /// Takes room for an answer from the server's buffers, before it is made. Refuses if there is none.
+  std::function<void(std::size_t bytes)> reserve{};
 
   /// `name` is in lower case.
   std::optional<std::string_view> header(std::string_view name) const;

@@ -39,9 +39,10 @@ struct Client {
   Phase phase = Phase::idle;
   Clock::time_point since = Clock::now();
   Clock::time_point moved = since;
-  std::size_t held_bytes = 0;
   bool body_unread = false;
-  // While it is working, these two are the worker's.
+  // While it is working, the rest is the worker's.
+  std::size_t held_bytes = 0;
+  std::size_t refused_bytes = 0;  ///< Of an answer for which there was no room.
   Request request{};
   Route route{};
 
@@ -247,6 +248,20 @@ class HttpServer::Loop {
     client.held_bytes = bytes;
   }
 
+  /// Called by a worker. The answer takes the body's place, so one that is no larger is never refused.
+  void reserve(Client& client, std::size_t bytes) {
+    bytes = std::min(bytes, options_.max_buffered);
+    if (bytes <= client.held_bytes) return;
+    const std::size_t more = bytes - client.held_bytes;
+    for (std::size_t taken = traffic_.buffered_bytes; taken + more <= options_.max_buffered;) {
+      if (!traffic_.buffered_bytes.compare_exchange_weak(taken, taken + more)) continue;
+      client.held_bytes = bytes;
+      return;
+    }
+    client.refused_bytes = bytes;
+    throw out_of_room();
+  }
+
   void drop_body(Client& client) {
     std::string().swap(client.request.body);  // clear() would keep the memory
     hold(client, 0);
@@ -258,11 +273,11 @@ class HttpServer::Loop {
     drop_body(client);
   }
 
-  Response out_of_room() const {
-    return error_response(Code::too_many_requests,
-                          fmt::format("the server's {} bytes for requests are taken (--max-buffered). Try again in a "
-                                      "moment",
-                                      options_.max_buffered));
+  Refusal out_of_room() const {
+    return {
+        Code::too_many_requests,
+        fmt::format("the server's {} bytes for requests and answers are taken (--max-buffered). Try again in a moment",
+                    options_.max_buffered)};
   }
 
   /// At the cost of slow clients other than `asker`. Returns whether there is room.
@@ -271,7 +286,7 @@ class HttpServer::Loop {
     if (fits()) return true;
     for (Client* slow : slow_clients([&](const Client& other) { return &other != &asker && other.held_bytes > 0; })) {
       if (slow->phase == Phase::receiving) {
-        settle(*slow, out_of_room());
+        settle(*slow, error_response(out_of_room()));
       } else {
         slow->cut();
         hold(*slow, 0);
@@ -292,7 +307,8 @@ class HttpServer::Loop {
                       .path = path,
                       .query = fields_of(client.connection, MHD_GET_ARGUMENT_KIND),
                       .headers = fields_of(client.connection, MHD_HEADER_KIND),
-                      .arrived = Clock::now()};
+                      .arrived = Clock::now(),
+                      .reserve = [this, &client](std::size_t bytes) { reserve(client, bytes); }};
     traffic_.connections = clients_.size();
     Route& route = client.route = site_->route(client.request, traffic_);
 
@@ -317,7 +333,7 @@ class HttpServer::Loop {
     if (body.size() + bytes.size() > options_.max_body) {
       return settle(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
     }
-    if (!make_room(bytes.size(), client)) return settle(client, out_of_room());
+    if (!make_room(bytes.size(), client)) return settle(client, error_response(out_of_room()));
     if ((body.size() + bytes.size()) / kStrideBytes > body.size() / kStrideBytes) client.moved = Clock::now();
     body += bytes;
     hold(client, body.size());
@@ -358,7 +374,7 @@ class HttpServer::Loop {
     drop_body(client);
     // An answer that has been made is sent, room or not. It is new bodies that are refused until it has gone.
     hold(client, response.body.size());
-    make_room(0, client);
+    make_room(std::exchange(client.refused_bytes, 0), client);  // so that its next try succeeds
 
     response.headers.emplace_back("Content-Type", response.content_type);
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -26,7 +27,7 @@ struct Route {
 
 struct Traffic {
   std::size_t connections = 0;
-  std::size_t buffered_bytes = 0;
+  std::atomic<std::size_t> buffered_bytes = 0;
   std::size_t unfinished = 0;  ///< Requests so far whose connection ended before the answer was through.
   bool stopping = false;
 };

@@ -140,6 +140,7 @@ void read_parameters(const Json& parameters, InferRequest& request) {
 }
 
 Json parse(std::string_view text, InputTensor& input) try {
+  input.numbers.reserve(std::ranges::count(text, ',') + 1);  // growing would hold two copies
   Sieve sieve(input);
   return Json::parse(text.begin(), text.end(), std::ref(sieve));
 } catch (const Json::exception& error) {

@@ -73,7 +73,7 @@ std::string Metrics::text(std::list<ServedModel>& models, const Traffic& traffic
   out.begin("connections", "gauge", "Open connections.");
   out.add(traffic.connections);
   out.begin("buffered_bytes", "gauge", "Bodies of requests and answers that are held.");
-  out.add(traffic.buffered_bytes);
+  out.add(traffic.buffered_bytes.load());
   out.begin("peak_resident_bytes", "gauge", "The most memory that the process has held.");
   out.add(cli::peak_resident_bytes());
   return std::move(out.text);

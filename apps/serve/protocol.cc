@@ -160,7 +160,8 @@ std::size_t elements_of(const Extents& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
 }
 
-std::vector<OutputTensor> run_network(ServedModel& model, InferRequest& infer, Seconds timeout) {
+std::vector<OutputTensor> run_network(ServedModel& model, InferRequest& infer, const Choices& choices,
+                                      const Request& request) {
   constexpr std::size_t kBytesInJson = 12;
   const auto in_json = [&](const WantedOutput& output) { return !output.binary.value_or(infer.binary_outputs); };
   InputTensor& input = infer.input;
@@ -172,8 +173,10 @@ std::vector<OutputTensor> run_network(ServedModel& model, InferRequest& infer, S
         "the answer would have about {} bytes, and the limit is {} (--max-buffered). Send fewer images", bytes,
         model.max_answer_bytes());
   }
+  const std::span<const float> values = input.floats(elements_of(input.shape));
+  request.reserve(bytes);
   std::vector<OutputTensor> tensors;
-  for (Tensor& output : model.forward({input.floats(elements_of(input.shape)).data(), input.shape}, timeout)) {
+  for (Tensor& output : model.forward({values.data(), input.shape}, choices.time_left(request))) {
     tensors.push_back({.shape = output.shape, .values = std::move(output.values)});
   }
   return tensors;
@@ -234,7 +237,7 @@ Response ProtocolModel::infer(Choices choices, const Request& request) const {
 
   const auto examine = input == Input::file ? examine_files : examine_pixels;
   std::vector<OutputTensor> all =
-      input == Input::network ? run_network(*model, call, choices.time_left(request))
+      input == Input::network ? run_network(*model, call, choices, request)
                               : as_tensors(examine(*model, call.input, choices, request), model->info().detector);
   std::vector<OutputTensor> outputs;
   for (const WantedOutput& wanted : call.outputs) {

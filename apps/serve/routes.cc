@@ -77,14 +77,13 @@ void answer_get(const Request& head, std::string_view endpoint, Response respons
 }
 
 /// Leaves the request to the model's workers, once all that the head holds has been checked.
-void delegate(const Request& head, ServedModel& model, Route& route,
+void delegate(const Request& head, ServedModel& model, Choices choices, Route& route,
               const std::function<Response(const Choices&, const Request&)>& work) {
   if (const std::string coding = cli::lower_case(head.header("content-encoding").value_or("identity"));
       coding != "identity") {
     refuse<Code::unsupported_media>("Content-Encoding is {}, which is not supported. Send the body as it is",
                                     excerpt(coding));
   }
-  Choices choices = model.defaults();
   choices.take(head.query);
   route.workers = &model.workers();
   route.timeout = choices.timeout;
@@ -192,7 +191,7 @@ void Routes::route_picture(const Request& head, std::string_view name, Route& ro
     refuse("{0} is a {1}. Use /v1/{2}/{0}", name, detector ? "detector" : "classifier",
            detector ? "detect" : "classify");
   }
-  delegate(head, *model, route, [model](const Choices& choices, const Request& request) {
+  delegate(head, *model, model->defaults(), route, [model](const Choices& choices, const Request& request) {
     return answer_picture(*model, choices, request);
   });
 }
@@ -214,7 +213,9 @@ void Routes::route_protocol(const Request& head, std::string_view rest, Route& r
   }
   if (rest != "/infer") refuse_path(head);
   if (!accept(head, "infer", "POST", route)) return;
-  delegate(head, *served->model, route,
+  Choices defaults = served->model->defaults();
+  if (served->input == Input::network) defaults.task = Choices::Task::network;
+  delegate(head, *served->model, defaults, route,
            [model = *served](const Choices& choices, const Request& request) { return model.infer(choices, request); });
 }
 

@@ -10,8 +10,10 @@
 namespace nightglass::serve {
 namespace {
 
-/// Threshold 0 makes millions of them, at some hundred bytes each on their way to being JSON.
+/// Threshold 0 makes millions of them.
 constexpr std::size_t kMostResults = 250'000;
+/// While it is being turned into JSON.
+constexpr std::size_t kBytesOfResult = 512;
 
 template <class Number>
 Number number(const std::string& name, const std::string& text, Number least, Number most, std::string_view expected) {
@@ -39,8 +41,10 @@ std::int64_t pixels_of(const Image& image) {
 
 void Choices::take(const Fields& options) {
   for (const auto& [name, text] : options) {
-    if (name == "threshold" || name == "nms") {
-      (name == "nms" ? detect.nms : detect.threshold) = number(name, text, 0.0F, 1.0F, "a number from 0 to 1");
+    if (name == "threshold") {
+      threshold = detect.threshold = number(name, text, 0.0F, 1.0F, "a number from 0 to 1");
+    } else if (name == "nms") {
+      detect.nms = number(name, text, 0.0F, 1.0F, "a number from 0 to 1");
     } else if (name == "letterbox") {
       detect.letterbox = truth(name, text);
     } else if (name == "resize") {
@@ -49,13 +53,17 @@ void Choices::take(const Fields& options) {
     } else if (name == "ignore_exif" || name == "ignore-exif") {
       read.ignore_exif = truth(name, text);
     } else if (name == "top") {
-      classify.top = number(name, text, 1, std::numeric_limits<int>::max(), "a whole number from 1");
+      top = classify.top = number(name, text, 1, std::numeric_limits<int>::max(), "a whole number from 1");
     } else if (name == "timeout") {
       using Range = std::numeric_limits<double>;
       timeout = std::min(timeout, Seconds(number(name, text, Range::min(), Range::max(), "seconds, more than 0")));
     } else if (!name.empty()) {
       refuse("{} is not an option; expected threshold, nms, letterbox, resize, ignore_exif, top or timeout",
              excerpt(name));
+    }
+    if (task == Task::classify && (name == "nms" || name == "letterbox")) refuse("{} is for detectors alone", name);
+    if (task == Task::network && !name.empty() && name != "timeout") {
+      refuse("{} is not for NAME.network, which gives the network's raw outputs. Use NAME or NAME.pixels", name);
     }
   }
 }
@@ -72,6 +80,7 @@ ServedModel::ServedModel(Model model, const Settings& settings)
       defaults_(settings.defaults),
       max_answer_bytes_(settings.max_answer_bytes),
       workers_(settings.workers, settings.queue) {
+  defaults_.task = info().detector ? Choices::Task::detect : Choices::Task::classify;
   const auto [channels, height, width] = info().input;
   const Tensor black{{1, channels, height, width}, std::vector<float>(std::size_t{1} * channels * height * width)};
   for (const Tensor& output : model_.forward(black)) output_shapes_.push_back(output.shape);
@@ -96,6 +105,8 @@ std::vector<Findings> ServedModel::examine(std::size_t count, const std::functio
       Findings& found = results.emplace_back(Findings{{batch[i].width(), batch[i].height()}});
       found.detections = cli::without_hidden(std::move(boxes[i]));
       if (!info().detector) found.classes = cli::without_hidden(model_.classify(batch[i], timed.classify));
+      if (choices.top && std::ssize(found.detections) > *choices.top) found.detections.resize(*choices.top);
+      std::erase_if(found.classes, [&](const Classification& one) { return one.score <= choices.threshold; });
       most_found = std::max(most_found, found.detections.size() + found.classes.size());
     }
     images_done_ += batch.size();
@@ -105,6 +116,7 @@ std::vector<Findings> ServedModel::examine(std::size_t count, const std::functio
              most_found * count, kMostResults);
     }
   }
+  request.reserve(most_found * count * kBytesOfResult);
   return results;
 }
 

@@ -16,12 +16,17 @@ namespace nightglass::serve {
 
 /// What a request may choose, in its query, its form or its parameters.
 struct Choices {
+  enum class Task { detect, classify, network };
+
+  Task task = Task::detect;
+  std::optional<int> top{};          ///< If the request chose it. It cuts a detector's boxes too.
+  std::optional<float> threshold{};  ///< Likewise, and it cuts a classifier's classes too.
   DetectOptions detect{};
   ClassifyOptions classify{};
   ReadOptions read{};
   Seconds timeout{};
 
-  /// Refuses an unknown name, and a value that does not suit it.
+  /// Refuses a name that is unknown or would have no effect, and a value that does not suit it.
   void take(const Fields& options);
   /// What is left of the timeout. Throws TimeoutError if nothing is.
   Seconds time_left(const Request& request) const;

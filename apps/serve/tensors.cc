@@ -31,6 +31,7 @@ std::string from_base64(std::string_view text, std::string_view tensor) {
   std::uint32_t bits = 0;
   int held = 0;
   for (const unsigned char c : text) {
+    if (c == '=') held = 0;  // pieces that were encoded one by one each end in padding
     if (c == '=' || c == '\n' || c == '\r') continue;
     if (kValues[c] < 0) {
       refuse("{} has {}; expected an image file's bytes in base64. The server opens no path or address", tensor,
@@ -87,9 +88,11 @@ std::span<const float> InputTensor::floats(std::size_t count) {
     numbers.resize(count);
     std::memcpy(numbers.data(), binary.data(), binary.size());
   }
+  constexpr float kBrightest = 2;  // resizing may overshoot 1 a little
   for (const float& value : numbers) {
-    if (!std::isfinite(value))
-      refuse("value {} of {} is {}; expected finite numbers", &value - numbers.data(), name, value);
+    if (std::abs(value) <= kBrightest) continue;
+    refuse("value {} of {} is {}; expected 0 to 1. If white is 255, divide by it", &value - numbers.data(), name,
+           value);
   }
   return numbers;
 }

@@ -125,6 +125,21 @@ def test_a_client_that_does_not_read_holds_up_no_other_and_loses_its_answer(shap
             Answer.read(deaf)
 
 
+def test_answers_take_their_room_before_they_are_made(tmp_path):
+    (tmp_path / "large.cfg").write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[upsample]\nstride=128\n")  # 12 MiB
+    zeros = {"name": "input", "datatype": "FP32", "shape": [1, 3, 8, 8], "data": [0] * 192}
+    request = json.dumps({"inputs": [zeros], "parameters": {"binary_data_output": True}}).encode()
+    path = "/v2/models/large.network/infer"
+    limits = ["--threads", 4, "--max-body", "2M", "--max-buffered", "13M"]
+    with serving(tmp_path / "large.cfg", *limits) as server, ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(server.begin(path, request))
+        wait_for(lambda: server.metric("requests_total", model="large") == 20)
+        assert server.metric("requests_total", model="large", code=429) >= 10
+        assert server.metric("buffered_bytes") <= 13 << 20
+        wait_for(lambda: server.post(path, request).status == 200)  # at the cost of one that does not read
+
+
 def test_clients_have_a_time_limit(shapes):
     with serving(shapes, "--client-timeout", 0.5) as server, ExitStack() as stack:
         idle, dripping = (stack.enter_context(server.connect()) for _ in range(2))

@@ -52,6 +52,15 @@ def test_a_classifier_answers_as_classify_does(server, colours):
     server.post("/v1/classify/shapes", PNG).assert_refused(400, "detector", DETECT)
 
 
+def test_no_option_is_ignored(server):
+    assert_found(server.post(DETECT + "?top=1", PNG).ok, CLEAN[:1])
+    best, second, _ = server.post("/v1/classify/colours", PNG).ok["classes"]
+    between = (best["score"] + second["score"]) / 2
+    assert server.post(f"/v1/classify/colours?threshold={between}", PNG).ok["classes"] == [best]
+    server.post("/v1/classify/colours?letterbox", PNG).assert_refused(400, "letterbox", "detectors")
+    server.post("/v2/models/shapes.network/infer?threshold=0.5", b"{}").assert_refused(400, "threshold", "raw")
+
+
 def test_bodies_as_clients_send_them(server):
     assert_found(server.post(DETECT, iter([PNG[:100], PNG[100:]])).ok, CLEAN)  # in chunks
     assert_found(server.post(DETECT, PNG, {"Content-Type": "application/x-www-form-urlencoded"}).ok, CLEAN)  # curl's

@@ -145,6 +145,12 @@ def test_json_alone_as_kserve_sends_it(server):
     }
 
 
+def test_base64_that_was_encoded_in_pieces(server):
+    pieces = IMAGE | {"data": [(base64.b64encode(PNG[:100]) + base64.b64encode(PNG[100:])).decode()]}
+    answers = [server.post(INFER, json.dumps({"inputs": [image]})).ok for image in [pieces, IMAGE]]
+    assert answers[0] == answers[1]
+
+
 def pixels(shape, data):
     return {"inputs": [{"name": "pixels", "datatype": "UINT8", "shape": shape, "data": data}]}
 
@@ -179,6 +185,8 @@ def floats(data, shape=(1, 3, 8, 8)):
         ("shapes.pixels", pixels([1, 2**62, 4, 3], []), [str(2**62)]),
         ("colours.network", floats([0] * 191), ["191 numbers", "needs 192"]),
         ("colours.network", floats([1e39] * 192), ["1e+39"]),
+        ("colours.network", floats([0] * 191 + [255]), ["value 191", "0 to 1", "divide"]),
+        ("colours.network", floats([0] * 192) | {"parameters": {"top": 1}}, ["top", "raw"]),
         ("colours.network", floats(["0"] * 192), ["strings"]),
         ("colours.network", floats([], [1, 3, 9, 8]), ["[1,3,9,8]", "[-1,3,8,8]"]),
     ],
