@@ -1,13 +1,11 @@
 // `nightglass serve`: from the command line to a running server.
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
-#include <fstream>
-#include <system_error>
 
+#include "base/file.h"
+#include "base/os_program.h"
 #include "console.h"
-#include "platform.h"
 #include "serve/json.h"
 #include "serve/routes.h"
 #include "subcommands.h"
@@ -51,16 +49,11 @@ std::optional<std::string> api_key(const ServeRequest& request) {
 
 std::string read_pem(const std::filesystem::path& path) {
   if (path.empty()) return "";
-  std::ifstream file(path, std::ios::binary);
-  std::string text(std::size_t{1} << 20, '\0');
-  file.read(text.data(), std::ssize(text));
-  if (!file.is_open() || file.bad()) {
-    throw InputError(fmt::format("{}: cannot be read: {}", path.string(), std::generic_category().message(errno)));
-  }
+  std::string text = InputFile::open(path).read_all(std::size_t{1} << 20);
   if (text.find("-----BEGIN ") == text.npos) {
     throw InputError(fmt::format("{}: is not a PEM file: it has no line that starts with -----BEGIN", path.string()));
   }
-  return text.substr(0, file.gcount());
+  return text;
 }
 
 serve::ServedModel::Settings served_settings(const ServeRequest& request, const ModelInfo& model) {
@@ -122,9 +115,9 @@ Status execute(const ServeRequest& request, Format format) {
                             .client_timeout = request.client_timeout});
   std::list<serve::ServedModel> models = load_models(request);
   serve::Routes routes(models, key);
-  const StopRequest stop_request;
+  const os::StopRequest stop_request;
   announce(server.url(), models, key.has_value(), format);
-  server.run(routes, StopRequest::has_come);
+  server.run(routes, os::StopRequest::has_come);
   note("Stopped");
   return Status::success;
 }

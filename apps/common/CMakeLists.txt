@@ -1,6 +1,5 @@
-# What `nightglass`, its server and `darknet` share: the console, signals, and reports as text and as JSON.
-add_library(nightglass_apps_common STATIC console.cc json.cc platform_${NIGHTGLASS_OS}.cc text.cc)
-nightglass_windows_sources(platform_windows.cc)
+# What `nightglass`, its server and `darknet` share: the console, and reports as text and as JSON.
+add_library(nightglass_apps_common STATIC console.cc json.cc text.cc)
 target_include_directories(nightglass_apps_common INTERFACE .)
 target_link_libraries(nightglass_apps_common
   PUBLIC nightglass_base

@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <system_error>
 
+#include "base/os_program.h"
 #include "nightglass/error.h"
-#include "platform.h"
 
 namespace nightglass::cli {
 
@@ -42,12 +42,6 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return result;
-}
-
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw OutputError("standard output cannot be written: " + std::generic_category().message(errno));
@@ -65,7 +59,7 @@ void note(std::string_view message) {
 }
 
 ProgressBar::ProgressBar(std::size_t total, std::size_t done)
-    : total_(total), first_(done), done_(done), enabled_(total > 1 && standard_error_is_terminal()) {}
+    : total_(total), first_(done), done_(done), enabled_(total > 1 && os::standard_error_is_terminal()) {}
 
 void ProgressBar::hide() {
   if (visible_) std::fputs("\r\x1b[K", stderr);

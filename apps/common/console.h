@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/ascii.h"
+
 // Results go to standard output, and everything else to standard error. Each call writes in one piece.
 namespace nightglass::cli {
 
@@ -13,9 +15,6 @@ std::size_t printable_length(std::string_view text);
 
 /// Spells out control characters and bytes that are not UTF-8, as in \x1b, so that no name can steer a terminal.
 std::string printable(std::string_view text);
-
-/// Of ASCII letters only, whatever the locale.
-std::string lower_case(std::string_view text);
 
 /// Writes to standard output at once. Throws OutputError.
 void print(std::string_view text);

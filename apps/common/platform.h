@@ -1,34 +1,12 @@
 #pragma once
 
-#include <cstddef>
-#include <string>
-#include <vector>
+#include "base/os_program.h"
 
-// The command's own calls to the operating system.
 namespace nightglass::cli {
 
-/// The first call of `main`, with its parameters. Returns the arguments after the program's name. On Windows it makes
-/// them and the standard streams what they are elsewhere: UTF-8, with wildcards expanded and no byte changed.
-std::vector<std::string> start_program(int count, char** words);
-
-bool standard_error_is_terminal();
-
-/// While it lives, the first Ctrl-C or SIGTERM is only noted, so that work can be saved. A second ends the process.
-/// Ctrl-C also ends whatever reads our output, so a broken pipe is then an OutputError, and not the end.
-class StopRequest {
- public:
-  StopRequest();
-  StopRequest(const StopRequest&) = delete;
-  StopRequest& operator=(const StopRequest&) = delete;
-  ~StopRequest();
-
-  static bool has_come();
-
- private:
-  void (*on_broken_pipe_)(int);
-};
-
-/// The most memory that this process has held in RAM so far.
-std::size_t peak_resident_bytes();
+using os::peak_resident_bytes;
+using os::standard_error_is_terminal;
+using os::start_program;
+using os::StopRequest;
 
 }  // namespace nightglass::cli

@@ -13,8 +13,6 @@ target_link_libraries(darknet PRIVATE darknet_commands)
 install(TARGETS darknet)
 
 if(WIN32)
-  nightglass_windows_sources(command/broadcast.cc)
-  target_link_libraries(darknet_commands PRIVATE ws2_32)
   message(STATUS "Darknet's libraries: left out on Windows")
   return()
 endif()

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "base/ascii.h"
 #include "console.h"
 #include "json.h"
 #include "nightglass/error.h"
@@ -18,7 +19,7 @@ bool is(const std::exception& error) {
 
 std::optional<std::string_view> Request::header(std::string_view name) const {
   for (const auto& [key, value] : headers) {
-    if (cli::lower_case(key) == name) return value;
+    if (lower_case(key) == name) return value;
   }
   return std::nullopt;
 }

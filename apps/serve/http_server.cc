@@ -9,13 +9,16 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "console.h"
+#include "base/ascii.h"
+#include "base/errors.h"
+#include "base/os_socket.h"
 #include "library.h"
 
 namespace nightglass::serve {
 namespace {
 
 using namespace std::chrono_literals;
+using os::Socket;
 
 constexpr auto kTick = 50ms;
 /// A client that has taken this long over one phase, or over a stride of its body, gives way when sockets or bytes run
@@ -53,7 +56,7 @@ struct Client {
   /// Whether it is the client that we wait for, and have been since `time`.
   bool awaited_since(Clock::time_point time) const { return phase != Phase::working && !cut_off && since < time; }
   void cut() {
-    hang_up(socket);
+    os::hang_up(socket);
     cut_off = true;
   }
 };
@@ -64,7 +67,7 @@ class Farewells {
  public:
   void add(Socket::Handle socket) {
     if (entries_.size() == kMostFarewells) entries_.pop_front();
-    entries_.push_back({Socket::share(socket)});
+    entries_.push_back({os::duplicate(socket)});
   }
 
   void drain(Seconds longest) {
@@ -77,9 +80,9 @@ class Farewells {
     }
   }
 
-  std::vector<Socket::Handle> handles() const {
-    std::vector<Socket::Handle> all;
-    for (const Entry& entry : entries_) all.push_back(entry.socket.handle());
+  std::vector<os::SocketWatch> watches() const {
+    std::vector<os::SocketWatch> all;
+    for (const Entry& entry : entries_) all.push_back({entry.socket.handle()});
     return all;
   }
 
@@ -92,16 +95,27 @@ class Farewells {
   std::list<Entry> entries_;
 };
 
+Socket listen_on(const std::string& host, int port) try {
+  return Socket::listen(host, port, true);
+} catch (const std::invalid_argument& error) {
+  fail<Error>("cannot listen on \"{}\": {}. Give --host an address of this machine, or 0.0.0.0 for all", host,
+              error.what());
+} catch (const std::system_error& error) {
+  const bool is_port = error.code() == std::errc::address_in_use || error.code() == std::errc::permission_denied;
+  fail<Error>("cannot listen on {}, port {}: {}. Choose another {}", host, port, error.code().message(),
+              is_port ? "--port" : "--host");
+}
+
 Fields fields_of(MHD_Connection* connection, MHD_ValueKind kind) {
   // No exception may pass through the library, so the room for the pointers is made first.
   using Pointers = std::vector<std::pair<const char*, const char*>>;
   Pointers pointers;
-  pointers.reserve(mhd().get_connection_values(connection, kind, nullptr, nullptr));
+  pointers.reserve(mhd().MHD_get_connection_values(connection, kind, nullptr, nullptr));
   const auto note = [](void* list, MHD_ValueKind /*kind*/, const char* name, const char* value) {
     static_cast<Pointers*>(list)->emplace_back(name, value == nullptr ? "" : value);
     return MHD_YES;
   };
-  mhd().get_connection_values(connection, kind, note, &pointers);
+  mhd().MHD_get_connection_values(connection, kind, note, &pointers);
   return {pointers.begin(), pointers.end()};
 }
 
@@ -124,12 +138,12 @@ class HttpServer::Loop {
  public:
   explicit Loop(HttpOptions options) : options_(std::move(options)) {
     const bool tls = !options_.certificate.empty();
-    if (mhd().is_feature_supported(MHD_FEATURE_TLS) != MHD_YES && tls) {
+    if (mhd().MHD_is_feature_supported(MHD_FEATURE_TLS) != MHD_YES && tls) {
       throw Error("this libmicrohttpd was built without TLS. Install one that has it, or put a proxy in front");
     }
-    const std::size_t files = allow_open_files(options_.max_connections + kOtherFiles);
+    const std::size_t files = os::allow_open_files(options_.max_connections + kOtherFiles);
     options_.max_connections = std::min(options_.max_connections, files - std::min(kOtherFiles, files / 2));
-    listener_ = Socket::listen(options_.host, options_.port);
+    listener_ = listen_on(options_.host, options_.port);
     url = (tls ? "https://" : "http://") + listener_.address();
     start(tls);
   }
@@ -137,8 +151,8 @@ class HttpServer::Loop {
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
   ~Loop() {
-    library_.quiesce_daemon(daemon_);  // or it would close the listener, which is ours
-    library_.stop_daemon(daemon_);
+    library_.MHD_quiesce_daemon(daemon_);  // or it would close the listener, which is ours
+    library_.MHD_stop_daemon(daemon_);
   }
 
   void run(Site& site, const std::function<bool()>& should_stop) {
@@ -148,11 +162,11 @@ class HttpServer::Loop {
     traffic_.stopping = true;
     // Requests that have reached the machine, but not yet us, have begun as far as their senders know.
     for (const Clock::time_point end = Clock::now() + 2 * kTick; Clock::now() < end;) turn();
-    mhd().quiesce_daemon(daemon_);
+    mhd().MHD_quiesce_daemon(daemon_);
     listener_ = Socket();
     for (const Client& client : std::views::values(clients_)) {
-      mhd().set_connection_option(client.connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                                  static_cast<unsigned>(kLastPatience.count()));
+      mhd().MHD_set_connection_option(client.connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                                      static_cast<unsigned>(kLastPatience.count()));
     }
     do {
       turn();
@@ -172,7 +186,7 @@ class HttpServer::Loop {
     }};
     const unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG | (tls ? MHD_USE_TLS : 0);
     // clang-format off
-    daemon_ = mhd().start_daemon(flags, 0, nullptr, nullptr, on_request, this,
+    daemon_ = mhd().MHD_start_daemon(flags, 0, nullptr, nullptr, on_request, this,
         MHD_OPTION_EXTERNAL_LOGGER, on_complaint, this,
         MHD_OPTION_LISTEN_SOCKET, listener_.handle(),
         MHD_OPTION_CONNECTION_LIMIT, static_cast<unsigned>(options_.max_connections),
@@ -192,16 +206,14 @@ class HttpServer::Loop {
   }
 
   void turn() {
-    std::vector<Socket::Handle> handles = farewells_.handles();
-    handles.push_back(job_ended_.handle());
-    handles.push_back(mhd().get_daemon_info(daemon_, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    std::vector<os::SocketWatch> watches = farewells_.watches();
+    watches.push_back({job_ended_.handle()});
+    watches.push_back({mhd().MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd});
     MHD_UNSIGNED_LONG_LONG due_ms = 0;
-    const bool due = mhd().get_timeout(daemon_, &due_ms) == MHD_YES;
-    wait_for_input(handles, due ? std::min(kTick, std::chrono::milliseconds(due_ms)) : kTick);
-    job_ended_.silence();
-    if (mhd().run(daemon_) != MHD_YES) {
-      throw Error(fmt::format("the server cannot go on: {}", complaint_.data()));
-    }
+    const bool due = mhd().MHD_get_timeout(daemon_, &due_ms) == MHD_YES;
+    os::wait_for_sockets(watches, due ? std::min(kTick, std::chrono::milliseconds(due_ms)) : kTick);
+    job_ended_.clear();
+    if (mhd().MHD_run(daemon_) != MHD_YES) fail<Error>("the server cannot go on: {}", complaint_.data());
     farewells_.drain(options_.client_timeout);
     if (Clock::now() < next_tick_) return;
     next_tick_ = Clock::now() + kTick;
@@ -228,7 +240,7 @@ class HttpServer::Loop {
     const Clock::time_point overdue = now - patience;
     for (Client& client : std::views::values(clients_)) {
       // The library overlooks an end that comes together with a piece of the body.
-      if (client.phase == Phase::receiving && client.awaited_since(now - kSlow) && has_ended(client.socket))
+      if (client.phase == Phase::receiving && client.awaited_since(now - kSlow) && os::has_ended(client.socket))
         client.cut();
       if (!client.awaited_since(overdue)) continue;
       // The library cannot answer in the middle of a body. A client that comes to its end after all hears the reason.
@@ -312,7 +324,7 @@ class HttpServer::Loop {
     traffic_.connections = clients_.size();
     Route& route = client.route = site_->route(client.request, traffic_);
 
-    const std::string coding = cli::lower_case(client.request.header("transfer-encoding").value_or("chunked"));
+    const std::string coding = lower_case(client.request.header("transfer-encoding").value_or("chunked"));
     const bool endless = coding != "chunked";
     if (endless) {
       route.response =
@@ -353,11 +365,11 @@ class HttpServer::Loop {
       }
     };
     const auto resume = [this, connection = client.connection] {
-      mhd().resume_connection(connection);
-      job_ended_.ring();
+      mhd().MHD_resume_connection(connection);
+      job_ended_.wake();
     };
     client.enter(Phase::working);
-    mhd().suspend_connection(client.connection);
+    mhd().MHD_suspend_connection(client.connection);
     try {
       const auto timeout = std::chrono::duration_cast<Clock::duration>(route.timeout);
       route.workers->submit({work, resume, client.request.arrived + timeout});
@@ -380,12 +392,12 @@ class HttpServer::Loop {
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");
     if (traffic_.stopping || crowded()) response.headers.emplace_back("Connection", "close");
     const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> reply(
-        mhd().create_response_from_buffer(response.body.size(), response.body.data(), MHD_RESPMEM_PERSISTENT),
-        mhd().destroy_response);
+        mhd().MHD_create_response_from_buffer(response.body.size(), response.body.data(), MHD_RESPMEM_PERSISTENT),
+        mhd().MHD_destroy_response);
     if (!reply) throw std::bad_alloc();
     for (const auto& [name, value] : response.headers)
-      mhd().add_response_header(reply.get(), name.c_str(), value.c_str());
-    if (mhd().queue_response(client.connection, static_cast<unsigned>(response.code), reply.get()) != MHD_YES) {
+      mhd().MHD_add_response_header(reply.get(), name.c_str(), value.c_str());
+    if (mhd().MHD_queue_response(client.connection, static_cast<unsigned>(response.code), reply.get()) != MHD_YES) {
       throw Error("the answer cannot be sent");
     }
     site_->answered(client.route, response.code, Clock::now() - client.request.arrived);
@@ -409,11 +421,12 @@ class HttpServer::Loop {
       clients.erase(connection);
       return;
     }
-    const Socket::Handle socket = mhd().get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    const Socket::Handle socket =
+        mhd().MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     try {
       clients.emplace(connection, Client{connection, socket});
     } catch (const std::bad_alloc&) {
-      hang_up(socket);
+      os::hang_up(socket);
     }
   }
 
@@ -452,7 +465,7 @@ class HttpServer::Loop {
 
   HttpOptions options_;
   Socket listener_;
-  Bell job_ended_;                     ///< The library wakes only threads of its own.
+  os::WakeupPipe job_ended_;           ///< The library wakes only threads of its own.
   const Microhttpd& library_ = mhd();  // for the destructor, which must not be the one to load it
   MHD_Daemon* daemon_ = nullptr;
   Site* site_ = nullptr;
@@ -476,8 +489,8 @@ void HttpServer::run(Site& site, const std::function<bool()>& should_stop) {
 }
 
 std::string http_library() {
-  return fmt::format("libmicrohttpd {}, {} TLS", mhd().get_version(),
-                     mhd().is_feature_supported(MHD_FEATURE_TLS) == MHD_YES ? "with" : "without");
+  return fmt::format("libmicrohttpd {}, {} TLS", mhd().MHD_get_version(),
+                     mhd().MHD_is_feature_supported(MHD_FEATURE_TLS) == MHD_YES ? "with" : "without");
 }
 
 }  // namespace nightglass::serve

@@ -1,7 +1,7 @@
 #include "metrics.h"
 
+#include "base/os_program.h"
 #include "json.h"
-#include "platform.h"
 
 namespace nightglass::serve {
 namespace {
@@ -75,7 +75,7 @@ std::string Metrics::text(std::list<ServedModel>& models, const Traffic& traffic
   out.begin("buffered_bytes", "gauge", "Bodies of requests and answers that are held.");
   out.add(traffic.buffered_bytes.load());
   out.begin("peak_resident_bytes", "gauge", "The most memory that the process has held.");
-  out.add(cli::peak_resident_bytes());
+  out.add(os::peak_resident_bytes());
   return std::move(out.text);
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "console.h"
+#include "base/ascii.h"
 #include "json.h"
 #include "pictures.h"
 
@@ -79,7 +79,7 @@ void answer_get(const Request& head, std::string_view endpoint, Response respons
 /// Leaves the request to the model's workers, once all that the head holds has been checked.
 void delegate(const Request& head, ServedModel& model, Choices choices, Route& route,
               const std::function<Response(const Choices&, const Request&)>& work) {
-  if (const std::string coding = cli::lower_case(head.header("content-encoding").value_or("identity"));
+  if (const std::string coding = lower_case(head.header("content-encoding").value_or("identity"));
       coding != "identity") {
     refuse<Code::unsupported_media>("Content-Encoding is {}, which is not supported. Send the body as it is",
                                     excerpt(coding));
@@ -149,7 +149,7 @@ void Routes::authorize(const Request& head) const {
   constexpr std::string_view kScheme = "bearer ";
   std::optional<std::string_view> key = head.header("x-api-key");
   const std::string_view authorization = head.header("authorization").value_or("");
-  if (!key && cli::lower_case(authorization).starts_with(kScheme)) key = authorization.substr(kScheme.size());
+  if (!key && lower_case(authorization).starts_with(kScheme)) key = authorization.substr(kScheme.size());
   if (!key)
     refuse<Code::unauthorized>(R"(the API key is missing. Send "Authorization: Bearer KEY" or "X-API-Key: KEY")");
   if (!is_key(*key, *api_key_)) refuse<Code::unauthorized>("the API key is wrong");

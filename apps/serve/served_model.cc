@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "base/ascii.h"
 #include "console.h"
 #include "reports.h"
 
@@ -27,7 +28,7 @@ Number number(const std::string& name, const std::string& text, Number least, Nu
 
 /// A name alone, as in "?letterbox", is true.
 bool truth(const std::string& name, const std::string& text) {
-  const std::string word = cli::lower_case(text);
+  const std::string word = lower_case(text);
   if (word == "true" || word == "1" || word.empty()) return true;
   if (word == "false" || word == "0") return false;
   refuse("{} is {}; expected true or false", name, excerpt(text));

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "console.h"
+#include "base/ascii.h"
 
 namespace nightglass::serve {
 namespace {
@@ -35,7 +35,7 @@ std::optional<std::string> parameter(std::string_view header, std::string_view n
     header.remove_prefix(start + 1);
     const std::size_t equals = header.find_first_of("=;");
     if (equals == kEnd || header[equals] == ';') continue;
-    const std::string key = cli::lower_case(trimmed(header.substr(0, equals)));
+    const std::string key = lower_case(trimmed(header.substr(0, equals)));
     header = trimmed(header.substr(equals + 1));
     if (std::string value = take_value(header); key == name) return value;
   }
@@ -52,7 +52,7 @@ struct FormField {
 FormField read_field(std::string_view part) {
   constexpr std::string_view kDisposition = "\r\ncontent-disposition:";
   const std::size_t gap = part.substr(0, kLongestFormLine).find("\r\n\r\n");
-  const std::size_t start = gap == kEnd ? kEnd : cli::lower_case(part.substr(0, gap)).find(kDisposition);
+  const std::size_t start = gap == kEnd ? kEnd : lower_case(part.substr(0, gap)).find(kDisposition);
   if (start == kEnd) refuse("a part of the form has no Content-Disposition, or no empty line after its headers");
   const std::string_view header = part.substr(start, part.find("\r\n", start + 2) - start);
   return {parameter(header, "name").value_or(""), parameter(header, "filename"), part.substr(gap + 4)};
@@ -85,7 +85,7 @@ std::vector<FormField> read_form(std::string_view content_type, std::string_view
 Upload read_upload(const Request& request) {
   const std::string_view content_type = request.header("content-type").value_or("");
   if (request.body.empty()) refuse("the body is empty; expected an image's bytes, or a form with a file");
-  if (!cli::lower_case(content_type).starts_with("multipart/form-data")) return {.bytes = request.body};
+  if (!lower_case(content_type).starts_with("multipart/form-data")) return {.bytes = request.body};
 
   Upload upload;
   std::size_t files = 0;

@@ -1,11 +1,12 @@
-nightglass_module(SOURCES address.cc bytes.cc errors.cc fault.cc file.cc os_${NIGHTGLASS_OS}.cc output.cc task_queue.cc thread_pool.cc
+nightglass_module(SOURCES address.cc bytes.cc errors.cc fault.cc file.cc os.cc os_${NIGHTGLASS_OS}.cc os_socket.cc output.cc task_queue.cc thread_pool.cc
   version.cc)
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS NIGHTGLASS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(nightglass_base PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
 if(WIN32)
   target_sources(nightglass_base PRIVATE os_windows_paths.cc)
-  nightglass_windows_sources(os_windows.cc os_windows_paths.cc)
+  nightglass_windows_sources(os_socket.cc os_windows.cc os_windows_paths.cc)
+  target_link_libraries(nightglass_base PUBLIC ws2_32)
   # std::codecvt<wchar_t, char, std::mbstate_t>::do_in, for which os_windows_paths.cc stands in.
   set(widen _ZNKSt7codecvtIwciE5do_inERiPKcS3_RS3_PwS5_RS5_)
   target_compile_definitions(nightglass_base PRIVATE NIGHTGLASS_WIDEN_SYMBOL="__wrap_${widen}")

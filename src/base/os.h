@@ -26,6 +26,9 @@ class ReadOnlyFile {
   std::string drain(std::size_t limit) const;
 
  private:
+  /// One call of the system. Returns 0 at the end.
+  std::size_t read_some(std::span<std::byte> out, std::optional<std::uint64_t> offset) const;
+
   int descriptor_;
   std::optional<std::uint64_t> size_;
 };

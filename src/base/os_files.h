@@ -27,6 +27,8 @@ enum class Durability : std::uint8_t { killed_process, power_cut };
 class NewFile {
  public:
   explicit NewFile(const std::filesystem::path& target);
+  /// Appends to `partial`, which stays if it is not renamed, so that a later run can go on.
+  NewFile(std::filesystem::path target, std::filesystem::path partial);
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
   ~NewFile();
@@ -39,7 +41,7 @@ class NewFile {
   bool take_name(const std::filesystem::path& name);
 
  private:
-  enum class Kind : std::uint8_t { nameless, hidden, final };
+  enum class Kind : std::uint8_t { nameless, hidden, kept, final };
 
   std::filesystem::path target_;
   std::filesystem::path path_;
@@ -62,29 +64,6 @@ class FileLock {
 
  private:
   int descriptor_;
-};
-
-/// A file that is written at its end. It is made if it does not exist.
-class GrowingFile {
- public:
-  explicit GrowingFile(std::filesystem::path path);
-  GrowingFile(const GrowingFile&) = delete;
-  GrowingFile& operator=(const GrowingFile&) = delete;
-  /// Removes it if it is empty.
-  ~GrowingFile();
-
-  const std::filesystem::path& path() const { return path_; }
-  std::uint64_t size() const { return size_; }
-
-  void append(std::span<const std::byte> bytes);
-  void clear();
-  /// Renames it once its bytes are on the disk.
-  void move_to(const std::filesystem::path& path);
-
- private:
-  std::filesystem::path path_;
-  int descriptor_;
-  std::uint64_t size_;
 };
 
 }  // namespace nightglass::os

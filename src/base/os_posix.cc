@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -14,9 +15,11 @@
 #include <atomic>
 #include <cerrno>
 #include <charconv>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
@@ -24,11 +27,11 @@
 #include <utility>
 #include <vector>
 
-#include <random>
 #include "base/numeric.h"
 #include "base/os.h"
 #include "base/os_files.h"
 #include "base/os_machine.h"
+#include "base/os_program.h"
 
 namespace nightglass::os {
 namespace {
@@ -99,12 +102,6 @@ void require_success(int result) {
   if (result != 0) throw_errno();
 }
 
-void write_all(int descriptor, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    bytes = bytes.subspan(retry_interrupted([&] { return ::write(descriptor, bytes.data(), bytes.size()); }));
-  }
-}
-
 /// Random, since processes in different containers share their numbers.
 std::filesystem::path hidden_beside(const std::filesystem::path& path) {
   std::random_device random;
@@ -128,6 +125,18 @@ constexpr const char* kLibraryFile = "lib{}.so.{}";
 constexpr const char* kCachesInHome = ".cache";
 #endif
 
+std::atomic<bool> stop_has_come = false;
+
+void handle_stop_signals(void (*handler)(int)) {
+  std::signal(SIGINT, handler);
+  std::signal(SIGTERM, handler);
+}
+
+void note_stop(int /*signal*/) {
+  stop_has_come = true;
+  handle_stop_signals(SIG_DFL);
+}
+
 }  // namespace
 
 ReadOnlyFile::ReadOnlyFile(const std::filesystem::path& path)
@@ -147,25 +156,11 @@ ReadOnlyFile::~ReadOnlyFile() {
   ::close(descriptor_);
 }
 
-std::size_t ReadOnlyFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
-  std::size_t done = 0;
-  while (done < out.size()) {
-    const std::size_t count = retry_interrupted(
-        [&] { return ::pread(descriptor_, &out[done], out.size() - done, static_cast<off_t>(offset + done)); });
-    if (count == 0) break;
-    done += count;
-  }
-  return done;
-}
-
-std::string ReadOnlyFile::drain(std::size_t limit) const {
-  std::string bytes;
-  std::array<char, 16384> chunk{};
-  while (const std::size_t count = retry_interrupted([&] { return ::read(descriptor_, chunk.data(), chunk.size()); })) {
-    if (bytes.size() + count > limit) throw_errno(EFBIG);
-    bytes.append(chunk.data(), count);
-  }
-  return bytes;
+std::size_t ReadOnlyFile::read_some(std::span<std::byte> out, std::optional<std::uint64_t> offset) const {
+  return retry_interrupted([&] {
+    return offset ? ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(*offset))
+                  : ::read(descriptor_, out.data(), out.size());
+  });
 }
 
 std::optional<FileId> file_id(const std::filesystem::path& path) {
@@ -196,13 +191,21 @@ NewFile::NewFile(const std::filesystem::path& target) : target_(std::filesystem:
   if (descriptor_ < 0) throw_errno();
 }
 
+NewFile::NewFile(std::filesystem::path target, std::filesystem::path partial)
+    : target_(std::move(target)), path_(std::move(partial)), kind_(Kind::kept) {
+  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) throw_errno();
+}
+
 NewFile::~NewFile() {
   if (kind_ == Kind::hidden) ::unlink(path_.c_str());
   ::close(descriptor_);
 }
 
 void NewFile::append(std::span<const std::byte> bytes) const {
-  write_all(descriptor_, bytes);
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(retry_interrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
+  }
 }
 
 void NewFile::replace(Durability durability) {
@@ -248,32 +251,6 @@ bool FileLock::try_lock() const {
   if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
   if (errno != EWOULDBLOCK && errno != EINTR) throw_errno();
   return false;
-}
-
-GrowingFile::GrowingFile(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) throw_errno();
-  size_ = std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0);
-}
-
-GrowingFile::~GrowingFile() {
-  if (size_ == 0) ::unlink(path_.c_str());
-  ::close(descriptor_);
-}
-
-void GrowingFile::append(std::span<const std::byte> bytes) {
-  write_all(descriptor_, bytes);
-  size_ += bytes.size();
-}
-
-void GrowingFile::clear() {
-  if (::ftruncate(descriptor_, 0) != 0) throw_errno();
-  size_ = 0;
-}
-
-void GrowingFile::move_to(const std::filesystem::path& path) {
-  if (::fsync(descriptor_) != 0 || ::rename(path_.c_str(), path.c_str()) != 0) throw_errno();
-  path_ = path;
 }
 
 std::error_code write_refusal(const std::filesystem::path& folder) {
@@ -414,6 +391,39 @@ void spin_pause() {
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");
+#endif
+}
+
+std::vector<std::string> start_program(int count, char** words) {
+  return {words + (count > 0 ? 1 : 0), words + count};
+}
+
+StopRequest::StopRequest() : on_broken_pipe_(std::signal(SIGPIPE, SIG_IGN)) {
+  handle_stop_signals(note_stop);
+}
+
+StopRequest::~StopRequest() {
+  std::signal(SIGPIPE, on_broken_pipe_);
+  handle_stop_signals(SIG_DFL);
+}
+
+bool StopRequest::has_come() {
+  return stop_has_come;
+}
+
+bool standard_error_is_terminal() {
+  return isatty(STDERR_FILENO) != 0;
+}
+
+std::size_t peak_resident_bytes() {
+  // On Linux, getrusage would count the program that started us, if that was larger.
+  if (const auto kibibytes = leading_number(find_line("/proc/self/status", "VmHWM"))) return *kibibytes << 10;
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+#if defined(__APPLE__)
+  return usage.ru_maxrss;
+#else
+  return usage.ru_maxrss * 1024;
 #endif
 }
 

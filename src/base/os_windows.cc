@@ -1,9 +1,14 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <io.h>
 #include <windows.h>
+// It needs windows.h.
+#include <psapi.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <memory>
 #include <stdexcept>
@@ -15,6 +20,11 @@
 #include "base/os.h"
 #include "base/os_files.h"
 #include "base/os_machine.h"
+#include "base/os_program.h"
+
+// The C library's own parser of command lines, which no header declares.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" int __wgetmainargs(int* count, wchar_t*** words, wchar_t*** environment, int expand_wildcards, int* mode);
 
 // A std::filesystem::path holds UTF-16 here, and takes and gives narrow strings as UTF-8: see os_windows_paths.cc.
 namespace nightglass::os {
@@ -35,10 +45,6 @@ std::error_code to_error(DWORD code) {
 
 [[noreturn]] void throw_last_error(DWORD code = ::GetLastError()) {
   throw std::system_error(to_error(code));
-}
-
-[[noreturn]] void throw_error(std::errc code) {
-  throw std::system_error(std::make_error_code(code));
 }
 
 struct Close {
@@ -63,7 +69,8 @@ File try_open(const fs::path& path, DWORD access, DWORD disposition, DWORD flags
 }
 
 void reject_folder(const fs::path& path) {
-  if (std::error_code absent; fs::is_directory(path, absent)) throw_error(std::errc::is_a_directory);
+  if (std::error_code absent; fs::is_directory(path, absent))
+    throw std::system_error(std::make_error_code(std::errc::is_a_directory));
 }
 
 File open(const fs::path& path, DWORD access, DWORD disposition) {
@@ -78,22 +85,6 @@ std::optional<std::uint64_t> size_of(HANDLE file) {
   LARGE_INTEGER size{};
   if (::GetFileType(file) != FILE_TYPE_DISK || ::GetFileSizeEx(file, &size) == 0) return std::nullopt;
   return size.QuadPart;
-}
-
-/// Returns 0 at the end.
-std::size_t read_some(HANDLE file, std::span<std::byte> out, OVERLAPPED* place) {
-  DWORD count = 0;
-  if (::ReadFile(file, out.data(), std::min(out.size(), kMostBytesAtOnce), &count, place) != 0) return count;
-  if (::GetLastError() != ERROR_HANDLE_EOF && ::GetLastError() != ERROR_BROKEN_PIPE) throw_last_error();
-  return 0;
-}
-
-void write_all(HANDLE file, std::span<const std::byte> bytes) {
-  for (DWORD count = 0; !bytes.empty(); bytes = bytes.subspan(count)) {
-    if (::WriteFile(file, bytes.data(), std::min(bytes.size(), kMostBytesAtOnce), &count, nullptr) == 0) {
-      throw_last_error();
-    }
-  }
 }
 
 /// With links followed, on the file systems that can tell.
@@ -140,6 +131,39 @@ void rename_over(const fs::path& from, const fs::path& to) {
   }
 }
 
+std::atomic<bool> stop_has_come = false;
+
+/// Returning false leaves the event to the system, which ends the process.
+BOOL WINAPI note_stop(DWORD event) {
+  if (stop_has_come.exchange(true)) return FALSE;
+  // When the window is closed, the process ends as soon as this returns. Until then it has some seconds to save.
+  if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT) ::Sleep(INFINITE);
+  return TRUE;
+}
+
+/// While it lives, the console speaks UTF-8 and follows escape sequences. It belongs to the shell, which gets it back.
+class ConsoleSettings {
+ public:
+  ConsoleSettings() {
+    ::SetConsoleCP(CP_UTF8);
+    ::SetConsoleOutputCP(CP_UTF8);
+    if (::GetConsoleMode(errors_, &mode_) != 0) ::SetConsoleMode(errors_, mode_ | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+  }
+  ConsoleSettings(const ConsoleSettings&) = delete;
+  ConsoleSettings& operator=(const ConsoleSettings&) = delete;
+  ~ConsoleSettings() {
+    ::SetConsoleCP(input_page_);
+    ::SetConsoleOutputCP(output_page_);
+    ::SetConsoleMode(errors_, mode_);
+  }
+
+ private:
+  UINT input_page_ = ::GetConsoleCP();
+  UINT output_page_ = ::GetConsoleOutputCP();
+  HANDLE errors_ = ::GetStdHandle(STD_ERROR_HANDLE);
+  DWORD mode_ = 0;
+};
+
 }  // namespace
 
 ReadOnlyFile::ReadOnlyFile(const fs::path& path)
@@ -149,28 +173,15 @@ ReadOnlyFile::~ReadOnlyFile() {
   ::CloseHandle(to_handle(descriptor_));
 }
 
-std::size_t ReadOnlyFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
-  std::size_t done = 0;
-  while (done < out.size()) {
-    OVERLAPPED place{};
-    place.Offset = static_cast<DWORD>(offset + done);
-    place.OffsetHigh = static_cast<DWORD>((offset + done) >> 32);
-    const std::size_t count = read_some(to_handle(descriptor_), out.subspan(done), &place);
-    if (count == 0) break;
-    done += count;
-  }
-  return done;
-}
-
-std::string ReadOnlyFile::drain(std::size_t limit) const {
-  std::string bytes;
-  std::array<char, 16384> chunk{};
-  const auto room = std::as_writable_bytes(std::span(chunk));
-  while (const std::size_t count = read_some(to_handle(descriptor_), room, nullptr)) {
-    if (bytes.size() + count > limit) throw_error(std::errc::file_too_large);
-    bytes.append(chunk.data(), count);
-  }
-  return bytes;
+std::size_t ReadOnlyFile::read_some(std::span<std::byte> out, std::optional<std::uint64_t> offset) const {
+  OVERLAPPED place{};
+  place.Offset = static_cast<DWORD>(offset.value_or(0));
+  place.OffsetHigh = static_cast<DWORD>(offset.value_or(0) >> 32);
+  DWORD count = 0;
+  const DWORD most = std::min(out.size(), kMostBytesAtOnce);
+  if (::ReadFile(to_handle(descriptor_), out.data(), most, &count, offset ? &place : nullptr) != 0) return count;
+  if (::GetLastError() != ERROR_HANDLE_EOF && ::GetLastError() != ERROR_BROKEN_PIPE) throw_last_error();
+  return 0;
 }
 
 std::optional<FileId> file_id(const fs::path& path) {
@@ -194,13 +205,21 @@ NewFile::NewFile(const fs::path& target) : target_(fs::absolute(target)), path_(
   kind_ = Kind::hidden;
 }
 
+NewFile::NewFile(fs::path target, fs::path partial)
+    : target_(std::move(target)), path_(std::move(partial)), kind_(Kind::kept) {
+  descriptor_ = to_descriptor(open(path_, FILE_APPEND_DATA, OPEN_ALWAYS));
+}
+
 NewFile::~NewFile() {
   ::CloseHandle(to_handle(descriptor_));
   if (kind_ == Kind::hidden) ::DeleteFileW(path_.c_str());
 }
 
 void NewFile::append(std::span<const std::byte> bytes) const {
-  write_all(to_handle(descriptor_), bytes);
+  for (DWORD count = 0; !bytes.empty(); bytes = bytes.subspan(count)) {
+    const DWORD most = std::min(bytes.size(), kMostBytesAtOnce);
+    if (::WriteFile(to_handle(descriptor_), bytes.data(), most, &count, nullptr) == 0) throw_last_error();
+  }
 }
 
 void NewFile::replace(Durability durability) {
@@ -236,34 +255,6 @@ bool FileLock::try_lock() const {
   if (::LockFile(to_handle(descriptor_), 0, 0, 1, 0) != 0) return true;
   if (::GetLastError() != ERROR_LOCK_VIOLATION) throw_last_error();
   return false;
-}
-
-GrowingFile::GrowingFile(fs::path path)
-    : path_(std::move(path)),
-      descriptor_(to_descriptor(open(path_, GENERIC_WRITE, OPEN_ALWAYS))),
-      size_(size_of(to_handle(descriptor_)).value_or(0)) {}
-
-GrowingFile::~GrowingFile() {
-  ::CloseHandle(to_handle(descriptor_));
-  if (size_ == 0) ::DeleteFileW(path_.c_str());
-}
-
-void GrowingFile::append(std::span<const std::byte> bytes) {
-  if (::SetFilePointerEx(to_handle(descriptor_), {}, nullptr, FILE_END) == 0) throw_last_error();
-  write_all(to_handle(descriptor_), bytes);
-  size_ += bytes.size();
-}
-
-void GrowingFile::clear() {
-  HANDLE file = to_handle(descriptor_);
-  if (::SetFilePointerEx(file, {}, nullptr, FILE_BEGIN) == 0 || ::SetEndOfFile(file) == 0) throw_last_error();
-  size_ = 0;
-}
-
-void GrowingFile::move_to(const fs::path& path) {
-  if (::FlushFileBuffers(to_handle(descriptor_)) == 0) throw_last_error();
-  rename_over(path_, path);
-  path_ = path;
 }
 
 std::error_code write_refusal(const fs::path& folder) {
@@ -379,6 +370,50 @@ unsigned fork_generation() {
 
 void spin_pause() {
   YieldProcessor();
+}
+
+std::vector<std::string> start_program(int /*count*/, char** /*words*/) {
+  static const ConsoleSettings kConsole;
+  for (std::FILE* stream : {stdout, stderr}) ::_setmode(::_fileno(stream), _O_BINARY);
+  // At a keyboard, text mode is what makes Ctrl-Z end the input.
+  if (::_isatty(::_fileno(stdin)) == 0) ::_setmode(::_fileno(stdin), _O_BINARY);
+  // No library is to be loaded from the working folder, which may be a dataset from anywhere.
+  ::SetDllDirectoryW(L"");
+
+  // Those that main gets have lost the letters that the system's code page lacks.
+  int count = 0;
+  wchar_t** words = nullptr;
+  wchar_t** environment = nullptr;
+  int mode = 0;
+  if (__wgetmainargs(&count, &words, &environment, 1, &mode) < 0) throw std::bad_alloc();
+  std::vector<std::string> arguments;
+  for (int i = 1; i < count; ++i) arguments.push_back(fs::path(words[i]).string());
+  return arguments;
+}
+
+StopRequest::StopRequest() {
+  ::SetConsoleCtrlHandler(note_stop, TRUE);
+}
+
+StopRequest::~StopRequest() {
+  // Removing it would wait for a call that never returns. After a stop it lets every event through anyway.
+  if (!stop_has_come) ::SetConsoleCtrlHandler(note_stop, FALSE);
+}
+
+bool StopRequest::has_come() {
+  return stop_has_come;
+}
+
+bool standard_error_is_terminal() {
+  DWORD mode = 0;
+  return ::GetConsoleMode(::GetStdHandle(STD_ERROR_HANDLE), &mode) != 0 &&
+         (mode & ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
+}
+
+std::size_t peak_resident_bytes() {
+  PROCESS_MEMORY_COUNTERS counters{};
+  ::GetProcessMemoryInfo(::GetCurrentProcess(), &counters, sizeof counters);
+  return counters.PeakWorkingSetSize;
 }
 
 }  // namespace nightglass::os

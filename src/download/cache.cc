@@ -109,13 +109,13 @@ void fetch(const RemoteFile& file, const fs::path& path, Check check, const Pull
     if (is_cached(path, file, check)) return;
     // If the download fails, the user may put the file here, and no checksum could then overrule the old receipt.
     if (file.checksum.empty()) retire(path);
-    os::GrowingFile growing(part);
+    os::NewFile growing(path, part);
     download(file, growing, path, {options.mirror, [&](const PullProgress& progress) {
                                      touch_lock();
                                      report(progress);
                                    }});
     retire(path);
-    growing.move_to(path);
+    growing.replace(os::Durability::power_cut);
     write_receipt(path, file);
   });
 }

@@ -38,7 +38,7 @@ std::vector<std::string> addresses_of(const RemoteFile& file, const PullOptions&
 /// Brings a partial file to its end.
 class Download final : public Receiver {
  public:
-  Download(const RemoteFile& file, os::GrowingFile& part, const PullOptions& options)
+  Download(const RemoteFile& file, const os::NewFile& part, const PullOptions& options)
       : file_(file), part_(part), options_(options) {}
 
   /// Throws AddressFailure.
@@ -46,8 +46,8 @@ class Download final : public Receiver {
     for (bool is_last_try = false;; is_last_try = true) {
       receive_all(address);
       const std::string fault = fault_of(InputFile::open(part_.path()), file_);
-      if (fault.empty()) return tick(part_.size());
-      part_.clear();
+      if (fault.empty()) return tick(size());
+      clear();
       // The earlier part may have been of another version of the file.
       if (!is_pieced_ || is_last_try) throw AddressFailure("sent the wrong file: " + fault);
     }
@@ -59,54 +59,57 @@ class Download final : public Receiver {
       fail<AddressFailure>("sent {} in its place", wrong->what);
     }
     if (from_the_start) {
-      part_.clear();
+      clear();
       is_pieced_ = false;
     }
-    if (const std::uint64_t most = file_.bytes.value_or(limits::kDownloadBytes); part_.size() + bytes.size() > most) {
-      part_.clear();
+    if (const std::uint64_t most = file_.bytes.value_or(limits::kDownloadBytes); size() + bytes.size() > most) {
+      clear();
       fail<AddressFailure>("sent the wrong file: it has more than the {} bytes expected", most);
     }
     part_.append(std::as_bytes(std::span(bytes)));
   }
 
   void tick(std::optional<std::uint64_t> total) override {
-    options_.progress({file_.name, part_.size(), file_.bytes ? file_.bytes : total});
+    options_.progress({file_.name, size(), file_.bytes ? file_.bytes : total});
   }
 
  private:
+  std::uint64_t size() const { return fs::file_size(part_.path()); }
+  void clear() const { fs::resize_file(part_.path(), 0); }
+
   /// A checksum catches pieces that do not belong together. Without one, the server must say that they do.
   Outcome receive_more(const std::string& address) {
     const bool is_checked = !file_.checksum.empty();
-    if (!is_checked && version_.empty()) part_.clear();
-    const std::uint64_t offset = part_.size();
+    if (!is_checked && version_.empty()) clear();
+    const std::uint64_t offset = size();
     is_pieced_ = offset > 0;
     if (offset >= file_.bytes.value_or(UINT64_MAX)) return {Outcome::Kind::complete};
     Outcome outcome = transfer(address, offset, *this);
     if (!is_pieced_) version_ = outcome.version;
-    const bool has_answered = part_.size() > offset || outcome.kind == Outcome::Kind::complete;
+    const bool has_answered = size() > offset || outcome.kind == Outcome::Kind::complete;
     if (is_checked || !has_answered || outcome.version == version_) return outcome;
-    part_.clear();
+    clear();
     return {Outcome::Kind::interrupted, "the file keeps changing on the server"};
   }
 
   /// Goes on for as long as each few tries get further than any before.
   void receive_all(const std::string& address) {
     constexpr int kMostTriesInVain = 3;
-    std::uint64_t furthest = part_.size();
+    std::uint64_t furthest = size();
     for (int in_vain = 0;;) {
       const auto [kind, reason, version] = receive_more(address);
       if (kind == Outcome::Kind::refused) throw AddressFailure(reason);
-      const bool lacks_bytes = file_.bytes && part_.size() < *file_.bytes;
+      const bool lacks_bytes = file_.bytes && size() < *file_.bytes;
       if (kind == Outcome::Kind::complete || (kind == Outcome::Kind::unsure && !lacks_bytes)) return;
-      in_vain = part_.size() > furthest ? 0 : in_vain + 1;
-      furthest = std::max(furthest, part_.size());
+      in_vain = size() > furthest ? 0 : in_vain + 1;
+      furthest = std::max(furthest, size());
       if (in_vain == kMostTriesInVain) throw AddressFailure(reason.empty() ? "the connection closed too soon" : reason);
       std::this_thread::sleep_for(in_vain * 250ms);
     }
   }
 
   const RemoteFile& file_;
-  os::GrowingFile& part_;
+  const os::NewFile& part_;
   const PullOptions& options_;
   bool is_pieced_ = false;  // from more than one transfer
   std::string version_;     // of the bytes in the part
@@ -125,7 +128,8 @@ std::string fault_of(const InputFile& copy, const RemoteFile& file) {
   return fmt::format("its {} checksum is {}; expected {}", file.algorithm, found, file.checksum);
 }
 
-void download(const RemoteFile& file, os::GrowingFile& part, const fs::path& destination, const PullOptions& options) {
+void download(const RemoteFile& file, const os::NewFile& part, const fs::path& destination,
+              const PullOptions& options) {
   std::string failures;
   for (const std::string& address : addresses_of(file, options)) {
     try {
@@ -134,13 +138,14 @@ void download(const RemoteFile& file, os::GrowingFile& part, const fs::path& des
       failures += fmt::format("\n  {}: {}", without_passwords(address), failure.what());
     }
   }
-  if (file.checksum.empty()) part.clear();
+  const std::uint64_t useful = file.checksum.empty() ? 0 : fs::file_size(part.path());
+  if (useful == 0) fs::remove(part.path());
   const std::string kept =
-      fmt::format("The {} bytes that came are kept, and the next try goes on from there. ", part.size());
+      fmt::format("The {} bytes that came are kept, and the next try goes on from there. ", useful);
   fail<InputError>(
       "{}: cannot be downloaded.{}\n{}Check the connection and https_proxy, set NIGHTGLASS_MIRROR to another place "
       "that has the file, or put it at {} yourself",
-      file.name, failures, part.size() > 0 ? kept : "", destination.string());
+      file.name, failures, useful > 0 ? kept : "", destination.string());
 }
 
 }  // namespace nightglass::download

@@ -15,7 +15,7 @@ std::string fault_of(const InputFile& copy, const RemoteFile& file);
 
 /// Completes `part` from the first address that works, and checks it. `options` must have a progress function. Throws
 /// InputError, which tells the user to put the file at `destination`.
-void download(const RemoteFile& file, os::GrowingFile& part, const std::filesystem::path& destination,
+void download(const RemoteFile& file, const os::NewFile& part, const std::filesystem::path& destination,
               const PullOptions& options);
 
 }  // namespace nightglass::download

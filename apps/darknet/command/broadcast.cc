@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <deque>
 #include <list>
@@ -12,18 +11,14 @@
 #include <utility>
 #include <vector>
 
+#include "base/errors.h"
+#include "base/os_socket.h"
 #include "console.h"
-#include "nightglass/error.h"
-
-#if defined(_WIN32)
-#include "command/sockets_windows.h"
-#else
-#include "command/sockets_posix.h"
-#endif
 
 namespace nightglass::compat {
 namespace {
 
+using os::Socket;
 using Clock = std::chrono::steady_clock;
 /// All clients share one copy.
 using Part = std::shared_ptr<const std::string>;
@@ -33,57 +28,13 @@ constexpr std::size_t kMostUnsentBytes = std::size_t{8} << 20;
 constexpr std::chrono::seconds kFarewell{1};
 constexpr std::chrono::seconds kStall{1};
 
-/// One that never blocks.
-class Socket {
- public:
-  explicit Socket(sockets::Descriptor descriptor) : descriptor_(descriptor) {
-    if (is_open()) sockets::never_block(descriptor);
-  }
-  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, sockets::kNone)) {}
-  ~Socket() {
-    if (is_open()) sockets::close(descriptor_);
-  }
-
-  bool is_open() const { return descriptor_ != sockets::kNone; }
-  sockets::Descriptor get() const { return descriptor_; }
-
- private:
-  sockets::Descriptor descriptor_;
-};
-
-Socket listen_on(const std::string& address, int port) {
-  if (port < 1 || port > 65535) throw ArgumentError(fmt::format("the port is {}; expected 1 to 65535", port));
-  sockets::start();
-  const addrinfo wanted{.ai_flags = AI_NUMERICHOST | AI_PASSIVE, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (::getaddrinfo(address.c_str(), std::to_string(port).c_str(), &wanted, &found) != 0) {
-    throw ArgumentError(fmt::format("-listen is \"{}\"; expected an address such as 127.0.0.1 or 0.0.0.0", address));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
-  Socket socket(::socket(found->ai_family, SOCK_STREAM, 0));
-  const int yes = 1;
-  if (!socket.is_open() ||
-      ::setsockopt(socket.get(), SOL_SOCKET, sockets::kListenerOption, reinterpret_cast<const char*>(&yes),
-                   sizeof yes) != 0 ||
-      ::bind(socket.get(), found->ai_addr, static_cast<socklen_t>(found->ai_addrlen)) != 0 ||
-      ::listen(socket.get(), kMostClients) != 0) {
-    const std::string reason = sockets::last_error().message();
-    throw OutputError(fmt::format("cannot listen on port {} of {}: {}. Choose another", port, address, reason));
-  }
-  return socket;
-}
-
-std::array<Socket, 2> connected_pair() {
-  std::array<sockets::Descriptor, 2> ends{};
-  if (!sockets::open_pair(ends)) throw OutputError("cannot open a socket: " + sockets::last_error().message());
-  return {Socket(ends[0]), Socket(ends[1])};
-}
-
-/// Drops what has come in, and returns whether more may come. Closing with bytes unread would reset the connection.
-bool drain(const Socket& socket) {
-  std::array<char, 16384> bytes{};
-  const auto count = ::recv(socket.get(), bytes.data(), bytes.size(), 0);
-  return count > 0 || (count < 0 && sockets::would_have_blocked());
+Socket listen_on(const std::string& address, int port) try {
+  if (port < 1 || port > 65535) fail<ArgumentError>("the port is {}; expected 1 to 65535", port);
+  return Socket::listen(address, port, false);
+} catch (const std::invalid_argument&) {
+  fail<ArgumentError>("-listen is \"{}\"; expected an address such as 127.0.0.1 or 0.0.0.0", address);
+} catch (const std::system_error& error) {
+  fail<OutputError>("cannot listen on port {} of {}: {}. Choose another", port, address, error.code().message());
 }
 
 Part make_part(std::string bytes) {
@@ -107,14 +58,14 @@ struct Client {
 
   /// Returns false if it has gone.
   bool exchange() {
-    may_talk = may_talk && drain(socket);
+    may_talk = may_talk && socket.discard_input() != Socket::Input::ended;
     do {  // even with nothing to send, to learn of a reset
       const std::string_view rest = unsent.empty() ? "" : std::string_view(*unsent.front()).substr(offset);
-      const auto count = ::send(socket.get(), rest.data(), static_cast<int>(rest.size()), sockets::kSendFlags);
-      if (count <= 0) return count == 0 || sockets::would_have_blocked();
+      const std::optional<std::size_t> count = socket.send(rest);
+      if (!count || *count == 0) return count.has_value();
       last_read = Clock::now();
-      unsent_bytes -= count;
-      offset = std::cmp_less(count, rest.size()) ? offset + count : 0;
+      unsent_bytes -= *count;
+      offset = *count < rest.size() ? offset + *count : 0;
       if (offset == 0) unsent.pop_front();
     } while (!unsent.empty());
     return true;
@@ -132,7 +83,7 @@ class Broadcast::Server {
     const std::scoped_lock lock(mutex_);
     for (Client& client : clients_) client.add(end_);
     closing_time_ = Clock::now() + kFarewell;
-    wake();
+    wakeup_.wake();
   }
 
   bool has_clients() {
@@ -147,11 +98,10 @@ class Broadcast::Server {
       client.is_behind = true;
       offer_latest(client);
     }
-    wake();
+    wakeup_.wake();
   }
 
  private:
-  void wake() const { ::send(bell_[0].get(), "!", 1, sockets::kSendFlags); }
   bool is_closing() const { return closing_time_ != Clock::time_point::max(); }
 
   void offer_latest(Client& client) const {
@@ -162,7 +112,7 @@ class Broadcast::Server {
   }
 
   void accept() {
-    Socket socket(::accept(listener_.get(), nullptr, nullptr));
+    Socket socket = listener_.accept();
     if (!socket.is_open() || is_closing() || (clients_.size() == kMostClients && !drop_a_stalled_client())) return;
     clients_.push_back({.socket = std::move(socket), .is_behind = form_.latest_only && latest_});
     clients_.back().add(head_);
@@ -181,16 +131,14 @@ class Broadcast::Server {
   void serve() {
     std::unique_lock lock(mutex_);
     while (!is_closing() || (!clients_.empty() && Clock::now() < closing_time_)) {
-      std::vector<pollfd> watched{{listener_.get(), POLLIN}, {bell_[1].get(), POLLIN}};
-      for (const Client& client : clients_) {
-        const int events = (client.may_talk ? POLLIN : 0) | (client.unsent.empty() ? 0 : POLLOUT);
-        watched.push_back({client.socket.get(), static_cast<short>(events)});
-      }
-      const int milliseconds = is_closing() ? 50 : -1;
+      std::vector<os::SocketWatch> watches{{listener_.handle()}, {wakeup_.handle()}};
+      for (const Client& client : clients_)
+        watches.push_back({client.socket.handle(), client.may_talk, !client.unsent.empty()});
+      const std::chrono::milliseconds timeout(is_closing() ? 50 : -1);
       lock.unlock();
-      sockets::wait(watched, milliseconds);
+      os::wait_for_sockets(watches, timeout);
       lock.lock();
-      drain(bell_[1]);
+      wakeup_.clear();
       accept();
       clients_.remove_if([&](Client& client) {
         if (!client.exchange() || (!form_.latest_only && client.unsent_bytes > kMostUnsentBytes)) return true;
@@ -201,7 +149,7 @@ class Broadcast::Server {
   }
 
   Socket listener_;
-  std::array<Socket, 2> bell_ = connected_pair();
+  os::WakeupPipe wakeup_;
   Form form_;
   Part head_ =
       make_part(fmt::format("HTTP/1.0 200 OK\r\nConnection: close\r\nCache-Control: no-store\r\n"
