@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "nightglass/export.h"
@@ -35,6 +36,11 @@ struct Classification {
 
   bool operator==(const Classification&) const = default;
 };
+
+/// Darknet's convention for a class that a model knows and its user does not want to see.
+inline bool is_hidden(std::string_view class_name) {
+  return class_name.starts_with("dont_show");
+}
 
 /// A box as Darknet gives it: centre and size, as fractions of the image.
 struct CenterBox {

@@ -92,6 +92,8 @@ class NIGHTGLASS_API Model {
   static ModelInfo inspect(const std::filesystem::path& model, const LoadOptions& options = {});
 
   const ModelInfo& info() const;
+  /// How many threads keep the device busy, if each decodes an image and then calls the model.
+  int worker_count() const;
 
   /// One entry for each box and class, best first.
   std::vector<Detection> detect(const ImageView& image, const DetectOptions& options = {}) const;

@@ -11,6 +11,7 @@
 #include "nightglass/model.h"
 #include "nightglass/model_info.h"
 #include "nightglass/onnx.h"
+#include "nightglass/pipeline.h"
 #include "nightglass/problem.h"
 #include "nightglass/pull.h"
 #include "nightglass/ranks.h"

@@ -9,6 +9,8 @@
 #include <thread>
 
 #include "base/errors.h"
+#include "base/limits.h"
+#include "base/per_process.h"
 
 namespace nightglass {
 
@@ -28,23 +30,31 @@ struct TaskQueue::State {
   std::set<std::pair<Clock::time_point, std::uint64_t>> deadlines;
   std::mutex mutex;
   std::condition_variable arrived;
+  std::condition_variable drained;
+
+  bool has_overdue() const { return !deadlines.empty() && deadlines.begin()->first < Clock::now(); }
+
+  /// Takes the next task out, and runs it without the lock.
+  void run_next(std::unique_lock<std::mutex>& lock) {
+    const bool overdue = has_overdue();
+    const auto next = overdue ? tasks.find(deadlines.begin()->second) : tasks.begin();
+    Task task = std::move(next->second.task);
+    deadlines.erase({next->second.deadline, next->first});
+    tasks.erase(next);
+    lock.unlock();
+    task(overdue);
+    task = nullptr;
+    lock.lock();
+  }
 
   void serve() {
     // Long enough that a steady stream of calls does not start a thread for each.
     constexpr std::chrono::milliseconds kLinger{200};
     std::unique_lock lock(mutex);
     while (arrived.wait_for(lock, kLinger, [this] { return !tasks.empty(); })) {
-      const bool overdue = deadlines.begin()->first < Clock::now();
-      const auto next = overdue ? tasks.find(deadlines.begin()->second) : tasks.begin();
-      Task task = std::move(next->second.task);
-      deadlines.erase({next->second.deadline, next->first});
-      tasks.erase(next);
       --idle;
-      lock.unlock();
-      task(overdue);
-      task = nullptr;
-      lock.lock();
-      ++idle;
+      run_next(lock);
+      if (++idle == threads) drained.notify_all();
     }
     --idle;
     --threads;
@@ -55,7 +65,13 @@ TaskQueue::TaskQueue(int most_threads) : state_(std::make_shared<State>()) {
   state_->most_threads = most_threads;
 }
 
-void TaskQueue::submit(Task task, Clock::time_point deadline) {
+TaskQueue& TaskQueue::shared() {
+  // Never destroyed, because callers may still be at work when the process exits.
+  static const auto* const kQueue = new PerProcess<TaskQueue>;
+  return kQueue->get(limits::kThreads);
+}
+
+void TaskQueue::submit(Task task, Deadline deadline) {
   const std::lock_guard lock(state_->mutex);
   if (state_->idle <= state_->tasks.size() && state_->threads < state_->most_threads) {
     try {
@@ -74,6 +90,21 @@ void TaskQueue::submit(Task task, Clock::time_point deadline) {
   state_->tasks.emplace(number, State::Entry{std::move(task), deadline});
   state_->deadlines.merge(due);
   state_->arrived.notify_one();
+}
+
+void TaskQueue::expire() {
+  std::unique_lock lock(state_->mutex);
+  while (state_->has_overdue()) state_->run_next(lock);
+}
+
+void TaskQueue::drain() {
+  std::unique_lock lock(state_->mutex);
+  state_->drained.wait(lock, [this] { return state_->tasks.empty() && state_->idle == state_->threads; });
+}
+
+TaskQueue::Load TaskQueue::load() const {
+  const std::lock_guard lock(state_->mutex);
+  return {state_->threads - state_->idle, state_->tasks.size()};
 }
 
 }  // namespace nightglass

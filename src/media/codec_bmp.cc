@@ -167,6 +167,7 @@ Raster apply_palette(const EncodedImage& file, Raster indices, const std::vector
 
 DecodedImage decode_bmp(const EncodedImage& file) {
   const Header header = read_header(file);
+  file.reserve(header.size, 4);
   Raster raster = header.has_runs() ? read_runs(file, header) : read_rows(file, header);
   if (header.bits <= 8) raster = apply_palette(file, std::move(raster), header.palette);
   return {std::move(raster).finish()};

@@ -167,7 +167,11 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
   if (codec.out_color_space == JCS_UNKNOWN) file.fail_unsupported(fmt::format("{} channels", codec.num_components));
   const int orientation = orientation_of(codec);
   const bool inks = codec.out_color_space == JCS_CMYK;
-  Raster raster(file.checked_size(codec.image_width, codec.image_height), inks ? 3 : codec.num_components);
+  const Size size = file.checked_size(codec.image_width, codec.image_height);
+  // Several scans need two bytes for each coefficient, and turning the picture needs a copy.
+  const int copies = jpeg_has_multiple_scans(&codec) != 0 ? 3 : (orientation != kUpright ? 2 : 1);
+  file.reserve(size, copies * codec.num_components);
+  Raster raster(size, inks ? 3 : codec.num_components);
   std::vector<std::uint8_t> ink_row(inks ? codec.image_width * 4 : 0);
   run([&] {
     jpeg_start_decompress(&codec);

@@ -49,6 +49,7 @@ class PngReader {
       png_read_update_info(png_, info_);
     });
     const Sample sample = png_get_bit_depth(png_, info_) == 16 ? Sample::uint16 : Sample::uint8;
+    file_.reserve(size, png_get_channels(png_, info_) * ops::sample_bytes(sample));
     Raster raster(size, png_get_channels(png_, info_), sample);
     run([&] {
       for (int pass = 0; pass < passes; ++pass) {

@@ -64,6 +64,7 @@ DecodedImage decode_pnm(const EncodedImage& file) {
   if (scanner.byte() == '\r' && scanner.rest().size() == data_bytes + 1 && scanner.rest()[0] == '\n') scanner.byte();
   if (scanner.rest().size() < data_bytes) file.fail_cut_short();
 
+  file.reserve(size, white == 255 ? channels : 2 * channels);
   // Other white levels are scaled to 16 bits, which loses nothing.
   Raster raster(size, channels, white == 255 ? Sample::uint8 : Sample::uint16);
   std::uint8_t* out = raster.row(0);

@@ -127,6 +127,8 @@ class TiffReader {
     const std::optional<Sample> sample = sample_type();
     const bool plain = photometric == PHOTOMETRIC_MINISBLACK || photometric == PHOTOMETRIC_RGB ||
                        (negative && sample != Sample::float32);
+    // One strip may be the whole picture, and the renderer has four bytes for each pixel.
+    file_.reserve(size, sample && plain ? 2 * channels * ops::sample_bytes(*sample) : 4 + 3 + channels);
     if (!sample || !plain) return {read_rendered(size, photometric <= PHOTOMETRIC_MINISBLACK), orientation};
 
     Raster raster(size, channels, *sample);

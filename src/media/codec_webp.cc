@@ -41,7 +41,9 @@ DecodedImage decode_webp(const EncodedImage& file) {
   if (config.input.has_animation != 0) file.fail_unsupported("an animation");
 
   const bool alpha = config.input.has_alpha != 0;
-  Raster raster(file.checked_size(config.input.width, config.input.height), alpha ? 4 : 3);
+  const Size size = file.checked_size(config.input.width, config.input.height);
+  file.reserve(size, 8);  // libwebp holds a lossless picture once more
+  Raster raster(size, alpha ? 4 : 3);
   config.output.colorspace = alpha ? MODE_RGBA : MODE_RGB;
   config.output.is_external_memory = 1;
   config.output.u.RGBA = {raster.row(0), static_cast<int>(raster.row_bytes()), raster.bytes()};

@@ -35,6 +35,10 @@ Size EncodedImage::checked_size(std::int64_t width, std::int64_t height, int cha
   return {static_cast<int>(width), static_cast<int>(height)};
 }
 
+void EncodedImage::reserve(Size size, std::size_t pixel_bytes) const {
+  if (lease != nullptr) lease->reserve(pixel_bytes * size.width * size.height);
+}
+
 std::uint32_t EncodedImage::little_endian(std::uint64_t offset, int length) const {
   if (offset + length > bytes.size()) fail_cut_short();
   std::uint32_t value = 0;

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "media/orientation.h"
+#include "media/pixel_budget.h"
 #include "media/raster.h"
 #include "nightglass/error.h"
 #include "nightglass/image.h"
@@ -26,6 +27,7 @@ struct EncodedImage {
   std::string_view format;
   std::span<const std::uint8_t> bytes;  ///< Empty for TIFF, which reads the parts that it needs.
   std::int64_t max_pixels;
+  PixelLease* lease = nullptr;
 
   [[noreturn]] void fail_cut_short() const;
   [[noreturn]] void fail_damaged(std::string_view reason) const;
@@ -33,6 +35,8 @@ struct EncodedImage {
   [[noreturn]] void fail_unsupported(std::string_view feature) const;
   /// Checks what a header claims against the limits, before anything is allocated for it.
   Size checked_size(std::int64_t width, std::int64_t height, int channels = 4) const;
+  /// Waits for room in the budget, if there is a lease. `pixel_bytes` is the most that decoding holds for each pixel.
+  void reserve(Size size, std::size_t pixel_bytes) const;
 
   /// An unsigned number of up to four bytes. Throws if the file ends first.
   std::uint32_t little_endian(std::uint64_t offset, int length) const;

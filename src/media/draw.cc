@@ -112,7 +112,7 @@ std::vector<Mark> lay_out(std::span<const Detection> detections, Size picture, c
   std::vector<Mark> marks;
   for (const Detection& detection : detections) {
     const Rect box = visible_part(detection.box, picture);
-    if (box.empty() || !std::isfinite(detection.score) || detection.name.starts_with("dont_show")) continue;
+    if (box.empty() || !std::isfinite(detection.score) || is_hidden(detection.name)) continue;
     marks.push_back({.detection = &detection, .box = box});
   }
   std::ranges::stable_sort(marks, std::greater(), [](const Mark& mark) { return mark.detection->score; });

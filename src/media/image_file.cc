@@ -1,5 +1,7 @@
 // Chooses the codec: by content for reading, and by extension for writing.
 
+#include "media/image_file.h"
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -93,10 +95,10 @@ const Readable& identify(const InputFile& file) {
 }
 
 EncodedImage encoded(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes,
-                     const ReadOptions& options) {
+                     const ReadOptions& options, PixelLease* lease) {
   const std::int64_t max_pixels = std::min(options.max_pixels.value_or(limits::kImagePixels), limits::kImagePixels);
   if (max_pixels < 1) fail<ArgumentError>("max_pixels is {}; expected at least 1", max_pixels);
-  return {file, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}, max_pixels};
+  return {file, kind.format, {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}, max_pixels, lease};
 }
 
 /// Tries the start of a large file alone, so that too many pixels are refused before the rest is read.
@@ -106,7 +108,7 @@ void check_pixels(const InputFile& file, const Readable& kind, const ReadOptions
   std::vector<std::byte> start(kStartBytes);
   file.read(0, start);
   try {
-    kind.decode(encoded(file, kind, start, options));
+    kind.decode(encoded(file, kind, start, options, nullptr));
   } catch (const TooManyPixels&) {
     throw;
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the start is cut short, of course
@@ -121,8 +123,8 @@ std::string bytes_to_decode(const InputFile& file, const Readable& kind, const R
 }
 
 Image decode_as(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes,
-                const ReadOptions& options) {
-  const auto [image, orientation] = kind.decode(encoded(file, kind, bytes, options));
+                const ReadOptions& options, PixelLease* lease) {
+  const auto [image, orientation] = kind.decode(encoded(file, kind, bytes, options, lease));
   return turn_upright(image, options.ignore_exif ? kUpright : orientation);
 }
 
@@ -146,20 +148,27 @@ bool starts_as_video(std::span<const std::uint8_t> head) {
   return known != nullptr && known->remedy == kStream;
 }
 
+Image read_image(const std::filesystem::path& path, const ReadOptions& options, PixelLease* lease) {
+  const InputFile file = InputFile::open(path);
+  const Readable& kind = identify(file);
+  PixelLease file_lease(PixelLease::Kind::encoded);
+  if (lease != nullptr) file_lease.reserve(file.size());
+  const std::string bytes = bytes_to_decode(file, kind, options);
+  return decode_as(file, kind, std::as_bytes(std::span(bytes)), options, lease);
+}
+
+Image decode_image(std::span<const std::byte> bytes, const ReadOptions& options, const std::string& name,
+                   PixelLease* lease) {
+  const InputFile file = InputFile::from_memory(name, bytes);
+  return decode_as(file, identify(file), bytes, options, lease);
+}
+
 Image Image::read(const std::filesystem::path& path, const ReadOptions& options) {
-  return at_boundary([&] {
-    const InputFile file = InputFile::open(path);
-    const Readable& kind = identify(file);
-    const std::string bytes = bytes_to_decode(file, kind, options);
-    return decode_as(file, kind, std::as_bytes(std::span(bytes)), options);
-  });
+  return at_boundary([&] { return read_image(path, options, nullptr); });
 }
 
 Image Image::decode(std::span<const std::byte> bytes, const ReadOptions& options, const std::string& name) {
-  return at_boundary([&] {
-    const InputFile file = InputFile::from_memory(name, bytes);
-    return decode_as(file, identify(file), bytes, options);
-  });
+  return at_boundary([&] { return decode_image(bytes, options, name, nullptr); });
 }
 
 void Image::write(const std::filesystem::path& path) const {

@@ -1,1 +1,1 @@
-nightglass_module(SOURCES video_stream.cc USES runtime video)
+nightglass_module(SOURCES ordered_loop.cc pipeline.cc stages.cc video_stream.cc USES runtime video)

@@ -96,6 +96,16 @@ std::vector<Detection> detect_by(std::chrono::steady_clock::time_point deadline,
 
 }  // namespace
 
+int Model::worker_count() const {
+  const int cores = info().threads;
+  const int calls_at_once = info().max_contexts * info().max_batch;
+  // A device that needs no upload computes on the workers' own cores. One more worker fills the gaps.
+  if (state_->program.device().upload_bytes(info().input) == 0) return std::min(cores, calls_at_once) + 1;
+  // Workers that wait for a GPU need no core, but each holds an image.
+  constexpr int kMostWorkers = 48;
+  return std::min({cores + calls_at_once, 3 * cores, kMostWorkers});
+}
+
 std::vector<Detection> Model::detect(const ImageView& image, const DetectOptions& options) const {
   return std::move(detect(std::span(&image, 1), options).front());
 }
