@@ -3,10 +3,10 @@ include(GNUInstallDirs)
 
 # The library has some of the commands as calls.
 add_library(darknet_commands STATIC
-  command/boxes.cc command/broadcast.cc command/demo.cc command/measure.cc command/outputs.cc command/pictures.cc
-  command/results.cc command/session.cc command/train.cc)
+  command/boxes.cc command/broadcast.cc command/demo.cc command/image_loop.cc command/inputs.cc command/measure.cc
+  command/messages.cc command/outputs.cc command/pictures.cc command/results.cc command/train.cc)
 target_include_directories(darknet_commands PUBLIC .)
-target_link_libraries(darknet_commands PUBLIC nightglass_apps_common)
+target_link_libraries(darknet_commands PUBLIC nightglass_apps_common PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(darknet command/main.cc)
 target_link_libraries(darknet PRIVATE darknet_commands)

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cstdlib>
 #include <string>
 #include <vector>
 
+#include "base/os.h"
 #include "nightglass/error.h"
 #include "nightglass/system.h"
 
@@ -11,8 +11,7 @@
 namespace nightglass::compat {
 
 inline std::string setting(const char* variable) {
-  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
-  return value != nullptr && *value != '\0' ? value : "auto";
+  return os::environment(variable).value_or("auto");
 }
 
 inline std::vector<DeviceInfo> cuda_cards() {

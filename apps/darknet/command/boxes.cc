@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <utility>
+
+#include "console.h"
 
 namespace nightglass::compat {
 
@@ -19,39 +22,37 @@ std::vector<Candidate> survivors(std::vector<Candidate> candidates, const Suppre
   return ordered;
 }
 
+void scale_to_pixels(std::span<Candidate> candidates, Size image) {
+  const auto width = static_cast<float>(image.width);
+  const auto height = static_cast<float>(image.height);
+  for (auto& [box, objectness, scores] : candidates) {
+    box = {box.x * width, box.y * height, box.width * width, box.height * height};
+  }
+}
+
 std::string coordinates_text(const Box& box) {
   return fmt::format("\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})", std::round(box.left),
                      std::round(box.top), std::round(box.width), std::round(box.height));
 }
 
 std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  while (!text.empty()) {
-    const std::size_t length = cli::printable_length(text);
-    if (text[0] == '"' || text[0] == '\\') quoted += '\\';
-    // A control character keeps its number, and so does a byte that is not UTF-8, as if it were Latin-1.
-    if (length == 0 && text.size() > 1 && text[0] == '\xC2' && (text[1] & 0xE0) == 0x80) text.remove_prefix(1);
-    quoted += length > 0 ? std::string(text.substr(0, length))
-                         : fmt::format("\\u{:04x}", static_cast<unsigned char>(text[0]));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return quoted + '"';
-}
-
-std::string json_number(float value) {
-  return fmt::format("{:f}", std::isnan(value) ? 0 : std::clamp(value, -FLT_MAX, FLT_MAX));
+  // JSON allows some control characters as they are, and those could steer a terminal.
+  const bool escapes_all = cli::printable(text) != text;
+  return nlohmann::json(text).dump(-1, ' ', escapes_all, nlohmann::json::error_handler_t::replace);
 }
 
 std::string frame_json(std::int64_t frame, const std::string& filename, std::span<const Candidate> boxes, Names names) {
+  // JSON has no infinity, which a box of a badly trained model may have.
+  const auto finite = [](float value) { return std::isnan(value) ? 0 : std::clamp(value, -FLT_MAX, FLT_MAX); };
   std::string objects;
   for (const auto& [box, objectness, scores] : boxes) {
     for (std::size_t id = 0; id < scores.size(); ++id) {
       if (!(scores[id] > 0) || is_hidden(names[id])) continue;
       objects += fmt::format(
-          R"({}  {{"class_id":{}, "name":{}, "relative_coordinates":{{"center_x":{}, "center_y":{}, "width":{}, )"
-          R"("height":{}}}, "confidence":{}}})",
-          objects.empty() ? "" : ", \n", id, json_string(names[id]), json_number(box.x), json_number(box.y),
-          json_number(box.width), json_number(box.height), json_number(scores[id]));
+          R"({}  {{"class_id":{}, "name":{}, "relative_coordinates":{{"center_x":{:f}, "center_y":{:f}, "width":{:f}, )"
+          R"("height":{:f}}}, "confidence":{:f}}})",
+          objects.empty() ? "" : ", \n", id, json_string(names[id]), finite(box.x), finite(box.y), finite(box.width),
+          finite(box.height), finite(scores[id]));
     }
   }
   const std::string source = filename.empty() ? "" : fmt::format(" \"filename\":{}, \n", json_string(filename));

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "command/session.h"
+#include "nightglass/darknet.h"
 
 // Boxes as Darknet lists them: each once, with a score for every class.
 namespace nightglass::compat {
@@ -18,18 +18,13 @@ inline constexpr float kNms = 0.45F;
 /// Those that have a score left after suppression, in Darknet's order.
 std::vector<Candidate> survivors(std::vector<Candidate> candidates, const SuppressOptions& options);
 
-/// Darknet's users hide a class by giving it such a name.
-inline bool is_hidden(std::string_view name) {
-  return name.starts_with("dont_show");
-}
+void scale_to_pixels(std::span<Candidate> candidates, Size image);
 
 /// "\t(left_x:  122   top_y:  222   width:  244   height:  295)"
 std::string coordinates_text(const Box& box);
 
 /// In quotes, and valid UTF-8 whatever the bytes.
 std::string json_string(std::string_view text);
-/// With six decimals. JSON has no infinity, which a box of a badly trained model may have.
-std::string json_number(float value);
 /// One image's object in the file of `-out`.
 std::string frame_json(std::int64_t frame, const std::string& filename, std::span<const Candidate> boxes, Names names);
 

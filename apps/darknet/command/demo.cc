@@ -7,14 +7,15 @@
 
 #include "command/boxes.h"
 #include "command/broadcast.h"
+#include "command/inputs.h"
+#include "command/messages.h"
 #include "command/outputs.h"
+#include "nightglass/error.h"
 #include "nightglass/video.h"
 #include "platform.h"
 
 namespace nightglass::compat {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 /// Gathers the classes of each box.
 std::vector<Candidate> boxes_of(const VideoFrame& frame, std::size_t classes) {

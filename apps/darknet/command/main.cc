@@ -1,7 +1,5 @@
 // The darknet command: from its words to the function that does the work.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,8 +8,10 @@
 #include <variant>
 #include <vector>
 
+#include "base/errors.h"
 #include "command/commands.h"
-#include "command/session.h"
+#include "command/messages.h"
+#include "nightglass/system.h"
 #include "nightglass/video.h"
 #include "platform.h"
 
@@ -140,8 +140,8 @@ Number parse(std::string_view name, std::string_view text) {
   Number number{};
   const auto [rest, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (problem == std::errc() && rest == text.data() + text.size()) return number;
-  throw ArgumentError(fmt::format("{} is \"{}\"; expected a {}", name, text,
-                                  std::is_integral_v<Number> ? "whole number" : "number, such as 0.25"));
+  fail<ArgumentError>("{} is \"{}\"; expected a {}", name, text,
+                      std::is_integral_v<Number> ? "whole number" : "number, such as 0.25");
 }
 
 struct Setting {
@@ -171,7 +171,7 @@ std::vector<Setting> take_flags(std::vector<std::string>& arguments) {
     } else {
       const auto* idle = std::get_if<Idle>(&word->target);
       const bool has_value = idle != nullptr ? idle->has_value : !std::holds_alternative<bool Options::*>(word->target);
-      if (has_value && ++argument == arguments.end()) throw ArgumentError(fmt::format("{} needs a value", word->name));
+      if (has_value && ++argument == arguments.end()) fail<ArgumentError>("{} needs a value", word->name);
       flags.push_back({word, has_value ? *argument : ""});
     }
   }
@@ -187,7 +187,7 @@ Options read_options(const Command& command, std::span<const std::string> operan
     if (optional) name = name.substr(1, name.size() - 2);
     if (operands.empty() && optional) break;
     if (operands.empty()) {
-      throw ArgumentError(fmt::format("{} is missing\nusage: darknet {} {}", name, command.name, command.operands));
+      fail<ArgumentError>("{} is missing\nusage: darknet {} {}", name, command.name, command.operands);
     }
     Setting{std::ranges::find(kWords, name, &Word::name), operands.front()}.apply(options);
     operands = operands.subspan(1);

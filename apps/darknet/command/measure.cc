@@ -2,20 +2,28 @@
 
 #include "command/measure.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <numeric>
 
-#include "command/session.h"
+#include "command/image_loop.h"
+#include "command/inputs.h"
+#include "command/messages.h"
+#include "nightglass/error.h"
 
 namespace nightglass::compat {
 namespace {
 
 float divided(float part, std::size_t whole) {
   return whole > 0 ? part / static_cast<float>(whole) : NAN;
+}
+
+/// "nan" has a sign where Darknet divides 0 by 0, and scripts look for it.
+std::string ratio_text(float ratio) {
+  return std::isnan(ratio) ? "-nan" : fmt::format("{:.2f}", ratio);
 }
 
 float iou(const CenterBox& a, const CenterBox& b) {
@@ -41,23 +49,19 @@ std::string totals_text(const Counts& counts, float threshold) {
 
 /// The running totals of `recall`.
 struct Proposals {
-  static constexpr float kLeastObjectness = 0.001F;
-
   std::size_t images = 0;
   std::size_t boxes = 0;
   std::size_t truths = 0;
   std::size_t found = 0;
   float overlaps = 0;
 
-  void add(std::vector<Candidate> candidates, std::span<const Truth> labelled) {
-    suppress(candidates, {.nms = 0.4F, .class_blind = true});
-    std::erase_if(candidates, [](const Candidate& one) { return !(one.objectness > kLeastObjectness); });
+  void add(std::span<const CenterBox> proposed, std::span<const Truth> labelled) {
     ++images;
-    boxes += candidates.size();
+    boxes += proposed.size();
     truths += labelled.size();
     for (const Truth& truth : labelled) {
       float best = 0;
-      for (const Candidate& one : candidates) best = std::max(best, iou(one.box, truth.box));
+      for (const CenterBox& box : proposed) best = std::max(best, iou(box, truth.box));
       overlaps += best;
       found += best > 0.5F ? 1 : 0;
     }
@@ -70,13 +74,6 @@ struct Proposals {
                        ratio_text(divided(100 * static_cast<float>(found), truths)));
   }
 };
-
-template <class Items, class Text>
-std::string joined(const Items& items, const Text& text_of) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + text_of(item);
-  return text;
-}
 
 }  // namespace
 
@@ -113,7 +110,7 @@ void print_map(const Evaluation& evaluation, const Options& options, double seco
 
 Evaluation evaluate_and_print(const Options& options, const Model& model) {
   print_map_heading(model.info());
-  const auto start = std::chrono::steady_clock::now();
+  const Clock::time_point start = Clock::now();
   Evaluation evaluation =
       evaluate(options.data, model,
                {.iou = options.iou_threshold,
@@ -138,13 +135,22 @@ bool measure_recall(const Options& options) {
   const std::vector<std::filesystem::path> images = open_list(options, data.valid, "valid");
   const Model model = open_model(options, data, Kind::detector);
   Proposals proposals;
-  const auto add = [&](std::size_t i, Size, const Prediction& found) {
-    const std::optional<std::vector<Truth>> truths = read_truths(images[i]);
-    if (!truths) warn(fmt::format("{}: has no label file, and is taken as background", images[i].string()));
-    proposals.add(found.decode({Proposals::kLeastObjectness}), truths.value_or(std::vector<Truth>()));
-    std::fputs(proposals.line(i).c_str(), stderr);
+  const auto propose = [&](const std::filesystem::path& path, const Image& image, std::size_t index) -> Delivery {
+    constexpr float kLeastObjectness = 0.001F;
+    std::vector<Candidate> candidates = model.predict(image, {.letterbox = false}).decode({kLeastObjectness});
+    suppress(candidates, {.nms = 0.4F, .class_blind = true});
+    std::vector<CenterBox> boxes;
+    for (const Candidate& one : candidates) {
+      if (one.objectness > kLeastObjectness) boxes.push_back(one.box);
+    }
+    return [&proposals, path, index, boxes] {
+      const std::optional<std::vector<Truth>> truths = read_truths(path);
+      if (!truths) warn(fmt::format("{}: has no label file, and is taken as background", path.string()));
+      proposals.add(boxes, truths.value_or(std::vector<Truth>()));
+      std::fputs(proposals.line(index).c_str(), stderr);
+    };
   };
-  return for_each_prediction(model, images, {.letterbox = false}, add).failed == 0;
+  return for_each_image(images, model, propose).failed == 0;
 }
 
 bool calculate_anchors(const Options& options) {
@@ -160,12 +166,12 @@ bool calculate_anchors(const Options& options) {
   const Anchors found = find_anchors(options.data, {options.clusters, {options.width, options.height}});
   report(found.problems);
 
-  const std::string counters =
-      "counters_per_class = " + joined(found.boxes_by_class, [](std::size_t count) { return std::to_string(count); });
-  const std::string anchors = joined(found.anchors, [&](const Anchor& anchor) {
-    return options.width > 32 ? fmt::format("{:3.0f},{:3.0f}", anchor.width, anchor.height)
-                              : fmt::format("{:.4f},{:.4f}", anchor.width, anchor.height);
-  });
+  const std::string counters = fmt::format("counters_per_class = {}", fmt::join(found.boxes_by_class, ", "));
+  std::string anchors;
+  for (const auto& [width, height] : found.anchors) {
+    anchors += anchors.empty() ? "" : ", ";
+    anchors += fmt::format(fmt::runtime(options.width > 32 ? "{:3.0f},{:3.0f}" : "{:.4f},{:.4f}"), width, height);
+  }
   cli::print(fmt::format(
       "\r loaded \t image: {} \t box: {}\n all loaded. \n\n calculating k-means++ ...\n\n\n{}\n\n avg IoU = {:.2f} % \n"
       "\nSaving anchors to the file: anchors.txt \nanchors = {}\n",

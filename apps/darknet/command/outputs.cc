@@ -8,7 +8,7 @@
 #include "base/checksum.h"
 #include "base/errors.h"
 #include "base/file.h"
-#include "command/session.h"
+#include "command/messages.h"
 
 namespace nightglass::compat {
 namespace {
@@ -72,11 +72,11 @@ void PredictionsFile::expect_input(const fs::path& picture) {
   warn(fmt::format("{} is an input, so no boxes are drawn in it. To get them, rename the picture", kName));
 }
 
-void PredictionsFile::write(const Image& drawing) {
+void PredictionsFile::write(std::span<const std::byte> jpeg) {
   if (is_input_) return;
   try {
     if (!written_) original_ = read_if_present(kName);
-    drawing.write(kName);
+    write_file(kName, jpeg);
     written_ = true;
   } catch (const Error& error) {
     warn(error.what());

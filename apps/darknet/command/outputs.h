@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "base/output.h"
-#include "nightglass/image.h"
 
 // Darknet fixes the names of most outputs. These classes write under those names without costing the user a file.
 namespace nightglass::compat {
@@ -40,7 +39,7 @@ class PredictionsFile {
   /// back the bytes that it had before the run, and is not written again.
   void expect_input(const std::filesystem::path& picture);
   /// A failure is only a warning: many run the command in a read-only folder, for its text alone.
-  void write(const Image& drawing);
+  void write(std::span<const std::byte> jpeg);
 
  private:
   bool is_input_ = false;

@@ -5,15 +5,20 @@
 #include <algorithm>
 
 #include "command/boxes.h"
+#include "command/image_loop.h"
+#include "command/inputs.h"
+#include "command/messages.h"
 #include "command/outputs.h"
+#include "nightglass/error.h"
 
 namespace nightglass::compat {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+namespace fs = std::filesystem;
 
-std::string time_line(const std::string& path, Clock::time_point start) {
-  return fmt::format("{}: Predicted in {:f} milli-seconds.\n", cli::printable(path), 1000 * seconds_since(start));
+std::string time_line(const fs::path& path, Clock::time_point start) {
+  return fmt::format("{}: Predicted in {:f} milli-seconds.\n", cli::printable(path.string()),
+                     1000 * seconds_since(start));
 }
 
 /// The boxes from left to right, each with its best class and then its others.
@@ -60,13 +65,13 @@ bool detect_objects(const Options& options) {
 
   // Pictures are checked as they come, and not kept among the inputs: wrappers delete theirs, and the system then gives
   // the same identity to another file.
-  const auto announce = [&](const std::string& path) {
+  const auto announce = [&](const fs::path& path) {
     predictions.expect_input(path);
     const ProtectedInputs picture{path};
     require_not_input(options.out);
-    if (options.save_labels) require_different(options.out, LabelWriter::path_for(path));
+    if (options.save_labels) require_different(options.out, LabelWriter::path_for(path.string()));
   };
-  const auto detect = [&](const std::string& path, const Image& image, int number) {
+  const auto detect = [&](const fs::path& path, const Image& image, std::size_t index) -> Delivery {
     const Clock::time_point start = Clock::now();
     const Prediction prediction = model.predict(image, {.letterbox = options.letterbox || info.letterbox});
     std::string text = head_lines(info) + time_line(path, start);
@@ -77,20 +82,23 @@ bool detect_objects(const Options& options) {
       text += fmt::format("{}: {:.0f}%{}\n", cli::printable(one.name), one.score * 100,
                           options.coordinates ? coordinates_text(one.box) : "");
     }
-    cli::print(text);
-    if (json) json->add(frame_json(number, path, boxes, info.names));
-    try {
-      if (options.save_labels) labels.write(path, label_lines(boxes));
-    } catch (const ArgumentError& error) {
-      report("error: ", error.what());
-      all_saved = false;
-    }
+    constexpr int kQuality = 92;
     std::ranges::stable_sort(listed, std::greater(), &Detection::score);
-    predictions.write(draw(image, listed));
+    return [&, index, text, boxes, name = path.string(), drawing = to_jpeg(draw(image, listed), kQuality)] {
+      cli::print(text);
+      if (json) json->add(frame_json(static_cast<std::int64_t>(index) + 1, name, boxes, info.names));
+      predictions.write(drawing);
+      try {
+        if (options.save_labels) labels.write(name, label_lines(boxes));
+      } catch (const ArgumentError& error) {
+        report("error: ", error.what());
+        all_saved = false;
+      }
+    };
   };
-  const Tally tally = for_each_entered_image(options, detect, announce);
-  if (json && tally.has_result()) json->commit();
-  return tally.failed == 0 && all_saved;
+  const ImageCounts counts = for_each_entered_image(options, model, detect, announce);
+  if (json && counts.has_result()) json->commit();
+  return counts.failed == 0 && all_saved;
 }
 
 bool predict_classes(const Options& options) {
@@ -98,14 +106,14 @@ bool predict_classes(const Options& options) {
   const Model model = open_model(options, data, Kind::classifier);
   const ModelInfo& info = model.info();
   const int top = options.top != 0 ? options.top : data.top.value_or(1);
-  const Tally tally = for_each_entered_image(options, [&](const std::string& path, const Image& image, int /*number*/) {
+  const auto classify = [&](const fs::path& path, const Image& image, std::size_t /*index*/) -> Delivery {
     const Clock::time_point start = Clock::now();
     const std::vector<Classification> best = model.classify(image, {.top = top});
     std::string text = fmt::format("{} {}\n{}", info.input.width, info.input.height, time_line(path, start));
     for (const Classification& one : best) text += fmt::format("{}: {:f}\n", cli::printable(one.name), one.score);
-    cli::print(text);
-  });
-  return tally.failed == 0;
+    return [text] { cli::print(text); };
+  };
+  return for_each_entered_image(options, model, classify).failed == 0;
 }
 
 }  // namespace nightglass::compat

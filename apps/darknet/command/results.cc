@@ -1,9 +1,6 @@
 // detector valid: the files that each benchmark's own scorer reads.
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <map>
 #include <memory>
@@ -11,8 +8,10 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "command/boxes.h"
+#include "command/image_loop.h"
+#include "command/inputs.h"
+#include "command/messages.h"
 #include "command/outputs.h"
-#include "heads.h"
 
 namespace nightglass::compat {
 namespace {
@@ -242,9 +241,7 @@ Format open_format(const Options& options, const DataEntries& data, Names names,
   const auto stem = [&](const char* usual) {
     return folder.string() + "/" + (options.out.empty() ? usual : options.out);
   };
-  if (data.eval == "coco") {
-    return coco_format(stem("coco_results"), has_coco_classes(names, pictures));
-  }
+  if (data.eval == "coco") return coco_format(stem("coco_results"), has_coco_classes(names, pictures));
   if (data.eval == "bdd") return bdd_format(stem("bdd_results"), names);
   if (data.eval == "kitti") return kitti_format(stem("kitti_results"), names);
   if (data.eval == "imagenet") return imagenet_format(stem("imagenet-detection"));
@@ -308,18 +305,22 @@ bool write_results(const Options& options) {
   const std::vector<fs::path> images = distinct_pictures(listed, format, data.valid);
   cli::print(head_lines(info));
 
-  const auto start = std::chrono::steady_clock::now();
-  const Tally tally = for_each_prediction(model, images, {}, [&](std::size_t i, Size size, const Prediction& found) {
-    constexpr std::size_t kProgressPeriod = 4;
-    if (i % kProgressPeriod == 0) cli::note(std::to_string(i + kProgressPeriod));
-    std::vector<Candidate> candidates = found.decode(decoding);
+  const Clock::time_point start = Clock::now();
+  const auto detect = [&](const fs::path& path, const Image& image, std::size_t index) -> Delivery {
+    const Size size{image.width(), image.height()};
+    std::vector<Candidate> candidates = model.predict(image).decode(decoding);
     scale_to_pixels(candidates, size);
     const std::vector<Candidate> boxes = survivors(std::move(candidates), {0.6F, info.nms_distance_power});
-    format.add(format.id(images[i], i), entries_of(boxes, size, format.origin));
-  });
-  if (tally.has_result()) format.commit();
+    return [&, index, id = format.id(path, index), entries = entries_of(boxes, size, format.origin)] {
+      constexpr std::size_t kProgressPeriod = 4;
+      if (index % kProgressPeriod == 0) cli::note(std::to_string(index + kProgressPeriod));
+      format.add(id, entries);
+    };
+  };
+  const ImageCounts counts = for_each_image(images, model, detect);
+  if (counts.has_result()) format.commit();
   cli::note(fmt::format("Total Detection Time: {:f} Seconds", seconds_since(start)));
-  return tally.failed == 0;
+  return counts.failed == 0;
 }
 
 }  // namespace nightglass::compat

@@ -11,29 +11,25 @@
 #include <string_view>
 #include <type_traits>
 
-#include "nightglass/error.h"
-#include "nightglass/export.h"
+#include "base/errors.h"
+#include "library/abi.h"
+#include "nightglass/image.h"
 
 #define DARKNET_API extern "C" NIGHTGLASS_API
 
 namespace nightglass::compat {
 
-/// Writes a line to standard error, without allocating. It may quote a user's text, which must not steer a terminal.
-inline void say(std::initializer_list<std::string_view> parts) {
+/// Darknet's calls cannot return a message, so it goes to standard error, without allocating. It may quote a user's
+/// text, which must not steer a terminal.
+inline void log_line(const char* heading, std::string_view message) {
   std::array<char, 4096> line{};
-  std::size_t length = 0;
-  for (const std::string_view part : parts) length += part.copy(&line[length], line.size() - 1 - length);
+  const std::size_t length = message.copy(line.data(), line.size() - 1);
   for (std::size_t i = 0; i < length; ++i) {
     const auto byte = static_cast<unsigned char>(line[i]);
     if (byte == 0xC2 && (line[i + 1] & 0xE0) == 0x80) line[i] = line[i + 1] = '?';
     if ((byte < ' ' && byte != '\n') || byte == 0x7F) line[i] = '?';
   }
-  std::fprintf(stderr, "nightglass: %s\n", line.data());
-}
-
-/// Darknet's calls have no way to return a message, so it goes to standard error.
-inline void complain(const char* call, const char* message) {
-  say({call, ": ", message});
+  std::fprintf(stderr, "nightglass: %s%s%s\n", heading, *heading != '\0' ? ": " : "", line.data());
 }
 
 /// Wraps the body of an exported function. If that fails, the result is null, 0 or empty.
@@ -42,17 +38,34 @@ std::invoke_result_t<Body> guarded(const char* call, const Body& body) noexcept 
   try {
     return body();
   } catch (const std::bad_alloc&) {
-    complain(call, "out of host memory");
+    log_line(call, "out of host memory");
   } catch (const std::exception& error) {
-    complain(call, error.what());
+    log_line(call, error.what());
   }
   return std::invoke_result_t<Body>();
 }
 
+/// The process's one T. It is never destroyed, because threads may still run at exit.
+template <class T>
+T& global() {
+  static auto* const object = new T;
+  return *object;
+}
+
 template <class T>
 T* required(T* pointer, const char* name) {
-  if (pointer == nullptr) throw ArgumentError(std::string(name) + " is null");
+  if (pointer == nullptr) fail<ArgumentError>("{} is null", name);
   return pointer;
+}
+
+inline ImageView view_of(const abi::Image& image) {
+  constexpr auto kFloat = static_cast<std::ptrdiff_t>(sizeof(float));
+  return {.data = required(image.data, "the image's data"),
+          .width = image.width,
+          .height = image.height,
+          .channels = image.channels,
+          .sample = Sample::float32,
+          .strides = Strides{kFloat * image.width, kFloat, kFloat * image.width * image.height}};
 }
 
 /// Darknet takes any number as a threshold, and those past the ends work as the ends do.

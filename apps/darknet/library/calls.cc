@@ -22,7 +22,7 @@ abi::Metadata read_metadata(const char* path) {
   const DataEntries data = read_data_entries(required(path, "the path"));
   for (const Problem& problem : data.problems) {
     if (problem.kind == "names") throw InputError(problem.messages.front());
-    if (problem.severity != Severity::note) complain("get_metadata", problem.text().c_str());
+    if (problem.severity != Severity::note) log_line("get_metadata", problem.text());
   }
   const int classes = data.classes.value_or(2);
   std::vector<std::string> names;
@@ -30,9 +30,9 @@ abi::Metadata read_metadata(const char* path) {
   // Clients read a name for each class.
   if (std::ssize(names) < classes) {
     const std::string found = data.names.empty() ? "there is no names entry"
-                                                 : data.names.string() + ": has " + std::to_string(names.size()) +
-                                                       (names.size() == 1 ? " name" : " names");
-    say({"get_metadata: ", found, ", and ", path, " has ", std::to_string(classes), " classes. The rest are numbered"});
+                                                 : fmt::format("{}: has {} name{}", data.names.string(), names.size(),
+                                                               names.size() == 1 ? "" : "s");
+    log_line("get_metadata", fmt::format("{}, and {} has {} classes. The rest are numbered", found, path, classes));
   }
   while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));
   return {classes, c_strings(names)};

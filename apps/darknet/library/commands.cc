@@ -2,8 +2,8 @@
 
 #include "command/commands.h"
 
+#include "command/inputs.h"
 #include "command/measure.h"
-#include "command/session.h"
 #include "library/boundary.h"
 #include "library/network.h"
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 
+#include "command/boxes.h"
 #include "device.h"
 #include "library/boundary.h"
 #include "library/network.h"
@@ -13,30 +14,8 @@ namespace {
 
 constexpr int kFailure = -1;
 
-/// A call works on a copy of the handle, so the detector may be replaced meanwhile.
-class SharedDetector {
- public:
-  /// Never destroyed, because threads may still run at exit.
-  static SharedDetector& instance() {
-    static auto* const detector = new SharedDetector;
-    return *detector;
-  }
-
-  void replace(std::optional<Model> model) {
-    const std::scoped_lock lock(mutex_);
-    model_.swap(model);
-  }
-
-  Model model() {
-    const std::scoped_lock lock(mutex_);
-    if (!model_) throw ArgumentError("there is no detector. Call init first");
-    return *model_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::optional<Model> model_;
-};
+/// A call works on its own copy of the pointer, so the detector may be replaced meanwhile.
+using Detector = std::atomic<std::shared_ptr<const Model>>;
 
 template <class Body>
 int or_failure(const char* call, const Body& body) {
@@ -49,15 +28,13 @@ unsigned whole_pixels(double fraction, int extent) {
 
 /// Returns the number of boxes, which may be more than fit.
 int detect_into(abi::PixelBoxes& boxes, const Image& image) {
-  const Model model = SharedDetector::instance().model();
-  std::vector<Candidate> candidates = model.predict(image, {.letterbox = false}).decode({.threshold = 0.2F});
-  const std::vector<std::size_t> order = darknet_order(candidates);
-  suppress(candidates, {.nms = 0.4F});
+  const std::shared_ptr<const Model> model = global<Detector>().load();
+  if (!model) throw ArgumentError("there is no detector. Call init first");
+  const Prediction prediction = model->predict(image, {.letterbox = false});
   int count = 0;
-  for (const std::size_t i : order) {
-    const auto& [box, objectness, scores] = candidates[i];
+  for (const auto& [box, objectness, scores] : survivors(prediction.decode({.threshold = 0.2F}), {.nms = 0.4F})) {
+    if (++count > std::ssize(boxes)) continue;
     const auto best = std::ranges::max_element(scores);
-    if (*best == 0 || ++count > std::ssize(boxes)) continue;
     boxes[count - 1] = {.left = whole_pixels(box.x - box.width / 2., image.width()),
                         .top = whole_pixels(box.y - box.height / 2., image.height()),
                         .width = whole_pixels(box.width, image.width()),
@@ -74,16 +51,14 @@ int detect_into(abi::PixelBoxes& boxes, const Image& image) {
 /// Older callers pass no batch.
 DARKNET_API int init(const char* cfg, const char* weights, int gpu, int /*batch*/) {
   return or_failure(__func__, [&] {
-    SharedDetector::instance().replace(load_model(cfg, weights, gpu));
+    global<Detector>() = std::make_shared<const Model>(load_model(cfg, weights, gpu));
     return 1;
   });
 }
 
 DARKNET_API int dispose() {
-  return or_failure(__func__, [] {
-    SharedDetector::instance().replace(std::nullopt);
-    return 1;
-  });
+  global<Detector>().store(nullptr);
+  return 1;
 }
 
 DARKNET_API int detect_image(const char* path, abi::PixelBoxes* boxes) {

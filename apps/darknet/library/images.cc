@@ -1,12 +1,11 @@
 // The calls that make and change images.
 
-#include "library/images.h"
-
 #include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <utility>
 
+#include "library/boundary.h"
 #include "nightglass/darknet.h"
 
 namespace nightglass::compat {

@@ -14,12 +14,6 @@ namespace {
 struct JsonSender {
   std::mutex mutex;
   std::optional<Broadcast> port;
-
-  /// Never destroyed, because threads may still run at exit.
-  static JsonSender& instance() {
-    static auto* const sender = new JsonSender;
-    return *sender;
-  }
 };
 
 }  // namespace
@@ -37,7 +31,7 @@ DARKNET_API char* detection_to_json(void* detections, int count, int classes, co
 
 DARKNET_API void send_json_custom(const char* text, int port, int /*timeout*/) {
   guarded(__func__, [&] {
-    JsonSender& sender = JsonSender::instance();
+    auto& sender = global<JsonSender>();
     const std::scoped_lock lock(sender.mutex);
     if (!sender.port) sender.port.emplace("127.0.0.1", port, json_form());
     sender.port->send(required(text, "the text"));
@@ -46,8 +40,8 @@ DARKNET_API void send_json_custom(const char* text, int port, int /*timeout*/) {
 
 DARKNET_API void delete_json_sender() {
   guarded(__func__, [] {
-    const std::scoped_lock lock(JsonSender::instance().mutex);
-    JsonSender::instance().port.reset();
+    const std::scoped_lock lock(global<JsonSender>().mutex);
+    global<JsonSender>().port.reset();
   });
 }
 

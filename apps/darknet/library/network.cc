@@ -1,13 +1,11 @@
 #include "library/network.h"
 
-#include <atomic>
 #include <utility>
 
+#include "command/boxes.h"
 #include "device.h"
-#include "heads.h"
 #include "library/boundary.h"
 #include "library/detections.h"
-#include "library/images.h"
 
 namespace nightglass::compat {
 namespace {
@@ -17,17 +15,20 @@ struct OpenNetworks {
   std::map<const void*, std::shared_ptr<Network>> by_handle;
 };
 
-/// Never destroyed, because threads may still run at exit.
-OpenNetworks& open_networks() {
-  static auto* const networks = new OpenNetworks;
-  return *networks;
+/// Identifies the calling thread, and expires when it ends. A thread's id would not do, since ids are used again.
+std::weak_ptr<void> this_thread() {
+  thread_local const auto token = std::make_shared<char>();
+  return token;
 }
 
 std::vector<CfgSection> unusual_heads(const ModelInfo& model) {
-  const auto is_unusual = [](const LayerInfo& layer) { return is_head(layer.section) && layer.section != "yolo"; };
-  if (std::ranges::none_of(model.layers, is_unusual)) return {};
+  const auto is_unusual = [](std::string_view name) {
+    return name == "Gaussian_yolo" || name == "region" || name == "detection";
+  };
+  if (std::ranges::none_of(model.layers, is_unusual, &LayerInfo::section)) return {};
   std::vector<CfgSection> sections = read_cfg_sections(model.cfg);
-  std::erase_if(sections, [](const CfgSection& section) { return !is_head(section.name); });
+  std::erase_if(sections,
+                [&](const CfgSection& section) { return section.name != "yolo" && !is_unusual(section.name); });
   return sections;
 }
 
@@ -41,51 +42,31 @@ Model load_model(const char* cfg, const char* weights, int gpu) {
                                                          .seed_missing_weights = 0});
   });
   const ModelInfo& info = model.info();
-  for (const std::string& warning : info.warnings) complain("warning", warning.c_str());
-  if (info.seeded_weights) complain("warning", "no weights were given or found, so they are random");
-  say({"running ", info.name, " on ", info.device, ", ", info.precision});
+  for (const std::string& warning : info.warnings) log_line("warning", warning);
+  if (info.seeded_weights) log_line("warning", "no weights were given or found, so they are random");
+  log_line("", fmt::format("running {} on {}, {}", info.name, info.device, info.precision));
   return model;
 }
 
-/// Stands for a thread, and takes its predictions away when it ends. A thread's id would not do: ids are used again.
-class Network::Caller {
- public:
-  static std::uint64_t current() {
-    thread_local const Caller caller;
-    return caller.number_;
-  }
-
-  ~Caller() {
-    const std::scoped_lock lock(open_networks().mutex);
-    for (const auto& [handle, network] : open_networks().by_handle) {
-      const std::scoped_lock network_lock(network->mutex_);
-      network->by_caller_.erase(number_);
-    }
-  }
-
- private:
-  static inline std::atomic<std::uint64_t> count{0};
-  std::uint64_t number_ = count++;
-};
-
 void* Network::open(Model model, int batch) {
   const auto network = std::make_shared<Network>(std::move(model), batch);
-  const std::scoped_lock lock(open_networks().mutex);
-  open_networks().by_handle.emplace(network.get(), network);
+  const std::scoped_lock lock(global<OpenNetworks>().mutex);
+  global<OpenNetworks>().by_handle.emplace(network.get(), network);
   return network.get();
 }
 
 std::shared_ptr<Network> Network::find(const void* handle) {
-  const std::scoped_lock lock(open_networks().mutex);
-  const auto found = open_networks().by_handle.find(handle);
-  if (found == open_networks().by_handle.end()) throw ArgumentError("the network failed to load, or has been freed");
+  const std::scoped_lock lock(global<OpenNetworks>().mutex);
+  const auto found = global<OpenNetworks>().by_handle.find(handle);
+  if (found == global<OpenNetworks>().by_handle.end())
+    throw ArgumentError("the network failed to load, or has been freed");
   return found->second;
 }
 
 void Network::close(const void* handle) {
   const std::shared_ptr<Network> network = find(handle);  // so that it goes outside the lock
-  const std::scoped_lock lock(open_networks().mutex);
-  open_networks().by_handle.erase(handle);
+  const std::scoped_lock lock(global<OpenNetworks>().mutex);
+  global<OpenNetworks>().by_handle.erase(handle);
 }
 
 Network::Network(Model model, int batch)
@@ -98,7 +79,7 @@ const float* Network::predict(const abi::Image& image, bool letterbox) {
 
 const float* Network::predict_inputs(const float* inputs, int count) {
   const auto previous = begin_prediction();
-  if (count < 1) throw ArgumentError("the batch is " + std::to_string(count) + "; expected at least 1");
+  if (count < 1) fail<ArgumentError>("the batch is {}; expected at least 1", count);
   ImageView view = view_of({input().width, input().height, input().channels, const_cast<float*>(inputs)});
   std::vector<Prediction> images;
   for (std::ptrdiff_t i = 0; i < count; ++i) {
@@ -110,7 +91,8 @@ const float* Network::predict_inputs(const float* inputs, int count) {
 
 std::shared_ptr<const Network::Result> Network::begin_prediction() {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(by_caller_[Caller::current()], nullptr);
+  std::erase_if(by_thread_, [](const auto& entry) { return entry.first.expired(); });
+  return std::exchange(by_thread_[this_thread()], nullptr);
 }
 
 const float* Network::keep(std::vector<Prediction> images) {
@@ -121,16 +103,16 @@ const float* Network::keep(std::vector<Prediction> images) {
   }
   const auto result = std::make_shared<const Result>(Result{std::move(images), std::move(joined)});
   const std::scoped_lock lock(mutex_);
-  latest_ = by_caller_[Caller::current()] = result;
+  latest_ = by_thread_[this_thread()] = result;
   return (result->images.size() > 1 ? result->joined_outputs : result->images[0].outputs().back().values).data();
 }
 
 std::shared_ptr<const Network::Result> Network::result() const {
   const std::scoped_lock lock(mutex_);
-  const auto own = by_caller_.find(Caller::current());
-  if (own != by_caller_.end() && !own->second) throw ArgumentError("this thread's last prediction failed");
+  const auto own = by_thread_.find(this_thread());
+  if (own != by_thread_.end() && !own->second) throw ArgumentError("this thread's last prediction failed");
   if (!latest_) throw ArgumentError("the network has not made a prediction yet");
-  return own != by_caller_.end() ? own->second : latest_;
+  return own != by_thread_.end() ? own->second : latest_;
 }
 
 abi::DetectionList Network::boxes(const BoxRequest& request, int image) const {
@@ -139,6 +121,7 @@ abi::DetectionList Network::boxes(const BoxRequest& request, int image) const {
   DecodeOptions options{as_fraction(request.threshold),
                         request.letterboxed ? request.image : Size{input().width, input().height}};
   if (request.class_map != nullptr && !heads_.empty() && heads_.front().values.contains("tree")) {
+    constexpr int kMappedClasses = 200;  // Darknet has it built in, for ImageNet's detection task
     options.class_map.assign(request.class_map, request.class_map + kMappedClasses);
   }
   std::vector<Candidate> candidates = prediction.decode(options);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -30,7 +29,7 @@ struct BoxRequest {
 /// What Darknet's clients hold a pointer to. Any thread may call it.
 ///
 /// They predict in one call and fetch the boxes in another, and nothing ties the two together but the thread. So each
-/// thread's last prediction is kept apart, until it predicts again or ends.
+/// thread's last prediction is kept apart, until it predicts again. Those of ended threads go at the next prediction.
 class Network {
  public:
   /// A handle is only ever a key, so a stale or doubly freed one is an error and not a crash.
@@ -59,8 +58,6 @@ class Network {
     std::vector<float> joined_outputs;  ///< Only for several images.
   };
 
-  class Caller;
-
   /// A failure must not leave the boxes of an earlier image. That result is returned, since the input may lie in it.
   std::shared_ptr<const Result> begin_prediction();
   const float* keep(std::vector<Prediction> images);
@@ -68,10 +65,10 @@ class Network {
 
   Model model_;
   std::atomic<int> batch_;
-  std::vector<CfgSection> heads_;  // only if one is no [yolo], since boxes of those need nothing more
+  std::vector<CfgSection> heads_;  // empty if all are [yolo], whose boxes need nothing from the cfg
 
   mutable std::mutex mutex_;
-  std::map<std::uint64_t, std::shared_ptr<const Result>> by_caller_;  // null after a failure
+  std::map<std::weak_ptr<void>, std::shared_ptr<const Result>, std::owner_less<>> by_thread_;  // null after a failure
   std::shared_ptr<const Result> latest_;
 };
 

@@ -21,7 +21,7 @@ struct LoadArguments {
 
 #define UNSUPPORTED(name, reason) \
   DARKNET_API void* name() {      \
-    complain(#name, reason);      \
+    log_line(#name, reason);      \
     return nullptr;               \
   }
 
@@ -47,7 +47,7 @@ UNSUPPORTED(num_boxes, kOldClient)
 UNSUPPORTED(network_detect, kOldClient)
 
 DARKNET_API LoadArguments get_base_args() {
-  complain(__func__, kNoLoader);
+  log_line(__func__, kNoLoader);
   return {};
 }
 
