@@ -13,11 +13,11 @@ namespace nightglass::cli {
 namespace {
 
 /// A bar on a terminal, and in a log a line now and then.
-class Watcher {
+class ProgressPrinter {
  public:
   void start(const TrainStart& run) {
     stop_request_.emplace();
-    if (!speaks_) return;
+    if (!is_root_) return;
     for (const Problem& problem : run.problems) note(problem.text());
     info_ = run.info;
     note(fmt::format("Training on {}, {}: {} of {} in {}, in {:.0f} MiB. Results go to {}", info_.device,
@@ -31,12 +31,12 @@ class Watcher {
   }
 
   bool show(const TrainProgress& progress) {
-    if (speaks_) tell(progress);
+    if (is_root_) print(progress);
     return !StopRequest::has_come();
   }
 
  private:
-  void tell(const TrainProgress& progress) {
+  void print(const TrainProgress& progress) {
     constexpr int kLogPeriod = 100;
     const std::string loss = fmt::format("loss {:.4g}", progress.average_loss);
     if (progress.score || (!standard_error_is_terminal() && progress.iteration % kLogPeriod == 0)) {
@@ -49,20 +49,20 @@ class Watcher {
     bar_->show(progress.iteration, loss);
   }
 
-  bool speaks_ = launched_rank() == 0;
+  bool is_root_ = launched_rank() == 0;
   TrainerInfo info_;
   std::optional<ProgressBar> bar_;
   std::optional<StopRequest> stop_request_;
 };
 
 std::optional<TrainResult> train_watched(const TrainRequest& request) {
-  Watcher watcher;
+  ProgressPrinter printer;
   TrainOptions options = request.options;
   if (request.iterations > 0) options.trainer.iterations = request.iterations;
   options.trainer.weights = locate_watched(options.trainer.weights, Needs::weights);
   if (launched_rank() == 0) options.checking = progress_bars();
-  options.started = [&](const TrainStart& run) { watcher.start(run); };
-  options.progress = [&](const TrainProgress& progress) { return watcher.show(progress); };
+  options.started = [&](const TrainStart& run) { printer.start(run); };
+  options.progress = [&](const TrainProgress& progress) { return printer.show(progress); };
   const std::filesystem::path cfg = locate_watched(request.cfg, Needs::cfg);
   return leaving_errors_to_rank_0([&] { return train(request.data, cfg, options); });
 }

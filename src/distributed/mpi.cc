@@ -104,7 +104,7 @@ class MpiRanks : public Ranks {
   /// At the process's exit.
   virtual void leave() noexcept = 0;
 
-  std::mutex turn;
+  std::mutex in_use;
 };
 
 /// The bytes of each rank's part of a buffer, and where they begin.
@@ -125,11 +125,11 @@ class World final : public MpiRanks {
   explicit World(const Session<Handles>& mpi) : MpiRanks(mpi.rank, mpi.ranks), mpi_(mpi), lengths_(mpi.ranks) {}
 
   void leave() noexcept override {
-    const std::unique_lock lock(turn, std::try_to_lock);
+    const std::unique_lock lock(in_use, std::try_to_lock);
     // An exit without MPI_Finalize makes the launcher end the other ranks.
     if (!lock || mpi_.was_running != 0 || generation_ != os::fork_generation() || is_finalized()) return;
     try {
-      if (parting_.empty()) swap_lengths(kExiting);
+      if (closed_reason_.empty()) exchange_lengths(kExiting);
     } catch (const std::exception&) {
       return;
     }
@@ -142,14 +142,14 @@ class World final : public MpiRanks {
   /// In place of a message's length, so that ranks which go on to train do not wait for one that will not.
   static constexpr int kExiting = -1;
 
-  std::vector<std::string> swap_messages(std::string message) override {
+  std::vector<std::string> exchange_messages(std::string message) override {
     if (generation_ != os::fork_generation()) fail<RankError>("the child of a fork cannot take its parent's rank");
-    if (!parting_.empty()) throw RankError(parting_);
+    if (!closed_reason_.empty()) throw RankError(closed_reason_);
     if (is_finalized()) fail<RankError>("this program has ended MPI, so its ranks cannot train together");
-    swap_lengths(static_cast<int>(message.size()));
+    exchange_lengths(static_cast<int>(message.size()));
     if (const auto gone = std::ranges::find(lengths_, kExiting); gone != lengths_.end()) {
-      parting_ = fmt::format("rank {} has exited, and training needs all {}", gone - lengths_.begin(), count());
-      throw RankError(parting_);
+      closed_reason_ = fmt::format("rank {} has exited, and training needs all {}", gone - lengths_.begin(), count());
+      throw RankError(closed_reason_);
     }
     std::vector<std::string> messages;
     communicate([&] {
@@ -162,7 +162,7 @@ class World final : public MpiRanks {
   }
 
   /// Each rank gets its slice from all, adds that up, and gives it to all: the least traffic that a sum can take.
-  void add_up(std::span<float> values) override {
+  void all_reduce_piece(std::span<float> values) override {
     communicate([&] {
       std::vector<int> bytes(count());
       for (int rank = 0; rank < count(); ++rank)
@@ -185,7 +185,7 @@ class World final : public MpiRanks {
     });
   }
 
-  void swap_lengths(int length) {
+  void exchange_lengths(int length) {
     communicate([&] {
       length_ = length;
       mpi_.check(mpi_.MPI_Iallgather(&length_, sizeof length_, mpi_.byte, lengths_.data(), sizeof length_, mpi_.byte,
@@ -217,8 +217,8 @@ class World final : public MpiRanks {
       calls();
     } catch (const std::exception& error) {
       is_cut_off_ = true;
-      parting_ = fmt::format("rank {} has lost touch with the job: {}", index(), error.what());
-      throw RankError(parting_);
+      closed_reason_ = fmt::format("rank {} has lost touch with the job: {}", index(), error.what());
+      throw RankError(closed_reason_);
     }
   }
 
@@ -230,7 +230,7 @@ class World final : public MpiRanks {
 
   Session<Handles> mpi_;
   unsigned generation_ = os::fork_generation();
-  std::string parting_;  // why there will be no more messages
+  std::string closed_reason_;  // why there will be no more messages
   bool is_cut_off_ = false;
 
   // An exchange that was given up cannot be cancelled, so all that MPI writes to lasts as long as the process.
@@ -278,7 +278,7 @@ MpiWorld join_mpi(const Launch& launch) {
     static MpiRanks* const kWorld = start(launch.family);
     [[maybe_unused]] static const int kRegistered = std::atexit([] { kWorld->leave(); });
     if (kWorld->count() == launch.ranks.value_or(kWorld->count()) && kWorld->index() == launch.rank)
-      return {*kWorld, kWorld->turn};
+      return {*kWorld, kWorld->in_use};
   } catch (const std::runtime_error& error) {
     refuse(launch, fmt::format("{} cannot be used: {}", is_open_mpi ? "Open MPI" : "MPICH", error.what()),
            fmt::format("Install it (on Debian: apt install {}), or add its folder to LD_LIBRARY_PATH",

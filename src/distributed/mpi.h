@@ -9,7 +9,7 @@ namespace nightglass {
 
 struct MpiWorld {
   Ranks& ranks;
-  std::mutex& turn;  ///< Held by whoever uses them.
+  std::mutex& in_use;  ///< Held by whoever uses them.
 };
 
 /// This process among those of its launcher. The first call loads MPI and waits for the others, and MPI is ended when

@@ -61,7 +61,7 @@ void Ranks::together(FunctionRef<void()> work) {
   failure_ = nullptr;
   try {
     work();
-    meet();
+    barrier();
   } catch (...) {
     share_failure();
     throw;
@@ -73,20 +73,20 @@ void Ranks::share_failure() {
   failure_ = std::current_exception();
   std::string message = current_failure_message(index_);
   try {
-    swap_messages(std::move(message));
+    exchange_messages(std::move(message));
   } catch (const RankError&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell, and the first error says more
   }
 }
 
-std::vector<std::string> Ranks::gather(std::string_view message) {
-  std::vector<std::string> messages = swap_or_fail(message);
+std::vector<std::string> Ranks::all_gather(std::string_view message) {
+  std::vector<std::string> messages = exchange_or_throw(message);
   messages.resize(count_);
   return messages;
 }
 
-std::vector<std::string> Ranks::swap_or_fail(std::string_view message) {
+std::vector<std::string> Ranks::exchange_or_throw(std::string_view message) {
   if (failure_) std::rethrow_exception(failure_);
-  std::vector<std::string> messages = swap_messages(message.empty() ? "" : kFine + std::string(message));
+  std::vector<std::string> messages = exchange_messages(message.empty() ? "" : kFine + std::string(message));
   for (std::string& each : messages) {
     if (each.empty()) continue;
     const char kind = each.front();
@@ -99,19 +99,19 @@ std::vector<std::string> Ranks::swap_or_fail(std::string_view message) {
 }
 
 void Ranks::broadcast(std::vector<std::byte>& bytes) {
-  bytes.resize(gather_value(bytes.size()).front());
+  bytes.resize(all_gather_value(bytes.size()).front());
   for (std::size_t first = 0; first < bytes.size(); first += kLargestPiece) {
     const std::span piece = std::span(bytes).subspan(first, std::min(kLargestPiece, bytes.size() - first));
-    const std::string sent = std::move(gather(leads() ? to_message<std::byte>(piece) : "").front());
+    const std::string sent = std::move(all_gather(is_root() ? to_message<std::byte>(piece) : "").front());
     std::memcpy(piece.data(), sent.data(), piece.size());
   }
 }
 
-void Ranks::sum(std::span<float> values) {
+void Ranks::all_reduce(std::span<float> values) {
   while (!values.empty()) {
     const std::size_t count = std::min(values.size(), kLargestPiece / sizeof(float));
-    meet();
-    add_up(values.first(count));
+    barrier();
+    all_reduce_piece(values.first(count));
     values = values.subspan(count);
   }
 }

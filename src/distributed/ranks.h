@@ -39,7 +39,7 @@ class Ranks {
   int index() const { return index_; }
   int count() const { return count_; }
   /// Rank 0 writes the files, and its word counts where only one can.
-  bool leads() const { return index_ == 0; }
+  bool is_root() const { return index_ == 0; }
   /// "MPI"
   virtual std::string medium() const = 0;
 
@@ -49,21 +49,21 @@ class Ranks {
   void share_failure();
 
   /// Each rank's message, in their order.
-  std::vector<std::string> gather(std::string_view message);
+  std::vector<std::string> all_gather(std::string_view message);
   template <class T>
-  std::vector<T> gather_value(const T& value) {
+  std::vector<T> all_gather_value(const T& value) {
     std::vector<T> values;
-    for (const std::string& message : gather(to_message(std::span(&value, 1))))
+    for (const std::string& message : all_gather(to_message(std::span(&value, 1))))
       values.push_back(from_message<T>(message).at(0));
     return values;
   }
   /// Returns when all have come this far.
-  void meet() { swap_or_fail(""); }
+  void barrier() { exchange_or_throw(""); }
   /// Gives every rank the leader's bytes, however many.
   void broadcast(std::vector<std::byte>& bytes);
   /// Replaces each value by its sum over the ranks. They are added in the ranks' order, so the bits are the same on all
   /// and by any medium.
-  void sum(std::span<float> values);
+  void all_reduce(std::span<float> values);
 
  protected:
   struct Slice {
@@ -76,11 +76,11 @@ class Ranks {
 
   // These throw RankError.
   /// It may return none if all are empty.
-  virtual std::vector<std::string> swap_messages(std::string message) = 0;
-  virtual void add_up(std::span<float> values) = 0;
+  virtual std::vector<std::string> exchange_messages(std::string message) = 0;
+  virtual void all_reduce_piece(std::span<float> values) = 0;
 
  private:
-  std::vector<std::string> swap_or_fail(std::string_view message);
+  std::vector<std::string> exchange_or_throw(std::string_view message);
 
   int index_;
   int count_;

@@ -11,9 +11,9 @@ namespace nightglass {
 namespace {
 
 /// Draws from a stream, one after another.
-class Dice {
+class Rng {
  public:
-  explicit Dice(const RandomStream& stream) : stream_(stream) {}
+  explicit Rng(const RandomStream& stream) : stream_(stream) {}
 
   double unit() { return stream_.uniform(position_++); }
   bool coin() { return unit() < 0.5; }
@@ -42,22 +42,22 @@ class Augmenter {
  public:
   Augmenter(const Augmentation& settings, Size size, const RandomStream& random,
             FunctionRef<LabelledSource(double)> pick)
-      : settings_(settings), size_(size), whole_{0, 0, size.width, size.height}, dice_(random), pick_(pick) {}
+      : settings_(settings), size_(size), whole_{0, 0, size.width, size.height}, rng_(random), pick_(pick) {}
 
   Augmented classifier_image() {
-    const LabelledSource source = pick_(dice_.unit());
+    const LabelledSource source = pick_(rng_.unit());
     const auto width = static_cast<float>(source.image->size.width);
     const auto height = static_cast<float>(source.image->size.height);
-    const float aspect = dice_.scale(settings_.aspect);
+    const float aspect = rng_.scale(settings_.aspect);
     const int least = settings_.least_crop > 0 ? settings_.least_crop : size_.width;
     const int most = std::max(least, settings_.most_crop > 0 ? settings_.most_crop : 2 * size_.width);
     const float zoom =
-        dice_.between(static_cast<float>(least), static_cast<float>(most)) / std::min(height, width * aspect);
-    const float angle = dice_.between(-settings_.angle, settings_.angle) * std::numbers::pi_v<float> / 180;
+        rng_.between(static_cast<float>(least), static_cast<float>(most)) / std::min(height, width * aspect);
+    const float angle = rng_.between(-settings_.angle, settings_.angle) * std::numbers::pi_v<float> / 180;
     const auto slide = [&](float length, int crop) {
-      return dice_.between(-0.5F, 0.5F) * std::max(length * zoom - static_cast<float>(crop), 0.F);
+      return rng_.between(-0.5F, 0.5F) * std::max(length * zoom - static_cast<float>(crop), 0.F);
     };
-    const float mirror = settings_.flip && dice_.coin() ? -1 : 1;
+    const float mirror = settings_.flip && rng_.coin() ? -1 : 1;
     const float x = slide(width * aspect, size_.width) - mirror * static_cast<float>(size_.width - 1) / 2;
     const float y = slide(height, size_.height) - static_cast<float>(size_.height - 1) / 2;
 
@@ -73,48 +73,48 @@ class Augmenter {
   }
 
   Augmented detector_image() {
-    const LabelledSource first = pick_(dice_.unit());
+    const LabelledSource first = pick_(rng_.unit());
     TrainingCanvas canvas(size_, first.image->channels);
-    const bool combines = (settings_.mosaic || settings_.mixup) && dice_.coin();
+    const bool combines = (settings_.mosaic || settings_.mixup) && rng_.coin();
     if (combines && settings_.mosaic) {
       const auto cut = [&](int extent) {
-        return static_cast<int>(dice_.between(0.2F, 0.8F) * static_cast<float>(extent));
+        return static_cast<int>(rng_.between(0.2F, 0.8F) * static_cast<float>(extent));
       };
       const int x = cut(size_.width);
       const int y = cut(size_.height);
       place(canvas, {0, 0, x, y}, first);
       for (const Rectangle& area :
            {Rectangle{x, 0, size_.width, y}, {0, y, x, size_.height}, {x, y, size_.width, size_.height}}) {
-        place(canvas, area, pick_(dice_.unit()));
+        place(canvas, area, pick_(rng_.unit()));
       }
     } else {
       place(canvas, whole_, first);
     }
     if (combines && !settings_.mosaic) {
       TrainingCanvas other(size_, first.image->channels);
-      place(other, whole_, pick_(dice_.unit()));
+      place(other, whole_, pick_(rng_.unit()));
       canvas.average_with(other);
     }
     for (std::size_t i = truths_.size(); i > 1; --i)
-      std::swap(truths_[i - 1], truths_[static_cast<std::size_t>(dice_.unit() * static_cast<double>(i))]);
+      std::swap(truths_[i - 1], truths_[static_cast<std::size_t>(rng_.unit() * static_cast<double>(i))]);
     truths_.resize(std::min<std::size_t>(truths_.size(), settings_.most_boxes));
     return {canvas.finish(), std::move(truths_)};
   }
 
  private:
   void recolour(TrainingCanvas& canvas, const Rectangle& area) {
-    canvas.recolour(area, {dice_.between(-settings_.hue, settings_.hue), dice_.scale(settings_.saturation),
-                           dice_.scale(settings_.exposure)});
+    canvas.recolour(area, {rng_.between(-settings_.hue, settings_.hue), rng_.scale(settings_.saturation),
+                           rng_.scale(settings_.exposure)});
   }
 
   Margins draw_margins(float width, float height) {
     const auto jitter = [&](float extent) {
-      return std::trunc(dice_.between(-settings_.jitter, settings_.jitter) * extent);
+      return std::trunc(rng_.between(-settings_.jitter, settings_.jitter) * extent);
     };
     Margins m{jitter(width), jitter(width), jitter(height), jitter(height)};
     const float ratio = std::max(settings_.resize, 1 / settings_.resize);
     for (const auto& [across, down] : {std::pair(&m.left, &m.top), std::pair(&m.right, &m.bottom)}) {
-      const float share = dice_.between((1 - ratio) / 2, settings_.resize < 1 ? 0 : (1 - 1 / ratio) / 2);
+      const float share = rng_.between((1 - ratio) / 2, settings_.resize < 1 ? 0 : (1 - 1 / ratio) / 2);
       *across += std::trunc(share * width);
       *down += std::trunc(share * height);
     }
@@ -142,7 +142,7 @@ class Augmenter {
     const auto width = static_cast<float>(source.image->size.width);
     const auto height = static_cast<float>(source.image->size.height);
     const Margins m = draw_margins(width, height);
-    const bool mirrored = settings_.flip && dice_.coin();
+    const bool mirrored = settings_.flip && rng_.coin();
     const int dx = view_start(area.left, area.right, size_.width, -(mirrored ? m.right : m.left) / width,
                               -(mirrored ? m.left : m.right) / width) -
                    area.left;
@@ -188,7 +188,7 @@ class Augmenter {
   }
 
   void degrade(TrainingCanvas& canvas, const Rectangle& area, std::span<const Rectangle> boxes) {
-    if (const double choice = settings_.blur > 0 ? 3 * dice_.unit() : 0; choice >= 1) {
+    if (const double choice = settings_.blur > 0 ? 3 * rng_.unit() : 0; choice >= 1) {
       constexpr int kBackgroundTaps = 17;
       int taps = settings_.blur;
       for (const Rectangle& box : boxes)
@@ -199,14 +199,14 @@ class Augmenter {
         canvas.blur(area, taps / 2 * 2 + 1, {});
       }
     }
-    if (settings_.noise > 0 && dice_.coin())
-      canvas.add_noise(area, static_cast<float>(std::min(settings_.noise, 127)), dice_.branch());
+    if (settings_.noise > 0 && rng_.coin())
+      canvas.add_noise(area, static_cast<float>(std::min(settings_.noise, 127)), rng_.branch());
   }
 
   const Augmentation& settings_;
   Size size_;
   Rectangle whole_;
-  Dice dice_;
+  Rng rng_;
   FunctionRef<LabelledSource(double)> pick_;
   std::vector<Truth> truths_;
 };
@@ -261,7 +261,7 @@ Size Augmentation::size_at(std::int64_t iteration, int iterations, Size usual, s
   const std::int64_t period = iteration / 10;
   const RandomStream random(seed, kStreams + period);
   // The largest comes first, so that a lack of memory shows at once.
-  const float factor = period == 0 || 10 * period >= iterations - 100 ? multi_scale : Dice(random).scale(multi_scale);
+  const float factor = period == 0 || 10 * period >= iterations - 100 ? multi_scale : Rng(random).scale(multi_scale);
   const auto scaled = [&](int side) {
     return static_cast<int>(std::lround(factor * static_cast<float>(side) / static_cast<float>(size_step) + 1)) *
            size_step;

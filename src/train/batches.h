@@ -11,7 +11,7 @@
 
 namespace nightglass {
 
-/// A run's batches, each kept for as long as a learner may read it. So this must outlive the learner.
+/// A run's batches, each kept for as long as a trainer may read it. So this must outlive the trainer.
 class Batches {
  public:
   Batches(Dataset dataset, const LoaderSettings& settings);

@@ -8,7 +8,7 @@
 
 #include "dataset/dataset.h"
 #include "train/augment.h"
-#include "train/feed.h"
+#include "train/batch_uploader.h"
 
 namespace nightglass {
 

@@ -9,10 +9,10 @@
 namespace nightglass {
 
 /// One rank's part of its machine.
-struct Seat {
+struct RankPlacement {
   std::string device{};
   int threads = 1;
-  int neighbours = 1;  ///< The ranks on the machine, this one included.
+  int local_size = 1;  ///< The ranks on the machine, this one included.
   std::vector<std::string> warnings{};
 };
 
@@ -20,6 +20,6 @@ struct Seat {
 std::vector<std::string> listed_devices(const std::string& list);
 
 /// All ranks call it together. Throws ArgumentError.
-Seat take_seat(Ranks& ranks, const TrainerOptions& options);
+RankPlacement place_rank(Ranks& ranks, const TrainerOptions& options);
 
 }  // namespace nightglass

@@ -24,7 +24,7 @@ std::vector<float> RollingStatistics::read() const {
   return values;
 }
 
-void RollingStatistics::merge(Ranks& ranks, const Share& share) {
+void RollingStatistics::merge(Ranks& ranks, const MiniBatchRange& share) {
   if (arrays_.empty()) return;
   const std::vector<float> moved = read();
   std::vector<float> added(moved.size());
@@ -34,7 +34,7 @@ void RollingStatistics::merge(Ranks& ranks, const Share& share) {
     for (std::size_t i = first; i < first + size; ++i)
       added[i] = static_cast<float>(later * (moved[i] - own * agreed_[i]));
   }
-  ranks.sum(added);
+  ranks.all_reduce(added);
   for (const auto& [first, size, keep] : arrays_) {
     const double all = std::pow(keep, share.all);
     for (std::size_t i = first; i < first + size; ++i) agreed_[i] = static_cast<float>(all * agreed_[i] + added[i]);

@@ -8,12 +8,12 @@
 namespace nightglass {
 
 /// The mini-batches of an iteration that one rank takes. They follow those of the ranks before it.
-struct Share {
+struct MiniBatchRange {
   int first = 0;
   int count = 1;
   int all = 1;
 
-  static Share of(int rank, int ranks, int subdivisions) {
+  static MiniBatchRange of(int rank, int ranks, int subdivisions) {
     const int begin = rank * subdivisions / ranks;
     return {begin, (rank + 1) * subdivisions / ranks - begin, subdivisions};
   }
@@ -29,7 +29,7 @@ class RollingStatistics {
   RollingStatistics(const ExecutionPlan& plan, std::span<const ParameterId> ids, Queue& queue, Buffer& parameters);
 
   /// When the queue has done this rank's mini-batches.
-  void merge(Ranks& ranks, const Share& share);
+  void merge(Ranks& ranks, const MiniBatchRange& share);
 
  private:
   struct Array {

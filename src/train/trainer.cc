@@ -5,19 +5,19 @@
 #include "base/limits.h"
 #include "base/options.h"
 #include "base/output.h"
-#include "distributed/crew.h"
+#include "distributed/local_ranks.h"
 #include "formats/file_kind.h"
 #include "nightglass/pull.h"
 #include "runtime/model_tensors.h"
-#include "train/agreement.h"
 #include "train/augment.h"
 #include "train/loss_settings.h"
+#include "train/rank_consistency.h"
 
 namespace nightglass {
 namespace {
 
 /// All that must be the same for ranks to keep the same weights.
-std::vector<Fact> facts_of(const InputFile& cfg, const LearnerOptions& options, const Device& device) {
+std::vector<RankSetting> settings_of(const InputFile& cfg, const DeviceTrainerOptions& options, const Device& device) {
   const std::string id = device.info().id;
   return {
       {cfg.name(), fingerprint(cfg)},
@@ -48,8 +48,8 @@ InputFile snapshot_of_cfg(const std::filesystem::path& cfg) {
   return on_disk.snapshot(limits::kTextFileBytes);
 }
 
-std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const InputFile& cfg,
-                                      const TrainerOptions& options, LearnerOptions more) {
+std::unique_ptr<DeviceTrainer> open_device_trainer(Ranks& ranks, const RankPlacement& placement, const InputFile& cfg,
+                                                   const TrainerOptions& options, DeviceTrainerOptions more) {
   check_size(options.size);
   if (options.iterations && *options.iterations < 1)
     fail<ArgumentError>("iterations is {}; expected at least 1", *options.iterations);
@@ -59,23 +59,24 @@ std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const Inpu
   more.iterations = options.iterations;
   more.size = options.size;
   more.memory_limit = options.memory_limit;
-  std::shared_ptr<const Device> device = open_device(seat.device, options.precision, seat.threads, Use::training);
+  std::shared_ptr<const Device> device =
+      open_device(placement.device, options.precision, placement.threads, Use::training);
   if (ranks.count() > 1) {
-    require_same(ranks, facts_of(cfg, more, *device));
+    require_same(ranks, settings_of(cfg, more, *device));
     more.ranks = &ranks;
   }
-  more.warnings = seat.warnings;
-  return std::make_unique<Learner>(std::move(device), cfg, std::move(more));
+  more.warnings = placement.warnings;
+  return std::make_unique<DeviceTrainer>(std::move(device), cfg, std::move(more));
 }
 
 struct Trainer::State {
   State(const std::filesystem::path& cfg, const TrainerOptions& options)
-      : crew(static_cast<int>(listed_devices(options.device).size())), learners(crew.size()) {
-    crew.run([&](Ranks& ranks, int member) {
-      const Seat seat = take_seat(ranks, options);
+      : local_ranks(static_cast<int>(listed_devices(options.device).size())), trainers(local_ranks.size()) {
+    local_ranks.run([&](Ranks& ranks, int local_rank) {
+      const RankPlacement placement = place_rank(ranks, options);
       TrainerOptions located = options;
       located.weights = locate(options.weights, Needs::weights);
-      learners[member] = open_learner(ranks, seat, snapshot_of_cfg(locate(cfg, Needs::cfg)), located);
+      trainers[local_rank] = open_device_trainer(ranks, placement, snapshot_of_cfg(locate(cfg, Needs::cfg)), located);
     });
   }
 
@@ -85,16 +86,17 @@ struct Trainer::State {
   /// The links of one process end soonest when they end together.
   ~State() {
     try {
-      if (crew.size() > 1) crew.run([this](Ranks& /*ranks*/, int member) { learners[member].reset(); });
+      if (local_ranks.size() > 1)
+        local_ranks.run([this](Ranks& /*ranks*/, int local_rank) { trainers[local_rank].reset(); });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): then they end one by one
     }
   }
 
   /// All have the same weights.
-  Learner& first() const { return *learners.front(); }
+  DeviceTrainer& first() const { return *trainers.front(); }
 
-  Crew crew;
-  std::vector<std::unique_ptr<Learner>> learners;  // one for each member
+  LocalRanks local_ranks;
+  std::vector<std::unique_ptr<DeviceTrainer>> trainers;  // one for each local_rank
 };
 
 Trainer::Trainer(const std::filesystem::path& cfg, const TrainerOptions& options)
@@ -118,19 +120,19 @@ float Trainer::learning_rate() const {
 
 float Trainer::step(const TensorView& images, std::span<const std::vector<Truth>> truths) {
   float loss = 0;
-  const auto step = [&](Ranks& /*ranks*/, int member) {
+  const auto step = [&](Ranks& /*ranks*/, int local_rank) {
     const std::vector<ImageView> views = tensor_images(images, info().input);
     if (truths.size() != views.size())
       fail<ArgumentError>("found {} images and truths for {}; expected as many", views.size(), truths.size());
     std::vector<TrainingImage> batch;
     batch.reserve(views.size());
     for (const ImageView& view : views) batch.push_back({view, truths[batch.size()]});
-    Learner& learner = *state_->learners[member];
-    learner.check(batch, info().batch);
-    const float found = learner.step(std::span(batch).subspan(learner.share().first, learner.share().count));
-    if (member == 0) loss = found;
+    DeviceTrainer& trainer = *state_->trainers[local_rank];
+    trainer.check(batch, info().batch);
+    const float found = trainer.step(std::span(batch).subspan(trainer.share().first, trainer.share().count));
+    if (local_rank == 0) loss = found;
   };
-  at_boundary([&] { state_->crew.run(step); });
+  at_boundary([&] { state_->local_ranks.run(step); });
   return loss;
 }
 

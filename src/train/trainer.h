@@ -5,7 +5,7 @@
 
 #include "dataset/check.h"
 #include "nightglass/trainer.h"
-#include "train/learner.h"
+#include "train/device_trainer.h"
 #include "train/rank_placement.h"
 
 namespace nightglass {
@@ -19,7 +19,7 @@ InputFile snapshot_of_cfg(const std::filesystem::path& cfg);
 
 /// Checks the options, and opens the files and the device. `more` has what the public options cannot say.
 /// All ranks call it together, and it refuses them if their files or options differ.
-std::unique_ptr<Learner> open_learner(Ranks& ranks, const Seat& seat, const InputFile& cfg,
-                                      const TrainerOptions& options, LearnerOptions more = {});
+std::unique_ptr<DeviceTrainer> open_device_trainer(Ranks& ranks, const RankPlacement& placement, const InputFile& cfg,
+                                                   const TrainerOptions& options, DeviceTrainerOptions more = {});
 
 }  // namespace nightglass

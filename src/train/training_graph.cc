@@ -59,12 +59,12 @@ class Builder {
       if (uses_adam(array)) learnable.optimizer.push_back(zeros_like(array.parameter));
       if (is_convolution(array) && network_.cfg.net.real("ema_alpha") != 0)
         learnable.average = zeros_like(array.parameter);
-      learnable.piles_up = section(array.layer).flag("dont_update") || section(array.layer).flag("burnin_update");
+      learnable.accumulates = section(array.layer).flag("dont_update") || section(array.layer).flag("burnin_update");
       if (array.layer > last_fixed_layer_) deltas_[learnable.value] = learnable.delta;
       result_.learnables.push_back(learnable);
       arrays_.push_back(array);
     }
-    result_.lasting_parameters = graph().parameters.size();
+    result_.persistent_parameters = graph().parameters.size();
     result_.controls = *network_.controls;
     result_.update_controls = zeros(sizeof(ops::UpdateControls) / sizeof(float));
   }

@@ -14,7 +14,7 @@ struct TrainingGraph {
     ParameterId delta = 0;
     std::vector<ParameterId> optimizer{};  ///< The velocity, then Adam's squares if it is in use.
     std::optional<ParameterId> average{};
-    bool piles_up = false;  ///< Its delta may be left over after an update.
+    bool accumulates = false;  ///< Its delta may be left over after an update.
   };
 
   struct Loss {
@@ -29,7 +29,7 @@ struct TrainingGraph {
   /// The update is this many nodes at the end. Those before them run for each mini-batch.
   std::size_t update_nodes = 0;
   /// Parameters below this carry a run's state, and are the same in every graph of one cfg.
-  ParameterId lasting_parameters = 0;
+  ParameterId persistent_parameters = 0;
   std::vector<Learnable> learnables{};
   std::vector<ParameterId> rolling_statistics{};
   std::vector<Loss> losses{};

@@ -20,7 +20,7 @@
 #include "opencl/watched_driver.h"
 #include "runtime/fit.h"
 #include "runtime/scenes.h"
-#include "train/learner.h"
+#include "train/device_trainer.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 // A driver keeps its compiler's state to the end. WatchedDriver is what finds handles of ours that leak.
@@ -81,8 +81,8 @@ const std::string& deep_cfg() {
 /// That detector, learning from noise.
 class Lesson {
  public:
-  explicit Lesson(std::shared_ptr<const Device> device, const LearnerOptions& options = {})
-      : learner(std::move(device), InputFile::from_memory("deep.cfg", std::as_bytes(std::span(deep_cfg()))), options) {}
+  explicit Lesson(std::shared_ptr<const Device> device, const DeviceTrainerOptions& options = {})
+      : trainer(std::move(device), InputFile::from_memory("deep.cfg", std::as_bytes(std::span(deep_cfg()))), options) {}
 
   float step(int side = 64) {
     Tensor noise{{16, 3, side, side}, std::vector<float>(16 * 3 * side * side)};
@@ -91,17 +91,17 @@ class Lesson {
     std::vector<TrainingImage> batch;
     batch.reserve(16);
     for (int i = 0; i < 16; ++i) batch.push_back({as_image(noise, i), {{i % 2, {0.5F, 0.4F, 0.3F, 0.3F}}}});
-    return learner.step(batch);
+    return trainer.step(batch);
   }
 
-  Learner learner;
+  DeviceTrainer trainer;
 };
 
 /// An update that does not wait for the burn-in, so that the second loss shows the gradients.
 void expect_training_as_on_the_cpu(const std::shared_ptr<const Device>& device, int subdivisions) {
   Lesson lesson(device, {.iterations = 2});
   Lesson on_cpu(open_device("cpu", "fp32", 1, Use::training), {.iterations = 2, .subdivisions = subdivisions});
-  EXPECT_EQ(lesson.learner.info().subdivisions, subdivisions);
+  EXPECT_EQ(lesson.trainer.info().subdivisions, subdivisions);
   const float first = on_cpu.step();
   EXPECT_NEAR(lesson.step(), first, 2e-5 * first);
   const float second = on_cpu.step();

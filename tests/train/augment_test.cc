@@ -58,7 +58,7 @@ TEST(Augmentation, KeepsBoxesOnTheirObjects) {
       for (int y = 1; y < kSize.height - 1; ++y) {
         for (int x = 1; x < kSize.width - 1; ++x) {
           const bool bright = level(sample.image, x, y) > 120;
-          // A sliver of under a pixel loses its box, so a stray pixel must have bright neighbours all round.
+          // A sliver of under a pixel loses its box, so a stray pixel must have bright local_size all round.
           const bool solid = std::min({level(sample.image, x - 1, y), level(sample.image, x + 1, y),
                                        level(sample.image, x, y - 1), level(sample.image, x, y + 1)}) > 120;
           strays += bright ? solid && !is_boxed(sample, x, y, 1) : is_boxed(sample, x, y, -1);

@@ -5,9 +5,9 @@
 #include <mutex>
 
 #include "backend/nms.h"
-#include "distributed/crew.h"
+#include "distributed/local_ranks.h"
 #include "support/files.h"
-#include "train/drill.h"
+#include "train/fixture.h"
 
 namespace nightglass::test {
 namespace {
@@ -17,15 +17,15 @@ using testing::HasSubstr;
 
 TEST(Ranks, AddUpInTheirOrderWhateverTheLength) {
   for (const int count : {1, 2, 5}) {
-    Crew(count).run([&](Ranks& ranks, int member) {
+    LocalRanks(count).run([&](Ranks& ranks, int local_rank) {
       for (const std::size_t length : {0, 1, 3, 1001}) {
         std::vector<float> values(length);
         std::vector<float> expected(length);
         for (std::size_t i = 0; i < length; ++i) {
-          values[i] = static_cast<float>(RandomStream(1, member).normal(i));
+          values[i] = static_cast<float>(RandomStream(1, local_rank).normal(i));
           for (int rank = 0; rank < count; ++rank) expected[i] += static_cast<float>(RandomStream(1, rank).normal(i));
         }
-        ranks.sum(values);
+        ranks.all_reduce(values);
         EXPECT_EQ(values, expected);
       }
     });
@@ -33,16 +33,16 @@ TEST(Ranks, AddUpInTheirOrderWhateverTheLength) {
 }
 
 TEST(Ranks, AllGetTheErrorOfOneWhereverItFailsAndCanGoOn) {
-  Crew crew(3);
+  LocalRanks local_ranks(3);
   for (int calls = 0; calls <= 4; ++calls) {
-    const auto work = [&](Ranks& ranks, int member) {
+    const auto work = [&](Ranks& ranks, int local_rank) {
       std::vector<float> values(10);
       for (int call = 0; call <= 4; ++call) {
-        if (member == 2 && call == calls) throw OutputError("the disk is full");
-        if (call < 4) call % 2 == 0 ? ranks.sum(values) : ranks.meet();
+        if (local_rank == 2 && call == calls) throw OutputError("the disk is full");
+        if (call < 4) call % 2 == 0 ? ranks.all_reduce(values) : ranks.barrier();
       }
     };
-    EXPECT_THAT(message_of<OutputError>([&] { crew.run(work); }),
+    EXPECT_THAT(message_of<OutputError>([&] { local_ranks.run(work); }),
                 testing::MatchesRegex("rank 2 on .*: the disk is full"));
   }
 }
@@ -53,38 +53,38 @@ Opener opener_of(const Target& target) {
   return [target](int /*rank*/) { return open_device(target.device, target.precision, 1, Use::training); };
 }
 
-/// Runs `drill` on a learner for each rank, and returns the weights, which must be the same on all.
-Arrays train_on_ranks(int count, const Opener& open, const std::string& cfg, const LearnerOptions& options,
-                      const std::function<void(Drill&)>& drill) {
+/// Runs `steps` on a trainer for each rank, and returns the weights, which must be the same on all.
+Arrays train_on_ranks(int count, const Opener& open, const std::string& cfg, const DeviceTrainerOptions& options,
+                      const std::function<void(TrainerFixture&)>& steps) {
   std::vector<Arrays> results(count);
-  Crew(count).run([&](Ranks& ranks, int member) {
-    LearnerOptions own = options;
+  LocalRanks(count).run([&](Ranks& ranks, int local_rank) {
+    DeviceTrainerOptions own = options;
     own.ranks = &ranks;
-    Drill run(open(member), cfg, own);
-    drill(run);
-    results[member] = run.arrays();
+    TrainerFixture run(open(local_rank), cfg, own);
+    steps(run);
+    results[local_rank] = run.arrays();
   });
   EXPECT_TRUE(std::ranges::count(results, results.front()) == count);
   return results.front();
 }
 
-/// Over two sizes, so that the stages change.
+/// Over two sizes, so that the plans change.
 void expect_the_weights_of_one_rank(int count, const Opener& open, const std::string& cfg) {
-  const LearnerOptions options{.largest_size = Size{12, 12}};
-  const auto losses_of = [](Drill& run) {
+  const DeviceTrainerOptions options{.largest_size = Size{12, 12}};
+  const auto losses_of = [](TrainerFixture& run) {
     std::vector losses{run.step(), run.step()};
     run.use_size({12, 12});
     losses.insert(losses.end(), {run.step(), run.step()});
     return losses;
   };
-  Drill alone(open(0), cfg, options);
+  TrainerFixture alone(open(0), cfg, options);
   const Arrays start = alone.arrays();
   const std::vector<float> expected = losses_of(alone);
-  const Arrays got = train_on_ranks(count, open, cfg, options, [&](Drill& run) {
+  const Arrays got = train_on_ranks(count, open, cfg, options, [&](TrainerFixture& run) {
     const std::vector<float> losses = losses_of(run);
     for (std::size_t i = 0; i < losses.size(); ++i) EXPECT_NEAR(losses[i], expected[i], 2e-5 * expected[i]);
-    EXPECT_EQ(run.learner.iteration(), 4);
-    EXPECT_EQ(run.learner.head_reports().size(), alone.learner.head_reports().size());
+    EXPECT_EQ(run.trainer.iteration(), 4);
+    EXPECT_EQ(run.trainer.head_reports().size(), alone.trainer.head_reports().size());
   });
   expect_same_change(start, got, alone.arrays(), 2e-4);
 }
@@ -109,7 +109,7 @@ TEST_P(OnRanks, TrainingMakesDarknetsUpdates) {
     const std::string cfg = read_text(folder / "net.cfg");
     const std::string source = nlohmann::json::parse(read_text(folder / "expected.json"))["target"];
     const InputFile start = InputFile::open(folder / "start.weights");
-    const Arrays got = train_on_ranks(count, opener_of(GetParam()), cfg, {.weights = start}, [&](Drill& run) {
+    const Arrays got = train_on_ranks(count, opener_of(GetParam()), cfg, {.weights = start}, [&](TrainerFixture& run) {
       run.input = Tensor::read(folder / "input.npy");
       run.truths = recorded_truths(nlohmann::json::parse(read_text(folder / "truth.json")));
       run.step(3);
@@ -129,7 +129,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, OnRanks, testing::ValuesIn(targets({.opencl = 
 
 const Opener kCpu = opener_of({"cpu", "fp32"});
 
-TEST(Exchange, KeepsToEveryOptionOfALayer) {
+TEST(GradientReducer, KeepsToEveryOptionOfALayer) {
   const std::string shared = convolution(4, 3, "activation=leaky\nshare_index=1");
   for (const std::string& more :
        std::vector<std::string>{"dont_update=2", "stopbackward=1", "stopbackward=3", "onlyforward=1", "train_only_bn=1",
@@ -140,13 +140,14 @@ TEST(Exchange, KeepsToEveryOptionOfALayer) {
   expect_the_weights_of_one_rank(2, kCpu, small_network(kFourMiniBatches + "adam=1"));
 }
 
-TEST(Exchange, AllTakeTheSubdivisionsThatTheSmallestMemoryNeeds) {
+TEST(GradientReducer, AllTakeTheSubdivisionsThatTheSmallestMemoryNeeds) {
   const std::string cfg = small_network("batch=12\nwidth=96\nheight=96");
-  const std::size_t need = Drill(kCpu(0), cfg, {.subdivisions = 2}).learner.info().bytes;
-  Crew(2).run([&](Ranks& ranks, int member) {
-    const Drill run(kCpu(member), cfg, {.memory_limit = member == 1 ? need * 9 / 10 : 2 * need, .ranks = &ranks});
-    EXPECT_EQ(run.learner.info().subdivisions, 4);  // 3 would fit too, but not divide evenly
-    EXPECT_THAT(run.learner.info().warnings, Contains(HasSubstr("raised from 2 to 4")));
+  const std::size_t need = TrainerFixture(kCpu(0), cfg, {.subdivisions = 2}).trainer.info().bytes;
+  LocalRanks(2).run([&](Ranks& ranks, int local_rank) {
+    const TrainerFixture run(kCpu(local_rank), cfg,
+                             {.memory_limit = local_rank == 1 ? need * 9 / 10 : 2 * need, .ranks = &ranks});
+    EXPECT_EQ(run.trainer.info().subdivisions, 4);  // 3 would fit too, but not divide evenly
+    EXPECT_THAT(run.trainer.info().warnings, Contains(HasSubstr("raised from 2 to 4")));
   });
 }
 
@@ -266,7 +267,8 @@ TEST(Communicator, LeavesNoRankWaitingForOneThatFailed) {
     Fabric fabric;
     fabric.failing_sum = sum;
     const auto train = [&] {
-      train_on_ranks(2, opener_of(fabric), small_network(kFourMiniBatches), {}, [](Drill& run) { run.step(8); });
+      train_on_ranks(2, opener_of(fabric), small_network(kFourMiniBatches), {},
+                     [](TrainerFixture& run) { run.step(8); });
     };
     EXPECT_THAT(message_of<DeviceError>(train), testing::MatchesRegex("rank 1 on .*: the card fell off the bus"));
   }
@@ -277,7 +279,8 @@ TEST(Communicator, TellsAllRanksOfAnErrorThatOneSeesWhileJoiningOrWaiting) {
     Fabric fabric;
     fabric.failing_wait = sums;
     const auto train = [&] {
-      train_on_ranks(2, opener_of(fabric), small_network(kFourMiniBatches), {}, [](Drill& run) { run.step(8); });
+      train_on_ranks(2, opener_of(fabric), small_network(kFourMiniBatches), {},
+                     [](TrainerFixture& run) { run.step(8); });
     };
     EXPECT_THAT(message_of<DeviceError>(train), testing::MatchesRegex("rank 1 on .*: the cable came out"));
   }
@@ -288,9 +291,9 @@ TEST(Communicator, GivesWayToTheHostAndSaysWhy) {
   const Opener one_card = [&](int /*rank*/) { return std::make_shared<LinkedCpu>(&fabric, 0); };
   const Opener one_library = [&](int rank) { return std::make_shared<LinkedCpu>(rank == 0 ? &fabric : nullptr, rank); };
   for (const auto& [open, reason] : {std::pair(one_card, "share a card"), {one_library, "there is no fabric"}}) {
-    train_on_ranks(2, open, small_network(kFourMiniBatches), {}, [why = reason](Drill& run) {
-      EXPECT_EQ(run.learner.info().exchange, "host memory");
-      EXPECT_THAT(run.learner.info().warnings, Contains(HasSubstr(why)));
+    train_on_ranks(2, open, small_network(kFourMiniBatches), {}, [why = reason](TrainerFixture& run) {
+      EXPECT_EQ(run.trainer.info().exchange, "host memory");
+      EXPECT_THAT(run.trainer.info().warnings, Contains(HasSubstr(why)));
       run.step();
     });
   }
@@ -311,7 +314,7 @@ TEST_P(Nccl, GivesTheWeightsOfOneCard) {
   }
   const std::string cfg = small_network(kFourMiniBatches, "dont_update=2");
   train_on_ranks(cards, open, cfg, {},
-                 [](Drill& run) { EXPECT_THAT(run.learner.info().exchange, HasSubstr("NCCL 2.")); });
+                 [](TrainerFixture& run) { EXPECT_THAT(run.trainer.info().exchange, HasSubstr("NCCL 2.")); });
   expect_the_weights_of_one_rank(cards, open, cfg);
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 #include "base/random.h"
-#include "train/stage.h"
+#include "train/training_plan.h"
 
 namespace nightglass {
 namespace {
@@ -76,8 +76,8 @@ class Totals {
 
 }  // namespace
 
-void Learner::check(Batch batch, int count) const {
-  require_whole();
+void DeviceTrainer::check(Batch batch, int count) const {
+  require_intact();
   if (std::ssize(batch) != count)
     fail<ArgumentError>("found {} images; expected the batch of {}, which is {}", batch.size(), cfg_.name(), count);
   const Size usual{info_.input.width, info_.input.height};
@@ -106,20 +106,20 @@ void Learner::check(Batch batch, int count) const {
   }
 }
 
-float Learner::step(Batch batch, FunctionRef<Batch()> following) {
+float DeviceTrainer::step(Batch batch, FunctionRef<Batch()> following) {
   check(batch, share().count);
-  if (exchange_) options_.ranks->meet();  // a rank that cannot begin leaves the others whole
-  broken_ = true;                         // until the update is whole
+  if (reducer_) options_.ranks->barrier();  // a rank that cannot begin leaves the others whole
+  broken_ = true;                           // until the update is whole
   double loss = 0;
   try {
     loss = run_mini_batches(batch, following);
-    if (exchange_) {
-      exchange_->finish(mini_batches());
-      exchange_->drop_held_deltas(iteration());
+    if (reducer_) {
+      reducer_->finish(mini_batches());
+      reducer_->drop_held_deltas(iteration());
       loss = gather_loss(loss);
     }
   } catch (...) {
-    if (exchange_) exchange_->abandon();
+    if (reducer_) reducer_->abandon();
     throw;
   }
   if (!is_finite(static_cast<float>(loss))) {
@@ -134,12 +134,12 @@ float Learner::step(Batch batch, FunctionRef<Batch()> following) {
 }
 
 /// Returns the sum of their losses.
-double Learner::run_mini_batches(Batch batch, FunctionRef<Batch()> following) {
+double DeviceTrainer::run_mini_batches(Batch batch, FunctionRef<Batch()> following) {
   const Size size{batch[0].image.width, batch[0].image.height};
   const int stopped = stopped_layer(network_.cfg, iteration());
-  if (size != stage_->size || stopped != stage_->stopped_layer) {
+  if (size != compiled_->size || stopped != compiled_->stopped_layer) {
     Network network = read(pixels(info_.input) > 1 ? std::optional(size) : std::nullopt);
-    enter(compile(network, stopped), stage_->training.lasting_parameters);
+    enter(compile(network, stopped), compiled_->training.persistent_parameters);
   }
   // Dropout and the warm-up go by the count of images, so a rank counts those of the others too.
   const std::uint64_t seen_after = seen_ + info_.batch;
@@ -150,38 +150,38 @@ double Learner::run_mini_batches(Batch batch, FunctionRef<Batch()> following) {
     launch_mini_batch(batch.first(mini_batch()), std::ssize(batch) == mini_batch());
     batch = batch.subspan(mini_batch());
     if (const Batch next = batch.empty() ? following() : batch; !next.empty())
-      feeds_[0].start(next.first(mini_batch()));
+      uploaders_[0].start(next.first(mini_batch()));
     loss += read_loss();
   }
   seen_ = seen_after;
   return loss;
 }
 
-void Learner::launch_mini_batch(Batch images, bool is_last) {
-  Stage& stage = *stage_;
+void DeviceTrainer::launch_mini_batch(Batch images, bool is_last) {
+  TrainingPlan& compiled = *compiled_;
   seen_ += images.size();
   // The last mini-batch has finished with these, since its loss was read.
   const std::uint64_t bits = RandomStream(options_.seed, kDropoutStream).bits(seen_);
   const ops::Controls controls{static_cast<float>(bits & 0xFFFFFF), static_cast<float>(bits >> 40),
                                seen_ < kRegionWarmUp ? 1.F : 0.F};
-  write_parameter(stage.training.controls, bytes_of(controls));
-  const std::vector<float> truths = truth_rows(images, stage.training.most_truths);
-  write_parameter(stage.training.truths, std::as_bytes(std::span(truths)));
+  write_parameter(compiled.training.controls, bytes_of(controls));
+  const std::vector<float> truths = truth_rows(images, compiled.training.most_truths);
+  write_parameter(compiled.training.truths, std::as_bytes(std::span(truths)));
 
-  feeds_[0].deliver(images, *stage.queue, stage.binding->tensor(Graph::kInput));
-  std::swap(feeds_[0], feeds_[1]);
+  uploaders_[0].deliver(images, *compiled.queue, compiled.binding->tensor(Graph::kInput));
+  std::swap(uploaders_[0], uploaders_[1]);
   const auto launch = [&](int recording, std::size_t first, std::size_t last) {
-    stage.queue->replay(recording, [&] { stage.binding->launch(*stage.queue, first, last, mini_batch()); });
+    compiled.queue->replay(recording, [&] { compiled.binding->launch(*compiled.queue, first, last, mini_batch()); });
   };
-  if (!exchange_ || !is_last)
-    return launch(mini_batch_steps, 0, stage.plan.entries.size() - stage.training.update_nodes);
-  exchange_->overlap(
+  if (!reducer_ || !is_last)
+    return launch(mini_batch_steps, 0, compiled.plan.entries.size() - compiled.training.update_nodes);
+  reducer_->overlap(
       [&](int part, std::size_t first, std::size_t last) { launch(first_overlapped_part + part, first, last); });
 }
 
 /// Waits for the mini-batch.
-double Learner::read_loss() {
-  const std::vector<TrainingGraph::Loss>& losses = stage_->training.losses;
+double DeviceTrainer::read_loss() {
+  const std::vector<TrainingGraph::Loss>& losses = compiled_->training.losses;
   double cost = 0;
   for (const TrainingGraph::Loss& loss : losses) {
     const Totals totals(read_parameter(loss.sums));
@@ -192,9 +192,9 @@ double Learner::read_loss() {
 }
 
 /// With the reports on the heads, for the mini-batches of all ranks.
-double Learner::gather_loss(double own) {
+double DeviceTrainer::gather_loss(double own) {
   const std::vector<std::string> messages =
-      options_.ranks->gather(to_message<double>({&own, 1}) + to_message<HeadReport>(head_reports_));
+      options_.ranks->all_gather(to_message<double>({&own, 1}) + to_message<HeadReport>(head_reports_));
   double loss = 0;
   head_reports_.clear();
   for (const std::string_view message : messages) {
@@ -205,16 +205,16 @@ double Learner::gather_loss(double own) {
   return loss;
 }
 
-float Learner::rate() const {
+float DeviceTrainer::rate() const {
   return schedule_.rate(iteration(), RandomStream(options_.seed, kRateStream).uniform(iteration()));
 }
 
-bool Learner::is_time_to_average() const {
+bool DeviceTrainer::is_time_to_average() const {
   const int last = schedule_.iterations();
   return average_keep_ != 0 && iteration() >= last / 2 && iteration() < last - kIterationsAfterAveraging;
 }
 
-void Learner::update() {
+void DeviceTrainer::update() {
   Section& net = network_.cfg.net;
   const auto t = static_cast<double>(iteration());
   const auto correction = [&](std::string_view key) {
@@ -228,17 +228,18 @@ void Learner::update() {
   } else if (std::exchange(has_average_, false) && iteration() == schedule_.iterations() - kIterationsAfterAveraging) {
     controls.adopt_average = 1;
   }
-  Stage& stage = *stage_;
-  write_parameter(stage.training.update_controls, bytes_of(controls));
-  const std::size_t steps = stage.plan.entries.size();
-  stage.queue->replay(update_steps,
-                      [&] { stage.binding->launch(*stage.queue, steps - stage.training.update_nodes, steps, 1); });
+  TrainingPlan& compiled = *compiled_;
+  write_parameter(compiled.training.update_controls, bytes_of(controls));
+  const std::size_t steps = compiled.plan.entries.size();
+  compiled.queue->replay(update_steps, [&] {
+    compiled.binding->launch(*compiled.queue, steps - compiled.training.update_nodes, steps, 1);
+  });
 }
 
-std::vector<float> Learner::loss_delta(std::size_t loss) {
-  const DeviceTensor delta = stage_->binding->tensor(stage_->training.losses.at(loss).delta);
+std::vector<float> DeviceTrainer::loss_delta(std::size_t loss) {
+  const DeviceTensor delta = compiled_->binding->tensor(compiled_->training.losses.at(loss).delta);
   std::vector<float> values(mini_batch() * elements(delta.layout.shape));
-  stage_->queue->read(delta.address, std::as_writable_bytes(std::span(values)));
+  compiled_->queue->read(delta.address, std::as_writable_bytes(std::span(values)));
   return values;
 }
 

@@ -9,21 +9,21 @@
 namespace nightglass {
 
 /// The ranks that live in this process: the one that a launcher has given it, or else a thread for each of `ranks`.
-class Crew {
+class LocalRanks {
  public:
   /// Throws RankError.
-  explicit Crew(int ranks);
+  explicit LocalRanks(int ranks);
 
-  int size() const { return static_cast<int>(members_.size()); }
+  int size() const { return static_cast<int>(ranks_.size()); }
 
   /// Calls `work` on all members at once, inside `Ranks::together`. Member 0 has the calling thread, and what it throws
   /// is passed on.
-  void run(FunctionRef<void(Ranks& ranks, int member)> work);
+  void run(FunctionRef<void(Ranks& ranks, int local_rank)> work);
 
  private:
   std::vector<std::unique_ptr<Ranks>> threads_;
-  std::vector<Ranks*> members_;
-  std::mutex* turn_ = nullptr;  // for MPI's rank, which all crews share
+  std::vector<Ranks*> ranks_;
+  std::mutex* in_use_ = nullptr;  // for MPI's rank, which all instances share
 };
 
 }  // namespace nightglass

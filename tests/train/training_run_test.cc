@@ -1,4 +1,4 @@
-// What only C++ callers can ask of the whole job. tests/cli/test_train.py has the rest.
+// What only C++ callers can ask of the whole run. tests/cli/test_train.py has the rest.
 
 #include <gmock/gmock.h>
 
@@ -21,7 +21,7 @@ std::string refusal_of(const EvaluateOptions& evaluation) {
       [&] { train(test::data_path("messy/data/clean.data"), test::data_path("messy/cfg/clean.cfg"), options); });
 }
 
-TEST(TrainingJob, RefusesAnEvaluationThatCannotWorkBeforeItBegins) {
+TEST(TrainingRun, RefusesAnEvaluationThatCannotWorkBeforeItBegins) {
   EXPECT_THAT(refusal_of<ArgumentError>({.points = 1}), testing::HasSubstr("points is 1"));
   EXPECT_THAT(refusal_of<InputError>({.list = "mistyped.txt"}), testing::HasSubstr("mistyped.txt"));
 }

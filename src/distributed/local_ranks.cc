@@ -1,4 +1,4 @@
-#include "distributed/crew.h"
+#include "distributed/local_ranks.h"
 
 #include <algorithm>
 #include <array>
@@ -16,8 +16,8 @@ namespace nightglass {
 namespace {
 
 /// Where the threads of one process meet.
-struct Table {
-  explicit Table(int count) : barrier(count), values(count) { messages.fill(std::vector<std::string>(count)); }
+struct SharedState {
+  explicit SharedState(int count) : barrier(count), values(count) { messages.fill(std::vector<std::string>(count)); }
 
   std::barrier<> barrier;
   /// Used in turn, so that one thread can write its next message while another still reads the last.
@@ -27,33 +27,34 @@ struct Table {
 
 class ThreadRank final : public Ranks {
  public:
-  ThreadRank(int index, int count, std::shared_ptr<Table> table) : Ranks(index, count), table_(std::move(table)) {}
+  ThreadRank(int index, int count, std::shared_ptr<SharedState> shared)
+      : Ranks(index, count), shared_(std::move(shared)) {}
 
   std::string medium() const override { return "host memory"; }
 
  private:
-  std::vector<std::string> swap_messages(std::string message) override {
-    std::vector<std::string>& messages = table_->messages[swaps_++ % 2];
+  std::vector<std::string> exchange_messages(std::string message) override {
+    std::vector<std::string>& messages = shared_->messages[exchanges_++ % 2];
     messages[index()] = std::move(message);
-    table_->barrier.arrive_and_wait();
+    shared_->barrier.arrive_and_wait();
     // Allocating could fail, and nothing may between a meeting and the sum that follows it.
     if (std::ranges::all_of(messages, &std::string::empty)) return {};
     return messages;
   }
 
-  void add_up(std::span<float> values) override {
-    table_->values[index()] = values.data();
-    table_->barrier.arrive_and_wait();
+  void all_reduce_piece(std::span<float> values) override {
+    shared_->values[index()] = values.data();
+    shared_->barrier.arrive_and_wait();
     const auto [first, size] = slice_of(index(), values.size());
-    float* const total = table_->values.front() + first;
-    const std::span others = std::span(table_->values).subspan(1);
+    float* const total = shared_->values.front() + first;
+    const std::span others = std::span(shared_->values).subspan(1);
     for (const float* terms : others) std::transform(total, total + size, terms + first, total, std::plus());
     for (float* sums : others) std::copy_n(total, size, sums + first);
-    table_->barrier.arrive_and_wait();
+    shared_->barrier.arrive_and_wait();
   }
 
-  std::shared_ptr<Table> table_;
-  unsigned swaps_ = 0;
+  std::shared_ptr<SharedState> shared_;
+  unsigned exchanges_ = 0;
 };
 
 }  // namespace
@@ -65,37 +66,39 @@ int launched_rank() {
   });
 }
 
-Crew::Crew(int ranks) {
+LocalRanks::LocalRanks(int ranks) {
   if (const std::optional<Launch> launch = find_launch()) {
     const MpiWorld world = join_mpi(*launch);
-    members_ = {&world.ranks};
-    turn_ = &world.turn;
+    ranks_ = {&world.ranks};
+    in_use_ = &world.in_use;
     return;
   }
-  const auto table = std::make_shared<Table>(ranks);
+  const auto shared = std::make_shared<SharedState>(ranks);
   for (int index = 0; index < ranks; ++index)
-    members_.push_back(threads_.emplace_back(std::make_unique<ThreadRank>(index, ranks, table)).get());
+    ranks_.push_back(threads_.emplace_back(std::make_unique<ThreadRank>(index, ranks, shared)).get());
 }
 
-void Crew::run(FunctionRef<void(Ranks&, int)> work) {
+void LocalRanks::run(FunctionRef<void(Ranks&, int)> work) {
   std::unique_lock<std::mutex> lock;
-  if (turn_ != nullptr) lock = std::unique_lock(*turn_, std::try_to_lock);
-  if (turn_ != nullptr && !lock) {
+  if (in_use_ != nullptr) lock = std::unique_lock(*in_use_, std::try_to_lock);
+  if (in_use_ != nullptr && !lock) {
     fail<ArgumentError>("another call is training in this process. Under mpirun, ranks make one call at a time");
   }
-  const auto serve = [&](int member) { members_[member]->together([&] { work(*members_[member], member); }); };
+  const auto serve = [&](int local_rank) {
+    ranks_[local_rank]->together([&] { work(*ranks_[local_rank], local_rank); });
+  };
 
   // None begins before all have a thread, since it would wait for the rest for ever.
   std::vector<std::jthread> threads;
   std::promise<void> all_started;
   try {
     const std::shared_future<void> start = all_started.get_future();
-    for (int member = 1; member < size(); ++member) {
-      threads.emplace_back([&serve, start, member] {
+    for (int local_rank = 1; local_rank < size(); ++local_rank) {
+      threads.emplace_back([&serve, start, local_rank] {
         try {
           start.get();
-          serve(member);
-        } catch (...) {  // NOLINT(bugprone-empty-catch): member 0 has heard of it
+          serve(local_rank);
+        } catch (...) {  // NOLINT(bugprone-empty-catch): local rank 0 has heard of it
         }
       });
     }

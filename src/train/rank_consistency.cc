@@ -1,4 +1,4 @@
-#include "train/agreement.h"
+#include "train/rank_consistency.h"
 
 #include <algorithm>
 
@@ -34,11 +34,11 @@ std::string fingerprint(const InputFile& file) {
   return fmt::format("{} bytes with the checksum {:016x}", file.size(), checksum_of(file));
 }
 
-void require_same(Ranks& ranks, const std::vector<Fact>& facts) {
-  const std::vector<std::string> hosts = ranks.gather(os::host_name());
+void require_same(Ranks& ranks, const std::vector<RankSetting>& settings) {
+  const std::vector<std::string> hosts = ranks.all_gather(os::host_name());
   std::string differences;
-  for (const auto& [subject, value] : facts) {
-    const std::vector<std::string> values = ranks.gather(value);
+  for (const auto& [subject, value] : settings) {
+    const std::vector<std::string> values = ranks.all_gather(value);
     const auto other = std::ranges::find_if(values, [&](const std::string& each) { return each != values.front(); });
     if (other == values.end()) continue;
     const auto rank = other - values.begin();
@@ -61,9 +61,9 @@ void require_same(Ranks& ranks, const Dataset& dataset, int threads) {
               checksum(std::as_bytes(std::span(example.truths)), checksum({}) + example.class_id)};
   });
   const std::vector<Checksums> leaders =
-      from_message<Checksums>(ranks.gather(ranks.leads() ? to_message<Checksums>(own) : "").front());
+      from_message<Checksums>(ranks.all_gather(ranks.is_root() ? to_message<Checksums>(own) : "").front());
   const std::size_t first =
-      std::ranges::min(ranks.gather_value<std::size_t>(std::ranges::mismatch(own, leaders).in1 - own.begin()));
+      std::ranges::min(ranks.all_gather_value<std::size_t>(std::ranges::mismatch(own, leaders).in1 - own.begin()));
   if (first == own.size()) return;
 
   const Example& example = examples[first];

@@ -1,15 +1,15 @@
-#include "train/feed.h"
+#include "train/batch_uploader.h"
 
 #include "media/frame.h"
 
 namespace nightglass {
 
-Feed::Feed(const Device& device, const Shape& largest_input, int images)
+BatchUploader::BatchUploader(const Device& device, const Shape& largest_input, int images)
     : channels_(largest_input.channels), pixels_(images), frames_(images) {
   for (int i = 0; i < images; ++i) uploads_.push_back(device.make_upload(largest_input));
 }
 
-void Feed::start(std::span<const TrainingImage> images) {
+void BatchUploader::start(std::span<const TrainingImage> images) {
   started_ = nullptr;
   for (std::size_t i = 0; i < images.size(); ++i) {
     const ImageView& image = images[i].image;
@@ -20,7 +20,7 @@ void Feed::start(std::span<const TrainingImage> images) {
   started_ = images.data();
 }
 
-void Feed::deliver(std::span<const TrainingImage> images, Queue& queue, const DeviceTensor& input) {
+void BatchUploader::deliver(std::span<const TrainingImage> images, Queue& queue, const DeviceTensor& input) {
   if (started_ != images.data()) start(images);
   started_ = nullptr;
   std::vector<Upload*> uploads;

@@ -23,10 +23,10 @@ struct ImageRange {
 };
 
 /// Carries one mini-batch at a time to a device. With two, one fills while the device works on the other.
-class Feed {
+class BatchUploader {
  public:
-  Feed() = default;
-  Feed(const Device& device, const Shape& largest_input, int images);
+  BatchUploader() = default;
+  BatchUploader(const Device& device, const Shape& largest_input, int images);
 
   /// Sets `images` on their way. They stay valid until the device has taken them, or this is destroyed.
   void start(std::span<const TrainingImage> images);

@@ -1,6 +1,6 @@
-// Setting a learner up, and keeping its state.
+// Setting a trainer up, and keeping its state.
 
-#include "train/learner.h"
+#include "train/device_trainer.h"
 
 #include <algorithm>
 
@@ -13,11 +13,11 @@
 #include "runtime/fit.h"
 #include "train/initial_weights.h"
 #include "train/loss_settings.h"
-#include "train/stage.h"
+#include "train/training_plan.h"
 
 namespace nightglass {
 
-Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOptions options)
+DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg, DeviceTrainerOptions options)
     : device_(std::move(device)),
       cfg_(std::move(cfg)),
       options_(std::move(options)),
@@ -62,11 +62,11 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
   const Size largest = options_.largest_size.value_or(Size{});
   const Shape upload{info_.input.channels, std::max(info_.input.height, largest.height),
                      std::max(info_.input.width, largest.width)};
-  for (Feed& feed : feeds_) feed = Feed(*device_, upload, mini_batch());
+  for (BatchUploader& uploader : uploaders_) uploader = BatchUploader(*device_, upload, mini_batch());
   enter(compile(network_, stopped_layer(network_.cfg, iteration())), 0);
   // The starting weights are on the device now, and their file may go.
   options_.weights.reset();
-  for (Graph* graph : {&network_.graph, &stage_->training.graph, &stage_->plan.graph}) {
+  for (Graph* graph : {&network_.graph, &compiled_->training.graph, &compiled_->plan.graph}) {
     for (const StoredArray& array : network_.arrays) graph->parameters[array.parameter].source = nullptr;
   }
 
@@ -74,32 +74,32 @@ Learner::Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOpt
   info_.warnings.insert(info_.warnings.end(), warnings.begin(), warnings.end());
 }
 
-Learner::~Learner() = default;
+DeviceTrainer::~DeviceTrainer() = default;
 
-Network Learner::read(std::optional<Size> size) const {
+Network DeviceTrainer::read(std::optional<Size> size) const {
   return read_network(cfg_, size, Use::training);
 }
 
-std::unique_ptr<Learner::Stage> Learner::compile(Network& network, int stopped_layer) const {
+std::unique_ptr<DeviceTrainer::TrainingPlan> DeviceTrainer::compile(Network& network, int stopped_layer) const {
   TrainingGraph training = build_training_graph(network, {mini_batch(), stopped_layer, schedule_.burn_in()});
   CompileOptions how{.use = Use::training};
-  if (exchange_) how.leading_parameters = Exchange::leading_parameters(training);
+  if (reducer_) how.leading_parameters = GradientReducer::leading_parameters(training);
   ExecutionPlan plan(device_, training.graph, how);
   ArenaPlan arena = plan.plan_arena(mini_batch());
   const Shape input = plan.input_shape();
-  return std::make_unique<Stage>(
-      Stage{{input.width, input.height}, stopped_layer, std::move(training), std::move(plan), std::move(arena)});
+  return std::make_unique<TrainingPlan>(
+      TrainingPlan{{input.width, input.height}, stopped_layer, std::move(training), std::move(plan), std::move(arena)});
 }
 
 /// Finds subdivisions that give every rank a mini-batch, and that fit the memory of each.
-void Learner::spread_over_ranks() {
+void DeviceTrainer::spread_over_ranks() {
   Ranks& ranks = *options_.ranks;
   info_.ranks = ranks.count();
   if (info_.batch < info_.ranks) {
     fail<ArgumentError>("{} has a batch of {}, which {} ranks cannot share. Raise batch, or use fewer ranks",
                         cfg_.name(), info_.batch, info_.ranks);
   }
-  info_.exchange = exchange_.emplace(ranks, *device_, info_.warnings).medium();
+  info_.exchange = reducer_.emplace(ranks, *device_, info_.warnings).medium();
 
   const auto raise_to = [&](int subdivisions, std::string_view reason) {
     info_.warnings.push_back(
@@ -115,13 +115,13 @@ void Learner::spread_over_ranks() {
     raise_to(enough, fmt::format("each of the {} ranks has a mini-batch", info_.ranks));
   }
   fit_memory();
-  const std::vector<int> fitted = ranks.gather_value(info_.subdivisions);
+  const std::vector<int> fitted = ranks.all_gather_value(info_.subdivisions);
   if (const auto most = std::ranges::max_element(fitted); *most != info_.subdivisions) {
     raise_to(*most, fmt::format("training fits the memory of rank {}", most - fitted.begin()));
     options_.subdivisions = *most;
     fit_memory();
   }
-  ranks.meet();  // those that share a device have all measured it before any allocates
+  ranks.barrier();  // those that share a device have all measured it before any allocates
   if (info_.subdivisions % info_.ranks != 0) {
     info_.warnings.push_back(fmt::format(
         "{} ranks cannot share {} subdivisions evenly, so some will wait. A multiple of {} keeps them all busy",
@@ -130,12 +130,12 @@ void Learner::spread_over_ranks() {
 }
 
 /// Whether they divide evenly among the ranks, if any can.
-bool Learner::suits_ranks(int subdivisions) const {
+bool DeviceTrainer::suits_ranks(int subdivisions) const {
   return subdivisions % info_.ranks == 0 || info_.batch % info_.ranks != 0;
 }
 
-/// Raises the subdivisions until the largest stage fits.
-void Learner::fit_memory() {
+/// Raises the subdivisions until the largest plan fits.
+void DeviceTrainer::fit_memory() {
   Network largest = read(pixels(info_.input) > 1 && options_.largest_size ? options_.largest_size : options_.size);
   for (std::size_t i = 0; i < largest.arrays.size(); ++i) {
     const ParameterId id = largest.arrays[i].parameter;
@@ -146,7 +146,7 @@ void Learner::fit_memory() {
   // Layers that thaw later need their memory all the same.
   const int stopped = stopped_layer(largest.cfg, Section::kLargestInteger);
   DeviceInfo device = device_->info();
-  if (exchange_) device.free_bytes /= exchange_->sharers();
+  if (reducer_) device.free_bytes /= reducer_->sharers();
   const auto room_in = [&](std::size_t free) {
     const std::size_t allowed = MemoryBudget{options_.memory_limit, free}.room();
     return allowed - std::min(allowed, options_.reserved_bytes);
@@ -157,13 +157,13 @@ void Learner::fit_memory() {
   for (info_.subdivisions = options_.subdivisions.value_or(written); info_.subdivisions <= last; ++info_.subdivisions) {
     if (info_.batch % info_.subdivisions != 0 || mini_batch() > limits::kBatch) continue;
     if (info_.subdivisions != written && !suits_ranks(info_.subdivisions)) continue;
-    const std::unique_ptr<Stage> stage = compile(largest, stopped);
-    if (info_.subdivisions < last && !fits_banks(stage->plan, mini_batch())) continue;
-    require_banks(stage->plan, mini_batch());
-    parameter_bytes_ = stage->plan.weights_size;
-    arena_bytes_ = stage->arena.memory.bytes;
-    const std::size_t second_feed = mini_batch() * device_->upload_bytes(stage->plan.input_shape());
-    info_.bytes = stage->plan.program_bytes() + stage->plan.context_bytes(mini_batch()) + second_feed;
+    const std::unique_ptr<TrainingPlan> compiled = compile(largest, stopped);
+    if (info_.subdivisions < last && !fits_banks(compiled->plan, mini_batch())) continue;
+    require_banks(compiled->plan, mini_batch());
+    parameter_bytes_ = compiled->plan.weights_size;
+    arena_bytes_ = compiled->arena.memory.bytes;
+    const std::size_t second_uploader = mini_batch() * device_->upload_bytes(compiled->plan.input_shape());
+    info_.bytes = compiled->plan.program_bytes() + compiled->plan.context_bytes(mini_batch()) + second_uploader;
     // While there is a choice, a tenth stays free for the driver's own needs and for a display.
     const std::size_t room = room_in(info_.subdivisions < last ? device.free_bytes / 10 * 9 : device.free_bytes);
     if (info_.bytes > room) continue;
@@ -180,54 +180,54 @@ void Learner::fit_memory() {
       describe_bytes(device.free_bytes), options_.memory_limit ? ", or raise the limit" : ", or free some memory");
 }
 
-void Learner::enter(std::unique_ptr<Stage> stage, ParameterId first_to_write) {
-  stage_.reset();  // its queue finishes its work as it goes
-  stage_ = std::move(stage);
-  stage_->queue = device_->make_queue(mini_batch());
+void DeviceTrainer::enter(std::unique_ptr<TrainingPlan> compiled, ParameterId first_to_write) {
+  compiled_.reset();  // its queue finishes its work as it goes
+  compiled_ = std::move(compiled);
+  compiled_->queue = device_->make_queue(mini_batch());
   // A smaller input can happen to pack worse, or to take other kernels.
-  if (stage_->arena.memory.bytes > arena_bytes_) {
+  if (compiled_->arena.memory.bytes > arena_bytes_) {
     arena_.reset();
-    arena_bytes_ = stage_->arena.memory.bytes;
+    arena_bytes_ = compiled_->arena.memory.bytes;
     arena_ = device_->allocate(arena_bytes_);
   }
-  if (stage_->plan.weights_size > parameter_bytes_) {
-    std::vector<std::byte> lasting(stage_->plan.parameter_offsets[first_to_write]);
-    if (!lasting.empty()) stage_->queue->read({parameters_.get()}, lasting);
+  if (compiled_->plan.weights_size > parameter_bytes_) {
+    std::vector<std::byte> persistent(compiled_->plan.parameter_offsets[first_to_write]);
+    if (!persistent.empty()) compiled_->queue->read({parameters_.get()}, persistent);
     parameters_.reset();
-    parameter_bytes_ = stage_->plan.weights_size;
+    parameter_bytes_ = compiled_->plan.weights_size;
     parameters_ = device_->allocate(parameter_bytes_);
-    if (!lasting.empty()) parameters_->write(0, lasting);
+    if (!persistent.empty()) parameters_->write(0, persistent);
   }
-  stage_->binding.emplace(stage_->plan, stage_->arena, Address{arena_.get()}, Address{parameters_.get()});
-  const Graph& graph = stage_->plan.graph;
+  compiled_->binding.emplace(compiled_->plan, compiled_->arena, Address{arena_.get()}, Address{parameters_.get()});
+  const Graph& graph = compiled_->plan.graph;
   for (ParameterId id = first_to_write; id < graph.parameters.size(); ++id) {
     read_in_pieces(graph, id, 1, [&](std::size_t first_row, std::span<const float> values) {
       write_parameter(id, std::as_bytes(values), first_row * graph.parameters[id].columns * sizeof(float));
     });
   }
-  if (exchange_) exchange_->prepare(stage_->training, stage_->plan, *stage_->queue, *parameters_);
+  if (reducer_) reducer_->prepare(compiled_->training, compiled_->plan, *compiled_->queue, *parameters_);
 }
 
-void Learner::write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset) {
-  stage_->queue->settle();
-  parameters_->write(stage_->plan.parameter_offsets[id] + offset, bytes);
+void DeviceTrainer::write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset) {
+  compiled_->queue->settle();
+  parameters_->write(compiled_->plan.parameter_offsets[id] + offset, bytes);
 }
 
-std::vector<float> Learner::read_parameter(ParameterId id) {
-  std::vector<float> values(stage_->plan.graph.parameters[id].size());
-  stage_->queue->read({parameters_.get(), stage_->plan.parameter_offsets[id]},
-                      std::as_writable_bytes(std::span(values)));
+std::vector<float> DeviceTrainer::read_parameter(ParameterId id) {
+  std::vector<float> values(compiled_->plan.graph.parameters[id].size());
+  compiled_->queue->read({parameters_.get(), compiled_->plan.parameter_offsets[id]},
+                         std::as_writable_bytes(std::span(values)));
   return values;
 }
 
-void Learner::require_whole() const {
+void DeviceTrainer::require_intact() const {
   if (broken_) fail<ArgumentError>("this trainer failed in the middle of an update. Start again from saved weights");
   device_->require_usable();
 }
 
-std::vector<std::byte> Learner::weights_file(Values values) {
-  require_whole();
-  const std::vector<TrainingGraph::Learnable>& learnables = stage_->training.learnables;
+std::vector<std::byte> DeviceTrainer::weights_file(Values values) {
+  require_intact();
+  const std::vector<TrainingGraph::Learnable>& learnables = compiled_->training.learnables;
   return encode_weights(network_, seen_, [&](const StoredArray& array) {
     const auto learnable = std::ranges::find(learnables, array.parameter, &TrainingGraph::Learnable::value);
     const bool averaged =
@@ -243,18 +243,18 @@ std::vector<std::byte> Learner::weights_file(Values values) {
   });
 }
 
-std::vector<ParameterId> Learner::optimizer_parameters() const {
+std::vector<ParameterId> DeviceTrainer::optimizer_parameters() const {
   std::vector<ParameterId> ids;
-  for (const TrainingGraph::Learnable& learnable : stage_->training.learnables) {
-    if (learnable.piles_up) ids.push_back(learnable.delta);
+  for (const TrainingGraph::Learnable& learnable : compiled_->training.learnables) {
+    if (learnable.accumulates) ids.push_back(learnable.delta);
     ids.insert(ids.end(), learnable.optimizer.begin(), learnable.optimizer.end());
     if (learnable.average) ids.push_back(*learnable.average);
   }
   return ids;
 }
 
-std::vector<float> Learner::optimizer_state() {
-  require_whole();
+std::vector<float> DeviceTrainer::optimizer_state() {
+  require_intact();
   std::vector<float> state;
   for (const ParameterId id : optimizer_parameters()) {
     const std::vector<float> values = read_parameter(id);
@@ -263,8 +263,8 @@ std::vector<float> Learner::optimizer_state() {
   return state;
 }
 
-void Learner::restore_optimizer_state(std::span<const float> state) {
-  const std::vector<Parameter>& parameters = stage_->plan.graph.parameters;
+void DeviceTrainer::restore_optimizer_state(std::span<const float> state) {
+  const std::vector<Parameter>& parameters = compiled_->plan.graph.parameters;
   std::size_t needed = 0;
   for (const ParameterId id : optimizer_parameters()) needed += parameters[id].size();
   if (state.size() != needed) {
@@ -277,7 +277,7 @@ void Learner::restore_optimizer_state(std::span<const float> state) {
     write_parameter(id, std::as_bytes(state.first(parameters[id].size())));
     state = state.subspan(parameters[id].size());
   }
-  if (exchange_) exchange_->drop_held_deltas(iteration());
+  if (reducer_) reducer_->drop_held_deltas(iteration());
   has_average_ = is_time_to_average() && iteration() > 0;
 }
 

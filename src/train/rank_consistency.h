@@ -7,10 +7,10 @@
 #include "dataset/dataset.h"
 #include "distributed/ranks.h"
 
-// Checks that all ranks were given the same job. They call these together, and all get the InputError.
+// Checks that all ranks were given the same run. They call these together, and all get the InputError.
 namespace nightglass {
 
-struct Fact {
+struct RankSetting {
   std::string subject;  ///< "the seed". It may name a path, which need not be the same.
   std::string value;
 };
@@ -18,8 +18,8 @@ struct Fact {
 /// A value that stands for the file's contents.
 std::string fingerprint(const InputFile& file);
 
-/// The error lists each fact that differs.
-void require_same(Ranks& ranks, const std::vector<Fact>& facts);
+/// The error lists each setting that differs.
+void require_same(Ranks& ranks, const std::vector<RankSetting>& settings);
 
 /// Compares the images' files and their labels, in order. The error names the first that differs.
 void require_same(Ranks& ranks, const Dataset& dataset, int threads);

@@ -11,14 +11,14 @@
 #include "base/file.h"
 #include "nightglass/train.h"
 #include "runtime/binding.h"
-#include "train/exchange.h"
-#include "train/feed.h"
+#include "train/batch_uploader.h"
+#include "train/gradient_reducer.h"
 #include "train/schedule.h"
 #include "train/training_graph.h"
 
 namespace nightglass {
 
-struct LearnerOptions {
+struct DeviceTrainerOptions {
   std::optional<InputFile> weights{};  ///< Whole, or the leading layers. The rest start at random.
   bool clear = false;                  ///< Count iterations from 0, whatever the weights say.
   std::uint64_t seed = 0;
@@ -28,20 +28,20 @@ struct LearnerOptions {
   std::optional<std::size_t> memory_limit{};
   std::size_t reserved_bytes = 0;     ///< Of the limit and of the free memory, for the caller.
   std::optional<int> subdivisions{};  ///< Exactly these, as a resumed run needs. Else the cfg's, raised to fit.
-  /// Those that it trains with. All make their learners together, from the same files, and step them together.
+  /// Those that it trains with. All make their trainers together, from the same files, and step them together.
   Ranks* ranks = nullptr;
   std::vector<std::string> warnings{};  ///< The caller's, to go with its own.
 };
 
 /// A network being trained on one device: the weights, the optimiser, and one update at a time.
 /// The same seed and the same batches give the same bytes. One thread uses it at a time.
-class Learner {
+class DeviceTrainer {
  public:
   using Batch = std::span<const TrainingImage>;
 
   /// Throws InputError, or MemoryError if not even one image at a time fits.
-  Learner(std::shared_ptr<const Device> device, InputFile cfg, LearnerOptions options);
-  ~Learner();
+  DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg, DeviceTrainerOptions options);
+  ~DeviceTrainer();
 
   const TrainerInfo& info() const { return info_; }
   const Schedule& schedule() const { return schedule_; }
@@ -54,18 +54,18 @@ class Learner {
   /// The images of each batch that this rank takes: all, if it is alone.
   ImageRange share() const { return {mini_batches().first * mini_batch(), mini_batches().count * mini_batch()}; }
   /// False after a failure in the middle of an update.
-  bool is_whole() const { return !broken_; }
+  bool is_intact() const { return !broken_; }
 
   /// Throws ArgumentError unless `batch` is `count` images that it can train on.
   void check(Batch batch, int count) const;
 
   /// One update from its share of a batch, all of one size. Returns the loss as Darknet reports it.
-  /// Throws DivergenceError if that is not finite. After any error but ArgumentError, the learner is of no more use.
+  /// Throws DivergenceError if that is not finite. After any error but ArgumentError, the trainer is of no more use.
   float step(Batch batch) {
     return step(batch, [] { return Batch(); });
   }
   /// The same, and sends the start of `following()` to the device while that works. It is empty or the next step's
-  /// batch, and stays valid until that step or the learner ends.
+  /// batch, and stays valid until that step or the trainer ends.
   float step(Batch batch, FunctionRef<Batch()> following);
 
   enum class Values : std::uint8_t { current, averaged };
@@ -83,25 +83,25 @@ class Learner {
   std::vector<float> loss_delta(std::size_t loss);
 
  private:
-  struct Stage;
+  struct TrainingPlan;
 
   Network read(std::optional<Size> size) const;
-  std::unique_ptr<Stage> compile(Network& network, int stopped_layer) const;
+  std::unique_ptr<TrainingPlan> compile(Network& network, int stopped_layer) const;
   void spread_over_ranks();
   bool suits_ranks(int subdivisions) const;
   void fit_memory();
-  void enter(std::unique_ptr<Stage> stage, ParameterId first_to_write);
+  void enter(std::unique_ptr<TrainingPlan> compiled, ParameterId first_to_write);
   double run_mini_batches(Batch batch, FunctionRef<Batch()> following);
   void launch_mini_batch(Batch images, bool is_last);
   double read_loss();
   double gather_loss(double own);
   void update();
   bool is_time_to_average() const;
-  void require_whole() const;
+  void require_intact() const;
 
   int mini_batch() const { return info_.batch / info_.subdivisions; }
-  Share mini_batches() const {
-    return Share::of(exchange_ ? options_.ranks->index() : 0, info_.ranks, info_.subdivisions);
+  MiniBatchRange mini_batches() const {
+    return MiniBatchRange::of(reducer_ ? options_.ranks->index() : 0, info_.ranks, info_.subdivisions);
   }
   std::vector<ParameterId> optimizer_parameters() const;
   void write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset = 0);
@@ -109,7 +109,7 @@ class Learner {
 
   std::shared_ptr<const Device> device_;
   InputFile cfg_;
-  LearnerOptions options_;
+  DeviceTrainerOptions options_;
   Network network_;  // at the usual size
   Schedule schedule_;
   TrainerInfo info_;
@@ -119,14 +119,14 @@ class Learner {
   bool broken_ = false;
   std::vector<HeadReport> head_reports_;
 
-  // Sized for the largest stage, and kept for the whole run.
+  // Sized for the largest plan, and kept for the whole run.
   std::size_t parameter_bytes_ = 0;
   std::size_t arena_bytes_ = 0;
   std::unique_ptr<Buffer> parameters_;
   std::unique_ptr<Buffer> arena_;
-  std::array<Feed, 2> feeds_;  // the first is the next to deliver
-  std::unique_ptr<Stage> stage_;
-  std::optional<Exchange> exchange_;  // last, so that its sums end before their memory goes
+  std::array<BatchUploader, 2> uploaders_;  // the first is the next to deliver
+  std::unique_ptr<TrainingPlan> compiled_;
+  std::optional<GradientReducer> reducer_;  // last, so that its sums end before their memory goes
 };
 
 }  // namespace nightglass

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the tests of a learner share: small networks, a batch to repeat, and the comparison of weights.
+// What the tests of a trainer share: small networks, a batch to repeat, and the comparison of weights.
 
 #include <gmock/gmock.h>
 
@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "conformance/harness.h"
 #include "formats/weights.h"
-#include "train/learner.h"
+#include "train/device_trainer.h"
 
 namespace nightglass::test {
 
@@ -31,25 +31,25 @@ inline Arrays arrays_of(const std::string& cfg, const InputFile& weights) {
   return arrays;
 }
 
-/// A learner on a cfg's text, with one fixed batch of noise.
-class Drill {
+/// A trainer on a cfg's text, with one fixed batch of noise.
+class TrainerFixture {
  public:
-  explicit Drill(std::string cfg, const Target& target = {"cpu", "fp32"}, const LearnerOptions& options = {},
-                 int threads = 3)
-      : Drill(open_device(target.device, target.precision, threads, Use::training), std::move(cfg), options) {}
+  explicit TrainerFixture(std::string cfg, const Target& target = {"cpu", "fp32"},
+                          const DeviceTrainerOptions& options = {}, int threads = 3)
+      : TrainerFixture(open_device(target.device, target.precision, threads, Use::training), std::move(cfg), options) {}
 
-  Drill(std::shared_ptr<const Device> device, std::string cfg, const LearnerOptions& options)
-      : cfg_(std::move(cfg)), learner(std::move(device), as_file(cfg_), options) {
-    const TrainerInfo& info = learner.info();
+  TrainerFixture(std::shared_ptr<const Device> device, std::string cfg, const DeviceTrainerOptions& options)
+      : cfg_(std::move(cfg)), trainer(std::move(device), as_file(cfg_), options) {
+    const TrainerInfo& info = trainer.info();
     use_size({info.input.width, info.input.height});
     for (int i = 0; i < info.batch; ++i)
       truths.push_back({{i % info.classes, {0.3F + 0.1F * static_cast<float>(i % 5), 0.55F, 0.3F, 0.4F}}});
   }
 
   void use_size(Size size) {
-    const Shape shape{learner.info().input.channels, size.height, size.width};
-    input = {{learner.info().batch, shape.channels, shape.height, shape.width},
-             std::vector<float>(learner.info().batch * elements(shape))};
+    const Shape shape{trainer.info().input.channels, size.height, size.width};
+    input = {{trainer.info().batch, shape.channels, shape.height, shape.width},
+             std::vector<float>(trainer.info().batch * elements(shape))};
     for (std::size_t i = 0; i < input.values.size(); ++i)
       input.values[i] = static_cast<float>(RandomStream(5, 0).uniform(i));
   }
@@ -59,12 +59,12 @@ class Drill {
     for (const std::vector<Truth>& objects : truths)
       batch.push_back({as_image(input, static_cast<int>(batch.size())), objects});
     float loss = 0;
-    while (count-- > 0) loss = learner.step(std::span(batch).subspan(learner.share().first, learner.share().count));
+    while (count-- > 0) loss = trainer.step(std::span(batch).subspan(trainer.share().first, trainer.share().count));
     return loss;
   }
 
-  Arrays arrays(Learner::Values values = Learner::Values::current) {
-    const Bytes file = learner.weights_file(values);
+  Arrays arrays(DeviceTrainer::Values values = DeviceTrainer::Values::current) {
+    const Bytes file = trainer.weights_file(values);
     return arrays_of(cfg_, InputFile::from_memory("weights", file));
   }
 
@@ -72,7 +72,7 @@ class Drill {
   std::string cfg_;
 
  public:
-  Learner learner;
+  DeviceTrainer trainer;
   Tensor input;
   Truths truths;
 };

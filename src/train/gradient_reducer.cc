@@ -1,4 +1,4 @@
-#include "train/exchange.h"
+#include "train/gradient_reducer.h"
 
 #include <algorithm>
 #include <limits>
@@ -22,28 +22,29 @@ bool all_equal(const std::vector<T>& values) {
 
 }  // namespace
 
-Exchange::Exchange(Ranks& ranks, const Device& device, std::vector<std::string>& warnings) : ranks_(ranks) {
+GradientReducer::GradientReducer(Ranks& ranks, const Device& device, std::vector<std::string>& warnings)
+    : ranks_(ranks) {
   const auto* communicating = dynamic_cast<const CommunicatingDevice*>(&device);
   const std::vector<std::string> devices =
-      ranks.gather(communicating != nullptr ? communicating->identity() : os::host_name() + " " + device.info().id);
+      ranks.all_gather(communicating != nullptr ? communicating->identity() : os::host_name() + " " + device.info().id);
   sharers_ = static_cast<int>(std::ranges::count(devices, devices[ranks.index()]));
   if (communicating != nullptr)
     open_communicator(*communicating, std::set(devices.begin(), devices.end()).size() < devices.size(), warnings);
 }
 
-void Exchange::open_communicator(const CommunicatingDevice& device, bool any_is_shared,
-                                 std::vector<std::string>& warnings) {
+void GradientReducer::open_communicator(const CommunicatingDevice& device, bool any_is_shared,
+                                        std::vector<std::string>& warnings) {
   std::string obstacle = any_is_shared ? "several ranks share a card" : "";
   try {
     if (obstacle.empty()) communicator_ = device.make_communicator();
   } catch (const DeviceError& error) {
     obstacle = fmt::format("on {}, {}", os::host_name(), error.what());
   }
-  obstacle = std::ranges::max(ranks_.gather(obstacle));
+  obstacle = std::ranges::max(ranks_.all_gather(obstacle));
   if (obstacle.empty()) {
-    const std::vector<std::string> names = ranks_.gather(communicator_->name());
+    const std::vector<std::string> names = ranks_.all_gather(communicator_->name());
     if (all_equal(names)) {
-      const std::string invitation = ranks_.gather(ranks_.leads() ? communicator_->invitation() : "").front();
+      const std::string invitation = ranks_.all_gather(ranks_.is_root() ? communicator_->invitation() : "").front();
       communicator_->join(invitation, ranks_.index(), ranks_.count());
       return await_communicator();
     }
@@ -53,27 +54,28 @@ void Exchange::open_communicator(const CommunicatingDevice& device, bool any_is_
   warnings.push_back(fmt::format("the cards exchange by {}, which is slower than directly: {}", medium(), obstacle));
 }
 
-std::vector<ParameterId> Exchange::leading_parameters(const TrainingGraph& training) {
+std::vector<ParameterId> GradientReducer::leading_parameters(const TrainingGraph& training) {
   std::vector<ParameterId> ids = training.rolling_statistics;
   for (const TrainingGraph::Learnable& learnable : training.learnables) ids.push_back(learnable.delta);
   return ids;
 }
 
-void Exchange::prepare(const TrainingGraph& training, const ExecutionPlan& plan, Queue& queue, Buffer& parameters) {
+void GradientReducer::prepare(const TrainingGraph& training, const ExecutionPlan& plan, Queue& queue,
+                              Buffer& parameters) {
   queue_ = &queue;
   parameters_ = &parameters;
   steps_ = plan.entries.size() - training.update_nodes;
   find_deltas(training, plan);
   fill_buckets();
   rolling_.emplace(plan, training.rolling_statistics, queue, parameters);
-  if (!all_equal(ranks_.gather_value(deltas_.empty() ? 0 : deltas_.back().offset))) {
+  if (!all_equal(ranks_.all_gather_value(deltas_.empty() ? 0 : deltas_.back().offset))) {
     fail<DeviceError>("the ranks' devices lay the network out differently, since their largest allocations differ");
   }
-  // A stage's first run loads kernels and allocates, which can wait for a sum that in turn waits for another card.
+  // A plan's first run loads kernels and allocates, which can wait for a sum that in turn waits for another card.
   holds_back_ = communicator_ != nullptr;
 }
 
-void Exchange::find_deltas(const TrainingGraph& training, const ExecutionPlan& plan) {
+void GradientReducer::find_deltas(const TrainingGraph& training, const ExecutionPlan& plan) {
   const Graph& graph = plan.graph;
   std::vector<std::size_t> ready(graph.parameters.size());
   std::vector first_update(graph.parameters.size(), std::numeric_limits<std::int64_t>::max());
@@ -92,7 +94,7 @@ void Exchange::find_deltas(const TrainingGraph& training, const ExecutionPlan& p
   }
 }
 
-void Exchange::fill_buckets() {
+void GradientReducer::fill_buckets() {
   std::size_t total = 0;
   for (const Delta& delta : deltas_) total += delta.ready > 0 ? delta.bytes : 0;
   const std::size_t enough = std::min(total / kFewestBuckets, kLargestBucket);
@@ -110,7 +112,7 @@ void Exchange::fill_buckets() {
   std::ranges::stable_sort(buckets_, {}, &Bucket::ready);
 }
 
-void Exchange::overlap(FunctionRef<void(int, std::size_t, std::size_t)> launch) {
+void GradientReducer::overlap(FunctionRef<void(int, std::size_t, std::size_t)> launch) {
   int part = 0;
   std::size_t launched = 0;
   const auto launch_up_to = [&](std::size_t step) {
@@ -123,7 +125,7 @@ void Exchange::overlap(FunctionRef<void(int, std::size_t, std::size_t)> launch) 
   launch_up_to(steps_);
 }
 
-void Exchange::send(Bucket& bucket) {
+void GradientReducer::send(Bucket& bucket) {
   const Address address{parameters_, bucket.offset};
   if (communicator_) return communicator_->start_sum(*queue_, address, bucket.bytes / sizeof(float));
 
@@ -131,12 +133,12 @@ void Exchange::send(Bucket& bucket) {
   queue_->read(address, std::as_writable_bytes(std::span(bucket.on_host)));
   const auto sent = std::make_shared<std::promise<void>>();
   std::future<void> arrival = sent->get_future();
-  courier_.submit(
+  host_thread_.submit(
       [this, &bucket, sent](bool /*overdue*/) {
         try {
-          if (!courier_failure_) ranks_.sum(bucket.on_host);
+          if (!host_failure_) ranks_.all_reduce(bucket.on_host);
         } catch (...) {
-          courier_failure_ = std::current_exception();
+          host_failure_ = std::current_exception();
         }
         sent->set_value();
       },
@@ -144,39 +146,39 @@ void Exchange::send(Bucket& bucket) {
   last_sent_ = std::move(arrival);
 }
 
-void Exchange::await_host() {
+void GradientReducer::await_host() {
   if (last_sent_.valid()) last_sent_.wait();
 }
 
 /// All ask together, since a failure may show on one rank alone.
-void Exchange::await_communicator() {
-  await_ranks([this] { return std::ranges::min(ranks_.gather_value(communicator_->is_idle() ? 1 : 0)) == 1; });
+void GradientReducer::await_communicator() {
+  await_ranks([this] { return std::ranges::min(ranks_.all_gather_value(communicator_->is_idle() ? 1 : 0)) == 1; });
 }
 
-void Exchange::finish(const Share& share) {
+void GradientReducer::finish(const MiniBatchRange& share) {
   await_host();
-  if (courier_failure_) std::rethrow_exception(courier_failure_);
+  if (host_failure_) std::rethrow_exception(host_failure_);
   if (std::exchange(holds_back_, false)) {
-    ranks_.meet();
+    ranks_.barrier();
     for (Bucket& bucket : buckets_) send(bucket);
   }
   // A communicator knows nothing of a rank that has failed, so that must come out before anyone waits for the
   // communicator.
-  if (communicator_) ranks_.meet();
+  if (communicator_) ranks_.barrier();
   rolling_->merge(ranks_, share);
   if (communicator_) return await_communicator();
   for (const Bucket& bucket : buckets_) parameters_->write(bucket.offset, std::as_bytes(std::span(bucket.on_host)));
 }
 
-void Exchange::drop_held_deltas(std::int64_t iteration) {
-  if (ranks_.leads()) return;
+void GradientReducer::drop_held_deltas(std::int64_t iteration) {
+  if (ranks_.is_root()) return;
   for (const Delta& delta : deltas_) {
     if (delta.ready > 0 && iteration < delta.first_update)
       parameters_->write(delta.offset, std::vector<std::byte>(delta.bytes));
   }
 }
 
-void Exchange::abandon() {
+void GradientReducer::abandon() {
   await_host();
   ranks_.share_failure();
   communicator_.reset();

@@ -17,13 +17,13 @@ namespace nightglass {
 ///
 /// The deltas travel in buckets, each as soon as the last mini-batch's backward pass is done with it. They go over the
 /// devices' own communicator if they have one, and otherwise through the host, on a thread of their own.
-class Exchange {
+class GradientReducer {
  public:
   /// All ranks call this, and the functions below, together.
-  Exchange(Ranks& ranks, const Device& device, std::vector<std::string>& warnings);
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { await_host(); }
+  GradientReducer(Ranks& ranks, const Device& device, std::vector<std::string>& warnings);
+  GradientReducer(const GradientReducer&) = delete;
+  GradientReducer& operator=(const GradientReducer&) = delete;
+  ~GradientReducer() { await_host(); }
 
   /// What must lie first among a plan's parameters, so that a bucket is one piece of memory.
   static std::vector<ParameterId> leading_parameters(const TrainingGraph& training);
@@ -33,12 +33,12 @@ class Exchange {
   /// The ranks that train on this very device, this one included.
   int sharers() const { return sharers_; }
 
-  /// For each new stage, once its parameters are written.
+  /// For each new plan, once its parameters are written.
   void prepare(const TrainingGraph& training, const ExecutionPlan& plan, Queue& queue, Buffer& parameters);
   /// Launches the last mini-batch in parts, which are the same each time, and sends the buckets between them.
   void overlap(FunctionRef<void(int part, std::size_t first_step, std::size_t last_step)> launch);
   /// When the queue is idle. Leaves the device with the whole iteration's deltas and statistics.
-  void finish(const Share& share);
+  void finish(const MiniBatchRange& share);
   /// A delta that `iteration`'s update holds back is already the sum over all ranks. Only the leader keeps it, so that
   /// the next sum counts it once.
   void drop_held_deltas(std::int64_t iteration);
@@ -71,7 +71,7 @@ class Exchange {
   int sharers_ = 1;
   std::unique_ptr<Communicator> communicator_;
 
-  // Of the stage
+  // Of the current plan
   Queue* queue_ = nullptr;
   Buffer* parameters_ = nullptr;
   std::size_t steps_ = 0;
@@ -80,9 +80,9 @@ class Exchange {
   std::optional<RollingStatistics> rolling_;
   bool holds_back_ = false;  // the buckets, until `finish`
 
-  TaskQueue courier_{1};
+  TaskQueue host_thread_{1};
   std::future<void> last_sent_;
-  std::exception_ptr courier_failure_;
+  std::exception_ptr host_failure_;
 };
 
 }  // namespace nightglass

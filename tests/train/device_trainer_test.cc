@@ -1,6 +1,6 @@
 // Updates against Darknet's recorded ones, gradients against finite differences, and the optimiser's options.
 
-#include "train/learner.h"
+#include "train/device_trainer.h"
 
 #include <gmock/gmock.h>
 
@@ -14,7 +14,7 @@
 #include "conformance/harness.h"
 #include "formats/weights.h"
 #include "support/files.h"
-#include "train/drill.h"
+#include "train/fixture.h"
 
 namespace nightglass::test {
 namespace {
@@ -53,7 +53,7 @@ TEST_P(RecordedRun, MakesDarknetsUpdates) {
   const std::string cfg = read_text(folder / "net.cfg");
   const json expected = json::parse(read_text(folder / "expected.json"));
   const std::string source = expected["target"];
-  Drill run(cfg, target(), {.weights = InputFile::open(folder / "start.weights")});
+  TrainerFixture run(cfg, target(), {.weights = InputFile::open(folder / "start.weights")});
   run.input = Tensor::read(folder / "input.npy");
   run.truths = recorded_truths(json::parse(read_text(folder / "truth.json")));
   const Arrays start = run.arrays();
@@ -62,11 +62,11 @@ TEST_P(RecordedRun, MakesDarknetsUpdates) {
     const double loss = expected[source + "_loss"][update];
     const double rate = expected["rate"][update];
     EXPECT_NEAR(run.step(), loss, 2e-5 * loss);
-    EXPECT_NEAR(run.learner.rate(), rate, 1e-6 * rate);
-    EXPECT_EQ(run.learner.iteration(), expected["iteration"][update]);
+    EXPECT_NEAR(run.trainer.rate(), rate, 1e-6 * rate);
+    EXPECT_EQ(run.trainer.iteration(), expected["iteration"][update]);
     for (std::size_t i = 0; update == 0 && i < expected["loss_layers"].size(); ++i) {
       const Tensor deltas = Tensor::read(folder / (source + "_delta_" + expected["loss_layers"][i].dump() + ".npy"));
-      const std::vector<float> got = run.learner.loss_delta(i);
+      const std::vector<float> got = run.trainer.loss_delta(i);
       EXPECT_LE(relative_error(got, std::span(deltas.values).last(got.size())), 2e-5);
     }
     if (update == 1) continue;
@@ -78,12 +78,12 @@ TEST_P(RecordedRun, MakesDarknetsUpdates) {
 TEST_P(RecordedRun, ReportsOnItsHeadsAsTheReferenceDoes) {
   const fs::path folder = data_path("train") / name();
   const auto figures = [&](const Target& on) {
-    Drill run(read_text(folder / "net.cfg"), on, {.weights = InputFile::open(folder / "start.weights")});
+    TrainerFixture run(read_text(folder / "net.cfg"), on, {.weights = InputFile::open(folder / "start.weights")});
     run.input = Tensor::read(folder / "input.npy");
     run.truths = recorded_truths(json::parse(read_text(folder / "truth.json")));
     run.step();
     std::vector<double> all;
-    for (const HeadReport& head : run.learner.head_reports()) {
+    for (const HeadReport& head : run.trainer.head_reports()) {
       all.insert(all.end(),
                  {1. * head.assigned, head.iou, 1. * head.rewritten, std::log1p(head.loss), std::log1p(head.class_loss),
                   head.recall, head.class_score, head.objectness, head.any_objectness});
@@ -128,7 +128,7 @@ using EveryLayer = Case;
 TEST_P(EveryLayer, HasTheGradientThatFiniteDifferencesFind) {
   const std::string cfg = between_learning_layers(name());
   const Network network = read_network(as_file(cfg));
-  Drill run(cfg, target());
+  TrainerFixture run(cfg, target());
   const Arrays start = run.arrays();
   const double loss = run.step();
   const Arrays after = run.arrays();
@@ -148,7 +148,7 @@ TEST_P(EveryLayer, HasTheGradientThatFiniteDifferencesFind) {
         }
         return values;
       });
-      return Drill(cfg, target(), {.weights = InputFile::from_memory("moved", moved)}, 1).step();
+      return TrainerFixture(cfg, target(), {.weights = InputFile::from_memory("moved", moved)}, 1).step();
     };
     // A long step may cross a corner of an activation, which spoils its side, and a short one drowns in rounding.
     // So it is enough that one of the differences agrees.
@@ -200,8 +200,8 @@ TEST(Bf16, MakesTheUpdateOfFp32WithinItsRounding) {
                           convolution(32, 3, "activation=mish") + convolution(64, 3, "stride=2\nactivation=swish") +
                           convolution(64, 3, "groups=64\nactivation=tanh") + "[shortcut]\nfrom=-2\n" +
                           convolution(136, 1, "activation=mish") + kHead;
-  Drill exact(cfg, {"cuda", "fp32"});
-  Drill run(cfg, narrow);
+  TrainerFixture exact(cfg, {"cuda", "fp32"});
+  TrainerFixture run(cfg, narrow);
   const Arrays start = run.arrays();
   const float loss = exact.step();
   EXPECT_NEAR(run.step(), loss, 0.005 * loss);
@@ -219,21 +219,21 @@ class Training : public testing::TestWithParam<Target> {
 TEST_P(Training, TunedKernelsAgreeWithTheReference) {
   if (!GetParam().exact()) GTEST_SKIP() << "bf16 has a test of its own";
   static const auto [start, expected, loss] = [] {
-    Drill reference(wide_network(), {"reference", "fp32"});
+    TrainerFixture reference(wide_network(), {"reference", "fp32"});
     const Arrays before = reference.arrays();
     const float first_loss = reference.step();
     return std::tuple(before, reference.arrays(), first_loss);
   }();
-  Drill run(wide_network(), GetParam());
+  TrainerFixture run(wide_network(), GetParam());
   EXPECT_NEAR(run.step(), loss, 2e-5 * loss);
   expect_same_change(start, run.arrays(), expected, 2e-4);
 }
 
 TEST_P(Training, GivesTheSameBytesForOneSeedOnAnyNumberOfThreads) {
   const auto trained = [](std::uint64_t seed, int threads) {
-    Drill run(wide_network(), GetParam(), {.seed = seed}, threads);
+    TrainerFixture run(wide_network(), GetParam(), {.seed = seed}, threads);
     run.step(3);
-    return run.learner.weights_file();
+    return run.trainer.weights_file();
   };
   const Bytes first = trained(1, 1);
   EXPECT_TRUE(trained(1, 2) == first && trained(1, 5) == first);
@@ -242,47 +242,50 @@ TEST_P(Training, GivesTheSameBytesForOneSeedOnAnyNumberOfThreads) {
 
 TEST_P(Training, GoesOnExactlyFromItsSavedStateAcrossSizes) {
   const std::string cfg = wide_network("adam=1\nsubdivisions=2");
-  Drill whole(cfg, GetParam(), {.largest_size = Size{64, 64}});
+  TrainerFixture whole(cfg, GetParam(), {.largest_size = Size{64, 64}});
   whole.step(2);
-  const Bytes halfway = whole.learner.weights_file();
-  Drill resumed(cfg, GetParam(), {.weights = InputFile::from_memory("halfway", halfway), .largest_size = Size{64, 64}});
-  resumed.learner.restore_optimizer_state(whole.learner.optimizer_state());
-  for (Drill* run : {&whole, &resumed}) {
+  const Bytes halfway = whole.trainer.weights_file();
+  TrainerFixture resumed(cfg, GetParam(),
+                         {.weights = InputFile::from_memory("halfway", halfway), .largest_size = Size{64, 64}});
+  resumed.trainer.restore_optimizer_state(whole.trainer.optimizer_state());
+  for (TrainerFixture* run : {&whole, &resumed}) {
     for (const Size size : {Size{64, 64}, Size{32, 40}, Size{52, 44}}) {
       run->use_size(size);
       run->step();
     }
   }
-  EXPECT_EQ(resumed.learner.iteration(), 5);
-  EXPECT_TRUE(resumed.learner.weights_file() == whole.learner.weights_file());
+  EXPECT_EQ(resumed.trainer.iteration(), 5);
+  EXPECT_TRUE(resumed.trainer.weights_file() == whole.trainer.weights_file());
 }
 
 TEST_P(Training, TakesASmallerSizeThatNeedsMoreRoom) {
   // At 3x3 the second convolution has one window, and its gradient is that of a connected layer.
   const std::string cfg = "[net]\nbatch=2\nwidth=4\nheight=4\nchannels=3\n" + convolution(64, 1) +
                           "[convolutional]\nfilters=8\nsize=3\n" + kHead;
-  Drill grown(cfg, GetParam(), {.largest_size = Size{4, 4}});
-  Drill small(cfg, GetParam(), {.size = Size{3, 3}});
+  TrainerFixture grown(cfg, GetParam(), {.largest_size = Size{4, 4}});
+  TrainerFixture small(cfg, GetParam(), {.size = Size{3, 3}});
   grown.use_size({3, 3});
   EXPECT_EQ(grown.step(2), small.step(2));
 }
 
 TEST_P(Training, RaisesTheSubdivisionsToFitOrRefuses) {
   const std::string cfg = wide_network("batch=12\nwidth=208\nheight=176");
-  const std::size_t need = Drill(cfg, GetParam()).learner.info().bytes;
-  Drill fitted(cfg, GetParam(), {.memory_limit = need * 2 / 3});
-  EXPECT_EQ(fitted.learner.info().subdivisions, 2);
-  EXPECT_THAT(fitted.learner.info().warnings, Contains(HasSubstr("subdivisions is raised from 1 to 2")));
+  const std::size_t need = TrainerFixture(cfg, GetParam()).trainer.info().bytes;
+  TrainerFixture fitted(cfg, GetParam(), {.memory_limit = need * 2 / 3});
+  EXPECT_EQ(fitted.trainer.info().subdivisions, 2);
+  EXPECT_THAT(fitted.trainer.info().warnings, Contains(HasSubstr("subdivisions is raised from 1 to 2")));
   EXPECT_GT(fitted.step(), 0);
-  EXPECT_EQ(Drill(cfg, GetParam(), {.memory_limit = need, .reserved_bytes = need / 3}).learner.info().subdivisions, 2);
-  EXPECT_THAT(message_of<MemoryError>([&] { Drill(cfg, GetParam(), {.memory_limit = 1000}); }),
+  EXPECT_EQ(
+      TrainerFixture(cfg, GetParam(), {.memory_limit = need, .reserved_bytes = need / 3}).trainer.info().subdivisions,
+      2);
+  EXPECT_THAT(message_of<MemoryError>([&] { TrainerFixture(cfg, GetParam(), {.memory_limit = 1000}); }),
               HasSubstr("even with 12 subdivisions"));
 }
 
 TEST_P(Training, StopsWhenTheLossIsNoLongerFinite) {
-  Drill run("[net]\nbatch=2\nwidth=8\nheight=8\nchannels=3\nlearning_rate=1e6\n" + kHead, GetParam());
+  TrainerFixture run("[net]\nbatch=2\nwidth=8\nheight=8\nchannels=3\nlearning_rate=1e6\n" + kHead, GetParam());
   EXPECT_THAT(message_of<DivergenceError>([&] { run.step(50); }), HasSubstr("learning_rate is too high"));
-  EXPECT_THROW(run.learner.weights_file(), ArgumentError);
+  EXPECT_THROW(run.trainer.weights_file(), ArgumentError);
 }
 
 INSTANTIATE_TEST_SUITE_P(Narrow, Training, testing::Values(Target{"cuda", "bf16"}), testing::PrintToStringParamName());
@@ -290,7 +293,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, Training, testing::ValuesIn(targets({.every_in
                          testing::PrintToStringParamName());
 
 /// A letter for each array: 'x' if `steps` more updates change it.
-std::string changes(Drill& run, int steps = 1) {
+std::string changes(TrainerFixture& run, int steps = 1) {
   const Arrays before = run.arrays();
   run.step(steps);
   const Arrays after = run.arrays();
@@ -302,7 +305,7 @@ std::string changes(Drill& run, int steps = 1) {
 
 TEST(Freezing, KeepsWhatItShould) {
   const auto first_changes = [](const std::string& key) {
-    Drill run(small_network("", key));
+    TrainerFixture run(small_network("", key));
     return changes(run);
   };
   EXPECT_EQ(first_changes(""), "xxxxx xxxxx xx");
@@ -313,21 +316,21 @@ TEST(Freezing, KeepsWhatItShould) {
 }
 
 TEST(Freezing, EndsAtItsIteration) {
-  Drill stopped(small_network("", "stopbackward=3"));
+  TrainerFixture stopped(small_network("", "stopbackward=3"));
   EXPECT_EQ(changes(stopped, 3), "..... ..xxx xx");
   EXPECT_EQ(changes(stopped), "xxxxx xxxxx xx");
-  Drill waiting(small_network("", "dont_update=2"));
+  TrainerFixture waiting(small_network("", "dont_update=2"));
   EXPECT_EQ(changes(waiting, 2), "xxxxx ..xx. xx");
   EXPECT_EQ(changes(waiting), "xxxxx xxxxx xx");
-  Drill burning_in(small_network("burn_in=2", "burnin_update=2"));
+  TrainerFixture burning_in(small_network("burn_in=2", "burnin_update=2"));
   EXPECT_EQ(changes(burning_in, 3), "xxxxx ..xx. xx");
   EXPECT_EQ(changes(burning_in), "xxxxx xxxxx xx");
 }
 
 TEST(Optimiser, AdamFollowsItsFormula) {
   // A rate too small to change the deltas, and plain descent to reveal them.
-  Drill descent(small_network("momentum=0\ndecay=0\nlearning_rate=2"));
-  Drill adam(small_network("adam=1\ndecay=0.5\neps=0.3\nlearning_rate=0.0001"));
+  TrainerFixture descent(small_network("momentum=0\ndecay=0\nlearning_rate=2"));
+  TrainerFixture adam(small_network("adam=1\ndecay=0.5\neps=0.3\nlearning_rate=0.0001"));
   const std::vector<float> start = adam.arrays().back();
   descent.step();
   adam.step(2);
@@ -340,37 +343,37 @@ TEST(Optimiser, AdamFollowsItsFormula) {
 }
 
 TEST(Optimiser, ClipsWeights) {
-  Drill run(small_network("", "clip=0.05"));
+  TrainerFixture run(small_network("", "clip=0.05"));
   run.step();
   EXPECT_FLOAT_EQ(std::ranges::max(run.arrays()[9]), 0.05F);
 }
 
 TEST(Optimiser, AveragesFromTheMiddleAndAdoptsTheAverageBeforeTheEnd) {
   const std::string cfg = small_network("ema_alpha=0.75\nmax_batches=2004");
-  Bytes start = Drill(cfg).learner.weights_file();
+  Bytes start = TrainerFixture(cfg).trainer.weights_file();
   const std::uint64_t seen = 2 * 1000;
   std::memcpy(&start[12], &seen, sizeof seen);
-  Drill run(cfg, {"cpu", "fp32"}, {.weights = InputFile::from_memory("start", start)});
+  TrainerFixture run(cfg, {"cpu", "fp32"}, {.weights = InputFile::from_memory("start", start)});
   run.step();
-  EXPECT_FALSE(run.learner.has_average());
+  EXPECT_FALSE(run.trainer.has_average());
   run.step();
   const float first = run.arrays().back()[0];
   run.step();
   const float average = 0.75F * first + 0.25F * run.arrays().back()[0];
-  EXPECT_FLOAT_EQ(run.arrays(Learner::Values::averaged).back()[0], average);
+  EXPECT_FLOAT_EQ(run.arrays(DeviceTrainer::Values::averaged).back()[0], average);
   run.step();
   EXPECT_FLOAT_EQ(run.arrays().back()[0], average);
-  EXPECT_FALSE(run.learner.has_average());
+  EXPECT_FALSE(run.trainer.has_average());
 }
 
 TEST(Settings, ThatAreNotHonouredAreNamed) {
-  EXPECT_THAT(Drill(small_network("cutmix=1")).learner.info().warnings,
+  EXPECT_THAT(TrainerFixture(small_network("cutmix=1")).trainer.info().warnings,
               Contains(HasSubstr("net.cfg:2: cutmix=1 is not honoured")));
-  EXPECT_THAT(Drill(small_network("cutmix=0\nloss_scale=1")).learner.info().warnings, testing::IsEmpty());
-  EXPECT_THAT(message_of<InputError>([] { Drill(small_network("", "xnor=1")); }),
+  EXPECT_THAT(TrainerFixture(small_network("cutmix=0\nloss_scale=1")).trainer.info().warnings, testing::IsEmpty());
+  EXPECT_THAT(message_of<InputError>([] { TrainerFixture(small_network("", "xnor=1")); }),
               HasSubstr("xnor=1 cannot be trained"));
   for (const std::string name : {"gaussian_yolo", "detection_v1", "upsample"}) {
-    EXPECT_THAT(message_of<InputError>([&] { Drill(read_text(data_path("layers") / name / "model.cfg")); }),
+    EXPECT_THAT(message_of<InputError>([&] { TrainerFixture(read_text(data_path("layers") / name / "model.cfg")); }),
                 HasSubstr(name == "upsample" ? "has no loss" : "cannot be trained"));
   }
 }
