@@ -3,8 +3,8 @@ include(GNUInstallDirs)
 
 # The library has some of the commands as calls.
 add_library(darknet_commands STATIC
-  command/boxes.cc command/broadcast.cc command/demo.cc command/image_loop.cc command/inputs.cc command/measure.cc
-  command/messages.cc command/outputs.cc command/pictures.cc command/results.cc command/train.cc)
+  command/boxes.cc command/broadcast.cc command/demo.cc command/image_loop.cc command/inputs.cc command/messages.cc
+  command/metrics.cc command/outputs.cc command/predict.cc command/train.cc command/valid.cc)
 target_include_directories(darknet_commands PUBLIC .)
 target_link_libraries(darknet_commands PUBLIC nightglass_apps_common PRIVATE nlohmann_json::nlohmann_json)
 
@@ -23,8 +23,8 @@ if(NIGHTGLASS_SANITIZE)
 endif()
 
 add_library(darknet_calls OBJECT ${only_on_request}
-  library/calls.cc library/commands.cc library/detections.cc library/detector.cc library/images.cc library/json.cc
-  library/network.cc library/unsupported.cc library/utilities.cc)
+  library/commands.cc library/detections.cc library/detector.cc library/images.cc library/json.cc library/network.cc
+  library/network_calls.cc library/unsupported.cc library/utilities.cc)
 target_link_libraries(darknet_calls PUBLIC darknet_commands)
 
 # Builds lib/FOLDER/libdarknet.so.

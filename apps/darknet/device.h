@@ -14,7 +14,7 @@ inline std::string setting(const char* variable) {
   return os::environment(variable).value_or("auto");
 }
 
-inline std::vector<DeviceInfo> cuda_cards() {
+inline std::vector<DeviceInfo> cuda_devices() {
   std::vector<DeviceInfo> cards = devices();
   std::erase_if(cards, [](const DeviceInfo& card) { return !card.id.starts_with("cuda:"); });
   return cards;
@@ -33,7 +33,7 @@ auto on_chosen_device(int gpu, const Use& use) {
     return use("cuda:" + std::to_string(gpu), precision);
   } catch (const DeviceError&) {
     // Asked only now, because listing the cards takes memory on each.
-    if (!cuda_cards().empty()) throw;
+    if (!cuda_devices().empty()) throw;
   }
   return use(device, precision);
 }

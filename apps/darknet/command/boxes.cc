@@ -12,7 +12,7 @@
 
 namespace nightglass::compat {
 
-std::vector<Candidate> survivors(std::vector<Candidate> candidates, const SuppressOptions& options) {
+std::vector<Candidate> apply_nms(std::vector<Candidate> candidates, const SuppressOptions& options) {
   const auto has_no_score = [](const Candidate& candidate) { return !(std::ranges::max(candidate.scores) > 0); };
   std::erase_if(candidates, has_no_score);
   std::vector<Candidate> ordered;

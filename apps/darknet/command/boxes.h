@@ -16,7 +16,7 @@ using Names = std::span<const std::string>;
 inline constexpr float kNms = 0.45F;
 
 /// Those that have a score left after suppression, in Darknet's order.
-std::vector<Candidate> survivors(std::vector<Candidate> candidates, const SuppressOptions& options);
+std::vector<Candidate> apply_nms(std::vector<Candidate> candidates, const SuppressOptions& options);
 
 void scale_to_pixels(std::span<Candidate> candidates, Size image);
 

@@ -56,14 +56,14 @@ struct Options {
 
 // Each returns whether all of its work was done. What stops it altogether is thrown.
 
-bool detect_objects(const Options& options);
-bool demo_detector(const Options& options);
-bool measure_map(const Options& options);
-bool measure_recall(const Options& options);
-bool write_results(const Options& options);
+bool detector_test(const Options& options);
+bool detector_demo(const Options& options);
+bool detector_map(const Options& options);
+bool detector_recall(const Options& options);
+bool detector_valid(const Options& options);
 bool calculate_anchors(const Options& options);
-bool predict_classes(const Options& options);
-bool measure_classifier(const Options& options);
+bool classifier_predict(const Options& options);
+bool classifier_valid(const Options& options);
 bool train_network(const Options& options);
 bool write_partial(const Options& options);
 

@@ -139,7 +139,7 @@ class Outputs {
 
 }  // namespace
 
-bool demo_detector(const Options& options) {
+bool detector_demo(const Options& options) {
   const Model model = open_model(options, open_data(options), Kind::detector);
   const bool is_camera = options.input.empty();
   const std::string source = is_camera ? std::to_string(options.camera) : options.input;

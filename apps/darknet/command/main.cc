@@ -19,67 +19,67 @@ namespace nightglass::compat {
 namespace {
 
 /// A flag that is known, and that has nothing to act on here.
-struct Idle {
+struct Ignored {
   bool has_value = false;
   std::string_view why{};  ///< Empty if Darknet would do no more with it.
 };
 
-using Target = std::variant<bool Options::*, int Options::*, float Options::*, std::string Options::*, Idle>;
+using Target = std::variant<bool Options::*, int Options::*, float Options::*, std::string Options::*, Ignored>;
 
-struct Word {
+struct Argument {
   std::string_view name;
   Target target;
 };
 
-constexpr std::array kWords{
-    Word{"DATA", &Options::data},
-    Word{"CFG", &Options::cfg},
-    Word{"WEIGHTS", &Options::weights},
-    Word{"IMAGE", &Options::input},
-    Word{"VIDEO", &Options::input},
-    Word{"OUT", &Options::out},
-    Word{"LAYERS", &Options::layers},
-    Word{"-i", &Options::gpu},
-    Word{"-nogpu", &Options::no_gpu},
-    Word{"-gpus", &Options::gpus},
-    Word{"-thresh", &Options::threshold},
-    Word{"-iou_thresh", &Options::iou_threshold},
-    Word{"-points", &Options::points},
-    Word{"-t", &Options::top},
-    Word{"-letter_box", &Options::letterbox},
-    Word{"-ext_output", &Options::coordinates},
-    Word{"-save_labels", &Options::save_labels},
-    Word{"-dont_show", &Options::dont_show},
-    Word{"-out", &Options::out},
-    Word{"-num_of_clusters", &Options::clusters},
-    Word{"-width", &Options::width},
-    Word{"-height", &Options::height},
-    Word{"-map", &Options::evaluate},
-    Word{"-topk", &Options::evaluate},
-    Word{"-mAP_epochs", &Options::evaluation_epochs},
-    Word{"-clear", &Options::clear},
-    Word{"-show_imgs", &Options::save_samples},
-    Word{"-c", &Options::camera},
-    Word{"-out_filename", &Options::video_out},
-    Word{"-prefix", &Options::frame_prefix},
-    Word{"-json_file_output", &Options::out},
-    Word{"-dontdraw_bbox", &Options::dont_draw},
-    Word{"-benchmark", &Options::benchmark},
-    Word{"-time_limit_sec", &Options::time_limit},
-    Word{"-mjpeg_port", &Options::mjpeg_port},
-    Word{"-json_port", &Options::json_port},
-    Word{"-listen", &Options::listen},
-    Word{"-tls_ca", &Options::tls_ca},
-    Word{"-no_verify_tls", &Options::no_verify_tls},
-    Word{"-hier", Idle{true}},
-    Word{"-dontuse_opencv", Idle{false}},
-    Word{"-avgframes", Idle{true, "each frame gets its own boxes, with no smoothing"}},
-    Word{"-s", Idle{true, "every frame of a file is used, and the newest of a live source"}},
-    Word{"-http_post_host", Idle{true, "nothing is posted. Read the boxes from -json_port"}},
-    Word{"-chart", Idle{true, "the chart starts anew"}},
-    Word{"-show", Idle{false, "there are no windows"}},
-    Word{"-benchmark_layers", Idle{false, "use nightglass bench --profile"}},
-    Word{"-cuda_debug_sync", Idle{false, "it is for debugging Darknet's own kernels"}},
+constexpr std::array kArguments{
+    Argument{"DATA", &Options::data},
+    Argument{"CFG", &Options::cfg},
+    Argument{"WEIGHTS", &Options::weights},
+    Argument{"IMAGE", &Options::input},
+    Argument{"VIDEO", &Options::input},
+    Argument{"OUT", &Options::out},
+    Argument{"LAYERS", &Options::layers},
+    Argument{"-i", &Options::gpu},
+    Argument{"-nogpu", &Options::no_gpu},
+    Argument{"-gpus", &Options::gpus},
+    Argument{"-thresh", &Options::threshold},
+    Argument{"-iou_thresh", &Options::iou_threshold},
+    Argument{"-points", &Options::points},
+    Argument{"-t", &Options::top},
+    Argument{"-letter_box", &Options::letterbox},
+    Argument{"-ext_output", &Options::coordinates},
+    Argument{"-save_labels", &Options::save_labels},
+    Argument{"-dont_show", &Options::dont_show},
+    Argument{"-out", &Options::out},
+    Argument{"-num_of_clusters", &Options::clusters},
+    Argument{"-width", &Options::width},
+    Argument{"-height", &Options::height},
+    Argument{"-map", &Options::evaluate},
+    Argument{"-topk", &Options::evaluate},
+    Argument{"-mAP_epochs", &Options::evaluation_epochs},
+    Argument{"-clear", &Options::clear},
+    Argument{"-show_imgs", &Options::save_samples},
+    Argument{"-c", &Options::camera},
+    Argument{"-out_filename", &Options::video_out},
+    Argument{"-prefix", &Options::frame_prefix},
+    Argument{"-json_file_output", &Options::out},
+    Argument{"-dontdraw_bbox", &Options::dont_draw},
+    Argument{"-benchmark", &Options::benchmark},
+    Argument{"-time_limit_sec", &Options::time_limit},
+    Argument{"-mjpeg_port", &Options::mjpeg_port},
+    Argument{"-json_port", &Options::json_port},
+    Argument{"-listen", &Options::listen},
+    Argument{"-tls_ca", &Options::tls_ca},
+    Argument{"-no_verify_tls", &Options::no_verify_tls},
+    Argument{"-hier", Ignored{true}},
+    Argument{"-dontuse_opencv", Ignored{false}},
+    Argument{"-avgframes", Ignored{true, "each frame gets its own boxes, with no smoothing"}},
+    Argument{"-s", Ignored{true, "every frame of a file is used, and the newest of a live source"}},
+    Argument{"-http_post_host", Ignored{true, "nothing is posted. Read the boxes from -json_port"}},
+    Argument{"-chart", Ignored{true, "the chart starts anew"}},
+    Argument{"-show", Ignored{false, "there are no windows"}},
+    Argument{"-benchmark_layers", Ignored{false, "use nightglass bench --profile"}},
+    Argument{"-cuda_debug_sync", Ignored{false, "it is for debugging Darknet's own kernels"}},
 };
 
 struct Command {
@@ -93,26 +93,26 @@ struct Command {
 constexpr std::string_view kCommonFlags = "-i -nogpu -dont_show";
 
 constexpr std::array kCommands{
-    Command{"detect", "CFG [WEIGHTS] [IMAGE]", "-thresh -ext_output", detect_objects,
+    Command{"detect", "CFG [WEIGHTS] [IMAGE]", "-thresh -ext_output", detector_test,
             [](Options& options) { options = {.data = "cfg/coco.data", .threshold = 0.24F}; }},
     Command{"detector test", "DATA CFG [WEIGHTS] [IMAGE]", "-thresh -ext_output -letter_box -out -save_labels",
-            detect_objects},
+            detector_test},
     Command{"detector demo", "DATA CFG [WEIGHTS] [VIDEO]",
             "-thresh -ext_output -letter_box -c -out_filename -prefix -json_file_output -dontdraw_bbox -benchmark "
             "-time_limit_sec -mjpeg_port -json_port -listen -tls_ca -no_verify_tls",
-            demo_detector},
+            detector_demo},
     Command{"detector train", "DATA CFG [WEIGHTS]",
             "-map -mAP_epochs -thresh -iou_thresh -clear -gpus -show_imgs -mjpeg_port -listen", train_network},
-    Command{"detector map", "DATA CFG [WEIGHTS]", "-thresh -iou_thresh -points", measure_map},
-    Command{"detector valid", "DATA CFG [WEIGHTS]", "-out", write_results},
-    Command{"detector recall", "DATA CFG [WEIGHTS]", "", measure_recall},
+    Command{"detector map", "DATA CFG [WEIGHTS]", "-thresh -iou_thresh -points", detector_map},
+    Command{"detector valid", "DATA CFG [WEIGHTS]", "-out", detector_valid},
+    Command{"detector recall", "DATA CFG [WEIGHTS]", "", detector_recall},
     Command{"detector calc_anchors", "DATA", "-num_of_clusters -width -height", calculate_anchors},
-    Command{"classify", "CFG [WEIGHTS] [IMAGE]", "", predict_classes,
+    Command{"classify", "CFG [WEIGHTS] [IMAGE]", "", classifier_predict,
             [](Options& options) { options = {.data = "cfg/imagenet1k.data", .top = 5}; }},
-    Command{"classifier predict", "DATA CFG [WEIGHTS] [IMAGE]", "-t", predict_classes},
+    Command{"classifier predict", "DATA CFG [WEIGHTS] [IMAGE]", "-t", classifier_predict},
     Command{"classifier train", "DATA CFG [WEIGHTS]", "-topk -clear -gpus -show_imgs -mjpeg_port -listen",
             train_network, [](Options& options) { options.evaluation_epochs = 2; }},
-    Command{"classifier valid", "DATA CFG [WEIGHTS]", "", measure_classifier},
+    Command{"classifier valid", "DATA CFG [WEIGHTS]", "", classifier_valid},
     Command{"partial", "CFG WEIGHTS OUT LAYERS", "", write_partial},
 };
 
@@ -145,7 +145,7 @@ Number parse(std::string_view name, std::string_view text) {
 }
 
 struct Setting {
-  const Word* word;
+  const Argument* word;
   std::string value;
 
   void apply(Options& options) const {
@@ -162,15 +162,16 @@ std::vector<Setting> take_flags(std::vector<std::string>& arguments) {
   std::vector<Setting> flags;
   std::vector<std::string> others;
   for (auto argument = arguments.begin(); argument != arguments.end(); ++argument) {
-    const auto* word = std::ranges::find(kWords, *argument, &Word::name);
+    const auto* word = std::ranges::find(kArguments, *argument, &Argument::name);
     if (std::error_code ignored;
-        !argument->starts_with('-') || (word == kWords.end() && std::filesystem::exists(*argument, ignored))) {
+        !argument->starts_with('-') || (word == kArguments.end() && std::filesystem::exists(*argument, ignored))) {
       others.push_back(*argument);
-    } else if (word == kWords.end()) {
+    } else if (word == kArguments.end()) {
       warn(fmt::format("{} is not a flag of Darknet's, and is ignored", *argument));
     } else {
-      const auto* idle = std::get_if<Idle>(&word->target);
-      const bool has_value = idle != nullptr ? idle->has_value : !std::holds_alternative<bool Options::*>(word->target);
+      const auto* ignored_flag = std::get_if<Ignored>(&word->target);
+      const bool has_value =
+          ignored_flag != nullptr ? ignored_flag->has_value : !std::holds_alternative<bool Options::*>(word->target);
       if (has_value && ++argument == arguments.end()) fail<ArgumentError>("{} needs a value", word->name);
       flags.push_back({word, has_value ? *argument : ""});
     }
@@ -189,15 +190,15 @@ Options read_options(const Command& command, std::span<const std::string> operan
     if (operands.empty()) {
       fail<ArgumentError>("{} is missing\nusage: darknet {} {}", name, command.name, command.operands);
     }
-    Setting{std::ranges::find(kWords, name, &Word::name), operands.front()}.apply(options);
+    Setting{std::ranges::find(kArguments, name, &Argument::name), operands.front()}.apply(options);
     operands = operands.subspan(1);
   }
   for (const std::string& extra : operands) warn(hide_passwords(extra) + " is one argument too many, and is ignored");
 
   for (const Setting& flag : flags) {
     const std::string_view name = flag.word->name;
-    if (const auto* idle = std::get_if<Idle>(&flag.word->target)) {
-      if (!idle->why.empty()) warn(fmt::format("{} has no effect: {}", name, idle->why));
+    if (const auto* ignored_flag = std::get_if<Ignored>(&flag.word->target)) {
+      if (!ignored_flag->why.empty()) warn(fmt::format("{} has no effect: {}", name, ignored_flag->why));
     } else if (const Setting& first = *std::ranges::find(flags, flag.word, &Setting::word); first.value != flag.value) {
       warn(fmt::format("{0} {1} is ignored, because {0} {2} comes first", name, flag.value, first.value));
     } else if (lists(command.flags, name) || lists(kCommonFlags, name)) {

@@ -65,8 +65,8 @@ void JsonArrayFile::commit() {
   file_.commit();
 }
 
-void PredictionsFile::expect_input(const fs::path& picture) {
-  if (std::error_code absent; is_input_ || !fs::equivalent(picture, kName, absent)) return;
+void PredictionsFile::expect_input(const fs::path& image) {
+  if (std::error_code absent; is_input_ || !fs::equivalent(image, kName, absent)) return;
   is_input_ = true;
   if (original_) write_file(kName, *original_);
   warn(fmt::format("{} is an input, so no boxes are drawn in it. To get them, rename the picture", kName));
@@ -83,7 +83,7 @@ void PredictionsFile::write(std::span<const std::byte> jpeg) {
   }
 }
 
-fs::path LabelWriter::path_for(const std::string& picture) {
+fs::path LabelWriter::path_for(const std::string& image) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kFolders{{
       {"/JPEGImages/", "/labels/"},
       {"/images/train2014/", "/labels/train2014/"},
@@ -91,23 +91,23 @@ fs::path LabelWriter::path_for(const std::string& picture) {
       {"/images/train2017/", "/labels/train2017/"},
       {"/images/val2017/", "/labels/val2017/"},
   }};
-  std::string path = picture;
+  std::string path = image;
   for (const auto& [images, labels] : kFolders) {
     if (const std::size_t at = path.find(images); at != std::string::npos) path.replace(at, images.size(), labels);
   }
   return fs::path(path).replace_extension(".txt");
 }
 
-void LabelWriter::write(const std::string& picture, std::string_view lines) {
-  const fs::path labels = path_for(picture);
+void LabelWriter::write(const std::string& image, std::string_view lines) {
+  const fs::path labels = path_for(image);
   const fs::path file = resolved(labels);
-  if (file == resolved(picture) || ProtectedInputs::contains(labels)) {
-    fail<ArgumentError>("{}: its labels would replace {}, which is an input. Rename one of them", picture,
+  if (file == resolved(image) || ProtectedInputs::contains(labels)) {
+    fail<ArgumentError>("{}: its labels would replace {}, which is an input. Rename one of them", image,
                         labels.string());
   }
-  const fs::path& owner = pictures_.try_emplace(file, resolved(picture)).first->second;
-  if (owner != resolved(picture)) {
-    fail<ArgumentError>("{}: its labels would replace those of {} in {}. Rename one of the pictures", picture,
+  const fs::path& owner = images_.try_emplace(file, resolved(image)).first->second;
+  if (owner != resolved(image)) {
+    fail<ArgumentError>("{}: its labels would replace those of {} in {}. Rename one of the pictures", image,
                         owner.string(), labels.string());
   }
 

@@ -30,14 +30,14 @@ class JsonArrayFile {
   bool empty_ = true;
 };
 
-/// predictions.jpg, which each picture replaces.
+/// predictions.jpg, which each image replaces.
 class PredictionsFile {
  public:
   static constexpr const char* kName = "predictions.jpg";
 
-  /// Call before a picture is read. A list can name predictions.jpg itself after it was replaced, so then the file gets
+  /// Call before an image is read. A list can name predictions.jpg itself after it was replaced, so then the file gets
   /// back the bytes that it had before the run, and is not written again.
-  void expect_input(const std::filesystem::path& picture);
+  void expect_input(const std::filesystem::path& image);
   /// A failure is only a warning: many run the command in a read-only folder, for its text alone.
   void write(std::span<const std::byte> jpeg);
 
@@ -52,16 +52,16 @@ class PredictionsFile {
 /// A label file has no room for a comment, so each folder has a hidden list of the checksums of those written here.
 class LabelWriter {
  public:
-  /// Where Darknet writes a picture's labels, which is fewer places than training looks in.
-  static std::filesystem::path path_for(const std::string& picture);
+  /// Where Darknet writes an image's labels, which is fewer places than training looks in.
+  static std::filesystem::path path_for(const std::string& image);
 
-  /// Throws ArgumentError if the label file is an input, or holds another picture's labels from this run.
-  void write(const std::string& picture, std::string_view lines);
+  /// Throws ArgumentError if the label file is an input, or holds another image's labels from this run.
+  void write(const std::string& image, std::string_view lines);
 
  private:
   std::set<std::string>& checksums_in(const std::filesystem::path& list);
 
-  std::map<std::filesystem::path, std::filesystem::path> pictures_;   // by label file
+  std::map<std::filesystem::path, std::filesystem::path> images_;     // by label file
   std::map<std::filesystem::path, std::set<std::string>> checksums_;  // by the list that holds them
 };
 

@@ -9,9 +9,12 @@
 #include <utility>
 
 #include "command/broadcast.h"
-#include "command/measure.h"
-#include "command/session.h"
+#include "command/inputs.h"
+#include "command/messages.h"
+#include "command/metrics.h"
 #include "device.h"
+#include "nightglass/error.h"
+#include "nightglass/system.h"
 #include "nightglass/video.h"
 #include "platform.h"
 #include "quiet_ranks.h"
@@ -20,7 +23,6 @@ namespace nightglass::compat {
 namespace {
 
 namespace fs = std::filesystem;
-using Clock = std::chrono::steady_clock;
 
 double number_in(const CfgSection& section, const std::string& key) {
   const auto found = section.values.find(key);
@@ -209,7 +211,7 @@ TrainResult on_chosen_devices(const Options& options, const Use& use) {
     try {
       return use(list, setting("NIGHTGLASS_PRECISION"));
     } catch (const DeviceError&) {
-      if (chosen != "auto" || !cuda_cards().empty()) throw;
+      if (chosen != "auto" || !cuda_devices().empty()) throw;
     }
   }
   warn(chosen == "auto" ? "-gpus has no effect without CUDA cards. For other GPUs, set NIGHTGLASS_DEVICE=opencl"

@@ -3,8 +3,8 @@
 #include "command/commands.h"
 
 #include "command/inputs.h"
-#include "command/measure.h"
-#include "library/boundary.h"
+#include "command/metrics.h"
+#include "library/c_api.h"
 #include "library/network.h"
 
 namespace nightglass::compat {
@@ -35,7 +35,7 @@ DARKNET_API void test_detector(const char* data, const char* cfg, const char* we
     options.save_labels = save_labels != 0;
     options.out = or_empty(out);
     options.letterbox = letterbox != 0;
-    detect_objects(options);
+    detector_test(options);
   });
 }
 

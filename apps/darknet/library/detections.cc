@@ -7,7 +7,7 @@
 #include <cstring>
 #include <vector>
 
-#include "library/boundary.h"
+#include "library/c_api.h"
 
 namespace nightglass::compat {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "command/boxes.h"
 #include "device.h"
-#include "library/boundary.h"
+#include "library/c_api.h"
 #include "library/network.h"
 
 namespace nightglass::compat {
@@ -32,7 +32,7 @@ int detect_into(abi::PixelBoxes& boxes, const Image& image) {
   if (!model) throw ArgumentError("there is no detector. Call init first");
   const Prediction prediction = model->predict(image, {.letterbox = false});
   int count = 0;
-  for (const auto& [box, objectness, scores] : survivors(prediction.decode({.threshold = 0.2F}), {.nms = 0.4F})) {
+  for (const auto& [box, objectness, scores] : apply_nms(prediction.decode({.threshold = 0.2F}), {.nms = 0.4F})) {
     if (++count > std::ssize(boxes)) continue;
     const auto best = std::ranges::max_element(scores);
     boxes[count - 1] = {.left = whole_pixels(box.x - box.width / 2., image.width()),
@@ -75,14 +75,14 @@ DARKNET_API int detect_mat(const std::byte* file, std::size_t size, abi::PixelBo
 
 DARKNET_API int get_device_count() {
   return or_failure(__func__, [] {
-    const auto count = static_cast<int>(cuda_cards().size());
+    const auto count = static_cast<int>(cuda_devices().size());
     return count > 0 ? count : kFailure;
   });
 }
 
 DARKNET_API int get_device_name(int gpu, char* name) {
   return or_failure(__func__, [&] {
-    const std::vector<DeviceInfo> cards = cuda_cards();
+    const std::vector<DeviceInfo> cards = cuda_devices();
     if (gpu < 0 || gpu >= std::ssize(cards)) return kFailure;
     const std::string model = cards[gpu].description.substr(0, cards[gpu].description.find(','));
     std::memcpy(required(name, "the buffer"), model.c_str(), model.size() + 1);

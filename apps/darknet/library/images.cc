@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "library/boundary.h"
+#include "library/c_api.h"
 #include "nightglass/darknet.h"
 
 namespace nightglass::compat {

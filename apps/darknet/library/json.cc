@@ -4,7 +4,7 @@
 
 #include "command/boxes.h"
 #include "command/broadcast.h"
-#include "library/boundary.h"
+#include "library/c_api.h"
 #include "library/detections.h"
 
 namespace nightglass::compat {

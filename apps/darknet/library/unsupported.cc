@@ -1,7 +1,7 @@
 // The calls that work on Darknet's own structures or GPU state. Wrappers bind every symbol at import, so these exist.
 // Each says why it cannot work, and returns null or 0. None reads its arguments, so none declares any.
 
-#include "library/boundary.h"
+#include "library/c_api.h"
 
 namespace nightglass::compat {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "library/boundary.h"
+#include "library/c_api.h"
 
 namespace nightglass::compat {
 

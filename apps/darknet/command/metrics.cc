@@ -1,6 +1,6 @@
 // The commands that print figures of a dataset: map, recall, calc_anchors and classifier valid.
 
-#include "command/measure.h"
+#include "command/metrics.h"
 
 #include <fmt/ranges.h>
 
@@ -124,13 +124,13 @@ Evaluation evaluate_and_print(const Options& options, const Model& model) {
   return evaluation;
 }
 
-bool measure_map(const Options& options) {
+bool detector_map(const Options& options) {
   const DataEntries data = open_data(options);
   const std::size_t listed = open_list(options, data.valid, "valid").size();
   return evaluate_and_print(options, open_model(options, data, Kind::detector)).images == listed;
 }
 
-bool measure_recall(const Options& options) {
+bool detector_recall(const Options& options) {
   const DataEntries data = open_data(options);
   const std::vector<std::filesystem::path> images = open_list(options, data.valid, "valid");
   const Model model = open_model(options, data, Kind::detector);
@@ -182,7 +182,7 @@ bool calculate_anchors(const Options& options) {
   return true;
 }
 
-bool measure_classifier(const Options& options) {
+bool classifier_valid(const Options& options) {
   const DataEntries data = open_data(options);
   const std::size_t listed = open_list(options, data.valid, "valid").size();
   const Model model = open_model(options, data, Kind::classifier);

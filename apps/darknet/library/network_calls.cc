@@ -1,6 +1,6 @@
 // The calls that take a network or a .data file.
 
-#include "library/boundary.h"
+#include "library/c_api.h"
 #include "library/detections.h"
 #include "library/network.h"
 

@@ -51,7 +51,7 @@ std::string label_lines(std::span<const Candidate> boxes) {
 
 }  // namespace
 
-bool detect_objects(const Options& options) {
+bool detector_test(const Options& options) {
   const Model model = open_model(options, open_data(options), Kind::detector);
   const ModelInfo& info = model.info();
   require_different(options.out, PredictionsFile::kName);
@@ -76,7 +76,7 @@ bool detect_objects(const Options& options) {
     const Prediction prediction = model.predict(image, {.letterbox = options.letterbox || info.letterbox});
     std::string text = head_lines(info) + time_line(path, start);
     const std::vector<Candidate> boxes =
-        survivors(prediction.decode({options.threshold}), {kNms, info.nms_distance_power});
+        apply_nms(prediction.decode({options.threshold}), {kNms, info.nms_distance_power});
     std::vector<Detection> listed = as_listed(boxes, info.names, image);
     for (const Detection& one : listed) {
       text += fmt::format("{}: {:.0f}%{}\n", cli::printable(one.name), one.score * 100,
@@ -101,7 +101,7 @@ bool detect_objects(const Options& options) {
   return counts.failed == 0 && all_saved;
 }
 
-bool predict_classes(const Options& options) {
+bool classifier_predict(const Options& options) {
   const DataEntries data = open_data(options);
   const Model model = open_model(options, data, Kind::classifier);
   const ModelInfo& info = model.info();

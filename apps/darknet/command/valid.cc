@@ -28,8 +28,8 @@ struct Entry {
 using Entries = std::span<const Entry>;
 
 struct Format {
-  /// How the files refer to a picture. `index` is its place in the list.
-  std::function<std::string(const fs::path& picture, std::size_t index)> id;
+  /// How the files refer to an image. `index` is its place in the list.
+  std::function<std::string(const fs::path& image, std::size_t index)> id;
   std::function<void(const std::string& id, Entries)> add;
   std::function<void()> commit = [] {};
   int origin = 0;  ///< The number of the first row and column.
@@ -64,8 +64,8 @@ std::optional<std::int64_t> whole_number(std::string_view text) {
   return problem == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-std::string stem_of(const fs::path& picture, std::size_t /*index*/) {
-  return picture.stem().string();
+std::string stem_of(const fs::path& image, std::size_t /*index*/) {
+  return image.stem().string();
 }
 
 /// Many text files that grow in turn, with bounded memory and two open files. What does not fit in memory waits in one
@@ -157,8 +157,8 @@ Format json_format(const std::string& stem, decltype(Format::id) id_of,
 }
 
 /// The number in 000000000042.jpg or COCO_val2014_000000000042.jpg. Any other name is its own id, as a string.
-std::string coco_image_id(const fs::path& picture, std::size_t /*index*/) {
-  const std::string stem = picture.stem().string();
+std::string coco_image_id(const fs::path& image, std::size_t /*index*/) {
+  const std::string stem = image.stem().string();
   const auto number = whole_number(stem.starts_with("COCO_") ? stem.substr(stem.rfind('_') + 1) : stem);
   return number ? std::to_string(*number) : json_string(stem);
 }
@@ -171,14 +171,13 @@ int coco_category(int class_id, bool has_coco_classes) {
   return category;
 }
 
-/// The names may be absent or translated, so pictures that are named as COCO's count too.
-bool has_coco_classes(Names names, std::span<const fs::path> pictures) {
-  const auto has_coco_name = [](const fs::path& picture) {
-    const std::string stem = picture.stem().string();
+/// The names may be absent or translated, so images that are named as COCO's count too.
+bool has_coco_classes(Names names, std::span<const fs::path> images) {
+  const auto has_coco_name = [](const fs::path& image) {
+    const std::string stem = image.stem().string();
     return stem.starts_with("COCO_") || (stem.size() == 12 && whole_number(stem));
   };
-  return names.size() == 80 &&
-         (names[0] == "person" || names[0] == "0" || std::ranges::any_of(pictures, has_coco_name));
+  return names.size() == 80 && (names[0] == "person" || names[0] == "0" || std::ranges::any_of(images, has_coco_name));
 }
 
 Format coco_format(const std::string& stem, bool is_coco) {
@@ -199,8 +198,8 @@ std::vector<std::string> names_or(Names names, std::vector<std::string> official
 Format bdd_format(const std::string& stem, Names model_names) {
   const std::vector<std::string> names = names_or(model_names, {"bike", "bus", "car", "motor", "person", "rider",
                                                                 "traffic light", "traffic sign", "train", "truck"});
-  const auto id_of = [](const fs::path& picture, std::size_t /*index*/) {
-    return json_string((picture.extension() == ".jpg" ? picture.stem() : picture.filename()).string());
+  const auto id_of = [](const fs::path& image, std::size_t /*index*/) {
+    return json_string((image.extension() == ".jpg" ? image.stem() : image.filename()).string());
   };
   return json_format(stem, id_of, [names](const std::string& id, const Entry& entry) {
     return fmt::format("\t{{\n\t\t\"name\":{},\n\t\t\"category\":{},\n\t\t\"bbox\":[{}],\n\t\t\"score\":{:f}\n\t}}", id,
@@ -231,17 +230,17 @@ Format imagenet_format(const std::string& stem) {
     }
     file->append(lines);
   };
-  return {[](const fs::path& /*picture*/, std::size_t index) { return std::to_string(index + 1); }, add,
+  return {[](const fs::path& /*image*/, std::size_t index) { return std::to_string(index + 1); }, add,
           [file] { file->commit(); }};
 }
 
-Format open_format(const Options& options, const DataEntries& data, Names names, std::span<const fs::path> pictures) {
+Format open_format(const Options& options, const DataEntries& data, Names names, std::span<const fs::path> images) {
   const fs::path folder = data.results.empty() ? "results" : data.results;
   make_folder(folder);
   const auto stem = [&](const char* usual) {
     return folder.string() + "/" + (options.out.empty() ? usual : options.out);
   };
-  if (data.eval == "coco") return coco_format(stem("coco_results"), has_coco_classes(names, pictures));
+  if (data.eval == "coco") return coco_format(stem("coco_results"), has_coco_classes(names, images));
   if (data.eval == "bdd") return bdd_format(stem("bdd_results"), names);
   if (data.eval == "kitti") return kitti_format(stem("kitti_results"), names);
   if (data.eval == "imagenet") return imagenet_format(stem("imagenet-detection"));
@@ -252,22 +251,22 @@ Format open_format(const Options& options, const DataEntries& data, Names names,
   return voc_format(stem("comp4_det_test_"), names);
 }
 
-/// The listed pictures, each once. A scorer would mix the boxes of two with one id, so those are refused.
-std::vector<fs::path> distinct_pictures(std::span<const fs::path> listed, const Format& format, const fs::path& list) {
-  std::vector<fs::path> pictures;
+/// The listed images, each once. A scorer would mix the boxes of two with one id, so those are refused.
+std::vector<fs::path> distinct_images(std::span<const fs::path> listed, const Format& format, const fs::path& list) {
+  std::vector<fs::path> images;
   std::map<std::string, const fs::path*> by_id;
-  for (const fs::path& picture : listed) {
-    const auto [entry, is_new] = by_id.try_emplace(format.id(picture, pictures.size()), &picture);
+  for (const fs::path& image : listed) {
+    const auto [entry, is_new] = by_id.try_emplace(format.id(image, images.size()), &image);
     if (is_new) {
-      pictures.push_back(picture);
-    } else if (std::error_code absent; picture == *entry->second || fs::equivalent(picture, *entry->second, absent)) {
-      warn(fmt::format("{}: lists {} again. It is used once", list.string(), picture.string()));
+      images.push_back(image);
+    } else if (std::error_code absent; image == *entry->second || fs::equivalent(image, *entry->second, absent)) {
+      warn(fmt::format("{}: lists {} again. It is used once", list.string(), image.string()));
     } else {
       fail<InputError>("{}: {} and {} would both be {} in the results. Rename one of them", list.string(),
-                       entry->second->string(), picture.string(), entry->first);
+                       entry->second->string(), image.string(), entry->first);
     }
   }
-  return pictures;
+  return images;
 }
 
 /// It applies only to a head with a class tree.
@@ -293,7 +292,7 @@ std::vector<int> read_class_map(const Options& options, const DataEntries& data,
 
 }  // namespace
 
-bool write_results(const Options& options) {
+bool detector_valid(const Options& options) {
   const DataEntries data = open_data(options);
   const std::vector<fs::path> listed = open_list(options, data.valid, "valid");
   const Model model = open_model(options, data, Kind::detector);
@@ -302,7 +301,7 @@ bool write_results(const Options& options) {
   std::vector<std::string> names = decoding.class_map.empty() ? info.names : std::vector<std::string>();
   for (const int node : decoding.class_map) names.push_back(info.names[node]);
   const Format format = open_format(options, data, names, listed);
-  const std::vector<fs::path> images = distinct_pictures(listed, format, data.valid);
+  const std::vector<fs::path> images = distinct_images(listed, format, data.valid);
   cli::print(head_lines(info));
 
   const Clock::time_point start = Clock::now();
@@ -310,7 +309,7 @@ bool write_results(const Options& options) {
     const Size size{image.width(), image.height()};
     std::vector<Candidate> candidates = model.predict(image).decode(decoding);
     scale_to_pixels(candidates, size);
-    const std::vector<Candidate> boxes = survivors(std::move(candidates), {0.6F, info.nms_distance_power});
+    const std::vector<Candidate> boxes = apply_nms(std::move(candidates), {0.6F, info.nms_distance_power});
     return [&, index, id = format.id(path, index), entries = entries_of(boxes, size, format.origin)] {
       constexpr std::size_t kProgressPeriod = 4;
       if (index % kProgressPeriod == 0) cli::note(std::to_string(index + kProgressPeriod));
