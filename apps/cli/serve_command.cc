@@ -56,11 +56,10 @@ std::string read_pem(const std::filesystem::path& path) {
   return text;
 }
 
-serve::ServedModel::Settings served_settings(const ServeRequest& request, const ModelInfo& model) {
+serve::ServedModel::Settings served_settings(const ServeRequest& request) {
   return {
       .defaults = {.detect = request.detect, .read = {.max_pixels = request.max_pixels}, .timeout = request.timeout},
       .max_answer_bytes = request.buffered_bytes(),
-      .workers = worker_count(model),
       .queue = request.queue};
 }
 
@@ -68,8 +67,7 @@ std::list<serve::ServedModel> load_models(const ServeRequest& request) {
   std::list<serve::ServedModel> models;
   std::vector<std::pair<std::string, std::string>> taken;  // names, and who has them
   for (const std::string& path : request.models) {
-    const Model loaded = load_model({path, request.load});
-    serve::ServedModel& model = models.emplace_back(loaded, served_settings(request, loaded.info()));
+    serve::ServedModel& model = models.emplace_back(load_model({path, request.load}), served_settings(request));
     for (const serve::Input input : serve::kInputs) {
       const std::string name = serve::ProtocolModel{&model, input}.name();
       for (const auto& [other, owner] : taken) {

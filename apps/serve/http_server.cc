@@ -332,7 +332,7 @@ class HttpServer::Loop {
     }
     const std::size_t bytes = announced_bytes(client.request);
     if (!route.response && bytes > options_.max_body) route.response = too_large(std::to_string(bytes));
-    if (!route.response && route.workers->full()) route.response = queue_full(route);
+    if (!route.response && route.queue->full()) route.response = queue_full(route);
     // Any other refused body is read to its end, so that its sender hears why and keeps the connection.
     const bool unwanted = bytes > options_.max_body || client.request.header("expect");
     client.body_unread = route.response && (unwanted || endless);
@@ -354,34 +354,39 @@ class HttpServer::Loop {
   void dispatch(Client& client) {
     Route& route = client.route;
     client.request.arrived = Clock::now();
-    if (!route.response && route.workers->full()) route.response = queue_full(route);
+    if (!route.response && route.queue->full()) route.response = queue_full(route);
     if (route.response) return send(client);
 
-    const auto work = [&client] {
+    const auto task = [this, &client](bool overdue) {
       try {
+        if (overdue) throw TimeoutError("no worker took it");
         client.route.response = client.route.work(client.request);
       } catch (const std::exception& error) {
         client.route.response = error_response(error);
       }
-    };
-    const auto resume = [this, connection = client.connection] {
-      mhd().MHD_resume_connection(connection);
-      job_ended_.wake();
+      resume(client);
     };
     client.enter(Phase::working);
     mhd().MHD_suspend_connection(client.connection);
+    ++route.queue->admitted;
     try {
       const auto timeout = std::chrono::duration_cast<Clock::duration>(route.timeout);
-      route.workers->submit({work, resume, client.request.arrived + timeout});
+      route.queue->tasks.submit(task, client.request.arrived + timeout);
     } catch (...) {
-      resume();
+      resume(client);
       throw;
     }
   }
 
+  /// Hands the client back from a worker to the server's thread.
+  void resume(Client& client) {
+    --client.route.queue->admitted;
+    mhd().MHD_resume_connection(client.connection);
+    job_ended_.wake();
+  }
+
   void send(Client& client) {
-    if (!client.route.response) client.route.response = error_response(TimeoutError("no worker took it"));
-    Response& response = *client.route.response;
+    Response& response = client.route.response.value();
     client.enter(Phase::sending);
     drop_body(client);
     // An answer that has been made is sent, room or not. It is new bodies that are refused until it has gone.

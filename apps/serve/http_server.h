@@ -7,10 +7,20 @@
 #include <optional>
 #include <string>
 
+#include "base/task_queue.h"
 #include "http.h"
-#include "workers.h"
 
 namespace nightglass::serve {
+
+/// The workers of one model, and how many requests it admits. Only the server's thread admits any.
+struct RequestQueue {
+  TaskQueue tasks;
+  std::size_t capacity;
+  /// Unlike the tasks' load, this drops before the client is answered, so that its next request finds the place free.
+  std::atomic<std::size_t> admitted = 0;
+
+  bool full() const { return admitted >= capacity; }
+};
 
 /// What is to be done with a request, as decided from its head.
 struct Route {
@@ -19,8 +29,8 @@ struct Route {
 
   std::optional<Response> response{};  ///< If the head alone settles it. The body is then thrown away.
 
-  // Otherwise one of these workers gets the whole request, unless it has had to wait for `timeout`.
-  Workers* workers = nullptr;
+  // Otherwise a worker of this queue gets the whole request, unless it has had to wait for `timeout`.
+  RequestQueue* queue = nullptr;
   std::function<Response(const Request&)> work{};
   Seconds timeout{};
 };

@@ -140,6 +140,12 @@ void read_parameters(const Json& parameters, InferRequest& request) {
 }
 
 Json parse(std::string_view text, InputTensor& input) try {
+  // The parser keeps all text since its last number or string, and an error spells each line break out in 8 bytes.
+  constexpr int kMostBreaks = 10'000;
+  for (int breaks = 0; const char c : text) {
+    breaks = c == '"' || (c >= '0' && c <= '9') ? 0 : breaks + static_cast<int>(c == '\n' || c == '\r' || c == '\t');
+    if (breaks > kMostBreaks) refuse("the JSON has more than {} line breaks and tabs between two values", kMostBreaks);
+  }
   input.numbers.reserve(std::ranges::count(text, ',') + 1);  // growing would hold two copies
   Sieve sieve(input);
   return Json::parse(text.begin(), text.end(), std::ref(sieve));

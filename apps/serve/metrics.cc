@@ -35,7 +35,7 @@ class Exposition {
 void Metrics::count(const Route& route, Code code, Seconds duration) {
   const std::string labels = fmt::format("endpoint=\"{}\",{}", route.endpoint, model_label(route.model));
   ++requests_[fmt::format("{},code=\"{}\"", labels, static_cast<int>(code))];
-  if (code != Code::ok || route.workers == nullptr) return;
+  if (code != Code::ok || route.queue == nullptr) return;
   Histogram& histogram = durations_[labels];
   for (std::size_t i = 0; i < kBounds.size(); ++i) histogram.within[i] += duration.count() <= kBounds[i] ? 1 : 0;
   ++histogram.count;
@@ -64,9 +64,9 @@ std::string Metrics::text(std::list<ServedModel>& models, const Traffic& traffic
   out.begin("images_total", "counter", "Images that went through the network.");
   for (const ServedModel& model : models) out.add(model.images_done(), model_label(model.name()));
   out.begin("requests_running", "gauge", "Requests that a worker has.");
-  for (ServedModel& model : models) out.add(model.workers().load().running, model_label(model.name()));
+  for (ServedModel& model : models) out.add(model.queue().tasks.load().running, model_label(model.name()));
   out.begin("requests_queued", "gauge", "Requests that wait for a worker.");
-  for (ServedModel& model : models) out.add(model.workers().load().waiting, model_label(model.name()));
+  for (ServedModel& model : models) out.add(model.queue().tasks.load().waiting, model_label(model.name()));
 
   out.begin("requests_unfinished_total", "counter", "Requests whose connection ended before the answer was through.");
   out.add(traffic.unfinished);

@@ -10,10 +10,10 @@ namespace nightglass::serve {
 Response answer_picture(ServedModel& model, Choices choices, const Request& request) {
   const Upload upload = read_upload(request);
   choices.take(upload.options);
-  const auto decode = [&](std::size_t /*index*/) {
-    return Image::decode(std::as_bytes(std::span(upload.bytes)), choices.read, upload.name);
+  const auto source = [&](std::size_t /*index*/) {
+    return ImageBytes{std::as_bytes(std::span(upload.bytes)), upload.name};
   };
-  Findings found = std::move(model.examine(1, decode, choices, request).front());
+  PipelineItem found = std::move(model.run_images(1, source, choices, request).front());
   const cli::Subject subject{upload.name, found.size};
   if (model.info().detector) return {cli::to_json(cli::DetectReport{subject, std::move(found.detections)})};
   return {cli::to_json(cli::ClassifyReport{subject, std::move(found.classes)})};

@@ -96,11 +96,11 @@ std::vector<std::size_t> check_outputs(const ProtocolModel& served, std::vector<
 }
 
 /// A row for each image, as long as the longest. The rest of a row is class -1, with zeros and empty names.
-std::vector<OutputTensor> as_tensors(const std::vector<Findings>& findings, bool with_boxes) {
+std::vector<OutputTensor> as_tensors(const std::vector<PipelineItem>& items, bool with_boxes) {
   std::vector<std::int32_t> counts;
-  counts.reserve(findings.size());
-  for (const Findings& one : findings) counts.push_back(static_cast<int>(one.detections.size() + one.classes.size()));
-  const std::int64_t images = std::ssize(findings);
+  counts.reserve(items.size());
+  for (const PipelineItem& one : items) counts.push_back(static_cast<int>(one.detections.size() + one.classes.size()));
+  const std::int64_t images = std::ssize(items);
   const std::int64_t longest = std::ranges::max(counts);
 
   std::vector<float> boxes(images * longest * 4);
@@ -114,8 +114,8 @@ std::vector<OutputTensor> as_tensors(const std::vector<Findings>& findings, bool
       class_ids[at] = found.class_id;
       names[at++] = found.name;
     };
-    std::ranges::for_each(findings[image].classes, add);
-    for (const Detection& found : findings[image].detections) {
+    std::ranges::for_each(items[image].classes, add);
+    for (const Detection& found : items[image].detections) {
       std::ranges::copy(std::array{found.box.left, found.box.top, found.box.width, found.box.height}, &boxes[4 * at]);
       add(found);
     }
@@ -129,31 +129,32 @@ std::vector<OutputTensor> as_tensors(const std::vector<Findings>& findings, bool
   return tensors;
 }
 
-std::vector<Findings> examine_files(ServedModel& model, InputTensor& input, const Choices& choices,
+std::vector<PipelineItem> run_files(ServedModel& model, InputTensor& input, const Choices& choices,
                                     const Request& request) {
   const std::vector<std::string_view> files = input.files(input.shape.front());
-  const auto decode = [&](std::size_t i) {
-    return Image::decode(std::as_bytes(std::span(files[i])), choices.read, fmt::format("{}[{}]", input.name, i));
+  const auto source = [&](std::size_t i) {
+    return ImageBytes{std::as_bytes(std::span(files[i])), fmt::format("{}[{}]", input.name, i)};
   };
-  return model.examine(files.size(), decode, choices, request);
+  return model.run_images(files.size(), source, choices, request);
 }
 
-std::vector<Findings> examine_pixels(ServedModel& model, InputTensor& input, const Choices& choices,
+std::vector<PipelineItem> run_pixels(ServedModel& model, InputTensor& input, const Choices& choices,
                                      const Request& request) {
   const std::int64_t images = input.shape[0];
-  ImageView view{.width = static_cast<int>(input.shape[2]),
-                 .height = static_cast<int>(input.shape[1]),
-                 .channels = static_cast<int>(input.shape[3])};
+  const ImageView view{.width = static_cast<int>(input.shape[2]),
+                       .height = static_cast<int>(input.shape[1]),
+                       .channels = static_cast<int>(input.shape[3])};
   const std::int64_t pixels = input.shape[1] * input.shape[2];
   if (pixels > *choices.read.max_pixels) {
     refuse("{} has {}x{} pixels, and the limit is {}", input.name, view.width, view.height, *choices.read.max_pixels);
   }
   const std::string_view bytes = input.octets(images * pixels * view.channels);
-  const auto share = [&](std::size_t i) {
-    view.data = bytes.data() + i * pixels * view.channels;
-    return Image(view, nullptr);  // the request outlives it
+  const auto source = [&](std::size_t i) {
+    ImageView image = view;
+    image.data = bytes.data() + i * pixels * view.channels;
+    return image;
   };
-  return model.examine(images, share, choices, request);
+  return model.run_images(images, source, choices, request);
 }
 
 std::size_t elements_of(const Extents& shape) {
@@ -235,10 +236,10 @@ Response ProtocolModel::infer(Choices choices, const Request& request) const {
   check_input(*this, call.input);
   const std::vector<std::size_t> places = check_outputs(*this, call.outputs);
 
-  const auto examine = input == Input::file ? examine_files : examine_pixels;
-  std::vector<OutputTensor> all =
-      input == Input::network ? run_network(*model, call, choices, request)
-                              : as_tensors(examine(*model, call.input, choices, request), model->info().detector);
+  const auto run = input == Input::file ? run_files : run_pixels;
+  std::vector<OutputTensor> all = input == Input::network
+                                      ? run_network(*model, call, choices, request)
+                                      : as_tensors(run(*model, call.input, choices, request), model->info().detector);
   std::vector<OutputTensor> outputs;
   for (const WantedOutput& wanted : call.outputs) {
     OutputTensor& tensor = all[places[outputs.size()]];

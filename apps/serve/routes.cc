@@ -85,7 +85,7 @@ void delegate(const Request& head, ServedModel& model, Choices choices, Route& r
                                     excerpt(coding));
   }
   choices.take(head.query);
-  route.workers = &model.workers();
+  route.queue = &model.queue();
   route.timeout = choices.timeout;
   route.work = [work, choices](const Request& request) { return work(choices, request); };
 }
@@ -128,7 +128,7 @@ void Routes::answered(const Route& route, Code code, Seconds duration) {
 }
 
 void Routes::tick() {
-  for (ServedModel& model : models_) model.workers().expire();
+  for (ServedModel& model : models_) model.queue().tasks.expire();
 }
 
 /// These need no key: they say nothing about the models, and neither probes nor a browser's first visit can send one.

@@ -6,7 +6,6 @@
 
 #include "base/ascii.h"
 #include "console.h"
-#include "reports.h"
 
 namespace nightglass::serve {
 namespace {
@@ -34,8 +33,18 @@ bool truth(const std::string& name, const std::string& text) {
   refuse("{} is {}; expected true or false", name, excerpt(text));
 }
 
-std::int64_t pixels_of(const Image& image) {
-  return std::int64_t{image.width()} * image.height();
+/// The last stage. Its results wait for the whole request's, so it frees what it cuts.
+void limit_results(const Choices& choices, std::size_t images, PipelineItem& item) {
+  std::erase_if(item.classes, [&](const Classification& one) { return one.score <= choices.threshold; });
+  std::vector<Detection> boxes = std::exchange(item.detections, {});
+  if (choices.top && std::ssize(boxes) > *choices.top) boxes.resize(*choices.top);
+  // Tensors have as many rows for each image as for the fullest.
+  if (const std::size_t results = (boxes.size() + item.classes.size()) * images; results > kMostResults) {
+    refuse("the answer would have {} results, and the limit is {}. Raise the threshold, or send fewer images", results,
+           kMostResults);
+  }
+  boxes.shrink_to_fit();
+  item.detections = std::move(boxes);
 }
 
 }  // namespace
@@ -80,45 +89,40 @@ ServedModel::ServedModel(Model model, const Settings& settings)
       name_(cli::printable(info().name)),
       defaults_(settings.defaults),
       max_answer_bytes_(settings.max_answer_bytes),
-      workers_(settings.workers, settings.queue) {
+      queue_{TaskQueue(model_.worker_count()), model_.worker_count() + settings.queue} {
   defaults_.task = info().detector ? Choices::Task::detect : Choices::Task::classify;
   const auto [channels, height, width] = info().input;
   const Tensor black{{1, channels, height, width}, std::vector<float>(std::size_t{1} * channels * height * width)};
   for (const Tensor& output : model_.forward(black)) output_shapes_.push_back(output.shape);
 }
 
-std::vector<Findings> ServedModel::examine(std::size_t count, const std::function<Image(std::size_t)>& image,
-                                           const Choices& choices, const Request& request) {
-  std::vector<Findings> results;
-  std::size_t most_found = 0;
-  while (results.size() < count) {
-    const std::size_t most = std::min<std::size_t>(count - results.size(), info().detector ? info().max_batch : 1);
-    std::vector<Image> batch;
-    for (std::int64_t pixels = 0; batch.size() < most && pixels < *choices.read.max_pixels;) {
-      pixels += pixels_of(batch.emplace_back(image(results.size() + batch.size())));
-    }
+std::vector<PipelineItem> ServedModel::run_images(std::size_t count, const ImageSource& source, const Choices& choices,
+                                                  const Request& request) {
+  DetectOptions detect = choices.detect;
+  ClassifyOptions classify = choices.classify;
+  detect.timeout = classify.timeout = choices.time_left(request);
+  // The wait for room among the decoded pictures counts too.
+  const Stage check_deadline = [&](const Image& /*image*/, const PipelineItem& item) {
+    if (item.index == 0) choices.time_left(request);
+  };
+  const Stage limit = [&](const Image& /*image*/, PipelineItem& item) {
+    ++images_done_;
+    limit_results(choices, count, item);
+  };
+  const Stage network = info().detector ? detect_stage(model_, detect) : classify_stage(model_, classify);
+  // The requests that are running divide the workers between them, or threads would grow with their square.
+  const int workers = std::max(1, model_.worker_count() / std::max(1, static_cast<int>(queue_.tasks.load().running)));
+  Pipeline pipeline(count, source, {check_deadline, network, hide_stage(), limit}, {workers, choices.read});
 
-    Choices timed = choices;
-    timed.detect.timeout = timed.classify.timeout = results.empty() ? choices.time_left(request) : Timeout();
-    std::vector<std::vector<Detection>> boxes(batch.size());
-    if (info().detector) boxes = model_.detect(std::vector<ImageView>(batch.begin(), batch.end()), timed.detect);
-    for (std::size_t i = 0; i < batch.size(); ++i) {
-      Findings& found = results.emplace_back(Findings{{batch[i].width(), batch[i].height()}});
-      found.detections = cli::without_hidden(std::move(boxes[i]));
-      if (!info().detector) found.classes = cli::without_hidden(model_.classify(batch[i], timed.classify));
-      if (choices.top && std::ssize(found.detections) > *choices.top) found.detections.resize(*choices.top);
-      std::erase_if(found.classes, [&](const Classification& one) { return one.score <= choices.threshold; });
-      most_found = std::max(most_found, found.detections.size() + found.classes.size());
-    }
-    images_done_ += batch.size();
-    // Tensors have as many rows for each image as for the fullest.
-    if (most_found * count > kMostResults) {
-      refuse("the answer would have {} results, and the limit is {}. Raise the threshold, or send fewer images",
-             most_found * count, kMostResults);
-    }
+  std::vector<PipelineItem> items;
+  std::size_t most_found = 0;
+  while (std::optional<PipelineItem> item = pipeline.next()) {
+    if (item->error) std::rethrow_exception(item->error);
+    most_found = std::max(most_found, item->detections.size() + item->classes.size());
+    items.push_back(std::move(*item));
   }
   request.reserve(most_found * count * kBytesOfResult);
-  return results;
+  return items;
 }
 
 std::vector<Tensor> ServedModel::forward(const TensorView& input, Seconds timeout) {

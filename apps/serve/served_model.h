@@ -3,14 +3,12 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "http.h"
-#include "nightglass/model.h"
-#include "workers.h"
+#include "http_server.h"
+#include "nightglass/pipeline.h"
 
 namespace nightglass::serve {
 
@@ -32,13 +30,6 @@ struct Choices {
   Seconds time_left(const Request& request) const;
 };
 
-/// What a detector or a classifier makes of one image. A classifier's have no boxes.
-struct Findings {
-  Size size{};
-  std::vector<Detection> detections{};
-  std::vector<Classification> classes{};
-};
-
 /// A model with a queue of its own, so that a busy one takes no other's places. Its workers all call the one model,
 /// which forms the batches.
 class ServedModel {
@@ -46,12 +37,12 @@ class ServedModel {
   struct Settings {
     Choices defaults{};  ///< With a limit on pixels.
     std::size_t max_answer_bytes = 0;
-    std::size_t workers = 1;
     std::size_t queue = 0;
   };
 
   /// Runs the model once, so that it is warm and known to work.
   ServedModel(Model model, const Settings& settings);
+  ~ServedModel() { queue_.tasks.drain(); }
 
   const std::string& name() const { return name_; }
   const ModelInfo& info() const { return model_.info(); }
@@ -60,13 +51,13 @@ class ServedModel {
   const Choices& defaults() const { return defaults_; }
   std::size_t max_answer_bytes() const { return max_answer_bytes_; }
   std::uint64_t images_done() const { return images_done_; }
-  Workers& workers() { return workers_; }
+  RequestQueue& queue() { return queue_; }
 
   // Any thread may call these two.
 
-  /// Gets each image only when its batch is due, so that a long list takes no more memory than a short one.
-  std::vector<Findings> examine(std::size_t count, const std::function<Image(std::size_t)>& image,
-                                const Choices& choices, const Request& request);
+  /// Runs the images through the pipeline, and so within the process's budget for pixels. Throws the first error.
+  std::vector<PipelineItem> run_images(std::size_t count, const ImageSource& source, const Choices& choices,
+                                       const Request& request);
   std::vector<Tensor> forward(const TensorView& input, Seconds timeout);
 
  private:
@@ -76,7 +67,7 @@ class ServedModel {
   Choices defaults_;
   std::size_t max_answer_bytes_;
   std::atomic<std::uint64_t> images_done_ = 0;
-  Workers workers_;  // last, so that they end before what they use
+  RequestQueue queue_;
 };
 
 }  // namespace nightglass::serve

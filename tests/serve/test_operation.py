@@ -1,6 +1,8 @@
 """Starting and stopping, load, slow clients, keys, TLS and metrics."""
 
+import base64
 import http.client
+import io
 import json
 import os
 import select
@@ -9,8 +11,10 @@ import ssl
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
+import PIL.Image
 import pytest
 from command import BINARY, CLEAN, ENVIRONMENT, ROOT, assert_found, library_path_with, nightglass
 from serve_command import DETECT, PNG, Answer, serving, wait_for
@@ -138,6 +142,36 @@ def test_answers_take_their_room_before_they_are_made(tmp_path):
         assert server.metric("requests_total", model="large", code=429) >= 10
         assert server.metric("buffered_bytes") <= 13 << 20
         wait_for(lambda: server.post(path, request).status == 200)  # at the cost of one that does not read
+
+
+# A sanitizer keeps what was freed.
+plain_build = pytest.mark.skipif("NIGHTGLASS_BIN" in os.environ, reason="it measures the memory of the plain build")
+
+
+@plain_build
+def test_decoded_pictures_share_one_budget_on_every_route_and_model(shapes, colours):
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (8000, 7990)).save(file, "JPEG")  # 183 MiB of pixels
+    two = {"name": "image", "datatype": "BYTES", "shape": [2], "data": [base64.b64encode(file.getvalue()).decode()] * 2}
+    requests = [(DETECT, file.getvalue()), ("/v1/classify/colours", file.getvalue())]
+    requests += [(f"/v2/models/{name}/infer", json.dumps({"inputs": [two]})) for name in ["shapes", "colours"]]
+    with serving(shapes, colours, "--threads", 16, "--timeout", 60) as server, ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(lambda request: server.post(*request).status, requests * 3)) == [200] * 12
+        assert server.metric("peak_resident_bytes") < 1100 << 20
+
+
+@plain_build
+def test_boxes_that_top_cuts_are_freed(tmp_path):
+    (tmp_path / "many.cfg").write_text(
+        "[net]\nwidth=32\nheight=32\nchannels=3\n[upsample]\nstride=2\n"
+        "[route]\nlayers=-1,-1\n[yolo]\nmask=0\nanchors=9,9\nclasses=1\nnum=1\n"
+    )  # 4,096 boxes in an image
+    dots = {"name": "pixels", "datatype": "UINT8", "shape": [500, 1, 1, 3], "data": [0] * 1500}
+    request = json.dumps({"inputs": [dots], "parameters": {"threshold": 0, "nms": 0, "top": 1}})
+    with serving(tmp_path / "many.cfg", "--threads", 2) as server:
+        before = server.metric("peak_resident_bytes")
+        assert server.post("/v2/models/many.pixels/infer", request).ok["outputs"][-1]["data"] == [1] * 500
+        assert server.metric("peak_resident_bytes") - before < 40 << 20  # all of them take 110 MiB
 
 
 def test_clients_have_a_time_limit(shapes):

@@ -164,6 +164,7 @@ def floats(data, shape=(1, 3, 8, 8)):
     [
         ("shapes", '{"inputs": [', ["not JSON", "column 13"]),
         ("shapes", "[" * 100_000, ["nested"]),
+        pytest.param("shapes", "[" + "\n" * 100_000, ["10000 line breaks"], id="line breaks"),
         ("shapes", [], ["array", "expected an object"]),
         ("shapes", {}, ['no "inputs"']),
         ("shapes", {"inputs": [IMAGE, IMAGE]}, ["2 inputs"]),
