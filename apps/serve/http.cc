@@ -24,23 +24,24 @@ std::optional<std::string_view> Request::header(std::string_view name) const {
   return std::nullopt;
 }
 
-Response error_response(Code code, std::string_view message) {
+Response error_response(HttpStatus code, std::string_view message) {
   Response response{.body = fmt::format("{{\"error\":{}}}\n", json_string(message)), .code = code};
-  if (code == Code::too_many_requests) response.headers.emplace_back("Retry-After", "1");
-  if (code == Code::unauthorized) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (code == HttpStatus::too_many_requests) response.headers.emplace_back("Retry-After", "1");
+  if (code == HttpStatus::unauthorized) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
 }
 
 Response error_response(const std::exception& error) {
-  if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) return error_response(refusal->code(), error.what());
-  if (is<ArgumentError>(error) || is<InputError>(error)) return error_response(Code::bad_request, error.what());
+  if (const auto* http_error = dynamic_cast<const HttpError*>(&error))
+    return error_response(http_error->code(), error.what());
+  if (is<ArgumentError>(error) || is<InputError>(error)) return error_response(HttpStatus::bad_request, error.what());
   if (is<TimeoutError>(error)) {
-    return error_response(Code::deadline_passed, "the deadline passed before the request's turn came");
+    return error_response(HttpStatus::deadline_passed, "the deadline passed before the request's turn came");
   }
   const std::string message = is<std::bad_alloc>(error) ? "out of host memory" : error.what();
   cli::note("error: " + message);
-  const bool may_pass = is<std::bad_alloc>(error) || is<MemoryError>(error);
-  return error_response(may_pass ? Code::unavailable : Code::internal_error, message);
+  const bool is_transient = is<std::bad_alloc>(error) || is<MemoryError>(error);
+  return error_response(is_transient ? HttpStatus::unavailable : HttpStatus::internal_error, message);
 }
 
 std::string excerpt(std::string_view text) {

@@ -21,7 +21,7 @@ using Seconds = std::chrono::duration<double>;
 /// Names with their values, in the order that they came.
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
-enum class Code {
+enum class HttpStatus {
   ok = 200,
   bad_request = 400,
   unauthorized = 401,
@@ -53,28 +53,28 @@ struct Request {
 struct Response {
   std::string body{};
   std::string content_type = "application/json";
-  Code code = Code::ok;
+  HttpStatus code = HttpStatus::ok;
   Fields headers{};
 };
 
 /// Ends a request with this code, and a message for whoever sent it.
-class Refusal : public std::runtime_error {
+class HttpError : public std::runtime_error {
  public:
-  Refusal(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  HttpError(HttpStatus code, const std::string& message) : std::runtime_error(message), code_(code) {}
 
-  Code code() const { return code_; }
+  HttpStatus code() const { return code_; }
 
  private:
-  Code code_;
+  HttpStatus code_;
 };
 
-template <Code kCode = Code::bad_request, class... Arguments>
+template <HttpStatus kCode = HttpStatus::bad_request, class... Arguments>
 [[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-  throw Refusal(kCode, fmt::format(format, std::forward<Arguments>(arguments)...));
+  throw HttpError(kCode, fmt::format(format, std::forward<Arguments>(arguments)...));
 }
 
 /// `{"error": message}`, which is how the Open Inference Protocol has it too.
-Response error_response(Code code, std::string_view message);
+Response error_response(HttpStatus code, std::string_view message);
 /// The same for whatever was thrown. Faults that are not the client's also go to standard error.
 Response error_response(const std::exception& error);
 

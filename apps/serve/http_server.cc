@@ -12,7 +12,7 @@
 #include "base/ascii.h"
 #include "base/errors.h"
 #include "base/os_socket.h"
-#include "library.h"
+#include "microhttpd_api.h"
 
 namespace nightglass::serve {
 namespace {
@@ -25,19 +25,19 @@ constexpr auto kTick = 50ms;
 /// short.
 constexpr auto kSlow = 1s;
 /// How long a silent client may keep a stopping server, or a connection that has had its last answer.
-constexpr auto kLastPatience = 5s;
+constexpr auto kLingerTimeout = 5s;
 constexpr std::size_t kStrideBytes = std::size_t{64} << 10;
 /// For each connection. Half is for the head, and then for the pieces in which the body is read.
 constexpr std::size_t kConnectionBytes = std::size_t{64} << 10;
-constexpr std::size_t kMostFarewells = 64;
-constexpr std::size_t kOtherFiles = kMostFarewells + 64;
+constexpr std::size_t kMostLingering = 64;
+constexpr std::size_t kOtherFiles = kMostLingering + 64;
 
 enum class Phase { idle, receiving, working, sending };
 
 struct Client {
   MHD_Connection* connection = nullptr;
   Socket::Handle socket{};
-  bool cut_off = false;
+  bool disconnected = false;
 
   Phase phase = Phase::idle;
   Clock::time_point since = Clock::now();
@@ -54,19 +54,19 @@ struct Client {
     moved = since = Clock::now();
   }
   /// Whether it is the client that we wait for, and have been since `time`.
-  bool awaited_since(Clock::time_point time) const { return phase != Phase::working && !cut_off && since < time; }
-  void cut() {
+  bool awaited_since(Clock::time_point time) const { return phase != Phase::working && !disconnected && since < time; }
+  void disconnect() {
     os::hang_up(socket);
-    cut_off = true;
+    disconnected = true;
   }
 };
 
 /// Connections that were answered in the middle of their request. To close one would reset it, and a client that sends
 /// everything before it reads would never see why. So the rest is read and thrown away.
-class Farewells {
+class LingeringCloser {
  public:
   void add(Socket::Handle socket) {
-    if (entries_.size() == kMostFarewells) entries_.pop_front();
+    if (entries_.size() == kMostLingering) entries_.pop_front();
     entries_.push_back({os::duplicate(socket)});
   }
 
@@ -75,7 +75,7 @@ class Farewells {
     for (auto entry = entries_.begin(); entry != entries_.end();) {
       const Socket::Input input = entry->socket.discard_input();
       if (input == Socket::Input::some) entry->heard = now;
-      const bool over = input == Socket::Input::ended || now - entry->heard > kLastPatience;
+      const bool over = input == Socket::Input::ended || now - entry->heard > kLingerTimeout;
       entry = over || now - entry->began > longest ? entries_.erase(entry) : std::next(entry);
     }
   }
@@ -128,7 +128,7 @@ std::size_t announced_bytes(const Request& head) {
 }
 
 Response queue_full(const Route& route) {
-  return error_response(Code::too_many_requests,
+  return error_response(HttpStatus::too_many_requests,
                         fmt::format("the queue of {} is full (--queue). Try again in a moment", route.model));
 }
 
@@ -155,21 +155,21 @@ class HttpServer::Loop {
     library_.MHD_stop_daemon(daemon_);
   }
 
-  void run(Site& site, const std::function<bool()>& should_stop) {
-    site_ = &site;
-    while (!should_stop()) turn();
+  void run(RequestHandler& handler, const std::function<bool()>& should_stop) {
+    handler_ = &handler;
+    while (!should_stop()) run_once();
 
-    traffic_.stopping = true;
+    stats_.stopping = true;
     // Requests that have reached the machine, but not yet us, have begun as far as their senders know.
-    for (const Clock::time_point end = Clock::now() + 2 * kTick; Clock::now() < end;) turn();
+    for (const Clock::time_point end = Clock::now() + 2 * kTick; Clock::now() < end;) run_once();
     mhd().MHD_quiesce_daemon(daemon_);
     listener_ = Socket();
     for (const Client& client : std::views::values(clients_)) {
       mhd().MHD_set_connection_option(client.connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                                      static_cast<unsigned>(kLastPatience.count()));
+                                      static_cast<unsigned>(kLingerTimeout.count()));
     }
     do {
-      turn();
+      run_once();
     } while (std::ranges::any_of(std::views::values(clients_),
                                  [](const Client& client) { return client.phase != Phase::idle; }));
   }
@@ -187,7 +187,7 @@ class HttpServer::Loop {
     const unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG | (tls ? MHD_USE_TLS : 0);
     // clang-format off
     daemon_ = mhd().MHD_start_daemon(flags, 0, nullptr, nullptr, on_request, this,
-        MHD_OPTION_EXTERNAL_LOGGER, on_complaint, this,
+        MHD_OPTION_EXTERNAL_LOGGER, on_log, this,
         MHD_OPTION_LISTEN_SOCKET, listener_.handle(),
         MHD_OPTION_CONNECTION_LIMIT, static_cast<unsigned>(options_.max_connections),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, kConnectionBytes,
@@ -198,30 +198,30 @@ class HttpServer::Loop {
     // clang-format on
     if (daemon_ != nullptr) return;
     listener_.release();  // the library has closed it
-    const std::string_view reason(complaint_.data(), std::string_view(complaint_.data()).find_last_not_of(".\n") + 1);
+    const std::string_view reason(last_log_.data(), std::string_view(last_log_.data()).find_last_not_of(".\n") + 1);
     throw Error(fmt::format("the server cannot start: {}{}", reason,
                             tls ? ". --tls-cert and --tls-key must be PEM files that belong together, and the key must "
                                   "have no password"
                                 : ""));
   }
 
-  void turn() {
-    std::vector<os::SocketWatch> watches = farewells_.watches();
+  void run_once() {
+    std::vector<os::SocketWatch> watches = lingering_.watches();
     watches.push_back({job_ended_.handle()});
     watches.push_back({mhd().MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd});
     MHD_UNSIGNED_LONG_LONG due_ms = 0;
     const bool due = mhd().MHD_get_timeout(daemon_, &due_ms) == MHD_YES;
     os::wait_for_sockets(watches, due ? std::min(kTick, std::chrono::milliseconds(due_ms)) : kTick);
     job_ended_.clear();
-    if (mhd().MHD_run(daemon_) != MHD_YES) fail<Error>("the server cannot go on: {}", complaint_.data());
-    farewells_.drain(options_.client_timeout);
+    if (mhd().MHD_run(daemon_) != MHD_YES) fail<Error>("the server cannot go on: {}", last_log_.data());
+    lingering_.drain(options_.client_timeout);
     if (Clock::now() < next_tick_) return;
     next_tick_ = Clock::now() + kTick;
-    site_->tick();
-    dismiss_slow_clients();
+    handler_->tick();
+    enforce_timeouts();
   }
 
-  bool crowded() const { return clients_.size() >= options_.max_connections; }
+  bool is_full() const { return clients_.size() >= options_.max_connections; }
 
   /// Those that `matches`, the slowest first.
   std::vector<Client*> slow_clients(const std::function<bool(const Client&)>& matches) {
@@ -234,29 +234,30 @@ class HttpServer::Loop {
     return slow;
   }
 
-  void dismiss_slow_clients() {
-    const auto patience = std::chrono::duration_cast<Clock::duration>(options_.client_timeout);
+  void enforce_timeouts() {
+    const auto timeout = std::chrono::duration_cast<Clock::duration>(options_.client_timeout);
     const Clock::time_point now = Clock::now();
-    const Clock::time_point overdue = now - patience;
+    const Clock::time_point overdue = now - timeout;
     for (Client& client : std::views::values(clients_)) {
       // The library overlooks an end that comes together with a piece of the body.
       if (client.phase == Phase::receiving && client.awaited_since(now - kSlow) && os::has_ended(client.socket))
-        client.cut();
+        client.disconnect();
       if (!client.awaited_since(overdue)) continue;
       // The library cannot answer in the middle of a body. A client that comes to its end after all hears the reason.
       if (client.phase == Phase::receiving && !client.route.response) {
-        settle(client, error_response(Code::too_slow, fmt::format("the body took more than {} s (--client-timeout)",
-                                                                  options_.client_timeout.count())));
+        reject(client,
+               error_response(HttpStatus::too_slow, fmt::format("the body took more than {} s (--client-timeout)",
+                                                                options_.client_timeout.count())));
       }
-      if (client.phase != Phase::receiving || client.since < overdue - kSlow) client.cut();
+      if (client.phase != Phase::receiving || client.since < overdue - kSlow) client.disconnect();
     }
-    if (!crowded()) return;
+    if (!is_full()) return;
     const std::vector<Client*> slow = slow_clients([](const Client& /*client*/) { return true; });
-    for (std::size_t i = 0; i < std::min(slow.size(), clients_.size() / 8 + 1); ++i) slow[i]->cut();
+    for (std::size_t i = 0; i < std::min(slow.size(), clients_.size() / 8 + 1); ++i) slow[i]->disconnect();
   }
 
   void hold(Client& client, std::size_t bytes) {
-    traffic_.buffered_bytes += bytes - client.held_bytes;
+    stats_.buffered_bytes += bytes - client.held_bytes;
     client.held_bytes = bytes;
   }
 
@@ -265,8 +266,8 @@ class HttpServer::Loop {
     bytes = std::min(bytes, options_.max_buffered);
     if (bytes <= client.held_bytes) return;
     const std::size_t more = bytes - client.held_bytes;
-    for (std::size_t taken = traffic_.buffered_bytes; taken + more <= options_.max_buffered;) {
-      if (!traffic_.buffered_bytes.compare_exchange_weak(taken, taken + more)) continue;
+    for (std::size_t taken = stats_.buffered_bytes; taken + more <= options_.max_buffered;) {
+      if (!stats_.buffered_bytes.compare_exchange_weak(taken, taken + more)) continue;
       client.held_bytes = bytes;
       return;
     }
@@ -280,27 +281,27 @@ class HttpServer::Loop {
   }
 
   /// Decides the answer before the body has ended.
-  void settle(Client& client, Response response) {
+  void reject(Client& client, Response response) {
     client.route.response = std::move(response);
     drop_body(client);
   }
 
-  Refusal out_of_room() const {
+  HttpError out_of_room() const {
     return {
-        Code::too_many_requests,
+        HttpStatus::too_many_requests,
         fmt::format("the server's {} bytes for requests and answers are taken (--max-buffered). Try again in a moment",
                     options_.max_buffered)};
   }
 
   /// At the cost of slow clients other than `asker`. Returns whether there is room.
   bool make_room(std::size_t bytes, const Client& asker) {
-    const auto fits = [&] { return traffic_.buffered_bytes + bytes <= options_.max_buffered; };
+    const auto fits = [&] { return stats_.buffered_bytes + bytes <= options_.max_buffered; };
     if (fits()) return true;
     for (Client* slow : slow_clients([&](const Client& other) { return &other != &asker && other.held_bytes > 0; })) {
       if (slow->phase == Phase::receiving) {
-        settle(*slow, error_response(out_of_room()));
+        reject(*slow, error_response(out_of_room()));
       } else {
-        slow->cut();
+        slow->disconnect();
         hold(*slow, 0);
       }
       if (fits()) return true;
@@ -309,8 +310,8 @@ class HttpServer::Loop {
   }
 
   Response too_large(const std::string& size) const {
-    return error_response(Code::too_large, fmt::format("the body has {} bytes, and the limit is {} (--max-body)", size,
-                                                       options_.max_body));
+    return error_response(HttpStatus::too_large, fmt::format("the body has {} bytes, and the limit is {} (--max-body)",
+                                                             size, options_.max_body));
   }
 
   void begin(Client& client, const char* method, const char* path) {
@@ -321,14 +322,14 @@ class HttpServer::Loop {
                       .headers = fields_of(client.connection, MHD_HEADER_KIND),
                       .arrived = Clock::now(),
                       .reserve = [this, &client](std::size_t bytes) { reserve(client, bytes); }};
-    traffic_.connections = clients_.size();
-    Route& route = client.route = site_->route(client.request, traffic_);
+    stats_.connections = clients_.size();
+    Route& route = client.route = handler_->route(client.request, stats_);
 
     const std::string coding = lower_case(client.request.header("transfer-encoding").value_or("chunked"));
     const bool endless = coding != "chunked";
     if (endless) {
-      route.response =
-          error_response(Code::bad_request, fmt::format("Transfer-Encoding is {}; expected chunked", excerpt(coding)));
+      route.response = error_response(HttpStatus::bad_request,
+                                      fmt::format("Transfer-Encoding is {}; expected chunked", excerpt(coding)));
     }
     const std::size_t bytes = announced_bytes(client.request);
     if (!route.response && bytes > options_.max_body) route.response = too_large(std::to_string(bytes));
@@ -343,9 +344,9 @@ class HttpServer::Loop {
     if (client.route.response) return;
     std::string& body = client.request.body;
     if (body.size() + bytes.size() > options_.max_body) {
-      return settle(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
+      return reject(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
     }
-    if (!make_room(bytes.size(), client)) return settle(client, error_response(out_of_room()));
+    if (!make_room(bytes.size(), client)) return reject(client, error_response(out_of_room()));
     if ((body.size() + bytes.size()) / kStrideBytes > body.size() / kStrideBytes) client.moved = Clock::now();
     body += bytes;
     hold(client, body.size());
@@ -395,7 +396,7 @@ class HttpServer::Loop {
 
     response.headers.emplace_back("Content-Type", response.content_type);
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");
-    if (traffic_.stopping || crowded()) response.headers.emplace_back("Connection", "close");
+    if (stats_.stopping || is_full()) response.headers.emplace_back("Connection", "close");
     const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> reply(
         mhd().MHD_create_response_from_buffer(response.body.size(), response.body.data(), MHD_RESPMEM_PERSISTENT),
         mhd().MHD_destroy_response);
@@ -405,16 +406,16 @@ class HttpServer::Loop {
     if (mhd().MHD_queue_response(client.connection, static_cast<unsigned>(response.code), reply.get()) != MHD_YES) {
       throw Error("the answer cannot be sent");
     }
-    site_->answered(client.route, response.code, Clock::now() - client.request.arrived);
+    handler_->answered(client.route, response.code, Clock::now() - client.request.arrived);
   }
 
   void end(Client& client, bool finished) {
-    if (!finished) ++traffic_.unfinished;
-    const bool needs_farewell = finished && client.body_unread;
+    if (!finished) ++stats_.unfinished;
+    const bool must_linger = finished && client.body_unread;
     drop_body(client);
     client.route = {};
     client.enter(Phase::idle);
-    if (needs_farewell) farewells_.add(client.socket);
+    if (must_linger) lingering_.add(client.socket);
   }
 
   // What the library calls. No exception may pass through it, and one connection's trouble ends that connection alone.
@@ -463,8 +464,8 @@ class HttpServer::Loop {
   }
 
   /// Most are about clients' mistakes, and are not worth a line of the log. The last may explain a failure.
-  static void on_complaint(void* loop, const char* format, std::va_list arguments) {
-    auto& text = static_cast<Loop*>(loop)->complaint_;
+  static void on_log(void* loop, const char* format, std::va_list arguments) {
+    auto& text = static_cast<Loop*>(loop)->last_log_;
     std::vsnprintf(text.data(), text.size(), format, arguments);
   }
 
@@ -473,12 +474,12 @@ class HttpServer::Loop {
   os::WakeupPipe job_ended_;           ///< The library wakes only threads of its own.
   const Microhttpd& library_ = mhd();  // for the destructor, which must not be the one to load it
   MHD_Daemon* daemon_ = nullptr;
-  Site* site_ = nullptr;
+  RequestHandler* handler_ = nullptr;
   std::unordered_map<MHD_Connection*, Client> clients_;
-  Farewells farewells_;
-  Traffic traffic_;
+  LingeringCloser lingering_;
+  ServerStats stats_;
   Clock::time_point next_tick_;
-  std::array<char, 256> complaint_{};
+  std::array<char, 256> last_log_{};
 };
 
 HttpServer::HttpServer(const HttpOptions& options) : loop_(std::make_unique<Loop>(options)) {}
@@ -489,8 +490,8 @@ const std::string& HttpServer::url() const {
   return loop_->url;
 }
 
-void HttpServer::run(Site& site, const std::function<bool()>& should_stop) {
-  loop_->run(site, should_stop);
+void HttpServer::run(RequestHandler& handler, const std::function<bool()>& should_stop) {
+  loop_->run(handler, should_stop);
 }
 
 std::string http_library() {

@@ -35,7 +35,7 @@ struct Route {
   Seconds timeout{};
 };
 
-struct Traffic {
+struct ServerStats {
   std::size_t connections = 0;
   std::atomic<std::size_t> buffered_bytes = 0;
   std::size_t unfinished = 0;  ///< Requests so far whose connection ended before the answer was through.
@@ -43,12 +43,12 @@ struct Traffic {
 };
 
 /// What a server serves. All calls come from the server's one thread, so none may take long.
-class Site {
+class RequestHandler {
  public:
-  virtual ~Site() = default;
+  virtual ~RequestHandler() = default;
 
-  virtual Route route(const Request& head, const Traffic& traffic) = 0;
-  virtual void answered(const Route& route, Code code, Seconds duration) = 0;
+  virtual Route route(const Request& head, const ServerStats& stats) = 0;
+  virtual void answered(const Route& route, HttpStatus code, Seconds duration) = 0;
   /// Called several times a second.
   virtual void tick() = 0;
 };
@@ -76,8 +76,8 @@ class HttpServer {
   const std::string& url() const;
 
   /// Serves on the calling thread until `should_stop`. Then it gives the port up, and finishes the requests that have
-  /// begun. Should it throw, the site's workers must end before the server does.
-  void run(Site& site, const std::function<bool()>& should_stop);
+  /// begun. Should it throw, the handler's workers must end before the server does.
+  void run(RequestHandler& handler, const std::function<bool()>& should_stop);
 
  private:
   class Loop;

@@ -12,7 +12,7 @@ std::string model_label(const std::string& name) {
 }
 
 /// Writes one metric after the other.
-class Exposition {
+class PrometheusWriter {
  public:
   void begin(std::string_view name, std::string_view type, std::string_view help) {
     name_ = fmt::format("nightglass_{}", name);
@@ -32,18 +32,18 @@ class Exposition {
 
 }  // namespace
 
-void Metrics::count(const Route& route, Code code, Seconds duration) {
+void Metrics::count(const Route& route, HttpStatus code, Seconds duration) {
   const std::string labels = fmt::format("endpoint=\"{}\",{}", route.endpoint, model_label(route.model));
   ++requests_[fmt::format("{},code=\"{}\"", labels, static_cast<int>(code))];
-  if (code != Code::ok || route.queue == nullptr) return;
+  if (code != HttpStatus::ok || route.queue == nullptr) return;
   Histogram& histogram = durations_[labels];
   for (std::size_t i = 0; i < kBounds.size(); ++i) histogram.within[i] += duration.count() <= kBounds[i] ? 1 : 0;
   ++histogram.count;
   histogram.sum += duration.count();
 }
 
-std::string Metrics::text(std::list<ServedModel>& models, const Traffic& traffic) const {
-  Exposition out;
+std::string Metrics::text(std::list<ServedModel>& models, const ServerStats& stats) const {
+  PrometheusWriter out;
   out.begin("requests_total", "counter", "Requests that were answered.");
   for (const auto& [labels, count] : requests_) out.add(count, labels);
   out.begin("request_duration_seconds", "histogram", "From the end of a request to its results, with the queue.");
@@ -69,11 +69,11 @@ std::string Metrics::text(std::list<ServedModel>& models, const Traffic& traffic
   for (ServedModel& model : models) out.add(model.queue().tasks.load().waiting, model_label(model.name()));
 
   out.begin("requests_unfinished_total", "counter", "Requests whose connection ended before the answer was through.");
-  out.add(traffic.unfinished);
+  out.add(stats.unfinished);
   out.begin("connections", "gauge", "Open connections.");
-  out.add(traffic.connections);
+  out.add(stats.connections);
   out.begin("buffered_bytes", "gauge", "Bodies of requests and answers that are held.");
-  out.add(traffic.buffered_bytes.load());
+  out.add(stats.buffered_bytes.load());
   out.begin("peak_resident_bytes", "gauge", "The most memory that the process has held.");
   out.add(os::peak_resident_bytes());
   return std::move(out.text);

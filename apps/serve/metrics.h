@@ -14,10 +14,10 @@ namespace nightglass::serve {
 /// For the server's thread alone. Labels come from the routes and never from a client, so their number is bounded.
 class Metrics {
  public:
-  void count(const Route& route, Code code, Seconds duration);
+  void count(const Route& route, HttpStatus code, Seconds duration);
 
   /// In Prometheus's text format.
-  std::string text(std::list<ServedModel>& models, const Traffic& traffic) const;
+  std::string text(std::list<ServedModel>& models, const ServerStats& stats) const;
 
  private:
   static constexpr std::array kBounds{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,

@@ -6,6 +6,6 @@
 namespace nightglass::serve {
 
 /// Answers a picture, which is the body or a form's file, with the JSON of `detect` or of `classify`.
-Response answer_picture(ServedModel& model, Choices choices, const Request& request);
+Response answer_picture(ServedModel& model, RequestOptions options, const Request& request);
 
 }  // namespace nightglass::serve

@@ -14,13 +14,13 @@ namespace {
 constexpr std::int64_t kAny = -1;
 constexpr std::int64_t kMostImages = 1024;
 
-struct TensorForm {
+struct TensorSpec {
   std::string name;
   std::string_view datatype;
   Extents shape;
 };
 
-TensorForm input_form(const ProtocolModel& served) {
+TensorSpec input_spec(const ProtocolModel& served) {
   const Shape& network = served.model->info().input;
   if (served.input == Input::file) return {"image", "BYTES", {kAny}};
   if (served.input == Input::pixels) return {"pixels", "UINT8", {kAny, kAny, kAny, network.channels}};
@@ -28,63 +28,63 @@ TensorForm input_form(const ProtocolModel& served) {
 }
 
 /// In the order in which they are computed below.
-std::vector<TensorForm> output_forms(const ProtocolModel& served) {
-  std::vector<TensorForm> forms;
+std::vector<TensorSpec> output_specs(const ProtocolModel& served) {
+  std::vector<TensorSpec> specs;
   if (served.input == Input::network) {
     for (Extents shape : served.model->output_shapes()) {
       shape.front() = kAny;
-      forms.push_back({fmt::format("output_{}", forms.size()), "FP32", shape});
+      specs.push_back({fmt::format("output_{}", specs.size()), "FP32", shape});
     }
-    return forms;
+    return specs;
   }
-  if (served.model->info().detector) forms.push_back({"boxes", "FP32", {kAny, kAny, 4}});
-  forms.push_back({"scores", "FP32", {kAny, kAny}});
-  forms.push_back({"class_ids", "INT32", {kAny, kAny}});
-  forms.push_back({"names", "BYTES", {kAny, kAny}});
-  forms.push_back({"counts", "INT32", {kAny}});
-  return forms;
+  if (served.model->info().detector) specs.push_back({"boxes", "FP32", {kAny, kAny, 4}});
+  specs.push_back({"scores", "FP32", {kAny, kAny}});
+  specs.push_back({"class_ids", "INT32", {kAny, kAny}});
+  specs.push_back({"names", "BYTES", {kAny, kAny}});
+  specs.push_back({"counts", "INT32", {kAny}});
+  return specs;
 }
 
-/// Also gives the input's shape the form's rank, where what was meant is plain.
+/// Also gives the input's shape the spec's rank, where what was meant is plain.
 void check_input(const ProtocolModel& served, InputTensor& input) {
-  TensorForm form = input_form(served);
-  if (input.name != form.name || input.datatype != form.datatype) {
+  TensorSpec spec = input_spec(served);
+  if (input.name != spec.name || input.datatype != spec.datatype) {
     refuse(
         "the input is {} of type {}, but {} takes \"{}\" of type {}. Image files go to {name}, UINT8 pixels to "
         "{name}.pixels, and the network's FP32 input to {name}.network",
-        excerpt(input.name), excerpt(input.datatype), served.name(), form.name, form.datatype,
+        excerpt(input.name), excerpt(input.datatype), served.name(), spec.name, spec.datatype,
         fmt::arg("name", served.model->name()));
   }
   Extents shape = input.shape;
   if (served.input == Input::file && shape.size() == 2 && shape.back() == 1) shape.pop_back();  // as Triton batches
-  if (shape.size() + 1 == form.shape.size()) shape.insert(shape.begin(), 1);
+  if (shape.size() + 1 == spec.shape.size()) shape.insert(shape.begin(), 1);
   // Grey, RGB and RGBA are converted as those of a file are.
-  if (served.input == Input::pixels && shape.size() == 4 && shape[3] >= 1 && shape[3] <= 4) form.shape[3] = shape[3];
+  if (served.input == Input::pixels && shape.size() == 4 && shape[3] >= 1 && shape[3] <= 4) spec.shape[3] = shape[3];
   const auto fits = [](std::int64_t found, std::int64_t wanted) {
     return wanted == kAny ? found > 0 : found == wanted;
   };
-  if (!std::ranges::equal(shape, form.shape, fits)) {
-    refuse("the shape of {} is {:.100}; expected {}, where -1 is any size from 1", form.name, json_list(input.shape),
-           json_list(form.shape));
+  if (!std::ranges::equal(shape, spec.shape, fits)) {
+    refuse("the shape of {} is {:.100}; expected {}, where -1 is any size from 1", spec.name, json_list(input.shape),
+           json_list(spec.shape));
   }
   if (shape.front() > kMostImages) {
-    refuse<Code::too_large>("the request has {} images, and the limit is {}", shape.front(), kMostImages);
+    refuse<HttpStatus::too_large>("the request has {} images, and the limit is {}", shape.front(), kMostImages);
   }
   input.shape = shape;
 }
 
-/// For each output that is wanted, its place among the forms. Asking for none is asking for all.
-std::vector<std::size_t> check_outputs(const ProtocolModel& served, std::vector<WantedOutput>& wanted) {
-  const std::vector<TensorForm> forms = output_forms(served);
+/// For each output that is wanted, its place among the specs. Asking for none is asking for all.
+std::vector<std::size_t> check_outputs(const ProtocolModel& served, std::vector<RequestedOutput>& wanted) {
+  const std::vector<TensorSpec> specs = output_specs(served);
   if (wanted.empty()) {
-    for (const TensorForm& form : forms) wanted.push_back({form.name});
+    for (const TensorSpec& spec : specs) wanted.push_back({spec.name});
   }
   std::vector<std::size_t> places;
-  for (const WantedOutput& output : wanted) {
-    const std::size_t place = std::ranges::find(forms, output.name, &TensorForm::name) - forms.begin();
-    if (place == forms.size()) {
+  for (const RequestedOutput& output : wanted) {
+    const std::size_t place = std::ranges::find(specs, output.name, &TensorSpec::name) - specs.begin();
+    if (place == specs.size()) {
       refuse("{} has no output {}; it has {}", served.name(), excerpt(output.name),
-             json_list(forms, [](const TensorForm& form) { return json_string(form.name); }));
+             json_list(specs, [](const TensorSpec& spec) { return json_string(spec.name); }));
     }
     if (std::ranges::count(places, place) > 0) refuse("the output {} is asked for twice", output.name);
     if (output.best_classes > 0 && (served.input != Input::network || served.model->info().detector)) {
@@ -129,55 +129,55 @@ std::vector<OutputTensor> as_tensors(const std::vector<PipelineItem>& items, boo
   return tensors;
 }
 
-std::vector<PipelineItem> run_files(ServedModel& model, InputTensor& input, const Choices& choices,
+std::vector<PipelineItem> run_files(ServedModel& model, InputTensor& input, const RequestOptions& options,
                                     const Request& request) {
   const std::vector<std::string_view> files = input.files(input.shape.front());
   const auto source = [&](std::size_t i) {
     return ImageBytes{std::as_bytes(std::span(files[i])), fmt::format("{}[{}]", input.name, i)};
   };
-  return model.run_images(files.size(), source, choices, request);
+  return model.run_images(files.size(), source, options, request);
 }
 
-std::vector<PipelineItem> run_pixels(ServedModel& model, InputTensor& input, const Choices& choices,
+std::vector<PipelineItem> run_pixels(ServedModel& model, InputTensor& input, const RequestOptions& options,
                                      const Request& request) {
   const std::int64_t images = input.shape[0];
   const ImageView view{.width = static_cast<int>(input.shape[2]),
                        .height = static_cast<int>(input.shape[1]),
                        .channels = static_cast<int>(input.shape[3])};
   const std::int64_t pixels = input.shape[1] * input.shape[2];
-  if (pixels > *choices.read.max_pixels) {
-    refuse("{} has {}x{} pixels, and the limit is {}", input.name, view.width, view.height, *choices.read.max_pixels);
+  if (pixels > *options.read.max_pixels) {
+    refuse("{} has {}x{} pixels, and the limit is {}", input.name, view.width, view.height, *options.read.max_pixels);
   }
-  const std::string_view bytes = input.octets(images * pixels * view.channels);
+  const std::string_view bytes = input.bytes(images * pixels * view.channels);
   const auto source = [&](std::size_t i) {
     ImageView image = view;
     image.data = bytes.data() + i * pixels * view.channels;
     return image;
   };
-  return model.run_images(images, source, choices, request);
+  return model.run_images(images, source, options, request);
 }
 
 std::size_t elements_of(const Extents& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
 }
 
-std::vector<OutputTensor> run_network(ServedModel& model, InferRequest& infer, const Choices& choices,
+std::vector<OutputTensor> run_network(ServedModel& model, InferRequest& infer, const RequestOptions& options,
                                       const Request& request) {
   constexpr std::size_t kBytesInJson = 12;
-  const auto in_json = [&](const WantedOutput& output) { return !output.binary.value_or(infer.binary_outputs); };
+  const auto in_json = [&](const RequestedOutput& output) { return !output.binary.value_or(infer.binary_outputs); };
   InputTensor& input = infer.input;
   std::size_t bytes = 0;
   for (const Extents& shape : model.output_shapes()) bytes += input.shape.front() * elements_of(shape);
   bytes *= std::ranges::any_of(infer.outputs, in_json) ? kBytesInJson : sizeof(float);
   if (bytes > model.max_answer_bytes()) {
-    refuse<Code::too_large>(
+    refuse<HttpStatus::too_large>(
         "the answer would have about {} bytes, and the limit is {} (--max-buffered). Send fewer images", bytes,
         model.max_answer_bytes());
   }
   const std::span<const float> values = input.floats(elements_of(input.shape));
   request.reserve(bytes);
   std::vector<OutputTensor> tensors;
-  for (Tensor& output : model.forward({values.data(), input.shape}, choices.time_left(request))) {
+  for (Tensor& output : model.forward({values.data(), input.shape}, options.time_left(request))) {
     tensors.push_back({.shape = output.shape, .values = std::move(output.values)});
   }
   return tensors;
@@ -209,39 +209,39 @@ std::string ProtocolModel::name() const {
 }
 
 std::string ProtocolModel::metadata() const {
-  const auto write = [](const TensorForm& form) {
-    return fmt::format(R"({{"name":"{}","datatype":"{}","shape":{}}})", form.name, form.datatype,
-                       json_list(form.shape));
+  const auto write = [](const TensorSpec& spec) {
+    return fmt::format(R"({{"name":"{}","datatype":"{}","shape":{}}})", spec.name, spec.datatype,
+                       json_list(spec.shape));
   };
-  const std::vector<TensorForm> outputs = output_forms(*this);
+  const std::vector<TensorSpec> outputs = output_specs(*this);
   return fmt::format(R"({{"name":{},"versions":["{}"],"platform":"nightglass","inputs":[{}],"outputs":{}}})",
-                     json_string(name()), kModelVersion, write(input_form(*this)), json_list(outputs, write));
+                     json_string(name()), kModelVersion, write(input_spec(*this)), json_list(outputs, write));
 }
 
 std::string ProtocolModel::configuration() const {
-  const auto write = [](const TensorForm& form) {
-    return fmt::format(R"({{"name":"{}","data_type":"TYPE_{}","dims":{}}})", form.name,
-                       form.datatype == "BYTES" ? "STRING" : form.datatype, json_list(form.shape));
+  const auto write = [](const TensorSpec& spec) {
+    return fmt::format(R"({{"name":"{}","data_type":"TYPE_{}","dims":{}}})", spec.name,
+                       spec.datatype == "BYTES" ? "STRING" : spec.datatype, json_list(spec.shape));
   };
-  const std::vector<TensorForm> outputs = output_forms(*this);
+  const std::vector<TensorSpec> outputs = output_specs(*this);
   // To Triton, a max_batch_size of 0 says that the dims have the batch in them.
   return fmt::format(
       R"({{"name":{},"platform":"nightglass","backend":"nightglass","max_batch_size":0,"input":[{}],"output":{}}})",
-      json_string(name()), write(input_form(*this)), json_list(outputs, write));
+      json_string(name()), write(input_spec(*this)), json_list(outputs, write));
 }
 
-Response ProtocolModel::infer(Choices choices, const Request& request) const {
+Response ProtocolModel::infer(RequestOptions options, const Request& request) const {
   InferRequest call = read_infer_request(request);
-  choices.take(call.options);
+  options.apply(call.options);
   check_input(*this, call.input);
   const std::vector<std::size_t> places = check_outputs(*this, call.outputs);
 
   const auto run = input == Input::file ? run_files : run_pixels;
   std::vector<OutputTensor> all = input == Input::network
-                                      ? run_network(*model, call, choices, request)
-                                      : as_tensors(run(*model, call.input, choices, request), model->info().detector);
+                                      ? run_network(*model, call, options, request)
+                                      : as_tensors(run(*model, call.input, options, request), model->info().detector);
   std::vector<OutputTensor> outputs;
-  for (const WantedOutput& wanted : call.outputs) {
+  for (const RequestedOutput& wanted : call.outputs) {
     OutputTensor& tensor = all[places[outputs.size()]];
     if (wanted.best_classes > 0) tensor = best_classes(tensor, wanted.best_classes, model->info().names);
     tensor.name = wanted.name;

@@ -24,7 +24,7 @@ struct ProtocolModel {
   std::string metadata() const;
   /// Triton's `config`, which its tools read beside the metadata.
   std::string configuration() const;
-  Response infer(Choices choices, const Request& request) const;
+  Response infer(RequestOptions options, const Request& request) const;
 };
 
 inline constexpr std::array kInputs{Input::file, Input::pixels, Input::network};

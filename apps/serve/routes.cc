@@ -66,8 +66,9 @@ bool is_key(std::string_view guess, std::string_view key) {
 bool accept(const Request& head, std::string_view endpoint, std::string_view method, Route& route) {
   route.endpoint = endpoint;
   if (head.method == method || (head.method == "HEAD" && method == "GET")) return true;
-  route.response = error_response(Code::wrong_method, fmt::format("the method is {}; expected {} for {}",
-                                                                  excerpt(head.method), method, excerpt(head.path)));
+  route.response = error_response(
+      HttpStatus::wrong_method,
+      fmt::format("the method is {}; expected {} for {}", excerpt(head.method), method, excerpt(head.path)));
   route.response->headers.emplace_back("Allow", method == "GET" ? "GET, HEAD" : method);
   return false;
 }
@@ -77,21 +78,21 @@ void answer_get(const Request& head, std::string_view endpoint, Response respons
 }
 
 /// Leaves the request to the model's workers, once all that the head holds has been checked.
-void delegate(const Request& head, ServedModel& model, Choices choices, Route& route,
-              const std::function<Response(const Choices&, const Request&)>& work) {
+void delegate(const Request& head, ServedModel& model, RequestOptions options, Route& route,
+              const std::function<Response(const RequestOptions&, const Request&)>& work) {
   if (const std::string coding = lower_case(head.header("content-encoding").value_or("identity"));
       coding != "identity") {
-    refuse<Code::unsupported_media>("Content-Encoding is {}, which is not supported. Send the body as it is",
-                                    excerpt(coding));
+    refuse<HttpStatus::unsupported_media>("Content-Encoding is {}, which is not supported. Send the body as it is",
+                                          excerpt(coding));
   }
-  choices.take(head.query);
+  options.apply(head.query);
   route.queue = &model.queue();
-  route.timeout = choices.timeout;
-  route.work = [work, choices](const Request& request) { return work(choices, request); };
+  route.timeout = options.timeout;
+  route.work = [work, options](const Request& request) { return work(options, request); };
 }
 
 [[noreturn]] void refuse_path(const Request& head) {
-  refuse<Code::not_found>("there is nothing at {}. /openapi.json lists the paths", excerpt(head.path));
+  refuse<HttpStatus::not_found>("there is nothing at {}. /openapi.json lists the paths", excerpt(head.path));
 }
 
 std::string describe(const ServedModel& model) {
@@ -111,19 +112,19 @@ Routes::Routes(std::list<ServedModel>& models, std::optional<std::string> api_ke
   }
 }
 
-Route Routes::route(const Request& head, const Traffic& traffic) {
+Route Routes::route(const Request& head, const ServerStats& stats) {
   Route route{.endpoint = "none"};
   try {
-    if (route_open(head, traffic, route)) return route;
+    if (route_open(head, stats, route)) return route;
     authorize(head);
-    route_guarded(head, traffic, route);
-  } catch (const Refusal& refusal) {
-    route.response = error_response(refusal);
+    route_guarded(head, stats, route);
+  } catch (const HttpError& http_error) {
+    route.response = error_response(http_error);
   }
   return route;
 }
 
-void Routes::answered(const Route& route, Code code, Seconds duration) {
+void Routes::answered(const Route& route, HttpStatus code, Seconds duration) {
   metrics_.count(route, code, duration);
 }
 
@@ -132,14 +133,14 @@ void Routes::tick() {
 }
 
 /// These need no key: they say nothing about the models, and neither probes nor a browser's first visit can send one.
-bool Routes::route_open(const Request& head, const Traffic& traffic, Route& route) const {
+bool Routes::route_open(const Request& head, const ServerStats& stats, Route& route) const {
   if (const auto* asset = std::ranges::find(kAssets, head.path, &Asset::path); asset != kAssets.end()) {
     answer_get(head, "page", asset_response(*asset), route);
   } else if (head.path == "/v2/health/live") {
     answer_get(head, "health", {R"({"live":true})"}, route);
   } else if (head.path == "/v2/health/ready") {
-    const Response stopping{.body = R"({"ready":false})", .code = Code::unavailable};
-    answer_get(head, "health", traffic.stopping ? stopping : Response{R"({"ready":true})"}, route);
+    const Response stopping{.body = R"({"ready":false})", .code = HttpStatus::unavailable};
+    answer_get(head, "health", stats.stopping ? stopping : Response{R"({"ready":true})"}, route);
   }
   return route.response.has_value();
 }
@@ -151,11 +152,11 @@ void Routes::authorize(const Request& head) const {
   const std::string_view authorization = head.header("authorization").value_or("");
   if (!key && lower_case(authorization).starts_with(kScheme)) key = authorization.substr(kScheme.size());
   if (!key)
-    refuse<Code::unauthorized>(R"(the API key is missing. Send "Authorization: Bearer KEY" or "X-API-Key: KEY")");
-  if (!is_key(*key, *api_key_)) refuse<Code::unauthorized>("the API key is wrong");
+    refuse<HttpStatus::unauthorized>(R"(the API key is missing. Send "Authorization: Bearer KEY" or "X-API-Key: KEY")");
+  if (!is_key(*key, *api_key_)) refuse<HttpStatus::unauthorized>("the API key is wrong");
 }
 
-void Routes::route_guarded(const Request& head, const Traffic& traffic, Route& route) const {
+void Routes::route_guarded(const Request& head, const ServerStats& stats, Route& route) const {
   std::string_view path = head.path;
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
   if (consume(path, "/v1/detect/")) {
@@ -177,7 +178,7 @@ void Routes::route_guarded(const Request& head, const Traffic& traffic, Route& r
     };
     if (accept(head, "metadata", "POST", route)) route.response = Response{json_list(protocol_models_, entry)};
   } else if (path == "/metrics") {
-    answer_get(head, "metrics", {metrics_.text(models_, traffic), "text/plain; version=0.0.4; charset=utf-8"}, route);
+    answer_get(head, "metrics", {metrics_.text(models_, stats), "text/plain; version=0.0.4; charset=utf-8"}, route);
   } else {
     refuse_path(head);
   }
@@ -191,8 +192,8 @@ void Routes::route_picture(const Request& head, std::string_view name, Route& ro
     refuse("{0} is a {1}. Use /v1/{2}/{0}", name, detector ? "detector" : "classifier",
            detector ? "detect" : "classify");
   }
-  delegate(head, *model, model->defaults(), route, [model](const Choices& choices, const Request& request) {
-    return answer_picture(*model, choices, request);
+  delegate(head, *model, model->defaults(), route, [model](const RequestOptions& options, const Request& request) {
+    return answer_picture(*model, options, request);
   });
 }
 
@@ -204,7 +205,7 @@ void Routes::route_protocol(const Request& head, std::string_view rest, Route& r
   route.model = served->model->name();
   if (const auto version = consume(rest, "/versions/") ? consume_segment(rest) : kModelVersion;
       version != kModelVersion) {
-    refuse<Code::not_found>("{} has no version {}; its only one is {}", name, excerpt(version), kModelVersion);
+    refuse<HttpStatus::not_found>("{} has no version {}; its only one is {}", name, excerpt(version), kModelVersion);
   }
   if (rest.empty()) return answer_get(head, "metadata", {served->metadata()}, route);
   if (rest == "/config") return answer_get(head, "metadata", {served->configuration()}, route);
@@ -213,15 +214,17 @@ void Routes::route_protocol(const Request& head, std::string_view rest, Route& r
   }
   if (rest != "/infer") refuse_path(head);
   if (!accept(head, "infer", "POST", route)) return;
-  Choices defaults = served->model->defaults();
-  if (served->input == Input::network) defaults.task = Choices::Task::network;
+  RequestOptions defaults = served->model->defaults();
+  if (served->input == Input::network) defaults.task = RequestOptions::Task::network;
   delegate(head, *served->model, defaults, route,
-           [model = *served](const Choices& choices, const Request& request) { return model.infer(choices, request); });
+           [model = *served](const RequestOptions& options, const Request& request) {
+             return model.infer(options, request);
+           });
 }
 
 void Routes::refuse_model(std::string_view name) const {
-  refuse<Code::not_found>("there is no model {}; this server has {}", excerpt(name),
-                          json_list(models_, [](const ServedModel& model) { return json_string(model.name()); }));
+  refuse<HttpStatus::not_found>("there is no model {}; this server has {}", excerpt(name),
+                                json_list(models_, [](const ServedModel& model) { return json_string(model.name()); }));
 }
 
 }  // namespace nightglass::serve

@@ -26,7 +26,7 @@ Number number(const std::string& name, const std::string& text, Number least, Nu
 }
 
 /// A name alone, as in "?letterbox", is true.
-bool truth(const std::string& name, const std::string& text) {
+bool boolean(const std::string& name, const std::string& text) {
   const std::string word = lower_case(text);
   if (word == "true" || word == "1" || word.empty()) return true;
   if (word == "false" || word == "0") return false;
@@ -34,10 +34,10 @@ bool truth(const std::string& name, const std::string& text) {
 }
 
 /// The last stage. Its results wait for the whole request's, so it frees what it cuts.
-void limit_results(const Choices& choices, std::size_t images, PipelineItem& item) {
-  std::erase_if(item.classes, [&](const Classification& one) { return one.score <= choices.threshold; });
+void limit_results(const RequestOptions& options, std::size_t images, PipelineItem& item) {
+  std::erase_if(item.classes, [&](const Classification& one) { return one.score <= options.threshold; });
   std::vector<Detection> boxes = std::exchange(item.detections, {});
-  if (choices.top && std::ssize(boxes) > *choices.top) boxes.resize(*choices.top);
+  if (options.top && std::ssize(boxes) > *options.top) boxes.resize(*options.top);
   // Tensors have as many rows for each image as for the fullest.
   if (const std::size_t results = (boxes.size() + item.classes.size()) * images; results > kMostResults) {
     refuse("the answer would have {} results, and the limit is {}. Raise the threshold, or send fewer images", results,
@@ -49,19 +49,19 @@ void limit_results(const Choices& choices, std::size_t images, PipelineItem& ite
 
 }  // namespace
 
-void Choices::take(const Fields& options) {
-  for (const auto& [name, text] : options) {
+void RequestOptions::apply(const Fields& fields) {
+  for (const auto& [name, text] : fields) {
     if (name == "threshold") {
       threshold = detect.threshold = number(name, text, 0.0F, 1.0F, "a number from 0 to 1");
     } else if (name == "nms") {
       detect.nms = number(name, text, 0.0F, 1.0F, "a number from 0 to 1");
     } else if (name == "letterbox") {
-      detect.letterbox = truth(name, text);
+      detect.letterbox = boolean(name, text);
     } else if (name == "resize") {
       if (text != "darknet" && text != "opencv") refuse("resize is {}; expected darknet or opencv", excerpt(text));
       detect.resize = classify.resize = text == "darknet" ? Resize::darknet : Resize::opencv;
     } else if (name == "ignore_exif" || name == "ignore-exif") {
-      read.ignore_exif = truth(name, text);
+      read.ignore_exif = boolean(name, text);
     } else if (name == "top") {
       top = classify.top = number(name, text, 1, std::numeric_limits<int>::max(), "a whole number from 1");
     } else if (name == "timeout") {
@@ -78,7 +78,7 @@ void Choices::take(const Fields& options) {
   }
 }
 
-Seconds Choices::time_left(const Request& request) const {
+Seconds RequestOptions::time_left(const Request& request) const {
   const Seconds left = timeout - (Clock::now() - request.arrived);
   if (left <= Seconds::zero()) throw TimeoutError("no time is left");
   return left;
@@ -90,29 +90,29 @@ ServedModel::ServedModel(Model model, const Settings& settings)
       defaults_(settings.defaults),
       max_answer_bytes_(settings.max_answer_bytes),
       queue_{TaskQueue(model_.worker_count()), model_.worker_count() + settings.queue} {
-  defaults_.task = info().detector ? Choices::Task::detect : Choices::Task::classify;
+  defaults_.task = info().detector ? RequestOptions::Task::detect : RequestOptions::Task::classify;
   const auto [channels, height, width] = info().input;
   const Tensor black{{1, channels, height, width}, std::vector<float>(std::size_t{1} * channels * height * width)};
   for (const Tensor& output : model_.forward(black)) output_shapes_.push_back(output.shape);
 }
 
-std::vector<PipelineItem> ServedModel::run_images(std::size_t count, const ImageSource& source, const Choices& choices,
-                                                  const Request& request) {
-  DetectOptions detect = choices.detect;
-  ClassifyOptions classify = choices.classify;
-  detect.timeout = classify.timeout = choices.time_left(request);
+std::vector<PipelineItem> ServedModel::run_images(std::size_t count, const ImageSource& source,
+                                                  const RequestOptions& options, const Request& request) {
+  DetectOptions detect = options.detect;
+  ClassifyOptions classify = options.classify;
+  detect.timeout = classify.timeout = options.time_left(request);
   // The wait for room among the decoded pictures counts too.
   const Stage check_deadline = [&](const Image& /*image*/, const PipelineItem& item) {
-    if (item.index == 0) choices.time_left(request);
+    if (item.index == 0) options.time_left(request);
   };
   const Stage limit = [&](const Image& /*image*/, PipelineItem& item) {
     ++images_done_;
-    limit_results(choices, count, item);
+    limit_results(options, count, item);
   };
   const Stage network = info().detector ? detect_stage(model_, detect) : classify_stage(model_, classify);
   // The requests that are running divide the workers between them, or threads would grow with their square.
   const int workers = std::max(1, model_.worker_count() / std::max(1, static_cast<int>(queue_.tasks.load().running)));
-  Pipeline pipeline(count, source, {check_deadline, network, hide_stage(), limit}, {workers, choices.read});
+  Pipeline pipeline(count, source, {check_deadline, network, hide_stage(), limit}, {workers, options.read});
 
   std::vector<PipelineItem> items;
   std::size_t most_found = 0;

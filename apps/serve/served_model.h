@@ -13,7 +13,7 @@
 namespace nightglass::serve {
 
 /// What a request may choose, in its query, its form or its parameters.
-struct Choices {
+struct RequestOptions {
   enum class Task { detect, classify, network };
 
   Task task = Task::detect;
@@ -25,7 +25,7 @@ struct Choices {
   Seconds timeout{};
 
   /// Refuses a name that is unknown or would have no effect, and a value that does not suit it.
-  void take(const Fields& options);
+  void apply(const Fields& fields);
   /// What is left of the timeout. Throws TimeoutError if nothing is.
   Seconds time_left(const Request& request) const;
 };
@@ -35,7 +35,7 @@ struct Choices {
 class ServedModel {
  public:
   struct Settings {
-    Choices defaults{};  ///< With a limit on pixels.
+    RequestOptions defaults{};  ///< With a limit on pixels.
     std::size_t max_answer_bytes = 0;
     std::size_t queue = 0;
   };
@@ -48,7 +48,7 @@ class ServedModel {
   const ModelInfo& info() const { return model_.info(); }
   /// Of the network's outputs for one image: 1xCxHxW.
   const std::vector<std::vector<std::int64_t>>& output_shapes() const { return output_shapes_; }
-  const Choices& defaults() const { return defaults_; }
+  const RequestOptions& defaults() const { return defaults_; }
   std::size_t max_answer_bytes() const { return max_answer_bytes_; }
   std::uint64_t images_done() const { return images_done_; }
   RequestQueue& queue() { return queue_; }
@@ -56,7 +56,7 @@ class ServedModel {
   // Any thread may call these two.
 
   /// Runs the images through the pipeline, and so within the process's budget for pixels. Throws the first error.
-  std::vector<PipelineItem> run_images(std::size_t count, const ImageSource& source, const Choices& choices,
+  std::vector<PipelineItem> run_images(std::size_t count, const ImageSource& source, const RequestOptions& options,
                                        const Request& request);
   std::vector<Tensor> forward(const TensorView& input, Seconds timeout);
 
@@ -64,7 +64,7 @@ class ServedModel {
   Model model_;
   std::string name_;
   std::vector<std::vector<std::int64_t>> output_shapes_;
-  Choices defaults_;
+  RequestOptions defaults_;
   std::size_t max_answer_bytes_;
   std::atomic<std::uint64_t> images_done_ = 0;
   RequestQueue queue_;

@@ -97,7 +97,7 @@ std::span<const float> InputTensor::floats(std::size_t count) {
   return numbers;
 }
 
-std::string_view InputTensor::octets(std::size_t count) {
+std::string_view InputTensor::bytes(std::size_t count) {
   require_numbers(*this, count, 1);
   if (binary_size) return binary;
   std::string& bytes = strings.emplace_back();

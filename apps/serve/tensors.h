@@ -30,11 +30,11 @@ struct InputTensor {
 
   // Each takes the values out of whichever form they came in, and refuses if there are not `count` of them.
   std::span<const float> floats(std::size_t count);
-  std::string_view octets(std::size_t count);
+  std::string_view bytes(std::size_t count);
   std::vector<std::string_view> files(std::size_t count);
 };
 
-struct WantedOutput {
+struct RequestedOutput {
   std::string name{};
   std::optional<bool> binary{};
   std::size_t best_classes = 0;  ///< Triton's classification extension: so many labels in place of the scores.
@@ -44,7 +44,7 @@ struct InferRequest {
   std::optional<std::string> id{};
   Fields options{};  ///< Its parameters, less those of the protocol, as a query would have them.
   InputTensor input{};
-  std::vector<WantedOutput> outputs{};  ///< None stands for all.
+  std::vector<RequestedOutput> outputs{};  ///< None stands for all.
   bool binary_outputs = false;
 };
 

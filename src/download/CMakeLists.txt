@@ -5,7 +5,7 @@ find_path(OPENSSL3_INCLUDE_DIR openssl/core.h)
 
 if(NIGHTGLASS_DOWNLOAD AND CURL_INCLUDE_DIR AND OPENSSL3_INCLUDE_DIR)
   message(STATUS "Downloads: libcurl's headers in ${CURL_INCLUDE_DIR}")
-  nightglass_module(SOURCES cache.cc catalogue.cc download.cc libraries.cc pull.cc USES formats)
+  nightglass_module(SOURCES cache.cc catalogue.cc download.cc pull.cc transfer.cc USES formats)
   target_include_directories(nightglass_download SYSTEM PRIVATE ${CURL_INCLUDE_DIR} ${OPENSSL3_INCLUDE_DIR})
 else()
   message(STATUS "Downloads: left out. They need NIGHTGLASS_DOWNLOAD on, and the headers of libcurl and OpenSSL 3")

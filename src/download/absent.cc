@@ -1,7 +1,7 @@
 // Stands in for libcurl and OpenSSL in a build without their headers. Models that are in the cache still load.
 
 #include "base/errors.h"
-#include "download/libraries.h"
+#include "download/transfer.h"
 #include "nightglass/pull.h"
 
 namespace nightglass {

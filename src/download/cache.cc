@@ -35,7 +35,7 @@ void write_receipt(const fs::path& path, const RemoteFile& file) {
 }
 
 /// It may be a file that the user put here or edited.
-void retire(const fs::path& path) {
+void move_aside(const fs::path& path) {
   if (fs::exists(path)) {
     const fs::path first = path.parent_path() / "replaced" / path.filename();
     fs::create_directory(first.parent_path());
@@ -50,7 +50,7 @@ void retire(const fs::path& path) {
 template <class Waiting, class Change>
 void change_folder(const fs::path& folder, const Waiting& waiting, const Change& change) try {
   constexpr auto kPause = 100ms;
-  constexpr auto kPatience = 30s;
+  constexpr auto kTimeout = 30s;
   fs::create_directories(folder);
   const fs::path path = folder / ".lock";
   const os::FileLock lock(path);
@@ -58,9 +58,9 @@ void change_folder(const fs::path& folder, const Waiting& waiting, const Change&
   for (auto silence = 0ms; !lock.try_lock(); std::this_thread::sleep_for(kPause)) {
     const fs::file_time_type before = std::exchange(touched, fs::last_write_time(path));
     silence = touched == before ? silence + kPause : 0ms;
-    if (silence > kPatience) {
+    if (silence > kTimeout) {
       fail<OutputError>("{}: is locked by a download that has stood still for {} s. Resume or end that process",
-                        folder.string(), kPatience.count());
+                        folder.string(), kTimeout.count());
     }
     waiting();
   }
@@ -85,7 +85,7 @@ bool is_cached(const fs::path& path, const RemoteFile& file, Check check) {
   if (is_current && check == Check::receipt) return true;
   if (!is_current && !receipt.empty() && file.checksum.empty()) return false;
   try {
-    if (!fault_of(InputFile::open(path), file).empty()) return false;
+    if (!find_mismatch(InputFile::open(path), file).empty()) return false;
   } catch (const Error&) {  // without OpenSSL, a file that was put here by hand still loads
     if (check == Check::checksum) throw;
     return receipt.empty();
@@ -108,25 +108,25 @@ void fetch(const RemoteFile& file, const fs::path& path, Check check, const Pull
   change_folder(path.parent_path(), report_the_holder, [&](const auto& touch_lock) {
     if (is_cached(path, file, check)) return;
     // If the download fails, the user may put the file here, and no checksum could then overrule the old receipt.
-    if (file.checksum.empty()) retire(path);
+    if (file.checksum.empty()) move_aside(path);
     os::NewFile growing(path, part);
     download(file, growing, path, {options.mirror, [&](const PullProgress& progress) {
                                      touch_lock();
                                      report(progress);
                                    }});
-    retire(path);
+    move_aside(path);
     growing.replace(os::Durability::power_cut);
     write_receipt(path, file);
   });
 }
 
-void retire_unlisted(const Entry& entry, const fs::path& folder) {
+void move_unlisted_aside(const Entry& entry, const fs::path& folder) {
   std::error_code absent;
   for (const fs::directory_entry& receipt : fs::directory_iterator(folder / ".receipts", absent)) {
     const fs::path name = receipt.path().filename();
     const auto is = [&](const std::optional<RemoteFile>& file) { return file && file->name == name; };
     if (is(entry.cfg) || is(entry.names) || is(entry.weights)) continue;
-    change_folder(folder, [] {}, [&](const auto& /*touch_lock*/) { retire(folder / name); });
+    change_folder(folder, [] {}, [&](const auto& /*touch_lock*/) { move_aside(folder / name); });
   }
 }
 

@@ -18,6 +18,6 @@ bool is_cached(const std::filesystem::path& path, const RemoteFile& file, Check 
 void fetch(const RemoteFile& file, const std::filesystem::path& path, Check check, const PullOptions& options);
 
 /// Moves away the downloads that `entry` no longer lists, which the search for weights and names would find.
-void retire_unlisted(const Entry& entry, const std::filesystem::path& folder);
+void move_unlisted_aside(const Entry& entry, const std::filesystem::path& folder);
 
 }  // namespace nightglass::download

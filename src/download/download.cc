@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/wrong_file_type.h"
-#include "download/libraries.h"
+#include "download/transfer.h"
 
 namespace nightglass::download {
 namespace {
@@ -45,11 +45,11 @@ class Download final : public Receiver {
   void complete_from(const std::string& address) {
     for (bool is_last_try = false;; is_last_try = true) {
       receive_all(address);
-      const std::string fault = fault_of(InputFile::open(part_.path()), file_);
-      if (fault.empty()) return tick(size());
+      const std::string mismatch = find_mismatch(InputFile::open(part_.path()), file_);
+      if (mismatch.empty()) return tick(size());
       clear();
       // The earlier part may have been of another version of the file.
-      if (!is_pieced_ || is_last_try) throw AddressFailure("sent the wrong file: " + fault);
+      if (!is_resumed_ || is_last_try) throw AddressFailure("sent the wrong file: " + mismatch);
     }
   }
 
@@ -60,7 +60,7 @@ class Download final : public Receiver {
     }
     if (from_the_start) {
       clear();
-      is_pieced_ = false;
+      is_resumed_ = false;
     }
     if (const std::uint64_t most = file_.bytes.value_or(limits::kDownloadBytes); size() + bytes.size() > most) {
       clear();
@@ -82,10 +82,10 @@ class Download final : public Receiver {
     const bool is_checked = !file_.checksum.empty();
     if (!is_checked && version_.empty()) clear();
     const std::uint64_t offset = size();
-    is_pieced_ = offset > 0;
+    is_resumed_ = offset > 0;
     if (offset >= file_.bytes.value_or(UINT64_MAX)) return {Outcome::Kind::complete};
     Outcome outcome = transfer(address, offset, *this);
-    if (!is_pieced_) version_ = outcome.version;
+    if (!is_resumed_) version_ = outcome.version;
     const bool has_answered = size() > offset || outcome.kind == Outcome::Kind::complete;
     if (is_checked || !has_answered || outcome.version == version_) return outcome;
     clear();
@@ -94,30 +94,30 @@ class Download final : public Receiver {
 
   /// Goes on for as long as each few tries get further than any before.
   void receive_all(const std::string& address) {
-    constexpr int kMostTriesInVain = 3;
+    constexpr int kMostFailures = 3;
     std::uint64_t furthest = size();
-    for (int in_vain = 0;;) {
+    for (int failures = 0;;) {
       const auto [kind, reason, version] = receive_more(address);
       if (kind == Outcome::Kind::refused) throw AddressFailure(reason);
       const bool lacks_bytes = file_.bytes && size() < *file_.bytes;
-      if (kind == Outcome::Kind::complete || (kind == Outcome::Kind::unsure && !lacks_bytes)) return;
-      in_vain = size() > furthest ? 0 : in_vain + 1;
+      if (kind == Outcome::Kind::complete || (kind == Outcome::Kind::unknown_length && !lacks_bytes)) return;
+      failures = size() > furthest ? 0 : failures + 1;
       furthest = std::max(furthest, size());
-      if (in_vain == kMostTriesInVain) throw AddressFailure(reason.empty() ? "the connection closed too soon" : reason);
-      std::this_thread::sleep_for(in_vain * 250ms);
+      if (failures == kMostFailures) throw AddressFailure(reason.empty() ? "the connection closed too soon" : reason);
+      std::this_thread::sleep_for(failures * 250ms);
     }
   }
 
   const RemoteFile& file_;
   const os::NewFile& part_;
   const PullOptions& options_;
-  bool is_pieced_ = false;  // from more than one transfer
-  std::string version_;     // of the bytes in the part
+  bool is_resumed_ = false;  // from more than one transfer
+  std::string version_;      // of the bytes in the part
 };
 
 }  // namespace
 
-std::string fault_of(const InputFile& copy, const RemoteFile& file) {
+std::string find_mismatch(const InputFile& copy, const RemoteFile& file) {
   if (copy.size() == 0) return "it is empty";
   if (file.bytes && copy.size() != *file.bytes) {
     return fmt::format("it has {} bytes; expected {}", copy.size(), *file.bytes);

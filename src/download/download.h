@@ -11,7 +11,7 @@
 namespace nightglass::download {
 
 /// What is wrong with a copy of the file. Empty if nothing is.
-std::string fault_of(const InputFile& copy, const RemoteFile& file);
+std::string find_mismatch(const InputFile& copy, const RemoteFile& file);
 
 /// Completes `part` from the first address that works, and checks it. `options` must have a progress function. Throws
 /// InputError, which tells the user to put the file at `destination`.

@@ -50,7 +50,7 @@ void fetch_parts(const Entry& entry, Needs needs, Check check, const PullOptions
     fetch_one(entry.names);
   }
   if (needs != Needs::cfg) fetch_one(entry.weights);
-  retire_unlisted(entry, folder_of(entry));
+  move_unlisted_aside(entry, folder_of(entry));
 }
 
 [[noreturn]] void fail_unknown(const std::string& name, const std::vector<Entry>& catalogue) {

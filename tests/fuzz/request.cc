@@ -4,8 +4,8 @@
 #include <string>
 
 #include "harness.h"
+#include "multipart.h"
 #include "tensors.h"
-#include "upload.h"
 
 namespace nightglass::fuzz {
 namespace {
@@ -30,7 +30,7 @@ void try_tensors(std::string_view bytes) {
   serve::InputTensor input = serve::read_infer_request(request).input;
   const std::size_t count = input.shape.empty() ? 1 : static_cast<std::size_t>(input.shape.front()) % 1024;
   if (input.datatype == "FP32") require(input.floats(count).size() == count, "floats are missing");
-  if (input.datatype == "UINT8") require(input.octets(count).size() == count, "bytes are missing");
+  if (input.datatype == "UINT8") require(input.bytes(count).size() == count, "bytes are missing");
   if (input.datatype == "BYTES") require(input.files(count).size() == count, "files are missing");
 }
 
@@ -40,8 +40,8 @@ void test_one(std::string_view bytes) {
   for (const auto parse : {try_form, try_tensors}) {
     try {
       parse(bytes);
-    } catch (const serve::Refusal& refusal) {
-      require(refusal.code() < serve::Code::internal_error, refusal.what());
+    } catch (const serve::HttpError& http_error) {
+      require(http_error.code() < serve::HttpStatus::internal_error, http_error.what());
     }
   }
 }

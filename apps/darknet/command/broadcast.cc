@@ -25,7 +25,7 @@ using Part = std::shared_ptr<const std::string>;
 
 constexpr std::size_t kMostClients = 64;
 constexpr std::size_t kMostUnsentBytes = std::size_t{8} << 20;
-constexpr std::chrono::seconds kFarewell{1};
+constexpr std::chrono::seconds kLingerTimeout{1};
 constexpr std::chrono::seconds kStall{1};
 
 Socket listen_on(const std::string& address, int port) try {
@@ -82,7 +82,7 @@ class Broadcast::Server {
   ~Server() {
     const std::scoped_lock lock(mutex_);
     for (Client& client : clients_) client.add(end_);
-    closing_time_ = Clock::now() + kFarewell;
+    closing_time_ = Clock::now() + kLingerTimeout;
     wakeup_.wake();
   }
 

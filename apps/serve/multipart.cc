@@ -1,4 +1,4 @@
-#include "upload.h"
+#include "multipart.h"
 
 #include <algorithm>
 #include <optional>

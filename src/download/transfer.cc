@@ -1,4 +1,4 @@
-#include "download/libraries.h"
+#include "download/transfer.h"
 
 #define CURL_DISABLE_DEPRECATION
 #define CURL_DISABLE_TYPECHECK
@@ -73,7 +73,7 @@ class Transfer {
   Transfer(const std::string& address, std::uint64_t offset, Receiver& receiver)
       : offset_(offset), receiver_(receiver) {
     if (!handle_) throw std::bad_alloc();
-    constexpr long kPatienceSeconds = 30;
+    constexpr long kTimeoutSeconds = 30;
     set(CURLOPT_URL, address.c_str());
     set(CURLOPT_USERAGENT, "nightglass");
     set(CURLOPT_FOLLOWLOCATION, 1L);
@@ -81,9 +81,9 @@ class Transfer {
     if (lower_case(address).starts_with("https:")) set(CURLOPT_REDIR_PROTOCOLS, long{CURLPROTO_HTTPS});
     set(CURLOPT_FAILONERROR, 1L);
     set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
+    set(CURLOPT_CONNECTTIMEOUT, kTimeoutSeconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, kPatienceSeconds);
+    set(CURLOPT_LOW_SPEED_TIME, kTimeoutSeconds);
     set(CURLOPT_ERRORBUFFER, message_.data());
     set(CURLOPT_HEADERFUNCTION, &on_header);
     set(CURLOPT_HEADERDATA, this);
@@ -107,17 +107,17 @@ class Transfer {
     if (code == CURLE_HTTP_RETURNED_ERROR || leads_nowhere) {
       constexpr long kPastTheEnd = 416;
       if (status() == kPastTheEnd) return {complete};
-      const bool may_pass = status() >= 500 || status() == 408 || status() == 429;
-      return {may_pass ? interrupted : refused, fmt::format("the server answered with status {}", status())};
+      const bool is_transient = status() >= 500 || status() == 408 || status() == 429;
+      return {is_transient ? interrupted : refused, fmt::format("the server answered with status {}", status())};
     }
-    if (code == CURLE_OK) return {length() >= 0 ? complete : unsure, "", version_};
+    if (code == CURLE_OK) return {length() >= 0 ? complete : unknown_length, "", version_};
     if (code == CURLE_BAD_DOWNLOAD_RESUME) return {complete};
-    constexpr std::array kPassing{CURLE_PARTIAL_FILE, CURLE_RECV_ERROR, CURLE_SEND_ERROR,  CURLE_OPERATION_TIMEDOUT,
-                                  CURLE_GOT_NOTHING,  CURLE_HTTP2,      CURLE_HTTP2_STREAM};
+    constexpr std::array kTransient{CURLE_PARTIAL_FILE, CURLE_RECV_ERROR, CURLE_SEND_ERROR,  CURLE_OPERATION_TIMEDOUT,
+                                    CURLE_GOT_NOTHING,  CURLE_HTTP2,      CURLE_HTTP2_STREAM};
     // The longer message may quote a proxy's address, with its password.
     const std::string_view message = message_.data();
     const bool is_fit = !message.empty() && message.find('@') == message.npos;
-    return {std::ranges::count(kPassing, code) > 0 ? interrupted : refused,
+    return {std::ranges::count(kTransient, code) > 0 ? interrupted : refused,
             is_fit ? message_.data() : curl().curl_easy_strerror(code), version_};
   }
 

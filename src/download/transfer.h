@@ -23,9 +23,9 @@ class Receiver {
 
 struct Outcome {
   enum class Kind : std::uint8_t {
-    complete,     ///< The server has nothing more.
-    unsure,       ///< It ended without having said how much would come.
-    interrupted,  ///< Worth another try.
+    complete,        ///< The server has nothing more.
+    unknown_length,  ///< It ended without having said how much would come.
+    interrupted,     ///< Worth another try.
     refused,
   };
   Kind kind;

@@ -14,9 +14,9 @@ using Event = Json::parse_event_t;
 
 /// Takes the input's values aside as they are parsed, and bounds the rest. As a tree, a body of zeros and commas would
 /// take many times its size.
-class Sieve {
+class TensorFilter {
  public:
-  explicit Sieve(InputTensor& input) : input_(input) {}
+  explicit TensorFilter(InputTensor& input) : input_(input) {}
 
   /// Returns whether the tree is to keep `value`.
   bool operator()(int depth, Event event, Json& value) {
@@ -62,8 +62,8 @@ struct Kind {
 };
 constexpr Kind kObject{&Json::is_object, "an object"};
 constexpr Kind kList{&Json::is_array, "a list"};
-constexpr Kind kText{&Json::is_string, "a string"};
-constexpr Kind kTruth{&Json::is_boolean, "true or false"};
+constexpr Kind kString{&Json::is_string, "a string"};
+constexpr Kind kBoolean{&Json::is_boolean, "true or false"};
 constexpr Kind kCount{&Json::is_number_unsigned, "a whole number from 0"};
 
 std::string text_of(const Json& value) {
@@ -99,8 +99,8 @@ const Json* tensor_parameters(const Json& tensor) {
 }
 
 void read_input(const Json& tensor, InputTensor& input) {
-  input.name = text_of(required(tensor, "name", kText, "the input"));
-  input.datatype = text_of(required(tensor, "datatype", kText, "the input"));
+  input.name = text_of(required(tensor, "name", kString, "the input"));
+  input.datatype = text_of(required(tensor, "datatype", kString, "the input"));
   for (const Json& extent : required(tensor, "shape", kList, "the input")) {
     if (require(extent, kCount, "an extent of the shape").get<std::uint64_t>() > INT32_MAX) {
       refuse("an extent of the shape is {}; expected at most {}", text_of(extent), INT32_MAX);
@@ -115,10 +115,10 @@ void read_input(const Json& tensor, InputTensor& input) {
   }
 }
 
-WantedOutput read_output(const Json& tensor) {
-  WantedOutput output{text_of(required(tensor, "name", kText, "an output"))};
+RequestedOutput read_output(const Json& tensor) {
+  RequestedOutput output{text_of(required(tensor, "name", kString, "an output"))};
   const Json* parameters = tensor_parameters(tensor);
-  if (const Json* binary = optional(parameters, "binary_data", kTruth)) output.binary = binary->get<bool>();
+  if (const Json* binary = optional(parameters, "binary_data", kBoolean)) output.binary = binary->get<bool>();
   if (const Json* count = optional(parameters, "classification", kCount))
     output.best_classes = count->get<std::uint64_t>();
   return output;
@@ -129,7 +129,7 @@ void read_parameters(const Json& parameters, InferRequest& request) {
     // Hints that the protocol's clients add, which change no result.
     if (name == "priority" || name == "content_type" || name == "headers" || value.is_null()) continue;
     if (name == "binary_data_output") {
-      request.binary_outputs = require(value, kTruth, name).get<bool>();
+      request.binary_outputs = require(value, kBoolean, name).get<bool>();
     } else if (name == "timeout") {  // Triton's is in microseconds, and 0 stands for none
       const auto microseconds = require(value, kCount, "timeout, in microseconds,").get<std::uint64_t>();
       if (microseconds > 0) request.options.emplace_back(name, fmt::format("{}e-6", microseconds));
@@ -147,8 +147,8 @@ Json parse(std::string_view text, InputTensor& input) try {
     if (breaks > kMostBreaks) refuse("the JSON has more than {} line breaks and tabs between two values", kMostBreaks);
   }
   input.numbers.reserve(std::ranges::count(text, ',') + 1);  // growing would hold two copies
-  Sieve sieve(input);
-  return Json::parse(text.begin(), text.end(), std::ref(sieve));
+  TensorFilter filter(input);
+  return Json::parse(text.begin(), text.end(), std::ref(filter));
 } catch (const Json::exception& error) {
   std::string_view reason = error.what();
   reason.remove_prefix(reason.find(' ') + 1);  // the library's own number for the error
@@ -166,7 +166,7 @@ InferRequest parse_infer_request(std::string_view text) {
   if (inputs.size() != 1)
     refuse("the request has {} inputs; expected one, as the model's metadata says", inputs.size());
   read_input(require(inputs.front(), kObject, "the input"), request.input);
-  if (const Json* id = optional(&root, "id", kText)) request.id = text_of(*id);
+  if (const Json* id = optional(&root, "id", kString)) request.id = text_of(*id);
   if (const Json* parameters = optional(&root, "parameters", kObject)) read_parameters(*parameters, request);
   if (const Json* outputs = optional(&root, "outputs", kList)) {
     for (const Json& output : *outputs) request.outputs.push_back(read_output(require(output, kObject, "an output")));
