@@ -28,8 +28,6 @@ std::string server_library();
 Model load_model(const ModelChoice& choice);
 /// `locate`, with word of any download.
 std::filesystem::path locate_watched(const std::filesystem::path& given, Needs needs);
-/// Each worker takes one image from its file to its report, so while some decode or draw, others are in the network.
-std::size_t worker_count(const ModelInfo& model);
 /// A bar for each pass over the images.
 Progress progress_bars();
 void print_report(const Report& report, Format format);

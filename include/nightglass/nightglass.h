@@ -8,6 +8,7 @@
 #include "nightglass/detection.h"
 #include "nightglass/error.h"
 #include "nightglass/image.h"
+#include "nightglass/inputs.h"
 #include "nightglass/model.h"
 #include "nightglass/model_info.h"
 #include "nightglass/onnx.h"

@@ -15,6 +15,7 @@
 #include "nightglass/export.h"
 #include "nightglass/image.h"
 #include "nightglass/model.h"
+#include "nightglass/pipeline.h"
 
 // Video through FFmpeg, which is loaded when it is first needed. Without it, streams and writers throw Error.
 namespace nightglass {
@@ -44,11 +45,12 @@ struct VideoInfo {
 };
 
 struct VideoFrame {
-  Image image;                          ///< 8-bit RGB, upright.
-  std::int64_t index = 0;               ///< From 0. Dropped frames have their numbers too.
-  double time = 0;                      ///< Seconds since frame 0: by a file's time stamps, or by the clock if live.
-  std::int64_t dropped = 0;             ///< The frames of a live source that were passed over so far.
-  std::vector<Detection> detections{};  ///< None without a model.
+  Image image;                            ///< 8-bit RGB, upright.
+  std::int64_t index = 0;                 ///< From 0. Dropped frames have their numbers too.
+  double time = 0;                        ///< Seconds since frame 0: by a file's time stamps, or by the clock if live.
+  std::int64_t dropped = 0;               ///< The frames of a live source that were passed over so far.
+  std::vector<Detection> detections{};    ///< None without a model.
+  std::vector<Classification> classes{};  ///< From a `classify_stage`.
 };
 
 /// The frames of a video, in order, with what a model finds in them. Any number of streams may share a model.
@@ -61,6 +63,8 @@ class NIGHTGLASS_API VideoStream {
   /// Waits for the first frame, and throws InputError if there is none.
   VideoStream(const std::string& source, const Model& model, const DetectOptions& detect = {},
               const VideoOptions& options = {});
+  /// With the stages of a pipeline, on `workers` threads.
+  VideoStream(const std::string& source, std::vector<Stage> stages, int workers, const VideoOptions& options = {});
   /// The frames alone.
   explicit VideoStream(const std::string& source, const VideoOptions& options = {});
   VideoStream(VideoStream&&) noexcept;

@@ -6,7 +6,6 @@
 #include "base/errors.h"
 #include "formats/file_kind.h"
 #include "formats/text.h"
-#include "nightglass/system.h"
 
 namespace nightglass {
 namespace {
@@ -25,37 +24,22 @@ bool has_extension(const fs::path& path, std::span<const std::string_view> exten
   return std::ranges::count(extensions, lower_case(path.extension().string())) > 0;
 }
 
-Paths images_in_folder(const fs::path& folder) {
-  Paths images;
-  try {
-    for (fs::recursive_directory_iterator it(folder), end; it != end; ++it) {
-      // Hidden files include the "._" twins that macOS leaves, which are no images.
-      std::error_code ignored;
-      if (it->path().filename().string().starts_with('.')) {
-        it.disable_recursion_pending();
-      } else if (has_extension(it->path(), kImageExtensions) && !it->is_directory(ignored)) {
-        images.push_back(it->path());
-      }
-    }
-  } catch (const fs::filesystem_error& error) {
-    fail<InputError>("{}: it or a folder in it cannot be read: {}", folder.string(), error.code().message());
-  }
-  if (images.empty()) {
-    fail<InputError>("{}: there are no images in this folder or below it; expected files such as .jpg or .png",
-                     folder.string());
-  }
-  std::ranges::sort(images);
-  return images;
+}  // namespace
+
+bool has_image_extension(const fs::path& path) {
+  return has_extension(path, kImageExtensions);
 }
 
-}  // namespace
+bool has_list_extension(const fs::path& path) {
+  return has_extension(path, kListExtensions);
+}
 
 std::vector<ListEntry> list_entries(const InputFile& file) {
   reject_other_kinds(file, FileKind::list);
   std::vector<ListEntry> entries;
   for_each_line(file, describe(FileKind::list), [&](const TextLine& line) {
     const std::string_view text = without_empty_cells(line.text);
-    const bool is_comment = text.starts_with('#') && !has_extension(text, kImageExtensions);
+    const bool is_comment = text.starts_with('#') && !has_image_extension(text);
     if (!text.empty() && !is_comment) entries.push_back({std::string(without_empty_cells(line.stored)), line.number});
   });
   return entries;
@@ -74,15 +58,6 @@ Paths find_entries(std::span<const ListEntry> entries, std::span<const fs::path>
   std::ranges::transform(entries, images.begin(),
                          [&](const ListEntry& entry) { return finder.find(places_for(entry.written, folders)); });
   return images;
-}
-
-std::vector<fs::path> list_images(const fs::path& input) {
-  return at_boundary([&] {
-    std::error_code ignored;
-    if (fs::is_directory(input, ignored)) return images_in_folder(input);
-    if (!has_extension(input, kListExtensions)) return Paths{input};
-    return find_entries(read_image_list(input), std::array{input.parent_path()});
-  });
 }
 
 }  // namespace nightglass

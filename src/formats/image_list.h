@@ -10,6 +10,9 @@
 
 namespace nightglass {
 
+bool has_image_extension(const std::filesystem::path& path);
+bool has_list_extension(const std::filesystem::path& path);
+
 struct ListEntry {
   std::string written;
   int line = 0;

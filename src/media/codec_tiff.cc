@@ -117,6 +117,10 @@ class TiffReader {
   }
 
   DecodedImage decode() {
+    // Cameras' raw formats, such as NEF and DNG, are TIFF files that start with a thumbnail.
+    if ((field<std::uint32_t>(TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) != 0) {
+      file_.fail_unsupported("only a thumbnail on its first page, as a camera's raw file has");
+    }
     const int channels = field<std::uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
     const Size size = file_.checked_size(field<std::uint32_t>(TIFFTAG_IMAGEWIDTH),
                                          field<std::uint32_t>(TIFFTAG_IMAGELENGTH), channels);

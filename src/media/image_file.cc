@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/limits.h"
@@ -78,13 +78,22 @@ const Unreadable* find_unreadable(std::span<const std::uint8_t> head) {
   return found == kUnreadable.end() ? nullptr : found;
 }
 
-/// Looks at the start alone, so that a large video is never read.
-const Readable& identify(const InputFile& file) {
+/// The start alone, so that a large video is never read.
+std::vector<std::uint8_t> head_of(const InputFile& file) {
   std::vector<std::uint8_t> head(std::min<std::uint64_t>(file.size(), 256));
   file.read(0, std::as_writable_bytes(std::span(head)));
-  for (const Readable& known : kReadable) {
-    if (has_text(head, known.offset, known.signature)) return known;
-  }
+  return head;
+}
+
+const Readable* find_readable(std::span<const std::uint8_t> head) {
+  const auto* found = std::ranges::find_if(
+      kReadable, [&](const Readable& known) { return has_text(head, known.offset, known.signature); });
+  return found == kReadable.end() ? nullptr : found;
+}
+
+const Readable& identify(const InputFile& file) {
+  const std::vector<std::uint8_t> head = head_of(file);
+  if (const Readable* known = find_readable(head)) return *known;
   file.reject_wrong_file_type("an image");
   if (const Unreadable* known = find_unreadable(head)) {
     fail<InputError>("{}: is {}, which cannot be read{}. {}", file.name(), known->what,
@@ -125,14 +134,14 @@ std::string bytes_to_decode(const InputFile& file, const Readable& kind, const R
 Image decode_as(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes,
                 const ReadOptions& options, PixelLease* lease) {
   const auto [image, orientation] = kind.decode(encoded(file, kind, bytes, options, lease));
+  require_unit_range<InputError>(image, file.name() + ":");
   return turn_upright(image, options.ignore_exif ? kUpright : orientation);
 }
 
 using Encoder = std::vector<std::uint8_t> (*)(Raster&);
 
 Encoder encoder_for(const std::filesystem::path& path) {
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string extension = lower_case(path.extension().string());
   if (extension == ".jpg" || extension == ".jpeg") return [](Raster& rgb) { return encode_jpeg(rgb, kLossyQuality); };
   if (extension == ".png") return encode_png;
   if (extension == ".webp") return encode_webp;
@@ -146,6 +155,19 @@ Encoder encoder_for(const std::filesystem::path& path) {
 bool starts_as_video(std::span<const std::uint8_t> head) {
   const Unreadable* known = find_unreadable(head);
   return known != nullptr && known->remedy == kStream;
+}
+
+bool starts_as_image(const std::filesystem::path& path) try {
+  const std::vector<std::uint8_t> head = head_of(InputFile::open(path));
+  const Readable* kind = find_readable(head);
+  if (kind == nullptr) return false;
+  // Their signatures are two letters, with which any text may start.
+  if (kind->decode == decode_bmp) return has_text(head, 15, "\0\0\0"sv);
+  const auto in_header = [](char c) { return " \t\r\n0123456789"sv.find(c) != std::string_view::npos; };
+  return kind->decode != decode_pnm || has_text(head, 2, "\n#") ||
+         (head.size() > 7 && std::all_of(&head[2], &head[7], in_header));
+} catch (const InputError&) {
+  return false;
 }
 
 Image read_image(const std::filesystem::path& path, const ReadOptions& options, PixelLease* lease) {
@@ -171,16 +193,17 @@ Image Image::decode(std::span<const std::byte> bytes, const ReadOptions& options
   return at_boundary([&] { return decode_image(bytes, options, name, nullptr); });
 }
 
+std::vector<std::uint8_t> encode_image(const ImageView& image, const std::filesystem::path& path) try {
+  const Encoder encode = encoder_for(path);
+  Raster rgb = to_rgb8(image);
+  return encode(rgb);
+} catch (const OutputError& error) {
+  fail<OutputError>("{}: cannot be written: {}", path.string(), error.what());
+}
+
 void Image::write(const std::filesystem::path& path) const {
   at_boundary([&] {
-    const Encoder encode = encoder_for(path);
-    Raster rgb = to_rgb8(view_);
-    std::vector<std::uint8_t> bytes;
-    try {
-      bytes = encode(rgb);
-    } catch (const OutputError& error) {
-      fail<OutputError>("{}: cannot be written: {}", path.string(), error.what());
-    }
+    const std::vector<std::uint8_t> bytes = encode_image(view_, path);
     write_file(path, std::as_bytes(std::span(bytes)));
   });
 }

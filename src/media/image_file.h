@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "media/pixel_budget.h"
 #include "nightglass/image.h"
@@ -14,5 +16,11 @@ namespace nightglass {
 Image read_image(const std::filesystem::path& path, const ReadOptions& options, PixelLease* lease);
 Image decode_image(std::span<const std::byte> bytes, const ReadOptions& options, const std::string& name,
                    PixelLease* lease);
+
+/// Whether the file's first bytes are those of a format that can be read.
+bool starts_as_image(const std::filesystem::path& path);
+
+/// The bytes that `Image::write` would write to `path`.
+std::vector<std::uint8_t> encode_image(const ImageView& image, const std::filesystem::path& path);
 
 }  // namespace nightglass

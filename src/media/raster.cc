@@ -58,7 +58,7 @@ std::uint8_t to_byte(std::uint16_t value) {
 }
 
 std::uint8_t to_byte(float value) {
-  return value > 0 ? static_cast<std::uint8_t>(std::lround(lesser(value, 1.0F) * 255)) : 0;  // NaN is black
+  return value > 0 ? static_cast<std::uint8_t>(std::lround(lesser(value, 1.0F) * 255)) : 0;
 }
 
 void copy_pixels(const ImageView& view, Raster& copy) {
@@ -82,6 +82,22 @@ void copy_pixels(const ImageView& view, Raster& copy) {
       }
     }
   });
+}
+
+std::optional<float> find_out_of_range(const std::byte* first, int count, std::ptrdiff_t stride) {
+  const auto at = [&](int i) {
+    float value = 0;
+    std::memcpy(&value, first + i * stride, sizeof value);
+    return value;
+  };
+  // Resampling overshoots black and white a little, but never this far.
+  const auto is_inside = [](float value) { return static_cast<int>(value >= -0.5F) & static_cast<int>(value <= 2); };
+  int inside = 0;
+  for (int i = 0; i < count; ++i) inside += is_inside(at(i));
+  for (int i = 0; inside < count; ++i) {
+    if (is_inside(at(i)) == 0) return at(i);
+  }
+  return std::nullopt;
 }
 
 Image copy_of(const ImageView& view) {
@@ -125,6 +141,29 @@ void check_view(const ImageView& view) {
   }
 }
 
+template <class E>
+void require_unit_range(const ImageView& view, std::string_view subject) {
+  if (view.sample != Sample::float32) return;
+  const Strides strides = strides_of(view);
+  // Packed rows are one run of values, which the compiler vectorises.
+  const bool packed = strides.channel == sizeof(float) && strides.pixel == view.channels * strides.channel;
+  for (int y = 0; y < view.height; ++y) {
+    const std::byte* row = static_cast<const std::byte*>(view.data) + y * strides.row;
+    for (int channel = 0; channel < (packed ? 1 : view.channels); ++channel) {
+      const std::optional<float> value =
+          packed ? find_out_of_range(row, view.width * view.channels, sizeof(float))
+                 : find_out_of_range(row + channel * strides.channel, view.width, strides.pixel);
+      if (!value) continue;
+      fail<E>("{} holds floats such as {:g}; expected the range 0 to 1. {}", subject, *value,
+              *value > 0   ? "If white is 255, divide by it or use 8-bit pixels"
+              : *value < 0 ? "Give the pixels without subtracting a mean"
+                           : "Replace those that are not numbers");
+    }
+  }
+}
+template void require_unit_range<ArgumentError>(const ImageView&, std::string_view);
+template void require_unit_range<InputError>(const ImageView&, std::string_view);
+
 Strides strides_of(const ImageView& view) {
   const std::ptrdiff_t channel = ops::sample_bytes(view.sample);
   const std::ptrdiff_t pixel = channel * view.channels;
@@ -150,6 +189,7 @@ Raster to_rgb8(const ImageView& view) {
   if (view.channels > 4) {
     fail<ArgumentError>("an image with {} channels cannot be shown in colour; expected 1 to 4", view.channels);
   }
+  require_unit_range<ArgumentError>(view);
   Raster result({view.width, view.height}, 3);
   if (view.channels == 3 && view.sample == Sample::uint8) {
     copy_pixels(view, result);

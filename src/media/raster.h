@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "nightglass/image.h"
 #include "ops/sampling.h"
@@ -31,6 +32,11 @@ class Raster {
 
 /// Throws ArgumentError if the view cannot be one of pixels.
 void check_view(const ImageView& view);
+
+/// Throws `E` if the pixels are floats and far outside 0 to 1, as they are where white is 255. `subject` starts the
+/// message.
+template <class E>
+void require_unit_range(const ImageView& view, std::string_view subject = "the image");
 
 /// The view's own strides, or those of interleaved pixels with no gaps.
 Strides strides_of(const ImageView& view);

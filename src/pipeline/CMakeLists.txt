@@ -1,1 +1,2 @@
-nightglass_module(SOURCES ordered_loop.cc pipeline.cc stages.cc video_stream.cc USES runtime video)
+nightglass_module(SOURCES draw_folder.cc inputs.cc ordered_loop.cc pipeline.cc stages.cc video_stream.cc
+  USES runtime video)

@@ -85,8 +85,8 @@ class VideoStream::State : public video::OfThisProcess {
       const Image image = picture.develop();
       PipelineItem item{static_cast<std::size_t>(picture.index), picture.size};
       for (const Stage& stage : stages_) stage(image, item);
-      return PipelineItem{
-          .extra = VideoFrame{image, picture.index, picture.time, picture.dropped, std::move(item.detections)}};
+      return PipelineItem{.extra = VideoFrame{image, picture.index, picture.time, picture.dropped,
+                                              std::move(item.detections), std::move(item.classes)}};
     };
   }
 
@@ -114,12 +114,13 @@ class VideoStream::State : public video::OfThisProcess {
 
 VideoStream::VideoStream(const std::string& source, const Model& model, const DetectOptions& detect,
                          const VideoOptions& options)
-    : state_(at_boundary([&] {
-        return std::make_unique<State>(source, options, std::vector{detect_stage(model, detect)}, model.worker_count());
-      })) {}
+    : VideoStream(source, {detect_stage(model, detect)}, model.worker_count(), options) {}
 
 VideoStream::VideoStream(const std::string& source, const VideoOptions& options)
-    : state_(at_boundary([&] { return std::make_unique<State>(source, options, std::vector<Stage>(), 2); })) {}
+    : VideoStream(source, std::vector<Stage>(), 2, options) {}
+
+VideoStream::VideoStream(const std::string& source, std::vector<Stage> stages, int workers, const VideoOptions& options)
+    : state_(at_boundary([&] { return std::make_unique<State>(source, options, std::move(stages), workers); })) {}
 
 VideoStream::VideoStream(VideoStream&&) noexcept = default;
 

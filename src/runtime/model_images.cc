@@ -8,6 +8,7 @@
 #include "detect/decode.h"
 #include "media/frame.h"
 #include "media/pixels.h"
+#include "media/raster.h"
 #include "ops/softmax.h"
 #include "runtime/model_state.h"
 #include "runtime/model_tensors.h"
@@ -121,6 +122,7 @@ std::vector<std::vector<Detection>> Model::detect(std::span<const ImageView> ima
       ImageRequests batch(info(), detector_fit(info(), options.letterbox), options.resize);
       for (const ImageView& image : rest.first(std::min<std::size_t>(rest.size(), info().max_batch))) {
         Request& request = batch.add(image);
+        require_unit_range<ArgumentError>(image);
         request.detection = {options.threshold, options.nms, batch.to_image(request), {}};
       }
       state_->scheduler().run(batch.requests, options.timeout);
@@ -155,6 +157,7 @@ std::vector<Classification> Model::classify(const ImageView& image, const Classi
     if (options.top < 1) fail<ArgumentError>("top is {}; expected at least 1", options.top);
     ImageRequests one(info(), Fit::center_crop, options.resize);
     one.add(image);
+    require_unit_range<ArgumentError>(image);
     std::vector<Tensor> outputs =
         run_for_outputs(state_->scheduler(), *state_->decoding, one.requests, options.timeout);
     return best_classes(std::move(outputs[0].values), state_->decoding->class_tree, options.top, info().names);

@@ -115,6 +115,33 @@ def test_drawing_replaces_no_input_and_no_other_result(tmp_path):
     assert str(tmp_path / "link") in result.err
 
 
+def test_drawing_again_neither_reads_its_results_nor_replaces_a_neighbour(tmp_path):
+    copy_picture(*(tmp_path / name for name in ["a.png", "a-2.png", "scan.tif", "scan.png"]))
+    for _ in range(2):
+        result = detect("a.png", "scan.tif", "--draw", ".", cwd=tmp_path)
+        assert [Path(line["drawn"]).name for line in result.lines] == ["a-3.png", "scan-2.png"]
+    assert all((tmp_path / name).read_bytes() == PICTURE.read_bytes() for name in ["a-2.png", "scan.png"])
+    for left_out in [2, 6]:
+        result = detect(tmp_path, "--draw", tmp_path / "out")
+        assert len(result.lines) == len(list((tmp_path / "out").iterdir())) == 4
+        assert f"Leaving out {left_out} files that --draw wrote" in result.err
+
+
+@pytest.mark.parametrize(("scale", "offset", "remedy"), [(255, 0, "divide"), (2, -1.5, "mean"), (np.nan, 0, "numbers")])
+def test_a_file_of_floats_must_hold_0_to_1(tmp_path, scale, offset, remedy):
+    grey = np.asarray(Image.open(PICTURE).convert("L"), np.float32) / 255
+    Image.fromarray(grey).save(tmp_path / "good.tif")
+    Image.fromarray(grey * scale + offset).save(tmp_path / "bad.tif")
+    bad, good = detect(tmp_path, status=1).lines
+    assert re.search(f"bad.tif: holds floats .* expected the range 0 to 1.*{remedy}", bad["error"])
+    assert good["width"] == grey.shape[1]
+
+
+def test_the_thumbnail_of_a_raw_file_is_not_taken_for_the_picture(tmp_path):
+    Image.open(PICTURE).save(tmp_path / "a.nef", "TIFF", tiffinfo={254: 1})
+    assert "camera's raw file" in detect(tmp_path, status=1).only["error"]
+
+
 def test_a_folder_that_cannot_be_made_fails_before_any_image():
     result = detect(PICTURE, "--draw", PICTURE / "out", status=1)
     assert (result.out, "clean.png/out" in result.err) == ("", True)

@@ -1,4 +1,4 @@
-// Text, the files of a model, lists of images and .npy files.
+// Text, the files of a model and .npy files.
 
 #include <gmock/gmock.h>
 
@@ -16,6 +16,7 @@ using namespace std::string_literals;
 using test::data_path;
 using test::message_of;
 using test::TemporaryFolder;
+using test::WorkingFolder;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -23,18 +24,6 @@ using testing::IsEmpty;
 using Strings = std::vector<std::string>;
 
 constexpr const char* kTwoClasses = "[net]\ninputs=2\n[softmax]\n";
-
-class WorkingFolder {
- public:
-  explicit WorkingFolder(const fs::path& path) { fs::current_path(path); }
-  ~WorkingFolder() {
-    std::error_code ignored;
-    fs::current_path(before_, ignored);
-  }
-
- private:
-  fs::path before_ = fs::current_path();
-};
 
 struct Named {
   Strings names;
@@ -180,35 +169,6 @@ TEST(ClassNames, AGuessCountsOnlyIfItFitsAndHasNoRival) {
     EXPECT_THAT(named.warnings, HasSubstr(test.warning));
     EXPECT_EQ(named.warnings.empty(), *test.warning == '\0');
   }
-}
-
-TEST(ListImages, MessyListsGiveTheCleanPaths) {
-  const WorkingFolder working(data_path("messy"));
-  for (const char* name : {"clean", "crlf", "bom", "trailing-spaces", "blank-lines", "backslashes"}) {
-    EXPECT_THAT(list_images("lists/"s + name + ".txt"),
-                ElementsAre("set/0.png", "set/1.png", "set/2.png", "set/3.png"));
-  }
-  EXPECT_EQ(list_images("lists/one-missing.txt").back(), "set/gone.png");
-  EXPECT_THAT(message_of<InputError>([] { list_images("lists/empty.txt"); }), HasSubstr("empty.txt: lists no images"));
-  EXPECT_THAT(list_images("absent.jpg"), ElementsAre("absent.jpg"));
-}
-
-TEST(ListImages, LooksInTheWorkingFolderAndThenBesideTheList) {
-  const TemporaryFolder folder;
-  const WorkingFolder working(folder.path());
-  for (const char* name : {"a.jpg", "sub/a.jpg", "sub/b [net].jpg"}) folder.write(name, "");
-  folder.write("sub/list.TXT", "# holiday\na.jpg\n\"b [net].jpg\"\n");
-  EXPECT_THAT(list_images("sub/list.TXT"), ElementsAre("a.jpg", "sub/b [net].jpg"));
-}
-
-TEST(ListImages, SearchesFoldersInOrder) {
-  const TemporaryFolder folder;
-  const WorkingFolder working(folder.path());
-  for (const char* name : {"b.JPG", "a/z.png", "._b.JPG", ".cache/c.png", "b.txt", "d.png/notes.md"}) {
-    folder.write(fs::path("in") / name, "");
-  }
-  EXPECT_THAT(list_images("in"), ElementsAre("in/a/z.png", "in/b.JPG"));
-  EXPECT_THAT(message_of<InputError>([] { list_images("in/d.png"); }), HasSubstr("no images"));
 }
 
 std::string npy(const std::string& type, const std::string& order, const std::string& shape, const std::string& values,

@@ -29,6 +29,19 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+/// Makes a folder the working one while it lives.
+class WorkingFolder {
+ public:
+  explicit WorkingFolder(const std::filesystem::path& path) { std::filesystem::current_path(path); }
+  ~WorkingFolder() {
+    std::error_code ignored;
+    std::filesystem::current_path(before_, ignored);
+  }
+
+ private:
+  std::filesystem::path before_ = std::filesystem::current_path();
+};
+
 /// The message of the `E` that `action` throws, or a text that says there was none.
 template <class E, class Action>
 std::string message_of(const Action& action) {
