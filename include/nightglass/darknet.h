@@ -63,6 +63,9 @@ NIGHTGLASS_API std::optional<std::vector<Truth>> read_truths(const std::filesyst
 NIGHTGLASS_API Tensor to_input(const ImageView& image, const Shape& input, bool letterbox = false,
                                Resize resize = Resize::darknet);
 
+/// Intersection over union, as Darknet computes it.
+NIGHTGLASS_API float iou(const CenterBox& a, const CenterBox& b);
+
 /// The candidates' indices in the order that Darknet's suppression would leave them in, and that its files have.
 /// Ask before `suppress`.
 NIGHTGLASS_API std::vector<std::size_t> darknet_order(std::span<const Candidate> candidates, bool class_blind = false);

@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "nightglass/darknet.h"
 #include "nightglass/detection.h"
+#include "ops/box_losses.h"
 
 namespace nightglass {
 namespace {
@@ -150,6 +151,10 @@ void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_
     first = last;
   }
   hits.resize(kept - hits.data());
+}
+
+float iou(const CenterBox& a, const CenterBox& b) {
+  return ops::BoxPair(a, b).iou();
 }
 
 bool darknet_ranks_before(const Candidate& a, const Candidate& b) {

@@ -12,7 +12,8 @@ namespace nightglass::compat {
 
 /// The part of an image's work that must happen in order, such as printing. It runs on the calling thread.
 using Delivery = std::function<void()>;
-/// The rest of the work, which runs on several images at once. `index` counts from 0.
+/// The rest of the work, which runs on several images at once. `index` counts from 0, and `path` outlives
+/// the delivery.
 using ImageTask = std::function<Delivery(const std::filesystem::path& path, const Image& image, std::size_t index)>;
 
 struct ImageCounts {

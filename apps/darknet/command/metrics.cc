@@ -26,15 +26,6 @@ std::string ratio_text(float ratio) {
   return std::isnan(ratio) ? "-nan" : fmt::format("{:.2f}", ratio);
 }
 
-float iou(const CenterBox& a, const CenterBox& b) {
-  const auto shared = [](float centre, float extent, float other_centre, float other_extent) {
-    return std::max(0.F, std::min(centre + extent / 2, other_centre + other_extent / 2) -
-                             std::max(centre - extent / 2, other_centre - other_extent / 2));
-  };
-  const float both = shared(a.x, a.width, b.x, b.width) * shared(a.y, a.height, b.y, b.height);
-  return both > 0 ? both / (a.width * a.height + b.width * b.height - both) : 0;
-}
-
 std::string totals_text(const Counts& counts, float threshold) {
   const auto right = static_cast<float>(counts.true_positives);
   const float precision = divided(right, counts.true_positives + counts.false_positives);
@@ -46,34 +37,6 @@ std::string totals_text(const Counts& counts, float threshold) {
       threshold, ratio_text(precision), ratio_text(recall), ratio_text(f1), counts.true_positives,
       counts.false_positives, counts.false_negatives, 100 * counts.average_iou);
 }
-
-/// The running totals of `recall`.
-struct Proposals {
-  std::size_t images = 0;
-  std::size_t boxes = 0;
-  std::size_t truths = 0;
-  std::size_t found = 0;
-  float overlaps = 0;
-
-  void add(std::span<const CenterBox> proposed, std::span<const Truth> labelled) {
-    ++images;
-    boxes += proposed.size();
-    truths += labelled.size();
-    for (const Truth& truth : labelled) {
-      float best = 0;
-      for (const CenterBox& box : proposed) best = std::max(best, iou(box, truth.box));
-      overlaps += best;
-      found += best > 0.5F ? 1 : 0;
-    }
-  }
-
-  std::string line(std::size_t index) const {
-    return fmt::format("{:5} {:5} {:5}\tRPs/Img: {}\tIOU: {}%\tRecall:{}%\n", index, found, truths,
-                       ratio_text(divided(static_cast<float>(boxes), images)),
-                       ratio_text(divided(100 * overlaps, truths)),
-                       ratio_text(divided(100 * static_cast<float>(found), truths)));
-  }
-};
 
 }  // namespace
 
@@ -134,20 +97,31 @@ bool detector_recall(const Options& options) {
   const DataEntries data = open_data(options);
   const std::vector<std::filesystem::path> images = open_list(options, data.valid, "valid");
   const Model model = open_model(options, data, Kind::detector);
-  Proposals proposals;
+  std::size_t done = 0;
+  std::size_t proposals = 0;
+  std::size_t objects = 0;
+  std::size_t found = 0;
+  float overlaps = 0;
   const auto propose = [&](const std::filesystem::path& path, const Image& image, std::size_t index) -> Delivery {
     constexpr float kLeastObjectness = 0.001F;
     std::vector<Candidate> candidates = model.predict(image, {.letterbox = false}).decode({kLeastObjectness});
     suppress(candidates, {.nms = 0.4F, .class_blind = true});
-    std::vector<CenterBox> boxes;
-    for (const Candidate& one : candidates) {
-      if (one.objectness > kLeastObjectness) boxes.push_back(one.box);
-    }
-    return [&proposals, path, index, boxes] {
+    std::erase_if(candidates, [](const Candidate& one) { return !(one.objectness > kLeastObjectness); });
+    return [&, index, candidates] {
       const std::optional<std::vector<Truth>> truths = read_truths(path);
       if (!truths) warn(fmt::format("{}: has no label file, and is taken as background", path.string()));
-      proposals.add(boxes, truths.value_or(std::vector<Truth>()));
-      std::fputs(proposals.line(index).c_str(), stderr);
+      for (const Truth& truth : truths.value_or(std::vector<Truth>())) {
+        float best = 0;
+        for (const Candidate& one : candidates) best = std::max(best, iou(one.box, truth.box));
+        ++objects;
+        overlaps += best;
+        found += best > 0.5F ? 1 : 0;
+      }
+      proposals += candidates.size();
+      fmt::print(stderr, "{:5} {:5} {:5}\tRPs/Img: {}\tIOU: {}%\tRecall:{}%\n", index, found, objects,
+                 ratio_text(divided(static_cast<float>(proposals), ++done)),
+                 ratio_text(divided(100 * overlaps, objects)),
+                 ratio_text(divided(100 * static_cast<float>(found), objects)));
     };
   };
   return for_each_image(images, model, propose).failed == 0;
