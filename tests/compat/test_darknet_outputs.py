@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -50,16 +51,23 @@ def test_json_never_replaces_an_input(out):
     os.link("set/1.png", "hard")
     Path("soft").symlink_to(WEIGHTS)
     before = snapshot()
-    assert "is an input" in darknet(*TEST, "set/1.png", "-out", out, status=1).err
+    assert re.search("is an (input|image)", darknet(*TEST, "set/1.png", "-out", out, status=1).err)
     assert snapshot() == before
 
 
 def test_json_replaces_neither_the_entered_list_nor_a_later_picture():
-    Path("list.txt").write_text("set/0.png\nset/1.png\n")
-    for out in map(Path, ["list.txt", "set/1.png"]):
+    Path("list.txt").write_text("set/0.png\nimages/web-page.jpg\n")
+    for out in map(Path, ["list.txt", "images/web-page.jpg"]):
         before = out.read_bytes()
         assert b"is an input" in from_file("list.txt", *TEST, "-out", out).stderr
         assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize("flags", [["-out", "set/1.png"], ["set/0.png", "-out", "set/1.png"]])
+def test_json_replaces_no_picture(flags):
+    before = snapshot()
+    assert "set/1.png: is an image" in darknet(*TEST, *flags, status=1).err
+    assert snapshot() == before
 
 
 @pytest.mark.parametrize("entered", [b"predictions.jpg\n", b"set/0.png\n./predictions.jpg\nset/0.png\n"])

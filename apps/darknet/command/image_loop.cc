@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 void report_unreadable(const fs::path& path, const Error& error) {
   const std::string name = hide_passwords(path.string());
   cli::note(fmt::format("Cannot load image \"{}\"\nerror: {}", name, error.what()));
+  if (input_kind(path.string()) != InputKind::other) cli::note("For a video or a camera, use darknet detector demo");
   try {
     append_line("bad.list", name);
   } catch (const Error& failure) {

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
 #include "command/boxes.h"
 #include "command/image_loop.h"
 #include "command/inputs.h"
 #include "command/messages.h"
 #include "command/outputs.h"
-#include "nightglass/error.h"
 
 namespace nightglass::compat {
 namespace {
@@ -40,6 +40,18 @@ std::vector<Detection> as_listed(std::vector<Candidate> boxes, Names names, cons
   return listed;
 }
 
+/// pjreddie's -out names the drawing, and one who forgets its value names the input.
+void require_not_image(const fs::path& out) {
+  try {
+    if (!os::file_id(out)) return;
+    Image::read(out);
+  } catch (const InputError&) {
+    return;
+  }
+  fail<ArgumentError>("{}: is an image, and -out would replace it with JSON. Give a name such as -out result.json",
+                      out.string());
+}
+
 std::string label_lines(std::span<const Candidate> boxes) {
   std::string lines;
   for (const auto& [box, objectness, scores] : boxes) {
@@ -60,6 +72,7 @@ bool detector_test(const Options& options) {
   LabelWriter labels;
   bool all_saved = true;
   std::optional<JsonArrayFile> json;
+  require_not_image(options.out);
   if (!options.out.empty()) json.emplace(options.out);
   if (!options.dont_show) cli::note("There is no window. The boxes are drawn in predictions.jpg");
 
