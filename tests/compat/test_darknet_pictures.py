@@ -140,6 +140,8 @@ def test_a_flag_that_does_nothing_says_so(flag):
         (["detector", "test", *MODEL[:2], "weights/cut-short.weights"], "cut short"),
         (["detector", "test", MODEL[0]], "CFG is missing"),
         (["detector", "test", *MODEL, "-thresh"], "-thresh needs a value"),
+        (["detector", "test", *MODEL, "-out", "-ext_output", "set/1.png"], "-out needs a value"),
+        (["detector", "test", *MODEL, "clip.mp4"], "use darknet detector demo"),
         (["detector", "test", *MODEL, "-thresh", "high"], '-thresh is "high"'),
         (["detector", "test", *MODEL, "set/1.png", "-thresh", 25], "For 25%, give 0.25"),
         (["detector", "test", *MODEL, "-out", "no/found.json"], "no/found.json: cannot be written"),

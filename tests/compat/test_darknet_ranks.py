@@ -39,7 +39,7 @@ def test_gpus_share_each_batch(monkeypatch):
 
 
 def test_gpus_says_when_it_has_no_effect():
-    assert "-gpus has no effect" in darknet(*TRAIN, "-gpus", "0,1").err
+    assert "-gpus has no effect" in darknet(*TRAIN, "-gpus", "0,1", "-i", 0).err
     assert "-gpus" in darknet(*TRAIN, "-gpus", "0,x", status=1).err
 
 

@@ -64,5 +64,5 @@ def test_the_library_gives_names_back_and_prints_no_control(capfd):
     found = Libdarknet(capfd).detect(CFG, WEIGHTS, "odd.names", PICTURE)
     assert {row[0] for row in found.result} == set(NAMES)
     refusal = Libdarknet(capfd).detect(CFG, WEIGHTS, "odd.names", "gone\x1b[2J\x9b.png")
-    assert "gone?[2J" in refusal.said
+    assert r"gone\x1b[2J" in refusal.said
     assert not re.search(CONTROLS, refusal.said)

@@ -15,10 +15,8 @@ struct Options {
   std::string out;
   int layers = 0;
 
-  int gpu = 0;
+  std::vector<int> gpus{0};  ///< Never empty.
   bool no_gpu = false;
-  std::string gpus;
-  std::vector<int> cards;  ///< The numbers in `gpus`.
 
   float threshold = 0.25F;
   float iou_threshold = 0.5F;

@@ -34,9 +34,7 @@ std::vector<Candidate> boxes_of(const VideoFrame& frame, std::size_t classes) {
     }
     boxes[index].scores[class_id] = score;
   }
-  std::vector<Candidate> ordered;
-  for (const std::size_t index : darknet_order(boxes)) ordered.push_back(boxes[index]);
-  return ordered;
+  return apply_nms(std::move(boxes), {.nms = 0});  // only for the order
 }
 
 /// Unlike a still picture's, these coordinates start within the frame, and are no larger than it.

@@ -64,7 +64,7 @@ Model open_model(const Options& options, const DataEntries& data, Kind kind) {
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
   if (!data.names.empty()) require_entry(options, data.names, "names");
-  Model model = on_chosen_device(options.gpu, [&](const std::string& device, const std::string& precision) {
+  Model model = on_chosen_device(options.gpus, [&](const std::string& device, const std::string& precision) {
     return Model::load(options.cfg, {options.weights, data.names, device, precision});
   });
   const ModelInfo& info = model.info();

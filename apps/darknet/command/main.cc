@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <ranges>
 #include <span>
 #include <variant>
@@ -10,6 +9,7 @@
 
 #include "base/errors.h"
 #include "command/commands.h"
+#include "command/inputs.h"
 #include "command/messages.h"
 #include "nightglass/system.h"
 #include "nightglass/video.h"
@@ -24,13 +24,15 @@ struct Ignored {
   std::string_view why{};  ///< Empty if Darknet would do no more with it.
 };
 
-using Target = std::variant<bool Options::*, int Options::*, float Options::*, std::string Options::*, Ignored>;
+using Target = std::variant<bool Options::*, int Options::*, float Options::*, std::string Options::*,
+                            std::vector<int> Options::*, Ignored>;
 
 struct Argument {
   std::string_view name;
   Target target;
 };
 
+// Where two flags set the same field, the lower one here wins.
 constexpr std::array kArguments{
     Argument{"DATA", &Options::data},
     Argument{"CFG", &Options::cfg},
@@ -39,7 +41,7 @@ constexpr std::array kArguments{
     Argument{"VIDEO", &Options::input},
     Argument{"OUT", &Options::out},
     Argument{"LAYERS", &Options::layers},
-    Argument{"-i", &Options::gpu},
+    Argument{"-i", &Options::gpus},
     Argument{"-nogpu", &Options::no_gpu},
     Argument{"-gpus", &Options::gpus},
     Argument{"-thresh", &Options::threshold},
@@ -116,9 +118,9 @@ constexpr std::array kCommands{
     Command{"partial", "CFG WEIGHTS OUT LAYERS", "", write_partial},
 };
 
-std::vector<std::string_view> words_of(std::string_view text) {
+std::vector<std::string_view> words_of(std::string_view text, char separator = ' ') {
   std::vector<std::string_view> words;
-  for (const auto word : std::views::split(text, ' ')) words.emplace_back(word.begin(), word.end());
+  for (const auto word : std::views::split(text, separator)) words.emplace_back(word.begin(), word.end());
   return words;
 }
 
@@ -137,9 +139,7 @@ std::string usage() {
 
 template <class Number>
 Number parse(std::string_view name, std::string_view text) {
-  Number number{};
-  const auto [rest, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (problem == std::errc() && rest == text.data() + text.size()) return number;
+  if (const auto number = parse_number<Number>(text)) return *number;
   fail<ArgumentError>("{} is \"{}\"; expected a {}", name, text,
                       std::is_integral_v<Number> ? "whole number" : "number, such as 0.25");
 }
@@ -154,11 +154,18 @@ struct Setting {
     if (const auto* to = std::get_if<int Options::*>(&target)) options.** to = parse<int>(name, value);
     if (const auto* to = std::get_if<float Options::*>(&target)) options.** to = parse<float>(name, value);
     if (const auto* to = std::get_if<std::string Options::*>(&target)) options.** to = value;
+    if (const auto* to = std::get_if<std::vector<int> Options::*>(&target); to != nullptr && !value.empty()) {
+      (options.**to).clear();
+      for (const std::string_view item : words_of(value, ',')) (options.**to).push_back(parse<int>(name, item));
+    }
   }
 };
 
 /// Flags may stand anywhere. They are taken out before the other words are counted.
 std::vector<Setting> take_flags(std::vector<std::string>& arguments) {
+  const auto is_flag = [](std::string_view text) {
+    return text.starts_with('-') && std::ranges::count(kArguments, text, &Argument::name) > 0;
+  };
   std::vector<Setting> flags;
   std::vector<std::string> others;
   for (auto argument = arguments.begin(); argument != arguments.end(); ++argument) {
@@ -172,11 +179,14 @@ std::vector<Setting> take_flags(std::vector<std::string>& arguments) {
       const auto* ignored_flag = std::get_if<Ignored>(&word->target);
       const bool has_value =
           ignored_flag != nullptr ? ignored_flag->has_value : !std::holds_alternative<bool Options::*>(word->target);
-      if (has_value && ++argument == arguments.end()) fail<ArgumentError>("{} needs a value", word->name);
+      if (has_value && (++argument == arguments.end() || is_flag(*argument))) {
+        fail<ArgumentError>("{} needs a value", word->name);
+      }
       flags.push_back({word, has_value ? *argument : ""});
     }
   }
   arguments = std::move(others);
+  std::ranges::stable_sort(flags, {}, &Setting::word);
   return flags;
 }
 
@@ -207,13 +217,7 @@ Options read_options(const Command& command, std::span<const std::string> operan
       warn(fmt::format("{} has no effect on {}", name, command.name));
     }
   }
-  for (std::size_t first = 0; first < options.gpus.size();) {
-    const std::size_t end = std::min(options.gpus.find(',', first), options.gpus.size());
-    options.cards.push_back(parse<int>("-gpus", options.gpus.substr(first, end - first)));
-    options.gpu = options.cards.front();
-    first = end + 1;
-  }
-  if (options.no_gpu) options.gpu = -1;
+  if (options.no_gpu) options.gpus = {-1};
   return options;
 }
 

@@ -200,25 +200,6 @@ class TrainingLog {
   double best_score_ = -1;
 };
 
-/// As `on_chosen_device`, for all that -gpus names.
-template <class Use>
-TrainResult on_chosen_devices(const Options& options, const Use& use) {
-  if (options.cards.size() < 2 || options.gpu < 0) return on_chosen_device(options.gpu, use);
-  const std::string chosen = setting("NIGHTGLASS_DEVICE");
-  if (chosen == "auto" || chosen == "cuda" || chosen == "opencl") {
-    std::string list = chosen == "auto" ? "cuda" : chosen;
-    for (const int& card : options.cards) list += fmt::format("{}{}", &card == options.cards.data() ? ':' : ',', card);
-    try {
-      return use(list, setting("NIGHTGLASS_PRECISION"));
-    } catch (const DeviceError&) {
-      if (chosen != "auto" || !cuda_devices().empty()) throw;
-    }
-  }
-  warn(chosen == "auto" ? "-gpus has no effect without CUDA cards. For other GPUs, set NIGHTGLASS_DEVICE=opencl"
-                        : "-gpus has no effect, since NIGHTGLASS_DEVICE is " + chosen);
-  return on_chosen_device(0, use);
-}
-
 /// If the model's files are wrong, all that is wrong with the dataset is told too.
 ModelInfo inspect_model(const Options& options, const DataEntries& data) {
   try {
@@ -275,7 +256,7 @@ bool train_network(const Options& options) {
     return train(options.data, options.cfg, job);
   };
   const std::optional<TrainResult> result =
-      cli::leaving_errors_to_rank_0([&] { return on_chosen_devices(options, train_on); });
+      cli::leaving_errors_to_rank_0([&] { return on_chosen_device(options.gpus, train_on); });
   if (log) log->show_saved();
   return result && result->ending != TrainResult::Ending::stopped;
 }

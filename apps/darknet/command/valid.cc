@@ -1,7 +1,6 @@
 // detector valid: the files that each benchmark's own scorer reads.
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <memory>
 
@@ -56,12 +55,6 @@ std::vector<Entry> entries_of(std::span<const Candidate> boxes, Size image, int 
 
 std::string corners(const Entry& entry, std::string_view separator) {
   return fmt::format("{1:f}{0}{2:f}{0}{3:f}{0}{4:f}", separator, entry.left, entry.top, entry.right, entry.bottom);
-}
-
-std::optional<std::int64_t> whole_number(std::string_view text) {
-  std::int64_t number = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return problem == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
 std::string stem_of(const fs::path& image, std::size_t /*index*/) {
@@ -159,7 +152,7 @@ Format json_format(const std::string& stem, decltype(Format::id) id_of,
 /// The number in 000000000042.jpg or COCO_val2014_000000000042.jpg. Any other name is its own id, as a string.
 std::string coco_image_id(const fs::path& image, std::size_t /*index*/) {
   const std::string stem = image.stem().string();
-  const auto number = whole_number(stem.starts_with("COCO_") ? stem.substr(stem.rfind('_') + 1) : stem);
+  const auto number = parse_number<std::int64_t>(stem.starts_with("COCO_") ? stem.substr(stem.rfind('_') + 1) : stem);
   return number ? std::to_string(*number) : json_string(stem);
 }
 
@@ -175,7 +168,7 @@ int coco_category(int class_id, bool has_coco_classes) {
 bool has_coco_classes(Names names, std::span<const fs::path> images) {
   const auto has_coco_name = [](const fs::path& image) {
     const std::string stem = image.stem().string();
-    return stem.starts_with("COCO_") || (stem.size() == 12 && whole_number(stem));
+    return stem.starts_with("COCO_") || (stem.size() == 12 && parse_number<std::int64_t>(stem));
   };
   return names.size() == 80 && (names[0] == "person" || names[0] == "0" || std::ranges::any_of(images, has_coco_name));
 }
@@ -276,16 +269,15 @@ std::vector<int> read_class_map(const Options& options, const DataEntries& data,
   require_file(data.map);
   std::vector<int> nodes;
   for (const std::string& line : read_class_names(data.map, 0)) {
-    const std::int64_t node = whole_number(line).value_or(-1);
+    const int node = parse_number<int>(line).value_or(-1);
     if (node < 0 || std::cmp_greater_equal(node, classes)) {
       fail<InputError>("{}:{}: expected the number of a node on each line, from 0 to {}", data.map.string(),
                        nodes.size() + 1, classes - 1);
     }
-    nodes.push_back(static_cast<int>(node));
+    nodes.push_back(node);
   }
-  if (nodes.empty()) fail<InputError>("{}: is empty; expected the number of a node on each line", data.map.string());
-  if (nodes.size() > classes) {
-    fail<InputError>("{}: has more lines than {} has classes", data.map.string(), options.cfg);
+  if (nodes.empty() || nodes.size() > classes) {
+    fail<InputError>("{}: has {} lines; expected 1 to {}", data.map.string(), nodes.size(), classes);
   }
   return nodes;
 }

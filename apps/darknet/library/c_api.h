@@ -1,17 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <cstdlib>
-#include <exception>
 #include <memory>
-#include <new>
-#include <string>
+#include <optional>
 #include <string_view>
-#include <type_traits>
 
 #include "base/errors.h"
+#include "console.h"
 #include "library/abi.h"
 #include "nightglass/image.h"
 
@@ -19,30 +16,28 @@
 
 namespace nightglass::compat {
 
-/// Darknet's calls cannot return a message, so it goes to standard error, without allocating. It may quote a user's
-/// text, which must not steer a terminal.
-inline void log_line(const char* heading, std::string_view message) {
-  std::array<char, 4096> line{};
-  const std::size_t length = message.copy(line.data(), line.size() - 1);
-  for (std::size_t i = 0; i < length; ++i) {
-    const auto byte = static_cast<unsigned char>(line[i]);
-    if (byte == 0xC2 && (line[i + 1] & 0xE0) == 0x80) line[i] = line[i + 1] = '?';
-    if ((byte < ' ' && byte != '\n') || byte == 0x7F) line[i] = '?';
-  }
-  std::fprintf(stderr, "nightglass: %s%s%s\n", heading, *heading != '\0' ? ": " : "", line.data());
+/// Darknet's calls cannot return a message, so it goes to standard error.
+inline void log_line(const char* heading, std::string_view message) noexcept try {
+  cli::note(fmt::format("nightglass: {}: {}", heading, message));
+} catch (const std::bad_alloc&) {
+  std::fputs("nightglass: out of host memory\n", stderr);
 }
 
-/// Wraps the body of an exported function. If that fails, the result is null, 0 or empty.
+/// Wraps the body of an exported function. If that throws, the result is null, 0 or empty.
 template <class Body>
 std::invoke_result_t<Body> guarded(const char* call, const Body& body) noexcept {
   try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    log_line(call, "out of host memory");
+    return at_boundary(body);
   } catch (const std::exception& error) {
     log_line(call, error.what());
   }
   return std::invoke_result_t<Body>();
+}
+
+/// The same for a call whose failure is -1.
+template <class Body>
+std::invoke_result_t<Body> guarded_or_minus_one(const char* call, const Body& body) noexcept {
+  return guarded(call, [&] { return std::optional(body()); }).value_or(-1);
 }
 
 /// The process's one T. It is never destroyed, because threads may still run at exit.

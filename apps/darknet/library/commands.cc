@@ -18,7 +18,7 @@ Options options_for(const char* data, const char* cfg, const char* weights) {
   return {.data = required(data, "the .data file's path"),
           .cfg = or_empty(cfg),
           .weights = or_empty(weights),
-          .gpu = current_gpu};
+          .gpus = {current_gpu}};
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ DARKNET_API void test_detector(const char* data, const char* cfg, const char* we
 /// letterbox.
 DARKNET_API float validate_detector_map(const char* data, const char* cfg, const char* weights, float threshold,
                                         float iou_threshold, int points, int /*letterbox*/, void* network) {
-  const auto map = guarded(__func__, [&] {
+  return guarded_or_minus_one(__func__, [&] {
     Options options = options_for(data, cfg, weights);
     options.threshold = threshold;
     options.iou_threshold = iou_threshold;
@@ -51,9 +51,8 @@ DARKNET_API float validate_detector_map(const char* data, const char* cfg, const
     const Model model =
         network != nullptr ? Network::find(network)->model() : open_model(options, open_data(options), Kind::detector);
     if (!model.info().detector) throw ArgumentError("the network has no detection layer");
-    return std::optional(static_cast<float>(evaluate_and_print(options, model).detector->map));
+    return static_cast<float>(evaluate_and_print(options, model).detector->map);
   });
-  return map.value_or(-1);  // 0 would pass for a result
 }
 
 DARKNET_API void train_detector(const char* data, const char* cfg, const char* weights, const int* gpus, int gpu_count,
@@ -62,10 +61,7 @@ DARKNET_API void train_detector(const char* data, const char* cfg, const char* w
                                 int evaluation_epochs) {
   guarded(__func__, [&] {
     Options options = options_for(data, cfg, weights);
-    if (gpus != nullptr && gpu_count > 0) {
-      options.cards.assign(gpus, gpus + gpu_count);
-      options.gpu = gpus[0];
-    }
+    if (gpus != nullptr && gpu_count > 0) options.gpus.assign(gpus, gpus + gpu_count);
     options.clear = clear != 0;
     options.evaluate = evaluate != 0;
     options.mjpeg_port = mjpeg_port;

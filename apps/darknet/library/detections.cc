@@ -14,39 +14,37 @@ namespace {
 
 using abi::kGeneration;
 
-/// One anchor in one cell of a head's output. They are numbered as candidates are: by cell, and then by anchor.
-class Slots {
- public:
-  Slots(const Tensor& output, int fields)
-      : values_(output.values),
-        fields_(fields),
-        anchors_(output.shape[1] / fields),
-        cells_(output.shape[2] * output.shape[3]) {}
-
-  std::int64_t size() const { return anchors_ * cells_; }
-  float field(std::int64_t slot, int index) const {
-    return values_[(slot % anchors_ * fields_ + index) * cells_ + slot / anchors_];
+/// Adds what Darknet gives for a `[region]` or `[Gaussian_yolo]` head beyond the candidates. The head's detections
+/// start at `next`. Returns where the next head's start.
+int add_head_details(const DetectionArray& array, int next, const CfgSection& head, const Tensor& output,
+                     float threshold) {
+  const bool region = head.name == "region";
+  const bool gaussian = head.name == "Gaussian_yolo";
+  const int objectness_field = gaussian ? 8 : 4;
+  const std::int64_t fields = objectness_field + 1 + array.get(next).classes;
+  const std::int64_t anchors = output.shape[1] / fields;
+  const std::int64_t cells = output.shape[2] * output.shape[3];
+  // Candidates are ordered by cell, and then by anchor.
+  for (std::int64_t slot = 0; slot < anchors * cells && next < array.size(); ++slot) {
+    const auto field = [&](int index) {
+      return output.values[(slot % anchors * fields + index) * cells + slot / anchors];
+    };
+    const float objectness = field(objectness_field);
+    if (!region && !(objectness > threshold)) continue;
+    abi::Detection detection = array.get(next);
+    if (region) {
+      const float* best = std::max_element(detection.scores, detection.scores + detection.classes);
+      detection.best_class = *best > 0 ? static_cast<int>(best - detection.scores) : -1;
+      if (kGeneration.pjreddie) detection.objectness = objectness > threshold ? objectness : 0;
+    } else if (gaussian && kGeneration.detection_bytes > offsetof(abi::Detection, uncertainty)) {
+      const std::string& point = head.values.at("yolo_point");
+      detection.points = point == "left_top" ? 2 : point == "right_bottom" ? 4 : 1;
+      detection.uncertainty = allocate<float>(4).release();
+      for (int i = 0; i < 4; ++i) detection.uncertainty[i] = field(2 * i + 1);
+    }
+    array.set(next++, detection);
   }
-
- private:
-  std::span<const float> values_;
-  std::int64_t fields_;
-  std::int64_t anchors_;
-  std::int64_t cells_;
-};
-
-void add_region_details(abi::Detection& detection, float objectness, float threshold) {
-  const float* best = std::max_element(detection.scores, detection.scores + detection.classes);
-  detection.best_class = *best > 0 ? static_cast<int>(best - detection.scores) : -1;
-  if (kGeneration.pjreddie) detection.objectness = objectness > threshold ? objectness : 0;
-}
-
-void add_gaussian_details(abi::Detection& detection, const CfgSection& head, const Slots& slots, std::int64_t slot) {
-  if (kGeneration.detection_bytes <= offsetof(abi::Detection, uncertainty)) return;
-  const std::string& point = head.values.at("yolo_point");
-  detection.points = point == "left_top" ? 2 : point == "right_bottom" ? 4 : 1;
-  detection.uncertainty = allocate<float>(4).release();
-  for (int i = 0; i < 4; ++i) detection.uncertainty[i] = slots.field(slot, 2 * i + 1);
+  return next;
 }
 
 void suppress_in_place(const DetectionArray& array, int classes, SuppressOptions options) {
@@ -68,23 +66,6 @@ void suppress_in_place(const DetectionArray& array, int classes, SuppressOptions
 DetectionArray::DetectionArray(void* data, int count)
     : data_(static_cast<std::byte*>(count > 0 ? required(data, "the array of detections") : data)),
       count_(std::max(count, 0)) {}
-
-DetectionArray DetectionArray::of(std::span<const Candidate> candidates, int classes) {
-  std::vector<Malloced<float>> scores;
-  for (const Candidate& candidate : candidates) {
-    scores.push_back(allocate<float>(std::max<std::size_t>(classes, candidate.scores.size())));
-    std::ranges::copy(candidate.scores, scores.back().get());
-  }
-  const DetectionArray array(allocate<std::byte>(candidates.size() * kGeneration.detection_bytes).release(),
-                             static_cast<int>(candidates.size()));
-  for (std::size_t i = 0; i < candidates.size(); ++i) {
-    array.set(i, {.box = candidates[i].box,
-                  .classes = classes,
-                  .scores = scores[i].release(),
-                  .objectness = candidates[i].objectness});
-  }
-  return array;
-}
 
 abi::Detection DetectionArray::get(std::size_t index) const {
   abi::Detection detection;
@@ -116,23 +97,27 @@ void DetectionArray::release() const {
   std::free(data_);
 }
 
-void add_head_details(const DetectionArray& array, std::span<const CfgSection> heads, std::span<const Tensor> outputs,
-                      float threshold) {
-  int next = 0;
-  for (std::size_t i = 0; i < heads.size() && next < array.size() && heads[i].name != "detection"; ++i) {
-    const bool region = heads[i].name == "region";
-    const bool gaussian = heads[i].name == "Gaussian_yolo";
-    const int objectness_field = gaussian ? 8 : 4;
-    const Slots slots(outputs[i], objectness_field + 1 + array.get(0).classes);
-    for (std::int64_t slot = 0; slot < slots.size() && next < array.size(); ++slot) {
-      const float objectness = slots.field(slot, objectness_field);
-      if (!region && !(objectness > threshold)) continue;
-      abi::Detection detection = array.get(next);
-      if (region) add_region_details(detection, objectness, threshold);
-      if (gaussian) add_gaussian_details(detection, heads[i], slots, slot);
-      array.set(next++, detection);
+abi::DetectionList make_detections(std::span<const Candidate> candidates, int classes,
+                                   std::span<const CfgSection> heads, std::span<const Tensor> outputs,
+                                   float threshold) {
+  const abi::DetectionList list{static_cast<int>(candidates.size()),
+                                allocate<std::byte>(candidates.size() * kGeneration.detection_bytes).release()};
+  const DetectionArray array(list.detections, list.count);
+  try {
+    for (int i = 0; const auto& [box, objectness, scores] : candidates) {
+      float* copy = allocate<float>(std::max<std::size_t>(classes, scores.size())).release();
+      std::ranges::copy(scores, copy);
+      array.set(i++, {.box = box, .classes = classes, .scores = copy, .objectness = objectness});
     }
+    int next = 0;
+    for (std::size_t i = 0; i < heads.size() && next < list.count && heads[i].name != "detection"; ++i) {
+      next = add_head_details(array, next, heads[i], outputs[i], threshold);
+    }
+  } catch (...) {
+    array.release();
+    throw;
   }
+  return list;
 }
 
 DARKNET_API void do_nms_sort(void* detections, int count, int classes, float threshold) {

@@ -14,11 +14,8 @@ class DetectionArray {
  public:
   /// Throws ArgumentError if there are some, and `data` is null.
   DetectionArray(void* data, int count);
-  /// A new array, for the client to free.
-  static DetectionArray of(std::span<const Candidate> candidates, int classes);
 
   int size() const { return count_; }
-  abi::DetectionList list() const { return {count_, data_}; }
 
   /// The fields that this generation lacks read as 0, and are not written.
   abi::Detection get(std::size_t index) const;
@@ -35,8 +32,8 @@ class DetectionArray {
   int count_;
 };
 
-/// Adds what Darknet gives for a `[region]` or `[Gaussian_yolo]` head beyond the candidates of these outputs.
-void add_head_details(const DetectionArray& array, std::span<const CfgSection> heads, std::span<const Tensor> outputs,
-                      float threshold);
+/// A new array of the candidates of `outputs`, for the client to free. `heads` may be empty if all are `[yolo]`.
+abi::DetectionList make_detections(std::span<const Candidate> candidates, int classes,
+                                   std::span<const CfgSection> heads, std::span<const Tensor> outputs, float threshold);
 
 }  // namespace nightglass::compat

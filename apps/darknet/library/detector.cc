@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <optional>
 
 #include "command/boxes.h"
 #include "device.h"
@@ -12,15 +11,8 @@
 namespace nightglass::compat {
 namespace {
 
-constexpr int kFailure = -1;
-
 /// A call works on its own copy of the pointer, so the detector may be replaced meanwhile.
 using Detector = std::atomic<std::shared_ptr<const Model>>;
-
-template <class Body>
-int or_failure(const char* call, const Body& body) {
-  return guarded(call, [&] { return std::optional<int>(body()); }).value_or(kFailure);
-}
 
 unsigned whole_pixels(double fraction, int extent) {
   return static_cast<unsigned>(std::fmin(std::fmax(fraction * extent, 0), UINT32_MAX));
@@ -50,7 +42,7 @@ int detect_into(abi::PixelBoxes& boxes, const Image& image) {
 
 /// Older callers pass no batch.
 DARKNET_API int init(const char* cfg, const char* weights, int gpu, int /*batch*/) {
-  return or_failure(__func__, [&] {
+  return guarded_or_minus_one(__func__, [&] {
     global<Detector>() = std::make_shared<const Model>(load_model(cfg, weights, gpu));
     return 1;
   });
@@ -62,29 +54,29 @@ DARKNET_API int dispose() {
 }
 
 DARKNET_API int detect_image(const char* path, abi::PixelBoxes* boxes) {
-  return or_failure(__func__, [&] {
+  return guarded_or_minus_one(__func__, [&] {
     return detect_into(*required(boxes, "the container"), Image::read(required(path, "the path")));
   });
 }
 
 DARKNET_API int detect_mat(const std::byte* file, std::size_t size, abi::PixelBoxes* boxes) {
-  return or_failure(__func__, [&] {
+  return guarded_or_minus_one(__func__, [&] {
     return detect_into(*required(boxes, "the container"), Image::decode({required(file, "the data"), size}));
   });
 }
 
 DARKNET_API int get_device_count() {
-  return or_failure(__func__, [] {
+  return guarded_or_minus_one(__func__, [] {
     const auto count = static_cast<int>(cuda_devices().size());
-    return count > 0 ? count : kFailure;
+    return count > 0 ? count : -1;
   });
 }
 
 DARKNET_API int get_device_name(int gpu, char* name) {
-  return or_failure(__func__, [&] {
-    const std::vector<DeviceInfo> cards = cuda_devices();
-    if (gpu < 0 || gpu >= std::ssize(cards)) return kFailure;
-    const std::string model = cards[gpu].description.substr(0, cards[gpu].description.find(','));
+  return guarded_or_minus_one(__func__, [&] {
+    const std::vector<DeviceInfo> gpus = cuda_devices();
+    if (gpu < 0 || gpu >= std::ssize(gpus)) return -1;
+    const std::string model = gpus[gpu].description.substr(0, gpus[gpu].description.find(','));
     std::memcpy(required(name, "the buffer"), model.c_str(), model.size() + 1);
     return 1;
   });

@@ -35,7 +35,7 @@ std::vector<CfgSection> unusual_heads(const ModelInfo& model) {
 }  // namespace
 
 Model load_model(const char* cfg, const char* weights, int gpu) {
-  Model model = on_chosen_device(gpu, [&](const std::string& device, const std::string& precision) {
+  Model model = on_chosen_device({gpu}, [&](const std::string& device, const std::string& precision) {
     return Model::load(required(cfg, "the cfg's path"), {.weights = weights != nullptr ? weights : "",
                                                          .device = device,
                                                          .precision = precision,
@@ -44,7 +44,8 @@ Model load_model(const char* cfg, const char* weights, int gpu) {
   const ModelInfo& info = model.info();
   for (const std::string& warning : info.warnings) log_line("warning", warning);
   if (info.seeded_weights) log_line("warning", "no weights were given or found, so they are random");
-  log_line("", fmt::format("running {} on {}, {}", info.name, info.device, info.precision));
+  const std::string file = info.weights.empty() ? info.name : info.weights.string();
+  cli::note(fmt::format("nightglass: running {} on {}, {}", file, info.device, info.precision));
   return model;
 }
 
@@ -126,16 +127,8 @@ abi::DetectionList Network::boxes(const BoxRequest& request, int image) const {
   }
   std::vector<Candidate> candidates = prediction.decode(options);
   if (!request.relative) scale_to_pixels(candidates, request.image);
-
   const int classes = static_cast<int>(model_.info().names.size());
-  const DetectionArray array = DetectionArray::of(candidates, classes);
-  try {
-    add_head_details(array, heads_, prediction.outputs(), options.threshold);
-  } catch (...) {
-    array.release();
-    throw;
-  }
-  return array.list();
+  return make_detections(candidates, classes, heads_, prediction.outputs(), options.threshold);
 }
 
 }  // namespace nightglass::compat
