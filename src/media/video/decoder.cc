@@ -16,16 +16,16 @@ namespace nightglass::video {
 namespace {
 
 /// All that decides how a frame's numbers become RGB.
-struct Colours {
+struct ColourFormat {
   Size size;
   int format = AV_PIX_FMT_NONE;
   AVColorSpace matrix = AVCOL_SPC_UNSPECIFIED;
   AVColorRange range = AVCOL_RANGE_UNSPECIFIED;
 
-  bool operator==(const Colours&) const = default;
+  bool operator==(const ColourFormat&) const = default;
 };
 
-Owned<SwsContext> make_scaler(const Colours& colours) {
+Owned<SwsContext> make_scaler(const ColourFormat& colours) {
   const Functions& av = ffmpeg();
   const auto format = static_cast<AVPixelFormat>(colours.format);
   const auto [width, height] = colours.size;
@@ -43,10 +43,10 @@ Owned<SwsContext> make_scaler(const Colours& colours) {
   return scaler;
 }
 
-Image develop(const std::string& name, const AVFrame& frame, int orientation) {
-  const Quiet quiet;
-  auto& [colours, scaler] = per_thread<std::pair<Colours, Owned<SwsContext>>>();
-  const Colours wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
+Image to_rgb(const std::string& name, const AVFrame& frame, int orientation) {
+  const LogCapture log;
+  auto& [colours, scaler] = per_thread<std::pair<ColourFormat, Owned<SwsContext>>>();
+  const ColourFormat wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
   if (!scaler || colours != wanted) scaler = make_scaler(colours = wanted);
   if (!scaler) fail<InputError>("{}: FFmpeg cannot turn its kind of pixels into RGB", name);
 
@@ -69,13 +69,13 @@ Image develop(const std::string& name, const AVFrame& frame, int orientation) {
 Decoder::Decoder(const std::string& name, std::shared_ptr<const Track> track, bool live, bool ignore_rotation)
     : name_(name), track_(std::move(track)), ignore_rotation_(ignore_rotation), orientation_(track_->orientation) {
   const Functions& av = ffmpeg();
-  const Quiet quiet;
+  const LogCapture log;
   const AVCodecID id = track_->parameters->codec_id;
   const AVCodec* codec = av.avcodec_find_decoder(id);
   if (codec == nullptr) {
     fail<InputError>("{}: is coded as {}, for which this FFmpeg has no decoder", name, av.avcodec_get_name(id));
   }
-  codec_ = quiet_codec(codec);
+  codec_ = make_codec_context(codec);
   int code = av.avcodec_parameters_to_context(codec_.get(), track_->parameters.get());
   codec_->pkt_timebase = track_->time_base;
   codec_->max_pixels = limits::kImagePixels;
@@ -83,7 +83,7 @@ Decoder::Decoder(const std::string& name, std::shared_ptr<const Track> track, bo
   codec_->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);
   if (live) codec_->thread_type = FF_THREAD_SLICE;
   if (code >= 0) code = av.avcodec_open2(codec_.get(), codec, nullptr);
-  if (code < 0) fail<InputError>("{}: its {} video cannot be decoded: {}", name, codec->name, reason_for(code));
+  if (code < 0) fail<InputError>("{}: its {} video cannot be decoded: {}", name, codec->name, error_text(code));
 }
 
 double Decoder::frame_rate() const {
@@ -97,14 +97,14 @@ double Decoder::frame_rate() const {
 }
 
 void Decoder::send(const AVPacket* packet) {
-  const Quiet quiet;
+  const LogCapture log;
   const int code = ffmpeg().avcodec_send_packet(codec_.get(), packet);
   if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
   met_damage_ |= code < 0 && code != AVERROR_EOF;
 }
 
 std::optional<Picture> Decoder::receive() {
-  const Quiet quiet;
+  const LogCapture log;
   const std::shared_ptr<AVFrame> frame = own(ffmpeg().av_frame_alloc());
   while (const int code = ffmpeg().avcodec_receive_frame(codec_.get(), frame.get())) {
     if (code == AVERROR(EAGAIN) || code == AVERROR_EOF) return std::nullopt;
@@ -120,7 +120,7 @@ std::optional<Picture> Decoder::receive() {
   const bool is_sideways = orientation >= 5;
   const std::int64_t stamp = frame->best_effort_timestamp;
   return Picture{.size = is_sideways ? Size{frame->height, frame->width} : Size{frame->width, frame->height},
-                 .develop = [name = name_, frame, orientation] { return develop(name, *frame, orientation); },
+                 .develop = [name = name_, frame, orientation] { return to_rgb(name, *frame, orientation); },
                  .time = stamp == AV_NOPTS_VALUE ? NAN : static_cast<double>(stamp) * av_q2d(track_->time_base)};
 }
 

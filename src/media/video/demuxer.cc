@@ -86,7 +86,7 @@ Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::sh
 
 void Demuxer::open(const std::string& source) {
   const Functions& av = ffmpeg();
-  const Quiet quiet;
+  const LogCapture log;
   std::string location = source;
   decltype(av.av_find_input_format("")) driver = nullptr;
   if (kind_ == InputKind::camera) {
@@ -111,10 +111,10 @@ void Demuxer::open(const std::string& source) {
   // A camera's driver does not ask that callback, so it must not wait.
   if (kind_ == InputKind::camera) format->flags |= AVFMT_FLAG_NONBLOCK;
   // Over UDP a busy machine loses packets, and the picture smears until the next key frame.
-  Settings settings("rtsp_flags=prefer_tcp,allowed_media_types=video");
+  Dictionary settings("rtsp_flags=prefer_tcp,allowed_media_types=video");
   waiting_since_ = Clock::now();
   const int code = av.avformat_open_input(&format, location.c_str(), driver, settings.get());
-  if (code < 0) quiet.check_pixels(name_);
+  if (code < 0) log.check_pixels(name_);
   if (code == AVERROR_INVALIDDATA || code == AVERROR_EOF) {
     fail<InputError>(
         "{}: is not a video that FFmpeg can open. If it is a recording that was cut short or never finished, its index "
@@ -144,17 +144,17 @@ bool Demuxer::has_length() const {
 }
 
 void Demuxer::choose_stream() {
-  const Quiet quiet(format_.get());
+  const LogCapture log(format_.get());
   waiting_since_ = Clock::now();
   ffmpeg().avformat_find_stream_info(format_.get(), nullptr);  // if it fails, there may be frames all the same
-  heard_of_cut_ = quiet.heard_of_cut();
+  heard_of_cut_ = log.heard_of_cut();
   const std::span streams(format_->streams, format_->nb_streams);
   const int best = ffmpeg().av_find_best_stream(format_.get(), AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0);
   for (const AVStream* stream : streams) {
     if (is_video(*stream) && (stream_ == nullptr || stream->index == best)) stream_ = stream;
   }
   if (stream_ == nullptr) fail<InputError>("{}: has no video in it", name_);
-  if (stream_->codecpar->format < 0) quiet.check_pixels(name_);  // no frame has decoded
+  if (stream_->codecpar->format < 0) log.check_pixels(name_);  // no frame has decoded
   discard_all_but(*stream_, *format_);
 }
 
@@ -179,10 +179,10 @@ Owned<AVPacket> Demuxer::read() {
   Owned<AVPacket> packet = own(ffmpeg().av_packet_alloc());
   waiting_since_ = Clock::now();
   for (;;) {
-    const Quiet quiet(format_.get());
+    const LogCapture log(format_.get());
     const bool is_over = halt_->requested() || stalled();
     const int code = is_over ? AVERROR_EXIT : ffmpeg().av_read_frame(format_.get(), packet.get());
-    heard_of_cut_ |= quiet.heard_of_cut();
+    heard_of_cut_ |= log.heard_of_cut();
     if (code == AVERROR(EAGAIN)) {
       halt_->sleep(std::chrono::milliseconds(2));
     } else if (code < 0) {
@@ -224,7 +224,7 @@ bool Demuxer::stalled() const {
 std::string Demuxer::explain(int code) const {
   if (stalled() || code == AVERROR_EXIT) return fmt::format("no video came for {:g} s", stall_.count());
   const bool was_open = format_ != nullptr;
-  return was_open && kind_ == InputKind::address && code == AVERROR(EIO) ? "the connection broke" : reason_for(code);
+  return was_open && kind_ == InputKind::address && code == AVERROR(EIO) ? "the connection broke" : error_text(code);
 }
 
 }  // namespace nightglass::video

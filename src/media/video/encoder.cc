@@ -62,7 +62,7 @@ class FfmpegEncoder final : public Encoder {
       : name_(path.string()) {
     const Container& container = container_for(path);
     const Functions& av = ffmpeg();
-    const Quiet quiet;
+    const LogCapture log;
     AVFormatContext* format = nullptr;
     check(av.avformat_alloc_output_context2(&format, nullptr, container.muxer, nullptr));
     format_.reset(format);
@@ -81,7 +81,7 @@ class FfmpegEncoder final : public Encoder {
   }
 
   void write(const ImageView& image, std::optional<double> time) override {
-    const Quiet quiet;
+    const LogCapture log;
     const Owned<AVFrame> frame = convert(image);
     if (time) {
       const double tick = av_q2d(codec_->time_base);
@@ -97,7 +97,7 @@ class FfmpegEncoder final : public Encoder {
   }
 
   void finish() override {
-    const Quiet quiet;
+    const LogCapture log;
     encode(nullptr);
     check(ffmpeg().av_write_trailer(format_.get()));
     check(ffmpeg().avio_closep(&format_->pb));
@@ -105,7 +105,7 @@ class FfmpegEncoder final : public Encoder {
 
  private:
   void check(int code) const {
-    if (code < 0) fail<OutputError>("{}: cannot be written: {}", name_, reason_for(code));
+    if (code < 0) fail<OutputError>("{}: cannot be written: {}", name_, error_text(code));
   }
 
   void open_codec(const Container& container, Size size, double frame_rate) {
@@ -113,7 +113,7 @@ class FfmpegEncoder final : public Encoder {
     for (const auto& [name, settings] : container.codecs) {
       const AVCodec* codec = av.avcodec_find_encoder_by_name(name);
       if (codec == nullptr) continue;
-      codec_ = quiet_codec(codec);
+      codec_ = make_codec_context(codec);
       codec_->width = size.width;
       codec_->height = size.height;
       codec_->pix_fmt = AV_PIX_FMT_YUV420P;
@@ -125,11 +125,11 @@ class FfmpegEncoder final : public Encoder {
       codec_->gop_size = std::clamp(static_cast<int>(2 * frame_rate), 1, 250);
       codec_->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);
       if ((format_->oformat->flags & AVFMT_GLOBALHEADER) != 0) codec_->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
-      const int code = av.avcodec_open2(codec_.get(), codec, Settings(settings).get());
+      const int code = av.avcodec_open2(codec_.get(), codec, Dictionary(settings).get());
       if (code >= 0) return;
       if (std::string_view(name) == kOpenH264.name) continue;  // some systems have only a stub of it
       fail<OutputError>("{}: cannot be written: {} refuses {}x{} at {:g} frames a second: {}", name_, name, size.width,
-                        size.height, frame_rate, reason_for(code));
+                        size.height, frame_rate, error_text(code));
     }
     fail<OutputError>("{}: cannot be written: this FFmpeg lacks the encoder {}. Choose another extension", name_,
                       container.codecs.back().name);

@@ -14,7 +14,7 @@ namespace nightglass {
 namespace video {
 namespace {
 
-thread_local const Quiet* innermost_quiet = nullptr;
+thread_local const LogCapture* current_capture = nullptr;
 
 /// The layout of FFmpeg's structures is fixed within a major version, and grows with the minor one.
 os::SharedLibrary open_library(const std::string& name, unsigned built_for) {
@@ -43,7 +43,7 @@ Functions load() try {
 #define NIGHTGLASS_FIND(library, name) (library).function<decltype(::name)>(#name),
   const Functions functions{NIGHTGLASS_FFMPEG_FUNCTIONS(NIGHTGLASS_FIND)};
 #undef NIGHTGLASS_FIND
-  functions.av_log_set_callback(Quiet::log);
+  functions.av_log_set_callback(LogCapture::log);
   functions.avformat_network_init();
   return functions;
 } catch (const std::runtime_error& reason) {
@@ -66,47 +66,47 @@ void enable_cameras() try {
   fail_to_load("a camera", reason);
 }
 
-std::string reason_for(int code) {
+std::string error_text(int code) {
   if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
   std::array<char, AV_ERROR_MAX_STRING_SIZE> text{};
   ffmpeg().av_strerror(code, text.data(), text.size());
   return text.data();
 }
 
-Quiet::Quiet(const AVFormatContext* watched) : outer_(innermost_quiet), watched_(watched) {
-  innermost_quiet = this;
+LogCapture::LogCapture(const AVFormatContext* watched) : outer_(current_capture), watched_(watched) {
+  current_capture = this;
 }
 
-Quiet::~Quiet() {
-  innermost_quiet = outer_;
+LogCapture::~LogCapture() {
+  current_capture = outer_;
 }
 
-void Quiet::check_pixels(const std::string& name) const {
+void LogCapture::check_pixels(const std::string& name) const {
   const auto [width, height] = refused_size_;
   if (width < 1 || height < 1) return;
   fail<InputError>("{}: has frames of {}x{} pixels, and the limit is a little under {}. Scale it down", name, width,
                    height, limits::kImagePixels);
 }
 
-void Quiet::log(void* object, int level, const char* format, va_list arguments) {
-  if (innermost_quiet == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
+void LogCapture::log(void* object, int level, const char* format, va_list arguments) {
+  if (current_capture == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
   if (std::string_view(format).starts_with("Picture size %ux%u ")) {
     const auto width = static_cast<int>(va_arg(arguments, unsigned));
-    innermost_quiet->refused_size_ = {width, static_cast<int>(va_arg(arguments, unsigned))};
+    current_capture->refused_size_ = {width, static_cast<int>(va_arg(arguments, unsigned))};
   }
-  const AVFormatContext* watched = innermost_quiet->watched_;
+  const AVFormatContext* watched = current_capture->watched_;
   if (level > AV_LOG_ERROR || watched == nullptr || object != watched || watched->pb == nullptr) return;
-  innermost_quiet->heard_of_cut_ |= watched->pb->eof_reached != 0;
+  current_capture->heard_of_cut_ |= watched->pb->eof_reached != 0;
 }
 
-void Release::operator()(AVFormatContext* format) const {
-  const Quiet quiet;
+void Deleter::operator()(AVFormatContext* format) const {
+  const LogCapture log;
   if (format->oformat == nullptr) return ffmpeg().avformat_close_input(&format);
   ffmpeg().avio_closep(&format->pb);
   ffmpeg().avformat_free_context(format);
 }
 
-Owned<AVCodecContext> quiet_codec(const AVCodec* codec) {
+Owned<AVCodecContext> make_codec_context(const AVCodec* codec) {
   Owned<AVCodecContext> context = own(ffmpeg().avcodec_alloc_context3(codec));
   context->log_level_offset = AV_LOG_TRACE;
   return context;

@@ -54,16 +54,16 @@ const Functions& ffmpeg();
 void enable_cameras();
 
 /// One of FFmpeg's error codes in words. Throws std::bad_alloc if that is what it says.
-std::string reason_for(int code);
+std::string error_text(int code);
 
 /// Keeps what FFmpeg logs on this thread off standard error while it lives: the text may hold passwords.
 /// What others in the process ask of FFmpeg is logged as before.
-class Quiet {
+class LogCapture {
  public:
-  explicit Quiet(const AVFormatContext* watched = nullptr);
-  Quiet(const Quiet&) = delete;
-  Quiet& operator=(const Quiet&) = delete;
-  ~Quiet();
+  explicit LogCapture(const AVFormatContext* watched = nullptr);
+  LogCapture(const LogCapture&) = delete;
+  LogCapture& operator=(const LogCapture&) = delete;
+  ~LogCapture();
 
   /// Whether `watched` complained at the end of its file. Some formats tell of a cut in no other way.
   bool heard_of_cut() const { return heard_of_cut_; }
@@ -73,13 +73,13 @@ class Quiet {
   static void log(void* object, int level, const char* format, va_list arguments);
 
  private:
-  const Quiet* outer_;
+  const LogCapture* outer_;
   const AVFormatContext* watched_;
   mutable bool heard_of_cut_ = false;
   mutable std::pair<int, int> refused_size_{};
 };
 
-struct Release {
+struct Deleter {
   void operator()(AVCodecContext* codec) const { ffmpeg().avcodec_free_context(&codec); }
   void operator()(AVCodecParameters* parameters) const { ffmpeg().avcodec_parameters_free(&parameters); }
   void operator()(AVFormatContext* format) const;
@@ -89,7 +89,7 @@ struct Release {
 };
 
 template <class T>
-using Owned = std::unique_ptr<T, Release>;
+using Owned = std::unique_ptr<T, Deleter>;
 
 /// Takes what an allocating function returned.
 template <class T>
@@ -99,15 +99,15 @@ Owned<T> own(T* object) {
 }
 
 /// A codec that logs nothing from its own threads either.
-Owned<AVCodecContext> quiet_codec(const AVCodec* codec);
+Owned<AVCodecContext> make_codec_context(const AVCodec* codec);
 
 /// Options for FFmpeg, from text such as "preset=fast,crf=20".
-class Settings {
+class Dictionary {
  public:
-  explicit Settings(const char* text) { av_.av_dict_parse_string(&dictionary_, text, "=", ",", 0); }
-  Settings(const Settings&) = delete;
-  Settings& operator=(const Settings&) = delete;
-  ~Settings() { av_.av_dict_free(&dictionary_); }
+  explicit Dictionary(const char* text) { av_.av_dict_parse_string(&dictionary_, text, "=", ",", 0); }
+  Dictionary(const Dictionary&) = delete;
+  Dictionary& operator=(const Dictionary&) = delete;
+  ~Dictionary() { av_.av_dict_free(&dictionary_); }
 
   AVDictionary** get() { return &dictionary_; }
 

@@ -13,7 +13,7 @@ class VideoWriter::State : public video::OfThisProcess {
   explicit State(std::unique_ptr<video::Encoder> encoder) : encoder_(std::move(encoder)) {}
 
   void write(Image image, std::optional<double> time) {
-    settle();
+    wait_for_encoder();
     if (!encoder_) throw ArgumentError("the video is finished, so no frame can be added");
     encoding_ =
         std::async(std::launch::async, [this, image = std::move(image), time] { encoder_->write(image, time); });
@@ -24,11 +24,11 @@ class VideoWriter::State : public video::OfThisProcess {
     if (encoding_.valid()) encoding_.wait();
     // The frames before a failure are worth keeping.
     if (const std::unique_ptr<video::Encoder> encoder = std::move(encoder_)) encoder->finish();
-    settle();
+    wait_for_encoder();
   }
 
  private:
-  void settle() {
+  void wait_for_encoder() {
     require_ours();
     if (encoding_.valid()) encoding_.get();
   }
