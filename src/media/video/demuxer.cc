@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <condition_variable>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -66,6 +67,12 @@ void discard_all_but(const AVStream& wanted, AVFormatContext& format) {
 
 }  // namespace
 
+void sleep_for(Seconds time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+}
+
 int orientation_of(const std::uint8_t* display_matrix) {
   // The stored point (x, y) is shown at (ax + cy, bx + dy).
   std::array<std::int32_t, 5> matrix{};
@@ -75,8 +82,8 @@ int orientation_of(const std::uint8_t* display_matrix) {
   return b > 0 ? (c > 0 ? 5 : 6) : (c > 0 ? 8 : 7);
 }
 
-Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::shared_ptr<Halt> halt)
-    : name_(without_passwords(source)), kind_(input_kind(source)), halt_(std::move(halt)), stall_(options.stall) {
+Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::stop_token stop)
+    : name_(without_passwords(source)), kind_(input_kind(source)), stop_(std::move(stop)), stall_(options.stall) {
   if (kind_ == InputKind::other || source.starts_with("file:")) kind_ = InputKind::video_file;
   open(source);
   live_ = kind_ != InputKind::video_file && options.live.value_or(!has_length());
@@ -105,7 +112,7 @@ void Demuxer::open(const std::string& source) {
   AVFormatContext* format = own(av.avformat_alloc_context()).release();
   format->interrupt_callback = {[](void* self) {
                                   const auto& demuxer = *static_cast<const Demuxer*>(self);
-                                  return demuxer.halt_->requested() || demuxer.stalled() ? 1 : 0;
+                                  return demuxer.stop_.stop_requested() || demuxer.stalled() ? 1 : 0;
                                 },
                                 this};
   // A camera's driver does not ask that callback, so it must not wait.
@@ -180,11 +187,11 @@ Owned<AVPacket> Demuxer::read() {
   waiting_since_ = Clock::now();
   for (;;) {
     const LogCapture log(format_.get());
-    const bool is_over = halt_->requested() || stalled();
+    const bool is_over = stop_.stop_requested() || stalled();
     const int code = is_over ? AVERROR_EXIT : ffmpeg().av_read_frame(format_.get(), packet.get());
     heard_of_cut_ |= log.heard_of_cut();
     if (code == AVERROR(EAGAIN)) {
-      halt_->sleep(std::chrono::milliseconds(2));
+      sleep_for(std::chrono::milliseconds(2), stop_);
     } else if (code < 0) {
       if (code != AVERROR_EOF || stalled()) fault_ = explain(code);
       const bool is_cut = code == AVERROR_INVALIDDATA || code == AVERROR_EOF;

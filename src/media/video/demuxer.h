@@ -1,15 +1,22 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "media/video/ffmpeg.h"
-#include "media/video/halt.h"
-#include "nightglass/video.h"
+#include "media/video/video.h"
 
 namespace nightglass::video {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+/// Returns early at a request to stop.
+void sleep_for(Seconds time, const std::stop_token& stop);
 
 /// What a decoder must know of a source's video. It may outlive the connection.
 struct Track {
@@ -23,13 +30,12 @@ struct Track {
 class Demuxer {
  public:
   /// Throws InputError.
-  Demuxer(const std::string& source, const VideoOptions& options, std::shared_ptr<Halt> halt);
+  Demuxer(const std::string& source, const VideoOptions& options, std::stop_token stop);
   Demuxer(const Demuxer&) = delete;
   Demuxer& operator=(const Demuxer&) = delete;
 
   /// Without passwords.
   const std::string& name() const { return name_; }
-  const std::shared_ptr<Halt>& halt() const { return halt_; }
   bool live() const { return live_; }
   /// It comes in files of several seconds each, as HLS does.
   bool segmented() const;
@@ -53,7 +59,7 @@ class Demuxer {
 
   std::string name_;
   InputKind kind_;
-  std::shared_ptr<Halt> halt_;
+  std::stop_token stop_;
   Seconds stall_;
   Clock::time_point waiting_since_ = Clock::now();
   Owned<AVFormatContext> format_;  // after what its callback uses
@@ -67,6 +73,10 @@ class Demuxer {
   bool heard_of_cut_ = false;
   std::string fault_;
 };
+
+/// Takes over a first connection to `source`, and waits for a frame. `stop` is that of the connection.
+std::unique_ptr<Source> follow_live(std::unique_ptr<Demuxer> connection, const std::string& source,
+                                    const VideoOptions& options, std::stop_source stop);
 
 /// The EXIF orientation that comes nearest to one of FFmpeg's display matrices.
 int orientation_of(const std::uint8_t* display_matrix);

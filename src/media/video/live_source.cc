@@ -1,6 +1,5 @@
-#include "media/video/live_source.h"
-
 #include <algorithm>
+#include <condition_variable>
 #include <deque>
 #include <exception>
 #include <thread>
@@ -33,10 +32,10 @@ class Pacer {
 /// network's buffers, whether it is the model that is too slow or the decoder.
 class LiveSource final : public Source {
  public:
-  LiveSource(const Demuxer& first, std::string source, VideoOptions options)
+  LiveSource(const Demuxer& first, std::string source, VideoOptions options, std::stop_source stop)
       : source_(std::move(source)),
         options_(std::move(options)),
-        halt_(first.halt()),
+        stop_(std::move(stop)),
         info_{.name = first.name(), .live = true} {}
 
   LiveSource(const LiveSource&) = delete;
@@ -67,7 +66,7 @@ class LiveSource final : public Source {
   }
 
   void stop() override {
-    halt_->request();
+    stop_.request_stop();
     end(nullptr);
   }
 
@@ -86,7 +85,7 @@ class LiveSource final : public Source {
 
   void decode_to_the_end() try { decode(); } catch (...) {
     end(std::current_exception());
-    halt_->request();
+    stop_.request_stop();
   }
 
   void end(const std::exception_ptr& failure) {
@@ -100,7 +99,7 @@ class LiveSource final : public Source {
     if (!packet) fail<InputError>("{}: gave no video: {}", info_.name, why_lost());
     while (packet) {
       for (Pacer pacer; packet; packet = connection_->read()) {
-        if (connection_->segmented()) halt_->sleep(pacer.wait_for(*packet, *connection_->track()));
+        if (connection_->segmented()) sleep_for(pacer.wait_for(*packet, *connection_->track()), stop_.get_token());
         enqueue({std::move(packet), connection_->track()});
       }
       packet = reconnect();
@@ -111,7 +110,7 @@ class LiveSource final : public Source {
 
   /// Returns the first packet of a new connection, or null after `stop`.
   Owned<AVPacket> reconnect() {
-    if (halt_->requested()) return nullptr;
+    if (stop_.stop_requested()) return nullptr;
     const std::string reason = why_lost();
     const Clock::time_point lost = Clock::now();
     const auto away = [&] { return Seconds(Clock::now() - lost); };
@@ -122,8 +121,8 @@ class LiveSource final : public Source {
     constexpr Seconds kLongestPause{2};
     for (Seconds pause{0.1}; may_try(); pause = std::min(2 * pause, kLongestPause)) {
       connection_.reset();  // a camera may allow only one
-      halt_->sleep(pause);
-      if (halt_->requested()) return nullptr;
+      sleep_for(pause, stop_.get_token());
+      if (stop_.stop_requested()) return nullptr;
       if (Owned<AVPacket> packet = try_to_connect()) {
         options_.notice(fmt::format("{}: is back after {:.1f} s", info_.name, away().count()));
         return packet;
@@ -133,7 +132,8 @@ class LiveSource final : public Source {
   }
 
   Owned<AVPacket> try_to_connect() try {
-    connection_ = std::make_unique<Demuxer>(source_, VideoOptions{.live = true, .stall = options_.stall}, halt_);
+    connection_ =
+        std::make_unique<Demuxer>(source_, VideoOptions{.live = true, .stall = options_.stall}, stop_.get_token());
     return connection_->read();
   } catch (const InputError&) {
     return nullptr;
@@ -192,7 +192,7 @@ class LiveSource final : public Source {
 
   const std::string source_;
   const VideoOptions options_;
-  const std::shared_ptr<Halt> halt_;
+  std::stop_source stop_;
   VideoInfo info_;
   std::unique_ptr<Demuxer> connection_;  // the receiver's
 
@@ -215,8 +215,8 @@ class LiveSource final : public Source {
 }  // namespace
 
 std::unique_ptr<Source> follow_live(std::unique_ptr<Demuxer> connection, const std::string& source,
-                                    const VideoOptions& options) {
-  auto live = std::make_unique<LiveSource>(*connection, source, options);
+                                    const VideoOptions& options, std::stop_source stop) {
+  auto live = std::make_unique<LiveSource>(*connection, source, options, std::move(stop));
   live->start(std::move(connection));
   return live;
 }

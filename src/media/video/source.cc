@@ -6,7 +6,6 @@
 #include "base/address.h"
 #include "base/errors.h"
 #include "media/video/decoder.h"
-#include "media/video/live_source.h"
 
 namespace nightglass::video {
 namespace {
@@ -14,8 +13,8 @@ namespace {
 /// Gives every frame, and decodes on the thread that asks for one.
 class Recording final : public Source {
  public:
-  Recording(std::unique_ptr<Demuxer> demuxer, VideoOptions options)
-      : demuxer_(std::move(demuxer)), options_(std::move(options)) {
+  Recording(std::unique_ptr<Demuxer> demuxer, VideoOptions options, std::stop_source stop)
+      : demuxer_(std::move(demuxer)), options_(std::move(options)), stop_(std::move(stop)) {
     first_ = decode();
     if (!first_) fail<InputError>("{}: has no frame that can be decoded", demuxer_->name());
     info_ = {demuxer_->name(), first_->size, decoder_->frame_rate(), demuxer_->frames()};
@@ -23,7 +22,7 @@ class Recording final : public Source {
 
   const VideoInfo& info() const override { return info_; }
   std::optional<Picture> next() override { return first_ ? std::exchange(first_, std::nullopt) : decode(); }
-  void stop() override { demuxer_->halt()->request(); }
+  void stop() override { stop_.request_stop(); }
 
  private:
   std::optional<Picture> decode() {
@@ -35,7 +34,7 @@ class Recording final : public Source {
       if (packet && !decoder_) decoder_.emplace(demuxer_->name(), demuxer_->track(), false, options_.ignore_rotation);
       if (decoder_) decoder_->send(packet.get());
     }
-    if (!demuxer_->fault().empty() && !demuxer_->halt()->requested()) fail_cut_short();
+    if (!demuxer_->fault().empty() && !stop_.stop_requested()) fail_cut_short();
     mention_damage();
     return std::nullopt;
   }
@@ -76,6 +75,7 @@ class Recording final : public Source {
 
   std::unique_ptr<Demuxer> demuxer_;
   VideoOptions options_;
+  std::stop_source stop_;
   std::optional<Decoder> decoder_;
   VideoInfo info_;
   std::optional<Picture> first_;
@@ -89,9 +89,10 @@ class Recording final : public Source {
 }  // namespace
 
 std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options) {
-  auto demuxer = std::make_unique<Demuxer>(source, options, std::make_shared<Halt>());
-  if (demuxer->live()) return follow_live(std::move(demuxer), source, options);
-  return std::make_unique<Recording>(std::move(demuxer), options);
+  const std::stop_source stop;
+  auto demuxer = std::make_unique<Demuxer>(source, options, stop.get_token());
+  if (demuxer->live()) return follow_live(std::move(demuxer), source, options, stop);
+  return std::make_unique<Recording>(std::move(demuxer), options, stop);
 }
 
 }  // namespace nightglass::video
