@@ -22,13 +22,14 @@ namespace nightglass {
 
 struct VideoOptions {
   bool ignore_rotation = false;  ///< Keep the pixels as stored, whichever way up the camera was.
-  /// Whether a camera or an address is live. Unless this is set, it is if it has no length. A file never is.
+  /// Whether a camera or an address is live. Unless this is set, it is if it has no length and does not
+  /// come much faster than it plays. A file never is.
   std::optional<bool> live{};
   /// A camera or an address that gives no frame for this long counts as lost.
   std::chrono::duration<double> stall{5};
   /// How long to go on trying to get a lost live source back. Without a limit, for ever.
   Timeout reconnect{};
-  /// Hears of a source that is lost or back, and of damage. It is called from within `next`.
+  /// Hears of a source that is lost or back, and of gaps and damage. It is called from within `next`.
   std::function<void(const std::string& message)> notice{};
   /// A PEM file with the certificates to trust in place of the system's, such as a camera's own.
   std::filesystem::path tls_ca{};
@@ -59,8 +60,8 @@ struct VideoFrame {
 /// its newest frame, and is opened again when it is lost. One thread at a time calls `next`.
 class NIGHTGLASS_API VideoStream {
  public:
-  /// `source` is a file, a camera ("0", "/dev/video0") or an address ("rtsp://...", "http://...").
-  /// Waits for the first frame, and throws InputError if there is none.
+  /// `source` is a file, numbered frames ("frames/%04d.jpg"), a camera ("0", "/dev/video0") or an address
+  /// ("rtsp://...", "http://..."). Waits for the first frame, and throws InputError if there is none.
   VideoStream(const std::string& source, const Model& model, const DetectOptions& detect = {},
               const VideoOptions& options = {});
   /// With the stages of a pipeline, on `workers` threads.
@@ -87,6 +88,9 @@ class NIGHTGLASS_API VideoStream {
 
 /// Writes .mp4, .mov, .mkv, .webm or .avi, going by the extension, and encodes on a thread of its own.
 /// One thread uses it at a time. Failures are OutputErrors, and may show only in a later call.
+///
+/// The file appears, or replaces another, only when it is finished. A new .mkv or .webm file grows in place instead,
+/// and is playable if the process is killed. A file that a stream is reading is refused with an ArgumentError.
 class NIGHTGLASS_API VideoWriter {
  public:
   VideoWriter(const std::filesystem::path& path, Size size, double frame_rate);
@@ -94,13 +98,15 @@ class NIGHTGLASS_API VideoWriter {
   VideoWriter(const std::filesystem::path& path, Size size, double frame_rate, const std::string& comment);
   VideoWriter(VideoWriter&&) noexcept;
   VideoWriter& operator=(VideoWriter&&) noexcept;
-  /// Finishes the file, but cannot report a failure.
+  /// Calls `finish`, or `cancel` during an exception, but cannot report a failure.
   ~VideoWriter();
 
   /// `time` is in seconds; without it, the frame follows the last at the frame rate. Another size is scaled to fit.
   void write(Image image, std::optional<double> time = {});
   /// Waits for the encoder, and completes the file.
   void finish();
+  /// For a video that a failure has cut short: an earlier file of its name stays, or else the video is finished.
+  void cancel();
 
  private:
   class State;
@@ -109,12 +115,12 @@ class NIGHTGLASS_API VideoWriter {
 
 enum class InputKind {
   other,       ///< An image, for all that one can tell.
-  video_file,  ///< By its extension or its first bytes.
+  video_file,  ///< By its extension or by what FFmpeg finds in it. Also a pattern for numbered frames.
   camera,
   address,
 };
 
-/// What a user's input stands for. It needs no FFmpeg.
+/// What a user's input stands for. FFmpeg is loaded only for a binary file whose name does not tell.
 NIGHTGLASS_API InputKind input_kind(const std::string& input);
 
 /// An address that is fit for a log: "rtsp://admin:***@camera/live?token=***". Other text stays as it is.

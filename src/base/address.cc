@@ -4,6 +4,8 @@
 #include <array>
 #include <cctype>
 
+#include "base/ascii.h"
+
 namespace nightglass {
 namespace {
 
@@ -12,9 +14,8 @@ using namespace std::string_view_literals;
 constexpr std::string_view kAfterScheme = "://";
 constexpr std::string_view kHidden = "***";
 
-bool names_a_secret(std::string name) {
+bool names_a_secret(const std::string& name) {
   constexpr std::array kParts{"pas"sv, "pw"sv, "token"sv, "secret"sv, "key"sv, "auth"sv, "sig"sv, "cred"sv};
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return std::ranges::any_of(kParts, [&](std::string_view part) { return name.find(part) != name.npos; });
 }
 
@@ -22,7 +23,7 @@ bool names_a_secret(std::string name) {
 void hide_values(std::string& text) {
   for (std::size_t equals = text.find('='); equals != text.npos; equals = text.find('=', equals + 1)) {
     const std::size_t name = text.substr(0, equals).find_last_of("/?&;=") + 1;
-    if (!names_a_secret(text.substr(name, equals - name))) continue;
+    if (!names_a_secret(lower_case(text.substr(name, equals - name)))) continue;
     text.replace(equals + 1, text.find('&', equals) - equals - 1, kHidden);
   }
 }

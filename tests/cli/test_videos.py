@@ -3,12 +3,15 @@
 import io
 import json
 import os
+import random
 import re
 import shutil
 import signal
+import struct
 import subprocess
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import clips
@@ -154,7 +157,10 @@ def test_files_that_are_no_videos_say_what_they_are(clip, tmp_path):
         "empty.mp4": (b"", "is empty"),
         "page.mp4": ((MESSY / "images/web-page.jpg").read_bytes(), "web page"),
         "unfinished.mp4": (clip.read_bytes()[:32] + b"\0\0\1\0mdat" + bytes(100), "its index is missing"),
-        "sound.mkv": (clips.ffmpeg("-f", "lavfi", "-i", "sine=duration=0.1", "-f", "wav", "-"), "has no video"),
+        "sound.mkv": (
+            clips.ffmpeg("-f", "lavfi", "-i", "sine=duration=0.1", "-f", "wav", "-"),
+            "has no video in it, only sound",
+        ),
     }
     for name, (content, _) in files.items():
         (tmp_path / name).write_bytes(content)
@@ -162,6 +168,98 @@ def test_files_that_are_no_videos_say_what_they_are(clip, tmp_path):
     for line, (_, message) in zip(done.lines, files.values(), strict=True):
         assert message in line["error"]
     assert all(line.startswith(("Running", "error: ")) for line in done.err.splitlines()), "FFmpeg must stay quiet"
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("rtspsrc location=rtsp://admin:s3cret@127.0.0.1/live ! decodebin ! appsink", "GStreamer pipeline"),
+        ("youtube.com/watch?v=0", "is a web page"),
+        ("video=Integrated Camera", "DirectShow"),
+        ("frames/*.jpg", "glob pattern"),
+        ("frames/%04d.jpg", "numbered frames such as 0001.jpg"),
+        ("export.dav", "may be encrypted"),
+    ],
+)
+def test_sources_of_other_kinds_are_named(source, cause, tmp_path):
+    (tmp_path / "export.dav").write_bytes(bytes(100))
+    done = detect(source, status=1, cwd=tmp_path)
+    assert cause in done.only["error"]
+    assert "s3cret" not in done.out + done.err
+
+
+def test_ffmpeg_decides_what_is_a_video(clip, tmp_path):
+    def dahua(number, frame):
+        """One frame as a Dahua recorder stores it: a header, the codec and the rate, and a trailer."""
+        length = 24 + 4 + len(frame) + 8
+        head = struct.pack("<4s4BIIIHBB", b"DHAV", 0xFD, 0, 0, 0, number, length, 0, 100 * number, 4, 0)
+        return head + bytes([0x81, 0, 8, 10]) + frame + struct.pack("<4sI", b"dhav", length)
+
+    def converted(*options):
+        return clips.ffmpeg("-i", clip, *options, "-")
+
+    frame = converted("-c", "copy", "-frames:v", 1, "-f", "h264")
+    videos = {
+        "animated.gif": converted("-f", "gif"),
+        "camera.dav": b"".join(dahua(number, frame) for number in range(FRAMES)),
+        "camera.rec": b"".join(dahua(number, frame) for number in range(FRAMES)),
+        "channel1": converted("-c", "copy", "-f", "h264"),
+        "part.ts": converted("-c", "copy", "-f", "mpegts"),
+    }
+    others = {
+        "app.ts": b"export const G = 1;\n" * 100,
+        "notes.nfo": b"FFmpeg shows this as a film.\n" * 100,
+        "screen.bin": bytes(4000),
+        **{f"noise.{kind}": random.Random(1).randbytes(20000) for kind in ("dat", "h261", "mpv", "raw", "vc1")},
+        "voice.wav": clips.ffmpeg("-f", "lavfi", "-i", "sine=duration=0.1", "-f", "wav", "-"),
+    }
+    (folder := tmp_path / "folder").mkdir()
+    for name, content in (videos | others).items():
+        (folder / name).write_bytes(content)
+    (tmp_path / "list.txt").write_text("".join(f"folder/{name}\n" for name in videos))
+    for inputs in [folder], [tmp_path / "list.txt"], [folder / name for name in videos]:
+        lines = detect(*inputs).lines
+        assert [(Path(line["source"]).name, line["frame"]) for line in lines] == [*product(videos, range(FRAMES))]
+
+
+def test_a_pipe_may_hold_a_video_or_a_picture_and_may_fall_silent(clip):
+    command = [BINARY, "detect", *model(), "--json", "/dev/stdin"]
+    video = clips.ffmpeg("-i", clip, "-c", "copy", "-f", "matroska", "-")
+    for content, count in (video, FRAMES), (PICTURE.read_bytes(), 1):
+        lines = subprocess.run(command, input=content, capture_output=True, check=True, env=ENVIRONMENT).stdout
+        assert len(lines.splitlines()) == count
+        assert_clean(map(json.loads, lines.splitlines()))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen([*command, "--frames", "100"], **pipes, env=ENVIRONMENT) as process:
+        process.stdin.write(clips.moving("-f", "matroska", "-", frames=101))
+        process.stdin.flush()
+        assert process.wait(20) == 0
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2, 3), (9999, 10000, 10003)])
+def test_numbered_frames_are_a_video(numbers, tmp_path):
+    for name in (*(f"a{number:04}.png" for number in numbers), "a7.png", "b0004.png"):
+        shutil.copy(PICTURE, tmp_path / name)
+    done = detect(tmp_path / "a%04d.png")
+    assert [(line["frame"], line["time"]) for line in done.lines] == [(0, 0), (1, 0.04), (2, 0.08)]
+    assert_clean(done.lines)
+    assert ("2 of its numbers have no file, the first being a10001.png" in done.err) == (numbers[0] == 9999)
+
+
+def test_frames_that_the_demuxer_skips_are_mentioned(tmp_path):
+    """What is left decodes without a complaint."""
+    whole = clips.moving("-g", 1, "-f", "mpegts", "-")
+    (tmp_path / "whole.ts").write_bytes(whole)
+    starts = [int(packet["pos"]) for packet in clips.probe(tmp_path / "whole.ts")[1]]
+    (tmp_path / "gap.ts").write_bytes(whole[: starts[10]] + whole[starts[15] :])
+    done = detect(tmp_path / "gap.ts")
+    assert "is damaged near frame 10" in done.err
+    assert [line["time"] for line in done.lines] == [i / 10 for i in (*range(10), *range(15, 30))]
+
+    clips.moving("-g", 100, path := tmp_path / "end.mkv")
+    start = int(clips.probe(path)[1][20]["pos"]) - 3
+    path.write_bytes(path.read_bytes()[:start] + bytes(8) + path.read_bytes()[start + 8 :])
+    assert "is damaged near frame 20" in detect(path).err
 
 
 def test_a_full_disk_is_an_error(clip, tmp_path):

@@ -142,6 +142,40 @@ def test_the_writer_fits_other_sizes_and_checks_its_arguments(model, tmp_path):
         ng.VideoWriter(tmp_path / "gone/a.mp4").write(samples.PICTURE)
 
 
+def test_the_writer_refuses_a_file_while_it_is_read(model, clip, tmp_path):
+    (path := tmp_path / "clip.mp4").write_bytes(clip.read_bytes())
+    (link := tmp_path / "link.mkv").hardlink_to(path)
+    with model.stream(path):
+        for name in path, link:
+            with pytest.raises(ng.ArgumentError, match="is an input"):
+                ng.VideoWriter(name).write(samples.PICTURE)
+    assert path.read_bytes() == clip.read_bytes()
+    frames = [frame for frame, _ in model.stream(path)]
+    with ng.VideoWriter(path) as writer:
+        writer.write(frames[0])
+        assert path.read_bytes() == clip.read_bytes()
+    assert len(list(model.stream(path))) == 1
+
+
+def test_a_killed_writer_keeps_old_files_and_leaves_only_a_playable_recording(model, clip, tmp_path):
+    script = """
+        import os
+        import numpy as np, nightglass as ng
+
+        writers = [ng.VideoWriter(name, 1) for name in ("old.mp4", "old.mkv", "new.mp4", "new.mkv")]
+        for level in range(100):
+            for writer in writers:
+                writer.write(np.full((48, 64), level, np.uint8))
+        os._exit(0)
+    """
+    for name in "old.mp4", "old.mkv":
+        (tmp_path / name).write_bytes(clip.read_bytes())
+    run_script(script, tmp_path)
+    assert {path.name for path in tmp_path.glob("*.m*")} == {"old.mp4", "old.mkv", "new.mkv"}
+    assert all(path.read_bytes() == clip.read_bytes() for path in tmp_path.glob("old.*"))
+    assert len(list(model.stream(tmp_path / "new.mkv"))) > 50
+
+
 def test_recordings_joined_end_to_end_may_change_size(model, clip, tmp_path):
     parts = [
         clips.ffmpeg("-i", clip, "-s", size, *clips.SHARP_H264, "-f", "mpegts", "-") for size in ("64x48", "96x32")

@@ -24,6 +24,11 @@ def still(path, *options, frames=12):
     return path
 
 
+def moving(*options, frames=30):
+    """Small frames that all differ, ten a second, with a key frame each second."""
+    return ffmpeg("-f", "lavfi", "-i", "testsrc=64x48:10", "-frames:v", frames, *SHARP_H264, "-g", 10, *options)
+
+
 def probe(path):
     """Decodes all of the video, and checks that FFmpeg has no complaint. Returns its stream and its packets."""
     command = ["ffprobe", "-v", "error", "-count_frames", "-show_streams", "-show_packets", "-of", "json", path]

@@ -7,7 +7,9 @@ import http.client
 import http.server
 import itertools
 import re
+import ssl
 import struct
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -25,6 +27,14 @@ class Server(http.server.ThreadingHTTPServer):
         self.host = f"127.0.0.1:{self.server_port}"
         self.address = f"{self.scheme}://{self.host}"
 
+    def secured(self, certificate):
+        """The same server behind TLS."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate)
+        self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        self.address = self.address.replace(":", "s:", 1)
+        return self
+
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -35,9 +45,17 @@ class Server(http.server.ThreadingHTTPServer):
         self.server_close()
 
 
+def self_signed(path, name):
+    """Writes a certificate for a name such as "IP:127.0.0.1", with its key."""
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=camera -keyout - -out -"
+    command = [*request.split(), "-addext", f"subjectAltName={name}"]
+    path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+    return path
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
     def handle(self):
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError, ssl.SSLError):
             if self.server.scheme == "http":
                 super().handle()
             else:
@@ -64,11 +82,13 @@ class Camera(Server):
         self.frames, self.rate = frames, rate
         self.state = "on"
         self.connections = 0
+        self.authorizations = []  # of every request
         self.sent = 0
         self.limit = float("inf")  # it falls silent once it has sent so many
         self.address = f"{self.scheme}://{LOGIN}@{self.host}/live"
 
     def admits(self, authorization):
+        self.authorizations.append(authorization)
         return authorization == "Basic " + base64.b64encode(LOGIN.encode()).decode()
 
     def film(self):
@@ -98,6 +118,7 @@ class RtspCamera(Camera):
     """H.264 over the same TCP connection. `coded` is a raw stream with a delimiter before each frame."""
 
     scheme = "rtsp"
+    moved_to = None
     DESCRIPTION = "v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
 
     def __init__(self, coded, rate=100):
@@ -109,6 +130,8 @@ class RtspCamera(Camera):
             status, extra, body = "200 OK", "Session: 1\r\n", ""
             if not self.admits(headers["Authorization"]):
                 status, extra = "401 Unauthorized", 'WWW-Authenticate: Basic realm="camera"\r\n'
+            elif self.moved_to:
+                status, extra = "302 Moved", f"Location: {self.moved_to}\r\n"
             elif line.startswith("DESCRIBE"):
                 body = self.DESCRIPTION
             elif line.startswith("SETUP"):
@@ -162,6 +185,15 @@ def send(request, body, most=None, ranges=True, length=True):
         headers["Content_Range"] = f"bytes {first}-{len(body) - 1}/{len(body)}"
     request.start(206 if wanted else 200, **headers)
     return request.wfile.write(body[first:][:most])
+
+
+def send_chunks(request, body, most=None, pause=0):
+    """Without the length, in 20 chunks. Hangs up after `most` of them."""
+    request.start(200, Transfer_Encoding="chunked")
+    step = -(-len(body) // 20)
+    for chunk in [*(body[at : at + step] for at in range(0, len(body), step)), b""][:most]:
+        request.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        time.sleep(pause)
 
 
 SHAPES = {f"shapes.{kind}": (MESSY / kind / f"clean.{kind}").read_bytes() for kind in ("cfg", "names", "weights")}

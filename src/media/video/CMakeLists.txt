@@ -12,7 +12,8 @@ endforeach()
 if(NIGHTGLASS_VIDEO AND NOT missing)
   message(STATUS "Video: FFmpeg's headers in ${FFMPEG_INCLUDE_DIR}")
   nightglass_module(
-    SOURCES decoder.cc demuxer.cc encoder.cc ffmpeg.cc input_kind.cc live_source.cc source.cc writer.cc
+    SOURCES connection.cc decoder.cc demuxer.cc encoder.cc ffmpeg.cc input_kind.cc live_source.cc numbered_frames.cc
+      source.cc writer.cc
     USES formats media)
   target_include_directories(nightglass_video SYSTEM PRIVATE ${FFMPEG_INCLUDE_DIR})
   return()
@@ -24,4 +25,4 @@ if(NIGHTGLASS_VIDEO)
 else()
   message(STATUS "Video: left out, since NIGHTGLASS_VIDEO is off")
 endif()
-nightglass_module(SOURCES absent.cc input_kind.cc writer.cc USES formats media)
+nightglass_module(SOURCES absent.cc input_kind.cc numbered_frames.cc writer.cc USES formats media)

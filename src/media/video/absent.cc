@@ -18,6 +18,10 @@ std::string video_library() {
   fail_left_out();
 }
 
+bool video::probe(const std::string& /*path*/, std::span<const std::uint8_t> /*head*/, bool /*is_pipe*/) {
+  return false;
+}
+
 std::unique_ptr<video::Source> video::open_source(const std::string& /*source*/, const VideoOptions& /*options*/) {
   fail_left_out();
 }

@@ -6,13 +6,9 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <span>
 
-#include "base/address.h"
 #include "base/errors.h"
-#include "base/file.h"
-#include "base/os_camera.h"
 #include "media/orientation.h"
 
 namespace nightglass::video {
@@ -21,8 +17,19 @@ namespace {
 bool is_video(const AVStream& stream) {
   const bool is_cover = (stream.disposition & AV_DISPOSITION_ATTACHED_PIC) != 0;
   // FFmpeg would gladly show a text file as a film.
+  constexpr std::array kText{AV_CODEC_ID_ANSI, AV_CODEC_ID_BINTEXT, AV_CODEC_ID_XBIN, AV_CODEC_ID_IDF};
   return stream.codecpar->codec_type == AVMEDIA_TYPE_VIDEO && !is_cover &&
-         stream.codecpar->codec_id != AV_CODEC_ID_ANSI;
+         std::ranges::count(kText, stream.codecpar->codec_id) == 0;
+}
+
+bool has_sound(const AVFormatContext& format) {
+  const auto is_sound = [](const AVStream* stream) { return stream->codecpar->codec_type == AVMEDIA_TYPE_AUDIO; };
+  return std::ranges::any_of(std::span(format.streams, format.nb_streams), is_sound);
+}
+
+/// By FFmpeg's names for the demuxers of image files.
+bool is_still_image(const AVInputFormat& format) {
+  return format.name == std::string_view("image2") || std::string_view(format.name).ends_with("_pipe");
 }
 
 int stream_orientation(const AVStream& stream) {
@@ -33,6 +40,12 @@ int stream_orientation(const AVStream& stream) {
 #endif
   const auto found = std::ranges::find(all, AV_PKT_DATA_DISPLAYMATRIX, &AVPacketSideData::type);
   return found == all.end() ? kUpright : orientation_of(found->data);
+}
+
+/// 0 if the header does not say.
+std::int64_t stated_frames(const AVStream& stream) {
+  constexpr std::int64_t kPlaceholder = 1 << 30;  // in an AVI file that was written to a pipe
+  return stream.nb_frames < kPlaceholder ? stream.nb_frames : 0;
 }
 
 double stated_rate(const AVStream& stream) {
@@ -83,155 +96,149 @@ int orientation_of(const std::uint8_t* display_matrix) {
 }
 
 Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::stop_token stop)
-    : name_(without_passwords(source)), kind_(input_kind(source)), stop_(std::move(stop)), stall_(options.stall) {
-  if (kind_ == InputKind::other || source.starts_with("file:")) kind_ = InputKind::video_file;
-  open(source);
-  live_ = kind_ != InputKind::video_file && options.live.value_or(!has_length());
+    : connection_(source, options, stop), stop_(std::move(stop)) {
+  if (connection_.kind() != InputKind::video_file) {
+    const bool is_download =
+        source.starts_with("http") && !segmented() && std::string_view(format_.iformat->name) != "mpjpeg";
+    live_ = options.live ? *options.live : !has_length() && !(is_download && arrives_as_a_file());
+  }
   // Studying a live source would take seconds, so its first packet of video has to do.
-  if (!live_) choose_stream();
-}
-
-void Demuxer::open(const std::string& source) {
-  const Functions& av = ffmpeg();
-  const LogCapture log;
-  std::string location = source;
-  decltype(av.av_find_input_format("")) driver = nullptr;
-  if (kind_ == InputKind::camera) {
-    enable_cameras();
-    const os::Camera camera = os::find_camera(source);
-    location = camera.device;
-    driver = av.av_find_input_format(camera.driver.c_str());
-    if (driver == nullptr) fail<InputError>("{}: this FFmpeg has no {} driver for cameras", name_, camera.driver);
-  } else if (!is_address(source)) {
-    if (std::error_code ignored; !std::filesystem::is_fifo(source, ignored)) {
-      InputFile::open(source).reject_wrong_file_type("a video");
-    }
-    location = "file:" + source;  // or a name with a colon in it would be taken for an address
-  }
-
-  AVFormatContext* format = own(av.avformat_alloc_context()).release();
-  format->interrupt_callback = {[](void* self) {
-                                  const auto& demuxer = *static_cast<const Demuxer*>(self);
-                                  return demuxer.stop_.stop_requested() || demuxer.stalled() ? 1 : 0;
-                                },
-                                this};
-  // A camera's driver does not ask that callback, so it must not wait.
-  if (kind_ == InputKind::camera) format->flags |= AVFMT_FLAG_NONBLOCK;
-  // Over UDP a busy machine loses packets, and the picture smears until the next key frame.
-  Dictionary settings("rtsp_flags=prefer_tcp,allowed_media_types=video");
-  waiting_since_ = Clock::now();
-  const int code = av.avformat_open_input(&format, location.c_str(), driver, settings.get());
-  if (code < 0) log.check_pixels(name_);
-  if (code == AVERROR_INVALIDDATA || code == AVERROR_EOF) {
-    fail<InputError>(
-        "{}: is not a video that FFmpeg can open. If it is a recording that was cut short or never finished, its index "
-        "is missing: copy it again",
-        name_);
-  }
-  if (code < 0) {
-    const bool is_alias = kind_ == InputKind::camera && location != source;
-    fail<InputError>("{}: {}cannot be opened: {}", name_, is_alias ? "the camera " + location + " " : "",
-                     explain(code));
-  }
-  format_.reset(format);
-  // The wait for the next segment is as long as a segment.
-  if (segmented()) stall_ *= 4;
-}
-
-bool Demuxer::segmented() const {
-  const std::string_view format = format_->iformat->name;
-  return format == "hls" || format == "dash";
+  if (!live_ && stream_ == nullptr) choose_stream();
 }
 
 bool Demuxer::has_length() const {
-  const auto counts_frames = [](const AVStream* stream) { return stream->nb_frames > 0; };
-  return format_->duration > 0 ||
-         std::ranges::any_of(std::span(format_->streams, format_->nb_streams), counts_frames) ||
-         (format_->pb != nullptr && !segmented() && ffmpeg().avio_size(format_->pb) > 0);
+  const auto counts_frames = [](const AVStream* stream) { return stated_frames(*stream) > 0; };
+  return format_.duration > 0 || std::ranges::any_of(std::span(format_.streams, format_.nb_streams), counts_frames) ||
+         (format_.pb != nullptr && !segmented() && ffmpeg().avio_size(format_.pb) > 0);
+}
+
+bool Demuxer::may_replay() const {
+  return format_.pb != nullptr && track_ && track_->parameters->codec_id != AV_CODEC_ID_MJPEG;
+}
+
+/// A file that a server sends without its length differs from a camera's stream only in coming faster than it plays.
+bool Demuxer::arrives_as_a_file() {
+  constexpr double kLeastSpeed = 3;
+  constexpr Seconds kLeastTrial{1};
+  constexpr Seconds kLongestBacklog{15};  // a live server may start with what it has kept
+  constexpr std::size_t kMostBytes = 64 << 20;
+  if (is_still_image(*format_.iformat)) return true;
+  const Clock::time_point start = Clock::now();
+  Seconds played{0};
+  std::size_t bytes = 0;
+  while (Owned<AVPacket> packet = receive()) {
+    const std::int64_t previous = read_ahead_.empty() ? AV_NOPTS_VALUE : read_ahead_.back()->dts;
+    const bool has_stamps = previous != AV_NOPTS_VALUE && packet->dts != AV_NOPTS_VALUE;
+    const double step = (static_cast<double>(packet->dts) - static_cast<double>(previous)) * av_q2d(stream_->time_base);
+    played += Seconds(has_stamps ? std::clamp(step, 0.0, 1.0) : 1.0 / 60);
+    bytes += sizeof(AVPacket) + packet->size;
+    read_ahead_.push_back(std::move(packet));
+    const Seconds waited = Clock::now() - start;
+    if (played - waited > kLongestBacklog || bytes > kMostBytes || has_length()) return true;
+    if (waited > kLeastTrial && played < kLeastSpeed * waited) return false;
+  }
+  const Seconds waited = Clock::now() - start;
+  return waited < kLeastTrial / 4 || played > kLeastSpeed * waited;
 }
 
 void Demuxer::choose_stream() {
-  const LogCapture log(format_.get());
-  waiting_since_ = Clock::now();
-  ffmpeg().avformat_find_stream_info(format_.get(), nullptr);  // if it fails, there may be frames all the same
-  heard_of_cut_ = log.heard_of_cut();
-  const std::span streams(format_->streams, format_->nb_streams);
-  const int best = ffmpeg().av_find_best_stream(format_.get(), AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0);
-  for (const AVStream* stream : streams) {
+  connection_.find_stream_info();
+  const int best = ffmpeg().av_find_best_stream(&format_, AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0);
+  for (const AVStream* stream : std::span(format_.streams, format_.nb_streams)) {
     if (is_video(*stream) && (stream_ == nullptr || stream->index == best)) stream_ = stream;
   }
-  if (stream_ == nullptr) fail<InputError>("{}: has no video in it", name_);
-  if (stream_->codecpar->format < 0) log.check_pixels(name_);  // no frame has decoded
-  discard_all_but(*stream_, *format_);
+  if (stream_ == nullptr && has_sound(format_)) fail<InputError>("{}: has no video in it, only sound", name());
+  if (stream_ == nullptr) fail<InputError>("{}: has no video in it. {}", name(), kRecorderHint);
+  if (stream_->codecpar->format < 0) connection_.check_pixels();  // no frame has decoded
+  discard_all_but(*stream_, format_);
 }
 
 std::optional<std::int64_t> Demuxer::frames() const {
   if (live_) return std::nullopt;
-  if (stream_->nb_frames > 0) return stream_->nb_frames;
-  const double estimate = stated_rate(*stream_) * static_cast<double>(format_->duration) / AV_TIME_BASE;
+  if (stated_frames(*stream_) > 0) return stream_->nb_frames;
+  const double estimate = stated_rate(*stream_) * static_cast<double>(format_.duration) / AV_TIME_BASE;
   if (!(estimate >= 1 && estimate < 1e15)) return std::nullopt;
   return std::llround(estimate);
 }
 
 bool Demuxer::is_ours(const AVPacket& packet) {
-  const AVStream* stream = format_->streams[packet.stream_index];
+  const AVStream* stream = format_.streams[packet.stream_index];
   if (stream_ == nullptr && is_video(*stream)) {
     stream_ = stream;
-    discard_all_but(*stream_, *format_);
+    discard_all_but(*stream_, format_);
   }
   return stream == stream_ && packet.size > 0;
 }
 
 Owned<AVPacket> Demuxer::read() {
+  if (read_ahead_.empty()) return receive();
+  Owned<AVPacket> packet = std::move(read_ahead_.front());
+  read_ahead_.pop_front();
+  return packet;
+}
+
+Owned<AVPacket> Demuxer::receive() {
   Owned<AVPacket> packet = own(ffmpeg().av_packet_alloc());
-  waiting_since_ = Clock::now();
-  for (;;) {
-    const LogCapture log(format_.get());
-    const bool is_over = stop_.stop_requested() || stalled();
-    const int code = is_over ? AVERROR_EXIT : ffmpeg().av_read_frame(format_.get(), packet.get());
-    heard_of_cut_ |= log.heard_of_cut();
-    if (code == AVERROR(EAGAIN)) {
-      sleep_for(std::chrono::milliseconds(2), stop_);
+  for (connection_.restart_timer(); !ended_; ffmpeg().av_packet_unref(packet.get())) {
+    const int code = connection_.read(*packet);
+    if (code >= 0 && is_ours(*packet)) break;
+    if (code < 0 && code != AVERROR(EAGAIN)) {
+      end(code);
+    } else if (connection_.interrupted()) {
+      end(AVERROR_EXIT);
     } else if (code < 0) {
-      if (code != AVERROR_EOF || stalled()) fault_ = explain(code);
-      const bool is_cut = code == AVERROR_INVALIDDATA || code == AVERROR_EOF;
-      if (is_cut && !live_ && (last_is_partial_ || heard_of_cut_ || lacks_stated_frames())) {
-        fault_ = "its data ends too soon";
-      }
-      return nullptr;
-    } else if (is_ours(*packet)) {
-      break;
+      sleep_for(std::chrono::milliseconds(2), stop_);
     }
-    ffmpeg().av_packet_unref(packet.get());
   }
+  if (ended_) return nullptr;
   if (!track_) track_ = describe(*stream_);
   ++packets_;
   last_is_partial_ = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
   const std::int64_t time = std::max(packet->pts, packet->dts);
   reached_ = std::max(reached_, av_sat_add64(time, std::max<std::int64_t>(packet->duration, 1)));
-  if (kind_ == InputKind::camera) return with_own_bytes(*packet);
+  if (connection_.kind() == InputKind::camera) return with_own_bytes(*packet);
   return packet;
+}
+
+void Demuxer::end(int code) {
+  ended_ = true;
+  const bool is_cut = (code == AVERROR_INVALIDDATA || code == AVERROR_EOF) && !live_ && stream_ != nullptr &&
+                      (last_is_partial_ || connection_.logged_cut() || lacks_stated_frames());
+  if (is_cut) {
+    fault_ = "its data ends too soon";
+  } else if (stream_ == nullptr && has_sound(format_)) {
+    fault_ = "it has only sound";
+  } else if (code != AVERROR_EOF) {
+    fault_ = connection_.explain(code);
+  }
 }
 
 /// Fewer packets than the header counts are no proof, since it counts those too that an editor has trimmed off.
 bool Demuxer::lacks_stated_frames() const {
-  if (packets_ >= stream_->nb_frames) return false;
+  if (packets_ >= stated_frames(*stream_)) return false;
   // FFmpeg shortens the duration of an AVI file that is smaller than it claims. Both are in the same units there.
-  if (std::string_view(format_->iformat->name) == "avi") return stream_->duration < stream_->nb_frames;
+  if (std::string_view(format_.iformat->name) == "avi") return stream_->duration < stream_->nb_frames;
   const auto start = static_cast<double>(std::max<std::int64_t>(stream_->start_time, 0));
   const double rate = stated_rate(*stream_);
   const double half_a_frame = rate > 0 ? 0.5 / rate / av_q2d(stream_->time_base) : 0;
   return static_cast<double>(reached_) + half_a_frame < start + static_cast<double>(stream_->duration);
 }
 
-bool Demuxer::stalled() const {
-  return kind_ != InputKind::video_file && Clock::now() - waiting_since_ > stall_;
-}
-
-std::string Demuxer::explain(int code) const {
-  if (stalled() || code == AVERROR_EXIT) return fmt::format("no video came for {:g} s", stall_.count());
-  const bool was_open = format_ != nullptr;
-  return was_open && kind_ == InputKind::address && code == AVERROR(EIO) ? "the connection broke" : error_text(code);
+bool probe(const std::string& path, std::span<const std::uint8_t> head, bool is_pipe) try {
+  std::vector<std::uint8_t> padded(head.size() + AVPROBE_PADDING_SIZE);
+  std::ranges::copy(head, padded.begin());
+  AVProbeData data{path.c_str(), padded.data(), static_cast<int>(head.size()), nullptr};
+  const LogCapture log;
+  int score = 0;
+  const AVInputFormat* format = ffmpeg().av_probe_input_format3(&data, 1, &score);
+  if (format == nullptr) return is_pipe;  // too little may have come yet, and any picture would be known by now
+  if (is_still_image(*format)) return false;
+  if (is_pipe) return true;
+  // Only decoding tells a film from sound or from a chance match, and only a second frame tells it from a still GIF.
+  Demuxer demuxer(path, {}, {});
+  return demuxer.read() && demuxer.read() && demuxer.track()->parameters->format >= 0;
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace nightglass::video

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
 
-#include "media/video/ffmpeg.h"
-#include "media/video/video.h"
+#include "media/video/connection.h"
 
 namespace nightglass::video {
-
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 
 /// Returns early at a request to stop.
 void sleep_for(Seconds time, const std::stop_token& stop);
@@ -31,46 +27,45 @@ class Demuxer {
  public:
   /// Throws InputError.
   Demuxer(const std::string& source, const VideoOptions& options, std::stop_token stop);
-  Demuxer(const Demuxer&) = delete;
-  Demuxer& operator=(const Demuxer&) = delete;
 
   /// Without passwords.
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return connection_.name(); }
   bool live() const { return live_; }
-  /// It comes in files of several seconds each, as HLS does.
-  bool segmented() const;
+  bool segmented() const { return connection_.segmented(); }
+  bool has_length() const;
+  /// Whether a second connection could give the same frames again. JPEGs have no time stamps to tell that by.
+  bool may_replay() const;
   std::optional<std::int64_t> frames() const;
 
   /// Null at the end, for whatever reason.
   Owned<AVPacket> read();
   /// There is one once a packet has been read.
   const std::shared_ptr<const Track>& track() const { return track_; }
+  /// Whether bytes were skipped so far that made no sense. They need not have been the video's.
+  bool met_damage() const { return connection_.logged_damage(); }
   /// After the end: why it came too soon. Empty if it did not.
   const std::string& fault() const { return fault_; }
 
  private:
-  void open(const std::string& source);
-  bool has_length() const;
+  bool arrives_as_a_file();
   void choose_stream();
   bool is_ours(const AVPacket& packet);
+  Owned<AVPacket> receive();
+  void end(int code);
   bool lacks_stated_frames() const;
-  std::string explain(int code) const;
-  bool stalled() const;
 
-  std::string name_;
-  InputKind kind_;
+  Connection connection_;
+  AVFormatContext& format_ = connection_.format();
   std::stop_token stop_;
-  Seconds stall_;
-  Clock::time_point waiting_since_ = Clock::now();
-  Owned<AVFormatContext> format_;  // after what its callback uses
   bool live_ = false;
+  std::deque<Owned<AVPacket>> read_ahead_;
 
   const AVStream* stream_ = nullptr;
   std::shared_ptr<const Track> track_;
   std::int64_t packets_ = 0;
   std::int64_t reached_ = 0;  // the end of the latest frame, in the stream's units of time
   bool last_is_partial_ = false;
-  bool heard_of_cut_ = false;
+  bool ended_ = false;
   std::string fault_;
 };
 

@@ -2,10 +2,11 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
+#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/os.h"
-#include "formats/text.h"
 #include "media/raster.h"
 #include "media/video/ffmpeg.h"
 #include "media/video/video.h"
@@ -30,11 +31,14 @@ struct Container {
   const char* muxer;
   std::span<const Codec> codecs;  // best first
   bool fixed_rate = false;
+  bool plays_unfinished = false;
 };
 
 constexpr std::array kContainers{
-    Container{".mp4", "mp4", kForMost},           Container{".mov", "mov", kForMost},
-    Container{".mkv", "matroska", kForMost},      Container{".webm", "webm", {&kVp8, 1}},
+    Container{".mp4", "mp4", kForMost},
+    Container{".mov", "mov", kForMost},
+    Container{".mkv", "matroska", kForMost, false, true},
+    Container{".webm", "webm", {&kVp8, 1}, false, true},
     Container{".avi", "avi", {&kMpeg4, 1}, true},
 };
 
@@ -54,6 +58,14 @@ const Container& container_for(const std::filesystem::path& path) {
 /// Players take colour at half the resolution, so an odd row or column is cut off.
 Size even(Size size) {
   return {size.width > 1 ? size.width & ~1 : 1, size.height > 1 ? size.height & ~1 : 1};
+}
+
+/// Whether the name is ours to write to in place: it was free, or it is the empty file that `os::claim_name` leaves.
+bool claim_for_recording(const std::filesystem::path& path) try {
+  require_not_input(path);
+  return os::claim_name(path) || (std::filesystem::is_regular_file(path) && std::filesystem::is_empty(path));
+} catch (const std::system_error&) {
+  return false;  // OutputFile reports it
 }
 
 class FfmpegEncoder final : public Encoder {
@@ -76,12 +88,15 @@ class FfmpegEncoder final : public Encoder {
     check(av.avcodec_parameters_from_context(stream_->codecpar, codec_.get()));
     stream_->time_base = codec_->time_base;
     stream_->avg_frame_rate = codec_->framerate;
-    check(av.avio_open(&format->pb, ("file:" + name_).c_str(), AVIO_FLAG_WRITE));
+    if (!container.plays_unfinished || !claim_for_recording(path)) file_.emplace(path);
+    check(av.avio_open(&format->pb, ("file:" + (file_ ? file_->temporary_path() : path).string()).c_str(),
+                       AVIO_FLAG_WRITE));
     check(av.avformat_write_header(format, nullptr));
   }
 
   void write(const ImageView& image, std::optional<double> time) override {
     const LogCapture log;
+    const bool was_incomplete = std::exchange(is_incomplete_, true);  // in case this throws
     const Owned<AVFrame> frame = convert(image);
     if (time) {
       const double tick = av_q2d(codec_->time_base);
@@ -94,6 +109,7 @@ class FfmpegEncoder final : public Encoder {
     }
     last_tick_ = frame->pts;
     encode(frame.get());
+    is_incomplete_ = was_incomplete;
   }
 
   void finish() override {
@@ -101,6 +117,9 @@ class FfmpegEncoder final : public Encoder {
     encode(nullptr);
     check(ffmpeg().av_write_trailer(format_.get()));
     check(ffmpeg().avio_closep(&format_->pb));
+    if (file_ && is_incomplete_) fail<OutputError>("{}: was not written, since a frame failed", name_);
+    std::error_code ignored;
+    if (file_ && (last_tick_ || !std::filesystem::exists(name_, ignored))) file_->commit();
   }
 
  private:
@@ -179,6 +198,8 @@ class FfmpegEncoder final : public Encoder {
   }
 
   std::string name_;
+  std::optional<OutputFile> file_;  // none for a recording that is written in place
+  bool is_incomplete_ = false;
   Owned<AVFormatContext> format_;
   Owned<AVCodecContext> codec_;
   AVStream* stream_ = nullptr;

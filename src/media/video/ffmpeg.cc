@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 #include "base/errors.h"
-#include "base/limits.h"
 #include "base/os.h"
 #include "nightglass/video.h"
 
@@ -73,7 +72,7 @@ std::string error_text(int code) {
   return text.data();
 }
 
-LogCapture::LogCapture(const AVFormatContext* watched) : outer_(current_capture), watched_(watched) {
+LogCapture::LogCapture(LogListener* listener) : outer_(current_capture), listener_(listener) {
   current_capture = this;
 }
 
@@ -81,22 +80,14 @@ LogCapture::~LogCapture() {
   current_capture = outer_;
 }
 
-void LogCapture::check_pixels(const std::string& name) const {
-  const auto [width, height] = refused_size_;
-  if (width < 1 || height < 1) return;
-  fail<InputError>("{}: has frames of {}x{} pixels, and the limit is a little under {}. Scale it down", name, width,
-                   height, limits::kImagePixels);
+LogListener* LogCapture::listener() {
+  return current_capture->listener_;
 }
 
-void LogCapture::log(void* object, int level, const char* format, va_list arguments) {
+void LogCapture::log(void* object, int level, const char* format, va_list arguments) try {
   if (current_capture == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
-  if (std::string_view(format).starts_with("Picture size %ux%u ")) {
-    const auto width = static_cast<int>(va_arg(arguments, unsigned));
-    current_capture->refused_size_ = {width, static_cast<int>(va_arg(arguments, unsigned))};
-  }
-  const AVFormatContext* watched = current_capture->watched_;
-  if (level > AV_LOG_ERROR || watched == nullptr || object != watched || watched->pb == nullptr) return;
-  current_capture->heard_of_cut_ |= watched->pb->eof_reached != 0;
+  if (listener() != nullptr) listener()->on_log(object, level, format, arguments);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it cannot pass through FFmpeg
 }
 
 void Deleter::operator()(AVFormatContext* format) const {

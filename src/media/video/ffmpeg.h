@@ -3,6 +3,7 @@
 extern "C" {
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
+#include <libavutil/opt.h>
 #include <libavutil/pixdesc.h>
 #include <libswscale/swscale.h>
 }
@@ -10,6 +11,7 @@ extern "C" {
 #include <memory>
 #include <new>
 #include <string>
+#include <string_view>
 
 // FFmpeg's functions, found at run time, and owners for its objects.
 namespace nightglass::video {
@@ -19,7 +21,8 @@ namespace nightglass::video {
   X(avutil, av_dict_free) X(avutil, av_dict_set) X(avutil, av_dict_parse_string) X(avutil, av_d2q) X(avutil, av_frame_alloc) \
   X(avutil, av_frame_free) X(avutil, av_frame_get_buffer) X(avutil, av_frame_get_side_data) \
   X(avutil, av_log_default_callback) X(avutil, av_log_set_callback) X(avutil, av_pix_fmt_desc_get) \
-  X(avutil, av_strerror) X(avutil, av_version_info) \
+  X(avutil, av_strerror) X(avutil, av_version_info) X(avutil, av_dict_copy) X(avutil, av_free) \
+  X(avutil, av_opt_get) X(avutil, av_opt_set) \
   X(avcodec, av_packet_alloc) X(avcodec, av_packet_free) X(avcodec, av_packet_ref) \
   X(avcodec, av_packet_rescale_ts) X(avcodec, av_packet_unref) \
   X(avcodec, avcodec_alloc_context3) X(avcodec, avcodec_find_decoder) X(avcodec, avcodec_find_encoder_by_name) \
@@ -33,7 +36,8 @@ namespace nightglass::video {
   X(avformat, avformat_alloc_output_context2) X(avformat, avformat_close_input) X(avformat, avformat_find_stream_info) \
   X(avformat, avformat_free_context) X(avformat, avformat_network_init) X(avformat, avformat_new_stream) \
   X(avformat, avformat_open_input) X(avformat, avformat_write_header) X(avformat, avio_closep) X(avformat, avio_open) \
-  X(avformat, avio_size) \
+  X(avformat, avio_size) X(avformat, av_probe_input_format3) X(avformat, av_url_split) \
+  X(avformat, avformat_configuration) X(avformat, av_guess_format) X(avformat, av_probe_input_buffer2) \
   X(swscale, sws_freeContext) X(swscale, sws_getCoefficients) X(swscale, sws_getContext) X(swscale, sws_scale) \
   X(swscale, sws_setColorspaceDetails)
 // clang-format on
@@ -48,6 +52,9 @@ struct Functions {
 #undef NIGHTGLASS_DECLARE
 };
 
+/// It became a pointer to const in FFmpeg 5.
+using InputFormat = decltype(av_find_input_format(""));
+
 /// Loads the libraries on first use. Throws Error if they are absent or too old.
 const Functions& ffmpeg();
 /// Also loads the library for cameras, which brings in many others.
@@ -56,27 +63,32 @@ void enable_cameras();
 /// One of FFmpeg's error codes in words. Throws std::bad_alloc if that is what it says.
 std::string error_text(int code);
 
+/// FFmpeg tells of some failures only in its log.
+class LogListener {
+ public:
+  /// `format` is that of printf, and ends in a null.
+  virtual void on_log(void* object, int level, std::string_view format, va_list arguments) = 0;
+
+ protected:
+  ~LogListener() = default;
+};
+
 /// Keeps what FFmpeg logs on this thread off standard error while it lives: the text may hold passwords.
 /// What others in the process ask of FFmpeg is logged as before.
 class LogCapture {
  public:
-  explicit LogCapture(const AVFormatContext* watched = nullptr);
+  explicit LogCapture(LogListener* listener = nullptr);
   LogCapture(const LogCapture&) = delete;
   LogCapture& operator=(const LogCapture&) = delete;
   ~LogCapture();
 
-  /// Whether `watched` complained at the end of its file. Some formats tell of a cut in no other way.
-  bool heard_of_cut() const { return heard_of_cut_; }
-  /// Throws InputError if FFmpeg turned a picture down for its size, which its error codes do not tell.
-  void check_pixels(const std::string& name) const;
-
+  /// That of this thread's innermost capture.
+  static LogListener* listener();
   static void log(void* object, int level, const char* format, va_list arguments);
 
  private:
   const LogCapture* outer_;
-  const AVFormatContext* watched_;
-  mutable bool heard_of_cut_ = false;
-  mutable std::pair<int, int> refused_size_{};
+  LogListener* listener_;
 };
 
 struct Deleter {
@@ -105,10 +117,14 @@ Owned<AVCodecContext> make_codec_context(const AVCodec* codec);
 class Dictionary {
  public:
   explicit Dictionary(const char* text) { av_.av_dict_parse_string(&dictionary_, text, "=", ",", 0); }
+  explicit Dictionary(const AVDictionary* other) { av_.av_dict_copy(&dictionary_, other, 0); }
   Dictionary(const Dictionary&) = delete;
   Dictionary& operator=(const Dictionary&) = delete;
   ~Dictionary() { av_.av_dict_free(&dictionary_); }
 
+  void set(const char* name, const std::string& value) {
+    if (av_.av_dict_set(&dictionary_, name, value.c_str(), 0) < 0) throw std::bad_alloc();
+  }
   AVDictionary** get() { return &dictionary_; }
 
  private:

@@ -28,14 +28,38 @@ class Pacer {
   Seconds origin_ = Seconds::max();  // is set again wherever the stamps jump
 };
 
+/// The packets that were received lately, so that a new connection does not give them again.
+class History {
+ public:
+  void add(const AVPacket& packet) {
+    constexpr std::size_t kMostKept = 1 << 17;  // over an hour's
+    if (hashes_.size() == kMostKept) hashes_.pop_front();
+    hashes_.push_back(hash(packet));
+  }
+
+  /// Looks from `position` on, and moves that past the packet.
+  bool find(const AVPacket& packet, std::ptrdiff_t& position) const {
+    position = std::find(hashes_.begin() + position, hashes_.end(), hash(packet)) - hashes_.begin() + 1;
+    return position <= std::ssize(hashes_);
+  }
+
+ private:
+  static std::size_t hash(const AVPacket& packet) {
+    const std::string_view bytes(reinterpret_cast<const char*>(packet.data), packet.size);
+    return std::hash<std::string_view>()(bytes) ^ std::hash<std::int64_t>()(packet.pts);
+  }
+
+  std::deque<std::size_t> hashes_;
+};
+
 /// One thread receives and another decodes, and neither waits for the stage after it. So nothing piles up in the
 /// network's buffers, whether it is the model that is too slow or the decoder.
 class LiveSource final : public Source {
  public:
   LiveSource(const Demuxer& first, std::string source, VideoOptions options, std::stop_source stop)
-      : source_(std::move(source)),
+      : Source(std::move(stop)),
+        source_(std::move(source)),
         options_(std::move(options)),
-        stop_(std::move(stop)),
         info_{.name = first.name(), .live = true} {}
 
   LiveSource(const LiveSource&) = delete;
@@ -52,6 +76,7 @@ class LiveSource final : public Source {
     changed_.wait_for(lock, patience, [&] { return newest_ || ended_; });
     if (newest_) return;
     if (failure_) std::rethrow_exception(failure_);
+    if (ended_) fail<InputError>("{}: has no frame that can be decoded", info_.name);
     fail<InputError>("{}: gave no frame that can be decoded in {:g} s", info_.name, patience.count());
   }
 
@@ -65,27 +90,29 @@ class LiveSource final : public Source {
     return std::exchange(newest_, std::nullopt);
   }
 
-  void stop() override {
-    stop_.request_stop();
-    end(nullptr);
-  }
-
  private:
   struct Packet {
     Owned<AVPacket> data;
     std::shared_ptr<const Track> track;
   };
 
-  /// What has been received is still decoded before the failure ends the source.
-  void receive_to_the_end() try { receive(); } catch (...) {
+  /// What has been received is still decoded before the source ends.
+  void receive_to_the_end() {
+    std::exception_ptr failure;
+    try {
+      receive();
+    } catch (...) {
+      failure = std::current_exception();
+    }
     const std::lock_guard lock(mutex_);
-    given_up_ = std::current_exception();
+    received_all_ = true;
+    given_up_ = failure;
     changed_.notify_all();
   }
 
   void decode_to_the_end() try { decode(); } catch (...) {
     end(std::current_exception());
-    stop_.request_stop();
+    stop();
   }
 
   void end(const std::exception_ptr& failure) {
@@ -97,10 +124,12 @@ class LiveSource final : public Source {
   void receive() {
     Owned<AVPacket> packet = connection_->read();
     if (!packet) fail<InputError>("{}: gave no video: {}", info_.name, why_lost());
+    track_ = connection_->track();
     while (packet) {
       for (Pacer pacer; packet; packet = connection_->read()) {
-        if (connection_->segmented()) sleep_for(pacer.wait_for(*packet, *connection_->track()), stop_.get_token());
-        enqueue({std::move(packet), connection_->track()});
+        if (connection_->segmented()) sleep_for(pacer.wait_for(*packet, *connection_->track()), stop_token());
+        if (connection_->may_replay()) history_.add(*packet);
+        enqueue({std::move(packet), track_});
       }
       packet = reconnect();
     }
@@ -108,33 +137,61 @@ class LiveSource final : public Source {
 
   std::string why_lost() const { return connection_->fault().empty() ? "it has ended" : connection_->fault(); }
 
-  /// Returns the first packet of a new connection, or null after `stop`.
+  /// Returns the first new packet of a new connection. Null if the source has come to its end, or after `stop`.
   Owned<AVPacket> reconnect() {
-    if (stop_.stop_requested()) return nullptr;
     const std::string reason = why_lost();
     const Clock::time_point lost = Clock::now();
     const auto away = [&] { return Seconds(Clock::now() - lost); };
     const auto may_try = [&] { return !options_.reconnect || away() < *options_.reconnect; };
+    const auto is_over = [&] { return is_finished_ || stop_token().stop_requested(); };
+
+    // A server closes the connection at the end of a file, but so does a camera that restarts.
+    const bool was_closed = connection_->fault().empty() && connection_->may_replay();
+    is_finished_ = was_closed && (connection_->segmented() || connection_->has_length());
+    Owned<AVPacket> packet = was_closed && !is_over() ? try_to_connect(true) : nullptr;
+    if (is_over()) return nullptr;
     if (!may_try()) fail<InputError>("{}: is lost: {}", info_.name, reason);
     options_.notice(fmt::format("{}: is lost: {}. Reconnecting", info_.name, reason));
 
     constexpr Seconds kLongestPause{2};
-    for (Seconds pause{0.1}; may_try(); pause = std::min(2 * pause, kLongestPause)) {
-      connection_.reset();  // a camera may allow only one
-      sleep_for(pause, stop_.get_token());
-      if (stop_.stop_requested()) return nullptr;
-      if (Owned<AVPacket> packet = try_to_connect()) {
-        options_.notice(fmt::format("{}: is back after {:.1f} s", info_.name, away().count()));
-        return packet;
+    for (Seconds pause{0.1}; !packet; pause = std::min(2 * pause, kLongestPause)) {
+      if (!may_try()) {
+        fail<InputError>("{}: is lost, and did not come back in {:.1f} s: {}", info_.name, away().count(), reason);
       }
+      connection_.reset();  // a camera may allow only one
+      sleep_for(pause, stop_token());
+      if (!is_over()) packet = try_to_connect(was_closed);
+      if (is_finished_) options_.notice(fmt::format("{}: has ended meanwhile", info_.name));
+      if (is_over()) return nullptr;
     }
-    fail<InputError>("{}: is lost, and did not come back in {:.1f} s: {}", info_.name, away().count(), reason);
+    options_.notice(fmt::format("{}: is back after {:.1f} s", info_.name, away().count()));
+    mentioned_distrust_ = false;
+    return packet;
   }
 
-  Owned<AVPacket> try_to_connect() try {
-    connection_ =
-        std::make_unique<Demuxer>(source_, VideoOptions{.live = true, .stall = options_.stall}, stop_.get_token());
-    return connection_->read();
+  /// Passes over the packets that were received before. A source that `was_closed` and starts with them is a file.
+  Owned<AVPacket> try_to_connect(bool was_closed) try {
+    VideoOptions options = options_;
+    options.live = true;
+    connection_.reset();
+    connection_ = std::make_unique<Demuxer>(source_, options, stop_token());
+    // A playlist gets its length when it ends, and FFmpeg would then play it from its start.
+    is_finished_ = connection_->segmented() && connection_->has_length();
+    if (is_finished_) return nullptr;
+
+    constexpr int kRepeatsOfAFile = 50;
+    int repeats = 0;
+    Owned<AVPacket> packet = connection_->read();
+    for (std::ptrdiff_t position = 0; packet && history_.find(*packet, position); ++repeats) {
+      packet = was_closed && repeats == kRepeatsOfAFile ? nullptr : connection_->read();
+    }
+    is_finished_ = was_closed && repeats > 0 && !packet;
+    // Where it goes on from the old packets, so does the decoder.
+    if (packet && repeats == 0) track_ = connection_->track();
+    return packet;
+  } catch (const UntrustedServer& error) {
+    if (!std::exchange(mentioned_distrust_, true)) options_.notice(error.what());
+    return nullptr;
   } catch (const InputError&) {
     return nullptr;
   }
@@ -151,12 +208,11 @@ class LiveSource final : public Source {
     changed_.notify_all();
   }
 
-  /// Empty after `stop`.
+  /// Empty at the end, or after `stop`.
   Packet dequeue() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !waiting_.empty() || given_up_ || ended_; });
-    if (ended_) return {};
-    if (waiting_.empty()) std::rethrow_exception(given_up_);
+    changed_.wait(lock, [&] { return !waiting_.empty() || received_all_ || ended_; });
+    if (ended_ || waiting_.empty()) return {};
     Packet packet = std::move(waiting_.front());
     waiting_.pop_front();
     count_ += std::exchange(skipped_, 0);
@@ -165,13 +221,20 @@ class LiveSource final : public Source {
 
   void decode() {
     std::optional<Decoder> decoder;
+    const auto feed = [&](const AVPacket* packet) {
+      decoder->send(packet);
+      while (std::optional<Picture> picture = decoder->receive()) publish(std::move(*picture), *decoder);
+    };
     for (Packet packet = dequeue(); packet.data; packet = dequeue()) {
       if (!decoder || decoder->track() != packet.track) {
+        if (decoder) feed(nullptr);
         decoder.emplace(info_.name, packet.track, true, options_.ignore_rotation);
       }
-      decoder->send(packet.data.get());
-      while (std::optional<Picture> picture = decoder->receive()) publish(std::move(*picture), *decoder);
+      feed(packet.data.get());
     }
+    if (stop_token().stop_requested()) return;
+    if (decoder) feed(nullptr);
+    end(given_up_);
   }
 
   void publish(Picture picture, const Decoder& decoder) {
@@ -192,9 +255,14 @@ class LiveSource final : public Source {
 
   const std::string source_;
   const VideoOptions options_;
-  std::stop_source stop_;
   VideoInfo info_;
-  std::unique_ptr<Demuxer> connection_;  // the receiver's
+
+  // The receiver's.
+  std::unique_ptr<Demuxer> connection_;
+  std::shared_ptr<const Track> track_;
+  History history_;
+  bool is_finished_ = false;
+  bool mentioned_distrust_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -204,9 +272,12 @@ class LiveSource final : public Source {
   std::int64_t skipped_ = 0;  // packets thrown away ahead of those that wait
   std::int64_t count_ = 0;
   std::int64_t given_ = 0;
+  bool received_all_ = false;
   bool ended_ = false;
   std::exception_ptr given_up_;  // by the receiver
   std::exception_ptr failure_;
+
+  std::stop_callback<std::function<void()>> on_stop_{stop_token(), [this] { end(nullptr); }};
 
   std::jthread receiver_;  // last, so that they are joined before the rest goes
   std::jthread decoder_;

@@ -1,6 +1,7 @@
 // Opens a source, and reads those that have an end.
 
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "base/address.h"
@@ -13,8 +14,9 @@ namespace {
 /// Gives every frame, and decodes on the thread that asks for one.
 class Recording final : public Source {
  public:
-  Recording(std::unique_ptr<Demuxer> demuxer, VideoOptions options, std::stop_source stop)
-      : demuxer_(std::move(demuxer)), options_(std::move(options)), stop_(std::move(stop)) {
+  Recording(std::unique_ptr<Demuxer> demuxer, const std::string& source, VideoOptions options, std::stop_source stop)
+      : Source(std::move(stop)), demuxer_(std::move(demuxer)), options_(std::move(options)) {
+    protect(source.substr(source.starts_with("file://") ? std::strlen("file://") : 0));
     first_ = decode();
     if (!first_) fail<InputError>("{}: has no frame that can be decoded", demuxer_->name());
     info_ = {demuxer_->name(), first_->size, decoder_->frame_rate(), demuxer_->frames()};
@@ -22,7 +24,6 @@ class Recording final : public Source {
 
   const VideoInfo& info() const override { return info_; }
   std::optional<Picture> next() override { return first_ ? std::exchange(first_, std::nullopt) : decode(); }
-  void stop() override { stop_.request_stop(); }
 
  private:
   std::optional<Picture> decode() {
@@ -34,15 +35,18 @@ class Recording final : public Source {
       if (packet && !decoder_) decoder_.emplace(demuxer_->name(), demuxer_->track(), false, options_.ignore_rotation);
       if (decoder_) decoder_->send(packet.get());
     }
-    if (!demuxer_->fault().empty() && !stop_.stop_requested()) fail_cut_short();
+    if (!demuxer_->fault().empty() && !stop_token().stop_requested()) fail_cut_short();
+    skips_frames_ |= demuxer_->met_damage() && count_ + 1 < demuxer_->frames();
     mention_damage();
     return std::nullopt;
   }
 
   Picture number(Picture& picture) {
-    mention_damage();
     // Stamps may be missing, or start again where two recordings were joined.
     const double stamp = picture.time;
+    // A long step alone is no sign of damage, since a frame rate may vary.
+    skips_frames_ |= count_ > 0 && demuxer_->met_damage() && (stamp - origin_ - time_) * decoder_->frame_rate() > 1.5;
+    mention_damage();
     if (count_ > 0 && stamp - origin_ > time_) {
       time_ = stamp - origin_;
     } else {
@@ -56,7 +60,7 @@ class Recording final : public Source {
 
   void mention_damage() {
     // A fault at the very end gets an error of its own.
-    if (!decoder_ || !decoder_->met_damage() || !demuxer_->fault().empty()) return;
+    if (!decoder_ || !(decoder_->met_damage() || skips_frames_) || !demuxer_->fault().empty()) return;
     if (std::exchange(mentioned_damage_, true)) return;
     options_.notice(fmt::format("{}: is damaged near frame {}. From there on, frames may be missing or smeared",
                                 demuxer_->name(), count_));
@@ -75,7 +79,6 @@ class Recording final : public Source {
 
   std::unique_ptr<Demuxer> demuxer_;
   VideoOptions options_;
-  std::stop_source stop_;
   std::optional<Decoder> decoder_;
   VideoInfo info_;
   std::optional<Picture> first_;
@@ -83,16 +86,19 @@ class Recording final : public Source {
   double origin_ = 0;
   double time_ = 0;
   bool ended_ = false;
+  bool skips_frames_ = false;
   bool mentioned_damage_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options) {
+  reject_foreign_source(source);
+  if (is_frame_pattern(source)) return open_numbered_frames(source, options);
   const std::stop_source stop;
   auto demuxer = std::make_unique<Demuxer>(source, options, stop.get_token());
   if (demuxer->live()) return follow_live(std::move(demuxer), source, options, stop);
-  return std::make_unique<Recording>(std::move(demuxer), options, stop);
+  return std::make_unique<Recording>(std::move(demuxer), source, options, stop);
 }
 
 }  // namespace nightglass::video

@@ -5,9 +5,12 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
+#include <stop_token>
 #include <string>
 
 #include "base/os.h"
+#include "base/output.h"
 #include "nightglass/error.h"
 #include "nightglass/video.h"
 
@@ -44,18 +47,44 @@ class Source {
   virtual const VideoInfo& info() const = 0;
   /// Waits for a frame. None at the end or after `stop`; a bad end is an InputError. One thread calls it at a time.
   virtual std::optional<Picture> next() = 0;
-  /// Any thread may call this.
-  virtual void stop() = 0;
+  /// Any thread may call this. From then on, an output may replace the source's files.
+  void stop() { stop_.request_stop(); }
+
+ protected:
+  explicit Source(std::stop_source stop = {}) : stop_(std::move(stop)) {}
+
+  std::stop_token stop_token() const { return stop_.get_token(); }
+  /// For a constructor to call.
+  void protect(const std::filesystem::path& file) { inputs_->add(file); }
+
+ private:
+  std::stop_source stop_;
+  std::unique_ptr<ProtectedInputs> inputs_ = std::make_unique<ProtectedInputs>();
+  std::stop_callback<std::function<void()>> release_{stop_token(), [this] { inputs_.reset(); }};
 };
 
 /// Waits for the first frame. `options.notice` must be set, and is called on any thread.
 std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options);
+
+constexpr std::string_view kWebPage =
+    "a web page, not a video. Give the address of the stream in it: a camera's manual has that, and `yt-dlp -g` finds "
+    "it for YouTube and the like";
+
+bool is_camera(const std::string& source);
+/// Such as "frames/%04d.jpg", unless a file has that very name.
+bool is_frame_pattern(const std::string& source);
+std::unique_ptr<Source> open_numbered_frames(const std::filesystem::path& source, const VideoOptions& options);
+/// Throws an InputError that names the kind of a source that only other programs take, such as a GStreamer pipeline.
+void reject_foreign_source(const std::string& source);
+/// Whether FFmpeg finds moving pictures in a file that starts with `head`. Of a pipe, only the head is looked at.
+bool probe(const std::string& path, std::span<const std::uint8_t> head, bool is_pipe);
 
 class Encoder {
  public:
   virtual ~Encoder() = default;
 
   virtual void write(const ImageView& image, std::optional<double> time) = 0;
+  /// Without this, without a frame or after a failure, a file of that name is not replaced.
   virtual void finish() = 0;
 };
 

@@ -10,7 +10,9 @@ namespace nightglass {
 /// One frame is encoded while the caller makes the next.
 class VideoWriter::State : public video::OfThisProcess {
  public:
-  explicit State(std::unique_ptr<video::Encoder> encoder) : encoder_(std::move(encoder)) {}
+  State(std::unique_ptr<video::Encoder> encoder, bool replaces) : encoder_(std::move(encoder)), replaces_(replaces) {}
+
+  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_; }
 
   void write(Image image, std::optional<double> time) {
     wait_for_encoder();
@@ -19,11 +21,17 @@ class VideoWriter::State : public video::OfThisProcess {
         std::async(std::launch::async, [this, image = std::move(image), time] { encoder_->write(image, time); });
   }
 
-  void finish() {
+  void finish(bool is_complete) {
     require_ours();
     if (encoding_.valid()) encoding_.wait();
-    // The frames before a failure are worth keeping.
-    if (const std::unique_ptr<video::Encoder> encoder = std::move(encoder_)) encoder->finish();
+    if (const std::unique_ptr<video::Encoder> encoder = std::move(encoder_); encoder && (is_complete || !replaces_)) {
+      try {
+        encoder->finish();  // in a recording, the frames before a failure are worth keeping
+      } catch (const OutputError&) {
+        wait_for_encoder();  // the first failure says more
+        throw;
+      }
+    }
     wait_for_encoder();
   }
 
@@ -34,7 +42,9 @@ class VideoWriter::State : public video::OfThisProcess {
   }
 
   std::unique_ptr<video::Encoder> encoder_;
-  std::future<void> encoding_;
+  bool replaces_;
+  int exceptions_ = std::uncaught_exceptions();
+  std::future<void> encoding_;  // last, so that it is waited for before the encoder goes
 };
 
 VideoWriter::VideoWriter(const std::filesystem::path& path, Size size, double frame_rate)
@@ -46,7 +56,9 @@ VideoWriter::VideoWriter(const std::filesystem::path& path, Size size, double fr
         if (!(frame_rate >= 0.001 && frame_rate <= 10000)) {
           fail<ArgumentError>("frame_rate is {}; expected 0.001 to 10000", frame_rate);
         }
-        return std::make_unique<State>(video::open_encoder(path, size, frame_rate, comment));
+        std::error_code absent;
+        const bool replaces = std::filesystem::file_size(path, absent) > 0 && !absent;
+        return std::make_unique<State>(video::open_encoder(path, size, frame_rate, comment), replaces);
       })) {}
 
 VideoWriter::VideoWriter(VideoWriter&&) noexcept = default;
@@ -60,7 +72,7 @@ VideoWriter& VideoWriter::operator=(VideoWriter&& other) noexcept {
 VideoWriter::~VideoWriter() {
   if (state_ && state_->is_inherited()) std::ignore = state_.release();
   try {
-    if (state_) finish();
+    if (state_) state_->finish(!state_->is_unwinding());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those who want to know call finish
   }
 }
@@ -77,7 +89,11 @@ void VideoWriter::write(Image image, std::optional<double> time) {
 }
 
 void VideoWriter::finish() {
-  at_boundary([&] { state_->finish(); });
+  at_boundary([&] { state_->finish(true); });
+}
+
+void VideoWriter::cancel() {
+  at_boundary([&] { state_->finish(false); });
 }
 
 }  // namespace nightglass
