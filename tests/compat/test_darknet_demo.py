@@ -98,6 +98,7 @@ def test_what_goes_wrong_replaces_no_file():
 def test_a_password_is_not_repeated():
     address = "rtsp://admin:secret@127.0.0.1:9/live"
     assert "secret" not in darknet("detector", "demo", *MODEL[:2], address, "one", address, status=1).err
+    assert "secret" not in darknet("detector", "demo", *MODEL, "-thresh", address, status=1).err
 
 
 def test_training_serves_its_chart():

@@ -185,6 +185,12 @@ def test_a_failure_is_a_message_and_an_empty_result(client, capfd):
     assert (client.detect(net, image), said("has been freed")) == ([], True)
 
 
+def test_weights_that_were_searched_for_are_named(capfd):
+    Path("cfg/clean.weights").write_bytes(Path("weights/clean.weights").read_bytes())
+    dn.free_network_ptr(dn.load_network(b"cfg/clean.cfg", None, 0))
+    assert "cfg/clean.weights on " in capfd.readouterr().err
+
+
 def test_the_device_comes_from_the_environment(monkeypatch, capfd):
     monkeypatch.setenv("NIGHTGLASS_DEVICE", "reference")
     assert dn.load()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <ranges>
 #include <span>
 #include <variant>
@@ -140,57 +141,57 @@ std::string usage() {
 template <class Number>
 Number parse(std::string_view name, std::string_view text) {
   if (const auto number = parse_number<Number>(text)) return *number;
-  fail<ArgumentError>("{} is \"{}\"; expected a {}", name, text,
+  fail<ArgumentError>("{} is \"{}\"; expected a {}", name, hide_passwords(text),
                       std::is_integral_v<Number> ? "whole number" : "number, such as 0.25");
 }
 
-struct Setting {
-  const Argument* word;
-  std::string value;
-
-  void apply(Options& options) const {
-    const auto& [name, target] = *word;
-    if (const auto* to = std::get_if<bool Options::*>(&target)) options.** to = true;
-    if (const auto* to = std::get_if<int Options::*>(&target)) options.** to = parse<int>(name, value);
-    if (const auto* to = std::get_if<float Options::*>(&target)) options.** to = parse<float>(name, value);
-    if (const auto* to = std::get_if<std::string Options::*>(&target)) options.** to = value;
-    if (const auto* to = std::get_if<std::vector<int> Options::*>(&target); to != nullptr && !value.empty()) {
-      (options.**to).clear();
-      for (const std::string_view item : words_of(value, ',')) (options.**to).push_back(parse<int>(name, item));
-    }
+void set_option(Options& options, const Argument& argument, const std::string& value) {
+  const auto& [name, target] = argument;
+  if (const auto* to = std::get_if<bool Options::*>(&target)) options.** to = true;
+  if (const auto* to = std::get_if<int Options::*>(&target)) options.** to = parse<int>(name, value);
+  if (const auto* to = std::get_if<float Options::*>(&target)) options.** to = parse<float>(name, value);
+  if (const auto* to = std::get_if<std::string Options::*>(&target)) options.** to = value;
+  if (const auto* to = std::get_if<std::vector<int> Options::*>(&target); to != nullptr && !value.empty()) {
+    (options.**to).clear();
+    for (const std::string_view item : words_of(value, ',')) (options.**to).push_back(parse<int>(name, item));
   }
-};
+}
+
+/// Null if there is none.
+const Argument* find_flag(std::string_view name) {
+  const auto* found = std::ranges::find(kArguments, name, &Argument::name);
+  return name.starts_with('-') && found != kArguments.end() ? found : nullptr;
+}
+
+/// With their values, in the order of kArguments.
+using Flags = std::map<const Argument*, std::string>;
 
 /// Flags may stand anywhere. They are taken out before the other words are counted.
-std::vector<Setting> take_flags(std::vector<std::string>& arguments) {
-  const auto is_flag = [](std::string_view text) {
-    return text.starts_with('-') && std::ranges::count(kArguments, text, &Argument::name) > 0;
-  };
-  std::vector<Setting> flags;
+Flags take_flags(std::vector<std::string>& words) {
+  Flags flags;
   std::vector<std::string> others;
-  for (auto argument = arguments.begin(); argument != arguments.end(); ++argument) {
-    const auto* word = std::ranges::find(kArguments, *argument, &Argument::name);
-    if (std::error_code ignored;
-        !argument->starts_with('-') || (word == kArguments.end() && std::filesystem::exists(*argument, ignored))) {
-      others.push_back(*argument);
-    } else if (word == kArguments.end()) {
-      warn(fmt::format("{} is not a flag of Darknet's, and is ignored", *argument));
-    } else {
-      const auto* ignored_flag = std::get_if<Ignored>(&word->target);
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (const Argument* flag = find_flag(*word)) {
+      const auto* ignored = std::get_if<Ignored>(&flag->target);
       const bool has_value =
-          ignored_flag != nullptr ? ignored_flag->has_value : !std::holds_alternative<bool Options::*>(word->target);
-      if (has_value && (++argument == arguments.end() || is_flag(*argument))) {
-        fail<ArgumentError>("{} needs a value", word->name);
-      }
-      flags.push_back({word, has_value ? *argument : ""});
+          ignored != nullptr ? ignored->has_value : !std::holds_alternative<bool Options::*>(flag->target);
+      if (has_value && (++word == words.end() || find_flag(*word) != nullptr))
+        fail<ArgumentError>("{} needs a value", flag->name);
+      const std::string value = has_value ? *word : "";
+      const std::string& first = flags.try_emplace(flag, value).first->second;
+      if (first != value)
+        warn(fmt::format("{0} {1} is ignored, because {0} {2} comes first", flag->name, value, first));
+    } else if (word->starts_with('-') && !os::file_id(*word)) {
+      warn(fmt::format("{} is not a flag of Darknet's, and is ignored", *word));
+    } else {
+      others.push_back(*word);
     }
   }
-  arguments = std::move(others);
-  std::ranges::stable_sort(flags, {}, &Setting::word);
+  words = std::move(others);
   return flags;
 }
 
-Options read_options(const Command& command, std::span<const std::string> operands, std::span<const Setting> flags) {
+Options read_options(const Command& command, std::span<const std::string> operands, const Flags& flags) {
   Options options;
   command.preset(options);
   for (std::string_view name : words_of(command.operands)) {
@@ -200,21 +201,18 @@ Options read_options(const Command& command, std::span<const std::string> operan
     if (operands.empty()) {
       fail<ArgumentError>("{} is missing\nusage: darknet {} {}", name, command.name, command.operands);
     }
-    Setting{std::ranges::find(kArguments, name, &Argument::name), operands.front()}.apply(options);
+    set_option(options, *std::ranges::find(kArguments, name, &Argument::name), operands.front());
     operands = operands.subspan(1);
   }
   for (const std::string& extra : operands) warn(hide_passwords(extra) + " is one argument too many, and is ignored");
 
-  for (const Setting& flag : flags) {
-    const std::string_view name = flag.word->name;
-    if (const auto* ignored_flag = std::get_if<Ignored>(&flag.word->target)) {
-      if (!ignored_flag->why.empty()) warn(fmt::format("{} has no effect: {}", name, ignored_flag->why));
-    } else if (const Setting& first = *std::ranges::find(flags, flag.word, &Setting::word); first.value != flag.value) {
-      warn(fmt::format("{0} {1} is ignored, because {0} {2} comes first", name, flag.value, first.value));
-    } else if (lists(command.flags, name) || lists(kCommonFlags, name)) {
-      flag.apply(options);
+  for (const auto& [flag, value] : flags) {
+    if (const auto* ignored = std::get_if<Ignored>(&flag->target)) {
+      if (!ignored->why.empty()) warn(fmt::format("{} has no effect: {}", flag->name, ignored->why));
+    } else if (lists(command.flags, flag->name) || lists(kCommonFlags, flag->name)) {
+      set_option(options, *flag, value);
     } else {
-      warn(fmt::format("{} has no effect on {}", name, command.name));
+      warn(fmt::format("{} has no effect on {}", flag->name, command.name));
     }
   }
   if (options.no_gpu) options.gpus = {-1};
@@ -229,7 +227,7 @@ bool run(std::vector<std::string> arguments) {
   for (std::string& argument : arguments) {
     std::erase_if(argument, [](char c) { return c == '\t' || c == '\r' || c == '\n'; });
   }
-  const std::vector<Setting> flags = take_flags(arguments);
+  const Flags flags = take_flags(arguments);
   for (const Command& command : kCommands) {
     const std::vector<std::string_view> name = words_of(command.name);
     if (std::ranges::equal(name, std::views::take(arguments, std::ssize(name)))) {
