@@ -13,6 +13,7 @@ namespace nightglass::os {
 struct FileId {
   std::uint64_t device = 0;
   std::uint64_t number = 0;
+  std::int64_t birth_time = 0;  ///< Where a new file may get the number of a deleted one.
 
   auto operator<=>(const FileId&) const = default;
 };

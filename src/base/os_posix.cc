@@ -164,9 +164,11 @@ std::size_t ReadOnlyFile::read_some(std::span<std::byte> out, std::optional<std:
 }
 
 std::optional<FileId> file_id(const std::filesystem::path& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  return FileId{static_cast<std::uint64_t>(status.st_dev), status.st_ino};
+  struct statx status{};
+  const bool exists = ::statx(AT_FDCWD, path.c_str(), 0, STATX_TYPE | STATX_INO | STATX_BTIME, &status) == 0;
+  if (!exists || !S_ISREG(status.stx_mode)) return std::nullopt;
+  return FileId{std::uint64_t{status.stx_dev_major} << 32 | status.stx_dev_minor, status.stx_ino,
+                status.stx_btime.tv_sec * 1'000'000'000 + status.stx_btime.tv_nsec};
 }
 
 NewFile::NewFile(const std::filesystem::path& target) : target_(std::filesystem::absolute(target)), path_(target) {

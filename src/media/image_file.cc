@@ -43,6 +43,8 @@ struct Unreadable {
 
 constexpr std::string_view kConvert = "Convert it to JPEG or PNG, for example with ImageMagick";
 constexpr std::string_view kStream = "Open it as a video: with `nightglass detect`, `Model.stream` or `VideoStream`";
+constexpr std::string_view kSound = "a sound recording";
+constexpr std::string_view kLeaveOut = "Leave it out";
 // The first match counts.
 constexpr std::array kUnreadable{
     Unreadable{4, "ftypavi", "an AVIF image", kConvert},
@@ -50,7 +52,15 @@ constexpr std::array kUnreadable{
     Unreadable{4, "ftypmif1", "a HEIC or AVIF image", kConvert},
     Unreadable{4, "ftypmsf1", "a HEIC or AVIF image", kConvert},
     Unreadable{4, "ftypcrx", "a camera's raw image", kConvert},
-    Unreadable{4, "ftypM4A", "a sound recording", "Leave it out"},
+    Unreadable{4, "ftypM4A", kSound, kLeaveOut},
+    Unreadable{0, "ID3", kSound, kLeaveOut},
+    Unreadable{0, "\xff\xfb", kSound, kLeaveOut},
+    Unreadable{0, "\xff\xf3", kSound, kLeaveOut},
+    Unreadable{0, "\xff\xf1", kSound, kLeaveOut},
+    Unreadable{8, "WAVE", kSound, kLeaveOut},
+    Unreadable{0, "fLaC", kSound, kLeaveOut},
+    Unreadable{0, "OggS", kSound, kLeaveOut},
+    Unreadable{0, "v=0", "a stream's SDP description", "Give the stream's address"},
     Unreadable{4, "ftyp", "an MP4 or QuickTime video", kStream},
     Unreadable{4, "moov", "a QuickTime video", kStream},
     Unreadable{8, "AVI ", "an AVI video", kStream},

@@ -101,7 +101,8 @@ except SystemExit as end:
 shutil.move("results", "first")
 """
     (folder / "bulk.py").write_text(command + blocks("bulk.md", "py")[0])
-    assert "images=2, failed=0" in shell("python bulk.py", folder).stdout
+    done = shell("python bulk.py", folder)
+    assert "Summary(images=2, failed=0)" in done.stdout + done.stderr
     assert list((folder / "first").glob("*.parquet"))
 
 
