@@ -1,12 +1,15 @@
 // `nightglass serve`: from the command line to a running server.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
+#include "base/errors.h"
 #include "base/file.h"
 #include "base/os_program.h"
 #include "console.h"
-#include "serve/json.h"
 #include "serve/routes.h"
 #include "subcommands.h"
 
@@ -22,14 +25,14 @@ void check(const ServeRequest& request) {
     throw ArgumentError("TLS needs both --tls-cert and --tls-key");
   }
   if (request.max_body == 0 || request.max_body > request.buffered_bytes()) {
-    throw ArgumentError(fmt::format("--max-body is {} bytes; expected 1 to {}, which is --max-buffered",
-                                    request.max_body, request.buffered_bytes()));
+    fail<ArgumentError>("--max-body is {} bytes; expected 1 to {}, which is --max-buffered", request.max_body,
+                        request.buffered_bytes());
   }
   constexpr std::chrono::hours kLongest(24);
   for (const auto& [name, time] :
        {std::pair("--timeout", request.timeout), {"--client-timeout", request.client_timeout}}) {
     if (time.count() <= 0 || time > kLongest) {
-      throw ArgumentError(fmt::format("{} is {}; expected seconds, more than 0 and at most a day", name, time.count()));
+      fail<ArgumentError>("{} is {}; expected seconds, more than 0 and at most a day", name, time.count());
     }
   }
 }
@@ -40,9 +43,8 @@ std::optional<std::string> api_key(const ServeRequest& request) {
   std::string key = request.api_key ? *request.api_key : variable;
   // An empty one is most likely a secret that failed to arrive, and must not leave the server open.
   if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
-    throw ArgumentError(
-        fmt::format("{} is empty, or has a character that a header cannot; expected ASCII without spaces",
-                    request.api_key ? "--api-key" : "NIGHTGLASS_API_KEY"));
+    fail<ArgumentError>("{} is empty, or has a character that a header cannot; expected ASCII without spaces",
+                        request.api_key ? "--api-key" : "NIGHTGLASS_API_KEY");
   }
   return key;
 }
@@ -51,7 +53,7 @@ std::string read_pem(const std::filesystem::path& path) {
   if (path.empty()) return "";
   std::string text = InputFile::open(path).read_all(std::size_t{1} << 20);
   if (text.find("-----BEGIN ") == text.npos) {
-    throw InputError(fmt::format("{}: is not a PEM file: it has no line that starts with -----BEGIN", path.string()));
+    fail<InputError>("{}: is not a PEM file: it has no line that starts with -----BEGIN", path.string());
   }
   return text;
 }
@@ -65,17 +67,14 @@ serve::ServedModel::Settings served_settings(const ServeRequest& request) {
 
 std::list<serve::ServedModel> load_models(const ServeRequest& request) {
   std::list<serve::ServedModel> models;
-  std::vector<std::pair<std::string, std::string>> taken;  // names, and who has them
+  std::map<std::string, std::string> paths;  // by the names that they are served under
   for (const std::string& path : request.models) {
     serve::ServedModel& model = models.emplace_back(load_model({path, request.load}), served_settings(request));
     for (const serve::Input input : serve::kInputs) {
       const std::string name = serve::ProtocolModel{&model, input}.name();
-      for (const auto& [other, owner] : taken) {
-        if (other != name) continue;
-        throw ArgumentError(
-            fmt::format("{} and {} would both be served as {}. Give their folders, or rename one", owner, path, name));
-      }
-      taken.emplace_back(name, path);
+      if (paths.emplace(name, path).second) continue;
+      fail<ArgumentError>("{} and {} would both be served as {}. Give their folders, or rename one", paths[name], path,
+                          name);
     }
   }
   return models;
@@ -85,12 +84,9 @@ void announce(const std::string& url, const std::list<serve::ServedModel>& model
   const bool loopback = url.find("//127.") != url.npos || url.find("//[::1]") != url.npos;
   if (!loopback && !has_key) note("warning: anyone who can reach this machine can use the server. See --api-key");
   if (!loopback && has_key && url.starts_with("http:")) note("warning: the key travels in the clear. See --tls-cert");
-  std::string names;
-  for (const serve::ServedModel& model : models) names += (names.empty() ? "" : ", ") + model.name();
-  note(fmt::format("Serving {} at {}", names, url));
-  if (format != Format::json) return;
-  const auto name = [](const serve::ServedModel& model) { return serve::json_string(model.name()); };
-  print(fmt::format("{{\"url\":\"{}\",\"models\":{}}}\n", url, serve::json_list(models, name)));
+  const std::vector<std::string> names = json_list(models, &serve::ServedModel::name);
+  note(fmt::format("Serving {} at {}", fmt::join(names, ", "), url));
+  if (format == Format::json) print(dump({{"url", url}, {"models", names}}) + "\n");
 }
 
 }  // namespace

@@ -2,5 +2,5 @@
 add_library(nightglass_apps_common STATIC console.cc report_json.cc report_text.cc)
 target_include_directories(nightglass_apps_common INTERFACE .)
 target_link_libraries(nightglass_apps_common
-  PUBLIC nightglass_base
-  PRIVATE $<LINK_ONLY:nightglass_engine> nlohmann_json::nlohmann_json)
+  PUBLIC nightglass_base nlohmann_json::nlohmann_json
+  PRIVATE $<LINK_ONLY:nightglass_engine>)

@@ -1,62 +1,68 @@
-// The only file that includes nlohmann-json, which is slow to compile.
-
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
+#include "json.h"
 #include "reports.h"
 
-namespace nightglass::cli {
-namespace {
+template <class Value>
+struct nlohmann::adl_serializer<std::optional<Value>> {
+  static void to_json(nightglass::cli::Json& json, const std::optional<Value>& value) {
+    if (value) json = *value;
+  }
+};
 
-// Keys stay in order. Numbers are floats, so that they print with just the digits that tell one float from the next.
-using Json =
-    nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, std::int64_t, std::uint64_t, float>;
+// nlohmann finds a type's to_json in that type's own namespace. These keys are public: docs/command.md lists them.
+namespace nightglass {
 
-Json path_or_null(const std::filesystem::path& path) {
+using cli::Json;
+
+/// The to_json of a type whose members have the names of their keys.
+#define NIGHTGLASS_JSON_MEMBERS(Type, ...)                                   \
+  static void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {  \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__)) \
+  }
+
+static Json or_null(const std::filesystem::path& path) {
   return path.empty() ? Json() : Json(path.string());
 }
 
-Json as_json(const Shape& shape) {
-  return {shape.channels, shape.height, shape.width};
+static void to_json(Json& json, const Shape& shape) {
+  json = {shape.channels, shape.height, shape.width};
 }
 
-Json as_json(const Detection& found) {
-  return {{"class_id", found.class_id},
-          {"name", found.name},
-          {"score", found.score},
-          {"box", {found.box.left, found.box.top, found.box.width, found.box.height}}};
+static void to_json(Json& json, const Box& box) {
+  json = {box.left, box.top, box.width, box.height};
 }
 
-Json as_json(const Classification& found) {
-  return {{"class_id", found.class_id}, {"name", found.name}, {"score", found.score}};
+static void to_json(Json& json, const Anchor& anchor) {
+  json = {anchor.width, anchor.height};
 }
 
-Json as_json(const RunReport::Output& output) {
-  return {{"path", output.path.string()}, {"shape", output.shape}};
+static void to_json(Json& json, Severity severity) {
+  json = severity_name(severity);
 }
 
-Json as_json(const OnnxTensor& tensor) {
-  return {{"name", tensor.name}, {"type", tensor.type}, {"shape", tensor.shape}};
-}
+NIGHTGLASS_JSON_MEMBERS(Detection, class_id, name, score, box)
+NIGHTGLASS_JSON_MEMBERS(Classification, class_id, name, score)
+NIGHTGLASS_JSON_MEMBERS(OnnxTensor, name, type, shape)
+NIGHTGLASS_JSON_MEMBERS(OnnxFile, path, bytes, opset, inputs, outputs)
+NIGHTGLASS_JSON_MEMBERS(LayerInfo, section, details, output, bflops)
+NIGHTGLASS_JSON_MEMBERS(Problem, severity, kind, count, messages)
+NIGHTGLASS_JSON_MEMBERS(Anchors, anchors, average_iou, cfg_line, boxes_by_class, problems)
+NIGHTGLASS_JSON_MEMBERS(CocoFigures, ap, ap50, ap75, ap_small, ap_medium, ap_large, ar1, ar10, ar100, ar_small,
+                        ar_medium, ar_large)
+NIGHTGLASS_JSON_MEMBERS(ListSummary::Class, images, boxes)
+NIGHTGLASS_JSON_MEMBERS(ClassifierFigures::Class, images, top1, topk)
 
-Json as_json(const LayerInfo& layer) {
-  return {{"section", layer.section},
-          {"details", layer.details},
-          {"output", as_json(layer.output)},
-          {"bflops", layer.bflops}};
-}
-
-Json as_json(const StepTiming& step) {
-  return {{"layer", step.layer},
+static void to_json(Json& json, const StepTiming& step) {
+  json = {{"layer", step.layer},
           {"kernel", step.kernel},
-          {"output", as_json(step.output)},
+          {"output", step.output},
           {"bflops", step.bflops},
           {"ms", step.milliseconds}};
 }
 
-Json as_json(const DeviceInfo& device) {
-  return {{"id", device.id},
+static void to_json(Json& json, const DeviceInfo& device) {
+  json = {{"id", device.id},
           {"description", device.description},
           {"usable", device.problem.empty()},
           {"problem", device.problem},
@@ -65,124 +71,37 @@ Json as_json(const DeviceInfo& device) {
           {"free_bytes", device.free_bytes}};
 }
 
-Json as_json(const Feature& feature) {
-  return {{"name", feature.name},
-          {"library", feature.library},
-          {"usable", feature.problem.empty()},
-          {"problem", feature.problem}};
-}
-
-Json as_json(const KnownModel& model) {
-  return {{"name", model.name},
-          {"cfg", path_or_null(model.cfg)},
-          {"weights", path_or_null(model.weights)},
-          {"names_file", path_or_null(model.names)},
-          {"bytes", model.bytes ? Json(*model.bytes) : Json()},
+static void to_json(Json& json, const KnownModel& model) {
+  json = {{"name", model.name},
+          {"cfg", or_null(model.cfg)},
+          {"weights", or_null(model.weights)},
+          {"names_file", or_null(model.names)},
+          {"bytes", model.bytes},
           {"pulled", model.pulled}};
 }
 
-Json as_json(const Problem& problem) {
-  return {{"severity", severity_name(problem.severity)},
-          {"kind", problem.kind},
-          {"count", problem.count},
-          {"messages", problem.messages}};
+static void to_json(Json& json, const std::vector<KnownModel>& models) {
+  json["models"] = Json::array_t(models.begin(), models.end());
 }
 
-Json as_json(const Counts& counts) {
-  return {{"tp", counts.true_positives},      {"fp", counts.false_positives}, {"fn", counts.false_negatives},
+static void to_json(Json& json, const Counts& counts) {
+  json = {{"tp", counts.true_positives},      {"fp", counts.false_positives}, {"fn", counts.false_negatives},
           {"precision", counts.precision},    {"recall", counts.recall},      {"f1", counts.f1},
           {"average_iou", counts.average_iou}};
 }
 
-Json as_json(const CocoFigures& coco) {
-  const auto figure = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
-  return {{"ap", figure(coco.ap)},
-          {"ap50", figure(coco.ap50)},
-          {"ap75", figure(coco.ap75)},
-          {"ap_small", figure(coco.ap_small)},
-          {"ap_medium", figure(coco.ap_medium)},
-          {"ap_large", figure(coco.ap_large)},
-          {"ar1", figure(coco.ar1)},
-          {"ar10", figure(coco.ar10)},
-          {"ar100", figure(coco.ar100)},
-          {"ar_small", figure(coco.ar_small)},
-          {"ar_medium", figure(coco.ar_medium)},
-          {"ar_large", figure(coco.ar_large)}};
+static void to_json(Json& json, const DetectorFigures::Class& one) {
+  json = {{"truths", one.truths}, {"average_precision", one.average_precision}};
+  json.update(one.counts);
+  json.update(one.coco);
 }
 
-Json as_json(const ListSummary::Class& one) {
-  return {{"images", one.images}, {"boxes", one.boxes}};
-}
-
-Json as_json(const DetectorFigures::Class& one) {
-  Json json{{"truths", one.truths}, {"average_precision", one.average_precision}};
-  json.update(as_json(one.counts));
-  json.update(as_json(one.coco));
-  return json;
-}
-
-Json as_json(const ClassifierFigures::Class& one) {
-  return {{"images", one.images}, {"top1", one.top1}, {"topk", one.topk}};
-}
-
-Json as_json(const Anchor& anchor) {
-  return {anchor.width, anchor.height};
-}
-
-template <class Class>
-Json by_class(const std::vector<Class>& classes, const std::vector<std::string>& names) {
-  Json list = Json::array();
-  for (std::size_t id = 0; id < classes.size(); ++id) {
-    list.push_back({{"class_id", id}, {"name", names[id]}});
-    list.back().update(as_json(classes[id]));
-  }
-  return list;
-}
-
-template <class Item>
-Json as_json(const std::vector<Item>& items) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(as_json(item));
-  return list;
-}
-
-Json found_in(const Subject& subject, const char* key, Json found) {
-  Json json{{"source", subject.source}, {"width", subject.size.width}, {"height", subject.size.height}};
-  json[key] = std::move(found);
-  if (!subject.drawn.empty()) json["drawn"] = subject.drawn.string();
-  return json;
-}
-
-Json as_json(const DetectReport& report) {
-  return found_in(report, "detections", as_json(report.detections));
-}
-
-Json as_json(const ClassifyReport& report) {
-  return found_in(report, "classes", as_json(report.classes));
-}
-
-Json as_json(const FailureReport& report) {
-  return {{"source", report.source}, {"error", report.error}};
-}
-
-Json as_json(const RunReport& report) {
-  return {{"outputs", as_json(report.outputs)}};
-}
-
-Json as_json(const OnnxFile& file) {
-  return {{"path", file.path.string()},
-          {"bytes", file.bytes},
-          {"opset", file.opset},
-          {"inputs", as_json(file.inputs)},
-          {"outputs", as_json(file.outputs)}};
-}
-
-Json as_json(const ModelInfo& model) {
-  return {{"name", model.name},
-          {"cfg", path_or_null(model.cfg)},
-          {"weights", path_or_null(model.weights)},
-          {"names_file", path_or_null(model.names_file)},
-          {"input", as_json(model.input)},
+static void to_json(Json& json, const ModelInfo& model) {
+  json = {{"name", model.name},
+          {"cfg", or_null(model.cfg)},
+          {"weights", or_null(model.weights)},
+          {"names_file", or_null(model.names_file)},
+          {"input", model.input},
           {"detector", model.detector},
           {"classes", model.names.size()},
           {"letterbox", model.letterbox},
@@ -196,37 +115,32 @@ Json as_json(const ModelInfo& model) {
           {"context_bytes", model.context_bytes},
           {"max_bytes", model.max_bytes},
           {"warnings", model.warnings},
-          {"layers", as_json(model.layers)}};
+          {"layers", model.layers}};
 }
 
-Json as_json(const BenchReport& report) {
-  Json json{{"network_ms", report.network_ms},
-            {"frame_ms", report.frame_ms},
-            {"images_per_second", report.images_per_second},
-            {"device", report.model.device},
-            {"precision", report.model.precision},
-            {"device_description", report.model.device_description},
-            {"threads", report.model.threads},
-            {"model", report.model.name},
-            {"input", as_json(report.model.input)},
-            {"bflops", report.model.bflops},
-            {"seeded_weights", report.model.seeded_weights},
-            {"batch", report.batch},
-            {"runs", report.runs},
-            {"peak_resident_bytes", report.peak_resident_bytes}};
-  if (report.callers > 0) json["callers"] = report.callers;
-  if (report.workload) {
-    json["threshold"] = report.workload->threshold;
-    json["candidates"] = report.workload->candidates;
+static void to_json(Json& json, const TrainResult& result) {
+  constexpr std::array kEndings{"finished", "out_of_patience", "stopped"};
+  json = {{"ending", kEndings[static_cast<std::size_t>(result.ending)]},
+          {"weights", result.weights},
+          {"iteration", result.iteration},
+          {"average_loss", result.average_loss}};
+  if (result.best_score) json.update({{"best_score", *result.best_score}, {"best_weights", result.best_weights}});
+}
+
+template <class Class>
+static Json by_class(const std::vector<Class>& classes, const std::vector<std::string>& names) {
+  Json list = Json::array();
+  for (std::size_t id = 0; id < classes.size(); ++id) {
+    list.push_back({{"class_id", id}, {"name", names[id]}});
+    list.back().update(classes[id]);
   }
-  if (!report.steps.empty()) json["steps"] = as_json(report.steps);
-  return json;
+  return list;
 }
 
-Json as_json(const CheckReport& report) {
-  Json json{{"ok", report.ok}, {"problems", as_json(report.problems)}, {"detector", report.detector}};
+static void to_json(Json& json, const CheckReport& report) {
+  json = {{"ok", report.ok}, {"problems", report.problems}, {"detector", report.detector}};
   for (const ListSummary& list : report.lists) {
-    json[list.key] = {{"path", list.path.string()},
+    json[list.key] = {{"path", list.path},
                       {"images", list.images},
                       {"left_out", list.left_out},
                       {"backgrounds", list.backgrounds},
@@ -234,60 +148,81 @@ Json as_json(const CheckReport& report) {
                       {"boxes_over_edge", list.boxes_over_edge},
                       {"classes", by_class(list.classes, report.names)}};
   }
+}
+
+namespace cli {
+
+NIGHTGLASS_JSON_MEMBERS(FailureReport, source, error)
+NIGHTGLASS_JSON_MEMBERS(RunReport::Output, path, shape)
+NIGHTGLASS_JSON_MEMBERS(RunReport, outputs)
+
+static void to_json(Json& json, const Feature& feature) {
+  json = {{"name", feature.name},
+          {"library", feature.library},
+          {"usable", feature.problem.empty()},
+          {"problem", feature.problem}};
+}
+
+NIGHTGLASS_JSON_MEMBERS(DoctorReport, version, devices, features)
+
+static Json found_in(const Subject& subject, const char* key, Json found) {
+  Json json{{"source", subject.source}, {"width", subject.size.width}, {"height", subject.size.height}};
+  json[key] = std::move(found);
+  if (!subject.drawn.empty()) json["drawn"] = subject.drawn;
   return json;
 }
 
-Json as_json(const EvalReport& report) {
+static void to_json(Json& json, const DetectReport& report) {
+  json = found_in(report, "detections", report.detections);
+}
+
+static void to_json(Json& json, const ClassifyReport& report) {
+  json = found_in(report, "classes", report.classes);
+}
+
+static void to_json(Json& json, const BenchReport& report) {
+  json = {{"network_ms", report.network_ms},
+          {"frame_ms", report.frame_ms},
+          {"images_per_second", report.images_per_second},
+          {"device", report.model.device},
+          {"precision", report.model.precision},
+          {"device_description", report.model.device_description},
+          {"threads", report.model.threads},
+          {"model", report.model.name},
+          {"input", report.model.input},
+          {"bflops", report.model.bflops},
+          {"seeded_weights", report.model.seeded_weights},
+          {"batch", report.batch},
+          {"runs", report.runs},
+          {"peak_resident_bytes", report.peak_resident_bytes}};
+  if (report.callers > 0) json["callers"] = report.callers;
+  if (const auto& load = report.workload)
+    json.update({{"threshold", load->threshold}, {"candidates", load->candidates}});
+  if (!report.steps.empty()) json["steps"] = report.steps;
+}
+
+static void to_json(Json& json, const EvalReport& report) {
   const Evaluation& evaluation = report.evaluation;
-  Json json;
   if (const auto& figures = evaluation.detector) {
     json["map"] = figures->map;
-    json.update(as_json(figures->coco));
-    json.update(as_json(figures->counts));
+    json.update(figures->coco);
+    json.update(figures->counts);
     json["classes"] = by_class(figures->classes, evaluation.names);
   }
   if (const auto& figures = evaluation.classifier) {
-    json = {{"top1", figures->top1},
-            {"topk", figures->topk},
-            {"k", figures->k},
-            {"classes", by_class(figures->classes, evaluation.names)}};
+    json = {{"top1", figures->top1}, {"topk", figures->topk}, {"k", figures->k}};
+    json["classes"] = by_class(figures->classes, evaluation.names);
   }
   json["images"] = evaluation.images;
-  json["problems"] = as_json(evaluation.problems);
-  return json;
+  json["problems"] = evaluation.problems;
 }
 
-Json as_json(const AnchorsReport& report) {
-  return {{"anchors", as_json(report.found.anchors)},
-          {"average_iou", report.found.average_iou},
-          {"cfg_line", report.found.cfg_line},
-          {"boxes_by_class", report.found.boxes_by_class},
-          {"problems", as_json(report.found.problems)}};
+static void to_json(Json& json, const AnchorsReport& report) {
+  json = report.found;
 }
 
-Json as_json(const TrainResult& result) {
-  constexpr std::array kEndings{"finished", "out_of_patience", "stopped"};
-  Json object{{"ending", kEndings[static_cast<std::size_t>(result.ending)]},
-              {"weights", result.weights.string()},
-              {"iteration", result.iteration},
-              {"average_loss", result.average_loss}};
-  if (result.best_score) {
-    object["best_score"] = *result.best_score;
-    object["best_weights"] = result.best_weights.string();
-  }
-  return object;
-}
-
-Json as_json(const std::vector<KnownModel>& models) {
-  return {{"models", as_json<KnownModel>(models)}};
-}
-
-Json as_json(const DoctorReport& report) {
-  return {{"version", report.version}, {"devices", as_json(report.devices)}, {"features", as_json(report.features)}};
-}
-
-/// These keys are written by hand, since a float would not tell a camera's frames apart after a week.
-std::string moment_keys(const Report& report) {
+/// These keys are formatted apart, since Json's floats would not tell a camera's frames apart after a week.
+static std::string moment_keys(const Report& report) {
   const Subject* subject = std::get_if<DetectReport>(&report);
   if (subject == nullptr) subject = std::get_if<ClassifyReport>(&report);
   if (subject == nullptr || !subject->moment) return "";
@@ -297,7 +232,7 @@ std::string moment_keys(const Report& report) {
 }
 
 /// JSON lets the controls from U+007F to U+009F stand, but a terminal would obey them.
-std::string escape_high_controls(std::string_view utf8) {
+static std::string escape_high_controls(std::string_view utf8) {
   std::string result;
   for (std::size_t i = 0; i < utf8.size(); ++i) {
     const bool two_bytes = utf8[i] == '\xc2' && static_cast<unsigned char>(utf8[i + 1]) < 0xa0;
@@ -311,12 +246,10 @@ std::string escape_high_controls(std::string_view utf8) {
   return result;
 }
 
-}  // namespace
-
 std::string to_json(const Report& report) {
-  const Json json = std::visit([](const auto& kind) { return as_json(kind); }, report);
-  std::string line = escape_high_controls(json.dump(-1, ' ', false, Json::error_handler_t::replace));
+  std::string line = escape_high_controls(dump(std::visit([](const auto& kind) { return Json(kind); }, report)));
   return line.insert(line.size() - 1, moment_keys(report)) + "\n";
 }
 
-}  // namespace nightglass::cli
+}  // namespace cli
+}  // namespace nightglass

@@ -1,52 +1,13 @@
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
-#include <algorithm>
+#include <numeric>
 
 #include "console.h"
 #include "reports.h"
+#include "table.h"
 
 namespace nightglass::cli {
 namespace {
-
-/// Columns as wide as their widest cell.
-class Table {
- public:
-  /// `alignment` has a '<' or a '>' for each column.
-  explicit Table(std::string_view alignment) : alignment_(alignment), widths_(alignment.size()) {}
-
-  void add(std::vector<std::string> cells) {
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      cells[i] = printable(cells[i]);
-      widths_[i] = std::max(widths_[i], width_of(cells[i]));
-    }
-    rows_.push_back(std::move(cells));
-  }
-
-  std::string text(std::string_view indent = "") const {
-    std::string result;
-    for (const std::vector<std::string>& cells : rows_) {
-      result += indent;
-      for (std::size_t i = 0; i < cells.size(); ++i) {
-        const std::string padding(widths_[i] - width_of(cells[i]), ' ');
-        result += (alignment_[i] == '<' ? cells[i] + padding : padding + cells[i]) + "  ";
-      }
-      result.erase(result.find_last_not_of(' ') + 1);
-      result += '\n';
-    }
-    return result;
-  }
-
- private:
-  /// In a terminal's columns. fmt knows which characters take two, and shows that in how it pads them.
-  static std::size_t width_of(const std::string& text) {
-    const std::size_t ample = 2 * text.size();
-    return ample - (fmt::formatted_size("{:<{}}", text, ample) - text.size());
-  }
-
-  std::string_view alignment_;
-  std::vector<std::size_t> widths_;
-  std::vector<std::vector<std::string>> rows_;
-};
 
 std::string memory_text(std::size_t bytes) {
   const double kibibytes = static_cast<double>(bytes) / 1024;
@@ -93,11 +54,7 @@ std::string as_text(const FailureReport& /*report*/) {
 
 std::string as_text(const RunReport& report) {
   Table table("<<");
-  for (const RunReport::Output& output : report.outputs) {
-    std::string shape;
-    for (const std::int64_t extent : output.shape) shape += fmt::format("{}{}", shape.empty() ? "" : "x", extent);
-    table.add({output.path.string(), shape});
-  }
+  for (const auto& [path, shape] : report.outputs) table.add({path.string(), fmt::to_string(fmt::join(shape, "x"))});
   return table.text();
 }
 
@@ -105,9 +62,8 @@ std::string as_text(const OnnxFile& file) {
   Table table("<<<<");
   for (const auto& [role, tensors] : {std::pair("input", &file.inputs), std::pair("output", &file.outputs)}) {
     for (const auto& [name, type, extents] : *tensors) {
-      std::string shape = "batch";
-      for (std::size_t i = 1; i < extents.size(); ++i) shape += fmt::format(" x {}", extents[i]);
-      table.add({role, name, type, shape});
+      const std::string sizes = fmt::to_string(fmt::join(extents.begin() + 1, extents.end(), " x "));
+      table.add({role, name, type, sizes.empty() ? "batch" : "batch x " + sizes});
     }
   }
   return fmt::format("{}: {}, opset {}\n", printable(file.path.string()), memory_text(file.bytes), file.opset) +
@@ -284,16 +240,11 @@ std::string as_text(const TrainResult& result) {
 /// All of it can be pasted into a cfg.
 std::string as_text(const AnchorsReport& report) {
   const Anchors& found = report.found;
-  std::size_t boxes = 0;
-  std::string by_class;
-  for (const std::size_t count : found.boxes_by_class) {
-    boxes += count;
-    by_class += fmt::format("{}{}", by_class.empty() ? "" : ", ", count);
-  }
+  const std::size_t boxes = std::reduce(found.boxes_by_class.begin(), found.boxes_by_class.end());
   return fmt::format(
-      "# Boxes by class: {}\n# At {}x{}, the average IoU of {} with their best anchors is {}\n{}\nnum={}\n", by_class,
-      report.size.width, report.size.height, count_of(boxes, "box"), percent(found.average_iou), found.cfg_line,
-      found.anchors.size());
+      "# Boxes by class: {}\n# At {}x{}, the average IoU of {} with their best anchors is {}\n{}\nnum={}\n",
+      fmt::join(found.boxes_by_class, ", "), report.size.width, report.size.height, count_of(boxes, "box"),
+      percent(found.average_iou), found.cfg_line, found.anchors.size());
 }
 
 std::string as_text(const KnownModel& model) {
@@ -323,8 +274,7 @@ std::string as_text(const DoctorReport& report) {
       continue;
     }
     if (chosen.empty()) chosen = device.id;
-    std::string details;
-    for (const std::string& precision : device.precisions) details += (details.empty() ? "" : ", ") + precision;
+    std::string details = fmt::to_string(fmt::join(device.precisions, ", "));
     if (device.total_bytes > 0) {
       details += fmt::format("; {} of {} free", memory_text(device.free_bytes), memory_text(device.total_bytes));
     }

@@ -12,10 +12,9 @@ endif()
 
 message(STATUS "Serving: libmicrohttpd's header in ${MICROHTTPD_INCLUDE_DIR}")
 add_library(nightglass_serve STATIC
-  http.cc http_server.cc infer_request.cc metrics.cc pictures.cc protocol.cc routes.cc served_model.cc tensors.cc
-  multipart.cc)
+  http.cc http_server.cc infer_request.cc metrics.cc multipart.cc protocol.cc routes.cc served_model.cc tensors.cc)
 target_include_directories(nightglass_serve SYSTEM PRIVATE ${MICROHTTPD_INCLUDE_DIR})
-target_link_libraries(nightglass_serve PRIVATE nightglass_apps_common nlohmann_json::nlohmann_json)
+target_link_libraries(nightglass_serve PRIVATE nightglass_apps_common)
 nightglass_embed(nightglass_serve serve_openapi ${CMAKE_CURRENT_SOURCE_DIR}/openapi.json)
 foreach(kind html css js)
   nightglass_embed(nightglass_serve serve_page_${kind} ${CMAKE_CURRENT_SOURCE_DIR}/page/page.${kind})

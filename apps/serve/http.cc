@@ -4,18 +4,9 @@
 
 #include "base/ascii.h"
 #include "console.h"
-#include "json.h"
 #include "nightglass/error.h"
 
 namespace nightglass::serve {
-namespace {
-
-template <class Kind>
-bool is(const std::exception& error) {
-  return dynamic_cast<const Kind*>(&error) != nullptr;
-}
-
-}  // namespace
 
 std::optional<std::string_view> Request::header(std::string_view name) const {
   for (const auto& [key, value] : headers) {
@@ -25,23 +16,34 @@ std::optional<std::string_view> Request::header(std::string_view name) const {
 }
 
 Response error_response(HttpStatus code, std::string_view message) {
-  Response response{.body = fmt::format("{{\"error\":{}}}\n", json_string(message)), .code = code};
+  Response response{.body = dump({{"error", message}}) + "\n", .code = code};
   if (code == HttpStatus::too_many_requests) response.headers.emplace_back("Retry-After", "1");
   if (code == HttpStatus::unauthorized) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
 }
 
-Response error_response(const std::exception& error) {
-  if (const auto* http_error = dynamic_cast<const HttpError*>(&error))
-    return error_response(http_error->code(), error.what());
-  if (is<ArgumentError>(error) || is<InputError>(error)) return error_response(HttpStatus::bad_request, error.what());
-  if (is<TimeoutError>(error)) {
+Response current_error_response() {
+  const auto our_fault = [](HttpStatus code, const std::string& message) {
+    cli::note("error: " + message);
+    return error_response(code, message);
+  };
+  try {
+    throw;
+  } catch (const HttpError& error) {
+    return error_response(error.code, error.what());
+  } catch (const ArgumentError& error) {
+    return error_response(HttpStatus::bad_request, error.what());
+  } catch (const InputError& error) {
+    return error_response(HttpStatus::bad_request, error.what());
+  } catch (const TimeoutError&) {
     return error_response(HttpStatus::deadline_passed, "the deadline passed before the request's turn came");
+  } catch (const MemoryError& error) {
+    return our_fault(HttpStatus::unavailable, error.what());
+  } catch (const std::bad_alloc&) {
+    return our_fault(HttpStatus::unavailable, "out of host memory");
+  } catch (const std::exception& error) {
+    return our_fault(HttpStatus::internal_error, error.what());
   }
-  const std::string message = is<std::bad_alloc>(error) ? "out of host memory" : error.what();
-  cli::note("error: " + message);
-  const bool is_transient = is<std::bad_alloc>(error) || is<MemoryError>(error);
-  return error_response(is_transient ? HttpStatus::unavailable : HttpStatus::internal_error, message);
 }
 
 std::string excerpt(std::string_view text) {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <chrono>
-#include <exception>
 #include <functional>
 #include <optional>
 #include <stdexcept>
@@ -12,9 +12,14 @@
 #include <utility>
 #include <vector>
 
+#include "json.h"
+
 // Requests and responses, apart from the library that carries them.
 namespace nightglass::serve {
 
+using cli::dump;
+using cli::Json;
+using cli::json_list;
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
@@ -58,14 +63,10 @@ struct Response {
 };
 
 /// Ends a request with this code, and a message for whoever sent it.
-class HttpError : public std::runtime_error {
- public:
-  HttpError(HttpStatus code, const std::string& message) : std::runtime_error(message), code_(code) {}
+struct HttpError : std::runtime_error {
+  HttpError(HttpStatus status, const std::string& message) : std::runtime_error(message), code(status) {}
 
-  HttpStatus code() const { return code_; }
-
- private:
-  HttpStatus code_;
+  HttpStatus code;
 };
 
 template <HttpStatus kCode = HttpStatus::bad_request, class... Arguments>
@@ -75,8 +76,16 @@ template <HttpStatus kCode = HttpStatus::bad_request, class... Arguments>
 
 /// `{"error": message}`, which is how the Open Inference Protocol has it too.
 Response error_response(HttpStatus code, std::string_view message);
-/// The same for whatever was thrown. Faults that are not the client's also go to standard error.
-Response error_response(const std::exception& error);
+/// The same for the exception that is being handled. Faults that are not the client's also go to standard error.
+Response current_error_response();
+
+/// None unless all of `text` is one.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return problem == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
 
 /// A client's text in quotes, cut to a length that suits a message.
 std::string excerpt(std::string_view text);

@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdarg>
 #include <cstdio>
-#include <list>
 #include <ranges>
-#include <unordered_map>
 
 #include "base/ascii.h"
 #include "base/errors.h"
-#include "base/os_socket.h"
+#include "clients.h"
+#include "lingering_closer.h"
 #include "microhttpd_api.h"
 
 namespace nightglass::serve {
@@ -21,79 +19,10 @@ using namespace std::chrono_literals;
 using os::Socket;
 
 constexpr auto kTick = 50ms;
-/// A client that has taken this long over one phase, or over a stride of its body, gives way when sockets or bytes run
-/// short.
-constexpr auto kSlow = 1s;
-/// How long a silent client may keep a stopping server, or a connection that has had its last answer.
-constexpr auto kLingerTimeout = 5s;
 constexpr std::size_t kStrideBytes = std::size_t{64} << 10;
 /// For each connection. Half is for the head, and then for the pieces in which the body is read.
 constexpr std::size_t kConnectionBytes = std::size_t{64} << 10;
-constexpr std::size_t kMostLingering = 64;
 constexpr std::size_t kOtherFiles = kMostLingering + 64;
-
-enum class Phase { idle, receiving, working, sending };
-
-struct Client {
-  MHD_Connection* connection = nullptr;
-  Socket::Handle socket{};
-  bool disconnected = false;
-
-  Phase phase = Phase::idle;
-  Clock::time_point since = Clock::now();
-  Clock::time_point moved = since;
-  bool body_unread = false;
-  // While it is working, the rest is the worker's.
-  std::size_t held_bytes = 0;
-  std::size_t refused_bytes = 0;  ///< Of an answer for which there was no room.
-  Request request{};
-  Route route{};
-
-  void enter(Phase next) {
-    phase = next;
-    moved = since = Clock::now();
-  }
-  /// Whether it is the client that we wait for, and have been since `time`.
-  bool awaited_since(Clock::time_point time) const { return phase != Phase::working && !disconnected && since < time; }
-  void disconnect() {
-    os::hang_up(socket);
-    disconnected = true;
-  }
-};
-
-/// Connections that were answered in the middle of their request. To close one would reset it, and a client that sends
-/// everything before it reads would never see why. So the rest is read and thrown away.
-class LingeringCloser {
- public:
-  void add(Socket::Handle socket) {
-    if (entries_.size() == kMostLingering) entries_.pop_front();
-    entries_.push_back({os::duplicate(socket)});
-  }
-
-  void drain(Seconds longest) {
-    const Clock::time_point now = Clock::now();
-    for (auto entry = entries_.begin(); entry != entries_.end();) {
-      const Socket::Input input = entry->socket.discard_input();
-      if (input == Socket::Input::some) entry->heard = now;
-      const bool over = input == Socket::Input::ended || now - entry->heard > kLingerTimeout;
-      entry = over || now - entry->began > longest ? entries_.erase(entry) : std::next(entry);
-    }
-  }
-
-  std::vector<os::SocketWatch> watches() const {
-    std::vector<os::SocketWatch> all;
-    for (const Entry& entry : entries_) all.push_back({entry.socket.handle()});
-    return all;
-  }
-
- private:
-  struct Entry {
-    Socket socket;
-    Clock::time_point began = Clock::now();
-    Clock::time_point heard = began;
-  };
-  std::list<Entry> entries_;
-};
 
 Socket listen_on(const std::string& host, int port) try {
   return Socket::listen(host, port, true);
@@ -117,14 +46,6 @@ Fields fields_of(MHD_Connection* connection, MHD_ValueKind kind) {
   };
   mhd().MHD_get_connection_values(connection, kind, note, &pointers);
   return {pointers.begin(), pointers.end()};
-}
-
-/// 0 for a body that comes in chunks.
-std::size_t announced_bytes(const Request& head) {
-  const std::string_view text = head.header("content-length").value_or("0");
-  std::size_t bytes = 0;
-  std::from_chars(text.data(), text.data() + text.size(), bytes);
-  return bytes;
 }
 
 Response queue_full(const Route& route) {
@@ -164,13 +85,13 @@ class HttpServer::Loop {
     for (const Clock::time_point end = Clock::now() + 2 * kTick; Clock::now() < end;) run_once();
     mhd().MHD_quiesce_daemon(daemon_);
     listener_ = Socket();
-    for (const Client& client : std::views::values(clients_)) {
+    for (const Client& client : std::views::values(clients_.all)) {
       mhd().MHD_set_connection_option(client.connection, MHD_CONNECTION_OPTION_TIMEOUT,
                                       static_cast<unsigned>(kLingerTimeout.count()));
     }
     do {
       run_once();
-    } while (std::ranges::any_of(std::views::values(clients_),
+    } while (std::ranges::any_of(std::views::values(clients_.all),
                                  [](const Client& client) { return client.phase != Phase::idle; }));
   }
 
@@ -218,95 +139,7 @@ class HttpServer::Loop {
     if (Clock::now() < next_tick_) return;
     next_tick_ = Clock::now() + kTick;
     handler_->tick();
-    enforce_timeouts();
-  }
-
-  bool is_full() const { return clients_.size() >= options_.max_connections; }
-
-  /// Those that `matches`, the slowest first.
-  std::vector<Client*> slow_clients(const std::function<bool(const Client&)>& matches) {
-    std::vector<Client*> slow;
-    const Clock::time_point time = Clock::now() - kSlow;
-    for (Client& client : std::views::values(clients_)) {
-      if (client.awaited_since(time) && client.moved < time && matches(client)) slow.push_back(&client);
-    }
-    std::ranges::sort(slow, {}, &Client::moved);
-    return slow;
-  }
-
-  void enforce_timeouts() {
-    const auto timeout = std::chrono::duration_cast<Clock::duration>(options_.client_timeout);
-    const Clock::time_point now = Clock::now();
-    const Clock::time_point overdue = now - timeout;
-    for (Client& client : std::views::values(clients_)) {
-      // The library overlooks an end that comes together with a piece of the body.
-      if (client.phase == Phase::receiving && client.awaited_since(now - kSlow) && os::has_ended(client.socket))
-        client.disconnect();
-      if (!client.awaited_since(overdue)) continue;
-      // The library cannot answer in the middle of a body. A client that comes to its end after all hears the reason.
-      if (client.phase == Phase::receiving && !client.route.response) {
-        reject(client,
-               error_response(HttpStatus::too_slow, fmt::format("the body took more than {} s (--client-timeout)",
-                                                                options_.client_timeout.count())));
-      }
-      if (client.phase != Phase::receiving || client.since < overdue - kSlow) client.disconnect();
-    }
-    if (!is_full()) return;
-    const std::vector<Client*> slow = slow_clients([](const Client& /*client*/) { return true; });
-    for (std::size_t i = 0; i < std::min(slow.size(), clients_.size() / 8 + 1); ++i) slow[i]->disconnect();
-  }
-
-  void hold(Client& client, std::size_t bytes) {
-    stats_.buffered_bytes += bytes - client.held_bytes;
-    client.held_bytes = bytes;
-  }
-
-  /// Called by a worker. The answer takes the body's place, so one that is no larger is never refused.
-  void reserve(Client& client, std::size_t bytes) {
-    bytes = std::min(bytes, options_.max_buffered);
-    if (bytes <= client.held_bytes) return;
-    const std::size_t more = bytes - client.held_bytes;
-    for (std::size_t taken = stats_.buffered_bytes; taken + more <= options_.max_buffered;) {
-      if (!stats_.buffered_bytes.compare_exchange_weak(taken, taken + more)) continue;
-      client.held_bytes = bytes;
-      return;
-    }
-    client.refused_bytes = bytes;
-    throw out_of_room();
-  }
-
-  void drop_body(Client& client) {
-    std::string().swap(client.request.body);  // clear() would keep the memory
-    hold(client, 0);
-  }
-
-  /// Decides the answer before the body has ended.
-  void reject(Client& client, Response response) {
-    client.route.response = std::move(response);
-    drop_body(client);
-  }
-
-  HttpError out_of_room() const {
-    return {
-        HttpStatus::too_many_requests,
-        fmt::format("the server's {} bytes for requests and answers are taken (--max-buffered). Try again in a moment",
-                    options_.max_buffered)};
-  }
-
-  /// At the cost of slow clients other than `asker`. Returns whether there is room.
-  bool make_room(std::size_t bytes, const Client& asker) {
-    const auto fits = [&] { return stats_.buffered_bytes + bytes <= options_.max_buffered; };
-    if (fits()) return true;
-    for (Client* slow : slow_clients([&](const Client& other) { return &other != &asker && other.held_bytes > 0; })) {
-      if (slow->phase == Phase::receiving) {
-        reject(*slow, error_response(out_of_room()));
-      } else {
-        slow->disconnect();
-        hold(*slow, 0);
-      }
-      if (fits()) return true;
-    }
-    return false;
+    clients_.enforce_timeouts();
   }
 
   Response too_large(const std::string& size) const {
@@ -321,8 +154,8 @@ class HttpServer::Loop {
                       .query = fields_of(client.connection, MHD_GET_ARGUMENT_KIND),
                       .headers = fields_of(client.connection, MHD_HEADER_KIND),
                       .arrived = Clock::now(),
-                      .reserve = [this, &client](std::size_t bytes) { reserve(client, bytes); }};
-    stats_.connections = clients_.size();
+                      .reserve = [this, &client](std::size_t bytes) { clients_.reserve(client, bytes); }};
+    stats_.connections = clients_.all.size();
     Route& route = client.route = handler_->route(client.request, stats_);
 
     const std::string coding = lower_case(client.request.header("transfer-encoding").value_or("chunked"));
@@ -331,7 +164,9 @@ class HttpServer::Loop {
       route.response = error_response(HttpStatus::bad_request,
                                       fmt::format("Transfer-Encoding is {}; expected chunked", excerpt(coding)));
     }
-    const std::size_t bytes = announced_bytes(client.request);
+    // A body that comes in chunks announces no length.
+    const std::size_t bytes =
+        parse_number<std::size_t>(client.request.header("content-length").value_or("")).value_or(0);
     if (!route.response && bytes > options_.max_body) route.response = too_large(std::to_string(bytes));
     if (!route.response && route.queue->full()) route.response = queue_full(route);
     // Any other refused body is read to its end, so that its sender hears why and keeps the connection.
@@ -344,12 +179,12 @@ class HttpServer::Loop {
     if (client.route.response) return;
     std::string& body = client.request.body;
     if (body.size() + bytes.size() > options_.max_body) {
-      return reject(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
+      return clients_.reject(client, too_large(fmt::format("at least {}", body.size() + bytes.size())));
     }
-    if (!make_room(bytes.size(), client)) return reject(client, error_response(out_of_room()));
+    if (!clients_.make_room(bytes.size(), client)) return clients_.reject(client, clients_.out_of_room());
     if ((body.size() + bytes.size()) / kStrideBytes > body.size() / kStrideBytes) client.moved = Clock::now();
     body += bytes;
-    hold(client, body.size());
+    clients_.hold(client, body.size());
   }
 
   void dispatch(Client& client) {
@@ -362,8 +197,8 @@ class HttpServer::Loop {
       try {
         if (overdue) throw TimeoutError("no worker took it");
         client.route.response = client.route.work(client.request);
-      } catch (const std::exception& error) {
-        client.route.response = error_response(error);
+      } catch (const std::exception&) {
+        client.route.response = current_error_response();
       }
       resume(client);
     };
@@ -389,14 +224,14 @@ class HttpServer::Loop {
   void send(Client& client) {
     Response& response = client.route.response.value();
     client.enter(Phase::sending);
-    drop_body(client);
+    clients_.drop_body(client);
     // An answer that has been made is sent, room or not. It is new bodies that are refused until it has gone.
-    hold(client, response.body.size());
-    make_room(std::exchange(client.refused_bytes, 0), client);  // so that its next try succeeds
+    clients_.hold(client, response.body.size());
+    clients_.make_room(std::exchange(client.refused_bytes, 0), client);  // so that its next try succeeds
 
     response.headers.emplace_back("Content-Type", response.content_type);
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");
-    if (stats_.stopping || is_full()) response.headers.emplace_back("Connection", "close");
+    if (stats_.stopping || clients_.is_full()) response.headers.emplace_back("Connection", "close");
     const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> reply(
         mhd().MHD_create_response_from_buffer(response.body.size(), response.body.data(), MHD_RESPMEM_PERSISTENT),
         mhd().MHD_destroy_response);
@@ -412,7 +247,7 @@ class HttpServer::Loop {
   void end(Client& client, bool finished) {
     if (!finished) ++stats_.unfinished;
     const bool must_linger = finished && client.body_unread;
-    drop_body(client);
+    clients_.drop_body(client);
     client.route = {};
     client.enter(Phase::idle);
     if (must_linger) lingering_.add(client.socket);
@@ -422,7 +257,7 @@ class HttpServer::Loop {
 
   static void on_connection(void* loop, MHD_Connection* connection, void** /*context*/,
                             MHD_ConnectionNotificationCode event) {
-    auto& clients = static_cast<Loop*>(loop)->clients_;
+    auto& clients = static_cast<Loop*>(loop)->clients_.all;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
       clients.erase(connection);
       return;
@@ -440,7 +275,7 @@ class HttpServer::Loop {
   static MHD_Result on_request(void* loop, MHD_Connection* connection, const char* path, const char* method,
                                const char* /*version*/, const char* bytes, std::size_t* count, void** /*context*/) try {
     Loop& self = *static_cast<Loop*>(loop);
-    Client& client = self.clients_.at(connection);
+    Client& client = self.clients_.all.at(connection);
     if (client.phase == Phase::idle) {
       self.begin(client, method, path);
     } else if (*count > 0) {
@@ -458,7 +293,7 @@ class HttpServer::Loop {
   static void on_completed(void* loop, MHD_Connection* connection, void** /*context*/, MHD_RequestTerminationCode how) {
     Loop& self = *static_cast<Loop*>(loop);
     try {
-      self.end(self.clients_.at(connection), how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+      self.end(self.clients_.all.at(connection), how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the connection is closing anyway
     }
   }
@@ -475,9 +310,9 @@ class HttpServer::Loop {
   const Microhttpd& library_ = mhd();  // for the destructor, which must not be the one to load it
   MHD_Daemon* daemon_ = nullptr;
   RequestHandler* handler_ = nullptr;
-  std::unordered_map<MHD_Connection*, Client> clients_;
   LingeringCloser lingering_;
   ServerStats stats_;
+  Clients clients_{options_, stats_};
   Clock::time_point next_tick_;
   std::array<char, 256> last_log_{};
 };

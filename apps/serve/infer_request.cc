@@ -1,15 +1,12 @@
-// The server's only file that includes nlohmann-json, which is slow to compile.
-
-#include "json.h"
+// Reads a request of the Open Inference Protocol.
 
 #include <algorithm>
-#include <limits>
-#include <nlohmann/json.hpp>
+
+#include "tensors.h"
 
 namespace nightglass::serve {
 namespace {
 
-using Json = nlohmann::json;
 using Event = Json::parse_event_t;
 
 /// Takes the input's values aside as they are parsed, and bounds the rest. As a tree, a body of zeros and commas would
@@ -27,10 +24,7 @@ class TensorFilter {
 
     if (event == Event::array_start || event == Event::array_end) return event == Event::array_start;
     if (value.is_number()) {
-      constexpr double kLargest = std::numeric_limits<float>::max();
-      const auto number = value.get<double>();
-      if (std::abs(number) > kLargest) refuse("the input's data has {}, which is too large for FP32", number);
-      input_.numbers.push_back(static_cast<float>(number));
+      input_.numbers.push_back(value.get<float>());
     } else if (value.is_string()) {
       keep();
       input_.strings.push_back(std::move(value.get_ref<std::string&>()));
@@ -67,7 +61,7 @@ constexpr Kind kBoolean{&Json::is_boolean, "true or false"};
 constexpr Kind kCount{&Json::is_number_unsigned, "a whole number from 0"};
 
 std::string text_of(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  return value.is_string() ? value.get<std::string>() : dump(value);
 }
 
 const Json& require(const Json& value, const Kind& kind, std::string_view what) {
@@ -149,6 +143,9 @@ Json parse(std::string_view text, InputTensor& input) try {
   input.numbers.reserve(std::ranges::count(text, ',') + 1);  // growing would hold two copies
   TensorFilter filter(input);
   return Json::parse(text.begin(), text.end(), std::ref(filter));
+} catch (const Json::out_of_range& error) {
+  const std::string_view reason = error.what();
+  refuse("the request has the number {:.100}, which is too large for FP32", reason.substr(reason.rfind(' ') + 1));
 } catch (const Json::exception& error) {
   std::string_view reason = error.what();
   reason.remove_prefix(reason.find(' ') + 1);  // the library's own number for the error
@@ -156,26 +153,41 @@ Json parse(std::string_view text, InputTensor& input) try {
          reason.substr(0, reason.find("; last read")));
 }
 
+/// Of the body's first part. The binary tensors follow it.
+std::size_t json_length(const Request& http) {
+  const auto text = http.header("inference-header-content-length");
+  if (!text) return http.body.size();
+  const std::optional<std::size_t> length = parse_number<std::size_t>(*text);
+  if (!length || *length > http.body.size()) {
+    refuse("Inference-Header-Content-Length is {}; expected the length of the JSON, within the body's {} bytes",
+           excerpt(*text), http.body.size());
+  }
+  return *length;
+}
+
 }  // namespace
 
-InferRequest parse_infer_request(std::string_view text) {
+InferRequest read_infer_request(const Request& http) {
+  const std::string_view text = std::string_view(http.body).substr(0, json_length(http));
   InferRequest request;
-  const Json root = parse(text, request.input);
+  InputTensor& input = request.input;
+  const Json root = parse(text, input);
   require(root, kObject, "the request");
   const Json& inputs = required(root, "inputs", kList, "the request");
   if (inputs.size() != 1)
     refuse("the request has {} inputs; expected one, as the model's metadata says", inputs.size());
-  read_input(require(inputs.front(), kObject, "the input"), request.input);
+  read_input(require(inputs.front(), kObject, "the input"), input);
+  input.binary = std::string_view(http.body).substr(text.size());
+  if (input.binary.size() != input.binary_size.value_or(0)) {
+    refuse("{} bytes follow the JSON, but the binary_data_size of {} is {}", input.binary.size(), excerpt(input.name),
+           input.binary_size.value_or(0));
+  }
   if (const Json* id = optional(&root, "id", kString)) request.id = text_of(*id);
   if (const Json* parameters = optional(&root, "parameters", kObject)) read_parameters(*parameters, request);
   if (const Json* outputs = optional(&root, "outputs", kList)) {
     for (const Json& output : *outputs) request.outputs.push_back(read_output(require(output, kObject, "an output")));
   }
   return request;
-}
-
-std::string json_string(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace nightglass::serve

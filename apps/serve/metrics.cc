@@ -1,14 +1,13 @@
 #include "metrics.h"
 
 #include "base/os_program.h"
-#include "json.h"
 
 namespace nightglass::serve {
 namespace {
 
 /// A model's name has no control characters, and then a label is quoted as JSON is.
 std::string model_label(const std::string& name) {
-  return "model=" + json_string(name);
+  return "model=" + dump(name);
 }
 
 /// Writes one metric after the other.

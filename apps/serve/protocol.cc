@@ -4,8 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "json.h"
-#include "nightglass/system.h"
 #include "tensors.h"
 
 namespace nightglass::serve {
@@ -64,8 +62,8 @@ void check_input(const ProtocolModel& served, InputTensor& input) {
     return wanted == kAny ? found > 0 : found == wanted;
   };
   if (!std::ranges::equal(shape, spec.shape, fits)) {
-    refuse("the shape of {} is {:.100}; expected {}, where -1 is any size from 1", spec.name, json_list(input.shape),
-           json_list(spec.shape));
+    refuse("the shape of {} is {:.100}; expected {}, where -1 is any size from 1", spec.name, dump(input.shape),
+           dump(spec.shape));
   }
   if (shape.front() > kMostImages) {
     refuse<HttpStatus::too_large>("the request has {} images, and the limit is {}", shape.front(), kMostImages);
@@ -84,7 +82,7 @@ std::vector<std::size_t> check_outputs(const ProtocolModel& served, std::vector<
     const std::size_t place = std::ranges::find(specs, output.name, &TensorSpec::name) - specs.begin();
     if (place == specs.size()) {
       refuse("{} has no output {}; it has {}", served.name(), excerpt(output.name),
-             json_list(specs, [](const TensorSpec& spec) { return json_string(spec.name); }));
+             dump(json_list(specs, &TensorSpec::name)));
     }
     if (std::ranges::count(places, place) > 0) refuse("the output {} is asked for twice", output.name);
     if (output.best_classes > 0 && (served.input != Input::network || served.model->info().detector)) {
@@ -208,26 +206,29 @@ std::string ProtocolModel::name() const {
   return model->name() + kSuffixes[static_cast<std::size_t>(input)];
 }
 
-std::string ProtocolModel::metadata() const {
+Json ProtocolModel::metadata() const {
   const auto write = [](const TensorSpec& spec) {
-    return fmt::format(R"({{"name":"{}","datatype":"{}","shape":{}}})", spec.name, spec.datatype,
-                       json_list(spec.shape));
+    return Json{{"name", spec.name}, {"datatype", spec.datatype}, {"shape", spec.shape}};
   };
-  const std::vector<TensorSpec> outputs = output_specs(*this);
-  return fmt::format(R"({{"name":{},"versions":["{}"],"platform":"nightglass","inputs":[{}],"outputs":{}}})",
-                     json_string(name()), kModelVersion, write(input_spec(*this)), json_list(outputs, write));
+  return {{"name", name()},
+          {"versions", {kModelVersion}},
+          {"platform", "nightglass"},
+          {"inputs", Json::array({write(input_spec(*this))})},
+          {"outputs", json_list(output_specs(*this), write)}};
 }
 
-std::string ProtocolModel::configuration() const {
+Json ProtocolModel::configuration() const {
   const auto write = [](const TensorSpec& spec) {
-    return fmt::format(R"({{"name":"{}","data_type":"TYPE_{}","dims":{}}})", spec.name,
-                       spec.datatype == "BYTES" ? "STRING" : spec.datatype, json_list(spec.shape));
+    const std::string type = fmt::format("TYPE_{}", spec.datatype == "BYTES" ? "STRING" : spec.datatype);
+    return Json{{"name", spec.name}, {"data_type", type}, {"dims", spec.shape}};
   };
-  const std::vector<TensorSpec> outputs = output_specs(*this);
   // To Triton, a max_batch_size of 0 says that the dims have the batch in them.
-  return fmt::format(
-      R"({{"name":{},"platform":"nightglass","backend":"nightglass","max_batch_size":0,"input":[{}],"output":{}}})",
-      json_string(name()), write(input_spec(*this)), json_list(outputs, write));
+  return {{"name", name()},
+          {"platform", "nightglass"},
+          {"backend", "nightglass"},
+          {"max_batch_size", 0},
+          {"input", Json::array({write(input_spec(*this))})},
+          {"output", json_list(output_specs(*this), write)}};
 }
 
 Response ProtocolModel::infer(RequestOptions options, const Request& request) const {
@@ -249,12 +250,6 @@ Response ProtocolModel::infer(RequestOptions options, const Request& request) co
     outputs.push_back(std::move(tensor));
   }
   return write_infer_response(name(), call.id, outputs);
-}
-
-std::string server_metadata() {
-  return fmt::format(
-      R"({{"name":"nightglass","version":"{}","extensions":["binary_tensor_data","classification","model_configuration","parameters"]}})",
-      version());
 }
 
 }  // namespace nightglass::serve

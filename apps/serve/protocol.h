@@ -21,14 +21,12 @@ struct ProtocolModel {
   /// NAME, NAME.pixels or NAME.network.
   std::string name() const;
 
-  std::string metadata() const;
+  Json metadata() const;
   /// Triton's `config`, which its tools read beside the metadata.
-  std::string configuration() const;
+  Json configuration() const;
   Response infer(RequestOptions options, const Request& request) const;
 };
 
 inline constexpr std::array kInputs{Input::file, Input::pixels, Input::network};
-
-std::string server_metadata();
 
 }  // namespace nightglass::serve

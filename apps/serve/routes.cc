@@ -4,8 +4,9 @@
 #include <span>
 
 #include "base/ascii.h"
-#include "json.h"
-#include "pictures.h"
+#include "multipart.h"
+#include "reports.h"
+#include "tensors.h"
 
 namespace nightglass::embedded {
 std::span<const std::byte> serve_openapi();
@@ -27,7 +28,6 @@ constexpr std::array kAssets{
     Asset{"/", "text/html; charset=utf-8", embedded::serve_page_html},
     Asset{"/page.css", "text/css; charset=utf-8", embedded::serve_page_css},
     Asset{"/page.js", "text/javascript; charset=utf-8", embedded::serve_page_js},
-    Asset{"/openapi.json", "application/json", embedded::serve_openapi},
 };
 
 /// The browser itself then keeps the page from loading anything from elsewhere, and from running a name as a script.
@@ -95,12 +95,40 @@ void delegate(const Request& head, ServedModel& model, RequestOptions options, R
   refuse<HttpStatus::not_found>("there is nothing at {}. /openapi.json lists the paths", excerpt(head.path));
 }
 
-std::string describe(const ServedModel& model) {
+Json describe(const ServedModel& model) {
   const ModelInfo& info = model.info();
-  return fmt::format(R"({{"name":{},"task":"{}","input":[{},{},{}],"threshold":{},"names":{}}})",
-                     json_string(model.name()), info.detector ? "detect" : "classify", info.input.channels,
-                     info.input.height, info.input.width, model.defaults().detect.threshold,
-                     json_list(info.names, json_string));
+  return {{"name", model.name()},
+          {"task", info.detector ? "detect" : "classify"},
+          {"input", {info.input.channels, info.input.height, info.input.width}},
+          {"threshold", model.defaults().detect.threshold},
+          {"names", info.names}};
+}
+
+/// openapi.json, with what would only repeat there: each path of a model again with a version, and the errors.
+std::string openapi_description() {
+  const std::span<const std::byte> bytes = embedded::serve_openapi();
+  Json root = Json::parse(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  Json& paths = root["paths"];
+  for (Json& path : paths) path.front()["responses"]["default"]["$ref"] = "#/components/responses/Error";
+  for (const std::string rest : {"", "/ready", "/config", "/infer"}) {
+    Json path = paths["/v2/models/{name}" + rest];
+    path.front()["operationId"].get_ref<std::string&>() += "OfVersion";
+    Json& parameters = path.front()["parameters"];
+    parameters.insert(parameters.begin() + 1, Json{{"$ref", "#/components/parameters/version"}});
+    paths["/v2/models/{name}/versions/{version}" + rest] = path;
+  }
+  return dump(root);
+}
+
+/// Answers a picture, which is the body or a form's file, with the JSON of `detect` or of `classify`.
+Response answer_picture(ServedModel& model, RequestOptions options, const Request& request) {
+  const Upload upload = read_upload(request);
+  options.apply(upload.options);
+  const ImageBytes file{std::as_bytes(std::span(upload.bytes)), upload.name};
+  PipelineItem found = std::move(model.run_images(1, [&](std::size_t) { return file; }, options, request).front());
+  const cli::Subject subject{upload.name, found.size};
+  if (model.info().detector) return {cli::to_json(cli::DetectReport{subject, std::move(found.detections)})};
+  return {cli::to_json(cli::ClassifyReport{subject, std::move(found.classes)})};
 }
 
 }  // namespace
@@ -118,8 +146,8 @@ Route Routes::route(const Request& head, const ServerStats& stats) {
     if (route_open(head, stats, route)) return route;
     authorize(head);
     route_guarded(head, stats, route);
-  } catch (const HttpError& http_error) {
-    route.response = error_response(http_error);
+  } catch (const HttpError&) {
+    route.response = current_error_response();
   }
   return route;
 }
@@ -136,11 +164,14 @@ void Routes::tick() {
 bool Routes::route_open(const Request& head, const ServerStats& stats, Route& route) const {
   if (const auto* asset = std::ranges::find(kAssets, head.path, &Asset::path); asset != kAssets.end()) {
     answer_get(head, "page", asset_response(*asset), route);
+  } else if (head.path == "/openapi.json") {
+    static const std::string kDescription = openapi_description();
+    answer_get(head, "page", {kDescription}, route);
   } else if (head.path == "/v2/health/live") {
-    answer_get(head, "health", {R"({"live":true})"}, route);
+    answer_get(head, "health", {dump({{"live", true}})}, route);
   } else if (head.path == "/v2/health/ready") {
-    const Response stopping{.body = R"({"ready":false})", .code = HttpStatus::unavailable};
-    answer_get(head, "health", stats.stopping ? stopping : Response{R"({"ready":true})"}, route);
+    const HttpStatus code = stats.stopping ? HttpStatus::unavailable : HttpStatus::ok;
+    answer_get(head, "health", {.body = dump({{"ready", !stats.stopping}}), .code = code}, route);
   }
   return route.response.has_value();
 }
@@ -166,17 +197,18 @@ void Routes::route_guarded(const Request& head, const ServerStats& stats, Route&
   } else if (consume(path, "/v2/models/")) {
     route_protocol(head, path, route);
   } else if (path == "/v1/models") {
-    answer_get(head, "metadata", {fmt::format(R"({{"models":{}}})", json_list(models_, describe))}, route);
+    answer_get(head, "metadata", {dump({{"models", json_list(models_, describe)}})}, route);
   } else if (path == "/v2") {
-    answer_get(head, "metadata", {server_metadata()}, route);
+    const Json extensions{"binary_tensor_data", "classification", "model_configuration", "parameters"};
+    answer_get(head, "metadata", {dump({{"name", "nightglass"}, {"version", version()}, {"extensions", extensions}})},
+               route);
   } else if (path == "/v2/models") {
-    const auto name = [](const ProtocolModel& model) { return json_string(model.name()); };
-    answer_get(head, "metadata", {fmt::format(R"({{"models":{}}})", json_list(protocol_models_, name))}, route);
+    answer_get(head, "metadata", {dump({{"models", json_list(protocol_models_, &ProtocolModel::name)}})}, route);
   } else if (path == "/v2/repository/index") {
     const auto entry = [](const ProtocolModel& model) {
-      return fmt::format(R"({{"name":{},"version":"{}","state":"READY"}})", json_string(model.name()), kModelVersion);
+      return Json{{"name", model.name()}, {"version", kModelVersion}, {"state", "READY"}};
     };
-    if (accept(head, "metadata", "POST", route)) route.response = Response{json_list(protocol_models_, entry)};
+    if (accept(head, "metadata", "POST", route)) route.response = Response{dump(json_list(protocol_models_, entry))};
   } else if (path == "/metrics") {
     answer_get(head, "metrics", {metrics_.text(models_, stats), "text/plain; version=0.0.4; charset=utf-8"}, route);
   } else {
@@ -207,11 +239,9 @@ void Routes::route_protocol(const Request& head, std::string_view rest, Route& r
       version != kModelVersion) {
     refuse<HttpStatus::not_found>("{} has no version {}; its only one is {}", name, excerpt(version), kModelVersion);
   }
-  if (rest.empty()) return answer_get(head, "metadata", {served->metadata()}, route);
-  if (rest == "/config") return answer_get(head, "metadata", {served->configuration()}, route);
-  if (rest == "/ready") {
-    return answer_get(head, "health", {fmt::format(R"({{"name":{},"ready":true}})", json_string(name))}, route);
-  }
+  if (rest.empty()) return answer_get(head, "metadata", {dump(served->metadata())}, route);
+  if (rest == "/config") return answer_get(head, "metadata", {dump(served->configuration())}, route);
+  if (rest == "/ready") return answer_get(head, "health", {dump({{"name", name}, {"ready", true}})}, route);
   if (rest != "/infer") refuse_path(head);
   if (!accept(head, "infer", "POST", route)) return;
   RequestOptions defaults = served->model->defaults();
@@ -224,7 +254,7 @@ void Routes::route_protocol(const Request& head, std::string_view rest, Route& r
 
 void Routes::refuse_model(std::string_view name) const {
   refuse<HttpStatus::not_found>("there is no model {}; this server has {}", excerpt(name),
-                                json_list(models_, [](const ServedModel& model) { return json_string(model.name()); }));
+                                dump(json_list(models_, &ServedModel::name)));
 }
 
 }  // namespace nightglass::serve

@@ -1,7 +1,6 @@
 #include "served_model.h"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 
 #include "base/ascii.h"
@@ -17,12 +16,9 @@ constexpr std::size_t kBytesOfResult = 512;
 
 template <class Number>
 Number number(const std::string& name, const std::string& text, Number least, Number most, std::string_view expected) {
-  Number value{};
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (problem != std::errc() || end != text.data() + text.size() || !(value >= least && value <= most)) {
-    refuse("{} is {}; expected {}", name, excerpt(text), expected);
-  }
-  return value;
+  const std::optional<Number> value = parse_number<Number>(text);
+  if (value && *value >= least && *value <= most) return *value;
+  refuse("{} is {}; expected {}", name, excerpt(text), expected);
 }
 
 /// A name alone, as in "?letterbox", is true.

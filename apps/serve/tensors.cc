@@ -2,11 +2,8 @@
 
 #include <array>
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <cstring>
-
-#include "json.h"
 
 namespace nightglass::serve {
 namespace {
@@ -48,7 +45,7 @@ std::string from_base64(std::string_view text, std::string_view tensor) {
 
 void require_count(const InputTensor& input, std::string_view what, std::size_t found, std::size_t needed) {
   if (found == needed) return;
-  refuse("{} has {} {}, but {} of shape {} needs {}", input.name, found, what, input.datatype, json_list(input.shape),
+  refuse("{} has {} {}, but {} of shape {} needs {}", input.name, found, what, input.datatype, dump(input.shape),
          needed);
 }
 
@@ -69,15 +66,6 @@ void append_binary(std::string& out, std::span<const std::string> values) {
     append_binary(out, std::span(&length, 1));
     out += value;
   }
-}
-
-template <class Number>
-std::string as_json(Number value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
-}
-
-std::string as_json(const std::string& value) {
-  return json_string(value);
 }
 
 }  // namespace
@@ -133,48 +121,26 @@ std::vector<std::string_view> InputTensor::files(std::size_t count) {
   return files;
 }
 
-InferRequest read_infer_request(const Request& request) {
-  const std::string_view body = request.body;
-  std::size_t json_bytes = body.size();
-  if (const auto text = request.header("inference-header-content-length")) {
-    const auto [end, problem] = std::from_chars(text->data(), text->data() + text->size(), json_bytes);
-    if (problem != std::errc() || end != text->data() + text->size() || json_bytes > body.size()) {
-      refuse("Inference-Header-Content-Length is {}; expected the length of the JSON, within the body's {} bytes",
-             excerpt(*text), body.size());
-    }
-  }
-  InferRequest infer = parse_infer_request(body.substr(0, json_bytes));
-  InputTensor& input = infer.input;
-  input.binary = body.substr(json_bytes);
-  if (input.binary.size() != input.binary_size.value_or(0)) {
-    refuse("{} bytes follow the JSON, but the binary_data_size of {} is {}", input.binary.size(), excerpt(input.name),
-           input.binary_size.value_or(0));
-  }
-  return infer;
-}
-
 Response write_infer_response(std::string_view model, const std::optional<std::string>& id,
                               std::span<const OutputTensor> outputs) {
   constexpr std::array kDatatypes{"FP32", "INT32", "BYTES"};
-  std::string json = fmt::format(R"({{"model_name":{},"model_version":"{}",{}"outputs":[)", json_string(model),
-                                 kModelVersion, id ? fmt::format(R"("id":{},)", json_string(*id)) : "");
+  Json root{{"model_name", model}, {"model_version", kModelVersion}};
+  if (id) root["id"] = *id;
   std::optional<std::string> binary;
+  // The values go in last and in place, since an initializer list or a later key would copy them.
   for (const OutputTensor& output : outputs) {
-    json += fmt::format(R"({}{{"name":"{}","datatype":"{}","shape":{},)", &output == outputs.data() ? "" : ",",
-                        output.name, kDatatypes[output.values.index()], json_list(output.shape));
+    Json& tensor = root["outputs"].emplace_back();
+    tensor = {{"name", output.name}, {"datatype", kDatatypes[output.values.index()]}, {"shape", output.shape}};
     if (output.binary) {
       if (!binary) binary.emplace();
       const std::size_t before = binary->size();
       std::visit([&](const auto& values) { append_binary(*binary, std::span(values)); }, output.values);
-      json += fmt::format(R"("parameters":{{"binary_data_size":{}}}}})", binary->size() - before);
+      tensor["parameters"]["binary_data_size"] = binary->size() - before;
     } else {
-      const auto each = [](const auto& value) { return as_json(value); };
-      json += R"("data":)";
-      json += std::visit([&](const auto& values) { return json_list(values, each); }, output.values);
-      json += '}';
+      std::visit([&](const auto& values) { tensor["data"] = values; }, output.values);
     }
   }
-  json += "]}";
+  std::string json = dump(root);
   if (!binary) return {std::move(json)};
   const std::string json_bytes = std::to_string(json.size());
   return {.body = std::move(json += *binary),

@@ -55,8 +55,8 @@ struct OutputTensor {
   bool binary = false;
 };
 
-/// Checks the message's form, but not whether it suits a model. The result points into `request`.
-InferRequest read_infer_request(const Request& request);
+/// Checks the message's form, but not whether it suits a model. The result points into `http`.
+InferRequest read_infer_request(const Request& http);
 Response write_infer_response(std::string_view model, const std::optional<std::string>& id,
                               std::span<const OutputTensor> outputs);
 

@@ -1,7 +1,7 @@
 if(NOT NIGHTGLASS_FUZZ)
   # Never built. It tells the linter how the files compile.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL binary.cc harness.cc model.cc request.cc text.cc)
-  target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/apps/serve)
+  target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/apps/common ${PROJECT_SOURCE_DIR}/apps/serve)
   target_link_libraries(fuzz_sources PRIVATE nightglass_train)
   set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
   return()

@@ -41,7 +41,7 @@ void test_one(std::string_view bytes) {
     try {
       parse(bytes);
     } catch (const serve::HttpError& http_error) {
-      require(http_error.code() < serve::HttpStatus::internal_error, http_error.what());
+      require(http_error.code < serve::HttpStatus::internal_error, http_error.what());
     }
   }
 }
