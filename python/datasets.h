@@ -13,7 +13,7 @@
 namespace nightglass::python {
 
 /// A class, so that its overloads can call each other in any order.
-struct Plain {
+struct ToPython {
   template <class... Fields>
   static nb::object record(const Fields&... fields) {
     return nb::make_tuple(of(fields)...);
@@ -83,7 +83,7 @@ inline void bind_datasets(nb::module_& module) {
          std::optional<Pair> size, int threads, bool ignore_exif) {
         CheckOptions options{weights, clear, names, {}, threads, {ignore_exif}};
         if (size) options.size = Size{size->first, size->second};
-        return Plain::of(unlocked([&] { return check_dataset(data, cfg, options); }));
+        return ToPython::of(without_gil([&] { return check_dataset(data, cfg, options); }));
       },
       "data"_a, "cfg"_a, "weights"_a, "clear"_a, "names"_a, "size"_a.none(), "threads"_a, "ignore_exif"_a);
   module.def(
@@ -93,12 +93,13 @@ inline void bind_datasets(nb::module_& module) {
          bool ignore_exif) {
         const EvaluateOptions options{list,      names,  annotations, plots,     iou,
                                       threshold, points, top,         letterbox, {ignore_exif}};
-        return Plain::of(unlocked([&] { return evaluate(data, model, options); }));
+        return ToPython::of(without_gil([&] { return evaluate(data, model, options); }));
       },
       "data"_a, "model"_a, "list"_a, "names"_a, "annotations"_a, "plots"_a, "iou"_a, "threshold"_a, "points"_a, "top"_a,
       "letterbox"_a.none(), "ignore_exif"_a);
   module.def("anchors", [](const Path& data, int count, Pair size, std::uint32_t seed, int threads) {
-    return Plain::of(unlocked([&] { return find_anchors(data, {count, {size.first, size.second}, seed, threads}); }));
+    return ToPython::of(
+        without_gil([&] { return find_anchors(data, {count, {size.first, size.second}, seed, threads}); }));
   });
 }
 

@@ -16,13 +16,13 @@ namespace nightglass::python {
 namespace nb = nanobind;
 
 /// Lets other Python threads run while it lives.
-class Unlocked {
+class ReleaseGil {
  public:
-  Unlocked() : thread_(PyEval_SaveThread()) {}
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
+  ReleaseGil() : thread_(PyEval_SaveThread()) {}
+  ReleaseGil(const ReleaseGil&) = delete;
+  ReleaseGil& operator=(const ReleaseGil&) = delete;
 
-  ~Unlocked() {
+  ~ReleaseGil() {
     try {
       PyEval_RestoreThread(thread_);
     } catch (...) {
@@ -37,8 +37,8 @@ class Unlocked {
 };
 
 template <class Body>
-auto unlocked(const Body& body) {
-  const Unlocked guard;
+auto without_gil(const Body& body) {
+  const ReleaseGil guard;
   return body();
 }
 

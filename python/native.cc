@@ -1,7 +1,7 @@
 // nightglass._native: the public C++ interface in plain values and NumPy arrays. The package checks the arguments'
 // types.
 //
-// Nothing here may run Python code. That could give up the interpreter's lock where no `Unlocked` guards its return.
+// Nothing here may run Python code. That could give up the interpreter's lock where no `ReleaseGil` guards its return.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
@@ -74,7 +74,7 @@ nb::dict describe(const ModelInfo& info) {
 }
 
 nb::tuple describe_devices() {
-  return to_tuple(unlocked(devices), [](const DeviceInfo& device) {
+  return to_tuple(without_gil(devices), [](const DeviceInfo& device) {
     return nb::make_tuple(to_str(device.id), to_str(device.description), to_str(device.problem),
                           to_tuple(device.precisions), device.total_bytes, device.free_bytes);
   });
@@ -86,17 +86,17 @@ nb::tuple detect(const Model& model, const std::vector<std::pair<Pixels, bool>>&
   views.reserve(images.size());
   for (const auto& [pixels, bgr] : images) views.push_back(image_view(pixels, bgr));
   const DetectOptions options{threshold, nms, letterbox, to_resize(opencv), Timeout(timeout)};
-  return to_tuple(unlocked([&] { return model.detect(views, options); }), to_columns);
+  return to_tuple(without_gil([&] { return model.detect(views, options); }), to_columns);
 }
 
 nb::tuple classify(const Model& model, const Pixels& pixels, bool bgr, int top, bool opencv, Seconds timeout) {
   const ClassifyOptions options{top, to_resize(opencv), Timeout(timeout)};
-  return to_tuple(unlocked([&] { return model.classify(image_view(pixels, bgr), options); }),
+  return to_tuple(without_gil([&] { return model.classify(image_view(pixels, bgr), options); }),
                   [](const Classification& best) { return nb::make_tuple(best.class_id, best.score); });
 }
 
 nb::tuple forward(const Model& model, const Contiguous<float>& input, Seconds timeout) {
-  return to_tuple(unlocked([&] { return model.forward(tensor_view(input), Timeout(timeout)); }),
+  return to_tuple(without_gil([&] { return model.forward(tensor_view(input), Timeout(timeout)); }),
                   [](Tensor& output) { return to_numpy(std::move(output)); });
 }
 
@@ -121,9 +121,9 @@ void bind_model(nb::module_& module) {
       .def("classify", classify, "pixels"_a, "bgr"_a, "top"_a, "opencv"_a, "timeout"_a.none())
       .def("forward", forward, "input"_a, "timeout"_a.none());
 
-  module.def("load", Model::load, nb::call_guard<Unlocked>());
+  module.def("load", Model::load, nb::call_guard<ReleaseGil>());
   module.def("inspect", [](const Path& model, const LoadOptions& options) {
-    return describe(unlocked([&] { return Model::inspect(model, options); }));
+    return describe(without_gil([&] { return Model::inspect(model, options); }));
   });
 }
 
@@ -132,18 +132,18 @@ using Row = std::tuple<int, std::string, float, std::array<float, 4>>;
 
 void bind_images(nb::module_& module) {
   module.def("read_image", [](const Path& path, bool ignore_exif) {
-    return to_numpy(unlocked([&] { return Image::read(path, {ignore_exif}); }));
+    return to_numpy(without_gil([&] { return Image::read(path, {ignore_exif}); }));
   });
   module.def("list_images", [](const Path& input) {
-    return to_tuple(unlocked([&] { return list_images(input); }),
+    return to_tuple(without_gil([&] { return list_images(input); }),
                     [](const Path& path) { return to_str(path.string()); });
   });
   module.def("decode_image", [](const Contiguous<std::uint8_t>& bytes, bool ignore_exif) {
     const auto encoded = std::as_bytes(std::span(bytes.data(), bytes.size()));
-    return to_numpy(unlocked([&] { return Image::decode(encoded, {ignore_exif}); }));
+    return to_numpy(without_gil([&] { return Image::decode(encoded, {ignore_exif}); }));
   });
   module.def("write_image", [](const Pixels& pixels, const Path& path) {
-    unlocked([&] { Image(image_view(pixels, false)).write(path); });
+    without_gil([&] { Image(image_view(pixels, false)).write(path); });
   });
   module.def("draw", [](const Pixels& pixels, bool bgr, const std::vector<Row>& rows) {
     std::vector<Detection> found;
@@ -151,7 +151,7 @@ void bind_images(nb::module_& module) {
     for (const auto& [class_id, name, score, box] : rows) {
       found.push_back({class_id, name, score, {box[0], box[1], box[2], box[3]}});
     }
-    return to_numpy(unlocked([&] { return draw(image_view(pixels, bgr), found); }));
+    return to_numpy(without_gil([&] { return draw(image_view(pixels, bgr), found); }));
   });
 }
 
@@ -177,7 +177,7 @@ void bind_nms(nb::module_& module) {
                      {at<float>(arrays[2]), at<float>(arrays[3]), at<float>(arrays[4]), at<std::int32_t>(arrays[5])},
                      {device, at<void>(stream)});
       },
-      nb::call_guard<Unlocked>());
+      nb::call_guard<ReleaseGil>());
 }
 
 void bind(nb::module_& module) {
@@ -199,7 +199,7 @@ void bind(nb::module_& module) {
     std::vector<std::string> arguments;
     arguments.reserve(encoded.size());
     for (const nb::bytes& argument : encoded) arguments.emplace_back(argument.c_str(), argument.size());
-    return unlocked([&] { return cli::run(arguments); });
+    return without_gil([&] { return cli::run(arguments); });
   });
 }
 

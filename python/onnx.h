@@ -9,7 +9,7 @@ namespace nightglass::python {
 
 inline nb::list to_records(const std::vector<OnnxTensor>& tensors) {
   nb::list rows;
-  for (const auto& [name, type, shape] : tensors) rows.append(Plain::record(name, type, shape));
+  for (const auto& [name, type, shape] : tensors) rows.append(ToPython::record(name, type, shape));
   return rows;
 }
 
@@ -23,9 +23,9 @@ inline void bind_onnx(nb::module_& module) {
         OnnxOptions options{weights,   names,     {},  static_cast<OnnxOutputs>(outputs),
                             letterbox, threshold, nms, max_detections};
         if (size) options.size = Size{size->first, size->second};
-        const OnnxFile file = unlocked([&] { return export_onnx(model, output, options); });
+        const OnnxFile file = without_gil([&] { return export_onnx(model, output, options); });
         return nb::make_tuple(file.bytes, file.opset, to_records(file.inputs), to_records(file.outputs),
-                              Plain::of(file.warnings));
+                              ToPython::of(file.warnings));
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
       nb::arg());

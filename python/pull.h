@@ -35,7 +35,7 @@ class PullWatch {
       return std::exchange(news_, {});
     }();
     nb::list rows;
-    for (const auto& [file, done, total] : news) rows.append(Plain::record(file, done, total));
+    for (const auto& [file, done, total] : news) rows.append(ToPython::record(file, done, total));
     return rows;
   }
 
@@ -46,7 +46,7 @@ class PullWatch {
 };
 
 inline nb::object to_record(const KnownModel& m) {
-  return Plain::record(m.name, m.cfg.string(), m.weights.string(), m.names.string(), m.bytes, m.pulled);
+  return ToPython::record(m.name, m.cfg.string(), m.weights.string(), m.names.string(), m.bytes, m.pulled);
 }
 
 inline void bind_pull(nb::module_& module) {
@@ -56,14 +56,14 @@ inline void bind_pull(nb::module_& module) {
       .def("take", &PullWatch::take);
   module.def("known_models", [] {
     nb::list rows;
-    for (const KnownModel& model : unlocked(known_models)) rows.append(to_record(model));
+    for (const KnownModel& model : without_gil(known_models)) rows.append(to_record(model));
     return rows;
   });
   module.def("pull", [](const std::string& name, const std::string& mirror, PullWatch& watch) {
-    return to_record(unlocked([&] { return pull(name, watch.options(mirror)); }));
+    return to_record(without_gil([&] { return pull(name, watch.options(mirror)); }));
   });
   module.def("locate", [](const std::filesystem::path& given, int needs, PullWatch& watch) {
-    return to_str(unlocked([&] { return locate(given, static_cast<Needs>(needs), watch.options()); }).string());
+    return to_str(without_gil([&] { return locate(given, static_cast<Needs>(needs), watch.options()); }).string());
   });
 }
 

@@ -48,8 +48,8 @@ class TrainingWatch {
     }();
     nb::list rows;
     for (const TrainProgress& p : iterations)
-      rows.append(Plain::record(p.iteration, p.loss, p.average_loss, p.learning_rate, p.score));
-    return nb::make_tuple(Plain::of(problems), rows);
+      rows.append(ToPython::record(p.iteration, p.loss, p.average_loss, p.learning_rate, p.score));
+    return nb::make_tuple(ToPython::of(problems), rows);
   }
 
  private:
@@ -78,23 +78,23 @@ inline void bind_training(nb::module_& module) {
 
   nb::class_<Trainer>(module, "Trainer")
       .def("__init__", [](Trainer* self, const Path& cfg,
-                          const TrainerOptions& options) { unlocked([&] { new (self) Trainer(cfg, options); }); })
+                          const TrainerOptions& options) { without_gil([&] { new (self) Trainer(cfg, options); }); })
       .def("info",
            [](const Trainer& self) {
              const TrainerInfo& i = self.info();
-             return Plain::record(i.device, i.precision, i.input, i.detector, i.classes, i.batch, i.subdivisions,
-                                  i.iterations, i.bytes, i.loaded_layers, i.warnings, i.ranks, i.exchange);
+             return ToPython::record(i.device, i.precision, i.input, i.detector, i.classes, i.batch, i.subdivisions,
+                                     i.iterations, i.bytes, i.loaded_layers, i.warnings, i.ranks, i.exchange);
            })
       .def("iteration", &Trainer::iteration)
       .def("learning_rate", &Trainer::learning_rate)
-      .def("save", [](Trainer& self, const Path& path) { unlocked([&] { self.save(path); }); })
+      .def("save", [](Trainer& self, const Path& path) { without_gil([&] { self.save(path); }); })
       .def("step", [](Trainer& self, const Contiguous<float>& images, const std::vector<std::vector<Row>>& rows) {
         std::vector<std::vector<Truth>> truths(rows.size());
         for (std::size_t i = 0; i < rows.size(); ++i) {
           for (const auto& [class_id, x, y, width, height] : rows[i])
             truths[i].push_back({class_id, {x, y, width, height}});
         }
-        return unlocked([&] { return self.step(tensor_view(images), truths); });
+        return without_gil([&] { return self.step(tensor_view(images), truths); });
       });
 
   nb::class_<TrainingWatch>(module, "TrainingWatch")
@@ -102,15 +102,15 @@ inline void bind_training(nb::module_& module) {
       .def("stop", &TrainingWatch::stop)
       .def("take", &TrainingWatch::take);
 
-  module.def("launched_rank", [] { return unlocked([] { return launched_rank(); }); });
+  module.def("launched_rank", [] { return without_gil([] { return launched_rank(); }); });
   module.def("train", [](const Path& data, const Path& cfg, const TrainerOptions& trainer, const Path& out, bool resume,
                          bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif,
                          TrainingWatch& watch) {
     TrainOptions options{trainer, out, resume, overwrite, evaluate, patience, samples, {ignore_exif}};
     watch.attach(options);
-    const TrainResult r = unlocked([&] { return train(data, cfg, options); });
-    return Plain::record(static_cast<int>(r.ending), r.weights.string(), r.iteration, r.average_loss, r.best_score,
-                         r.best_weights.string());
+    const TrainResult r = without_gil([&] { return train(data, cfg, options); });
+    return ToPython::record(static_cast<int>(r.ending), r.weights.string(), r.iteration, r.average_loss, r.best_score,
+                            r.best_weights.string());
   });
 }
 

@@ -15,17 +15,17 @@
 namespace nightglass::python {
 
 /// The package lets one thread at a time call `next`.
-class WatchedStream {
+class StreamWithNotices {
  public:
-  WatchedStream(const std::string& source, const Model& model, const DetectOptions& detect, VideoOptions options)
+  StreamWithNotices(const std::string& source, const Model& model, const DetectOptions& detect, VideoOptions options)
       : stream_(source, model, detect, listening(std::move(options))) {}
 
   VideoStream& stream() { return stream_; }
-  nb::object take_notices() { return Plain::of(std::exchange(notices_, {})); }
+  nb::object take_notices() { return ToPython::of(std::exchange(notices_, {})); }
 
   /// None at the end. The wait is short, so that the caller can attend to Ctrl-C.
   nb::object next() {
-    std::optional<VideoFrame> frame = unlocked([&] { return stream_.next(std::chrono::milliseconds(100)); });
+    std::optional<VideoFrame> frame = without_gil([&] { return stream_.next(std::chrono::milliseconds(100)); });
     if (!frame) return nb::none();
     return nb::make_tuple(to_numpy(std::move(frame->image)), frame->index, frame->time, frame->dropped,
                           to_columns(frame->detections));
@@ -45,41 +45,41 @@ inline void bind_video(nb::module_& module) {
   using namespace nb::literals;
   using Seconds = std::chrono::duration<double>;
 
-  nb::class_<WatchedStream>(module, "Stream")
+  nb::class_<StreamWithNotices>(module, "Stream")
       .def(
           "__init__",
-          [](WatchedStream* self, const nb::bytes& encoded, const Model& model, float threshold, float nms,
+          [](StreamWithNotices* self, const nb::bytes& encoded, const Model& model, float threshold, float nms,
              std::optional<bool> letterbox, bool opencv, bool ignore_rotation, std::optional<bool> live, double stall,
              std::optional<double> reconnect, const std::filesystem::path& tls_ca, bool verify_tls) {
             const std::string source(encoded.c_str(), encoded.size());
-            const Unlocked guard;
+            const ReleaseGil guard;
             new (self)
-                WatchedStream(source, model, {threshold, nms, letterbox, to_resize(opencv)},
-                              {ignore_rotation, live, Seconds(stall), Timeout(reconnect), {}, tls_ca, verify_tls});
+                StreamWithNotices(source, model, {threshold, nms, letterbox, to_resize(opencv)},
+                                  {ignore_rotation, live, Seconds(stall), Timeout(reconnect), {}, tls_ca, verify_tls});
           },
           "source"_a, "model"_a, "threshold"_a, "nms"_a, "letterbox"_a.none(), "opencv"_a, "ignore_rotation"_a,
           "live"_a.none(), "stall"_a, "reconnect"_a.none(), "tls_ca"_a, "verify_tls"_a)
       .def("info",
-           [](WatchedStream& self) {
+           [](StreamWithNotices& self) {
              const VideoInfo& i = self.stream().info();
-             return Plain::record(i.name, i.size.width, i.size.height, i.frame_rate, i.frames, i.live);
+             return ToPython::record(i.name, i.size.width, i.size.height, i.frame_rate, i.frames, i.live);
            })
-      .def("next", &WatchedStream::next)
-      .def("take_notices", &WatchedStream::take_notices)
-      .def("stop", [](WatchedStream& self) { self.stream().stop(); });
+      .def("next", &StreamWithNotices::next)
+      .def("take_notices", &StreamWithNotices::take_notices)
+      .def("stop", [](StreamWithNotices& self) { self.stream().stop(); });
 
   nb::class_<VideoWriter>(module, "VideoWriter")
       .def("__init__",
            [](VideoWriter* self, const std::filesystem::path& path, int width, int height, double frame_rate) {
-             unlocked([&] { new (self) VideoWriter(path, {width, height}, frame_rate); });
+             without_gil([&] { new (self) VideoWriter(path, {width, height}, frame_rate); });
            })
       .def(
           "write",
           [](VideoWriter& self, const Pixels& pixels, bool bgr, std::optional<double> time) {
-            unlocked([&] { self.write(Image(image_view(pixels, bgr)), time); });
+            without_gil([&] { self.write(Image(image_view(pixels, bgr)), time); });
           },
           "pixels"_a, "bgr"_a, "time"_a.none())
-      .def("finish", &VideoWriter::finish, nb::call_guard<Unlocked>());
+      .def("finish", &VideoWriter::finish, nb::call_guard<ReleaseGil>());
 }
 
 }  // namespace nightglass::python

@@ -1,6 +1,6 @@
 """Lets the interpreter exit while daemon threads are inside the extension.
 
-`Unlocked`, in interpreter.h, deals with those that gave up the interpreter's lock. Before Python 3.12, any allocation
+`ReleaseGil`, in interpreter.h, deals with those that gave up the interpreter's lock. Before Python 3.12, any allocation
 may start the garbage collector, so a thread can also lose the lock in a finalizer. Ending it there aborts the process.
 """
 
