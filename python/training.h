@@ -1,80 +1,40 @@
 #pragma once
 
-// Trainer and train. Results go as tuples, in the order of the fields in _training.py.
-
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
-#include <atomic>
-#include <mutex>
-#include <utility>
+// Trainer and train.
 
 #include "arrays.h"
-#include "datasets.h"
-#include "nightglass/ranks.h"
-#include "nightglass/train.h"
+#include "records.h"
 
 namespace nightglass::python {
 
-/// Between a run on a thread of its own and the Python thread that watches it.
-class TrainingWatch {
- public:
-  void stop() { stop_ = true; }
-
-  void attach(TrainOptions& options) {
-    options.checking = [this](std::size_t /*done*/, std::size_t /*total*/) {
-      if (stop_) throw Error("training was stopped before it began");
-    };
-    // Under mpirun, rank 0 alone is heard.
-    options.progress = [this](const TrainProgress& /*progress*/) { return !stop_; };
-    if (launched_rank() > 0) return;
-    options.started = [this](const TrainStart& run) {
-      const std::lock_guard lock(mutex_);
-      problems_ = run.problems;
-    };
-    options.progress = [this](const TrainProgress& progress) {
-      const std::lock_guard lock(mutex_);
-      iterations_.push_back(progress);
-      return !stop_;
-    };
-  }
-
-  /// The problems and the iterations since the last call.
-  nb::object take() {
-    const auto [problems, iterations] = [this] {
-      const std::lock_guard lock(mutex_);
-      return std::pair(std::exchange(problems_, {}), std::exchange(iterations_, {}));
-    }();
-    nb::list rows;
-    for (const TrainProgress& p : iterations)
-      rows.append(ToPython::record(p.iteration, p.loss, p.average_loss, p.learning_rate, p.score));
-    return nb::make_tuple(ToPython::of(problems), rows);
-  }
-
- private:
-  std::atomic<bool> stop_ = false;
-  std::mutex mutex_;
-  std::vector<Problem> problems_;
-  std::vector<TrainProgress> iterations_;
-};
+/// `started` and `progress` are Python functions. Ctrl-C, or an exception from `progress`, first saves a checkpoint.
+inline TrainResult train_with_callbacks(const Path& data, const Path& cfg, TrainOptions options, nb::handle started,
+                                        nb::handle progress) {
+  std::exception_ptr interruption;
+  const auto report = [&](nb::handle function, const auto&... fields) {
+    try {
+      if (!interruption) with_gil([&] { call(function, ToPython::record(fields...)); });
+    } catch (const nb::python_error&) {
+      interruption = std::current_exception();
+    }
+    return !interruption;
+  };
+  options.checking = interruptible();
+  options.started = [&](const TrainStart& run) { report(started, run.problems); };
+  options.progress = [&](const TrainProgress& p) {
+    return report(progress, p.iteration, p.loss, p.average_loss, p.learning_rate, p.score);
+  };
+  TrainResult result = without_gil([&] { return train(data, cfg, options); });
+  if (interruption) std::rethrow_exception(interruption);
+  return result;
+}
 
 inline void bind_training(nb::module_& module) {
-  using namespace nb::literals;
-  using Path = std::filesystem::path;
   using Row = std::tuple<int, float, float, float, float>;
 
   nb::class_<TrainerOptions>(module, "TrainerOptions")
-      .def(
-          "__init__",
-          [](TrainerOptions* self, const Path& weights, const std::string& device, const std::string& precision,
-             int threads, std::optional<std::pair<int, int>> size, std::optional<std::size_t> memory_limit,
-             std::uint64_t seed, bool clear, std::optional<int> iterations) {
-            new (self) TrainerOptions{weights, device, precision, threads, {}, memory_limit, seed, clear, iterations};
-            if (size) self->size = Size{size->first, size->second};
-          },
-          "weights"_a, "device"_a, "precision"_a, "threads"_a, "size"_a.none(), "memory_limit"_a.none(), "seed"_a,
-          "clear"_a, "iterations"_a.none());
+      .def(nb::init<Path, std::string, std::string, int, std::optional<Size>, std::optional<std::size_t>, std::uint64_t,
+                    bool, std::optional<int>>());
 
   nb::class_<Trainer>(module, "Trainer")
       .def("__init__", [](Trainer* self, const Path& cfg,
@@ -97,20 +57,14 @@ inline void bind_training(nb::module_& module) {
         return without_gil([&] { return self.step(tensor_view(images), truths); });
       });
 
-  nb::class_<TrainingWatch>(module, "TrainingWatch")
-      .def(nb::init<>())
-      .def("stop", &TrainingWatch::stop)
-      .def("take", &TrainingWatch::take);
-
   module.def("launched_rank", [] { return without_gil([] { return launched_rank(); }); });
   module.def("train", [](const Path& data, const Path& cfg, const TrainerOptions& trainer, const Path& out, bool resume,
                          bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif,
-                         TrainingWatch& watch) {
-    TrainOptions options{trainer, out, resume, overwrite, evaluate, patience, samples, {ignore_exif}};
-    watch.attach(options);
-    const TrainResult r = without_gil([&] { return train(data, cfg, options); });
-    return ToPython::record(static_cast<int>(r.ending), r.weights.string(), r.iteration, r.average_loss, r.best_score,
-                            r.best_weights.string());
+                         const nb::callable& started, const nb::callable& progress) {
+    const TrainOptions options{trainer, out, resume, overwrite, evaluate, patience, samples, {ignore_exif}};
+    const TrainResult r = train_with_callbacks(data, cfg, options, started, progress);
+    return ToPython::record(static_cast<int>(r.ending), r.weights, r.iteration, r.average_loss, r.best_score,
+                            r.best_weights);
   });
 }
 

@@ -2,19 +2,15 @@
 
 // VideoStream and VideoWriter.
 
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-
 #include <utility>
 
 #include "arrays.h"
-#include "datasets.h"
-#include "nightglass/video.h"
+#include "records.h"
 
 namespace nightglass::python {
 
-/// The package lets one thread at a time call `next`.
+/// Collects the stream's notices, which the package turns into warnings. The package lets one thread at a time call
+/// `next`.
 class StreamWithNotices {
  public:
   StreamWithNotices(const std::string& source, const Model& model, const DetectOptions& detect, VideoOptions options)
@@ -42,23 +38,18 @@ class StreamWithNotices {
 };
 
 inline void bind_video(nb::module_& module) {
-  using namespace nb::literals;
   using Seconds = std::chrono::duration<double>;
 
   nb::class_<StreamWithNotices>(module, "Stream")
-      .def(
-          "__init__",
-          [](StreamWithNotices* self, const nb::bytes& encoded, const Model& model, float threshold, float nms,
-             std::optional<bool> letterbox, bool opencv, bool ignore_rotation, std::optional<bool> live, double stall,
-             std::optional<double> reconnect, const std::filesystem::path& tls_ca, bool verify_tls) {
-            const std::string source(encoded.c_str(), encoded.size());
-            const ReleaseGil guard;
-            new (self)
-                StreamWithNotices(source, model, {threshold, nms, letterbox, to_resize(opencv)},
-                                  {ignore_rotation, live, Seconds(stall), Timeout(reconnect), {}, tls_ca, verify_tls});
-          },
-          "source"_a, "model"_a, "threshold"_a, "nms"_a, "letterbox"_a.none(), "opencv"_a, "ignore_rotation"_a,
-          "live"_a.none(), "stall"_a, "reconnect"_a.none(), "tls_ca"_a, "verify_tls"_a)
+      .def("__init__",
+           [](StreamWithNotices* self, const nb::bytes& encoded, const Model& model, const DetectOptions& detect,
+              bool ignore_rotation, std::optional<bool> live, double stall, std::optional<double> reconnect,
+              const Path& tls_ca, bool verify_tls) {
+             const std::string source(encoded.c_str(), encoded.size());
+             const VideoOptions options{ignore_rotation, live,      Seconds(stall), Timeout(reconnect), {},
+                                        tls_ca,          verify_tls};
+             without_gil([&] { new (self) StreamWithNotices(source, model, detect, options); });
+           })
       .def("info",
            [](StreamWithNotices& self) {
              const VideoInfo& i = self.stream().info();
@@ -69,17 +60,13 @@ inline void bind_video(nb::module_& module) {
       .def("stop", [](StreamWithNotices& self) { self.stream().stop(); });
 
   nb::class_<VideoWriter>(module, "VideoWriter")
-      .def("__init__",
-           [](VideoWriter* self, const std::filesystem::path& path, int width, int height, double frame_rate) {
-             without_gil([&] { new (self) VideoWriter(path, {width, height}, frame_rate); });
+      .def(nb::init<Path, Size, double>(), nb::call_guard<ReleaseGil>())
+      .def("write",
+           [](VideoWriter& self, const Pixels& pixels, bool bgr, std::optional<double> time) {
+             without_gil([&] { self.write(Image(image_view(pixels, bgr)), time); });
            })
-      .def(
-          "write",
-          [](VideoWriter& self, const Pixels& pixels, bool bgr, std::optional<double> time) {
-            without_gil([&] { self.write(Image(image_view(pixels, bgr)), time); });
-          },
-          "pixels"_a, "bgr"_a, "time"_a.none())
-      .def("finish", &VideoWriter::finish, nb::call_guard<ReleaseGil>());
+      .def("finish", &VideoWriter::finish, nb::call_guard<ReleaseGil>())
+      .def("cancel", &VideoWriter::cancel, nb::call_guard<ReleaseGil>());
 }
 
 }  // namespace nightglass::python

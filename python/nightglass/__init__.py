@@ -29,7 +29,7 @@ from ._errors import (
 )
 from ._errors import MemoryError as MemoryError
 from ._errors import TimeoutError as TimeoutError
-from ._images import Image, ImageLike
+from ._images import Image, ImageLike, demo_image
 from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
 from ._model import Model, inspect, load
 from ._nms import CombinedNms, combined_non_max_suppression
@@ -89,6 +89,7 @@ __all__ = [
     "anchors",
     "check",
     "combined_non_max_suppression",
+    "demo_image",
     "devices",
     "evaluate",
     "export_onnx",

@@ -67,14 +67,18 @@ def device(value: object) -> str:
     return word("device", str(value) if type(value).__module__ == "torch" else value)
 
 
-def path(name: str, value: Any) -> str:
+def encoded_path(name: str, value: Any) -> bytes:
     try:
         encoded = os.fsencode(value)
     except (TypeError, UnicodeError):
         raise wrong_type(name, value, "a path") from None
     if b"\0" in encoded:
         raise ArgumentError(f"{name} is {reprlib.repr(value)}; expected a path, which cannot hold a zero byte")
-    return os.fsdecode(encoded)
+    return encoded
+
+
+def path(name: str, value: object) -> str:
+    return os.fsdecode(encoded_path(name, value))
 
 
 def optional_path(name: str, value: object) -> str:
@@ -89,7 +93,13 @@ def size(value: Any) -> tuple[int, int]:
     return integer("the width in size", width), integer("the height in size", height)
 
 
-def memory_limit(value: object) -> int:
+def optional_size(value: object) -> _native.Size | None:
+    return None if value is None else _native.Size(*size(value))
+
+
+def memory_limit(value: object) -> int | None:
+    if value is None:
+        return None
     if isinstance(value, str):
         return _native.parse_bytes(word("memory_limit", value))
     return integer("memory_limit", value, 0, 2**63 - 1)

@@ -1,5 +1,7 @@
 """Other libraries' arrays. None of those libraries is imported: a caller who has such an array has done that."""
 
+import contextlib
+import operator
 import sys
 from typing import Any, Protocol
 
@@ -49,6 +51,23 @@ def on_host(name: str, array: Any) -> NDArray[Any]:
         return np.from_dlpack(array) if has_only_dlpack else np.asarray(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentTypeError(f"{name} cannot be read as an array: {error}") from error
+
+
+def allocation(array: Any) -> tuple[int, int]:
+    """The identity and the size of the memory that an array keeps alive, which for a view is more than its own."""
+    size = 0
+    while array is not None:
+        owner = array
+        if is_instance(array, "torch", "Tensor"):
+            return array.untyped_storage().data_ptr(), array.untyped_storage().nbytes()
+        if isinstance(array, np.ndarray):
+            # DLPack hides the owner. The strides still show how long its rows are.
+            size = max(size, array.nbytes, *map(abs, map(operator.mul, array.shape, array.strides)))
+        else:
+            with contextlib.suppress(TypeError, ValueError, BufferError):
+                size = max(size, memoryview(array).nbytes)
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return id(owner), size
 
 
 def floats_on_host(name: str, array: Any) -> NDArray[np.float32]:

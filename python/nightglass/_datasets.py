@@ -160,7 +160,7 @@ def check(
         locate(_arguments.optional_path("weights", weights), Needs.WEIGHTS),
         _arguments.flag("clear", clear),
         _arguments.optional_path("names", names),
-        None if size is None else _arguments.size(size),
+        _arguments.optional_size(size),
         _arguments.count_or_zero("threads", threads),
         _arguments.flag("ignore_exif", ignore_exif),
     )
@@ -220,7 +220,7 @@ def anchors(
     problems, *fields = _native.anchors(
         _arguments.path("data", data),
         _arguments.integer("count", count),
-        _arguments.size(size),
+        _native.Size(*_arguments.size(size)),
         _arguments.integer("seed", seed, 0, 2**32 - 1),
         _arguments.count_or_zero("threads", threads),
     )

@@ -1,13 +1,12 @@
 """Lets the interpreter exit while daemon threads are inside the extension.
 
-`ReleaseGil`, in interpreter.h, deals with those that gave up the interpreter's lock. Before Python 3.12, any allocation
-may start the garbage collector, so a thread can also lose the lock in a finalizer. Ending it there aborts the process.
+interpreter.h deals with those that gave up the GIL on purpose. Before Python 3.12, any allocation
+may start the garbage collector, so a thread can also lose the GIL in a finalizer. Ending it there aborts the process.
 """
 
 import atexit
 import gc
 import sys
-import threading
 import time
 import weakref
 
@@ -20,7 +19,7 @@ class _Cycle:
 
 
 def _finish_collecting() -> None:
-    if threading.active_count() == 1:
+    if len(sys._current_frames()) == 1:
         return
     gc.set_threshold(0)  # the interpreter's own last collections still happen
     garbage = weakref.ref(_Cycle())

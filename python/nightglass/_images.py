@@ -1,4 +1,4 @@
-"""Everything that callers may pass as an image, as height x width x channels arrays."""
+"""Everything that callers may pass as an image."""
 
 import os
 from typing import Any, Protocol, TypeAlias
@@ -19,10 +19,11 @@ class SupportsArrayInterface(Protocol):
 class Image:
     """A picture that `Detections.draw` made. `numpy.asarray` gives its pixels: height x width x 3, uint8, RGB."""
 
-    __slots__ = ("__weakref__", "_pixels")
+    __slots__ = ("__weakref__", "_original", "_pixels")
 
-    def __init__(self, pixels: NDArray[np.uint8]) -> None:
+    def __init__(self, pixels: NDArray[np.uint8], original: str = "") -> None:
         self._pixels = pixels
+        self._original = original
 
     @property
     def width(self) -> int:
@@ -33,8 +34,8 @@ class Image:
         return int(self._pixels.shape[0])
 
     def save(self, path: PathLike) -> None:
-        """Writes JPEG, PNG, WebP or PPM, going by the extension. The file appears whole or not at all."""
-        _native.write_image(_checked(self._pixels, 3), _arguments.path("path", path))
+        """Writes JPEG, PNG, WebP or PPM, by the extension, whole or not at all, and never over the file drawn on."""
+        _native.write_image(_checked(self._pixels, 3), _arguments.path("path", path), getattr(self, "_original", ""))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._pixels, dtype) if copy else np.asarray(self._pixels, dtype)
@@ -49,16 +50,28 @@ ImageLike: TypeAlias = (
 
 _UINT8 = np.dtype(np.uint8)
 _EXIF_ORIENTATION = 0x0112
-# Resampling overshoots white a little, but never this far.
-_BRIGHTEST_FLOAT = 2.0
+
+
+# What the extension takes: a file's name, its contents, or pixels and whether blue comes first.
+Input: TypeAlias = bytes | NDArray[np.uint8] | tuple[NDArray[Any], bool]
+
+
+def demo_image() -> bytes:
+    """A JPEG file of blood cells, for trying the model "demo"."""
+    return _native.demo_image()
 
 
 def to_pixels(image: Any, channels: int, bgr: bool, ignore_exif: bool) -> tuple[NDArray[Any], bool]:
-    """The pixels, and whether blue comes first. `channels` are the network's, which an array may have however many."""
+    given = to_input(image, channels, bgr, ignore_exif)
+    return given if isinstance(given, tuple) else (_native.read_image(given, ignore_exif), False)
+
+
+def to_input(image: Any, channels: int, bgr: bool, ignore_exif: bool) -> Input:
+    """`channels` are the network's, which an array may have however many."""
     if isinstance(image, np.ndarray):
         array = image
-    elif isinstance(image, str | os.PathLike):
-        return _native.read_image(_arguments.path("image", image), ignore_exif), False
+    elif isinstance(image, (str, os.PathLike)):
+        return _arguments.encoded_path("image", image)
     elif isinstance(image, Image):
         return _checked(np.asarray(image), channels), False
     elif _arrays.is_instance(image, "PIL.Image", "Image"):
@@ -68,7 +81,7 @@ def to_pixels(image: Any, channels: int, bgr: bool, ignore_exif: bool) -> tuple[
     else:
         array = _from_buffer(image)
     if array.ndim == 1 and array.itemsize == 1:
-        return _native.decode_image(np.ascontiguousarray(array).view(np.uint8), ignore_exif), False
+        return np.ascontiguousarray(array).view(np.uint8)
     return _checked(array, channels), bgr
 
 
@@ -107,11 +120,6 @@ def _wide_samples(pixels: NDArray[Any]) -> NDArray[Any]:
         return np.require(pixels, np.uint16, "A")
     if pixels.dtype.kind != "f":
         raise ArgumentTypeError(f"the image holds {pixels.dtype}; expected uint8, uint16 or floats. Use astype")
-    brightest = pixels.max()
-    if not brightest <= _BRIGHTEST_FLOAT:
-        raise ArgumentError(
-            f"the image holds floats up to {brightest:g}; expected 0 to 1. If white is 255, divide by it or pass uint8"
-        )
     return np.require(pixels, np.float32, "A")
 
 

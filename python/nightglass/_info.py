@@ -56,14 +56,13 @@ class ModelInfo:
     """The most that the model will ever hold on its device."""
 
 
-def model_info(fields: dict[str, Any]) -> ModelInfo:
-    for key in ("cfg", "weights", "names_file"):
-        fields[key] = Path(fields[key]).absolute() if fields[key] else None
-    fields["input"] = Shape(*fields["input"])
-    fields["layers"] = tuple(
-        LayerInfo(section, details, Shape(*output), bflops) for section, details, output, bflops in fields["layers"]
+def model_info(network: Any, names: tuple[str, ...], rest: Any) -> ModelInfo:
+    name, *files, seeded, doubts, shape, rows, bflops, detector = network
+    cfg, weights, names_file = (Path(file).absolute() if file else None for file in files)
+    layers = tuple(LayerInfo(section, details, Shape(*output), cost) for section, details, output, cost in rows)
+    return ModelInfo(
+        name, cfg, weights, names_file, seeded, doubts, Shape(*shape), layers, bflops, detector, names, *rest
     )
-    return ModelInfo(**fields)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Loading and running models."""
 
-import os
 import sys
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, overload
+from typing import Any, Literal, NoReturn, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,19 +14,17 @@ from numpy.typing import ArrayLike, NDArray
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
 from ._errors import Error, ModelWarning
-from ._images import ImageLike, to_pixels
+from ._images import ImageLike, Input, to_input
 from ._info import ModelInfo, model_info
 from ._recipe import Recipe, Stamp, make_recipe, require_same_files, stamps_of
-from ._results import Classification, Detections
-from ._source import Reading, Source
+from ._results import Classification, Classifications, Detections, Names
+from ._source import MemorySource, Reading, Source
 from ._video import Stream, encode_source
-
-if TYPE_CHECKING:
-    from ._workers import Workers
 
 Resize: TypeAlias = Literal["darknet", "opencv"]
 
-_MOST_WORKERS = 128
+# PIL images and arrays of other types are converted before they run, this much at a time.
+_CONVERTED_BYTES = 128 << 20
 
 
 class Model:
@@ -38,9 +35,9 @@ class Model:
 
     def __init__(self, recipe: Recipe) -> None:
         self._native = _native.load(recipe.model, recipe.options())
-        self._info = model_info(self._native.info())
+        self._info = model_info(*self._native.info())
         self._origin = (recipe.anchored(self._info), stamps_of(self._info))
-        self._workers: Workers | None = None
+        self._async_queue = _native.AsyncQueue(self._native)
         _alive[self._origin] = self
 
     @property
@@ -48,9 +45,9 @@ class Model:
         return self._info
 
     @property
-    def names(self) -> list[str]:
+    def names(self) -> Names:
         """The classes' names, by class id."""
-        return list(self._info.names)
+        return Names(self._info.names)
 
     @overload
     def detect(
@@ -97,20 +94,12 @@ class Model:
         `timeout` is how many seconds the call may wait for its turn.
         """
         reading = self._reading(bgr, ignore_exif)
-        options = *_detect_options(threshold, nms, letterbox, resize), _arguments.timeout(timeout)
-        if not isinstance(image, (list, tuple)):
-            pixels = to_pixels(image, *reading)
-            (columns,) = self._native.detect((pixels,), *options)
-            return Detections(*columns, self._info.names, Source(image, pixels[0].nbytes, reading))
-
+        stage = _native.Stage.detect(self._native, detect_options(threshold, nms, letterbox, resize, timeout))
         results = []
-        # A batch at a time, so that a long list of files takes no more memory than a short one.
-        for first in range(0, max(len(image), 1), self._info.max_batch):
-            images = image[first : first + self._info.max_batch]
-            batch = _batch_pixels(images, first, reading)
-            for one, pixels, columns in zip(images, batch, self._native.detect(batch, *options), strict=True):
-                results.append(Detections(*columns, self._info.names, Source(one, pixels[0].nbytes, reading)))
-        return results
+        for one, given, ((boxes, scores, class_ids), _, _, _, file, version) in self._run(image, stage, reading):
+            source = Source(file, version, reading) if file else MemorySource(one, given, reading)
+            results.append(Detections(boxes, scores, class_ids, self._info.names, source))
+        return results if isinstance(image, (list, tuple)) else results[0]
 
     @overload
     async def detect_async(
@@ -151,13 +140,10 @@ class Model:
         ignore_exif: bool = False,
     ) -> Any:
         """`detect` on another thread, decoding included. Leave an array unchanged until the call ends."""
-        if self._workers is None or self._workers.process != os.getpid():
-            from ._workers import Workers  # asyncio is slow to import, and most programs do without it
+        from . import _async  # asyncio is slow to import, and most programs do without it
 
-            # Enough to fill every batch while others decode.
-            info = self._info
-            self._workers = Workers(min(info.max_contexts * info.max_batch + info.threads, _MOST_WORKERS))
-        return await self._workers.run(
+        return await _async.run(
+            self._async_queue,
             lambda left: self.detect(
                 image, threshold, nms, letterbox, resize, bgr=bgr, timeout=left, ignore_exif=ignore_exif
             ),
@@ -188,7 +174,7 @@ class Model:
         native = _native.Stream(
             encode_source(source),
             self._native,
-            *_detect_options(threshold, nms, letterbox, resize),
+            detect_options(threshold, nms, letterbox, resize),
             _arguments.flag("ignore_rotation", ignore_rotation),
             _arguments.optional_flag("live", live),
             _arguments.number("stall", stall),
@@ -198,27 +184,55 @@ class Model:
         )
         return Stream(native, self._info.names, self._reading(False, False))
 
+    @overload
+    def classify(self, image: ImageLike, top: int = ..., resize: Resize = ..., **options: Any) -> Classifications: ...
+    @overload
     def classify(
+        self, image: list[Any] | tuple[ImageLike, ...], top: int = ..., resize: Resize = ..., **options: Any
+    ) -> list[Classifications]: ...
+    def classify(  # type: ignore[misc]
         self,
-        image: ImageLike,
+        image: Any,
         top: int = 5,
         resize: Resize = "darknet",
         *,
         bgr: bool = False,
         timeout: float | None = None,
         ignore_exif: bool = False,
-    ) -> list[Classification]:
-        """The `top` best classes, best first. The other arguments are those of `detect`."""
+    ) -> Any:
+        """The `top` best classes of an image, or of each of a list. The other arguments are those of `detect`."""
         options = _arguments.integer("top", top), _arguments.is_opencv(resize), _arguments.timeout(timeout)
-        pixels, blue_first = to_pixels(image, *self._reading(bgr, ignore_exif))
-        best = self._native.classify(pixels, blue_first, *options)
-        return [Classification(class_id, self._info.names[class_id], score) for class_id, score in best]
+        rows = self._run(image, _native.Stage.classify(self._native, *options), self._reading(bgr, ignore_exif))
+        names = self._info.names
+        results = [Classifications(Classification(k, names[k], score) for k, score in row[1]) for _, _, row in rows]
+        return results if isinstance(image, (list, tuple)) else results[0]
 
     def forward(
         self, nchw: ArrayLike | _arrays.SupportsDLPack, timeout: float | None = None
     ) -> list[NDArray[np.float32]]:
         """The network alone: N x C x H x W in, and such an array back for each head, or for the last layer."""
-        return list(self._native.forward(_arrays.floats_on_host("the input", nchw), _arguments.timeout(timeout)))
+        return self._native.forward(_arrays.floats_on_host("the input", nchw), _arguments.timeout(timeout))
+
+    def _run(self, image: Any, stage: _native.Stage, reading: Reading) -> Iterator[tuple[Any, Input, Any]]:
+        """Each image, the form in which the pipeline got it, and its row. The first error is raised."""
+        images = image if isinstance(image, (list, tuple)) else [image]
+        index = 0
+        try:
+            while index < len(images):
+                first, inputs, converted = index, [], 0
+                while index < len(images) and converted < _CONVERTED_BYTES:
+                    inputs.append(given := to_input(images[index], *reading))
+                    converted += given[0].nbytes if type(given) is tuple and given[0] is not images[index] else 0
+                    index += 1
+                rows = _native.run_pipeline(self._native, inputs, [stage], reading.ignore_exif, False)
+                if isinstance(rows[-1], BaseException):
+                    index = first + len(rows) - 1
+                    raise rows.pop()
+                yield from zip(images[first:index], inputs, rows, strict=True)
+        except Error as error:
+            if images is image:
+                error.add_note(f"This is about the image at index {index} of the list.")
+            raise
 
     def _reading(self, bgr: object, ignore_exif: object) -> Reading:
         channels = self._info.input.channels
@@ -240,26 +254,16 @@ class Model:
         )
 
 
-def _detect_options(
-    threshold: object, nms: object, letterbox: object, resize: object
-) -> tuple[float, float, bool | None, bool]:
-    return (
+def detect_options(
+    threshold: object, nms: object, letterbox: object, resize: object, timeout: object = None
+) -> _native.DetectOptions:
+    return _native.DetectOptions(
         _arguments.number("threshold", threshold),
         _arguments.number("nms", nms),
         _arguments.optional_flag("letterbox", letterbox),
         _arguments.is_opencv(resize),
+        _arguments.timeout(timeout),
     )
-
-
-def _batch_pixels(images: Sequence[ImageLike], first: int, reading: Reading) -> list[tuple[NDArray[Any], bool]]:
-    batch = []
-    for index, image in enumerate(images, first):
-        try:
-            batch.append(to_pixels(image, *reading))
-        except Error as error:
-            error.add_note(f"This is about the image at index {index} of the list.")
-            raise
-    return batch
 
 
 def load(
@@ -308,7 +312,7 @@ def inspect(
     limits = memory_limit, max_contexts, max_batch
     recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights)
     recipe = recipe.located(with_weights=False)
-    info = model_info(_native.inspect(recipe.model, recipe.options()))
+    info = model_info(*_native.inspect(recipe.model, recipe.options()))
     _warn(info)
     return info
 

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -7,44 +7,52 @@ from numpy.typing import NDArray
 _Pixels: TypeAlias = NDArray[Any]
 _Columns: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]
 
+# The extension takes its arguments by position only. Its records are tuples, as records.h makes them.
+_Input: TypeAlias = bytes | NDArray[np.uint8] | tuple[_Pixels, bool]
+
+@final
+class Size:
+    def __init__(self, width: int, height: int, /) -> None: ...
+
 @final
 class LoadOptions:
+    def __init__(self, *fields: object) -> None: ...
+
+@final
+class DetectOptions:
     def __init__(
-        self,
-        weights: str,
-        names: str,
-        device: str,
-        precision: str,
-        threads: int,
-        size: tuple[int, int] | None,
-        memory_limit: int | None,
-        max_contexts: int,
-        max_batch: int,
-        seed_missing_weights: int | None,
+        self, threshold: float, nms: float, letterbox: bool | None, opencv: bool, timeout: float | None, /
     ) -> None: ...
 
 @final
 class Model:
-    def info(self) -> dict[str, Any]: ...
-    def detect(
-        self,
-        images: Sequence[tuple[_Pixels, bool]],
-        threshold: float,
-        nms: float,
-        letterbox: bool | None,
-        opencv: bool,
-        timeout: float | None,
-    ) -> tuple[_Columns, ...]: ...
-    def classify(
-        self, pixels: _Pixels, bgr: bool, top: int, opencv: bool, timeout: float | None
-    ) -> tuple[tuple[int, float], ...]: ...
-    def forward(self, input: NDArray[np.float32], timeout: float | None) -> tuple[NDArray[np.float32], ...]: ...
+    def info(self) -> tuple[Any, ...]: ...
+    def worker_count(self) -> int: ...
+    def forward(self, input: NDArray[np.float32], timeout: float | None, /) -> list[NDArray[np.float32]]: ...
 
+@final
+class Stage:
+    @staticmethod
+    def detect(model: Model, options: DetectOptions, /) -> Stage: ...
+    @staticmethod
+    def classify(model: Model, top: int, opencv: bool, timeout: float | None, /) -> Stage: ...
+    @staticmethod
+    def hide() -> Stage: ...
+
+@final
+class AsyncQueue:
+    def __init__(self, model: Model, /) -> None: ...
+    def submit(self, function: Callable[[], None], /) -> bool: ...
+
+# A row has _Columns, (class, score) pairs, the width, the height, and a file's absolute path and `file_version`.
+def run_pipeline(
+    model: Model, inputs: Sequence[_Input], stages: Sequence[Stage], ignore_exif: bool, keep_going: bool, /
+) -> list[Any]: ...
+def file_version(path: str, /) -> int: ...
 def load(model: str, options: LoadOptions, /) -> Model: ...
-def inspect(model: str, options: LoadOptions, /) -> dict[str, Any]: ...
-def read_image(path: str, ignore_exif: bool, /) -> _Pixels: ...
-def decode_image(encoded: NDArray[np.uint8], ignore_exif: bool, /) -> _Pixels: ...
-def write_image(pixels: _Pixels, path: str, /) -> None: ...
+def inspect(model: str, options: LoadOptions, /) -> tuple[Any, ...]: ...
+def read_image(file: bytes | NDArray[np.uint8], ignore_exif: bool, /) -> _Pixels: ...
+def write_image(pixels: _Pixels, path: str, original: str, /) -> None: ...
 def draw(pixels: _Pixels, bgr: bool, rows: Sequence[tuple[int, str, float, Sequence[float]]], /) -> _Pixels: ...
 
 @final
@@ -77,7 +85,7 @@ def check(
     weights: str,
     clear: bool,
     names: str,
-    size: tuple[int, int] | None,
+    size: Size | None,
     threads: int,
     ignore_exif: bool,
 ) -> tuple[Any, ...]: ...
@@ -95,7 +103,7 @@ def evaluate(
     letterbox: bool | None,
     ignore_exif: bool,
 ) -> tuple[Any, ...]: ...
-def anchors(data: str, count: int, size: tuple[int, int], seed: int, threads: int, /) -> tuple[Any, ...]: ...
+def anchors(data: str, count: int, size: Size, seed: int, threads: int, /) -> tuple[Any, ...]: ...
 
 class TrainerOptions:
     def __init__(
@@ -104,7 +112,7 @@ class TrainerOptions:
         device: str,
         precision: str,
         threads: int,
-        size: tuple[int, int] | None,
+        size: Size | None,
         memory_limit: int | None,
         seed: int,
         clear: bool,
@@ -121,10 +129,6 @@ class Trainer:
         self, images: NDArray[np.float32], truths: Sequence[Sequence[tuple[int, float, float, float, float]]], /
     ) -> float: ...
 
-class TrainingWatch:
-    def stop(self) -> None: ...
-    def take(self) -> tuple[Any, Any]: ...
-
 def launched_rank() -> int: ...
 def train(
     data: str,
@@ -137,7 +141,8 @@ def train(
     patience: int,
     samples: str,
     ignore_exif: bool,
-    watch: TrainingWatch,
+    started: Callable[[Any], None],
+    progress: Callable[..., None],
     /,
 ) -> tuple[Any, ...]: ...
 
@@ -146,10 +151,7 @@ class Stream:
         self,
         source: bytes,
         model: Model,
-        threshold: float,
-        nms: float,
-        letterbox: bool | None,
-        opencv: bool,
+        detect: DetectOptions,
         ignore_rotation: bool,
         live: bool | None,
         stall: float,
@@ -163,21 +165,19 @@ class Stream:
     def stop(self) -> None: ...
 
 class VideoWriter:
-    def __init__(self, path: str, width: int, height: int, frame_rate: float, /) -> None: ...
+    def __init__(self, path: str, size: Size, frame_rate: float, /) -> None: ...
     def write(self, pixels: _Pixels, bgr: bool, time: float | None) -> None: ...
     def finish(self) -> None: ...
+    def cancel(self) -> None: ...
 
-class PullWatch:
-    def stop(self) -> None: ...
-    def take(self) -> list[tuple[str, int, int | None]]: ...
-
+def demo_image() -> bytes: ...
 def list_images(input: str, /) -> tuple[str, ...]: ...
 def export_onnx(
     model: str,
     output: str,
     weights: str,
     names: str,
-    size: tuple[int, int] | None,
+    size: Size | None,
     letterbox: bool | None,
     outputs: int,
     threshold: float,
@@ -185,9 +185,9 @@ def export_onnx(
     max_detections: int,
     /,
 ) -> tuple[Any, ...]: ...
-def known_models() -> list[tuple[Any, ...]]: ...
-def pull(name: str, mirror: str, watch: PullWatch, /) -> tuple[Any, ...]: ...
-def locate(given: str, needs: int, watch: PullWatch, /) -> str: ...
+def known_models() -> tuple[Any, ...]: ...
+def pull(name: str, mirror: str, progress: Callable[..., object], /) -> tuple[Any, ...]: ...
+def locate(given: str, needs: int, /) -> str: ...
 def version() -> str: ...
 def devices() -> tuple[tuple[str, str, str, tuple[str, ...], int, int], ...]: ...
 def parse_bytes(text: str, /) -> int: ...

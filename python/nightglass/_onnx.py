@@ -55,7 +55,7 @@ def export_onnx(
     path, weights = _arguments.path("output", output), _arguments.optional_path("weights", weights)
     options = (
         _arguments.optional_path("names", names),
-        None if size is None else _arguments.size(size),
+        _arguments.optional_size(size),
         _arguments.optional_flag("letterbox", letterbox),
         _OUTPUTS.index(outputs),
         _arguments.number("threshold", threshold),

@@ -6,7 +6,6 @@ from enum import IntEnum
 from pathlib import Path
 
 from . import _arguments, _native
-from ._watching import run_watched
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,7 @@ def pull(name: str, mirror: str | None = None, progress: Callable[[PullProgress]
     the next call goes on from there.
     """
     arguments = _arguments.word("name", name), "" if mirror is None else _arguments.word("mirror", mirror)
-    watch = _native.PullWatch()
-
-    def look() -> None:
-        for row in watch.take():
-            if progress:
-                progress(PullProgress(*row))
-
-    return _known_model(*run_watched(lambda: _native.pull(*arguments, watch), look, watch.stop))
+    return _known_model(*_native.pull(*arguments, lambda *fields: progress and progress(PullProgress(*fields))))
 
 
 class Needs(IntEnum):
@@ -62,10 +54,7 @@ class Needs(IntEnum):
 
 def locate(given: str, needs: Needs) -> str:
     """`given` itself, or for a known name the file in the cache. Ctrl-C can stop a download that this starts."""
-    if given in ("", "demo") or Path(given).name != given or given.endswith((".cfg", ".weights")):
-        return given
-    watch = _native.PullWatch()
-    return run_watched(lambda: _native.locate(given, needs.value, watch), lambda: None, watch.stop)
+    return given and _native.locate(given, needs.value)
 
 
 def _known_model(name: str, cfg: str, weights: str, names: str, size: int | None, pulled: bool) -> KnownModel:

@@ -1,4 +1,4 @@
-"""The arguments of `load`, checked. They are also what a model is pickled as."""
+"""The arguments of `load`, checked. Stored pickles of models name these classes."""
 
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -24,7 +24,7 @@ class Recipe(NamedTuple):
     seed_missing_weights: int | None
 
     def options(self) -> _native.LoadOptions:
-        return _native.LoadOptions(*self[1:])
+        return _native.LoadOptions(*self[1:6], _arguments.optional_size(self.size), *self[7:])
 
     def located(self, with_weights: bool) -> Self:
         """With files for the names of known models."""
@@ -58,7 +58,7 @@ def make_recipe(
         _arguments.word("precision", precision),
         _arguments.count_or_zero("threads", threads),
         None if size is None else _arguments.size(size),
-        None if memory_limit is None else _arguments.memory_limit(memory_limit),
+        _arguments.memory_limit(memory_limit),
         _arguments.count_or_zero("max_contexts", max_contexts),
         _arguments.count_or_zero("max_batch", max_batch),
         None if seed is None else _arguments.integer("seed_missing_weights", seed, 0, 2**32 - 1),

@@ -1,18 +1,26 @@
-"""What a result remembers of its image, so that it can be drawn later."""
+"""What a result remembers of its image, so that it can be drawn later. Stored pickles name these classes."""
 
 import contextlib
 import os
 import weakref
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-# Results keep callers' images alive up to about this much in all, so that those of a whole video can be collected.
+from numpy.typing import NDArray
+
+from . import _arrays, _native
+from ._errors import ArgumentError
+from ._images import to_input
+
+# Results keep callers' memory alive up to about this much in all, so that those of a whole video can be collected.
 KEPT_BYTES = 256 << 20
+
+_GONE = "this result no longer has its image, since it was pickled or many others were kept after it"
 
 
 class Reading(NamedTuple):
-    """The arguments that `to_pixels` takes after the image."""
+    """The arguments that `to_input` takes after the image."""
 
     channels: int
     bgr: bool
@@ -20,45 +28,96 @@ class Reading(NamedTuple):
 
 
 class Source:
-    """A path, or the caller's own object: never a copy or the decoded pixels."""
+    """A file, with its `file_version` or 0. Without a file, nothing can be drawn."""
 
-    __slots__ = ("__weakref__", "_image", "reading")
+    __slots__ = ("_version", "file", "reading")
 
-    def __init__(self, image: Any, pixel_bytes: int, reading: Reading) -> None:
-        self.reading = reading
-        self._image = image
-        if isinstance(image, str | os.PathLike):
-            self._image = Path(os.fsdecode(image)).absolute()
-        elif image is not None:
-            _keepers[weakref.ref(self, _forget)] = None
-            _make_room(len(image) if isinstance(image, bytes | bytearray) else pixel_bytes)
+    def __init__(self, file: Any, version: int, reading: Reading) -> None:
+        self.file, self._version, self.reading = file, version, reading
 
     def image(self) -> Any:
-        """None if it is gone."""
-        image = self._image
-        return image() if isinstance(image, weakref.ref) else image
-
-    def let_go(self) -> None:
-        """From now on the image lives only as long as the caller keeps it."""
-        try:
-            self._image = weakref.ref(self._image)
-        except TypeError:
-            self._image = None
+        if self.file is None:
+            raise _cannot_draw(_GONE)
+        if self._version and self._version != _native.file_version(self.file):
+            raise _cannot_draw(f"{self.file} has changed or is gone since this result was made")
+        return self.file
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self._image if isinstance(self._image, Path) else None, 0, self.reading)
+        return Source, (self.file, 0, self.reading)
 
 
-# The sources that keep an image alive, oldest first. Each use is one atomic step, so no lock can be caught by a fork.
-_keepers: OrderedDict[weakref.ref[Source], None] = OrderedDict()
+class MemorySource(Source):
+    """The array that the network read. Once there is no room to keep that, the caller's object, while it lives."""
+
+    __slots__ = ("__weakref__", "_array", "_buffer", "_original", "_probe")
+
+    def __init__(self, image: Any, given: Any, reading: Reading) -> None:
+        array, bgr = given if isinstance(given, tuple) else (given, reading.bgr)
+        file = getattr(image, "filename", None) or None  # of a PIL image
+        super().__init__(
+            file and Path(os.fsdecode(file)).absolute(), 0, reading if bgr == reading.bgr else reading._replace(bgr=bgr)
+        )
+        self._original = weakref.ref(image) if type(image).__weakrefoffset__ else None
+        self._array, self._probe = array, _probe(array)
+        self._buffer: _Buffer | None = _buffer_of(array)
+        self._buffer.users.add(self)
+        while _Buffer.total > KEPT_BYTES and len(_Buffer.oldest_first) > 1:
+            _release_oldest()
+
+    def image(self) -> Any:
+        if (array := self._array) is None:
+            if (original := self._original and self._original()) is None:
+                raise _cannot_draw(_GONE)
+            given: Any = to_input(original, *self.reading)
+            array = given[0] if isinstance(given, tuple) else given
+        # A caller may have drawn on it, but the next frame of a camera changes most pixels.
+        if (now := _probe(array)).shape != self._probe.shape or (now != self._probe).mean() > 0.5:
+            raise _cannot_draw("this result's image has been overwritten since it was made")
+        return array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (None, 0, self.reading)
+
+    def release(self) -> None:
+        self._array = self._buffer = None
 
 
-def _forget(keeper: weakref.ref[Source]) -> None:
-    _keepers.pop(keeper, None)
+def _cannot_draw(reason: str) -> ArgumentError:
+    return ArgumentError(f"{reason}. Pass the image to draw")
 
 
-def _make_room(image_bytes: int) -> None:
-    while len(_keepers) > 1 and len(_keepers) * image_bytes > KEPT_BYTES:
-        with contextlib.suppress(KeyError):
-            if oldest := _keepers.popitem(last=False)[0]():
-                oldest.let_go()
+def _probe(array: NDArray[Any]) -> NDArray[Any]:
+    """A grid of at most 8 x 8 pixels."""
+    return array[tuple(slice(None, None, side // 8 + 1) for side in array.shape[:2])].copy()
+
+
+class _Buffer:
+    """Memory that results keep alive. A crop keeps its whole frame, and many crops of one frame count once."""
+
+    # Each use of these is one atomic step, so that no lock can be caught by a fork.
+    oldest_first: ClassVar["OrderedDict[int, weakref.ref[_Buffer]]"] = OrderedDict()
+    total = 0
+
+    def __init__(self, key: int, size: int) -> None:
+        self.key, self.size = key, size
+        self.users: weakref.WeakSet[MemorySource] = weakref.WeakSet()
+        _Buffer.total += size
+
+    def __del__(self) -> None:
+        type(self).total -= self.size  # at exit, the module's names may be gone
+        self.oldest_first.pop(self.key, None)
+
+
+def _buffer_of(array: NDArray[Any]) -> _Buffer:
+    key, size = _arrays.allocation(array)
+    known = _Buffer.oldest_first.pop(key, None)
+    buffer = (known and known()) or _Buffer(key, size)
+    _Buffer.oldest_first[key] = weakref.ref(buffer)
+    return buffer
+
+
+def _release_oldest() -> None:
+    with contextlib.suppress(KeyError):  # another thread was first
+        oldest = _Buffer.oldest_first.popitem(last=False)[1]()
+        while oldest and oldest.users:
+            oldest.users.pop().release()

@@ -1,8 +1,10 @@
 """Training: the whole job, or one update at a time."""
 
+import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +18,6 @@ from ._datasets import Problem, _warn_of
 from ._errors import ArgumentError, ModelWarning
 from ._info import Shape
 from ._pull import Needs, locate
-from ._watching import run_watched, sigterm_as_exit
 
 Ending = Literal["finished", "out_of_patience", "stopped"]
 _ENDINGS: tuple[Ending, ...] = ("finished", "out_of_patience", "stopped")
@@ -164,8 +165,7 @@ def train(
     `progress` hears of each iteration. An exception from it, Ctrl-C or SIGTERM saves a checkpoint and is passed on.
     Under mpirun, every process calls this and gets the result, and only rank 0 hears the progress and the warnings.
     """
-    launched_rank()  # so that MPI starts on the caller's thread, and the others hear if this one fails early
-    watch = _native.TrainingWatch()
+    is_first = launched_rank() == 0  # joins the others now, so that they hear if this one fails early
     arguments = (
         _arguments.path("data", data),
         locate(_arguments.path("cfg", cfg), Needs.CFG),
@@ -181,20 +181,37 @@ def train(
 
     problems: list[Problem] = []
 
-    def look() -> None:
-        found, rows = watch.take()
-        problems.extend(_warn_of(found, stacklevel=5))
-        for row in rows:
-            if progress:
-                progress(TrainProgress(*row))
+    def started(rows: Any) -> None:
+        if is_first:
+            problems.extend(_warn_of(rows, stacklevel=4))
 
-    with sigterm_as_exit():
-        ending, final, iteration, loss, score, best = run_watched(
-            lambda: _native.train(*arguments, watch), look, watch.stop
-        )
+    def stepped(*fields: Any) -> None:
+        if is_first and progress:
+            progress(TrainProgress(*fields))
+
+    with _sigterm_as_exit():
+        ending, final, iteration, loss, score, best = _native.train(*arguments, started, stepped)
     return TrainResult(
         _ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None, tuple(problems)
     )
+
+
+@contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """Makes SIGTERM a SystemExit, so that work can be saved, unless the program handles that signal itself."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def leave(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _options(
@@ -213,8 +230,8 @@ def _options(
         _arguments.device(device),
         _arguments.word("precision", precision),
         _arguments.count_or_zero("threads", threads),
-        None if size is None else _arguments.size(size),
-        None if memory_limit is None else _arguments.memory_limit(memory_limit),
+        _arguments.optional_size(size),
+        _arguments.memory_limit(memory_limit),
         _arguments.integer("seed", seed, 0, 2**64 - 1),
         _arguments.flag("clear", clear),
         None if iterations is None else _arguments.integer("iterations", iterations),

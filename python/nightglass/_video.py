@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from ._arguments import PathLike
 from ._errors import ArgumentError, TimeoutError, VideoWarning
 from ._images import ImageLike, to_pixels
 from ._results import Detections
-from ._source import Reading, Source
+from ._source import MemorySource, Reading
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Stream:
             if fields is None:
                 break
             frame = _frame(*fields[:-1])
-            return frame, Detections(*fields[-1], self._class_names, Source(frame, frame.nbytes, self._reading))
+            return frame, Detections(*fields[-1], self._class_names, MemorySource(frame, fields[0], self._reading))
         self.close()
         raise StopIteration
 
@@ -134,18 +134,22 @@ class VideoWriter:
             if self._closed:
                 raise ArgumentError(f"{self._path}: is closed, so no frame can be added")
             if self._native is None:
-                self._native = _native.VideoWriter(self._path, pixels.shape[1], pixels.shape[0], self._frame_rate)
+                self._native = _native.VideoWriter(self._path, _native.Size(*pixels.shape[1::-1]), self._frame_rate)
             self._native.write(pixels, blue_first, seconds)
 
     def close(self) -> None:
         """Completes the file."""
+        self._end(_native.VideoWriter.finish)
+
+    def _end(self, how: Callable[[_native.VideoWriter], None]) -> None:
         with self._lock:
             native, self._native, self._closed = self._native, None, True
             if native:
-                native.finish()
+                how(native)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        """After an error, an earlier file of this name stays. Ctrl-C or an exit is how a recording usually ends."""
+        self._end(_native.VideoWriter.cancel if isinstance(error, Exception) else _native.VideoWriter.finish)

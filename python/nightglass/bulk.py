@@ -1,8 +1,10 @@
 """Detection in many images, on Ray Data. `python -m nightglass.bulk` is its command."""
 
+import contextlib
 import importlib.util
 import os
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,7 @@ from . import _arguments, _arrays, _native
 from ._arguments import PathLike
 from ._errors import ArgumentError, Error, OutputError
 from ._model import Resize, load
+from ._pull import known_models
 
 if not all(map(importlib.util.find_spec, ["ray", "pyarrow"])):
     _ABSENT = "nightglass.bulk needs Ray Data. Install nightglass[ray]"
@@ -20,7 +23,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.fs
 
-from ._bulk_actor import SCHEMA, Detector
+from ._bulk_actor import SCHEMA, Detector, checksum
 
 # Ray reads its settings from the environment when it is imported, so that waits until the command has made them.
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = ["SCHEMA", "Summary", "detect", "write"]
 
 _ROWS_IN_A_FILE = 10_000
+_BATCH_OF_A_CORE = 64
 
 
 @dataclass(frozen=True)
@@ -56,24 +60,33 @@ def detect(
     actors: int | None = None,
     cpus: int = 1,
     gpus: float = 0,
-    batch_size: int = 64,
+    batch_size: int | None = None,
 ) -> "ray.data.Dataset":
     """A lazy dataset of SCHEMA, with one row for each image, in no particular order.
 
     `images` are files, folders and list files, or a dataset with a `path` column and perhaps a `bytes` column.
     Each actor loads the model once, reserves `cpus` and `gpus`, runs `cpus` threads, and gets `batch_size` images at a
-    time. Ray chooses how many there are unless `actors` does. `device` defaults to "cuda" with `gpus`, else "cpu".
+    time, by default 64 for each core. Ray chooses how many actors there are unless `actors` does. `device` defaults to
+    "cuda" with `gpus`, else "cpu".
     """
-    cpus, batch_size = _arguments.integer("cpus", cpus, 1, 1024), _arguments.integer("batch_size", batch_size)
+    cpus = _arguments.integer("cpus", cpus, 1, 1024)
+    batch_size = _BATCH_OF_A_CORE * cpus if batch_size is None else _arguments.integer("batch_size", batch_size)
     actors = None if actors is None else _arguments.integer("actors", actors)
     if not 0 <= _arguments.number("gpus", gpus) <= 1:
         raise ArgumentError(f"gpus is {gpus}; expected 0 to 1, since an actor uses one GPU or a share of it")
     ignore_exif = _arguments.flag("ignore_exif", ignore_exif)
-    detecting: dict[str, Any] = {"threshold": threshold, "nms": nms, "letterbox": letterbox, "resize": resize}
-    loading = _checked_model(model, weights, names, size, detecting) | {
+    detecting = threshold, nms, letterbox, resize
+    # A mistake shows here, and not in every actor's log.
+    trial = load(model, weights, names, "cpu", threads=1, size=size)
+    trial.detect([], *detecting)
+    loading = {
+        "model": trial.info.cfg if trial.info.cfg and not _is_known_name(model) else model,
+        "weights": weights if _is_known_name(weights or model) else trial.info.weights,
+        "names": names and trial.info.names_file,
+        "size": size,
         "device": _arguments.device(device or ("cuda" if gpus else "cpu")),
         "precision": _arguments.word("precision", precision),
-        "memory_limit": None if memory_limit is None else _arguments.memory_limit(memory_limit),
+        "memory_limit": _arguments.memory_limit(memory_limit),
         "threads": cpus,
     }
     tables = None if _arrays.is_instance(images, "ray.data", "Dataset") else _path_tables(images, batch_size)
@@ -85,8 +98,11 @@ def detect(
         raise ArgumentError(f"the dataset has the columns {columns}; expected path. Read it with include_paths=True")
     return dataset.map_batches(
         Detector,
-        fn_constructor_args=(loading, detecting, ignore_exif, Path.cwd()),
-        compute=ray.data.ActorPoolStrategy(size=actors) if actors else ray.data.ActorPoolStrategy(min_size=1),
+        fn_constructor_args=(loading, checksum(trial.info), detecting, ignore_exif, Path.cwd()),
+        # With two batches under way, the device works on one while Ray and Arrow deal with the other.
+        compute=ray.data.ActorPoolStrategy(
+            min_size=actors or 1, max_size=actors, max_concurrent_calls_per_actor=2, enable_true_multi_threading=True
+        ),
         num_cpus=cpus,
         num_gpus=gpus,
         batch_size=batch_size,
@@ -97,23 +113,25 @@ def detect(
 def write(rows: "ray.data.Dataset", output: PathLike) -> Summary:
     """Runs what `detect` returned, into Parquet files in a folder or under an address that holds nothing yet.
 
-    The file `_SUCCESS` is written last.
+    The files appear once all rows are written, and `_SUCCESS` appears last.
     """
     from ray.exceptions import RayError
 
     filesystem, folder = _empty_folder(output)
     try:
-        filesystem.create_dir(folder)
-        # Writers reserve no core, or they would wait for ever for actors that hold them all.
-        rows.write_parquet(
-            folder,
-            filesystem=filesystem,
-            schema=SCHEMA,
-            min_rows_per_file=_ROWS_IN_A_FILE,
-            ray_remote_args={"num_cpus": 0},
-        )
-        written = pyarrow.dataset.dataset(folder, SCHEMA, filesystem=filesystem)
-        summary = Summary(written.count_rows(), written.count_rows(pyarrow.dataset.field("error").is_valid()))
+        with _staging_folder(filesystem, folder) as staging:
+            # Writers reserve no core, or they would wait for ever for actors that hold them all.
+            rows.write_parquet(
+                staging,
+                filesystem=filesystem,
+                schema=SCHEMA,
+                min_rows_per_file=_ROWS_IN_A_FILE,
+                ray_remote_args={"num_cpus": 0},
+            )
+            written = pyarrow.dataset.dataset(staging, SCHEMA, filesystem=filesystem)
+            summary = Summary(written.count_rows(), written.count_rows(pyarrow.dataset.field("error").is_valid()))
+            for file in written.files:
+                filesystem.move(file, f"{folder}/{Path(file).name}")
         filesystem.open_output_stream(f"{folder}/_SUCCESS").close()
     except RayError as error:  # its text is a worker's traceback
         raise Error(f"the job failed: {str(error).strip().splitlines()[-1]}") from error
@@ -122,27 +140,23 @@ def write(rows: "ray.data.Dataset", output: PathLike) -> Summary:
     return summary
 
 
-def _checked_model(
-    model: PathLike,
-    weights: PathLike | None,
-    names: PathLike | None,
-    size: tuple[int, int] | None,
-    detecting: dict[str, Any],
-) -> dict[str, Any]:
-    """`load`'s arguments for any working folder. A mistake shows here, and not in every actor's log."""
-    trial = load(model, weights, names, "cpu", threads=1, size=size)
-    trial.detect([], **detecting)
+def _is_known_name(given: PathLike) -> bool:
+    """Each node then pulls it into its own cache."""
+    is_here = Path(given).exists() or Path(f"{given}.cfg").exists()
+    return not is_here and str(given) in [known.name for known in known_models()]
 
-    def anchored(given: PathLike | None) -> PathLike | None:  # a known name stays one, and each node pulls it
-        return Path(given).absolute() if given and Path(given).exists() else given
 
-    cfg = anchored(f"{model}.cfg" if Path(f"{model}.cfg").is_file() and not Path(model).exists() else model)
-    return {
-        "model": cfg if trial.info.cfg else model,
-        "weights": anchored(weights),
-        "names": anchored(names),
-        "size": size,
-    }
+@contextlib.contextmanager
+def _staging_folder(filesystem: pyarrow.fs.FileSystem, folder: str) -> Iterator[str]:
+    """Readers of Parquet pass over a name with an underscore. Of two jobs that make one, at most one finds it alone."""
+    staging = f"{folder}/_temporary-{uuid.uuid4().hex}"
+    filesystem.create_dir(staging)
+    try:
+        if len(filesystem.get_file_info(pyarrow.fs.FileSelector(folder))) > 1:
+            raise OutputError(f"{folder}: another job is writing there. Choose another folder")
+        yield staging
+    finally:
+        filesystem.delete_dir(staging)
 
 
 def _path_tables(inputs: PathLike | Iterable[PathLike], rows: int) -> list[pa.Table]:

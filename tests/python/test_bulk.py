@@ -110,7 +110,15 @@ def folder(tmp_path_factory):
     shutil.copy(ROOT / "models/demo/demo.jpg", folder / "photos")
 
     (example,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/bulk.md").read_text(), re.MULTILINE | re.DOTALL)
-    files = [LOADING["model"], "shapes", "--weights", LOADING["weights"], "--names", LOADING["names"]]
+    files = [
+        LOADING["model"],
+        "shapes",
+        pipe.relative_to(folder),
+        "--weights",
+        LOADING["weights"],
+        "--names",
+        LOADING["names"],
+    ]
     options = ["--output", "rows", "--threshold", "0.3", "--batch-size", "8", "--actors", "1", "--json"]
     command = [sys.executable, "-c", JOB.format(example=example), *files, *options]
     with FileServer({}) as proxy, (folder / "out.txt").open("w") as out:
@@ -161,8 +169,10 @@ def test_an_absent_device_ends_the_job_with_one_line(folder):
     assert list((folder / "failed").iterdir()) == []
 
 
-def actor(folder=IMAGES, threads=1, device="cpu", **detecting):
-    return _bulk_actor.Detector(LOADING | {"device": device, "threads": threads}, detecting, False, folder)
+def actor(folder=IMAGES, letterbox=None, expected=None, **loading):
+    loading = LOADING | {"device": "cpu", "threads": 1} | loading
+    expected = expected or _bulk_actor.checksum(ng.inspect(**loading))
+    return _bulk_actor.Detector(loading, expected, (0.25, 0.45, letterbox, "darknet"), False, folder)
 
 
 @pytest.mark.parametrize(("device", "threads"), [("cpu", 1), ("cpu", 3), ("reference", 2)])
@@ -194,12 +204,12 @@ def test_odd_rows_become_errors_and_odd_names_stay_apart(tmp_path, model):
 def test_pixels_that_the_model_refuses_become_an_error(tmp_path):
     PIL.Image.new("F", (8, 8), 255).save(tmp_path / "bright.tif")
     (row,) = actor(tmp_path)(pa.table({"path": ["bright.tif"]})).to_pylist()
-    assert "floats up to 255" in row["error"]
+    assert "floats such as 255" in row["error"]
 
 
 def test_hidden_classes_are_left_out_as_by_the_command(tmp_path):
     (tmp_path / "one.names").write_text("dont_show\nblue disc\n")
-    detector = _bulk_actor.Detector(LOADING | {"device": "cpu", "names": tmp_path / "one.names"}, {}, False, IMAGES)
+    detector = actor(names=tmp_path / "one.names")
     (row,) = detector(pa.table({"path": [PICTURE.name]})).to_pylist()
     assert [found["name"] for found in row["detections"]] == ["blue disc"]
 
@@ -227,3 +237,22 @@ def test_earlier_results_are_neither_doubled_nor_replaced(tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert "is not empty" in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_an_actor_refuses_weights_that_changed_during_the_job(tmp_path):
+    weights = Path(shutil.copy(LOADING["weights"], tmp_path))
+    expected = _bulk_actor.checksum(actor(weights=weights).model.info)
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\x80\x3f")
+    with pytest.raises(ng.InputError, match="not those that the job began with"):
+        actor(weights=weights, expected=expected)
+
+
+def test_unfinished_rows_are_not_read_and_keep_a_second_job_out(tmp_path):
+    place = bulk._empty_folder(tmp_path)
+    with bulk._staging_folder(*place) as staging:
+        pq.write_table(actor()(pa.table({"path": [PICTURE.name]})), f"{staging}/0.parquet")
+        assert pq.read_table(tmp_path, schema=bulk.SCHEMA).num_rows == 0
+        with pytest.raises(ng.OutputError, match="another job"), bulk._staging_folder(*place):
+            pass
+        assert pq.read_table(staging).num_rows == 1
+    assert list(tmp_path.iterdir()) == []

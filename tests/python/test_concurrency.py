@@ -29,14 +29,15 @@ def test_threads_get_what_they_would_alone(model):
         list(pool.map(work, range(16)))
 
 
-@pytest.mark.parametrize("call", ["load", "decode_image", "detect", "forward"])
+@pytest.mark.parametrize("call", ["load", "read_image", "detect", "list", "forward"])
 def test_the_interpreter_lock_is_released(model, call):
     """With switching turned off, another thread can run only while this one has given up the lock."""
     options = ng._native.LoadOptions("", "", "cpu", "auto", 0, None, None, 0, 0, None)
     encoded, pixels, batch = np.fromfile(PICTURE, np.uint8), rgb(), np.zeros((1, 3, 64, 64), np.float32)
     run = {
         "load": lambda: ng._native.load("demo", options),
-        "decode_image": lambda: ng._native.decode_image(encoded, False),
+        "read_image": lambda: ng._native.read_image(encoded, False),
+        "list": lambda: model.detect([pixels] * 3),
         "detect": lambda: model.detect(pixels),
         "forward": lambda: model.forward(batch),
     }[call]
@@ -86,7 +87,8 @@ def test_async_calls_get_what_others_do(model):
 
 def test_async_calls_overlap_wait_in_turn_and_can_be_cancelled(clean):
     model = load(threads=1, max_contexts=2, max_batch=3)
-    workers = 2 * 3 + 1
+    workers = model._native.worker_count()
+    assert workers > 1
     gate = Gate()
 
     async def main():
@@ -106,6 +108,24 @@ def test_async_calls_overlap_wait_in_turn_and_can_be_cancelled(clean):
     assert asyncio.run(main()) == [clean] * workers
     assert len(gate.reads) == workers
     assert threading.current_thread() not in gate.reads
+
+
+def test_ctrl_c_stops_a_long_list(tmp_path):
+    script = """
+        import signal, time
+        import pytest
+        from samples import PICTURE, load
+
+        model = load(size=(640, 640))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 1)
+        start = time.monotonic()
+        with pytest.raises(KeyboardInterrupt) as caught:
+            model.detect([str(PICTURE)] * 50_000)
+        assert time.monotonic() - start < 60
+        assert len(model.detect([PICTURE] * 3)) == 3
+    """
+    run_script(script, tmp_path)
 
 
 def test_an_idle_model_uses_no_processor(tmp_path):

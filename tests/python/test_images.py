@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import PIL.Image
 import pytest
-from samples import CLEAN, IMAGES, PICTURE, OnlyDLPack, assert_found, load, rgb, varied_images
+from samples import CLEAN, IMAGES, PICTURE, ROOT, OnlyDLPack, assert_found, load, rgb, varied_images
 
 import nightglass as ng
 
@@ -155,7 +155,7 @@ def test_torch_tensors(model):
         (np.zeros((2, 96, 128, 3), np.uint8), ValueError, "pass a list"),
         (np.zeros((96, 128, 7), np.uint8), ValueError, "1 to 4 channels"),
         (np.zeros((0, 128, 3), np.uint8), ValueError, "at least one pixel"),
-        (np.pad(np.float32([[255]]), 50), ValueError, "up to 255; expected 0 to 1"),
+        (np.pad(np.float32([[255]]), 50), ValueError, "such as 255; expected the range 0 to 1"),
         (np.full((8, 8), np.nan), ValueError, "nan"),
         (np.zeros((8, 8, 3), np.int64), TypeError, "int64"),
         (OnlyDLPack(None, device=(2, 0)), ValueError, "on cuda:0; expected host memory"),
@@ -199,3 +199,31 @@ def test_a_list_gives_what_each_gives_alone():
     with pytest.raises(ng.InputError) as caught:
         model.detect([*images, b"junk"])
     assert "index 8" in caught.value.__notes__[0]
+
+
+def test_a_list_is_converted_a_part_at_a_time(model, clean, monkeypatch):
+    monkeypatch.setattr(ng._model, "_CONVERTED_BYTES", 2 * rgb().nbytes)
+    images = [PIL.Image.fromarray(rgb())] * 5
+    assert model.detect(images) == [clean] * 5
+    for wrong in b"junk", None:
+        with pytest.raises(ng.Error) as caught:
+            model.detect([*images, wrong, PICTURE])
+        assert "index 5" in caught.value.__notes__[0]
+
+
+def test_a_classifier_takes_a_list(tmp_path):
+    (tmp_path / "colour.cfg").write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n[softmax]\n")
+    (tmp_path / "colour.names").write_text("red\ngreen\nblue\n")
+    model = ng.load(tmp_path / "colour.cfg", device="cpu")
+    images = [PIL.Image.new("RGB", (9, 9), colour) for colour in ("blue", "red", "lime")]
+    results = model.classify(images, top=1)
+    assert results == [model.classify(image, top=1) for image in images]
+    assert [best.name for (best,) in results] == ["blue", "red", "green"]
+    assert ("blue" in results[0], "red" in results[0]) == (True, False)
+
+
+def test_the_demo_image_is_in_the_package():
+    assert ng.demo_image() == (ROOT / "models/demo/demo.jpg").read_bytes()
+    found = ng.load("demo", device="cpu").detect(ng.demo_image())
+    assert len(found) > 0
+    assert found.draw().width == PIL.Image.open(io.BytesIO(ng.demo_image())).width

@@ -1,10 +1,12 @@
+import os
 import pickle
+import shutil
 import weakref
 
 import numpy as np
 import PIL.Image
 import pytest
-from samples import IMAGES, PICTURE, rgb
+from samples import IMAGES, PICTURE, OnlyDLPack, rgb
 
 import nightglass as ng
 
@@ -18,6 +20,31 @@ def test_columns_and_rows_agree(model, clean):
     assert clean[1:] == clean[clean.class_ids == 0] == clean[[1]] != clean
     with pytest.raises(IndexError):
         clean[2]
+
+
+def test_names_select(model, clean):
+    assert clean[clean.names == "red square"] == clean["blue disc" != clean.names] == clean[1:]  # noqa: SIM300
+    assert (
+        clean[(clean.names == "blue disc") & (clean.scores > 0.5)]
+        == clean[np.isin(clean.names, ["blue disc"])]
+        == clean[:1]
+    )
+    assert np.array_equal(clean.boxes[clean.names == "blue disc"], clean.boxes[:1])
+    assert np.flatnonzero(model.names == "blue disc").tolist() == [1]
+    assert ("red square" in clean, "red square" in clean[:1], clean[0] in clean) == (True, False, True)
+    assert len(clean[:0][clean[:0].names == "blue disc"]) == 0
+    with pytest.raises(TypeError, match="name"):
+        assert 0 in clean
+
+
+@pytest.mark.parametrize("index", [True, False, np.False_, None, "blue disc", np.array([[0], [1]])])
+def test_what_is_no_selection_is_refused(clean, index):
+    with pytest.raises(ng.ArgumentTypeError, match="a mask such as"):
+        clean[index]
+
+
+def test_a_part_does_not_keep_the_whole(clean):
+    assert not np.shares_memory(clean[:1].boxes, clean.boxes)
 
 
 def test_nothing_found(model):
@@ -74,3 +101,61 @@ def test_collected_results_let_go_of_old_images(model, monkeypatch):
     assert np.array_equal(results[0].draw(), results[-1].draw())
     results.clear()
     assert all(image() is None for image in images)
+
+
+CROPS = {
+    "array": lambda frame: frame[:, :16][:16],
+    "memoryview": lambda frame: memoryview(frame[:16, :16]),
+    "dlpack": lambda frame: OnlyDLPack(frame[:, :16]),
+}
+
+
+@pytest.mark.parametrize("crop", CROPS)
+def test_a_crop_counts_as_its_whole_frame(model, monkeypatch, crop):
+    monkeypatch.setattr(ng._source, "KEPT_BYTES", 3 * rgb().nbytes)
+    results, frames = [], []
+    for _ in range(10):
+        frames.append(weakref.ref(frame := rgb()))
+        results.append(model.detect(CROPS[crop](frame)))
+    assert [frame() is not None for frame in frames] == [False] * 7 + [True] * 3
+
+
+def test_crops_of_one_frame_count_once(model, monkeypatch):
+    frame = rgb()
+    monkeypatch.setattr(ng._source, "KEPT_BYTES", 3 * frame.nbytes)
+    results = [model.detect(frame[:, :width]) for width in range(20, 30)]
+    assert [found.draw().width for found in results] == list(range(20, 30))
+
+
+def test_a_result_keeps_no_pil_image_with_its_open_file(model, clean):
+    alive = weakref.ref(image := PIL.Image.open(PICTURE))
+    found = model.detect(image)
+    image.close()
+    del image
+    assert alive() is None
+    assert np.array_equal(found.draw(), clean.draw())
+
+
+def test_nothing_is_drawn_on_another_picture(model, tmp_path):
+    pixels, path = rgb(), shutil.copy(PICTURE, tmp_path)
+    of_array, of_file = model.detect([pixels, path])
+    pixels[:10] = 1
+    assert np.array_equal(of_array.draw(), of_array.draw(pixels))
+    pixels[:] = 1
+    os.utime(path, (1, 1))
+    for found in of_array, of_file:
+        with pytest.raises(ng.ArgumentError, match="Pass the image"):
+            found.draw()
+
+
+def test_a_drawn_picture_does_not_replace_its_original(model, tmp_path):
+    path = shutil.copy(PICTURE, tmp_path)
+    (tmp_path / "link.png").symlink_to(path)
+    with PIL.Image.open(path) as image:
+        drawn = [model.detect(path).draw(), model.detect(image).draw(), model.detect(rgb()).draw(path)]
+    for picture in drawn:
+        for name in "clean.png", "link.png":
+            with pytest.raises(ng.ArgumentError, match="is an input"):
+                picture.save(tmp_path / name)
+        picture.save(tmp_path / "drawn.png")
+    assert (tmp_path / "clean.png").read_bytes() == PICTURE.read_bytes()

@@ -278,3 +278,18 @@ def test_abandoned_streams_leave_no_threads_or_files(model, clip):
         first_frame(model, clip)
     assert held()[0] < threads + 10  # the model may hire helpers, and one that was joined may linger
     assert held()[1] <= files
+
+
+@pytest.mark.parametrize(("error", "frames"), [(RuntimeError, 3), (KeyboardInterrupt, 1)])
+def test_a_crash_keeps_the_earlier_video_and_ctrl_c_ends_the_new_one(model, tmp_path, error, frames):
+    def record(count, error=None):
+        with ng.VideoWriter(tmp_path / "out.mp4") as writer:
+            for _ in range(count):
+                writer.write(np.zeros((64, 64, 3), np.uint8))
+            if error:
+                raise error
+
+    record(3)
+    with pytest.raises(error):
+        record(1, error)
+    assert len(list(model.stream(tmp_path / "out.mp4"))) == frames
