@@ -1,8 +1,8 @@
 #include "console.h"
 
 #include <fmt/core.h>
+#include <utf8.h>
 
-#include <bit>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
@@ -13,19 +13,12 @@
 namespace nightglass::cli {
 
 std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const std::size_t length = std::countl_one(lead);
-  if (length == 0) return lead >= ' ' && lead != 0x7f ? 1 : 0;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  int character = lead & (0x7f >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return 0;
-    character = character << 6 | (next & 0x3f);
-  }
-  // Below the least are the second set of controls, and longer spellings of shorter characters.
-  const int least = length == 2 ? 0xa0 : 1 << (5 * length - 4);
-  const bool surrogate = character >= 0xd800 && character < 0xe000;
-  return character >= least && character <= 0x10ffff && !surrogate ? length : 0;
+  const std::string_view start = text.substr(0, 4);
+  if (utf8::find_invalid(start) == 0) return 0;
+  const auto* next = start.data();
+  const char32_t character = utf8::unchecked::next(next);
+  const bool is_control = character < ' ' || (character >= 0x7f && character < 0xa0);
+  return is_control ? 0 : next - start.data();
 }
 
 std::string printable(std::string_view text) {

@@ -1,10 +1,10 @@
 #include "base/bytes.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
+#include "base/ascii.h"
 #include "base/errors.h"
 #include "nightglass/system.h"
 
@@ -15,10 +15,8 @@ std::string describe_bytes(std::size_t bytes) {
 }
 
 std::size_t parse_bytes(std::string_view text) {
-  std::string plain;
-  for (const unsigned char c : text) {
-    if (std::isspace(c) == 0) plain += static_cast<char>(std::tolower(c));
-  }
+  std::string plain = lower_case(text);
+  std::erase_if(plain, [](unsigned char c) { return c <= ' '; });
   double amount = 0;
   const auto [unit_start, problem] = std::from_chars(plain.data(), plain.data() + plain.size(), amount);
   std::string_view unit(unit_start);

@@ -1,9 +1,6 @@
 #include "base/file.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
-#include <string_view>
 #include <system_error>
 
 #include "base/address.h"
@@ -12,41 +9,6 @@
 #include "base/wrong_file_type.h"
 
 namespace nightglass {
-namespace {
-
-constexpr std::size_t kHeadBytes = 512;
-constexpr std::string_view kWebPage = "a web page (HTML)";
-constexpr std::string_view kDownloadRaw = "Download the raw file, not the page that shows it";
-constexpr std::array kWrongFileTypes{
-    WrongFileType{"<!doctype", kWebPage, kDownloadRaw},
-    WrongFileType{"<html", kWebPage, kDownloadRaw},
-    WrongFileType{"<head", kWebPage, kDownloadRaw},
-    WrongFileType{"<!--", kWebPage, kDownloadRaw},
-    WrongFileType{"<?xml", "an XML document", "If it is a server's error message, download the file again"},
-    WrongFileType{"404: not found", "a server's \"Not Found\" message", "Check the address and download it again"},
-    WrongFileType{"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`, or download the file itself"},
-    WrongFileType{"entry not found", "a server's \"Not Found\" message", "Check the address and download it again"},
-    WrongFileType{"/annex/objects/", "a git-annex pointer", "Run `git annex get`"},
-    WrongFileType{"pk\x03\x04", "a zip archive (as .pt, .xlsx and .docx files are)", "Unpack or convert it"},
-    WrongFileType{"7z\xbc\xaf", "a 7-Zip archive", "Unpack it"},
-    WrongFileType{"rar!\x1a", "a RAR archive", "Unpack it"},
-    WrongFileType{"\x89hdf\r\n", "an HDF5 file (as Keras' .h5 files are)", "Find the model's files for Darknet"},
-    WrongFileType{"\xd0\xcf\x11\xe0", "an Excel or Word document", "Save it as plain text"},
-    WrongFileType{"\x1f\x8b\x08", "a gzip archive", "Unpack it"},
-    WrongFileType{"%pdf-", "a PDF document", "Check the path"},
-    WrongFileType{"{\\rtf", "a rich text document", "Save it as plain text"},
-};
-
-}  // namespace
-
-const WrongFileType* find_wrong_file_type(std::string_view head) {
-  std::string text(head.substr(0, kHeadBytes));
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  text.erase(0, text.find_first_not_of("\xef\xbb\xbf \t\r\n"));
-  const auto* found =
-      std::ranges::find_if(kWrongFileTypes, [&](const WrongFileType& one) { return text.starts_with(one.start); });
-  return found == kWrongFileTypes.end() ? nullptr : found;
-}
 
 InputFile InputFile::open(const std::filesystem::path& path) {
   InputFile result;
@@ -108,11 +70,15 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
-std::string InputFile::read_all(std::uint64_t limit) const {
-  if (size_ > limit) fail<InputError>("{}: has {} bytes, and the limit for such a file is {}", name_, size_, limit);
-  std::string bytes(size_, '\0');
+std::string InputFile::head(std::uint64_t most) const {
+  std::string bytes(std::min(size_, most), '\0');
   read(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
+}
+
+std::string InputFile::read_all(std::uint64_t limit) const {
+  if (size_ > limit) fail<InputError>("{}: has {} bytes, and the limit for such a file is {}", name_, size_, limit);
+  return head(size_);
 }
 
 void InputFile::reject_wrong_file_type(const std::string& expected) const {
@@ -123,10 +89,7 @@ void InputFile::reject_wrong_file_type(const std::string& expected) const {
         name_, expected);
   }
   if (size_ == 0) fail<InputError>("{}: is empty (0 bytes); expected {}. Copy or download it again", name_, expected);
-
-  std::string head(std::min<std::uint64_t>(size_, kHeadBytes), '\0');
-  read(0, std::as_writable_bytes(std::span(head)));
-  if (const WrongFileType* wrong = find_wrong_file_type(head)) {
+  if (const WrongFileType* wrong = find_wrong_file_type(head(kSignatureBytes))) {
     fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, wrong->what, size_, expected, wrong->remedy);
   }
 }

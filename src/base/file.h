@@ -26,13 +26,14 @@ class InputFile {
 
   /// Fills `out`, or throws InputError.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Its first bytes, or all if it is shorter.
+  std::string head(std::uint64_t most) const;
   /// Throws InputError if the file has more than `limit` bytes.
   std::string read_all(std::uint64_t limit) const;
   /// The same as a file in memory, which later changes on disk do not reach.
   InputFile snapshot(std::uint64_t limit) const;
 
-  /// If the file is one of the things that a failed download leaves, such as a web page or a Git LFS pointer, throws an
-  /// InputError that says so. `expected` is what was wanted: "a weights file".
+  /// Throws an InputError if the file is empty or a WrongFileType. `expected` is what was wanted: "a weights file".
   void reject_wrong_file_type(const std::string& expected) const;
 
  private:

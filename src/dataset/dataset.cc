@@ -130,8 +130,8 @@ struct ExampleReader {
       example.class_id = classes[0];
     } else if (classes.empty()) {
       problems.add(Severity::warning, "images of no class, left out",
-                   fmt::format("{}: {} contains none of the labels, such as {}", list.cite(index), path,
-                               excerpt(task.labels[0])));
+                   fmt::format("{}: {} contains none of the labels, such as {}, as a word of its own", list.cite(index),
+                               path, excerpt(task.labels[0])));
     } else {
       problems.add(Severity::warning, "images of several classes, left out",
                    fmt::format("{}: {} contains both {} and {}; expected one label", list.cite(index), path,

@@ -153,7 +153,7 @@ void take_labels(Example& example, const AnnotatedImage& image) {
 Annotations read_annotations(const fs::path& path, Problems& problems) {
   const InputFile file = InputFile::open(path);
   EntryReader reader;
-  const std::string text = without_utf16(file.read_all(limits::kAnnotationFileBytes));
+  const std::string text = decode_text(file, limits::kAnnotationFileBytes);
   if (!nlohmann::json::sax_parse(text, &reader)) {
     file.reject_wrong_file_type("COCO annotations");
     fail<InputError>("{}: is not JSON:{}", file.name(), reader.error);

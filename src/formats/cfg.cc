@@ -105,6 +105,7 @@ void Section::add(Entry entry) {
     warn(entry.line, fmt::format("{}={} on line {} is ignored, because {} comes first. Remove one of them", entry.key,
                                  entry.value, entry.line, cite(first->key)));
   } else {
+    if (entry.key == "activation") entry.value = vocabulary::usual_activation(entry.value);
     entries_.push_back(std::move(entry));
   }
 }
@@ -149,8 +150,10 @@ std::string_view Section::text(std::string_view key) const {
 std::size_t Section::choice(std::string_view key, std::span<const std::string_view> words) const {
   const auto found = std::ranges::find(words, text(key));
   if (found == words.end()) {
-    reject(key, fmt::format("unknown {} {}; the nearest known one is {}", key, excerpt(text(key)),
-                            nearest_word(text(key), words).word));
+    const auto [nearest, close] = nearest_word(text(key), words);
+    reject(key, fmt::format("unknown {} {}; {}", key, excerpt(text(key)),
+                            close ? fmt::format("the nearest known one is {}", nearest)
+                                  : fmt::format("expected one of {}", join(words, ", "))));
   }
   return found - words.begin();
 }
@@ -229,7 +232,6 @@ std::vector<std::string> Cfg::warnings() const {
 }
 
 Cfg read_cfg(const InputFile& file) {
-  file.reject_wrong_file_type(describe(FileKind::cfg));
   reject_other_kinds(file, FileKind::cfg);
   std::optional<Cfg> cfg;
   std::vector<Section::Warning> stray;  // lines before the first section

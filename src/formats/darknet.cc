@@ -5,7 +5,6 @@
 #include "base/errors.h"
 #include "base/output.h"
 #include "formats/data_file.h"
-#include "formats/file_kind.h"
 #include "formats/image_list.h"
 #include "formats/model_files.h"
 #include "formats/vocabulary.h"
@@ -15,12 +14,6 @@ namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
-
-InputFile open_cfg(const fs::path& path) {
-  InputFile file = InputFile::open(path);
-  reject_other_kinds(file, FileKind::cfg);
-  return file;
-}
 
 CfgSection with_defaults(const Section& section) {
   CfgSection result{std::string(section.name())};
@@ -34,7 +27,7 @@ CfgSection with_defaults(const Section& section) {
 
 std::vector<CfgSection> read_cfg_sections(const fs::path& cfg) {
   return at_boundary([&] {
-    const Cfg text = read_cfg(open_cfg(cfg));
+    const Cfg text = read_cfg(InputFile::open(cfg));
     std::vector<CfgSection> sections{with_defaults(text.net)};
     for (const Section& layer : text.layers) sections.push_back(with_defaults(layer));
     return sections;
@@ -45,7 +38,7 @@ void write_backbone(const fs::path& cfg, const fs::path& weights, int layers, co
   at_boundary([&] {
     if (layers < 1) fail<ArgumentError>("the number of layers is {}; expected at least 1", layers);
     const ProtectedInputs inputs{cfg, weights};
-    Network network = read_network(open_cfg(cfg));
+    Network network = read_network(InputFile::open(cfg));
     const InputFile file = InputFile::open(weights);
     require_leading_weights(network, file, layers);
     attach_leading_weights(network, file, layers);

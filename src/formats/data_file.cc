@@ -36,7 +36,6 @@ std::string_view entry_text(std::string_view line) {
 
 DataFile DataFile::read(const fs::path& path, Problems& problems) {
   const InputFile file = InputFile::open(path);
-  file.reject_wrong_file_type(describe(FileKind::data));
   reject_other_kinds(file, FileKind::data);
   DataFile data;
   data.path_ = path;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/errors.h"
+#include "base/wrong_file_type.h"
 #include "formats/text.h"
 
 namespace nightglass {
@@ -28,8 +29,7 @@ constexpr std::array kSignatures{
 };
 
 FileKind kind_of(const InputFile& file) {
-  std::string head(std::min<std::uint64_t>(file.size(), 1024), '\0');
-  file.read(0, std::as_writable_bytes(std::span(head)));
+  std::string head = file.head(1024);
   for (const Signature& signature : kSignatures) {
     if (head.starts_with(signature.start)) return signature.kind;
   }
@@ -48,10 +48,18 @@ std::string describe(FileKind kind) {
 }
 
 void reject_other_kinds(const InputFile& file, FileKind expected) {
-  if (const FileKind kind = kind_of(file); kind != FileKind::unknown && kind != expected) {
-    fail<InputError>("{}: is {} of {} bytes, not {}. Check the order of the arguments", file.name(), describe(kind),
-                     file.size(), describe(expected));
-  }
+  const auto reject = [&](std::string_view what, std::string_view remedy) {
+    fail<InputError>("{}: is {} of {} bytes, not {}. {}", file.name(), what, file.size(), describe(expected), remedy);
+  };
+  // An empty list or names file gets a message of its own.
+  const bool may_be_empty = expected == FileKind::names || expected == FileKind::list;
+  if (file.size() > 0 || !may_be_empty) file.reject_wrong_file_type(describe(expected));
+  const FileKind kind = kind_of(file);
+  if (kind == expected) return;
+  if (kind != FileKind::unknown) reject(describe(kind), "Check the order of the arguments");
+  const WrongFileType* model = find_foreign_model(file.name());
+  if (model != nullptr && (expected == FileKind::cfg || expected == FileKind::weights))
+    reject(model->what, model->remedy);
 }
 
 }  // namespace nightglass

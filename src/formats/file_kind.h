@@ -12,7 +12,8 @@ enum class FileKind : std::uint8_t { unknown, cfg, weights, names, list, image, 
 /// "a cfg file", ...
 std::string describe(FileKind kind);
 
-/// Throws InputError if the file plainly is another of the files that we read, as it is when arguments are swapped.
+/// Throws InputError that says what the file is, if it is plainly something else: a WrongFileType, or another of the
+/// files that we read, as when arguments are swapped.
 void reject_other_kinds(const InputFile& file, FileKind expected);
 
 }  // namespace nightglass

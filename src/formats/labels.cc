@@ -150,6 +150,27 @@ void add_label_folders(const fs::path& label, std::vector<fs::path>& places) {
   }
 }
 
+/// Whether these two neighbours are in one word or one number. A capital after a small letter starts a word.
+bool continues_word(char before, char after) {
+  const auto is_in = [](char c, char first, char last) { return c >= first && c <= last; };
+  if (is_in(before, '0', '9')) return is_in(after, '0', '9');
+  if (is_in(before, 'A', 'Z') && is_in(after, 'A', 'Z')) return true;
+  return (is_in(before, 'a', 'z') || is_in(before, 'A', 'Z')) && is_in(after, 'a', 'z');
+}
+
+/// A plural counts as the word.
+bool has_word(std::string_view text, std::string_view word) {
+  for (std::size_t at = text.find(word); !word.empty() && at != text.npos; at = text.find(word, at + 1)) {
+    if (at > 0 && continues_word(text[at - 1], text[at])) continue;
+    for (const std::string_view plural : {"", "s", "es"}) {
+      const std::size_t end = at + word.size() + plural.size();
+      if (!text.substr(at + word.size()).starts_with(plural)) continue;
+      if (end == text.size() || !continues_word(text[end - 1], text[end])) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool is_over_edge(const CenterBox& box) {
@@ -202,7 +223,7 @@ std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& prob
 std::vector<int> classes_in_path(std::string_view path, std::span<const std::string> labels) {
   std::vector<int> found;
   for (int id = 0; id < std::ssize(labels); ++id) {
-    if (!labels[id].empty() && path.find(labels[id]) != path.npos) found.push_back(id);
+    if (has_word(path, labels[id])) found.push_back(id);
   }
   if (found.size() < 2) return found;
 
@@ -210,15 +231,15 @@ std::vector<int> classes_in_path(std::string_view path, std::span<const std::str
   if (std::ranges::count(labels, folder) == 1) {
     return {static_cast<int>(std::ranges::find(labels, folder) - labels.begin())};
   }
-  std::vector<int> whole_words;
+  std::vector<int> longest;
   for (const int id : found) {
     std::string rest(path);
     for (const int other : found) {
       if (labels[other].size() > labels[id].size()) rest = replace_all(rest, labels[other], "\n");
     }
-    if (rest.find(labels[id]) != rest.npos) whole_words.push_back(id);
+    if (has_word(rest, labels[id])) longest.push_back(id);
   }
-  return whole_words;
+  return longest;
 }
 
 std::optional<double> parse_number(std::string_view text) {

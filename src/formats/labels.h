@@ -24,8 +24,8 @@ std::vector<std::filesystem::path> label_places(const std::filesystem::path& ima
 /// the number is not known.
 std::vector<Truth> read_labels(const std::filesystem::path& path, int classes, Problems& problems);
 
-/// The classes whose label is part of a classifier's image path. Where several are, "catfish" beats "cat", and the
-/// name of the image's own folder beats the rest.
+/// The classes whose label is a word of a classifier's image path: "cat" is in "cats/1.png" and not in "vacation".
+/// Where several are, the name of the image's own folder wins, and "hot dog" beats "dog".
 std::vector<int> classes_in_path(std::string_view path, std::span<const std::string> labels);
 
 /// A finite number that is all of `text`, with a decimal point or a decimal comma.

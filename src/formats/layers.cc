@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "formats/network_builder.h"
 #include "formats/text.h"
+#include "formats/vocabulary.h"
 #include "ops/reductions.h"
 
 namespace nightglass {
@@ -46,6 +47,10 @@ static_assert(kActivations[kRevleaky] == "revleaky");
 
 void activate(LayerBuilder& layer) {
   const Section& section = layer.section();
+  const std::string_view name = section.text("activation");
+  if (const std::string_view why = vocabulary::why_activation_is_refused(name); !why.empty()) {
+    section.reject("activation", fmt::format("activation={} {}", name, why));
+  }
   const std::size_t index = section.choice("activation", kActivations);
   if (index > kRevleaky) {
     if (section.name() != "convolutional") {
@@ -67,12 +72,6 @@ Size strides(Section& section) {
 std::string describe_window(int size, Size stride) {
   if (stride.width == stride.height) return fmt::format("{0}x{0}/{1}", size, stride.width);
   return fmt::format("{0}x{0}/{1}x{2}", size, stride.width, stride.height);
-}
-
-std::string describe_layers(const std::vector<int>& layers) {
-  std::vector<std::string> numbers(layers.size());
-  std::ranges::transform(layers, numbers.begin(), [](int number) { return std::to_string(number); });
-  return join(numbers, ", ");
 }
 
 double count(const Shape& shape) {
@@ -272,7 +271,7 @@ void route(LayerBuilder& layer) {
     parts.push_back(layer.tensor());
   }
   if (parts.size() > 1) layer.combine(ops::Concat{}, parts);
-  layer.finish(describe_layers(sources) + (groups > 1 ? fmt::format(", part {} of {}", group + 1, groups) : ""));
+  layer.finish(join(sources, ", ") + (groups > 1 ? fmt::format(", part {} of {}", group + 1, groups) : ""));
 }
 
 using Normalization = ops::ShortcutFactors::Normalization;
@@ -320,9 +319,9 @@ void shortcut(LayerBuilder& layer) {
     layer.combine(ops::Add{weighted}, {layer.tensor(), layer.output_of(sources[i])}, std::move(parameters));
   }
   activate(layer);
-  layer.finish(fmt::format("{} {}{}", describe_layers(sources), layer.section().text("activation"),
-                           weighted ? ", weighted" : ""),
-               count(layer.shape()) * static_cast<double>(sources.size()) * (weighted ? 2 : 1));
+  layer.finish(
+      fmt::format("{} {}{}", join(sources, ", "), layer.section().text("activation"), weighted ? ", weighted" : ""),
+      count(layer.shape()) * static_cast<double>(sources.size()) * (weighted ? 2 : 1));
 }
 
 /// `[scale_channels]` and `[sam]`

@@ -1,10 +1,11 @@
 #include "formats/model_files.h"
 
 #include <algorithm>
-#include <array>
+#include <ranges>
 
 #include "base/address.h"
 #include "base/errors.h"
+#include "base/wrong_file_type.h"
 #include "formats/file_kind.h"
 #include "formats/text.h"
 
@@ -26,24 +27,22 @@ bool is_file(const fs::path& path) {
   return fs::exists(path, ignored) && !fs::is_directory(path, ignored);
 }
 
-/// The visible files of a folder with this extension in any case, sorted.
-Paths files_in(const fs::path& folder, std::string_view extension) {
+/// The visible files of a folder, sorted: those with this extension in any case, or all.
+Paths files_in(const fs::path& folder, std::string_view extension = {}) {
   Paths found;
   std::error_code error;
   for (fs::directory_iterator it(folder.empty() ? "." : folder, error), end; !error && it != end; it.increment(error)) {
     const fs::path name = it->path().filename();
-    if (lower_case(name.extension().string()) == extension && !name.string().starts_with('.') && is_file(it->path())) {
-      found.push_back(folder / name);
-    }
+    const bool wanted = extension.empty() || lower_case(name.extension().string()) == extension;
+    if (wanted && !name.string().starts_with('.') && is_file(it->path())) found.push_back(folder / name);
   }
   std::ranges::sort(found);
   return found;
 }
 
 std::string list(const Paths& paths) {
-  std::vector<std::string> names(std::min<std::size_t>(paths.size(), 8));
-  std::transform(paths.begin(), paths.begin() + std::ssize(names), names.begin(),
-                 [](const fs::path& path) { return path.string(); });
+  std::vector<std::string> names;
+  for (const fs::path& path : paths | std::views::take(8)) names.push_back(path.string());
   if (paths.size() > names.size()) names.push_back(fmt::format("and {} more", paths.size() - names.size()));
   return join(names, ", ");
 }
@@ -61,37 +60,68 @@ ModelFile open(const fs::path& path) {
   return {InputFile::open(path), path};
 }
 
+/// For the message that a folder lacks a model's file: a sentence on what it holds instead, or nothing.
+std::string mention_foreign_model(const fs::path& folder) {
+  for (const fs::path& path : files_in(folder)) {
+    const WrongFileType* type = find_foreign_model(path);
+    if (type != nullptr && !type->extensions.starts_with(".yaml")) {
+      return fmt::format(". {} is {}. {}", path.string(), type->what, type->remedy);
+    }
+  }
+  return "";
+}
+
+/// What training has left in these folders, best first.
+Paths trained_weights(const std::string& run, const Paths& folders) {
+  Paths found;
+  for (const char* ending : {"_best.weights", "_final.weights", "_last.weights"}) {
+    for (const fs::path& folder : folders) {
+      if (fs::path path = folder / (run + ending); is_file(path)) found.push_back(std::move(path));
+    }
+  }
+  return found;
+}
+
 void find_weights(ModelFiles& files) {
   const fs::path& cfg = files.cfg.path;
   const fs::path folder = cfg.parent_path();
-  if (const auto path = twin(cfg, ".weights")) {
-    files.weights = open(*path);
-    return;
-  }
-  // What Darknet's training leaves, best first. Its own layout has cfg/ and backup/ side by side.
+  // Darknet's own layout has cfg/ and backup/ side by side.
   Paths folders{folder, folder / "backup"};
   if (folder.filename() == "cfg") folders.push_back(folder.parent_path() / "backup");
-  Paths found;
-  for (const char* ending : {"_best.weights", "_final.weights", "_last.weights"}) {
-    for (const fs::path& place : folders) {
-      if (fs::path path = place / (cfg.stem().string() + ending); is_file(path)) found.push_back(std::move(path));
-    }
-  }
+  Paths found = trained_weights(run_name(cfg), folders);
+  if (const auto path = twin(cfg, ".weights")) found.insert(found.begin(), *path);
   const Paths others = files_in(folder, ".weights");
   if (found.empty() && others.size() == 1 && files_in(folder, ".cfg") == Paths{folder / cfg.filename()}) found = others;
 
+  // These may be another cfg's, so they are never chosen. But the user may well mean one of them.
+  folders.emplace_back("backup");
+  Paths rivals = found;
+  for (const std::string& run : {run_name(cfg), darknet_run_name(cfg)}) {
+    for (fs::path& path : trained_weights(run, folders)) {
+      const auto is_same = [&, ignored = std::error_code()](const fs::path& known) mutable {
+        return fs::equivalent(path, known, ignored);
+      };
+      if (std::ranges::none_of(rivals, is_same)) rivals.push_back(std::move(path));
+    }
+  }
+
   if (found.empty()) {
+    if (rivals.empty()) rivals = others;
     files.missing_weights = fmt::format(
-        "{}: no weights were found. Tried {}, and {}_best, _final and _last.weights beside it and in {}. {}",
-        cfg.string(), fs::path(cfg).replace_extension(".weights").string(), cfg.stem().string(), folders[1].string(),
-        others.empty() ? "Name the weights file" : "Name the weights file, which may be one of " + list(others));
+        "{}: no weights were found. Tried {}, and {}_best, _final and _last.weights beside it and in {}. Name the "
+        "weights file{}",
+        cfg.string(), fs::path(cfg).replace_extension(".weights").string(), run_name(cfg), folders[1].string(),
+        rivals.empty() ? mention_foreign_model(folder) : ", which may be one of " + list(rivals));
     return;
   }
   files.weights = open(found.front());
-  if (found.size() > 1) {
-    files.warnings.push_back(fmt::format("{}: using {} and not {}. Name the weights file to choose another",
-                                         cfg.string(), found.front().string(), list({found.begin() + 1, found.end()})));
-  }
+  if (rivals.size() == 1) return;
+  std::error_code ignored;
+  const fs::path newest =
+      std::ranges::max(rivals, {}, [&](const fs::path& path) { return fs::last_write_time(path, ignored); });
+  files.warnings.push_back(
+      fmt::format("{}: using {} and not {}. The newest is {}. Name the weights file to choose another", cfg.string(),
+                  found.front().string(), list({rivals.begin() + 1, rivals.end()}), newest.string()));
 }
 
 void find_names(ModelFiles& files) {
@@ -117,8 +147,10 @@ ModelFiles find_cfg(const fs::path& model) {
   };
   if (fs::is_directory(model, ignored)) {
     const Paths cfgs = files_in(model, ".cfg");
-    if (cfgs.empty())
-      fail<InputError>("{}: is a folder without a .cfg file; expected one that holds a model", model.string());
+    if (cfgs.empty()) {
+      fail<InputError>("{}: is a folder without a .cfg file; expected one that holds a model{}", model.string(),
+                       mention_foreign_model(model));
+    }
     if (cfgs.size() > 1) {
       fail<InputError>("{}: holds {} cfg files; expected one. Name one of {}", model.string(), cfgs.size(), list(cfgs));
     }

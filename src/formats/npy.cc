@@ -38,9 +38,7 @@ std::optional<std::size_t> element_count(const Extents& shape) {
 }
 
 std::string as_tuple(const Extents& shape) {
-  std::vector<std::string> extents(shape.size());
-  std::ranges::transform(shape, extents.begin(), [](std::int64_t extent) { return std::to_string(extent); });
-  return fmt::format("({}{})", join(extents, ", "), shape.size() == 1 ? "," : "");
+  return fmt::format("({}{})", join(shape, ", "), shape.size() == 1 ? "," : "");
 }
 
 struct NpyHeader {
@@ -52,13 +50,8 @@ struct NpyHeader {
 };
 
 std::string read_dictionary(const InputFile& file, std::uint64_t& end) {
-  std::string start(std::min<std::uint64_t>(file.size(), kMagic.size() + 2), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
+  const std::string start = file.head(kMagic.size() + 2);
   if (start.size() < kMagic.size() + 2 || !start.starts_with(kMagic)) {
-    if (start.starts_with("PK")) {
-      fail<InputError>("{}: is an archive, as numpy.savez writes; expected one array from numpy.save", file.name());
-    }
-    file.reject_wrong_file_type(describe(FileKind::array));
     reject_other_kinds(file, FileKind::array);
     fail<InputError>("{}: is not a NumPy .npy file. Write it with numpy.save", file.name());
   }
@@ -190,7 +183,7 @@ void Tensor::write(const std::filesystem::path& path) const {
     bytes += {1, 0, static_cast<char>(dictionary.size() & 255), static_cast<char>(dictionary.size() >> 8)};
     bytes += dictionary;
     bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-    write_file(path, std::as_bytes(std::span(bytes)));
+    write_file(path, bytes);
   });
 }
 

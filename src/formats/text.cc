@@ -1,5 +1,7 @@
 #include "formats/text.h"
 
+#include <utf8.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -12,7 +14,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr char32_t kReplacement = 0xFFFD;
+constexpr char kEndOfFileMark = '\x1A';  // Ctrl-Z, which Windows' `copy a+b` appends
 
 // U+202A comes with a path that is copied from Windows' dialogs, and U+FEFF with two files that were joined.
 constexpr std::array kOddBlanks{"\u00A0"sv, "\u2009"sv, "\u200B"sv, "\u200E"sv, "\u202A"sv,
@@ -22,114 +24,42 @@ bool is_ascii(char byte) {
   return (byte & 0x80) == 0;
 }
 
-bool is_continuation(char byte) {
-  return (byte & 0xC0) == 0x80;
-}
-
-void append_utf8(std::string& text, char32_t code) {
-  constexpr std::array<char32_t, 4> kLead{0x00, 0xC0, 0xE0, 0xF0};
-  const int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  text += static_cast<char>(kLead[more] | code >> (6 * more));
-  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-}
-
-/// The length of the well-formed UTF-8 character that `text` starts with, or 0.
-std::size_t utf8_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = lead >= 0xF0 ? 4 : (lead >= 0xE0 ? 3 : 2);
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return 0;
-  char32_t code = lead & (0x7FU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if (!is_continuation(byte)) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  constexpr std::array<char32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
-  return code >= kLeast[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
-}
-
-/// How a text is stored: in bytes, or in the units of UTF-16. Positions count bytes in both.
-struct Encoding {
-  std::size_t unit_bytes = 1;
-  bool big_endian = false;
-
-  bool is_utf16() const { return unit_bytes == 2; }
-
-  char32_t unit(std::string_view bytes, std::size_t at) const {
-    if (at + unit_bytes > bytes.size()) return kReplacement;
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    if (!is_utf16()) return first;
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  }
-
-  /// The position of the first unit that is `a` or `b`, or else the size.
-  std::size_t find_either(std::string_view bytes, char a, char b) const {
-    const auto is_either = [=](char byte) { return byte == a || byte == b; };
-    if (!is_utf16()) return std::ranges::find_if(bytes, is_either) - bytes.begin();
-    const std::size_t low = big_endian ? 1 : 0;
-    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-      if (is_either(bytes[at + low]) && bytes[at + 1 - low] == 0) return at;
-    }
-    return bytes.size();
-  }
-};
-
-Encoding encoding_of(std::string_view bytes) {
-  // Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
-  const auto zeros_at = [&](std::size_t at) {
-    return bytes.size() >= 4 && bytes[at] == 0 && bytes[at + 2] == 0 && bytes[1 - at] != 0 && bytes[3 - at] != 0;
-  };
-  if (bytes.starts_with("\xFF\xFE") || zeros_at(1)) return {.unit_bytes = 2};
-  if (bytes.starts_with("\xFE\xFF") || zeros_at(0)) return {.unit_bytes = 2, .big_endian = true};
-  return {};
-}
-
-std::string from_utf16(std::string_view bytes, Encoding encoding) {
-  std::string text;
-  text.reserve(bytes.size() / 2 * 3);  // the most that it can need, which doubling would exceed
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = encoding.unit(bytes, at);
-    if ((code & 0xFC00) == 0xD800 && (encoding.unit(bytes, at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (encoding.unit(bytes, at) & 0x3FF));
-    }
-    append_utf8(text, (code & ~char32_t{0x7FF}) == 0xD800 ? kReplacement : code);
-  }
-  return text;
-}
-
-/// DOS editors end a file with Ctrl-Z, and some programs fill its last block with zeros.
-std::string_view without_filler(std::string_view bytes, Encoding encoding) {
-  const auto is_filler = [](char32_t unit) { return unit == 0x1A || unit == 0; };
-  std::size_t size = bytes.size() - bytes.size() % encoding.unit_bytes;
-  while (size > 0 && is_filler(encoding.unit(bytes, size - encoding.unit_bytes))) size -= encoding.unit_bytes;
-  return bytes.substr(0, size);
-}
-
 /// Removes a line and its end from `rest`, and returns the line.
-std::string_view take_line(std::string_view& rest, Encoding encoding) {
-  const std::string_view line = rest.substr(0, encoding.find_either(rest, '\n', '\r'));
+std::string_view take_line(std::string_view& rest) {
+  const std::string_view line(rest.begin(), std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; }));
   rest.remove_prefix(line.size());
-  const auto unit = [&](std::size_t index) { return encoding.unit(rest, index * encoding.unit_bytes); };
-  std::size_t units = rest.empty() ? 0 : 1;
-  if (unit(0) == '\r' && unit(1) == '\n') units = 2;
-  // CR CR LF is CR LF that was converted once too often.
-  if (unit(0) == '\r' && unit(1) == '\r' && unit(2) == '\n') units = 3;
-  rest.remove_prefix(units * encoding.unit_bytes);
+  // CR CR LF is what Python's csv module writes on Windows.
+  for (const std::string_view end : {"\r\r\n"sv, "\r\n"sv, "\r"sv, "\n"sv}) {
+    if (!rest.starts_with(end)) continue;
+    rest.remove_prefix(end.size());
+    break;
+  }
   return line;
 }
 
-void check_lines(const InputFile& file, std::string_view rest, Encoding encoding) {
+void check_lines(const InputFile& file, std::string_view rest) {
   for (std::int64_t number = 1; !rest.empty(); ++number) {
     if (number > limits::kTextFileLines) {
       fail<InputError>("{}: has more than {} lines, which is the limit", file.name(), limits::kTextFileLines);
     }
-    if (const std::string_view line = take_line(rest, encoding); line.size() > limits::kLineBytes) {
+    if (const std::string_view line = take_line(rest); line.size() > limits::kLineBytes) {
       fail<InputError>("{}:{}: has {} bytes, and the limit for a line is {}", file.name(), number, line.size(),
                        limits::kLineBytes);
     }
   }
+}
+
+void reject_zero_bytes(const InputFile& file, std::string_view text, const std::string& expected) {
+  const std::size_t first = text.find('\0');
+  if (first == text.npos) return;
+  if (text.size() - first > 1 && text.find_first_not_of('\0', first) == text.npos) {
+    fail<InputError>("{}: ends in {} bytes of zeros, as an interrupted copy leaves; expected {}. Copy it again",
+                     file.name(), text.size() - first, expected);
+  }
+  fail<InputError>(
+      "{}: has zero bytes among its {} bytes, so it is a binary file, UTF-32, or UTF-16 without a byte-order mark; "
+      "expected {}. If it is text, save it as UTF-8",
+      file.name(), file.size(), expected);
 }
 
 /// Insertions, deletions, changes and swaps of neighbours.
@@ -153,48 +83,45 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+std::string decode_text(const InputFile& file, std::uint64_t limit) {
+  std::string bytes = file.read_all(limit);
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return bytes;
+  std::u16string units(bytes.size() / 2, 0);
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    const auto byte = [&](bool second) { return static_cast<unsigned char>(bytes[2 * i + (second ? 1 : 0)]); };
+    units[i] = static_cast<char16_t>(byte(!big_endian) << 8 | byte(big_endian));
+  }
+  try {
+    if (bytes.size() % 2 != 0 && bytes.back() != kEndOfFileMark) throw utf8::not_enough_room();
+    return utf8::utf16to8(std::u16string_view(units));
+  } catch (const utf8::exception&) {
+    fail<InputError>("{}: starts as UTF-16, and is cut short or goes on in another encoding. Save it as UTF-8",
+                     file.name());
+  }
+}
+
 void for_each_line(const InputFile& file, const std::string& expected, FunctionRef<void(const TextLine&)> use) {
   if (file.size() > 0) file.reject_wrong_file_type(expected);
-  const std::string bytes = file.read_all(limits::kTextFileBytes);
-  const Encoding encoding = encoding_of(bytes);
-  std::string_view rest = without_filler(bytes, encoding);
-  if (rest.empty() && bytes.starts_with('\0')) {
-    fail<InputError>("{}: is {} bytes of zeros, as an interrupted copy leaves; expected {}. Copy it again", file.name(),
-                     file.size(), expected);
-  }
-  if (encoding.find_either(rest, 0, 0) < rest.size()) {
-    fail<InputError>("{}: is a binary file of {} bytes; expected {}, which is text", file.name(), file.size(),
-                     expected);
-  }
-  check_lines(file, rest, encoding);
+  std::string text = decode_text(file, limits::kTextFileBytes);
+  if (text.ends_with(kEndOfFileMark)) text.pop_back();
+  reject_zero_bytes(file, text, expected);
+  check_lines(file, text);
+  std::string_view rest = text;
   for (int number = 1; !rest.empty(); ++number) {
-    const std::string_view line = take_line(rest, encoding);
-    const std::string converted = encoding.is_utf16() ? from_utf16(line, encoding) : "";
-    const std::string_view stored = trim(encoding.is_utf16() ? converted : line);
+    const std::string_view stored = trim(take_line(rest));
     use({number, trim(as_utf8(stored)), stored});
   }
 }
 
-std::string without_utf16(std::string bytes) {
-  if (const Encoding encoding = encoding_of(bytes); encoding.is_utf16()) return from_utf16(bytes, encoding);
-  return bytes;
-}
-
 std::string as_utf8(std::string_view bytes) {
-  if (std::ranges::all_of(bytes, is_ascii)) return std::string(bytes);
+  if (utf8::is_valid(bytes)) return std::string(bytes);
   // Windows-1252 is Latin-1 but for these.
   constexpr std::u32string_view kFrom128 = U"€�‚ƒ„…†‡ˆ‰Š‹Œ�Ž��‘’“”•–—˜™š›œ�žŸ";
   static_assert(kFrom128.size() == 32);
-  std::string text;
-  text.reserve(bytes.size());
-  while (!bytes.empty()) {
-    const std::size_t length = utf8_length(bytes);
-    const auto byte = static_cast<unsigned char>(bytes[0]);
-    text += bytes.substr(0, length);
-    if (length == 0) append_utf8(text, byte < 0xA0 ? kFrom128[byte - 0x80] : byte);
-    bytes.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return text;
+  std::u32string text;
+  for (const unsigned char byte : bytes) text += byte >= 0x80 && byte < 0xA0 ? kFrom128[byte - 0x80] : byte;
+  return utf8::utf32to8(text);
 }
 
 std::string with_plain_signs(std::string_view text) {
@@ -252,18 +179,11 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
-std::string join(std::span<const std::string> parts, std::string_view separator) {
-  std::string result;
-  for (const std::string& part : parts) result.append(&part == parts.data() ? "" : separator).append(part);
-  return result;
-}
-
 std::string excerpt(std::string_view text) {
-  std::size_t length = std::min<std::size_t>(text.size(), 60);
-  while (length > 0 && length < text.size() && is_continuation(text[length])) --length;
-  std::string shown(text.substr(0, length));
+  constexpr std::size_t kMostBytes = 60;
+  std::string shown = utf8::replace_invalid(text.substr(0, kMostBytes));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
-  return fmt::format("\"{}{}\"", shown, length < text.size() ? "..." : "");
+  return fmt::format("\"{}{}\"", shown, text.size() > kMostBytes ? "..." : "");
 }
 
 NearestWord nearest_word(std::string_view word, std::span<const std::string_view> known) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,13 +20,13 @@ struct TextLine {
   std::string_view stored;  ///< The same, but with the bytes that are not UTF-8 as they are, which a path may need.
 };
 
-/// Goes through a text file however an editor saved it: in UTF-8, UTF-16 or Windows-1252, with any line ends.
-/// `expected` is what it should be: "a cfg file". Throws InputError.
+/// The file's bytes, turned into UTF-8 if a byte-order mark says that they are UTF-16. Throws InputError.
+std::string decode_text(const InputFile& file, std::uint64_t limit);
+
+/// Goes through a text file with any line ends. `expected` is what it should be: "a cfg file". Throws InputError.
 void for_each_line(const InputFile& file, const std::string& expected, FunctionRef<void(const TextLine&)> use);
 
-/// Turns UTF-16 into UTF-8, and leaves all else as it is.
-std::string without_utf16(std::string bytes);
-/// Keeps what is UTF-8, and takes other bytes as Windows-1252.
+/// UTF-8 as it is, and anything else as Windows-1252. A caller that shows the result has to say which it was.
 std::string as_utf8(std::string_view bytes);
 /// Undoes what word processors, web pages and East Asian keyboards do to spaces, minus signs and commas.
 std::string with_plain_signs(std::string_view text);
@@ -38,7 +40,13 @@ std::string_view without_empty_cells(std::string_view row);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 /// Keeps empty parts, so there is always one more part than there are separators.
 std::vector<std::string_view> split(std::string_view text, char separator);
-std::string join(std::span<const std::string> parts, std::string_view separator);
+
+/// Of texts or numbers. fmt::join draws a false warning from GCC 12.
+std::string join(const auto& parts, std::string_view separator) {
+  std::string result;
+  for (const auto& part : parts) result += fmt::format("{}{}", separator, part);
+  return result.erase(0, separator.size());
+}
 
 /// A piece of a user's file for a message: in quotes, and cut short if it is long.
 std::string excerpt(std::string_view text);

@@ -82,7 +82,16 @@ constexpr std::array kSections{
 
 constexpr std::string_view kUnsupported =
     "rnn gru lstm crnn conv_lstm history contrastive normalization lrn deconvolutional deconv logistic l2norm iseg "
-    "implicit_add implicit_mul shift_channels control_channels";
+    "implicit_add implicit_mul shift_channels control_channels alternate_channels select_channels focus se shuffle "
+    "channel_shuffle channel_slice depthwise_convolutional route_lhalf jde";
+
+/// What PyTorch and Keras call Darknet's activations.
+constexpr auto kActivationAliases = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"silu", "swish"}, {"sigmoid", "logistic"}, {"none", "linear"}, {"identity", "linear"}, {"hardtanh", "hardtan"}});
+
+/// Each is spelt much like one of Darknet's, and is another function.
+constexpr std::string_view kUnsupportedActivations =
+    "hardswish hswish hardsigmoid hsigmoid prelu rrelu frelu celu glu softplus softsign softmax";
 
 const Words* find(std::string_view name) {
   const auto* found = std::ranges::find_if(
@@ -125,6 +134,19 @@ std::optional<std::string_view> section(std::string_view name) {
 
 bool is_unsupported_section(std::string_view name) {
   return std::ranges::count(split(kUnsupported, ' '), name) > 0;
+}
+
+std::string usual_activation(std::string_view name) {
+  const std::string lower = lower_case(name);
+  const auto* alias = std::ranges::find_if(kActivationAliases, [&](const auto& pair) { return pair.first == lower; });
+  return alias == kActivationAliases.end() ? lower : std::string(alias->second);
+}
+
+std::string_view why_activation_is_refused(std::string_view name) {
+  const std::string plain = replace_all(replace_all(name, "_", ""), "-", "");
+  if (plain == "leakyrelu" || plain == "lrelu") return "does not say its slope. Write leaky for 0.1, or relie for 0.01";
+  if (std::ranges::count(split(kUnsupportedActivations, ' '), plain) == 0) return "";
+  return "is not supported, and none of Darknet's is the same function. docs/files.md lists them";
 }
 
 std::vector<std::string_view> sections() {

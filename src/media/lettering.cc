@@ -1,7 +1,8 @@
 #include "media/lettering.h"
 
+#include <utf8.h>
+
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <memory_resource>
 #include <span>
@@ -20,23 +21,7 @@ std::span<const std::byte> label_font();
 
 namespace {
 
-constexpr int kReplacementCharacter = 0xfffd;
 constexpr int kEllipsis = 0x2026;
-
-/// Removes the first character from `text`. A byte that is not UTF-8 counts as one.
-int take_character(std::string_view& text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  text.remove_prefix(1);
-  const int length = std::countl_one(lead);
-  if (length == 0) return lead;
-  if (length == 1 || length > 4) return kReplacementCharacter;
-  int character = lead & (0x7f >> length);
-  for (int i = 1; i < length; ++i, text.remove_prefix(1)) {
-    if (text.empty() || (text.front() & 0xc0) != 0x80) return kReplacementCharacter;
-    character = character << 6 | (text.front() & 0x3f);
-  }
-  return character;
-}
 
 class Typesetter {
  public:
@@ -50,7 +35,9 @@ class Typesetter {
 
   std::vector<int> glyphs(std::string_view text) const {
     std::vector<int> result;
-    while (!text.empty()) result.push_back(glyph(std::max<int>(take_character(text), ' ')));
+    for (const char32_t character : utf8::utf8to32(utf8::replace_invalid(text))) {
+      result.push_back(glyph(static_cast<int>(std::max(character, U' '))));
+    }
     return result;
   }
 

@@ -85,7 +85,14 @@ TEST(Labels, AClassifierTakesTheClassFromThePath) {
   EXPECT_THAT(classes_in_path("train/1_catfish.png", labels), ElementsAre(1));
   EXPECT_THAT(classes_in_path("cats_and_dogs\\dog\\1.png", labels), ElementsAre(2));
   EXPECT_THAT(classes_in_path("cat_with_catfish.png", labels), ElementsAre(0, 1));
-  EXPECT_THAT(classes_in_path("bird.png", labels), IsEmpty());
+  for (const char* path : {"cats/1.png", "cat12.png", "a/BigCat/cat.1.png"}) {
+    EXPECT_THAT(classes_in_path(path, labels), ElementsAre(0)) << path;
+  }
+  for (const char* path : {"bird.png", "vacation/bird/1.png", "cattle/1.png", "hotdog.png"}) {
+    EXPECT_THAT(classes_in_path(path, labels), IsEmpty()) << path;
+  }
+  EXPECT_THAT(classes_in_path("c12/a.png", std::vector<std::string>{"c1", "c2"}), IsEmpty());
+  EXPECT_THAT(classes_in_path("a_hot dog.png", std::vector<std::string>{"dog", "hot dog"}), ElementsAre(1));
 }
 
 TEST(Annotations, TellNamesakesApartByTheirFolders) {

@@ -5,6 +5,7 @@
 #include "formats/model_files.h"
 #include "formats/paths.h"
 #include "formats/text.h"
+#include "formats/weights.h"
 #include "nightglass/system.h"
 #include "support/files.h"
 
@@ -52,8 +53,59 @@ TEST(Text, EveryEncodingAndLineEndGivesTheSameLines) {
         "\xFF\xFE\xE9\0\xAC\x20\n\0b\0"s, "\xFE\xFF\0\xE9\x20\xAC\0\n\0b"s}) {
     EXPECT_THAT(lines_of(bytes), ElementsAre("é€", "b"));
   }
-  EXPECT_THAT(lines_of("\xFF\xFE\x3D\xD8\x15\xDC\x3D\xD8"), ElementsAre("\U0001F415\uFFFD"));
-  EXPECT_THAT(message_of<InputError>([] { lines_of(std::string(80, '\0')); }), HasSubstr("80 bytes of zeros"));
+  EXPECT_THAT(lines_of("\xFF\xFE\x3D\xD8\x15\xDC"), ElementsAre("\U0001F415"));
+}
+
+TEST(Text, WhatIsAmbiguousOrDamagedIsNamed) {
+  for (const auto& test :
+       std::vector<std::pair<std::string, std::string>>{{std::string(80, '\0'), "80 bytes of zeros"},
+                                                        {"a.jpg\nb.jpg\n" + std::string(5, '\0'), "5 bytes of zeros"},
+                                                        {"a\0\n\0b\0"s, "UTF-16 without a byte-order mark"},
+                                                        {"\0a\0\n\0b"s, "UTF-16 without a byte-order mark"},
+                                                        {"a\n\xFF\xFE"
+                                                         "b\0\n\0"s,
+                                                         "save it as UTF-8"},
+                                                        {"\xFF\xFE\0\0a\0\0\0b\0\0\0"s, "UTF-32"},
+                                                        {"\xFF\xFE\x3D\xD8", "starts as UTF-16, and is cut short"},
+                                                        {"\xFF\xFE"
+                                                         "a\0b"s,
+                                                         "starts as UTF-16, and is cut short"}}) {
+    EXPECT_THAT(message_of<InputError>([&] { lines_of(test.first); }), HasSubstr(test.second));
+  }
+}
+
+TEST(FileTypes, OtherFrameworksModelsAndArchivesAreNamed) {
+  const std::string zip = "PK\3\4" + std::string(26, '\0');
+  struct Case {
+    std::string name, start, said;
+  };
+  for (const Case& test : std::vector<Case>{{"a", zip + "best/data.pkl", "PyTorch"},
+                                            {"a", "\x80\x02\x8a\x0a\x6c\xfc", "PyTorch"},
+                                            {"a", "\x80\x04\x95", "pickle"},
+                                            {"a", "\x08\x07\x12\x07pytorch", "ONNX"},
+                                            {"a", "\x20\x01\0\0\0\0\0\0{\"a\":"s, "safetensors"},
+                                            {"a", zip + "metadata.json{\"keras_version\"", "Keras"},
+                                            {"a", "\x1c\0\0\0TFL3"s, "TensorFlow Lite"},
+                                            {"a", "ftrt\0\0\0\0"s, "TensorRT"},
+                                            {"a", "<?xml version=\"1.0\"?>\n<net name=", "OpenVINO"},
+                                            {"a", "7767517\n75 83\n", "ncnn"},
+                                            {"a", "a.cfg" + std::string(252, '\0') + "ustar", "tar archive"},
+                                            {"a", zip + "a.cfg", "zip archive"},
+                                            {"a.pb", "\n\x10\n\x05input", "TensorFlow model"},
+                                            {"a.caffemodel", "\n\x04VOC", "Caffe"},
+                                            {"yolov5s.yaml", "nc: 80\nbackbone:\n  [[-1, 1, Conv, [64]],\n", "YAML"}}) {
+    const TemporaryFolder folder;
+    // Longer than the network needs, which training would take for another model's weights.
+    const InputFile file = InputFile::open(folder.write(test.name, test.start + std::string(100, ' ')));
+    const Network network = read_network(in_memory("[net]\ninputs=1\n[conv]\n"));
+    EXPECT_THAT(message_of<InputError>([&] { read_cfg(file); }), HasSubstr(test.said));
+    EXPECT_THAT(message_of<InputError>([&] { inspect_starting_weights(network, file); }), HasSubstr(test.said));
+  }
+  const TemporaryFolder folder;
+  folder.write("best.pt", "");
+  EXPECT_THAT(message_of<InputError>([&] { find_model(folder.path(), {}, {}); }), HasSubstr("best.pt is a PyTorch"));
+  EXPECT_THAT(find_model(folder.write("a.cfg", kTwoClasses), {}, {}).missing_weights,
+              HasSubstr("best.pt is a PyTorch"));
 }
 
 TEST(Paths, LoseWhatShellsAndFileManagersAdd) {
@@ -101,11 +153,28 @@ TEST(FindModel, FindsWeightsBesideTheCfg) {
     for (const std::string& name : present) folder.write(name, "");
     const ModelFiles files = find_model(folder.write("cfg/a.cfg", kTwoClasses), {}, {});
     EXPECT_EQ(files.weights ? files.weights->path.lexically_relative(folder.path()) : "", expected);
-    EXPECT_EQ(files.warnings.size(), present[0] == "cfg/a_last.weights" ? 1 : 0);
+    EXPECT_EQ(files.warnings.size(), present.back().ends_with("_best.weights") ? 1 : 0);
     if (expected.empty()) {
       EXPECT_THAT(files.missing_weights, AllOf(HasSubstr("a.weights"), HasSubstr("b.weights")));
     }
   }
+}
+
+TEST(FindModel, SaysWhichWeightsRunWhereTrainingHasLeftOthers) {
+  const TemporaryFolder folder;
+  const WorkingFolder working(folder.path());
+  folder.write("models/net.v2.cfg", kTwoClasses);
+  folder.write("models/backup/net_best.weights", "");
+  EXPECT_THAT(find_model("models", {}, {}).missing_weights, HasSubstr("may be one of models/backup/net_best.weights"));
+
+  for (const char* old : {"models/net.v2.weights", "models/backup/net_best.weights"}) {
+    fs::last_write_time(folder.write(old, ""), fs::file_time_type::clock::now() - std::chrono::hours(24));
+  }
+  folder.write("backup/net.v2_best.weights", "");
+  EXPECT_THAT(find_model("models", {}, {}).warnings,
+              ElementsAre(AllOf(HasSubstr("using models/net.v2.weights and not"),
+                                HasSubstr("The newest is backup/net.v2_best.weights"))));
+  EXPECT_THAT(find_model("models", "models/net.v2.weights", {}).warnings, IsEmpty());
 }
 
 TEST(FindModel, NamesTheModelAndRefusesToChooseBetweenCfgs) {
@@ -207,7 +276,7 @@ TEST(Npy, SaysWhatIsWrong) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"", "is empty"},
       {"1,2,3\n4,5,6\n", "not a NumPy"},
-      {"PK\3\4 and so on", "savez"},
+      {"PK\3\4 arr_0.npy", "savez"},
       {npy("|u1", "False", "(1,)", "a"), "\"|u1\"; expected float32"},
       {npy("<f4", "False", "(1,)", "abcd", 4), "version 4"},
       {npy("<f4", "False", "(2,)", "abcd"), "cut short"},

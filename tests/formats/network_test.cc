@@ -118,14 +118,26 @@ TEST(Network, MessyCfgsMeanTheSameAsTheCleanOne) {
   };
   for (const std::string& text :
        {messy("cfg/crlf.cfg"), messy("cfg/cr-only.cfg"), messy("cfg/bom.cfg"), messy("cfg/spacing.cfg"),
-        messy("cfg/batch-one.cfg"), messy("cfg/subdivisions-over-batch.cfg"), utf16, utf16.substr(2), big_endian,
-        big_endian.substr(2), utf16 + std::string(5, '\0'), replace_all(clean, "\n", " # a, 1\n"),
+        messy("cfg/batch-one.cfg"), messy("cfg/subdivisions-over-batch.cfg"), utf16, big_endian,
+        "# \xB2\xE2\xCA\xD4 in GBK\n" + clean, replace_all(clean, "\n", " # a, 1\n"),
         replace_all(clean, "\n", " ; a, 1\n"), replace_all(clean, "=", "\u00A0=\u00A0"),
         replace_all(clean, "-1", "\u22121"), replace_all(clean, "leaky", "\"leaky\""),
         replace_all(clean, "size=3", "size=+3.0"), replace_all(clean, "[convolutional]", "[ conv ]"),
         replace_all(clean, "[net]", "[net]\nmy_own_note=1")}) {
     EXPECT_TRUE(meaning(text) == meaning(clean)) << text;
   }
+}
+
+TEST(Network, OtherFrameworksActivationsAreReadOrRefusedForWhatTheyAre) {
+  const auto with = [](const std::string& activation) { return parse(kNet + "[conv]\nactivation=" + activation); };
+  for (const auto& [theirs, ours] :
+       {std::pair{"silu", "swish"}, {"SiLU", "swish"}, {"sigmoid", "logistic"}, {"none", "linear"}, {"ReLU", "relu"}}) {
+    EXPECT_EQ(with(theirs).layers[0].details, with(ours).layers[0].details);
+    EXPECT_EQ(operations(with(theirs)), operations(with(ours)));
+  }
+  expect_phrases(message_of<InputError>([&] { with("LeakyReLU"); }), {"leaky for 0.1", "relie for 0.01"});
+  expect_phrases(message_of<InputError>([&] { with("hard_swish"); }), {"hard_swish is not supported"});
+  expect_phrases(message_of<InputError>([&] { with("quickgelu2"); }), {"expected one of linear, relu"});
 }
 
 TEST(Network, ErrorsSayWhereWhatAndWhatWasExpected) {
@@ -266,6 +278,47 @@ TEST(Weights, ErrorsSayWhatTheFileReallyIs) {
     EXPECT_THAT(message, testing::StartsWith("a.weights: "));
     expect_phrases(message, test.second);
   }
+}
+
+TEST(Weights, TheHeadersOfPyTorchPortsAreRead) {
+  const auto values_of = [](const std::string& bytes) {
+    Network network = parse(messy("cfg/clean.cfg"));
+    attach_weights(network, in_memory("w", bytes));
+    EXPECT_THAT(network.warnings, IsEmpty());
+    return read_parameters(network);
+  };
+  const std::string clean = messy("weights/clean.weights");
+  const std::string five_numbers = std::string(12, '\0') + clean.substr(12);
+  EXPECT_EQ(values_of(five_numbers), values_of(clean));
+  EXPECT_EQ(values_of(clean.substr(0, 16) + clean.substr(20)), values_of(clean));
+  // Four bytes short is not the shorter header.
+  expect_phrases(message_of<InputError>([&] { values_of(clean.substr(0, clean.size() - 4)); }), {"cut short"});
+
+  const Network network = parse(messy("cfg/clean.cfg"));
+  const std::string backbone = five_numbers.substr(0, messy("weights/backbone.conv.3").size());
+  EXPECT_EQ(inspect_starting_weights(network, in_memory("w", backbone)).layers, 3);
+  const std::string more_classes = five_numbers + std::string(3 * (16 + 1) * sizeof(float), '\0');
+  EXPECT_EQ(inspect_starting_weights(network, in_memory("w", more_classes)).other_classes, 3);
+}
+
+TEST(Weights, ZerosFromAnInterruptedDownloadAreNoticed) {
+  const std::string clean = messy("weights/clean.weights");
+  const auto said = [&](std::size_t first, std::size_t end) {
+    const std::string bytes = std::string(clean).replace(first, end - first, end - first, '\0');
+    Network network = parse(messy("cfg/clean.cfg"));
+    try {
+      attach_weights(network, in_memory("w", bytes));
+      return "warning: " + join(network.warnings, "");
+    } catch (const InputError& error) {
+      EXPECT_THROW(inspect_starting_weights(network, in_memory("w", bytes)), InputError);
+      return std::string("error: ") + error.what();
+    }
+  };
+  expect_phrases(said(20000, clean.size()), {"error: w: ", "only zeros", "interrupted"});
+  expect_phrases(said(4096, 20000), {"error: w: ", "only zeros"});
+  expect_phrases(said(clean.size() - 1000, clean.size()), {"error: w: layer 7 ends in 250 zeros"});
+  expect_phrases(said(clean.size() - 128, clean.size()), {"warning: w: layer 7 ends in 32 zeros", "pruned"});
+  EXPECT_EQ(said(clean.size() - 8, clean.size()), "warning: ");
 }
 
 TEST(Weights, AWrongSizeComesWithTheCfgsWarnings) {
