@@ -116,6 +116,7 @@ class NIGHTGLASS_API Model {
   Timing time_forward(const TensorView& input, const TimingOptions& options = {}) const;
 
  private:
+  friend struct HitFinder;
   friend Model load_found(const struct ModelFiles& files, const LoadOptions& options);
   struct State;
   explicit Model(std::shared_ptr<const State> state);

@@ -29,6 +29,9 @@ constexpr auto kWrongFileTypes = std::to_array<WrongFileType>({
     {kNotFound, kCheckAddress, "entry not found"},
     {"a Git LFS pointer", "Run `git lfs pull`, or download the file itself", "version https://git-lfs"},
     {"a git-annex pointer", "Run `git annex get`", "/annex/objects/"},
+    {"a playlist", "Give the files or addresses in it", "#extm3u"},
+    {"a playlist", "Give the files or addresses in it", "[playlist]"},
+    {"a link to a web page", "Give the address in it", "[internetshortcut]"},
     {"a Windows shortcut", "Name the file that it leads to", "l\0\0\0\x01\x14\x02\0"sv},
 
     {"a PyTorch checkpoint (.pt)", kOnlyDarknet, kZip, "/data.pkl", ".pt .pth .ckpt .torchscript "},

@@ -236,10 +236,6 @@ void check_lists(const DataFile& data, const Demands& demands, const CheckOption
 
 }  // namespace
 
-fs::path validation_list(const DataFile& data, const fs::path& given) {
-  return given.empty() ? data.file("valid") : first_existing(std::array{given, data.path().parent_path() / given});
-}
-
 CheckedFiles check_training_files(const fs::path& data, const fs::path& cfg, const CheckOptions& options,
                                   const RunSettings& run, FunctionRef<void(Network&, Problems&)> check_network) {
   CheckedFiles checked;

@@ -21,9 +21,6 @@ struct CheckedFiles {
   Dataset train{};
 };
 
-/// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
-std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);
-
 /// All that can be said of a training job from its files alone. `check_network` is for what only a trainer knows, and
 /// may throw InputError.
 CheckedFiles check_training_files(const std::filesystem::path& data, const std::filesystem::path& cfg,

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <unordered_set>
 
-#include "base/os.h"
-#include "dataset/parallel.h"
+#include "base/numeric.h"
+#include "base/options.h"
 #include "formats/image_list.h"
 #include "formats/names.h"
 #include "formats/text.h"
 #include "nightglass/darknet.h"
 #include "nightglass/system.h"
+#include "pipeline/ordered_loop.h"
 
 namespace nightglass {
 namespace {
@@ -35,6 +37,10 @@ std::vector<std::string> read_task_names(const fs::path& path, const std::string
   return names;
 }
 
+std::string cite_entry(const fs::path& list, int line) {
+  return line > 0 ? fmt::format("{}:{}", list.string(), line) : list.string();
+}
+
 /// A list's entries, and the folders that they may be relative to.
 struct List {
   fs::path path;
@@ -51,8 +57,18 @@ struct List {
 
   Paths places(std::size_t index) const { return places_for(entries[index].written, folders); }
 
-  std::string cite(std::size_t index) const {
-    return entries[index].line > 0 ? fmt::format("{}:{}", path.string(), entries[index].line) : path.string();
+  std::string cite(std::size_t index) const { return cite_entry(path, entries[index].line); }
+
+  /// The bytes of the folders that all entries start with, short of any image's own folder.
+  std::size_t shared_folders() const {
+    std::string_view shared = entries.front().written;
+    const auto above = [](std::string_view text) {
+      return text.substr(0, std::max<std::size_t>(text.find_last_of("/\\") + 1, 1) - 1);
+    };
+    for (const ListEntry& entry : entries) {
+      while (!above(above(entry.written)).starts_with(shared)) shared = above(shared);
+    }
+    return shared.size();
   }
 };
 
@@ -73,28 +89,42 @@ struct ExampleReader {
   const Task& task;
   const ListOptions& options;
   FileFinder finder{};
+  std::size_t classless_bytes = 0;  // at the start of each entry
 
-  std::optional<Example> read(std::size_t index, Problems& problems) const {
+  /// Without an image if it is left out.
+  Example read(std::size_t index, Problems& problems) const {
     const Paths places = list.places(index);
-    Example example{finder.find(places)};
+    Example example{.image = finder.find(places), .line = list.entries[index].line};
     try {
-      const Image image = Image::read(example.image, options.read);
-      example.size = {image.width(), image.height()};
-    } catch (const InputError& error) {
-      std::string message = fmt::format("{}: {}", list.cite(index), error.what());
-      if (!is_there(example.image)) {
-        if (places.size() > 1) message += ". Also tried " + list_places(std::span(places).subspan(1));
-        message += hint_if_moved(list.entries[index].written, list.folders);
+      if (options.decodes || !is_there(example.image)) {
+        const Image image = Image::read(example.image, options.read);
+        example.size = {image.width(), image.height()};
       }
-      problems.add(Severity::warning, "images that cannot be read, left out with their labels", std::move(message));
-      return std::nullopt;
+    } catch (const InputError& error) {
+      std::string why = error.what();
+      if (!is_there(example.image)) {
+        if (places.size() > 1) why += ". Also tried " + list_places(std::span(places).subspan(1));
+        why += hint_if_moved(list.entries[index].written, list.folders);
+      }
+      report_unreadable(list.path, example, why, problems);
+      return {};
     }
     if (task.detector) {
       add_truths(index, example, problems);
     } else if (!add_class(index, example, problems)) {
-      return std::nullopt;
+      return {};
     }
     return example;
+  }
+
+  /// In /home/cat/set/bird/1.png, the folders above the dataset say nothing of a class. But in a list of one class, its
+  /// folder is shared too.
+  void skip_shared_folders() {
+    const std::size_t shared = list.shared_folders();
+    const auto has_class = [&](const ListEntry& entry) {
+      return !classes_in_path(as_utf8(entry.written.substr(shared)), task.labels).empty();
+    };
+    if (std::ranges::any_of(list.entries, has_class)) classless_bytes = shared;
   }
 
   void add_truths(std::size_t index, Example& example, Problems& problems) const {
@@ -120,10 +150,9 @@ struct ExampleReader {
 
   bool add_class(std::size_t index, Example& example, Problems& problems) const {
     if (task.labels.empty()) return true;  // their absence has been reported
-    // The folders above the dataset say nothing of a class.
     const ListEntry& entry = list.entries[index];
-    const std::string path =
-        entry.line > 0 ? as_utf8(entry.written) : example.image.lexically_relative(list.path).string();
+    const std::string path = entry.line > 0 ? as_utf8(entry.written.substr(classless_bytes))
+                                            : example.image.lexically_relative(list.path).string();
     const std::vector<int> classes = classes_in_path(path, task.labels);
     example.labelled = classes.size() == 1;
     if (example.labelled) {
@@ -150,6 +179,15 @@ std::optional<List> read_difficult_list(const DataFile& data, const fs::path& pa
         path.string(), list.entries.size(), images.path.string(), images.entries.size());
   }
   return list;
+}
+
+void check_repeats(const Dataset& dataset, Problems& problems) {
+  std::unordered_set<std::string> seen;
+  for (const Example& example : dataset.examples) {
+    if (seen.insert(example.image.lexically_normal().string()).second) continue;
+    problems.add(Severity::warning, "images that are listed again, and count again",
+                 fmt::format("{}: {}", cite_entry(dataset.list, example.line), example.image.string()));
+  }
 }
 
 }  // namespace
@@ -206,31 +244,50 @@ Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& tas
   if (!images) return dataset;
 
   dataset.listed = images->entries.size();
-  std::vector<std::optional<Example>> examples(dataset.listed);
-  std::vector<Problems> found(dataset.listed);  // apart, so that their order does not depend on the threads
-  const ExampleReader reader{*images, difficult, task, options};
-  for_each_image(dataset.listed, options.threads > 0 ? options.threads : os::usable_cores(), options.progress,
-                 [&](std::size_t index) { examples[index] = reader.read(index, found[index]); });
+  std::vector<Example>& examples = dataset.examples;
+  examples.resize(dataset.listed);
+  ExampleReader reader{*images, difficult, task, options};
+  if (!task.detector) reader.skip_shared_folders();
+  // A label file alone is too little work for a job.
+  const std::size_t per_job = options.decodes ? 1 : 32;
+  std::vector<Problems> found(ceil_div(dataset.listed, per_job));  // apart, so that threads do not decide their order
+  for_each_index(found.size(), thread_count(options.threads), options.decodes ? options.progress : nullptr,
+                 [&](std::size_t job) {
+                   for (std::size_t i = job * per_job; i < std::min(dataset.listed, (job + 1) * per_job); ++i)
+                     examples[i] = reader.read(i, found[job]);
+                 });
+  std::erase_if(examples, [](const Example& example) { return example.image.empty(); });
 
-  std::set<fs::path> seen;
-  bool has_boxes = false;  // right or wrong
-  for (std::size_t index = 0; index < dataset.listed; ++index) {
-    has_boxes = has_boxes || found[index].has_errors() || (examples[index] && !examples[index]->truths.empty());
-    problems.add(std::move(found[index]));
-    if (!examples[index]) continue;
-    if (!seen.insert(examples[index]->image.lexically_normal()).second) {
-      problems.add(Severity::warning, "images that are listed again, and count again",
-                   fmt::format("{}: {}", images->cite(index), examples[index]->image.string()));
-    }
-    dataset.examples.push_back(std::move(*examples[index]));
-  }
-  if (dataset.examples.empty()) {
-    problems.error("{}: has no usable image; {} tried", list.string(), dataset.listed);
-  } else if (task.detector && options.needs_labels && !has_boxes) {
+  const bool has_wrong_boxes = std::ranges::any_of(found, &Problems::has_errors);
+  for (Problems& some : found) problems.add(std::move(some));
+  check_repeats(dataset, problems);
+  const ListSummary summary = summarize(dataset, task);
+  if (examples.empty()) {
+    report_no_usable_image(dataset, problems);
+  } else if (task.detector && options.needs_labels && summary.boxes == 0 && !has_wrong_boxes) {
     problems.error("{}: no image has a box; {} tried. Expected a .txt file beside each image, or in a labels folder",
-                   list.string(), dataset.examples.size());
+                   list.string(), examples.size());
+  } else if (constexpr std::size_t kEnough = 4;
+             summary.boxes >= kEnough && 2 * summary.boxes_over_edge > summary.boxes) {
+    problems.warning(
+        "{}: {} of its {} boxes reach outside their images, as corners would; expected centre x, centre y, width and "
+        "height",
+        list.string(), summary.boxes_over_edge, summary.boxes);
   }
   return dataset;
+}
+
+void report_unreadable(const fs::path& list, const Example& example, std::string_view why, Problems& problems) {
+  problems.add(Severity::warning, "images that cannot be read, left out with their labels",
+               fmt::format("{}: {}", cite_entry(list, example.line), why));
+}
+
+void report_no_usable_image(const Dataset& dataset, Problems& problems) {
+  problems.error("{}: has no usable image; {} tried", dataset.list.string(), dataset.listed);
+}
+
+fs::path validation_list(const DataFile& data, const fs::path& given) {
+  return given.empty() ? data.file("valid") : first_existing(std::array{given, data.path().parent_path() / given});
 }
 
 Paths listed_images(const fs::path& data, const fs::path& list) {

@@ -12,14 +12,15 @@
 
 namespace nightglass {
 
-/// An image that decodes, and what is in it.
+/// An image, and what is in it.
 struct Example {
   std::filesystem::path image{};
-  Size size{};
+  Size size{};            ///< Known only if the list was read with decoding.
   bool labelled = false;  ///< It has a label file, or its path gives it a class.
   std::vector<Truth> truths{};
   std::vector<Truth> difficult{};  ///< Objects that mAP neither asks for nor holds against a detector.
   int class_id = 0;                ///< For a classifier.
+  int line = 0;                    ///< In the list; 0 for a folder.
 };
 
 /// One checked list of images. It holds no pixels, and any number of threads may read it.
@@ -54,6 +55,7 @@ Task read_task(const DataFile& data, const std::filesystem::path& names, const N
 struct ListOptions {
   std::filesystem::path difficult{};  ///< A list in step with the images, whose labels are the difficult objects.
   bool needs_labels = true;           ///< False if the boxes may come from elsewhere.
+  bool decodes = true;                ///< False if the caller decodes the images, and leaves out those that fail.
   int threads = 0;                    ///< 0 for all.
   ReadOptions read{};
   Progress progress{};
@@ -62,6 +64,14 @@ struct ListOptions {
 /// Reads a list file or a folder, decodes each image and reads its labels. It is fit for use if no error was added.
 Dataset read_dataset(const DataFile& data, const std::filesystem::path& list, const Task& task,
                      const ListOptions& options, Problems& problems);
+
+// The problems that read_dataset reports, for a caller that decodes the images itself.
+void report_unreadable(const std::filesystem::path& list, const Example& example, std::string_view why,
+                       Problems& problems);
+void report_no_usable_image(const Dataset& dataset, Problems& problems);
+
+/// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
+std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);
 
 /// Where each entry of a list or a folder leads, whether or not a file is there. Throws InputError.
 std::vector<std::filesystem::path> listed_images(const std::filesystem::path& data, const std::filesystem::path& list);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <variant>
 
 #include "base/limits.h"
@@ -19,7 +20,7 @@ using Id = std::variant<std::monostate, double, std::string>;
 /// What we read of an image, an annotation or a category.
 struct Entry {
   Id id, image_id, category_id;
-  std::string file_name;
+  std::string file_name, name;
   std::vector<double> bbox;
   std::optional<double> area;
   Size size;
@@ -43,6 +44,8 @@ class EntryReader {
     if (entry_ == nullptr) return true;
     if (key_ == "file_name") {
       entry_->file_name = replace_all(value, "\\", "/");
+    } else if (key_ == "name" && depth_ == kInEntry) {
+      entry_->name = value;
     } else if (const std::optional<double> parsed = parse_number(value)) {
       number(*parsed);
     } else if (depth_ == kInEntry) {
@@ -137,20 +140,99 @@ std::vector<std::string> endings_of(const fs::path& path) {
   return endings;
 }
 
-void take_labels(Example& example, const AnnotatedImage& image) {
-  const auto [width, height] = example.size;
-  for (const auto& [class_id, box, area, crowd] : image.truths) {
-    if (crowd || box.width * box.height == 0) continue;
-    example.truths.push_back({class_id,
-                              {static_cast<float>((box.left + box.width / 2) / width),
-                               static_cast<float>((box.top + box.height / 2) / height),
-                               static_cast<float>(box.width / width), static_cast<float>(box.height / height)}});
+/// So that "Potted plant" meets "pottedplant".
+std::string plain_name(std::string_view name) {
+  std::string plain = lower_case(name);
+  std::erase_if(plain, [](char c) { return c == ' ' || c == '_' || c == '-'; });
+  return plain.empty() ? std::string(name) : plain;
+}
+
+constexpr int kNoClass = -1;
+
+/// The class that has each category's name, if just one has: in the same spelling, or else in a plainer one.
+std::vector<int> classes_by_name(std::span<const Entry> categories, std::span<const std::string> names) {
+  std::multimap<std::string, int> exact;
+  std::multimap<std::string, int> plain;
+  for (int id = 0; id < std::ssize(names); ++id) {
+    exact.emplace(names[id], id);
+    plain.emplace(plain_name(names[id]), id);
   }
+  std::vector<int> classes;
+  for (const Entry& category : categories) {
+    const std::string key = plain_name(category.name);
+    classes.push_back(plain.count(key) == 1 ? plain.find(key)->second : kNoClass);
+    if (exact.count(category.name) == 1) classes.back() = exact.find(category.name)->second;
+  }
+  return classes;
+}
+
+/// The class of each category. Names decide. The order serves for the rest, unless the names contradict it.
+std::vector<int> match_categories(const EntryReader& coco, std::span<const std::string> names, const std::string& file,
+                                  Problems& problems) {
+  std::vector<int> classes = classes_by_name(coco.categories, names);
+  std::set<Id> with_boxes;
+  for (const Entry& annotation : coco.annotations) with_boxes.insert(annotation.category_id);
+  std::vector<std::size_t> in_order;
+  std::vector<std::size_t> unknown;
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    const bool has_boxes = with_boxes.contains(coco.categories[i].id);
+    if (has_boxes && classes[i] == kNoClass) unknown.push_back(i);
+    // Roboflow puts a parent first, and other tools a background.
+    if (i > 0 || has_boxes || classes.size() != names.size() + 1) in_order.push_back(i);
+  }
+  if (unknown.empty()) return classes;
+
+  const Entry& first = coco.categories[unknown[0]];
+  const std::string found = fmt::format("{}: {} of its categories, such as {}, have no class of that name", file,
+                                        unknown.size(), first.name.empty() ? id_text(first.id) : excerpt(first.name));
+  bool order_fits = in_order.size() == names.size();
+  for (int id = 0; order_fits && id < std::ssize(in_order); ++id) {
+    order_fits = classes[in_order[id]] == kNoClass || classes[in_order[id]] == id;
+  }
+  if (order_fits) {
+    for (int id = 0; id < std::ssize(in_order); ++id) classes[in_order[id]] = id;
+    if (first.name.empty()) return classes;
+    // Darknet's coco.names spells a few of COCO's own in other words.
+    problems.add(
+        4 * unknown.size() < names.size() ? Severity::note : Severity::warning, "",
+        fmt::format("{}. They are matched by their order, so it is {}", found, excerpt(names[classes[unknown[0]]])));
+    return classes;
+  }
+  std::set<int> named(classes.begin(), classes.end());
+  named.erase(kNoClass);
+  if (named.size() == names.size()) {
+    problems.warning("{}. Their boxes are left out", found);
+  } else {
+    problems.error("{}, and their order does not fit: it has {} categories for {} classes. Give them the same names",
+                   found, classes.size(), names.size());
+  }
+  return classes;
+}
+
+/// Boxes in another convention are still four numbers.
+void check_box_convention(const Annotations& annotations, Problems& problems) {
+  std::size_t boxes = 0;
+  std::size_t fractions = 0;
+  std::size_t outside = 0;
+  for (const auto& [name, size, truths] : annotations.images) {
+    for (const auto& [class_id, box, area, crowd] : truths) {
+      ++boxes;
+      fractions += std::max({box.left, box.top, box.width, box.height}) <= 1 ? 1 : 0;
+      const bool overhangs = box.left + box.width > 1.05 * size.width || box.top + box.height > 1.05 * size.height;
+      outside += size != Size{} && overhangs ? 1 : 0;
+    }
+  }
+  constexpr std::string_view kExpected = "expected left, top, width and height in pixels";
+  if (boxes > 0 && fractions == boxes)
+    problems.error("{}: its boxes are in fractions; {}", annotations.file, kExpected);
+  if (4 * outside <= boxes) return;
+  problems.warning("{}: {} of its {} boxes reach far outside their images, as corners or centres would; {}",
+                   annotations.file, outside, boxes, kExpected);
 }
 
 }  // namespace
 
-Annotations read_annotations(const fs::path& path, Problems& problems) {
+Annotations read_annotations(const fs::path& path, std::span<const std::string> names, Problems& problems) {
   const InputFile file = InputFile::open(path);
   EntryReader reader;
   const std::string text = decode_text(file, limits::kAnnotationFileBytes);
@@ -164,9 +246,10 @@ Annotations read_annotations(const fs::path& path, Problems& problems) {
         file.name(), reader.images.size(), reader.annotations.size(), reader.categories.size());
   }
 
-  Annotations result{.file = file.name(), .classes = static_cast<int>(reader.categories.size())};
+  Annotations result{file.name()};
+  const std::vector<int> classes = match_categories(reader, names, result.file, problems);
   std::map<Id, std::size_t> images = places_by_id(reader.images, "images", result.file, problems);
-  const std::map<Id, std::size_t> classes = places_by_id(reader.categories, "categories", result.file, problems);
+  const std::map<Id, std::size_t> categories = places_by_id(reader.categories, "categories", result.file, problems);
   for (auto& [id, place] : images) {
     result.images.push_back({reader.images[place].file_name, reader.images[place].size});
     place = result.images.size() - 1;
@@ -178,21 +261,21 @@ Annotations read_annotations(const fs::path& path, Problems& problems) {
     };
     if (!images.contains(entry.image_id)) {
       reject("has the image_id " + id_text(entry.image_id) + ", which no image has");
-    } else if (!classes.contains(entry.category_id)) {
+    } else if (!categories.contains(entry.category_id)) {
       reject("has the category_id " + id_text(entry.category_id) + ", which no category has");
     } else if (entry.bbox.size() != 4 || entry.bbox[2] < 0 || entry.bbox[3] < 0) {
       reject("has no bbox of four numbers: left, top, width and height");
-    } else {
+    } else if (const int class_id = classes[categories.at(entry.category_id)]; class_id != kNoClass) {
       const CocoBox box{entry.bbox[0], entry.bbox[1], entry.bbox[2], entry.bbox[3]};
-      result.images[images.at(entry.image_id)].truths.push_back({static_cast<int>(classes.at(entry.category_id)), box,
-                                                                 entry.area.value_or(box.width * box.height),
-                                                                 entry.crowd});
+      const double area = entry.area.value_or(box.width * box.height);
+      result.images[images.at(entry.image_id)].truths.push_back({class_id, box, area, entry.crowd});
     }
   }
+  check_box_convention(result, problems);
   return result;
 }
 
-std::vector<std::size_t> join_annotations(Dataset& dataset, const Annotations& annotations, Problems& problems) {
+std::vector<std::size_t> join_annotations(const Dataset& dataset, const Annotations& annotations, Problems& problems) {
   // The frames of several videos have the same names, and only their folders tell them apart.
   std::map<std::string, std::vector<std::size_t>> by_ending;
   for (std::size_t i = 0; i < annotations.images.size(); ++i) {
@@ -205,7 +288,8 @@ std::vector<std::size_t> join_annotations(Dataset& dataset, const Annotations& a
     return {};
   };
   std::vector<std::size_t> places;
-  for (Example& example : dataset.examples) {
+  std::vector<const fs::path*> claimed_by(annotations.images.size());
+  for (const Example& example : dataset.examples) {
     const std::span<const std::size_t> namesakes = likest(example.image);
     if (namesakes.size() != 1) {
       problems.add(Severity::error, "images that the annotations do not name",
@@ -214,21 +298,30 @@ std::vector<std::size_t> join_annotations(Dataset& dataset, const Annotations& a
       continue;
     }
     places.push_back(namesakes[0]);
-    const AnnotatedImage& image = annotations.images[namesakes[0]];
-    if (image.size != Size{} && image.size != example.size) {
-      const bool turned = image.size == Size{example.size.height, example.size.width};
-      problems.add(Severity::error, "images of another size than their annotations",
-                   fmt::format("{}: is {}x{}, and {} says {}x{}{}", example.image.string(), example.size.width,
-                               example.size.height, annotations.file, image.size.width, image.size.height,
-                               turned ? ". If it was labelled as stored, use --ignore-exif" : ""));
+    const fs::path* earlier = std::exchange(claimed_by[namesakes[0]], &example.image);
+    if (std::error_code ignored; earlier != nullptr && !fs::equivalent(*earlier, example.image, ignored)) {
+      problems.add(Severity::error, "images that the annotations do not tell apart",
+                   fmt::format("{} and {} are both {} in {}. Put their folders into file_name", earlier->string(),
+                               example.image.string(), annotations.images[namesakes[0]].file_name, annotations.file));
     }
-    if (!example.labelled) take_labels(example, image);
   }
   if (places.size() < annotations.images.size() && places.size() == dataset.examples.size()) {
     problems.note("{}: has {} images; the figures are for the {} of {}", annotations.file, annotations.images.size(),
                   places.size(), dataset.list.string());
   }
   return places;
+}
+
+std::vector<Truth> as_labels(const AnnotatedImage& image, Size size) {
+  std::vector<Truth> labels;
+  for (const auto& [class_id, box, area, crowd] : image.truths) {
+    if (crowd || box.width * box.height == 0) continue;
+    labels.push_back({class_id,
+                      {static_cast<float>((box.left + box.width / 2) / size.width),
+                       static_cast<float>((box.top + box.height / 2) / size.height),
+                       static_cast<float>(box.width / size.width), static_cast<float>(box.height / size.height)}});
+  }
+  return labels;
 }
 
 }  // namespace nightglass

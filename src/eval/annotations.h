@@ -19,14 +19,17 @@ struct AnnotatedImage {
 struct Annotations {
   std::string file{};
   std::vector<AnnotatedImage> images{};  ///< By rising id.
-  int classes = 0;                       ///< Class N is the Nth category.
 };
 
-/// Throws InputError if it is no such file; entries that are wrong are added to `problems`.
-Annotations read_annotations(const std::filesystem::path& path, Problems& problems);
+/// `names` are the classes that its categories have to be matched with. Throws InputError if it is no such file;
+/// entries that are wrong are added to `problems`.
+Annotations read_annotations(const std::filesystem::path& path, std::span<const std::string> names, Problems& problems);
 
-/// For each example, its place among the annotated images, going by the file's name. An example without a label file
-/// gets its boxes from there. The places are fit for use if no error was added.
-std::vector<std::size_t> join_annotations(Dataset& dataset, const Annotations& annotations, Problems& problems);
+/// For each example, its place among the annotated images, going by the file's name. The places are fit for use if no
+/// error was added.
+std::vector<std::size_t> join_annotations(const Dataset& dataset, const Annotations& annotations, Problems& problems);
+
+/// An image's boxes as its label file would have them.
+std::vector<Truth> as_labels(const AnnotatedImage& image, Size size);
 
 }  // namespace nightglass

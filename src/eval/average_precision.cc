@@ -1,10 +1,10 @@
 #include "eval/average_precision.h"
 
 #include <algorithm>
-#include <array>
-#include <ranges>
+#include <bit>
 
 #include "detect/suppress.h"
+#include "pipeline/ordered_loop.h"
 
 namespace nightglass {
 namespace {
@@ -22,10 +22,8 @@ class CurveBuilder {
  public:
   explicit CurveBuilder(std::size_t truths) : truths_(truths) {}
 
-  void add(bool right) {
-    ++detections_;
-    if (right) curve_.push_back({ratio(curve_.size() + 1, truths_), ratio(curve_.size() + 1, detections_)});
-  }
+  void add_wrong(std::size_t count) { detections_ += count; }
+  void add_right() { curve_.push_back({ratio(curve_.size() + 1, truths_), ratio(curve_.size() + 1, ++detections_)}); }
 
   std::vector<CurvePoint> finish() && {
     for (std::size_t i = curve_.size(); i-- > 1;) {
@@ -40,7 +38,8 @@ class CurveBuilder {
   std::vector<CurvePoint> curve_;
 };
 
-/// With `of_first`, the shared area is measured against the first box alone.
+/// IoU in doubles, to the bit as pycocotools has it. With `of_first`, the shared area is measured against the first box
+/// alone.
 double overlap(const CocoBox& a, const CocoBox& b, bool of_first = false) {
   const double width = std::min(a.left + a.width, b.left + b.width) - std::max(a.left, b.left);
   const double height = std::min(a.top + a.height, b.top + b.height) - std::max(a.top, b.top);
@@ -72,10 +71,20 @@ Claim best_truth(const CenterBox& box, int class_id, std::span<const Truth> trut
   return best;
 }
 
-/// Darknet's counts depend on the order that its suppression leaves.
-void order_as_darknet(std::vector<Candidate>& candidates) {
-  std::erase_if(candidates, [](const Candidate& c) { return !(std::ranges::max(c.scores) > 0); });
-  std::ranges::stable_sort(candidates, darknet_ranks_before);
+/// Renumbers the slots in the order of `darknet_ranks_before`, on which Darknet's counts depend.
+void order_as_darknet(std::vector<ops::Hit>& hits) {
+  std::ranges::sort(hits, {}, [](const ops::Hit& hit) { return std::pair(hit.slot, -hit.class_id); });
+  std::vector<std::span<ops::Hit>> boxes;
+  for (auto next = hits.begin(); next != hits.end(); next += std::ssize(boxes.back())) {
+    boxes.emplace_back(next,
+                       std::find_if(next, hits.end(), [&](const ops::Hit& hit) { return hit.slot != next->slot; }));
+  }
+  const auto key = [](const ops::Hit& hit) { return std::pair(hit.class_id, hit.score); };
+  std::ranges::stable_sort(boxes,
+                           [&](auto a, auto b) { return std::ranges::lexicographical_compare(b, a, {}, key, key); });
+  for (int slot = 0; slot < std::ssize(boxes); ++slot) {
+    for (ops::Hit& hit : boxes[slot]) hit.slot = slot;
+  }
 }
 
 double darknet_average(std::span<const CurvePoint> curve, std::size_t truths, int points) {
@@ -88,34 +97,11 @@ double darknet_average(std::span<const CurvePoint> curve, std::size_t truths, in
   return sum / points;
 }
 
-struct Tally {
-  std::size_t truths = 0;
-  std::size_t right = 0;
-  std::size_t reported = 0;
-  double iou = 0;
-
-  void add(bool is_right, float its_iou) {
-    ++reported;
-    right += is_right ? 1 : 0;
-    iou += is_right ? its_iou : 0;
-  }
-
-  Counts counts() const {
-    return {right,
-            reported - right,
-            truths - right,
-            ratio(right, reported),
-            ratio(right, truths),
-            ratio(2 * right, reported + truths),
-            ratio(iou, reported)};
-  }
-};
-
 // COCO's AP
 
 constexpr int kOverlaps = 10;
 constexpr int kRecalls = 101;
-constexpr int kMostDetections = 100;
+constexpr std::uint32_t kMostDetections = 100;
 
 struct AreaRange {
   double least;
@@ -125,9 +111,8 @@ struct AreaRange {
   bool wants(const CocoTruth& truth) const { return !truth.crowd && holds(truth.area); }
 };
 
-/// All, small, medium and large.
-constexpr std::array kRanges{AreaRange{0, 1e10}, AreaRange{0, 32 * 32}, AreaRange{32 * 32, 96 * 96},
-                             AreaRange{96 * 96, 1e10}};
+constexpr std::array<AreaRange, CocoPrecision::kAreaRanges> kRanges{
+    AreaRange{0, 1e10}, AreaRange{0, 32 * 32}, AreaRange{32 * 32, 96 * 96}, AreaRange{96 * 96, 1e10}};
 
 /// From 0.5 to 0.95, rounded as NumPy's linspace rounds them.
 double overlap_threshold(int step) {
@@ -136,6 +121,11 @@ double overlap_threshold(int step) {
 
 std::uint64_t bit(std::size_t range, int step) {
   return std::uint64_t{1} << (range * kOverlaps + step);
+}
+
+/// Those of all thresholds.
+std::uint64_t bits(std::size_t range) {
+  return bit(range + 1, 0) - bit(range, 0);
 }
 
 /// One class in one image. It takes the detections by falling score.
@@ -147,14 +137,16 @@ class Matcher {
     }
   }
 
-  void match(const CocoBox& box, CocoPrecision::Outcome& outcome) {
+  void match(const CocoBox& box, CocoPrecision::Match& outcome) {
     near_.clear();
     for (Target& target : targets_) {
       target.overlap = overlap(box, target.truth.box, target.truth.crowd);
       if (target.overlap >= overlap_threshold(0)) near_.push_back(&target);
     }
     for (std::size_t range = 0; range < kRanges.size(); ++range) {
-      for (int step = 0; step < kOverlaps; ++step) {
+      const bool in_range = kRanges[range].holds(box.width * box.height);
+      if (near_.empty() && !in_range) outcome.ignored |= bits(range);
+      for (int step = 0; step < kOverlaps && !near_.empty(); ++step) {
         Target* target = best(range, step, true);
         const bool wanted = target != nullptr;
         if (!wanted) target = best(range, step, false);
@@ -162,7 +154,7 @@ class Matcher {
           target->taken |= bit(range, step);
           outcome.matched |= bit(range, step);
         }
-        const bool counts = target != nullptr ? wanted : kRanges[range].holds(box.width * box.height);
+        const bool counts = target != nullptr ? wanted : in_range;
         if (!counts) outcome.ignored |= bit(range, step);
       }
     }
@@ -190,53 +182,6 @@ class Matcher {
   std::vector<Target*> near_;
 };
 
-/// One class over all images.
-struct CocoClass {
-  std::vector<const CocoPrecision::Outcome*> outcomes;  ///< By falling score.
-  std::array<std::size_t, kRanges.size()> truths{};
-
-  std::vector<CurvePoint> curve(std::size_t range, int step, int most_detections) const {
-    CurveBuilder builder(truths[range]);
-    for (const CocoPrecision::Outcome* outcome : outcomes) {
-      if (outcome->rank >= most_detections || (outcome->ignored & bit(range, step)) != 0) continue;
-      builder.add((outcome->matched & bit(range, step)) != 0);
-    }
-    return std::move(builder).finish();
-  }
-
-  std::optional<double> precision(std::size_t range, int first_step = 0, int steps = kOverlaps) const {
-    if (truths[range] == 0) return std::nullopt;
-    double sum = 0;
-    for (int step = first_step; step < first_step + steps; ++step) {
-      const std::vector<CurvePoint> points = curve(range, step, kMostDetections);
-      for (int level = 0; level < kRecalls; ++level) sum += precision_at(points, level * (1.0 / (kRecalls - 1)));
-    }
-    return sum / (steps * kRecalls);
-  }
-
-  std::optional<double> recall(std::size_t range, int most_detections = kMostDetections) const {
-    if (truths[range] == 0) return std::nullopt;
-    std::size_t found = 0;
-    for (int step = 0; step < kOverlaps; ++step) found += curve(range, step, most_detections).size();
-    return ratio(found, truths[range] * kOverlaps);
-  }
-
-  CocoFigures figures() const {
-    return {.ap = precision(0),
-            .ap50 = precision(0, 0, 1),
-            .ap75 = precision(0, 5, 1),
-            .ap_small = precision(1),
-            .ap_medium = precision(2),
-            .ap_large = precision(3),
-            .ar1 = recall(0, 1),
-            .ar10 = recall(0, 10),
-            .ar100 = recall(0),
-            .ar_small = recall(1),
-            .ar_medium = recall(2),
-            .ar_large = recall(3)};
-  }
-};
-
 CocoFigures mean_of(std::span<const CocoFigures> classes) {
   using F = CocoFigures;
   CocoFigures mean;
@@ -260,85 +205,98 @@ double precision_at(std::span<const CurvePoint> curve, double recall) {
   return point == curve.end() ? 0 : point->precision;
 }
 
-DarknetMap::DarknetMap(std::size_t images, const Settings& settings) : settings_(settings), records_(images) {}
-
-void DarknetMap::add(std::size_t image, const Example& example, std::vector<Candidate> candidates) {
-  constexpr float kNms = 0.45F;
-  order_as_darknet(candidates);
-  suppress(candidates, {.nms = kNms, .distance_power = settings_.nms_distance_power});
-
-  Record& record = records_[image];
-  for (const Truth& truth : example.truths) record.truth_classes.push_back(truth.class_id);
-  std::vector<Outcome>& outcomes = record.outcomes;
-  std::vector<std::optional<std::size_t>> best_claims(example.truths.size());
-  for (const auto& [box, objectness, scores] : candidates) {
-    for (int class_id = 0; class_id < std::ssize(scores); ++class_id) {
-      if (!(scores[class_id] > 0)) continue;
-      const auto [truth, iou] = best_truth(box, class_id, example.truths, settings_.iou);
-      if (truth < 0 && best_truth(box, class_id, example.difficult, settings_.iou).truth >= 0) continue;
-      Outcome& outcome = outcomes.emplace_back(Outcome{scores[class_id], class_id, iou});
-      if (truth < 0) continue;
-      std::optional<std::size_t>& best = best_claims[truth];
-      outcome.first_claim = !best;
-      if (!best || outcome.score > outcomes[*best].score) best = outcomes.size() - 1;
-    }
-  }
-  for (const std::optional<std::size_t>& best : best_claims) {
-    if (best) outcomes[*best].best_claim = true;
-  }
-  outcomes.shrink_to_fit();
+void DarknetMap::Tally::add(const Match& match) {
+  ++reported;
+  right += match.first_claim ? 1 : 0;
+  iou += match.first_claim ? match.iou : 0;
 }
 
-DetectorFigures DarknetMap::figures() const {
-  Tally total;
-  std::vector<Tally> tallies(settings_.classes);
-  std::vector<std::vector<const Outcome*>> by_class(settings_.classes);
-  for (const Record& record : records_) {
-    total.truths += record.truth_classes.size();
-    for (const int class_id : record.truth_classes) ++tallies[class_id].truths;
-    for (const Outcome& outcome : record.outcomes) {
-      by_class[outcome.class_id].push_back(&outcome);
-      if (outcome.score <= settings_.threshold) continue;
-      total.add(outcome.first_claim, outcome.iou);
-      tallies[outcome.class_id].add(outcome.first_claim, outcome.iou);
-    }
-  }
+Counts DarknetMap::Tally::counts() const {
+  return {right,
+          reported - right,
+          truths - right,
+          ratio(right, reported),
+          ratio(right, truths),
+          ratio(2 * right, reported + truths),
+          ratio(iou, reported)};
+}
 
-  DetectorFigures figures{.counts = total.counts()};
-  for (int class_id = 0; class_id < settings_.classes; ++class_id) {
-    const Tally& tally = tallies[class_id];
-    std::ranges::stable_sort(by_class[class_id], std::greater(), &Outcome::score);
+std::vector<DarknetMap::Match> DarknetMap::match(const Example& example, std::vector<ops::Hit> hits) const {
+  constexpr float kNms = 0.45F;
+  order_as_darknet(hits);
+  suppress_hits(hits, kNms, settings_.nms_distance_power);
+  std::ranges::sort(hits, {}, [](const ops::Hit& hit) { return std::pair(hit.slot, hit.class_id); });
+
+  std::vector<Match> matches;
+  std::vector<std::optional<std::size_t>> best_claims(example.truths.size());
+  for (const auto& [box, score, class_id, slot] : hits) {
+    const auto [truth, iou] = best_truth(box, class_id, example.truths, settings_.iou);
+    if (truth < 0 && best_truth(box, class_id, example.difficult, settings_.iou).truth >= 0) continue;
+    matches.push_back({score, class_id, iou});
+    if (truth < 0) continue;
+    std::optional<std::size_t>& best = best_claims[truth];
+    matches.back().first_claim = !best;
+    if (!best || score > matches[*best].score) best = matches.size() - 1;
+  }
+  for (const std::optional<std::size_t>& best : best_claims) {
+    if (best) matches[*best].best_claim = true;
+  }
+  return matches;
+}
+
+void DarknetMap::add(std::span<const Truth> truths, std::span<const Match> matches) {
+  total_.truths += truths.size();
+  for (const Truth& truth : truths) ++classes_[truth.class_id].tally.truths;
+  for (const Match& match : matches) {
+    auto& [tally, right, wrong] = classes_[match.class_id];
+    (match.best_claim ? right : wrong)
+        .push_back({match.score, static_cast<std::uint32_t>(right.size() + wrong.size())});
+    if (match.score <= settings_.threshold) continue;
+    total_.add(match);
+    tally.add(match);
+  }
+}
+
+DetectorFigures DarknetMap::figures(int threads) {
+  DetectorFigures figures{.counts = total_.counts()};
+  figures.classes.resize(classes_.size());
+  for_each_index(classes_.size(), threads, {}, [&](std::size_t id) {
+    auto& [tally, right, wrong] = classes_[id];
+    // The many wrong detections need no sorting, only counting between the right ones.
+    std::ranges::sort(right, std::less());
+    std::vector<std::size_t> wrong_before(right.size() + 1);
+    for (const Ranking& one : wrong) ++wrong_before[std::ranges::upper_bound(right, one, std::less()) - right.begin()];
     CurveBuilder builder(tally.truths);
-    for (const Outcome* outcome : by_class[class_id]) builder.add(outcome->best_claim);
+    for (std::size_t i = 0; i < right.size(); ++i) {
+      builder.add_wrong(wrong_before[i]);
+      builder.add_right();
+    }
     std::vector<CurvePoint> curve = std::move(builder).finish();
     const double average = darknet_average(curve, tally.truths, settings_.points);
-    figures.classes.push_back({tally.truths, average, tally.counts(), std::move(curve)});
-    figures.map += average;
-    figures.detections += by_class[class_id].size();
-  }
+    figures.classes[id] = {tally.truths, average, tally.counts(), std::move(curve)};
+  });
+  for (const Class& one : classes_) figures.detections += one.right.size() + one.wrong.size();
+  for (const DetectorFigures::Class& one : figures.classes) figures.map += one.average_precision;
   figures.map /= settings_.classes;
   return figures;
 }
 
-std::vector<CocoDetection> CocoPrecision::detections(std::vector<Candidate> candidates, Size image,
-                                                     float nms_distance_power) {
+std::vector<CocoDetection> CocoPrecision::detections(std::vector<ops::Hit> hits, Size image, float nms_distance_power) {
   constexpr float kNms = 0.6F;
   const auto width = static_cast<float>(image.width);
   const auto height = static_cast<float>(image.height);
-  for (auto& [box, objectness, scores] : candidates) {
+  for (auto& [box, score, class_id, slot] : hits) {
     box = {box.x * width, box.y * height, box.width * width, box.height * height};
   }
-  suppress(candidates, {.nms = kNms, .distance_power = nms_distance_power});
+  suppress_hits(hits, kNms, nms_distance_power);
 
   std::vector<CocoDetection> found;
-  for (const auto& [box, objectness, scores] : candidates) {
+  for (const auto& [box, score, class_id, slot] : hits) {
     const float left = std::max(box.x - box.width / 2, 0.F);
     const float top = std::max(box.y - box.height / 2, 0.F);
     const CocoBox clipped{left, top, std::min(box.x + box.width / 2, width) - left,
                           std::min(box.y + box.height / 2, height) - top};
-    for (int class_id = 0; class_id < std::ssize(scores); ++class_id) {
-      if (scores[class_id] > 0) found.push_back({class_id, clipped, scores[class_id]});
-    }
+    found.push_back({class_id, clipped, score});
   }
   return found;
 }
@@ -354,46 +312,86 @@ std::vector<CocoTruth> CocoPrecision::truths(const Example& example) {
   return all;
 }
 
-CocoPrecision::CocoPrecision(std::size_t images, int classes) : classes_(classes), records_(images) {}
-
-void CocoPrecision::add(std::size_t image, std::size_t order, std::span<const CocoTruth> truths,
-                        std::vector<CocoDetection> detections) {
-  Record& record = records_[image];
-  record.order = order;
-  record.truths.assign(truths.begin(), truths.end());
+std::vector<CocoPrecision::Match> CocoPrecision::match(std::span<const CocoTruth> truths,
+                                                       std::vector<CocoDetection> detections) {
   std::ranges::stable_sort(detections, {}, [](const CocoDetection& d) { return std::pair(d.class_id, -d.score); });
+  std::vector<Match> matches;
   for (auto next = detections.begin(); next != detections.end();) {
     const int class_id = next->class_id;
     Matcher matcher(truths, class_id);
-    for (int rank = 0; next != detections.end() && next->class_id == class_id; ++next, ++rank) {
-      if (rank >= kMostDetections) continue;
-      matcher.match(next->box, record.outcomes.emplace_back(Outcome{next->score, class_id, rank}));
+    for (std::uint32_t rank = 0; next != detections.end() && next->class_id == class_id; ++next, ++rank) {
+      if (rank < kMostDetections) matcher.match(next->box, matches.emplace_back(Match{{next->score, rank}, class_id}));
     }
   }
-  record.outcomes.shrink_to_fit();
+  return matches;
 }
 
-CocoPrecision::Figures CocoPrecision::figures() const {
-  std::vector<const Record*> ordered(records_.size());
-  std::ranges::transform(records_, ordered.begin(), [](const Record& record) { return &record; });
-  std::ranges::stable_sort(ordered, {}, &Record::order);
-
-  std::vector<CocoClass> classes(classes_);
-  for (const Record* record : ordered) {
-    for (const Outcome& outcome : record->outcomes) classes[outcome.class_id].outcomes.push_back(&outcome);
-    for (const CocoTruth& truth : record->truths) {
-      for (std::size_t range = 0; range < kRanges.size(); ++range) {
-        if (kRanges[range].wants(truth)) ++classes[truth.class_id].truths[range];
-      }
+void CocoPrecision::add(std::size_t image, std::span<const CocoTruth> truths, std::span<const Match> matches) {
+  for (const CocoTruth& truth : truths) {
+    for (std::size_t range = 0; range < kAreaRanges; ++range) {
+      if (kRanges[range].wants(truth)) ++classes_[truth.class_id].truths[range];
     }
   }
-  Figures figures;
-  for (CocoClass& one : classes) {
-    std::ranges::stable_sort(one.outcomes, std::greater(), &Outcome::score);
-    figures.classes.push_back(one.figures());
+  for (Match match : matches) {
+    match.ranking.order += image * kMostDetections;
+    if (match.matched != 0) {
+      classes_[match.class_id].matched.push_back(match);
+      continue;
+    }
+    Unmatched& kept = classes_[match.class_id].unmatched.emplace_back(Unmatched{match.ranking});
+    for (std::size_t range = 0; range < kAreaRanges; ++range) kept.counts[range] = (match.ignored & bit(range, 0)) == 0;
   }
-  figures.mean = mean_of(figures.classes);
-  return figures;
+}
+
+CocoFigures CocoPrecision::Class::figures() {
+  std::ranges::sort(matched, std::less(), &Match::ranking);
+  std::vector<std::array<std::size_t, kAreaRanges>> wrong_before(matched.size() + 1);
+  for (const auto& [ranking, counts] : unmatched) {
+    const auto place = std::ranges::upper_bound(matched, ranking, std::less(), &Match::ranking) - matched.begin();
+    for (std::size_t range = 0; range < kAreaRanges; ++range) wrong_before[place][range] += counts[range] ? 1 : 0;
+  }
+
+  const auto precision = [&](std::size_t range, int first_step = 0, int steps = kOverlaps) -> std::optional<double> {
+    if (truths[range] == 0) return std::nullopt;
+    double sum = 0;
+    for (int step = first_step; step < first_step + steps; ++step) {
+      CurveBuilder builder(truths[range]);
+      for (std::size_t i = 0; i < matched.size(); ++i) {
+        builder.add_wrong(wrong_before[i][range]);
+        if ((matched[i].ignored & bit(range, step)) != 0) continue;
+        (matched[i].matched & bit(range, step)) != 0 ? builder.add_right() : builder.add_wrong(1);
+      }
+      const std::vector<CurvePoint> curve = std::move(builder).finish();
+      for (int level = 0; level < kRecalls; ++level) sum += precision_at(curve, level * (1.0 / (kRecalls - 1)));
+    }
+    return sum / (steps * kRecalls);
+  };
+  const auto recall = [&](std::size_t range, std::uint32_t most = kMostDetections) -> std::optional<double> {
+    if (truths[range] == 0) return std::nullopt;
+    std::size_t found = 0;
+    for (const Match& one : matched) {
+      if (one.ranking.order % kMostDetections < most) found += std::popcount(one.matched & ~one.ignored & bits(range));
+    }
+    return ratio(found, truths[range] * kOverlaps);
+  };
+  return {.ap = precision(0),
+          .ap50 = precision(0, 0, 1),
+          .ap75 = precision(0, 5, 1),
+          .ap_small = precision(1),
+          .ap_medium = precision(2),
+          .ap_large = precision(3),
+          .ar1 = recall(0, 1),
+          .ar10 = recall(0, 10),
+          .ar100 = recall(0),
+          .ar_small = recall(1),
+          .ar_medium = recall(2),
+          .ar_large = recall(3)};
+}
+
+CocoPrecision::Figures CocoPrecision::figures(int threads) {
+  std::vector<CocoFigures> classes(classes_.size());
+  for_each_index(classes.size(), threads, {}, [&](std::size_t id) { classes[id] = classes_[id].figures(); });
+  return {mean_of(classes), classes};
 }
 
 }  // namespace nightglass

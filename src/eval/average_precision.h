@@ -1,22 +1,34 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "dataset/dataset.h"
+#include "ops/box.h"
 
-// The two measures of a detector. Each is told of images by their place, from any threads and in any order, and keeps
-// a few bytes for each detection. The figures do not depend on that order.
+// The two measures of a detector. Any thread may match an image's detections with its truths. One thread then adds the
+// matches, image by image, and a few bytes of each are kept.
 namespace nightglass {
 
 /// The best precision at this recall or a higher one, or 0 if it is never reached.
 double precision_at(std::span<const CurvePoint> curve, double recall);
 
+/// A detection's place among all of its class: by falling score, and then by `order`.
+struct Ranking {
+  float score = 0;
+  std::uint32_t order = 0;
+
+  bool operator<(const Ranking& other) const {
+    return score != other.score ? score > other.score : order < other.order;
+  }
+};
+
 /// The figures of `darknet detector map`.
 class DarknetMap {
  public:
-  /// Decode with this.
+  /// The threshold to find hits with.
   static constexpr float kLeastScore = 0.005F;
 
   struct Settings {
@@ -27,15 +39,7 @@ class DarknetMap {
     int points = 0;
   };
 
-  DarknetMap(std::size_t images, const Settings& settings);
-
-  /// `candidates` have not been suppressed.
-  void add(std::size_t image, const Example& example, std::vector<Candidate> candidates);
-  /// All but COCO's.
-  DetectorFigures figures() const;
-
- private:
-  struct Outcome {
+  struct Match {
     float score = 0;
     int class_id = 0;
     float iou = 0;
@@ -43,13 +47,35 @@ class DarknetMap {
     bool first_claim = false;  ///< No earlier one has, which is what the counts ask.
   };
 
-  struct Record {
-    std::vector<Outcome> outcomes;
-    std::vector<int> truth_classes;
+  explicit DarknetMap(const Settings& settings) : settings_(settings), classes_(settings.classes) {}
+
+  /// `hits` have not been suppressed.
+  std::vector<Match> match(const Example& example, std::vector<ops::Hit> hits) const;
+  void add(std::span<const Truth> truths, std::span<const Match> matches);
+  /// All but COCO's.
+  DetectorFigures figures(int threads);
+
+ private:
+  /// Of the detections above the threshold.
+  struct Tally {
+    std::size_t truths = 0;
+    std::size_t right = 0;
+    std::size_t reported = 0;
+    double iou = 0;
+
+    void add(const Match& match);
+    Counts counts() const;
+  };
+
+  struct Class {
+    Tally tally;
+    std::vector<Ranking> right;
+    std::vector<Ranking> wrong;
   };
 
   Settings settings_;
-  std::vector<Record> records_;
+  Tally total_;
+  std::vector<Class> classes_;
 };
 
 /// In pixels, and in doubles as pycocotools has them: an overlap may lie exactly on a threshold.
@@ -76,11 +102,11 @@ struct CocoDetection {
 /// The figures of pycocotools for boxes.
 class CocoPrecision {
  public:
-  /// Decode with this.
+  /// The threshold to find hits with.
   static constexpr float kLeastScore = 0.001F;
 
   /// Suppresses and clips as `darknet detector valid` does.
-  static std::vector<CocoDetection> detections(std::vector<Candidate> candidates, Size image, float nms_distance_power);
+  static std::vector<CocoDetection> detections(std::vector<ops::Hit> hits, Size image, float nms_distance_power);
   /// An example's labels. Difficult objects count as crowds do: for nothing.
   static std::vector<CocoTruth> truths(const Example& example);
 
@@ -89,31 +115,40 @@ class CocoPrecision {
     std::vector<CocoFigures> classes;
   };
 
-  CocoPrecision(std::size_t images, int classes);
-
-  /// Equal scores are ranked by `order`, which for pycocotools is that of the images' ids.
-  void add(std::size_t image, std::size_t order, std::span<const CocoTruth> truths,
-           std::vector<CocoDetection> detections);
-  Figures figures() const;
-
   /// The masks have a bit for each range of areas and each threshold of overlap.
-  struct Outcome {
-    float score = 0;
+  struct Match {
+    Ranking ranking;  ///< Its order counts within its image and class.
     int class_id = 0;
-    int rank = 0;  ///< In its image and class.
     std::uint64_t matched = 0;
     std::uint64_t ignored = 0;
   };
 
+  /// All, small, medium and large.
+  static constexpr std::size_t kAreaRanges = 4;
+
+  explicit CocoPrecision(int classes) : classes_(classes) {}
+
+  static std::vector<Match> match(std::span<const CocoTruth> truths, std::vector<CocoDetection> detections);
+  /// Equal scores are ranked by `image`, which for pycocotools is the order of the images' ids.
+  void add(std::size_t image, std::span<const CocoTruth> truths, std::span<const Match> matches);
+  Figures figures(int threads);
+
  private:
-  struct Record {
-    std::size_t order = 0;
-    std::vector<Outcome> outcomes;
-    std::vector<CocoTruth> truths;
+  /// Nearly all detections match nothing at any threshold, and need no masks.
+  struct Unmatched {
+    Ranking ranking;
+    std::array<bool, kAreaRanges> counts{};
   };
 
-  int classes_;
-  std::vector<Record> records_;
+  struct Class {
+    std::array<std::size_t, kAreaRanges> truths{};
+    std::vector<Match> matched;
+    std::vector<Unmatched> unmatched;
+
+    CocoFigures figures();
+  };
+
+  std::vector<Class> classes_;
 };
 
 }  // namespace nightglass

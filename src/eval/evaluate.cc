@@ -1,48 +1,46 @@
 #include "eval/evaluate.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/options.h"
 #include "base/output.h"
-#include "dataset/check.h"
-#include "dataset/parallel.h"
-#include "eval/annotations.h"
-#include "eval/average_precision.h"
 #include "eval/plot.h"
-#include "formats/image_list.h"
+#include "nightglass/pipeline.h"
+#include "runtime/hit_finder.h"
 
 namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
 
-void require_sense(const ModelInfo& model, const EvaluateOptions& options) {
-  check_evaluation(options);
+void check_model(const ModelInfo& model, const EvaluateOptions& options) {
   if (model.names.empty()) fail<ArgumentError>("{} gives neither boxes nor classes to evaluate", model.name);
   if (!model.detector && !(options.annotations.empty() && options.plots.empty())) {
     fail<ArgumentError>("{} is a classifier; annotations and plots are for detectors", model.name);
   }
 }
 
-/// The checked files of one evaluation.
-struct Exam {
-  Task task{};
-  Dataset dataset{};
-  std::optional<Annotations> annotations{};
-  std::vector<std::size_t> annotated{};  ///< Each example's place in the annotations.
-  int top = 0;
-};
-
-Exam read_exam(const DataFile& data, const ModelInfo& model, const EvaluateOptions& options, Problems& problems) {
-  const int classes = static_cast<int>(model.names.size());
+EvalSet read_files(const fs::path& path, const ModelInfo& model, const EvaluateOptions& options, bool decodes) {
+  EvalSet set{path};
+  Problems& problems = set.problems;
+  const DataFile data = DataFile::read(path, problems);
   const std::string cfg = model.cfg.empty() ? model.name : model.cfg.string();
-  Exam exam{read_task(data, options.names, {model.detector, classes, cfg}, problems)};
+  set.task = read_task(data, options.names, {model.detector, static_cast<int>(model.names.size()), cfg}, problems);
+  std::vector<std::string>& names = set.task.names;
+  if (names.empty()) names = model.names;
+  if (names != model.names && std::ranges::is_permutation(names, model.names)) {
+    problems.warning(
+        "{}: has the names of {} in another order. Classes are compared by number, so one of them is wrong",
+        path.string(), model.names_file.empty() ? model.name : model.names_file.string());
+  }
   problems.attempt(
-      [&] { exam.top = options.top > 0 ? options.top : data.count("top").value_or(ClassifyOptions().top); });
+      [&] { set.top = options.top > 0 ? options.top : data.count("top").value_or(ClassifyOptions().top); });
 
   ListOptions list{.needs_labels = options.annotations.empty(),
+                   .decodes = decodes,
                    .threads = model.threads,
                    .read = options.read,
                    .progress = options.progress};
@@ -50,78 +48,166 @@ Exam read_exam(const DataFile& data, const ModelInfo& model, const EvaluateOptio
     if (options.list.empty() && data.has("difficult")) list.difficult = data.file("difficult");
   });
   problems.attempt(
-      [&] { exam.dataset = read_dataset(data, validation_list(data, options.list), exam.task, list, problems); });
-  if (options.annotations.empty()) return exam;
+      [&] { set.dataset = read_dataset(data, validation_list(data, options.list), set.task, list, problems); });
+  if (options.annotations.empty()) return set;
   problems.attempt([&] {
-    exam.annotations = read_annotations(options.annotations, problems);
-    if (exam.annotations->classes != classes) {
-      problems.error("{}: has {} categories, and {} has {} classes; expected a category for each class, in their order",
-                     exam.annotations->file, exam.annotations->classes, cfg, classes);
+    set.annotations = read_annotations(options.annotations, names, problems);
+    set.annotated = join_annotations(set.dataset, *set.annotations, problems);
+  });
+  return set;
+}
+
+/// One pass over the images of an EvalSet.
+class Evaluator {
+ public:
+  Evaluator(const EvalSet& set, const Model& model, const EvaluateOptions& options)
+      : set_(set), examples_(set.dataset.examples), model_(model), options_(options), problems_(set.problems) {}
+
+  Evaluation run() {
+    Evaluation result{.names = set_.task.names};
+    if (model_.info().detector) {
+      result.detector = measure_detector();
+    } else {
+      result.classifier = measure_classifier();
     }
-    exam.annotated = join_annotations(exam.dataset, *exam.annotations, problems);
-  });
-  return exam;
-}
-
-/// Each takes an image from its file to its outcome, so while some decode or match, others are in the network. Each
-/// also holds an image, which is why there are no more.
-int worker_count(const ModelInfo& model) {
-  constexpr int kMostWorkers = 48;
-  const int calls_at_once = model.max_contexts * model.max_batch;
-  if (model.device == "cpu" || model.device == "reference") return std::min(model.threads, calls_at_once) + 1;
-  return std::min({model.threads + calls_at_once, 3 * model.threads, kMostWorkers});
-}
-
-DetectorFigures measure_detector(const Model& model, const Exam& exam, const EvaluateOptions& options) {
-  const std::vector<Example>& examples = exam.dataset.examples;
-  const float power = model.info().nms_distance_power;
-  DarknetMap darknet(examples.size(), {exam.task.classes, power, options.iou, options.threshold, options.points});
-  CocoPrecision coco(examples.size(), exam.task.classes);
-  for_each_image(examples.size(), worker_count(model.info()), options.progress, [&](std::size_t index) {
-    const Example& example = examples[index];
-    const Prediction prediction = model.predict(exam.dataset.image(index), {.letterbox = options.letterbox});
-    darknet.add(index, example, prediction.decode({.threshold = DarknetMap::kLeastScore}));
-    std::vector<CocoDetection> found =
-        CocoPrecision::detections(prediction.decode({.threshold = CocoPrecision::kLeastScore}), example.size, power);
-    const std::size_t place = exam.annotations ? exam.annotated[index] : index;
-    coco.add(index, place, exam.annotations ? exam.annotations->images[place].truths : CocoPrecision::truths(example),
-             std::move(found));
-  });
-
-  DetectorFigures figures = darknet.figures();
-  const auto [mean, classes] = coco.figures();
-  figures.coco = mean;
-  for (std::size_t id = 0; id < classes.size(); ++id) figures.classes[id].coco = classes[id];
-  return figures;
-}
-
-ClassifierFigures measure_classifier(const Model& model, const Exam& exam, const EvaluateOptions& options) {
-  const std::vector<Example>& examples = exam.dataset.examples;
-  ClassifierFigures figures{.k = std::min(exam.top, exam.task.classes)};
-  std::vector<int>& ranks = figures.ranks;
-  ranks.resize(examples.size());
-  for_each_image(examples.size(), worker_count(model.info()), options.progress, [&](std::size_t index) {
-    const std::vector<Classification> best = model.classify(exam.dataset.image(index), {.top = figures.k});
-    const auto right = std::ranges::find(best, examples[index].class_id, &Classification::class_id);
-    ranks[index] = static_cast<int>(right - best.begin());
-  });
-
-  figures.classes.resize(exam.task.classes);
-  for (std::size_t index = 0; index < examples.size(); ++index) {
-    ClassifierFigures::Class& one = figures.classes[examples[index].class_id];
-    ++one.images;
-    one.top1 += ranks[index] == 0 ? 1 : 0;
-    one.topk += ranks[index] < figures.k ? 1 : 0;
+    result.problems = problems_.sorted();
+    result.images = images_;
+    return result;
   }
-  for (auto& [images, top1, topk] : figures.classes) {
-    figures.top1 += top1;
-    figures.topk += topk;
-    top1 /= static_cast<double>(std::max<std::size_t>(images, 1));
-    topk /= static_cast<double>(std::max<std::size_t>(images, 1));
+
+ private:
+  /// What a worker makes of one image.
+  struct Matches {
+    std::vector<Truth> truths;
+    std::vector<CocoTruth> coco_truths;
+    std::vector<DarknetMap::Match> darknet;
+    std::vector<CocoPrecision::Match> coco;
+  };
+
+  /// Runs `stage` on the workers, and then `use` here, in order, for each image that can be read.
+  void for_each_image(Stage stage, FunctionRef<void(const PipelineItem&)> use) {
+    Pipeline pipeline(examples_.size(), [&](std::size_t index) { return examples_[index].image; }, {std::move(stage)},
+                      {model_.worker_count(), set_.dataset.read, options_.progress});
+    while (const std::optional<PipelineItem> item = pipeline.next()) {
+      try {
+        if (item->error) std::rethrow_exception(item->error);
+        use(*item);
+        ++images_;
+      } catch (const InputError& error) {
+        if (item->size != Size{}) throw;  // it was decoded
+        report_unreadable(set_.dataset.list, examples_[item->index], error.what(), problems_);
+      }
+    }
+    if (images_ == 0) report_no_usable_image(set_.dataset, problems_);
+    problems_.require_no_errors(fmt::format("{}: cannot be evaluated", set_.data.string()));
   }
-  figures.top1 /= static_cast<double>(examples.size());
-  figures.topk /= static_cast<double>(examples.size());
-  return figures;
+
+  const AnnotatedImage* annotated(std::size_t index) const {
+    return set_.annotations ? &set_.annotations->images[set_.annotated[index]] : nullptr;
+  }
+
+  /// Adds an error if not.
+  bool has_annotated_size(const PipelineItem& item) {
+    const AnnotatedImage* image = annotated(item.index);
+    if (image == nullptr || image->size == Size{} || image->size == item.size) return true;
+    const bool turned = image->size == Size{item.size.height, item.size.width};
+    problems_.add(Severity::error, "images of another size than their annotations",
+                  fmt::format("{}: is {}x{}, and {} says {}x{}{}", examples_[item.index].image.string(),
+                              item.size.width, item.size.height, set_.annotations->file, image->size.width,
+                              image->size.height, turned ? ". If it was labelled as stored, use --ignore-exif" : ""));
+    return false;
+  }
+
+  Matches match(const DarknetMap& darknet, const Image& image, const PipelineItem& item) const {
+    Example example = examples_[item.index];
+    example.size = item.size;
+    const AnnotatedImage* coco = annotated(item.index);
+    if (coco != nullptr && !example.labelled) example.truths = as_labels(*coco, item.size);
+
+    const HitFinder finder{model_, options_.letterbox};
+    std::vector<ops::Hit> hits = finder.find(image, CocoPrecision::kLeastScore);
+    std::vector<ops::Hit> strong = finder.thresholds_scores() ? hits : finder.find(image, DarknetMap::kLeastScore);
+    std::erase_if(strong, [](const ops::Hit& hit) { return hit.score <= DarknetMap::kLeastScore; });
+
+    Matches matches{example.truths, coco != nullptr ? coco->truths : CocoPrecision::truths(example),
+                    darknet.match(example, std::move(strong))};
+    const float power = model_.info().nms_distance_power;
+    matches.coco =
+        CocoPrecision::match(matches.coco_truths, CocoPrecision::detections(std::move(hits), item.size, power));
+    return matches;
+  }
+
+  DetectorFigures measure_detector() {
+    const ModelInfo& info = model_.info();
+    DarknetMap darknet({set_.task.classes, info.nms_distance_power, options_.iou, options_.threshold, options_.points});
+    CocoPrecision coco(set_.task.classes);
+    // After an error the other images are only decoded, to report all such errors soon.
+    std::atomic<bool> failed = false;
+    const auto stage = [&](const Image& image, PipelineItem& item) {
+      if (!failed) item.extra = match(darknet, image, item);
+    };
+    for_each_image(stage, [&](const PipelineItem& item) {
+      if (!has_annotated_size(item)) failed = true;
+      if (failed) return;
+      const auto& matches = std::any_cast<const Matches&>(item.extra);
+      darknet.add(matches.truths, matches.darknet);
+      coco.add(set_.annotations ? set_.annotated[item.index] : item.index, matches.coco_truths, matches.coco);
+    });
+
+    DetectorFigures figures = darknet.figures(info.threads);
+    const auto [mean, classes] = coco.figures(info.threads);
+    figures.coco = mean;
+    for (std::size_t id = 0; id < classes.size(); ++id) {
+      figures.classes[id].coco = classes[id];
+      if (figures.classes[id].truths > 0) continue;
+      problems_.add(Severity::warning, "classes without a labelled box, which count as 0 in mAP and not in COCO's AP",
+                    fmt::format("{}: class {} ({})", set_.dataset.list.string(), id, set_.task.names[id]));
+    }
+    return figures;
+  }
+
+  ClassifierFigures measure_classifier() {
+    ClassifierFigures figures{.k = std::min(set_.top, set_.task.classes)};
+    figures.classes.resize(set_.task.classes);
+    for_each_image(classify_stage(model_, {.top = figures.k}), [&](const PipelineItem& item) {
+      const int class_id = examples_[item.index].class_id;
+      const auto rank = std::ranges::find(item.classes, class_id, &Classification::class_id) - item.classes.begin();
+      figures.ranks.push_back(static_cast<int>(rank));
+      auto& [images, top1, topk] = figures.classes[class_id];
+      ++images;
+      top1 += rank == 0 ? 1 : 0;
+      topk += rank < figures.k ? 1 : 0;
+    });
+    for (auto& [images, top1, topk] : figures.classes) {
+      figures.top1 += top1;
+      figures.topk += topk;
+      top1 /= static_cast<double>(std::max<std::size_t>(images, 1));
+      topk /= static_cast<double>(std::max<std::size_t>(images, 1));
+    }
+    figures.top1 /= static_cast<double>(images_);
+    figures.topk /= static_cast<double>(images_);
+    return figures;
+  }
+
+  const EvalSet& set_;
+  const std::vector<Example>& examples_;
+  const Model& model_;
+  const EvaluateOptions& options_;
+  Problems problems_;
+  std::size_t images_ = 0;
+};
+
+/// Plots are pictures, so they must not replace one of the dataset's, nor be taken for one by the next run.
+void prepare_plots(const fs::path& folder, const Dataset& dataset, ProtectedInputs& inputs) {
+  std::error_code ignored;
+  for (fs::path above = fs::weakly_canonical(fs::absolute(folder), ignored); above.has_relative_path();
+       above = above.parent_path()) {
+    if (!fs::equivalent(above, dataset.list, ignored)) continue;
+    fail<ArgumentError>("{}: is within {}, whose pictures are evaluated. Name another folder for the plots",
+                        folder.string(), dataset.list.string());
+  }
+  for (const Example& example : dataset.examples) inputs.add(example.image);
+  make_folder(folder);
 }
 
 }  // namespace
@@ -134,25 +220,26 @@ void check_evaluation(const EvaluateOptions& options) {
   if (options.points != 0) require_range("points", options.points, 2, kMostPoints);
 }
 
-Evaluation evaluate(const fs::path& data, const Model& model, const EvaluateOptions& options) {
-  return at_boundary([&] {
-    const ModelInfo& info = model.info();
-    require_sense(info, options);
-    Problems problems;
-    const Exam exam = read_exam(DataFile::read(data, problems), info, options, problems);
-    problems.require_no_errors(fmt::format("{}: cannot be evaluated", data.string()));
-    if (!options.plots.empty()) make_folder(options.plots);
+EvalSet read_eval_set(const fs::path& data, const ModelInfo& model, const EvaluateOptions& options) {
+  check_evaluation(options);
+  check_model(model, options);
+  EvalSet set = read_files(data, model, options, false);
+  // Errors may concern images that are left out anyway, and only decoding tells which those are.
+  if (set.problems.has_errors()) set = read_files(data, model, options, true);
+  set.problems.require_no_errors(fmt::format("{}: cannot be evaluated", data.string()));
+  return set;
+}
 
-    Evaluation result{problems.sorted(), exam.dataset.examples.size(),
-                      exam.task.names.empty() ? info.names : exam.task.names};
-    if (info.detector) {
-      result.detector = measure_detector(model, exam, options);
-      if (!options.plots.empty()) write_plots(options.plots, *result.detector, result.names, options.iou);
-    } else {
-      result.classifier = measure_classifier(model, exam, options);
-    }
-    return result;
-  });
+Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options) {
+  ProtectedInputs inputs;
+  if (!options.plots.empty()) prepare_plots(options.plots, set.dataset, inputs);
+  Evaluation result = Evaluator(set, model, options).run();
+  if (!options.plots.empty()) write_plots(options.plots, *result.detector, result.names, options.iou);
+  return result;
+}
+
+Evaluation evaluate(const fs::path& data, const Model& model, const EvaluateOptions& options) {
+  return at_boundary([&] { return evaluate(read_eval_set(data, model.info(), options), model, options); });
 }
 
 }  // namespace nightglass

@@ -1,10 +1,28 @@
 #pragma once
 
-#include "nightglass/dataset.h"
+#include "dataset/dataset.h"
+#include "eval/annotations.h"
 
 namespace nightglass {
 
+/// The checked list and labels of an evaluation. Its images have not been decoded.
+struct EvalSet {
+  std::filesystem::path data{};
+  Problems problems{};  ///< Warnings and notes.
+  Task task{};          ///< It has names: the model's, if the dataset has none.
+  Dataset dataset{};
+  std::optional<Annotations> annotations{};
+  std::vector<std::size_t> annotated{};  ///< Each example's place in the annotations.
+  int top = 0;
+};
+
 /// Throws ArgumentError for an option that is out of range.
 void check_evaluation(const EvaluateOptions& options);
+
+/// Throws an InputError that lists all that is wrong.
+EvalSet read_eval_set(const std::filesystem::path& data, const ModelInfo& model, const EvaluateOptions& options);
+
+/// Decodes each image once. One that cannot be read is left out with a warning.
+Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options);
 
 }  // namespace nightglass

@@ -105,12 +105,12 @@ void check_feeding_layer(LayerBuilder& layer, const ops::Head& head) {
                    layer.section().cite("classes"), needed, sum);
 }
 
-InputFile open_tree(const Section& section) {
+fs::path find_tree(const Section& section) {
   const std::string& written = section.find("tree")->written;
   const fs::path folder = fs::path(section.file()).parent_path();
   std::vector<fs::path> places = places_for(written, std::array{folder});
   places.push_back(folder / plain_path(written).filename());
-  if (const fs::path found = first_existing(places); is_there(found)) return InputFile::open(found);
+  if (fs::path found = first_existing(places); is_there(found)) return found;
   std::error_code ignored;
   section.reject("tree", fmt::format("there is no tree file {}, nor {}", fs::absolute(places[0], ignored).string(),
                                      (folder / plain_path(written)).string()));
@@ -137,7 +137,7 @@ void build_head(LayerBuilder& layer) {
   head.anchors = static_cast<int>(table.size() / 2);
   check_feeding_layer(layer, head);
   if (head.tree) {
-    const std::vector<float> tree = read_class_tree(section, head.classes);
+    const std::vector<float> tree = read_class_tree(layer, head.classes);
     table.insert(table.end(), tree.begin(), tree.end());
   }
   layer.apply(head, {network.graph.add_parameter(constant_parameter(std::move(table)))});
@@ -148,8 +148,10 @@ void build_head(LayerBuilder& layer) {
                            head.kind == HeadKind::detection ? "boxes" : "anchors"));
 }
 
-std::vector<float> read_class_tree(const Section& section, std::size_t nodes) {
-  const InputFile file = open_tree(section);
+std::vector<float> read_class_tree(LayerBuilder& layer, std::size_t nodes) {
+  const Section& section = layer.section();
+  layer.network().tree_file = find_tree(section);
+  const InputFile file = InputFile::open(layer.network().tree_file);
   std::vector<int> parents;
   for_each_line(file, "a tree of classes", [&](const TextLine& line) {
     const std::string_view text = line.text;

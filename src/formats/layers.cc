@@ -379,7 +379,7 @@ void softmax(LayerBuilder& layer) {
   if (op.temperature == 0) section.reject("temperature", "found temperature=0; expected a number to divide by");
   std::vector<ParameterId> table;
   if (op.tree) {
-    Parameter tree = constant_parameter(read_class_tree(section, elements(layer.shape())));
+    Parameter tree = constant_parameter(read_class_tree(layer, elements(layer.shape())));
     table.push_back(layer.network().graph.add_parameter(std::move(tree)));
   }
   layer.apply(op, table);

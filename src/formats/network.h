@@ -40,6 +40,7 @@ struct Network {
   float nms_distance_power = 0;
   /// If the output is a softmax over a tree: its table, as ops/softmax.h defines it.
   std::vector<float> class_tree{};
+  std::filesystem::path tree_file{};  ///< If a layer has read one.
   std::vector<std::string> warnings{};
   /// Only in a network for training: the parameter that holds ops::Controls.
   std::optional<ParameterId> controls{};

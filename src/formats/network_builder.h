@@ -52,6 +52,6 @@ void build_layer(LayerBuilder& layer);
 void build_head(LayerBuilder& layer);
 
 /// The table that ops/softmax.h defines, from the file that the section's `tree` key names.
-std::vector<float> read_class_tree(const Section& section, std::size_t nodes);
+std::vector<float> read_class_tree(LayerBuilder& layer, std::size_t nodes);
 
 }  // namespace nightglass

@@ -187,9 +187,10 @@ std::string check_zeros(const Network& network, const WeightsFile& weights) {
                      extents[i].layer, extents[i].offset, kCause);
   }
 
+  constexpr std::size_t kMostRead = 1 << 20;
   constexpr std::size_t kRun = 16;  // values in a row that are no accident
   if (extents.empty() || !std::ranges::all_of(values(extents.back(), kRun), is_zero)) return "";
-  const std::vector<float> last = values(extents.back(), extents.back().count);
+  const std::vector<float> last = values(extents.back(), kMostRead);
   const auto before = std::find_if_not(last.rbegin(), last.rend(), is_zero);
   const auto zeros = static_cast<std::size_t>(before - last.rbegin());
   const bool after_dense = last.size() - zeros >= kRun && std::none_of(before, before + kRun, is_zero);
@@ -197,7 +198,8 @@ std::string check_zeros(const Network& network, const WeightsFile& weights) {
   const std::string message =
       fmt::format("{}: layer {} ends in {} zeros", weights.file.name(), extents.back().layer, zeros);
   const std::size_t filter = network.graph.parameters[network.arrays[extents.size() - 1].parameter].columns;
-  if (zeros > filter && zeros % filter != 0) fail<InputError>("{}, {}", message, kCause);
+  // Pruning clears whole filters.
+  if (after_dense && zeros > filter && zeros % filter != 0) fail<InputError>("{}, {}", message, kCause);
   return fmt::format("{}, {}, unless it was pruned", message, kCause);
 }
 

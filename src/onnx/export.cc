@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "base/errors.h"
 #include "base/options.h"
 #include "base/output.h"
 #include "formats/model_files.h"
-#include "formats/text.h"
 #include "formats/weights.h"
 #include "nightglass/pull.h"
 #include "nightglass/system.h"
@@ -112,32 +112,18 @@ void add_graph(onnx::Builder& builder, const Network& network, std::vector<onnx:
   builder.output({"objectness", {kAnyBatch, slots.count}}, slots.objectness.reshape({slots.count}));
 }
 
-std::string json_list(const std::vector<std::string>& items) {
-  return "[" + join(items, ", ") + "]";
-}
+/// Its numbers are floats, so that they are written as in the cfg.
+using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t, std::uint64_t, float>;
 
-std::string json_names(std::vector<std::string> names) {
-  for (std::string& name : names) {
-    std::string quoted = "\"";
-    for (const char c : name) {
-      if (c == '"' || c == '\\') quoted += '\\';
-      quoted += static_cast<unsigned char>(c) < 0x20 ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
-    }
-    name = quoted + '"';
-  }
-  return json_list(names);
-}
-
-std::string json_anchors(const std::vector<onnx::Head>& heads) {
-  std::vector<std::string> lists;
+Json anchors_of(const std::vector<onnx::Head>& heads) {
+  Json lists = Json::array();
   for (const onnx::Head& head : heads) {
-    std::vector<std::string> pairs;
+    Json& pairs = lists.emplace_back(Json::array());
     for (int i = 0; head.op.kind != ops::Head::Kind::detection && i < head.op.anchors; ++i) {
-      pairs.push_back(fmt::format("[{}, {}]", head.table[2 * i], head.table[2 * i + 1]));
+      pairs.push_back({head.table[2 * i], head.table[2 * i + 1]});
     }
-    lists.push_back(json_list(pairs));
   }
-  return json_list(lists);
+  return lists;
 }
 
 onnx::Metadata describe(const Network& network, const std::vector<onnx::Head>& heads, const ClassNames& classes,
@@ -146,14 +132,14 @@ onnx::Metadata describe(const Network& network, const std::vector<onnx::Head>& h
   const int channels = network.graph.shapes[Graph::kInput].channels;
   onnx::Metadata metadata{{"format_version", std::to_string(kFormatVersion)},
                           {"outputs", kOutputNames[static_cast<int>(options.outputs)]},
-                          {"names", json_names(classes.names)},
+                          {"names", Json(classes.names).dump()},
                           {"color", kColors[std::min<std::size_t>(channels, kColors.size()) - 1]},
                           {"pixel_range", "[0, 1]"},
                           {"resize", "bilinear_align_corners"},
                           {"fit", heads.empty() ? "center_crop" : (network.letterbox ? "letterbox" : "stretch")}};
   if (heads.empty()) return metadata;
   if (network.letterbox) metadata.emplace_back("letterbox_fill", "0.5");
-  metadata.emplace_back("anchors", json_anchors(heads));
+  metadata.emplace_back("anchors", anchors_of(heads).dump());
   metadata.emplace_back("nms_distance_power", fmt::format("{}", network.nms_distance_power));
   if (options.outputs == OnnxOutputs::nms) {
     metadata.emplace_back("threshold", fmt::format("{}", options.threshold));
@@ -183,7 +169,8 @@ OnnxFile write_onnx(const ModelFiles& files, const fs::path& output, const OnnxO
     throw InputError(files.missing_weights);
   }
   const ClassNames classes = class_names(files, network);
-  const ProtectedInputs inputs{files.cfg.path, classes.path, files.weights ? files.weights->path : ""};
+  const ProtectedInputs inputs{files.cfg.path, classes.path, options.names, network.tree_file,
+                               files.weights ? files.weights->path : ""};
   require_not_input(output);
 
   passes::prune(network.graph);
@@ -199,7 +186,7 @@ OnnxFile write_onnx(const ModelFiles& files, const fs::path& output, const OnnxO
   file.warnings.insert(file.warnings.end(), network.warnings.begin(), network.warnings.end());
   const std::string bytes = std::move(model).join();
   if (output.has_parent_path()) make_folder(output.parent_path());
-  write_file(output, std::as_bytes(std::span(bytes)));
+  write_file(output, bytes);
   return file;
 }
 

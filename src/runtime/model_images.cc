@@ -10,6 +10,7 @@
 #include "media/pixels.h"
 #include "media/raster.h"
 #include "ops/softmax.h"
+#include "runtime/hit_finder.h"
 #include "runtime/model_state.h"
 #include "runtime/model_tensors.h"
 
@@ -130,6 +131,18 @@ std::vector<std::vector<Detection>> Model::detect(std::span<const ImageView> ima
     }
     return results;
   });
+}
+
+std::vector<ops::Hit> HitFinder::find(const ImageView& image, float threshold) const {
+  ImageRequests one(model.info(), detector_fit(model.info(), letterbox), Resize::darknet);
+  Request& request = one.add(image);
+  request.detection = {threshold, 0, one.to_image(request), {}};
+  model.state_->scheduler().run(one.requests, {});
+  return std::move(request.detection->hits);
+}
+
+bool HitFinder::thresholds_scores() const {
+  return std::ranges::none_of(model.state_->decoding->heads, [](const auto& head) { return head.op.tree; });
 }
 
 std::future<std::vector<Detection>> Model::detect_async(Image image, const DetectOptions& options) const {

@@ -227,6 +227,80 @@ def test_wrong_annotations(text, part):
     assert part in nightglass("eval", *arguments, status=1).err
 
 
+def coco_of_the_set(categories):
+    images = [{"id": n, "file_name": f"{n}.png", "width": 128, "height": 96} for n in range(4)]
+    annotations = []
+    for n in range(4):
+        for line in Path(f"set/{n}.txt").read_text().splitlines():
+            class_id, x, y, w, h = map(float, line.split())
+            box = [(x - w / 2) * 128, (y - h / 2) * 96, w * 128, h * 96]
+            category = categories.index(["red square", "blue disc"][int(class_id)])
+            annotations.append({"id": len(annotations), "image_id": n, "category_id": category, "bbox": box})
+    named = [{"id": n, "name": name} for n, name in enumerate(categories)]
+    return {"images": images, "annotations": annotations, "categories": named}
+
+
+@pytest.mark.parametrize("categories", [["blue disc", "red square"], ["shapes", "red square", "blue disc"]])
+def test_categories_are_matched_by_name(categories):
+    figures = evaluate("data/clean.data", "--annotations", write("a.json", json.dumps(coco_of_the_set(categories))))
+    assert (figures["ap50"], figures["problems"]) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("convert", "status", "part"),
+    [
+        (lambda x, y, w, h: [x, y, x + w, y + h], 0, "reach far outside"),
+        (lambda x, y, w, h: [x / 128, y / 96, w / 128, h / 96], 1, "in fractions"),
+    ],
+)
+def test_annotations_in_another_convention(convert, status, part):
+    coco = coco_of_the_set(["red square", "blue disc"])
+    for annotation in coco["annotations"]:
+        annotation["bbox"] = convert(*annotation["bbox"])
+    arguments = ["data/clean.data", *MODEL, "--annotations", write("a.json", json.dumps(coco))]
+    assert part in nightglass("eval", *arguments, status=status).err
+
+
+def rewrite_labels(change):
+    for path in Path("set").glob("*.txt"):
+        rows = [change(*map(float, line.split())) for line in path.read_text().splitlines()]
+        write(path, "".join(" ".join(map(str, row)) + "\n" for row in rows if row))
+
+
+def test_labels_that_are_corners():
+    rewrite_labels(lambda n, x, y, w, h: (n, x - w / 2, y - h / 2, x + w / 2, y + h / 2))
+    assert_said(check(), "warning", "clean.txt", "as corners would")
+
+
+def test_a_class_without_a_truth_is_named():
+    rewrite_labels(lambda *row: row if row[0] == 0 else None)
+    figures = evaluate()
+    assert (figures["map"], figures["ap50"]) == (0.5, 1)
+    assert_said(figures, "warning", "class 1 (blue disc)")
+
+
+def test_names_in_another_order_than_the_models():
+    write("cfg/clean.names", "blue disc\nred square\n")
+    assert_said(evaluate(), "warning", "cfg/clean.names in another order")
+
+
+def test_a_broken_image_with_right_labels_is_left_out():
+    shutil.copyfile("labels/clean.txt", "images/cut-short.txt")
+    figures = evaluate(data([*CLEAN_IMAGES, "images/cut-short.jpg"]))
+    assert [figures[key] for key in ("map", "images", "tp", "fn")] == [1, 4, 8, 0]
+    assert_said(figures, "warning", "my.txt:5", "cut-short.jpg", "cut short")
+    assert "no usable image; 1 tried" in nightglass("eval", data(["images/cut-short.jpg"]), *MODEL, status=1).err
+
+
+def test_plots_neither_replace_nor_join_the_images():
+    shutil.copyfile("set/0.png", "set/all.png")
+    shutil.copyfile("set/0.txt", "set/all.txt")
+    for file, plots in [(data(["set/all.png"]), "set"), (write("folder.data", "valid=set"), "set/plots")]:
+        nightglass("eval", file, *MODEL, "--plots", plots, status=2)
+    assert Path("set/all.png").read_bytes() == Path("set/0.png").read_bytes()
+    assert not Path("set/plots").exists()
+
+
 def test_plots():
     evaluate("data/clean.data", "--plots", "new/plots", "--names", write("odd.names", "../red square\n円"))
     plots = {path.name: path.read_bytes() for path in Path("new/plots").iterdir()}
@@ -247,6 +321,21 @@ def test_a_classifier():
     figures = nightglass("eval", file, cfg, "--json").only
     assert [figures[key] for key in ("images", "top1", "topk", "k")] == [4, 0.5, 0.75, 2]
     assert "top-3" in nightglass("eval", file, cfg, "--top", 3).out
+
+
+def test_a_class_comes_from_a_word_below_the_shared_folders():
+    cfg = write("two.cfg", "[net]\nbatch=2\nmax_batches=9\ninputs=2\n[softmax]\n")
+    labels = write("pets.list", "cat\ndog")
+
+    def counted(*names):
+        images = [write(f"home/cat/set/{name}.ppm", "P3 1 1 9 1 2 3\n") for name in names]
+        report = check(data(images, names=None, labels=labels), cfg)
+        return [row["images"] for row in report["train"]["classes"]], report
+
+    counts, report = counted("cats/1", "dog/1", "bird/1", "vacation/bird/1")
+    assert counts == [1, 1]
+    assert_said(report, "warning", "my.txt:4", "vacation/bird/1.ppm", "none of the labels")
+    assert counted("a/1", "b/1")[0] == [2, 0]
 
 
 def test_anchors_repeat_and_can_be_pasted():

@@ -8,10 +8,11 @@
 #include <thread>
 
 #include "dataset/anchors.h"
-#include "dataset/parallel.h"
 #include "detect/suppress.h"
 #include "eval/annotations.h"
 #include "eval/average_precision.h"
+#include "formats/text.h"
+#include "pipeline/ordered_loop.h"
 #include "support/files.h"
 
 namespace nightglass {
@@ -103,6 +104,46 @@ TEST(Annotations, TellNamesakesApartByTheirFolders) {
   EXPECT_THAT(problems.sorted().at(0).text(), HasSubstr("other/1.jpg: a.json has 2 images of that file_name"));
 }
 
+TEST(Annotations, DoNotGiveOneImagesBoxesToItsNamesake) {
+  Problems problems;
+  join_annotations({.examples = {{"left/1.jpg"}, {"right/1.jpg"}}}, {"a.json", {{"left/1.jpg"}}}, problems);
+  EXPECT_THAT(problems.sorted().at(0).text(), HasSubstr("left/1.jpg and right/1.jpg are both left/1.jpg in a.json"));
+}
+
+TEST(Annotations, CategoriesAreMatchedByNameAndElseByOrder) {
+  struct Case {
+    std::vector<std::string> categories;  // each has a box, but for one in brackets
+    std::vector<int> classes;             // of the boxes
+    std::string said;
+  };
+  for (const Case& test : std::vector<Case>{
+           {{"dog", "Potted_Plant"}, {1, 0}, ""},
+           {{"(things)", "potted plant", "dog"}, {0, 1}, ""},
+           {{"(dog)", "dog", "potted plant"}, {1, 0}, ""},
+           {{"dog"}, {1}, ""},
+           {{"", ""}, {0, 1}, ""},
+           {{"(Dinge)", "Pflanze", "Hund"}, {0, 1}, "matched by their order"},
+           {{"dog", "cat", "potted plant"}, {1, 0}, "warning: a.json: 1 of its categories, such as \"cat\""},
+           {{"dog", "plant"}, {1}, "their order does not fit"}}) {
+    json coco{{"images", {{{"id", 1}, {"file_name", "a.jpg"}}}}};
+    for (int id = 0; const std::string& name : test.categories) {
+      const bool has_box = !name.starts_with('(');
+      coco["categories"].push_back({{"id", ++id}, {"name", has_box ? name : name.substr(1, name.size() - 2)}});
+      if (has_box) coco["annotations"].push_back({{"image_id", 1}, {"category_id", id}, {"bbox", {5, 5, 9, 9}}});
+    }
+    const test::TemporaryFolder folder;
+    Problems problems;
+    const Annotations found =
+        read_annotations(folder.write("a.json", coco.dump()), std::vector<std::string>{"pottedplant", "dog"}, problems);
+    EXPECT_TRUE(std::ranges::equal(found.images[0].truths, test.classes, {}, &CocoTruth::class_id)) << coco;
+    std::string said;
+    for (const Problem& problem : problems.sorted())
+      said += replace_all(problem.text(), (folder.path() / "").string(), "");
+    EXPECT_THAT(said, HasSubstr(test.said));
+    EXPECT_EQ(said.empty(), test.said.empty()) << said;
+  }
+}
+
 TEST(Suppression, OfACrowdKeepsWhatComparingAllPairsDoes) {
   std::mt19937 random(1);
   const auto fraction = [&] { return static_cast<float>(random() % 4096) / 4096; };
@@ -149,23 +190,30 @@ TEST(Parallel, ReportsOnTheCallingThreadAndPassesFailuresOn) {
     EXPECT_EQ(std::this_thread::get_id(), caller);
     steps.push_back(done);
   };
-  for_each_image(visits.size(), 4, progress, [&](std::size_t index) { ++visits[index]; });
+  for_each_index(visits.size(), 4, progress, [&](std::size_t index) { ++visits[index]; });
   EXPECT_THAT(visits, testing::Each(1));
   EXPECT_TRUE(steps.front() == 0 && steps.back() == 100 && std::ranges::is_sorted(steps));
   const auto fail_once = [](std::size_t index) {
     if (index == 50) throw InputError("bad");
   };
-  EXPECT_THROW(for_each_image(100, 4, {}, fail_once), InputError);
+  EXPECT_THROW(for_each_index(100, 4, {}, fail_once), InputError);
 }
 
 constexpr CenterBox kLeft{0.2F, 0.5F, 0.2F, 0.2F};
 constexpr CenterBox kMiddle{0.5F, 0.5F, 0.2F, 0.2F};
 constexpr CenterBox kRight{0.8F, 0.5F, 0.2F, 0.2F};
 
-DetectorFigures darknet_figures(const Example& example, std::vector<Candidate> candidates, int points = 0) {
-  DarknetMap map(1, {.classes = 2, .points = points});
-  map.add(0, example, std::move(candidates));
-  return map.figures();
+DetectorFigures darknet_figures(const Example& example, const std::vector<Candidate>& candidates, int points = 0) {
+  std::vector<ops::Hit> hits;
+  for (int slot = 0; slot < std::ssize(candidates); ++slot) {
+    for (const int class_id : {0, 1}) {
+      const float score = candidates[slot].scores[class_id];
+      if (score > 0) hits.push_back({candidates[slot].box, score, class_id, slot});
+    }
+  }
+  DarknetMap map({.classes = 2, .points = points});
+  map.add(example.truths, map.match(example, hits));
+  return map.figures(1);
 }
 
 TEST(DarknetMap, AveragesPrecisionOverAllClasses) {
@@ -194,10 +242,12 @@ TEST(DarknetMap, CountsInTheOrderThatSuppressionLeaves) {
 
 TEST(CocoPrecision, ExcusesDetectionsInACrowdAndSortsTruthsByArea) {
   const std::vector<CocoTruth> truths{{0, {0, 0, 10, 10}, 100}, {0, {100, 0, 200, 200}, 40000, true}};
-  CocoPrecision coco(1, 2);
+  CocoPrecision coco(2);
   // The last overlaps its truth by 0.72, which passes five of the ten thresholds.
-  coco.add(0, 0, truths, {{0, {110, 10, 20, 20}, 0.9F}, {0, {150, 10, 20, 20}, 0.8F}, {0, {0, 0, 10, 7.2}, 0.5F}});
-  const auto [mean, classes] = coco.figures();
+  coco.add(0, truths,
+           CocoPrecision::match(
+               truths, {{0, {110, 10, 20, 20}, 0.9F}, {0, {150, 10, 20, 20}, 0.8F}, {0, {0, 0, 10, 7.2}, 0.5F}}));
+  const auto [mean, classes] = coco.figures(2);
   EXPECT_THAT(mean, testing::FieldsAre(0.5, 1, 0, 0.5, std::nullopt, std::nullopt, 0, 0.5, 0.5, 0.5, std::nullopt,
                                        std::nullopt));
   EXPECT_EQ(classes[1].ap, std::nullopt);
@@ -227,10 +277,15 @@ void expect_near(const CocoFigures& found, const json& expected, double toleranc
 TEST(CocoPrecision, AgreesWithPycocotools) {
   SKIP_WITHOUT_SHARED();
   Problems problems;
-  const Annotations annotations = read_annotations(test::shared_path("data/coco-sample/instances.json"), problems);
   const json instances = shared_json("coco-sample/instances.json");
   std::map<int, int> classes;
-  for (const json& category : instances["categories"]) classes.emplace(category["id"], classes.size());
+  std::vector<std::string> names;
+  for (const json& category : instances["categories"]) {
+    classes.emplace(category["id"], classes.size());
+    names.push_back(category["name"]);
+  }
+  const Annotations annotations =
+      read_annotations(test::shared_path("data/coco-sample/instances.json"), names, problems);
   std::map<int, std::vector<CocoDetection>> by_image;
   for (const json& image : instances["images"]) by_image[image["id"]];
   for (const json& found : shared_json("expected/coco-sample/evaluator-input.json")) {
@@ -238,12 +293,13 @@ TEST(CocoPrecision, AgreesWithPycocotools) {
     by_image.at(found["image_id"])
         .push_back({classes.at(found["category_id"]), {box[0], box[1], box[2], box[3]}, found["score"]});
   }
-  CocoPrecision coco(by_image.size(), annotations.classes);
+  CocoPrecision coco(static_cast<int>(names.size()));
   for (std::size_t index = 0; const auto& [id, found] : by_image) {
-    coco.add(index, index, annotations.images[index].truths, found);
+    const std::vector<CocoTruth>& truths = annotations.images[index].truths;
+    coco.add(index, truths, CocoPrecision::match(truths, found));
     ++index;
   }
-  expect_near(coco.figures().mean, shared_json("expected/coco-sample/evaluator-output.json")["pycocotools"], 1e-6);
+  expect_near(coco.figures(2).mean, shared_json("expected/coco-sample/evaluator-output.json")["pycocotools"], 1e-6);
 }
 
 TEST(Evaluate, AgreesWithDarknetOnRealModels) {

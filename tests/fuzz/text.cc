@@ -44,11 +44,11 @@ void try_data(const std::filesystem::path& path) {
 
 void try_annotations(const std::filesystem::path& path) {
   Problems problems;
-  Dataset dataset{.examples = {{.image = "set/0.png", .size = {128, 96}}}};
-  const Annotations annotations = read_annotations(path, problems);
-  join_annotations(dataset, annotations, problems);
-  for (const Truth& truth : dataset.examples[0].truths) {
-    require(truth.class_id >= 0 && truth.class_id < annotations.classes, "a category is out of range");
+  const Annotations annotations = read_annotations(path, std::vector<std::string>{"red square", "blue disc"}, problems);
+  for (const std::size_t place : join_annotations({.examples = {{"set/0.png"}}}, annotations, problems)) {
+    for (const Truth& truth : as_labels(annotations.images[place], {128, 96})) {
+      require(truth.class_id >= 0 && truth.class_id < 2, "a category is out of range");
+    }
   }
 }
 
