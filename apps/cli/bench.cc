@@ -5,8 +5,8 @@
 #include <future>
 #include <random>
 
+#include "base/os_program.h"
 #include "console.h"
-#include "platform.h"
 #include "subcommands.h"
 
 namespace nightglass::cli {
@@ -160,7 +160,7 @@ Status execute(const BenchRequest& request, Format format) {
       .model = model.info(), .batch = request.batch, .callers = request.callers, .runs = request.timing.runs};
   time_network(model, request, report);
   time_frames(model, request, report);
-  report.peak_resident_bytes = peak_resident_bytes();
+  report.peak_resident_bytes = os::peak_resident_bytes();
   print_report(report, format);
   return Status::success;
 }

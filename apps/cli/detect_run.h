@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "platform.h"
+#include "base/os_program.h"
 #include "reports.h"
 #include "requests.h"
 
@@ -18,10 +18,10 @@ struct DetectRun {
   Model model;
   std::vector<Stage> stages{};
   std::optional<DrawFolder> draw_folder{};
-  std::optional<StopRequest> stop_request{};  ///< Lets Ctrl-C leave a video that plays.
+  std::optional<os::StopRequest> stop_request{};  ///< Lets Ctrl-C leave a video that plays.
   std::atomic<bool> has_thrown = false;
 
-  bool should_stop() const { return has_thrown || (stop_request && StopRequest::has_come()); }
+  bool should_stop() const { return has_thrown || (stop_request && os::StopRequest::has_come()); }
 
   /// Of a PipelineItem or a VideoFrame.
   template <class Results>

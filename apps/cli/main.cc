@@ -1,6 +1,6 @@
+#include "base/os_program.h"
 #include "command.h"
-#include "platform.h"
 
 int main(int argc, char** argv) {
-  return nightglass::cli::run(nightglass::cli::start_program(argc, argv));
+  return nightglass::cli::run(nightglass::os::start_program(argc, argv));
 }

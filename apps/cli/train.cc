@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "base/os_program.h"
 #include "console.h"
-#include "platform.h"
 #include "quiet_ranks.h"
 #include "subcommands.h"
 
@@ -32,14 +32,14 @@ class ProgressPrinter {
 
   bool show(const TrainProgress& progress) {
     if (is_root_) print(progress);
-    return !StopRequest::has_come();
+    return !os::StopRequest::has_come();
   }
 
  private:
   void print(const TrainProgress& progress) {
     constexpr int kLogPeriod = 100;
     const std::string loss = fmt::format("loss {:.4g}", progress.average_loss);
-    if (progress.score || (!standard_error_is_terminal() && progress.iteration % kLogPeriod == 0)) {
+    if (progress.score || (!os::standard_error_is_terminal() && progress.iteration % kLogPeriod == 0)) {
       bar_->hide();
       const std::string score =
           progress.score ? fmt::format(", {} {:.4f}", info_.detector ? "mAP" : "top-1", *progress.score) : "";
@@ -52,7 +52,7 @@ class ProgressPrinter {
   bool is_root_ = launched_rank() == 0;
   TrainerInfo info_;
   std::optional<ProgressBar> bar_;
-  std::optional<StopRequest> stop_request_;
+  std::optional<os::StopRequest> stop_request_;
 };
 
 std::optional<TrainResult> train_watched(const TrainRequest& request) {

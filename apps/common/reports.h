@@ -103,13 +103,6 @@ std::string to_text(const Report& report);
 /// One line. Bytes that are not UTF-8 become U+FFFD, and numbers that are not finite become null.
 std::string to_json(const Report& report);
 
-/// Darknet's convention for classes that a model knows and its user does not want.
-template <class Found>
-std::vector<Found> without_hidden(std::vector<Found> found) {
-  std::erase_if(found, [](const Found& one) { return one.name.starts_with("dont_show"); });
-  return found;
-}
-
 /// "cpu (AMD EPYC, AVX2), fp32, 2 threads"
 std::string describe_device(const ModelInfo& model);
 /// "1 image", "2 images"

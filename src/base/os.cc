@@ -2,7 +2,12 @@
 
 #include "base/os.h"
 
+#include <fmt/core.h>
+
 #include <array>
+#include <random>
+
+#include "base/os_files.h"
 
 namespace nightglass::os {
 
@@ -22,6 +27,19 @@ std::string ReadOnlyFile::drain(std::size_t limit) const {
     bytes.append(chunk.data(), count);
   }
   return bytes;
+}
+
+std::filesystem::path hidden_beside(const std::filesystem::path& path) {
+  std::random_device random;  // processes in different containers share their ids
+  return path.parent_path() / fmt::format(".nightglass-{:08x}{:08x}", random(), random());
+}
+
+void spin_pause() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
 }
 
 }  // namespace nightglass::os

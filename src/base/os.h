@@ -7,8 +7,9 @@
 #include <span>
 #include <string>
 #include <system_error>
+#include <vector>
 
-// Every call to the operating system is behind this header. Failures throw std::system_error.
+// Every call to the operating system is behind the os*.h headers. Failures throw std::system_error.
 namespace nightglass::os {
 
 class ReadOnlyFile {
@@ -77,6 +78,9 @@ struct MemoryStatus {
 
 /// Within the container's limit, if there is one.
 MemoryStatus memory_status();
+std::string host_name();
+/// The numbers of the cores that this process is bound to. Empty if the system does not say.
+std::vector<int> allowed_cores();
 /// The cores that this process may use, by affinity and by the container's quota.
 int usable_cores();
 std::string processor_name();

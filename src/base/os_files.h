@@ -21,6 +21,9 @@ struct FileId {
 /// With links followed. None unless it is an ordinary file.
 std::optional<FileId> file_id(const std::filesystem::path& path);
 
+/// An unused name in the same folder, so that a rename from it is atomic.
+std::filesystem::path hidden_beside(const std::filesystem::path& path);
+
 /// What a replaced file must survive whole.
 enum class Durability : std::uint8_t { killed_process, power_cut };
 

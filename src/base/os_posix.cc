@@ -19,7 +19,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
-#include <random>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
@@ -30,7 +29,6 @@
 #include "base/numeric.h"
 #include "base/os.h"
 #include "base/os_files.h"
-#include "base/os_machine.h"
 #include "base/os_program.h"
 
 namespace nightglass::os {
@@ -102,12 +100,6 @@ void require_success(int result) {
   if (result != 0) throw_errno();
 }
 
-/// Random, since processes in different containers share their numbers.
-std::filesystem::path hidden_beside(const std::filesystem::path& path) {
-  std::random_device random;
-  return path.parent_path() / fmt::format(".nightglass-{:08x}{:08x}", random(), random());
-}
-
 /// Returns false if the name is taken.
 bool link_as(const std::filesystem::path& file, const std::filesystem::path& name) {
   if (::linkat(AT_FDCWD, file.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0) return true;
@@ -127,14 +119,10 @@ constexpr const char* kCachesInHome = ".cache";
 
 std::atomic<bool> stop_has_come = false;
 
-void handle_stop_signals(void (*handler)(int)) {
-  std::signal(SIGINT, handler);
-  std::signal(SIGTERM, handler);
-}
-
 void note_stop(int /*signal*/) {
   stop_has_come = true;
-  handle_stop_signals(SIG_DFL);
+  std::signal(SIGINT, SIG_DFL);
+  std::signal(SIGTERM, SIG_DFL);
 }
 
 }  // namespace
@@ -388,25 +376,20 @@ unsigned fork_generation() {
   return forks.load(std::memory_order_relaxed);
 }
 
-void spin_pause() {
-#if defined(__x86_64__) || defined(__i386__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 std::vector<std::string> start_program(int count, char** words) {
   return {words + (count > 0 ? 1 : 0), words + count};
 }
 
-StopRequest::StopRequest() : on_broken_pipe_(std::signal(SIGPIPE, SIG_IGN)) {
-  handle_stop_signals(note_stop);
-}
-
-StopRequest::~StopRequest() {
-  std::signal(SIGPIPE, on_broken_pipe_);
-  handle_stop_signals(SIG_DFL);
+StopRequest::StopRequest() {
+  // A program that trains through libdarknet.so has handlers of its own, and may train again after a stop.
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGPIPE};
+  std::array<struct sigaction, kSignals.size()> before{};
+  for (std::size_t i = 0; i < kSignals.size(); ++i) ::sigaction(kSignals[i], nullptr, &before[i]);
+  restore_handlers_ = [before] {
+    for (std::size_t i = 0; i < kSignals.size(); ++i) ::sigaction(kSignals[i], &before[i], nullptr);
+  };
+  stop_has_come = false;
+  for (const int signal : kSignals) std::signal(signal, signal == SIGPIPE ? SIG_IGN : note_stop);
 }
 
 bool StopRequest::has_come() {

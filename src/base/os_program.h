@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
-// What only a program may touch: its arguments, console and signals. The library calls none of this.
+// What only a program may touch: its arguments, console and signals. libnightglass calls none of this.
 namespace nightglass::os {
 
 /// The first call of `main`, with its parameters. Returns the arguments after the program's name. On Windows it makes
@@ -20,12 +21,12 @@ class StopRequest {
   StopRequest();
   StopRequest(const StopRequest&) = delete;
   StopRequest& operator=(const StopRequest&) = delete;
-  ~StopRequest();
+  ~StopRequest() { restore_handlers_(); }
 
   static bool has_come();
 
  private:
-  void (*on_broken_pipe_)(int);
+  std::function<void()> restore_handlers_;
 };
 
 /// The most memory that this process has held in RAM so far.

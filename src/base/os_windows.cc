@@ -19,7 +19,6 @@
 
 #include "base/os.h"
 #include "base/os_files.h"
-#include "base/os_machine.h"
 #include "base/os_program.h"
 
 // The C library's own parser of command lines, which no header declares.
@@ -95,18 +94,13 @@ std::optional<fs::path> final_path(HANDLE file) {
   return path.substr(0, length);
 }
 
-fs::path temporary_beside(fs::path path) {
-  static std::atomic<unsigned> serial{0};
-  return path.replace_filename(fmt::format(".nightglass-{}-{}", ::GetCurrentProcessId(), serial++));
-}
-
 bool try_rename(const fs::path& from, const fs::path& to) {
   return ::MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0;
 }
 
 /// A file that is open, as a loaded model's weights are, cannot be replaced. It can be moved out of the way.
 bool try_rename_in_two_steps(const fs::path& from, const fs::path& to) {
-  const fs::path aside = temporary_beside(to);
+  const fs::path aside = hidden_beside(to);
   if (!try_rename(to, aside)) return false;
   if (!try_rename(from, to)) {
     try_rename(aside, to);
@@ -200,8 +194,8 @@ NewFile::NewFile(const fs::path& target) : target_(fs::absolute(target)), path_(
     }
     target_ = final_path(existing.get()).value_or(target_);
   }
-  path_ = temporary_beside(target_);
-  descriptor_ = to_descriptor(open(path_, GENERIC_WRITE, CREATE_ALWAYS));
+  path_ = hidden_beside(target_);
+  descriptor_ = to_descriptor(open(path_, GENERIC_WRITE, CREATE_NEW));
   kind_ = Kind::hidden;
 }
 
@@ -368,10 +362,6 @@ unsigned fork_generation() {
   return 0;
 }
 
-void spin_pause() {
-  YieldProcessor();
-}
-
 std::vector<std::string> start_program(int /*count*/, char** /*words*/) {
   static const ConsoleSettings kConsole;
   for (std::FILE* stream : {stdout, stderr}) ::_setmode(::_fileno(stream), _O_BINARY);
@@ -392,12 +382,12 @@ std::vector<std::string> start_program(int /*count*/, char** /*words*/) {
 }
 
 StopRequest::StopRequest() {
+  restore_handlers_ = [] {
+    // Removing it would wait for a call that never returns. After a stop it lets every event through anyway.
+    if (!stop_has_come) ::SetConsoleCtrlHandler(note_stop, FALSE);
+  };
+  stop_has_come = false;
   ::SetConsoleCtrlHandler(note_stop, TRUE);
-}
-
-StopRequest::~StopRequest() {
-  // Removing it would wait for a call that never returns. After a stop it lets every event through anyway.
-  if (!stop_has_come) ::SetConsoleCtrlHandler(note_stop, FALSE);
 }
 
 bool StopRequest::has_come() {

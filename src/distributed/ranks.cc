@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/errors.h"
-#include "base/os_machine.h"
+#include "base/os.h"
 #include "distributed/launcher.h"
 
 namespace nightglass {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/errors.h"
-#include "base/os_machine.h"
+#include "base/os.h"
 
 namespace nightglass {
 namespace {

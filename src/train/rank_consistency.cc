@@ -4,7 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/errors.h"
-#include "base/os_machine.h"
+#include "base/os.h"
 #include "dataset/parallel.h"
 
 namespace nightglass {

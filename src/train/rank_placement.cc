@@ -5,7 +5,7 @@
 
 #include "backend/registry.h"
 #include "base/options.h"
-#include "base/os_machine.h"
+#include "base/os.h"
 #include "train/rank_consistency.h"
 
 namespace nightglass {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/os_program.h"
 #include "command/boxes.h"
 #include "command/broadcast.h"
 #include "command/inputs.h"
@@ -12,7 +13,6 @@
 #include "command/outputs.h"
 #include "nightglass/error.h"
 #include "nightglass/video.h"
-#include "platform.h"
 
 namespace nightglass::compat {
 namespace {
@@ -158,9 +158,9 @@ bool detector_demo(const Options& options) {
                       .verify_tls = !options.no_verify_tls});
   outputs.open_files(stream.info());
 
-  const cli::StopRequest stop_request;
+  const os::StopRequest stop_request;
   const Clock::time_point start = Clock::now();
-  while (!cli::StopRequest::has_come() && (options.time_limit <= 0 || seconds_since(start) < options.time_limit)) {
+  while (!os::StopRequest::has_come() && (options.time_limit <= 0 || seconds_since(start) < options.time_limit)) {
     std::optional<VideoFrame> frame;
     try {
       frame = stream.next(std::chrono::milliseconds(200));

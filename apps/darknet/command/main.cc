@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "base/errors.h"
+#include "base/os_program.h"
 #include "command/commands.h"
 #include "command/inputs.h"
 #include "command/messages.h"
 #include "nightglass/system.h"
 #include "nightglass/video.h"
-#include "platform.h"
 
 namespace nightglass::compat {
 namespace {
@@ -246,7 +246,7 @@ bool run(std::vector<std::string> arguments) {
 int main(int argc, char** argv) {
   using namespace nightglass;
   try {
-    return compat::run(cli::start_program(argc, argv)) ? 0 : 1;
+    return compat::run(os::start_program(argc, argv)) ? 0 : 1;
   } catch (const std::bad_alloc&) {
     cli::note("error: out of host memory");
   } catch (const std::exception& error) {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/os_program.h"
 #include "command/broadcast.h"
 #include "command/inputs.h"
 #include "command/messages.h"
@@ -16,7 +17,6 @@
 #include "nightglass/error.h"
 #include "nightglass/system.h"
 #include "nightglass/video.h"
-#include "platform.h"
 #include "quiet_ranks.h"
 
 namespace nightglass::compat {
@@ -225,7 +225,7 @@ bool train_network(const Options& options) {
   if (!options.weights.empty()) require_file(options.weights);
   std::optional<TrainingLog> log;
   if (speaks) log.emplace(options, inspect_model(options, data), images);
-  std::optional<cli::StopRequest> stop_request;
+  std::optional<os::StopRequest> stop_request;
 
   TrainOptions job;
   job.trainer.weights = options.weights;
@@ -242,7 +242,7 @@ bool train_network(const Options& options) {
   };
   job.progress = [&](const TrainProgress& progress) {
     if (log) log->show(progress);
-    return !cli::StopRequest::has_come();
+    return !os::StopRequest::has_come();
   };
   job.evaluated = [&](const Evaluation& evaluation) { log->note_evaluated(evaluation); };
   job.saved = [&](const fs::path& weights) { log->note_saved(weights); };
