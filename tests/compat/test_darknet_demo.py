@@ -4,12 +4,14 @@ import io
 import json
 import os
 import re
+import shutil
 import socket
 from pathlib import Path
 
 import pytest
 from darknet_command import MODEL, append, darknet, edit, read_until, start
 from PIL import Image
+from servers import FileServer, self_signed
 
 FRAMES = 4
 
@@ -93,6 +95,30 @@ def test_what_goes_wrong_replaces_no_file():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen on port" in darknet(*demo, "clip.avi", "-json_port", taken.getsockname()[1], status=1).err
     assert (Path("found.json").read_text(), Path("clip.avi").read_bytes()) == ("earlier", clip())
+
+
+def test_numbered_frames_are_read_and_never_drawn_over():
+    frames = [Path(f"frame_{number:08}.jpg") for number in range(1, FRAMES + 1)]
+    for frame in frames:
+        Image.open("images/clean.png").convert("RGB").save(frame, quality=95)
+    original = frames[0].read_bytes()
+    demo = ["detector", "demo", *MODEL, "frame_%08d.jpg"]
+    darknet(*demo, "-json_file_output", "found.json")
+    assert_frames(json.loads(Path("found.json").read_text()))
+    for output in ["-prefix", "frame"], ["-json_file_output", frames[-1]]:
+        assert "is an input" in darknet(*demo, *output, status=1).err
+    assert {frame.read_bytes() for frame in frames} == {original}
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="the openssl program is not installed")
+def test_a_servers_own_certificate_is_an_explicit_choice():
+    certificate = self_signed(Path("camera.pem"), "IP:127.0.0.1")
+    with FileServer({"clip.mjpeg": clip()}).secured(certificate) as server:
+        demo = ["detector", "demo", *MODEL, f"{server.address}/clip.mjpeg"]
+        refusal = darknet(*demo, status=1).err
+        assert (" -tls_ca" in refusal, "--" in refusal, server.requests) == (True, False, [])
+        for choice in ["-tls_ca", certificate], ["-no_verify_tls"]:
+            assert darknet(*demo, *choice).out.count("red square") == FRAMES
 
 
 def test_a_password_is_not_repeated():

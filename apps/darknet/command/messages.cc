@@ -2,11 +2,19 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 namespace nightglass::compat {
 
 void report(std::string_view heading, std::string message) {
-  for (const auto& [theirs, ours] : {std::pair(" --clear", " -clear"), {" --resume", " nightglass train --resume"}}) {
-    const std::string_view flag = theirs;
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kFlags{{
+      {" --clear", " -clear"},
+      {" --resume", " nightglass train --resume"},
+      {" with --out", " with the .data file's backup entry"},
+      {" --tls-ca (tls_ca)", " -tls_ca"},
+      {" --no-verify-tls (verify_tls)", " -no_verify_tls"},
+  }};
+  for (const auto& [flag, ours] : kFlags) {
     if (const std::size_t at = message.find(flag); at != std::string::npos) message.replace(at, flag.size(), ours);
   }
   cli::note(fmt::format("{}{}", heading, message));
