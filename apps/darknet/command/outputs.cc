@@ -28,9 +28,10 @@ std::optional<std::string> read_if_present(const fs::path& path) {
   return InputFile::open(path).read_all(kMaxBytes);
 }
 
+/// A line of the hidden list. One of another version matches nothing, so those labels are backed up.
 std::string label_checksum(const fs::path& labels, std::string_view lines) {
   const std::string text = fmt::format("{}\n{}", labels.filename().string(), lines);
-  return fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
+  return fmt::format("v1:{:016x}", checksum(std::as_bytes(std::span(text))));
 }
 
 void back_up(const fs::path& labels, std::string_view lines) {
