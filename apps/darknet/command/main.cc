@@ -175,7 +175,8 @@ Flags take_flags(std::vector<std::string>& words) {
       const auto* ignored = std::get_if<Ignored>(&flag->target);
       const bool has_value =
           ignored != nullptr ? ignored->has_value : !std::holds_alternative<bool Options::*>(flag->target);
-      if (has_value && (++word == words.end() || find_flag(*word) != nullptr))
+      if (has_value) ++word;
+      if (has_value && (word == words.end() || find_flag(*word) != nullptr))
         fail<ArgumentError>("{} needs a value", flag->name);
       const std::string value = has_value ? *word : "";
       const std::string& first = flags.try_emplace(flag, value).first->second;

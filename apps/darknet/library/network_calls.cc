@@ -11,8 +11,8 @@ using abi::kGeneration;
 
 /// An array of strings for `free_ptrs`.
 char** c_strings(const std::vector<std::string>& texts) {
-  std::vector<Malloced<char>> copies;
-  for (const std::string& text : texts) copies.push_back(c_string(text));
+  std::vector<Malloced<char>> copies(texts.size());
+  std::ranges::transform(texts, copies.begin(), c_string);
   char** array = allocate<char*>(texts.size()).release();
   std::ranges::transform(copies, array, [](Malloced<char>& copy) { return copy.release(); });
   return array;

@@ -12,6 +12,8 @@ constexpr const char* kNoGpuMemory = "is not supported, because GPU memory is no
 constexpr const char* kNoTracks = "is not supported, because detections have no embeddings to track by";
 constexpr const char* kOldClient = "belongs to a darknet.py from 2017. Use a newer script, with get_network_boxes";
 
+using Pointer = void*;
+
 /// It has the size of Darknet's `load_args`.
 struct LoadArguments {
   std::array<std::byte, 240> bytes{};
@@ -20,7 +22,7 @@ struct LoadArguments {
 }  // namespace
 
 #define UNSUPPORTED(name, reason) \
-  DARKNET_API void* name() {      \
+  DARKNET_API Pointer name() {    \
     log_line(#name, reason);      \
     return nullptr;               \
   }
