@@ -9,55 +9,37 @@
 
 namespace nightglass::python {
 
-/// Collects the stream's notices, which the package turns into warnings. The package lets one thread at a time call
-/// `next`.
-class StreamWithNotices {
- public:
-  StreamWithNotices(const std::string& source, const Model& model, const DetectOptions& detect, VideoOptions options)
-      : stream_(source, model, detect, listening(std::move(options))) {}
-
-  VideoStream& stream() { return stream_; }
-  nb::object take_notices() { return ToPython::of(std::exchange(notices_, {})); }
-
-  /// None at the end. The wait is short, so that the caller can attend to Ctrl-C.
-  nb::object next() {
-    std::optional<VideoFrame> frame = without_gil([&] { return stream_.next(std::chrono::milliseconds(100)); });
-    if (!frame) return nb::none();
-    return nb::make_tuple(to_numpy(std::move(frame->image)), frame->index, frame->time, frame->dropped,
-                          to_columns(frame->detections));
-  }
-
- private:
-  VideoOptions listening(VideoOptions options) {
-    options.notice = [this](const std::string& message) { notices_.push_back(message); };
-    return options;
-  }
-
-  std::vector<std::string> notices_;
-  VideoStream stream_;
-};
+/// None at the end. The wait is short, so that the caller can attend to Ctrl-C.
+inline nb::object next_frame(VideoStream& stream) {
+  std::optional<VideoFrame> frame = without_gil([&] { return stream.next(std::chrono::milliseconds(100)); });
+  if (!frame) return nb::none();
+  return nb::make_tuple(to_numpy(std::move(frame->image)), frame->index, frame->time, frame->dropped,
+                        to_columns(frame->detections));
+}
 
 inline void bind_video(nb::module_& module) {
   using Seconds = std::chrono::duration<double>;
 
-  nb::class_<StreamWithNotices>(module, "Stream")
+  // The package keeps `notice` alive, and lets one thread at a time call `next`.
+  nb::class_<VideoStream>(module, "Stream")
       .def("__init__",
-           [](StreamWithNotices* self, const nb::bytes& encoded, const Model& model, const DetectOptions& detect,
-              bool ignore_rotation, std::optional<bool> live, double stall, std::optional<double> reconnect,
-              const Path& tls_ca, bool verify_tls) {
-             const std::string source(encoded.c_str(), encoded.size());
-             const VideoOptions options{ignore_rotation, live,      Seconds(stall), Timeout(reconnect), {},
+           [](VideoStream* self, nb::handle notice, const nb::bytes& source, const Model& model,
+              const DetectOptions& detect, bool ignore_rotation, std::optional<bool> live, double stall,
+              std::optional<double> reconnect, const Path& tls_ca, bool verify_tls) {
+             const auto tell = [notice](const std::string& text) {
+               with_gil([&] { call(notice, ToPython::record(text)); });
+             };
+             const VideoOptions options{ignore_rotation, live,      Seconds(stall), Timeout(reconnect), tell,
                                         tls_ca,          verify_tls};
-             without_gil([&] { new (self) StreamWithNotices(source, model, detect, options); });
+             without_gil([&] { new (self) VideoStream(source.c_str(), model, detect, options); });
            })
       .def("info",
-           [](StreamWithNotices& self) {
-             const VideoInfo& i = self.stream().info();
+           [](const VideoStream& self) {
+             const VideoInfo& i = self.info();
              return ToPython::record(i.name, i.size.width, i.size.height, i.frame_rate, i.frames, i.live);
            })
-      .def("next", &StreamWithNotices::next)
-      .def("take_notices", &StreamWithNotices::take_notices)
-      .def("stop", [](StreamWithNotices& self) { self.stream().stop(); });
+      .def("next", next_frame)
+      .def("stop", &VideoStream::stop);
 
   nb::class_<VideoWriter>(module, "VideoWriter")
       .def(nb::init<Path, Size, double>(), nb::call_guard<ReleaseGil>())

@@ -23,7 +23,7 @@ _CLUSTER_FILE = "ray_bootstrap_config.yaml"
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     output, address, as_json = options.pop("output"), options.pop("address"), options.pop("json")
-    results, sys.stdout = sys.stdout, sys.stderr  # Ray prints its news there, at any time
+    results, sys.stdout = sys.stdout, sys.stderr  # Ray prints its messages there, at any time
     try:
         summary = _run(output, address, options)
     except Error as error:
@@ -78,7 +78,7 @@ def _run(output: str, address: str | None, options: dict[str, Any]) -> bulk.Summ
         _join_cluster(address)
     else:
         _start_private_cluster()
-        _require_room(options.get("actors", 1), {"CPU": options.get("cpus", 1), "GPU": options.get("gpus", 0)})
+        _require_resources(options.get("actors", 1), {"CPU": options.get("cpus", 1), "GPU": options.get("gpus", 0)})
     return bulk.write(bulk.detect(**options), output)
 
 
@@ -119,7 +119,7 @@ def _home_with_a_cluster_file(home: Path) -> Path:
     return stand_in
 
 
-def _require_room(actors: int, each: dict[str, float]) -> None:
+def _require_resources(actors: int, each: dict[str, float]) -> None:
     """Ray would wait for more machines."""
     import ray
 

@@ -10,7 +10,7 @@ import sys
 import time
 import weakref
 
-_PATIENCE_SECONDS = 1.0
+_LONGEST_WAIT_SECONDS = 1.0
 
 
 class _Cycle:
@@ -23,7 +23,7 @@ def _finish_collecting() -> None:
         return
     gc.set_threshold(0)  # the interpreter's own last collections still happen
     garbage = weakref.ref(_Cycle())
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     gc.collect(0)
     # A collection does nothing while another thread is in one.
     while garbage() is not None and time.monotonic() < deadline:

@@ -57,11 +57,11 @@ class ModelInfo:
 
 
 def model_info(network: Any, names: tuple[str, ...], rest: Any) -> ModelInfo:
-    name, *files, seeded, doubts, shape, rows, bflops, detector = network
+    name, *files, seeded, messages, shape, rows, bflops, detector = network
     cfg, weights, names_file = (Path(file).absolute() if file else None for file in files)
     layers = tuple(LayerInfo(section, details, Shape(*output), cost) for section, details, output, cost in rows)
     return ModelInfo(
-        name, cfg, weights, names_file, seeded, doubts, Shape(*shape), layers, bflops, detector, names, *rest
+        name, cfg, weights, names_file, seeded, messages, Shape(*shape), layers, bflops, detector, names, *rest
     )
 
 

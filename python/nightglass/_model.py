@@ -36,7 +36,7 @@ class Model:
     def __init__(self, recipe: Recipe) -> None:
         self._native = _native.load(recipe.model, recipe.options())
         self._info = model_info(*self._native.info())
-        self._origin = (recipe.anchored(self._info), stamps_of(self._info))
+        self._origin = (recipe.with_absolute_paths(self._info), stamps_of(self._info))
         self._async_queue = _native.AsyncQueue(self._native)
         _alive[self._origin] = self
 
@@ -171,7 +171,7 @@ class Model:
         `stall` seconds, there is a warning, and it is tried again for `reconnect` seconds or for ever.
         `tls_ca` is a PEM file with the certificates to trust in place of the system's, such as a camera's own.
         """
-        native = _native.Stream(
+        arguments = (
             encode_source(source),
             self._native,
             detect_options(threshold, nms, letterbox, resize),
@@ -182,7 +182,7 @@ class Model:
             _arguments.optional_path("tls_ca", tls_ca),
             _arguments.flag("verify_tls", verify_tls),
         )
-        return Stream(native, self._info.names, self._reading(False, False))
+        return Stream(arguments, self._info.names, self._reading(False, False))
 
     @overload
     def classify(self, image: ImageLike, top: int = ..., resize: Resize = ..., **options: Any) -> Classifications: ...

@@ -112,20 +112,20 @@ def _with_cupy(boxes: Any, scores: Any, options: _native.NmsOptions) -> list[Any
 
 
 def _through_cupy(boxes: Any, scores: Any, options: _native.NmsOptions, index: int) -> list[Any]:
-    """DLPack lends memory, but has no way to allocate it or to wait for a stream. CuPy supplies both."""
+    """DLPack shares memory, but has no way to allocate it or to wait for a stream. CuPy supplies both."""
     try:
         cupy = importlib.import_module("cupy")
     except ImportError:
         raise DeviceError(f"CUDA arrays of type {type(boxes).__name__} need CuPy. Install it") from None
     with cupy.cuda.Device(index):
-        outputs = _with_cupy(cupy.from_dlpack(_lendable(boxes)), cupy.from_dlpack(_lendable(scores)), options)
+        outputs = _with_cupy(cupy.from_dlpack(_for_cupy(boxes)), cupy.from_dlpack(_for_cupy(scores)), options)
         cupy.cuda.get_current_stream().synchronize()  # their owner may reuse the inputs once they are given back
         if _arrays.is_instance(boxes, "tensorflow", "Tensor"):
             return [sys.modules["tensorflow"].experimental.dlpack.from_dlpack(out.__dlpack__()) for out in outputs]
         return list(map(_dlpack_importer(boxes), outputs))
 
 
-def _lendable(array: Any) -> Any:
+def _for_cupy(array: Any) -> Any:
     """TensorFlow refuses the stream that CuPy names, so CuPy gets a capsule."""
     if _arrays.is_instance(array, "tensorflow", "Tensor"):
         return sys.modules["tensorflow"].experimental.dlpack.to_dlpack(array)

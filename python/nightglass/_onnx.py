@@ -63,7 +63,7 @@ def export_onnx(
         _arguments.integer("max_detections", max_detections),
     )
     cfg = locate(_arguments.path("model", model), Needs.CFG if weights else Needs.MODEL)
-    length, opset, taken, given, doubts = _native.export_onnx(cfg, path, locate(weights, Needs.WEIGHTS), *options)
-    for doubt in doubts:
-        warnings.warn(doubt, ModelWarning, stacklevel=2)
-    return OnnxFile(Path(path), length, opset, tuple(starmap(OnnxTensor, taken)), tuple(starmap(OnnxTensor, given)))
+    length, opset, inputs, results, messages = _native.export_onnx(cfg, path, locate(weights, Needs.WEIGHTS), *options)
+    for message in messages:
+        warnings.warn(message, ModelWarning, stacklevel=2)
+    return OnnxFile(Path(path), length, opset, tuple(starmap(OnnxTensor, inputs)), tuple(starmap(OnnxTensor, results)))

@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
         needs = Needs.MODEL if with_weights and not self.weights and self.seed_missing_weights is None else Needs.CFG
         return self._replace(model=locate(self.model, needs), weights=locate(self.weights, Needs.WEIGHTS))
 
-    def anchored(self, info: ModelInfo) -> Self:
+    def with_absolute_paths(self, info: ModelInfo) -> Self:
         """Names the files that loading found, so that it means the same in any working folder."""
         model = str(Path(self.model).absolute()) if info.cfg else self.model
         return self._replace(model=model, weights=str(info.weights or ""), names=str(info.names_file or ""))

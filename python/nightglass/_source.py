@@ -53,13 +53,14 @@ class MemorySource(Source):
 
     def __init__(self, image: Any, given: Any, reading: Reading) -> None:
         array, bgr = given if isinstance(given, tuple) else (given, reading.bgr)
-        file = getattr(image, "filename", None) or None  # of a PIL image
-        super().__init__(
-            file and Path(os.fsdecode(file)).absolute(), 0, reading if bgr == reading.bgr else reading._replace(bgr=bgr)
-        )
+        name = getattr(image, "filename", None)  # of a PIL image
+        super().__init__(Path(os.fsdecode(name)).absolute() if name else None, 0, reading._replace(bgr=bgr))
+        key, size = _arrays.allocation(array)
+        if size > KEPT_BYTES > 64 * array.nbytes:  # a small part of what is too large to keep
+            key, size = _arrays.allocation(array := array.copy())
         self._original = weakref.ref(image) if type(image).__weakrefoffset__ else None
         self._array, self._probe = array, _probe(array)
-        self._buffer: _Buffer | None = _buffer_of(array)
+        self._buffer: _Buffer | None = _buffer_for(key, size)
         self._buffer.users.add(self)
         while _Buffer.total > KEPT_BYTES and len(_Buffer.oldest_first) > 1:
             _release_oldest()
@@ -108,8 +109,8 @@ class _Buffer:
         self.oldest_first.pop(self.key, None)
 
 
-def _buffer_of(array: NDArray[Any]) -> _Buffer:
-    key, size = _arrays.allocation(array)
+def _buffer_for(key: int, size: int) -> _Buffer:
+    """It becomes the newest."""
     known = _Buffer.oldest_first.pop(key, None)
     buffer = (known and known()) or _Buffer(key, size)
     _Buffer.oldest_first[key] = weakref.ref(buffer)

@@ -73,12 +73,14 @@ def encode_source(source: object) -> bytes:
 class Stream:
     """What `Model.stream` returns: an iterator of `(frame, found)`. It closes at its end or with its last reference."""
 
-    def __init__(self, native: _native.Stream, class_names: Sequence[str], reading: Reading) -> None:
-        self._native: _native.Stream | None = native
+    def __init__(self, arguments: tuple[Any, ...], class_names: Sequence[str], reading: Reading) -> None:
+        self._notices: list[str] = []
+        self._notify = self._notices.append
+        self._native: _native.Stream | None = _native.Stream(self._notify, *arguments)
         self._class_names = class_names
         self._reading = reading
         self._lock = threading.Lock()
-        self.info = VideoInfo(*native.info())
+        self.info = VideoInfo(*self._native.info())
 
     def __iter__(self) -> Self:
         return self
@@ -91,8 +93,8 @@ class Stream:
                 except TimeoutError:
                     continue
                 finally:
-                    for notice in native.take_notices():
-                        warnings.warn(notice, VideoWarning, stacklevel=2)
+                    while self._notices:
+                        warnings.warn(self._notices.pop(0), VideoWarning, stacklevel=2)
             if fields is None:
                 break
             frame = _frame(*fields[:-1])

@@ -27,6 +27,15 @@ def test_a_pickle_loads_the_same_model_anywhere(folder, monkeypatch):
     assert (again.info, again.detect(PICTURE)) == (info, found)
 
 
+def test_pickles_of_the_first_release_open(tmp_path):
+    """Commit 6f0c888 wrote a model, one result for a black array, and its drawn picture."""
+    model, found, drawn = pickle.loads((DATA / "first-release.pickle").read_bytes())
+    assert (model.info.name, model.info.input, found.names) == ("demo", (3, 64, 64), ["RBC"])
+    assert found[0].box == pytest.approx((-0.0499, 0.2763, 1.8735, 1.7190), abs=1e-4)
+    drawn.save(tmp_path / "drawn.ppm")
+    assert (tmp_path / "drawn.ppm").read_bytes().endswith(bytes([229, 38, 47]) * 4)
+
+
 @pytest.mark.parametrize("change", [lambda file: file.write_text("square\ndisc\n"), lambda file: file.unlink()])
 def test_changed_files_are_an_error(folder, change):
     model = ng.load(folder, device="cpu")

@@ -120,6 +120,14 @@ def test_a_crop_counts_as_its_whole_frame(model, monkeypatch, crop):
     assert [frame() is not None for frame in frames] == [False] * 7 + [True] * 3
 
 
+def test_a_small_crop_does_not_keep_a_huge_array(model, monkeypatch):
+    monkeypatch.setattr(ng._source, "KEPT_BYTES", 100_000)
+    alive = weakref.ref(mosaic := np.zeros((400, 400, 3), np.uint8))
+    found = model.detect(mosaic[:16, :16])
+    del mosaic
+    assert (alive(), found.draw().width) == (None, 16)
+
+
 def test_crops_of_one_frame_count_once(model, monkeypatch):
     frame = rgb()
     monkeypatch.setattr(ng._source, "KEPT_BYTES", 3 * frame.nbytes)
