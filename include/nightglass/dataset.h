@@ -11,14 +11,11 @@
 #include "nightglass/export.h"
 #include "nightglass/image.h"
 #include "nightglass/model.h"
+#include "nightglass/pipeline.h"
 #include "nightglass/problem.h"
 
 // Work on the labelled images that a Darknet .data file names. No function here changes a file of the dataset.
 namespace nightglass {
-
-/// Told, on the calling thread, how many images of a pass are done. Each pass starts with 0 and ends with `total`.
-/// An exception from it stops the work and is passed on.
-using Progress = std::function<void(std::size_t done, std::size_t total)>;
 
 struct CheckOptions {
   std::filesystem::path weights{};  ///< To start from. None are looked for.

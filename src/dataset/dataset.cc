@@ -29,9 +29,7 @@ std::vector<std::string> read_task_names(const fs::path& path, const std::string
   for (const std::string& warning : warnings) problems.warning("{}", warning);
   if (task.classes == 0) task.classes = static_cast<int>(names.size());
   if (std::ssize(names) != task.classes) {
-    problems.error("{}: has {} name{}, and {} has {} class{}; expected one name on a line for each class",
-                   path.string(), names.size(), names.size() == 1 ? "" : "s", source, task.classes,
-                   task.classes == 1 ? "" : "es");
+    problems.error("{}{}", describe_name_count(path.string(), names.size(), source, task.classes), kOneNameEach);
   }
   names.resize(task.classes);
   return names;
@@ -226,9 +224,7 @@ Task read_task(const DataFile& data, const fs::path& names, const NetworkClasses
     });
     if (task.names.empty()) task.names = task.labels;
   }
-  for (std::size_t id = 0; id < task.names.size(); ++id) {
-    if (task.names[id].empty()) task.names[id] = std::to_string(id);
-  }
+  if (!task.names.empty()) task.names = with_numbers(task.names, task.classes);
   return task;
 }
 
@@ -290,11 +286,6 @@ fs::path validation_list(const DataFile& data, const fs::path& given) {
   return given.empty() ? data.file("valid") : first_existing(std::array{given, data.path().parent_path() / given});
 }
 
-Paths listed_images(const fs::path& data, const fs::path& list) {
-  const List listed(data, list);
-  return find_entries(listed.entries, listed.folders);
-}
-
 std::optional<fs::path> find_labels(const fs::path& image) {
   // Scripts append to the image's whole name, and so does Notepad where Windows hides extensions.
   const std::array endings{".txt"s, ".TXT"s, ".Txt"s, image.extension().string() + ".txt", ".txt.txt"s};
@@ -330,7 +321,10 @@ ListSummary summarize(const Dataset& dataset, const Task& task) {
 }
 
 std::vector<fs::path> read_listed_images(const fs::path& data, const fs::path& list) {
-  return at_boundary([&] { return listed_images(data, list); });
+  return at_boundary([&] {
+    const List listed(data, list);
+    return find_entries(listed.entries, listed.folders);
+  });
 }
 
 std::optional<std::vector<Truth>> read_truths(const fs::path& image) {

@@ -73,9 +73,6 @@ void report_no_usable_image(const Dataset& dataset, Problems& problems);
 /// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
 std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);
 
-/// Where each entry of a list or a folder leads, whether or not a file is there. Throws InputError.
-std::vector<std::filesystem::path> listed_images(const std::filesystem::path& data, const std::filesystem::path& list);
-
 /// The image's label file, if it has one.
 std::optional<std::filesystem::path> find_labels(const std::filesystem::path& image);
 

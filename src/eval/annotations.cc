@@ -27,90 +27,69 @@ struct Entry {
   bool crowd = false;
 };
 
-/// Takes the entries from the parser as they pass. The outlines, which are most of a file, are never held.
-class EntryReader {
- public:
+using nlohmann::json;
+
+/// Some tools write numbers as text.
+std::optional<double> number_of(const json& value) {
+  if (value.is_string()) return parse_number(value.get_ref<const std::string&>());
+  if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+  return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
+}
+
+Entry entry_of(json& object) {
+  const auto text = [&](const char* key) { return object[key].is_string() ? object[key].get<std::string>() : ""; };
+  const auto id = [&](const char* key) -> Id {
+    if (const std::optional<double> number = number_of(object[key])) return *number;
+    return object[key].is_string() ? text(key) : Id();
+  };
+  const auto side = [&](const char* key) {
+    return static_cast<int>(std::clamp(number_of(object[key]).value_or(0), 0.0, 1e9));
+  };
+  std::vector<double> bbox;
+  for (const json& value : object["bbox"]) {
+    if (const std::optional<double> number = number_of(value)) bbox.push_back(*number);
+  }
+  return {id("id"),
+          id("image_id"),
+          id("category_id"),
+          replace_all(text("file_name"), "\\", "/"),
+          text("name"),
+          bbox,
+          number_of(object["area"]),
+          {side("width"), side("height")},
+          number_of(object["iscrowd"]).value_or(0) != 0};
+}
+
+struct Tables {
   std::vector<Entry> images, annotations, categories;
-  std::string error;
-
-  bool null() { return true; }
-  bool boolean(bool value) { return number(value ? 1 : 0); }
-  bool number_integer(std::int64_t value) { return number(static_cast<double>(value)); }
-  bool number_unsigned(std::uint64_t value) { return number(static_cast<double>(value)); }
-  bool number_float(double value, const std::string& /*written*/) { return number(value); }
-  bool binary(const nlohmann::json::binary_t& /*value*/) { return true; }
-
-  bool string(const std::string& value) {
-    if (entry_ == nullptr) return true;
-    if (key_ == "file_name") {
-      entry_->file_name = replace_all(value, "\\", "/");
-    } else if (key_ == "name" && depth_ == kInEntry) {
-      entry_->name = value;
-    } else if (const std::optional<double> parsed = parse_number(value)) {
-      number(*parsed);
-    } else if (depth_ == kInEntry) {
-      set_id(value);
-    }
-    return true;
-  }
-
-  bool key(const std::string& name) {
-    if (depth_ == 1) table_ = table_named(name);
-    if (depth_ == kInEntry) key_ = name;
-    return true;
-  }
-
-  bool start_object(std::size_t /*size*/) {
-    if (++depth_ == kInEntry && table_ != nullptr) entry_ = &table_->emplace_back();
-    return true;
-  }
-
-  bool end_object() {
-    if (depth_-- == kInEntry) entry_ = nullptr;
-    return true;
-  }
-
-  bool start_array(std::size_t /*size*/) { return ++depth_ > 0; }
-  bool end_array() { return --depth_ >= 0; }
-
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const std::exception& failure) {
-    const std::string_view text = failure.what();
-    error = text.substr(text.find(']') + 1, 200);  // after the library's own code
-    return false;
-  }
-
- private:
-  static constexpr int kInEntry = 3;  // in the file's object, a table, and one of its entries
-
-  std::vector<Entry>* table_named(std::string_view name) {
-    if (name == "images") return &images;
-    if (name == "annotations") return &annotations;
-    return name == "categories" ? &categories : nullptr;
-  }
-
-  void set_id(const Id& value) {
-    if (key_ == "id") entry_->id = value;
-    if (key_ == "image_id") entry_->image_id = value;
-    if (key_ == "category_id") entry_->category_id = value;
-  }
-
-  bool number(double value) {
-    if (entry_ != nullptr && depth_ == kInEntry + 1 && key_ == "bbox") entry_->bbox.push_back(value);
-    if (entry_ == nullptr || depth_ != kInEntry) return true;
-    const auto side = static_cast<int>(std::clamp(value, 0.0, 1e9));
-    if (key_ == "width") entry_->size.width = side;
-    if (key_ == "height") entry_->size.height = side;
-    if (key_ == "area") entry_->area = value;
-    if (key_ == "iscrowd") entry_->crowd = value != 0;
-    set_id(value);
-    return true;
-  }
-
-  int depth_ = 0;
-  std::string key_;
-  std::vector<Entry>* table_ = nullptr;
-  Entry* entry_ = nullptr;
 };
+
+/// Takes each entry from the parser as it passes, so the outlines, which are most of a file, are never held.
+Tables parse_tables(const InputFile& file) {
+  using Event = json::parse_event_t;
+  constexpr int kEntryDepth = 2;
+  Tables tables;
+  std::vector<Entry>* table = nullptr;
+  const auto keep = [&](int depth, Event event, json& parsed) {
+    if (depth == 1 && event == Event::key) {
+      table = parsed == "images" ? &tables.images : (parsed == "annotations" ? &tables.annotations : nullptr);
+      if (parsed == "categories") table = &tables.categories;
+    }
+    if (depth == 0 || table == nullptr) return depth == 0;
+    if (depth != kEntryDepth || event != Event::object_end)
+      return depth <= kEntryDepth + 2 && !(event == Event::key && parsed == "segmentation");
+    table->push_back(entry_of(parsed));
+    return false;
+  };
+  try {
+    std::ignore = json::parse(decode_text(file, limits::kAnnotationFileBytes), keep);
+  } catch (const json::exception& error) {
+    file.reject_wrong_file_type("COCO annotations");
+    const std::string_view text = error.what();
+    fail<InputError>("{}: is not JSON:{}", file.name(), text.substr(text.find(']') + 1, 200));  // after its own code
+  }
+  return tables;
+}
 
 std::string id_text(const Id& id) {
   if (const auto* number = std::get_if<double>(&id)) return fmt::format("{}", *number);
@@ -167,7 +146,7 @@ std::vector<int> classes_by_name(std::span<const Entry> categories, std::span<co
 }
 
 /// The class of each category. Names decide. The order serves for the rest, unless the names contradict it.
-std::vector<int> match_categories(const EntryReader& coco, std::span<const std::string> names, const std::string& file,
+std::vector<int> match_categories(const Tables& coco, std::span<const std::string> names, const std::string& file,
                                   Problems& problems) {
   std::vector<int> classes = classes_by_name(coco.categories, names);
   std::set<Id> with_boxes;
@@ -234,27 +213,22 @@ void check_box_convention(const Annotations& annotations, Problems& problems) {
 
 Annotations read_annotations(const fs::path& path, std::span<const std::string> names, Problems& problems) {
   const InputFile file = InputFile::open(path);
-  EntryReader reader;
-  const std::string text = decode_text(file, limits::kAnnotationFileBytes);
-  if (!nlohmann::json::sax_parse(text, &reader)) {
-    file.reject_wrong_file_type("COCO annotations");
-    fail<InputError>("{}: is not JSON:{}", file.name(), reader.error);
-  }
-  if (reader.images.empty() || reader.annotations.empty() || reader.categories.empty()) {
+  const Tables coco = parse_tables(file);
+  if (coco.images.empty() || coco.annotations.empty() || coco.categories.empty()) {
     fail<InputError>(
         "{}: has {} images, {} annotations and {} categories; expected a COCO instances file, with all three",
-        file.name(), reader.images.size(), reader.annotations.size(), reader.categories.size());
+        file.name(), coco.images.size(), coco.annotations.size(), coco.categories.size());
   }
 
   Annotations result{file.name()};
-  const std::vector<int> classes = match_categories(reader, names, result.file, problems);
-  std::map<Id, std::size_t> images = places_by_id(reader.images, "images", result.file, problems);
-  const std::map<Id, std::size_t> categories = places_by_id(reader.categories, "categories", result.file, problems);
+  const std::vector<int> classes = match_categories(coco, names, result.file, problems);
+  std::map<Id, std::size_t> images = places_by_id(coco.images, "images", result.file, problems);
+  const std::map<Id, std::size_t> categories = places_by_id(coco.categories, "categories", result.file, problems);
   for (auto& [id, place] : images) {
-    result.images.push_back({reader.images[place].file_name, reader.images[place].size});
+    result.images.push_back({coco.images[place].file_name, coco.images[place].size});
     place = result.images.size() - 1;
   }
-  for (const Entry& entry : reader.annotations) {
+  for (const Entry& entry : coco.annotations) {
     const auto reject = [&](const std::string& why) {
       problems.add(Severity::error, "annotations that cannot be used",
                    fmt::format("{}: annotation {} {}", result.file, id_text(entry.id), why));

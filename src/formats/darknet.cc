@@ -37,11 +37,9 @@ std::vector<CfgSection> read_cfg_sections(const fs::path& cfg) {
 void write_backbone(const fs::path& cfg, const fs::path& weights, int layers, const fs::path& out) {
   at_boundary([&] {
     if (layers < 1) fail<ArgumentError>("the number of layers is {}; expected at least 1", layers);
-    const ProtectedInputs inputs{cfg, weights};
     Network network = read_network(InputFile::open(cfg));
-    const InputFile file = InputFile::open(weights);
-    require_leading_weights(network, file, layers);
-    attach_leading_weights(network, file, layers);
+    const ProtectedInputs inputs{cfg, weights, network.tree_file};
+    attach_leading_weights(network, InputFile::open(weights), layers);
     std::erase_if(network.arrays, [&](const StoredArray& array) { return array.layer >= layers; });
     const auto values_of = [&](const StoredArray& array) { return network.graph.read(array.parameter); };
     write_file(out, encode_weights(network, 0, values_of), os::Durability::power_cut);

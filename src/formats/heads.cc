@@ -38,6 +38,9 @@ std::vector<float> anchor_table(Section& section) {
                  fmt::format("anchors has {} numbers, and {} needs {}. The missing ones are 0.5, as in Darknet",
                              sizes.size(), section.cite("num"), 2 * total));
     sizes.resize(2 * total, 0.5F);
+  } else if (std::ssize(sizes) >= 2 * total + 2) {
+    section.warn(section.line_of("anchors"), fmt::format("anchors has {} numbers, and {} takes only the first {}",
+                                                         sizes.size(), section.cite("num"), 2 * total));
   }
   std::vector<float> table;
   for (const int anchor : mask) table.insert(table.end(), {sizes[2 * anchor], sizes[2 * anchor + 1]});

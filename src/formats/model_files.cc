@@ -177,15 +177,10 @@ bool means_demo(const fs::path& model) {
   }
 }
 
-std::string describe_counts(const std::string& file, std::size_t names, const Network& network) {
-  return fmt::format("{}: has {} name{}, and {} has {} class{}", file, names, names == 1 ? "" : "s", network.cfg_name,
-                     network.classes, network.classes == 1 ? "" : "es");
-}
-
 ClassNames given_names(const ModelFile& given, Network& network) {
   std::vector<std::string> names = read_names(given.file, network.classes, network.warnings);
-  const std::string counts = describe_counts(given.file.name(), names.size(), network);
-  if (std::ssize(names) < network.classes) fail<InputError>("{}; expected one name on a line for each class", counts);
+  const std::string counts = describe_name_count(given.file.name(), names.size(), network.cfg_name, network.classes);
+  if (std::ssize(names) < network.classes) fail<InputError>("{}{}", counts, kOneNameEach);
   if (std::ssize(names) > network.classes) network.warnings.push_back(counts + ". The first names are in use");
   return {std::move(names), given.path};
 }
@@ -197,7 +192,9 @@ ClassNames guess_names(const Paths& paths, Network& network) {
   for (const fs::path& path : paths) {
     try {
       std::vector<std::string> names = read_names(InputFile::open(path), network.classes, network.warnings);
-      if (std::ssize(names) != network.classes) throw InputError(describe_counts(path.string(), names.size(), network));
+      if (std::ssize(names) != network.classes) {
+        throw InputError(describe_name_count(path.string(), names.size(), network.cfg_name, network.classes));
+      }
       if (!chosen.names.empty() && names != chosen.names) {
         network.warnings.push_back(
             fmt::format("{}: its classes are numbered, because the names could be in any of {}. "
@@ -239,11 +236,7 @@ ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::
 ClassNames class_names(const ModelFiles& files, Network& network) {
   if (network.classes == 0) return {};
   ClassNames result = files.names ? given_names(*files.names, network) : guess_names(files.guessed_names, network);
-  result.names.resize(network.classes);
-  for (std::size_t i = 0; i < result.names.size(); ++i) {
-    if (result.names[i].empty()) result.names[i] = std::to_string(i);
-  }
-  return result;
+  return {with_numbers(std::move(result.names), network.classes), result.path};
 }
 
 }  // namespace nightglass

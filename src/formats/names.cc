@@ -92,4 +92,17 @@ Names read_names(const InputFile& file, std::size_t classes, std::vector<std::st
   return {first_class, written.end()};
 }
 
+std::string describe_name_count(std::string_view file, std::size_t names, std::string_view source, int classes) {
+  return fmt::format("{}: has {} name{}, and {} has {} class{}", file, names, names == 1 ? "" : "s", source, classes,
+                     classes == 1 ? "" : "es");
+}
+
+Names with_numbers(Names names, int classes) {
+  names.resize(classes);
+  for (int id = 0; id < classes; ++id) {
+    if (names[id].empty()) names[id] = std::to_string(id);
+  }
+  return names;
+}
+
 }  // namespace nightglass

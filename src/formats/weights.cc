@@ -232,12 +232,6 @@ StartingWeights inspect_starting_weights(const Network& network, const InputFile
   return start;
 }
 
-void require_leading_weights(const Network& network, const InputFile& file, int layers) {
-  const WeightsFile weights(network, file);
-  const auto cut = weights.first_missing();
-  if (cut != weights.extents.end() && cut->layer < layers) fail_for_size(network, weights);
-}
-
 void attach_weights(Network& network, const InputFile& file) {
   if (const WeightsFile weights(network, file); file.size() != weights.needed) fail_for_size(network, weights);
   attach_leading_weights(network, file, static_cast<int>(network.layers.size()));
@@ -245,6 +239,7 @@ void attach_weights(Network& network, const InputFile& file) {
 
 void attach_leading_weights(Network& network, const InputFile& file, int layers) {
   const auto weights = std::make_shared<WeightsFile>(leading_layers({network, file}, layers));
+  if (weights->first_missing() != weights->extents.end()) fail_for_size(network, {network, file});
   if (std::string warning = check_zeros(network, *weights); !warning.empty())
     network.warnings.push_back(std::move(warning));
   for (std::size_t i = 0; i < weights->extents.size(); ++i) {

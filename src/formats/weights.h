@@ -25,10 +25,7 @@ struct StartingWeights {
 /// Reads and checks the values of those layers. Throws InputError, also if the file ends inside a layer.
 StartingWeights inspect_starting_weights(const Network& network, const InputFile& file);
 
-/// Throws InputError unless the file is long enough for the first `layers` layers. What follows them plays no part.
-void require_leading_weights(const Network& network, const InputFile& file, int layers);
-
-/// As attach_weights, for the first `layers` layers of a file that one of those two has accepted.
+/// As attach_weights, for the first `layers` layers. What follows them plays no part.
 void attach_leading_weights(Network& network, const InputFile& file, int layers);
 
 /// A weights file in Darknet's current format.

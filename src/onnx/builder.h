@@ -38,8 +38,7 @@ struct Attribute {
 
 class Builder;
 
-/// A tensor in a graph. Calculating with it adds nodes to that graph. Its first axis is the batch, unless it is
-/// constant.
+/// A tensor in a graph, to which arithmetic on it adds nodes. Its first axis is the batch, unless it is constant.
 struct Value {
   Builder* graph = nullptr;
   std::string name{};  ///< Empty for an input that is left out.

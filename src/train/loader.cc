@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "dataset/parallel.h"
+#include "pipeline/ordered_loop.h"
 
 namespace nightglass {
 
@@ -28,7 +28,7 @@ std::vector<Augmented> Loader::make(std::int64_t iteration, ImageRange range) {
 
   std::vector<std::optional<Augmented>> made(range.count);
   const std::uint64_t first_stream = kStreams + iteration * settings_.batch + range.first;
-  for_each_image(made.size(), settings_.threads, {}, [&](std::size_t i) {
+  for_each_index(made.size(), settings_.threads, {}, [&](std::size_t i) {
     made[i] = augment(settings_.augmentation, size, {settings_.seed, first_stream + i}, pick);
   });
   std::vector<Augmented> images;

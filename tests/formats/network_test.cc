@@ -140,6 +140,11 @@ TEST(Network, OtherFrameworksActivationsAreReadOrRefusedForWhatTheyAre) {
   expect_phrases(message_of<InputError>([&] { with("quickgelu2"); }), {"expected one of linear, relu"});
 }
 
+TEST(Network, AnchorsThatNumLeavesOutAreReported) {
+  const Network network = parse(kNet + "[conv]\nfilters=6\n[yolo]\nclasses=1\nnum=1\nanchors=1,1, 2,2\n");
+  expect_phrases(join(network.warnings, ""), {"anchors has 4 numbers", "num=1", "only the first 2"});
+}
+
 TEST(Network, ErrorsSayWhereWhatAndWhatWasExpected) {
   const std::string head = "[conv]\nfilters=6\n[yolo]\nclasses=1\nanchors=1,1\n";
   const std::vector<std::pair<std::string, Phrases>> cases{
