@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "base/errors.h"
 #include "base/os.h"
-#include "dataset/parallel.h"
+#include "pipeline/ordered_loop.h"
 
 namespace nightglass {
 namespace {
@@ -55,7 +55,7 @@ void require_same(Ranks& ranks, const Dataset& dataset, int threads) {
   require_same(ranks, {{dataset.list.string(), fmt::format("{} usable images", examples.size())}});
 
   std::vector<Checksums> own(examples.size());
-  for_each_image(own.size(), threads, {}, [&](std::size_t i) {
+  for_each_index(own.size(), threads, {}, [&](std::size_t i) {
     const Example& example = examples[i];
     own[i] = {checksum_of(InputFile::open(example.image)),
               checksum(std::as_bytes(std::span(example.truths)), checksum({}) + example.class_id)};
