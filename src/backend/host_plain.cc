@@ -35,19 +35,20 @@ void compute_row(const Op& op, ops::Operands<FloatReader>& operands, const Devic
   }
 }
 
-template <class ImageLoss>
-void compute_loss(ImageLoss loss) {
-  for (int slot = 0; slot < loss.slots(); ++slot) loss.begin(slot);
+template <class Op>
+void compute_loss(const Op& op, const ops::Operands<FloatReader>& in) {
+  const int slots = ops::loss_slots(op, in.input.shape());
+  for (int slot = 0; slot < slots; ++slot) ops::begin_slot(op, in, slot);
   ops::LossSums of_truths;
-  loss.apply_truths({}, of_truths);
+  ops::apply_truths(op, in, {0, 1}, of_truths.values);
   std::array<double, ops::LossSums::kCount> totals{};
   std::ranges::copy(of_truths.values, totals.begin());
-  for (int slot = 0; slot < loss.slots(); ++slot) {
+  for (int slot = 0; slot < slots; ++slot) {
     ops::LossSums own;
-    loss.finish(slot, own);
+    ops::finish_slot(op, in, slot, own.values);
     std::ranges::transform(totals, own.values, totals.begin(), std::plus());
   }
-  std::ranges::transform(totals, loss.stored_sums(), [](double total) { return static_cast<float>(total); });
+  std::ranges::transform(totals, ops::stored_sums(in), [](double total) { return static_cast<float>(total); });
 }
 
 }  // namespace
@@ -69,10 +70,10 @@ void HostPlainKernel::compute(const Arguments& arguments, int part) const {
       const int items = items_in_part(arguments);
       for (int i = part * items; i < std::min(op.count, (part + 1) * items); ++i) ops::reduce(op, operands, i);
     } else if constexpr (Loss<Op>) {
-      ops::LossOperands<FloatReader> operands{input_of(arguments, 0, part),
-                                              output.address.as<float>() + part * output.layout.image_stride};
+      ops::Operands<FloatReader> operands{.input = input_of(arguments, 0, part),
+                                          .delta = output.address.as<float>() + part * output.layout.image_stride};
       find_parameters(arguments, operands.parameters);
-      compute_loss(ops::image_loss(op, operands));
+      compute_loss(op, operands);
     } else if constexpr (!OneOf<Op, ops::Concat, ops::Slice>) {
       const Shape& shape = output.layout.shape;
       const int image = part / shape.height;

@@ -5,14 +5,14 @@
 #include <span>
 
 #include "base/options.h"
+#include "ops/box.h"
 
 namespace nightglass {
 namespace {
 
 /// Of two boxes with the same centre.
 float concentric_iou(const Anchor& a, const Anchor& b) {
-  const float shared = std::min(a.width, b.width) * std::min(a.height, b.height);
-  return shared / (a.width * a.height + b.width * b.height - shared);
+  return ops::iou(ops::box_pair({0, 0, a.width, a.height}, {0, 0, b.width, b.height}));
 }
 
 std::size_t nearest(const Anchor& box, std::span<const Anchor> centres) {

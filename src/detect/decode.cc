@@ -6,7 +6,7 @@
 namespace nightglass {
 namespace {
 
-using OutputSlot = ops::Slot<FloatReader, ops::Reads::output>;
+using Slot = ops::Slot<FloatReader>;
 
 void check_class_map(const ops::Head& head, std::span<const int> class_map) {
   if (!class_map.empty() && !head.tree) fail<ArgumentError>("class_map is only for a [region] head with a class tree");
@@ -17,10 +17,10 @@ void check_class_map(const ops::Head& head, std::span<const int> class_map) {
   }
 }
 
-std::vector<float> mapped_scores(const OutputSlot& slot, std::span<const int> class_map, float threshold) {
+std::vector<float> mapped_scores(const Slot& slot, std::span<const int> class_map, float threshold) {
   std::vector<float> scores;
   for (const int node : class_map) {
-    const float score = slot.objectness() * slot.node_probability(node, 0);
+    const float score = ops::objectness_of(slot) * ops::node_probability(slot, node, 0);
     scores.push_back(score > threshold ? score : 0);
   }
   return scores;
@@ -35,11 +35,11 @@ void collect_hits(std::span<const HostHead> heads, float threshold, const ops::B
     const int slots = ops::slot_count(head, tensor.shape());
     ops::SoftmaxMemo memo;
     for (int i = 0; i < slots; ++i) {
-      const ops::Slot<FloatReader, ops::Reads::input> slot(head, table, tensor, i, memo);
-      if (!slot.may_score(threshold)) continue;
-      const CenterBox box = slot.box(to_image);
-      slot.scores(threshold,
-                  [&](int class_id, float score) { hits.push_back({box, score, class_id, first_slot + i}); });
+      const Slot slot = ops::slot_at(head, table, tensor, i, &memo);
+      if (!ops::may_score(slot, threshold)) continue;
+      const CenterBox box = ops::box_in_image(slot, to_image);
+      ops::for_each_score(slot, threshold,
+                          [&](int class_id, float score) { hits.push_back({box, score, class_id, first_slot + i}); });
     }
     first_slot += slots;
   }
@@ -52,14 +52,15 @@ std::vector<Candidate> decode_candidates(std::span<const HostHead> heads, float 
     check_class_map(head, class_map);
     ops::SoftmaxMemo memo;
     for (int i = 0; i < ops::slot_count(head, tensor.shape()); ++i) {
-      const OutputSlot slot(head, table, tensor, i, memo);
-      if (ops::is_yolo(head) && !slot.may_score(threshold)) continue;
+      Slot slot = ops::slot_at(head, table, tensor, i, &memo);
+      slot.activated = true;
+      if (ops::is_yolo(head) && !ops::may_score(slot, threshold)) continue;
       Candidate& candidate = candidates.emplace_back();
-      candidate.box = slot.box(to_image);
-      candidate.objectness = head.kind == ops::Head::Kind::region ? 1 : slot.objectness();
+      candidate.box = ops::box_in_image(slot, to_image);
+      candidate.objectness = head.kind == ops::Head::Kind::region ? 1 : ops::objectness_of(slot);
       if (class_map.empty()) {
         candidate.scores.resize(head.classes);
-        slot.scores(threshold, [&](int class_id, float score) { candidate.scores[class_id] = score; });
+        ops::for_each_score(slot, threshold, [&](int class_id, float score) { candidate.scores[class_id] = score; });
       } else {
         candidate.scores = mapped_scores(slot, class_map, threshold);
       }

@@ -8,7 +8,6 @@
 #include "base/errors.h"
 #include "nightglass/darknet.h"
 #include "nightglass/detection.h"
-#include "ops/box_losses.h"
 
 namespace nightglass {
 namespace {
@@ -154,7 +153,7 @@ void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_
 }
 
 float iou(const CenterBox& a, const CenterBox& b) {
-  return ops::BoxPair(a, b).iou();
+  return ops::iou(ops::box_pair(a, b));
 }
 
 bool darknet_ranks_before(const Candidate& a, const Candidate& b) {

@@ -286,7 +286,8 @@ ParameterId shortcut_factors(LayerBuilder& layer, const ops::ShortcutFactors& op
   }
   const auto source = [op, weights](const Graph& owner, std::size_t, std::span<float> out) {
     const std::vector<float> values = owner.read(weights);
-    for (int c = 0; c < op.count; ++c) out[c] = ops::ShortcutColumn(op, values.data(), c % op.columns).factor();
+    for (int c = 0; c < op.count; ++c)
+      out[c] = ops::shortcut_factor(op, ops::shortcut_column(op, &values[c % op.columns]));
   };
   return graph.add_parameter({1, static_cast<std::size_t>(op.count), source});
 }

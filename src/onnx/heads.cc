@@ -123,11 +123,12 @@ void undo_letterbox(Slots& slots, Size network_size, const Value& image_sizes) {
 }
 
 /// Each node's probability times those of all its ancestors. Every round doubles the length of path that is covered.
-Value absolute_probabilities(const Value& given_parent, ops::TreeTable tree, int nodes) {
+Value absolute_probabilities(const Value& given_parent, const float* tree, int nodes) {
   // One more node, which is certain, lies above the roots.
   Value products = concat(kFields, {given_parent, given_parent.slice(kFields, 0, 1) * 0 + 1});
   Integers next(nodes + 1, nodes);
-  for (int node = 0; node < nodes; ++node) next[node] = tree.parent(node) < 0 ? nodes : tree.parent(node);
+  for (int node = 0; node < nodes; ++node)
+    next[node] = ops::tree_parent(tree, node) < 0 ? nodes : ops::tree_parent(tree, node);
   while (std::ranges::count(next, nodes) <= nodes) {
     products = products * products.gather(kFields, next);
     // Parents come first, so going backwards finds them unchanged.
@@ -137,7 +138,7 @@ Value absolute_probabilities(const Value& given_parent, ops::TreeTable tree, int
 }
 
 /// The probability of the last node that has more than a half, and 0 for the others.
-Value deepest_likely_node(const Value& given_parent, ops::TreeTable tree, int nodes) {
+Value deepest_likely_node(const Value& given_parent, const float* tree, int nodes) {
   std::vector<float> counting(nodes);
   std::iota(counting.begin(), counting.end(), 1.F);
   const Value places = given_parent.graph->floats(counting, {1, 1, nodes});
@@ -148,10 +149,13 @@ Value deepest_likely_node(const Value& given_parent, ops::TreeTable tree, int no
 
 }  // namespace
 
-Value tree_softmax(const Value& logits, std::int64_t rows, ops::TreeTable tree, int nodes) {
+Value tree_softmax(const Value& logits, std::int64_t rows, const float* tree, int nodes) {
   // Groups of one size share an operator. Thousands of groups have only dozens of sizes.
   std::map<int, Integers> by_size;
-  for (int node = 0; node < nodes; ++node) by_size[tree.group_size(node)].push_back(node);
+  for (int node = 0; node < nodes; ++node) {
+    const ops::Span siblings = ops::tree_siblings(tree, node);
+    by_size[siblings.end - siblings.begin].push_back(node);
+  }
   std::vector<Value> parts;
   Integers place_of_node(nodes);
   for (std::int64_t place = 0; const auto& [size, members] : by_size) {

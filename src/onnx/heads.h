@@ -18,7 +18,7 @@ struct Head {
   Shape shape;
   Value tensor;
 
-  ops::TreeTable tree() const { return {table.data() + 2L * op.anchors}; }
+  const float* tree() const { return table.data() + 2L * op.anchors; }
 };
 
 /// What a head found, in the order of decoding. Each is batch x slots x something.
@@ -31,7 +31,7 @@ struct Slots {
 };
 
 /// The softmax of each group of siblings. `logits` are batch x rows x nodes.
-Value tree_softmax(const Value& logits, std::int64_t rows, ops::TreeTable tree, int nodes);
+Value tree_softmax(const Value& logits, std::int64_t rows, const float* tree, int nodes);
 
 /// From a head's input to its output. The elements are in order, but not in shape.
 Value activate_head(const Head& head);

@@ -264,7 +264,7 @@ Value translate(const ops::Crop& op, const Operands& in) {
 Value translate(const ops::Softmax& op, const Operands& in) {
   const int count = in.output().channels;
   const Value logits = in.input() * (1 / op.temperature);
-  const Value shares = op.tree ? tree_softmax(logits.reshape({1, count}), 1, {in.values(0).data()}, count)
+  const Value shares = op.tree ? tree_softmax(logits.reshape({1, count}), 1, in.values(0).data(), count)
                                : logits.reshape({op.groups, count / op.groups}).apply("Softmax", {}, {{"axis", 2}});
   return shares.reshape(extents(in.output()));
 }

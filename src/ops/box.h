@@ -1,10 +1,11 @@
+#ifdef __cplusplus
 #pragma once
 
-#include <cmath>
-
-#include "base/numeric.h"
 #include "nightglass/detection.h"
+#include "ops/portable.h"
 
+// Boxes and their IoU, for NMS, the losses and anchors. Only mAP has an IoU elsewhere: eval/average_precision.cc works
+// in double precision, to match COCO's own tool to the bit.
 namespace nightglass::ops {
 
 /// From fractions of the network's input to fractions of the image: (v - offset)·scale.
@@ -13,10 +14,6 @@ struct BoxMapping {
   float offset_y = 0;
   float scale_x = 1;
   float scale_y = 1;
-
-  NG_PORTABLE CenterBox operator()(const CenterBox& box) const {
-    return {(box.x - offset_x) * scale_x, (box.y - offset_y) * scale_y, box.width * scale_x, box.height * scale_y};
-  }
 };
 
 /// One class in one box, as detection hands it from a device to the host.
@@ -32,31 +29,99 @@ NG_PORTABLE bool ranks_before(const Hit& a, const Hit& b) {
   if (a.score != b.score) return a.score > b.score;
   return a.class_id != b.class_id ? a.class_id < b.class_id : a.slot < b.slot;
 }
+#endif
 
-/// Whether IoU - (d²/c²)^distance_power exceeds `threshold`, with d the distance between the centres and c the diagonal
-/// of the rectangle round both boxes. A power of 0 means plain IoU. `threshold` is not negative.
-NG_PORTABLE bool overlaps(const CenterBox& a, const CenterBox& b, float threshold, float distance_power) {
-  const float a_left = a.x - a.width / 2;
-  const float a_right = a.x + a.width / 2;
-  const float a_top = a.y - a.height / 2;
-  const float a_bottom = a.y + a.height / 2;
-  const float b_left = b.x - b.width / 2;
-  const float b_right = b.x + b.width / 2;
-  const float b_top = b.y - b.height / 2;
-  const float b_bottom = b.y + b.height / 2;
-
-  const float shared_width = lesser(a_right, b_right) - greater(a_left, b_left);
-  const float shared_height = lesser(a_bottom, b_bottom) - greater(a_top, b_top);
-  if (!(shared_width > 0 && shared_height > 0)) return false;
-  const float shared = shared_width * shared_height;
-  const float iou = shared / (a.width * a.height + b.width * b.height - shared);
-  if (!(iou > threshold)) return false;
-  if (distance_power == 0) return true;
-
-  const float outer_width = greater(a_right, b_right) - lesser(a_left, b_left);
-  const float outer_height = greater(a_bottom, b_bottom) - lesser(a_top, b_top);
-  const float distance = (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y);
-  return iou - powf(distance / (outer_width * outer_width + outer_height * outer_height), distance_power) > threshold;
+NG_PORTABLE CenterBox center_box(float x, float y, float width, float height) {
+  const CenterBox box = {x, y, width, height};
+  return box;
 }
 
+/// Two boxes along one axis.
+NG_STRUCT(Extents) {
+  float low, high;
+  float other_low, other_high;
+  float shared;  ///< Negative for a gap.
+  float outer;
+};
+
+NG_PORTABLE Extents extents(float centre, float size, float other_centre, float other_size) {
+  Extents e = {centre - size / 2, centre + size / 2, other_centre - other_size / 2, other_centre + other_size / 2};
+  e.shared = lesser(e.high, e.other_high) - greater(e.low, e.other_low);
+  e.outer = greater(e.high, e.other_high) - lesser(e.low, e.other_low);
+  return e;
+}
+
+NG_STRUCT(BoxPair) {
+  CenterBox box, other;
+  Extents across, down;
+  float areas;
+};
+
+NG_PORTABLE BoxPair box_pair(CenterBox a, CenterBox b) {
+  const BoxPair pair = {a, b, extents(a.x, a.width, b.x, b.width), extents(a.y, a.height, b.y, b.height),
+                        a.width * a.height + b.width * b.height};
+  return pair;
+}
+
+NG_PORTABLE bool are_apart(NG_REF(BoxPair) pair) {
+  return !(pair.across.shared > 0 && pair.down.shared > 0);
+}
+
+/// Not clamped at zero for boxes that are apart.
+NG_PORTABLE float shared_area(NG_REF(BoxPair) pair) {
+  return pair.across.shared * pair.down.shared;
+}
+
+NG_PORTABLE float joined_area(NG_REF(BoxPair) pair) {
+  return pair.areas - shared_area(pair);
+}
+
+NG_PORTABLE float iou(NG_REF(BoxPair) pair) {
+  return are_apart(pair) ? 0 : shared_area(pair) / joined_area(pair);
+}
+
+/// The square of the diagonal of the rectangle round both boxes.
+NG_PORTABLE float squared_diagonal(NG_REF(BoxPair) pair) {
+  return pair.across.outer * pair.across.outer + pair.down.outer * pair.down.outer;
+}
+
+/// Whether IoU - (d²/c²)^distance_power exceeds `threshold`, with d the distance between the centres and c the diagonal
+/// of the rectangle round both boxes. A power of 0 means IoU alone. `threshold` is not negative.
+NG_PORTABLE bool overlaps(NG_REF(CenterBox) a, NG_REF(CenterBox) b, float threshold, float distance_power) {
+  const BoxPair pair = box_pair(a, b);
+  if (are_apart(pair) || !(iou(pair) > threshold)) return false;
+  if (distance_power == 0) return true;
+  const float squared_distance = (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y);
+  return iou(pair) - powf(squared_distance / squared_diagonal(pair), distance_power) > threshold;
+}
+
+// Combined NMS has an IoU of its own, because it must match TensorFlow's to the bit. That one starts from corners, and
+// going through a centre and a size would round differently.
+
+/// A box with its corners in order.
+NG_STRUCT(Corners) {
+  float top, left, bottom, right;
+  float area;
+};
+
+/// A box with no area, or with a coordinate that is not finite, becomes a point, which overlaps nothing.
+NG_PORTABLE Corners ordered_corners(const float* box) {
+  const Corners point = {0};
+  Corners corners = {lesser(box[0], box[2]), lesser(box[1], box[3]), greater(box[0], box[2]), greater(box[1], box[3])};
+  corners.area = (corners.bottom - corners.top) * (corners.right - corners.left);
+  const bool finite = is_finite(box[0]) && is_finite(box[1]) && is_finite(box[2]) && is_finite(box[3]);
+  return finite && corners.area > 0 ? corners : point;
+}
+
+/// Whether the IoU exceeds `threshold`, which is not negative.
+NG_PORTABLE bool suppresses(NG_REF(Corners) a, NG_REF(Corners) b, float threshold) {
+  const float height = lesser(a.bottom, b.bottom) - greater(a.top, b.top);
+  const float width = lesser(a.right, b.right) - greater(a.left, b.left);
+  if (!(lesser(height, width) > 0)) return false;
+  const float shared = height * width;
+  return shared / ((a.area + b.area) - shared) > threshold;
+}
+
+#ifdef __cplusplus
 }  // namespace nightglass::ops
+#endif

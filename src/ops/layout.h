@@ -68,12 +68,4 @@ struct FloatReader {
   NG_PORTABLE float operator()(int channel, int y, int x) const { return data[layout.index(image, channel, y, x)]; }
 };
 
-/// Element `index` in Darknet's memory order, whatever the tensor's own.
-template <class Reader>
-NG_PORTABLE float read_flat(const Reader& tensor, int index) {
-  const int width = tensor.shape().width;
-  const int plane = tensor.shape().height * width;
-  return tensor(index / plane, index % plane / width, index % width);
-}
-
 }  // namespace nightglass

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
-#include "base/numeric.h"
 #include "nightglass/combined_nms.h"
+#include "ops/box.h"
 
 // The rules of combined NMS, for every device. A fused multiply-add would move overlaps across the threshold, so
 // whatever calls `suppresses` is compiled with -ffp-contract=off or --fmad=false.
@@ -21,32 +20,6 @@ struct NmsCandidate {
 /// Higher score, then lower class, then lower box.
 NG_PORTABLE bool ranks_before(const NmsCandidate& a, const NmsCandidate& b) {
   return a.score != b.score ? a.score > b.score : a.position < b.position;
-}
-
-/// A box with its corners in order.
-struct Corners {
-  float top;
-  float left;
-  float bottom;
-  float right;
-  float area;
-};
-
-/// A box with no area, or with a coordinate that is not finite, becomes a point, which overlaps nothing.
-NG_PORTABLE Corners ordered_corners(const float* box) {
-  Corners corners{lesser(box[0], box[2]), lesser(box[1], box[3]), greater(box[0], box[2]), greater(box[1], box[3]), 0};
-  corners.area = (corners.bottom - corners.top) * (corners.right - corners.left);
-  const bool finite = std::isfinite(box[0]) && std::isfinite(box[1]) && std::isfinite(box[2]) && std::isfinite(box[3]);
-  return finite && corners.area > 0 ? corners : Corners{};
-}
-
-/// Whether the IoU exceeds `threshold`, which is not negative.
-NG_PORTABLE bool suppresses(const Corners& a, const Corners& b, float threshold) {
-  const float height = lesser(a.bottom, b.bottom) - greater(a.top, b.top);
-  const float width = lesser(a.right, b.right) - greater(a.left, b.left);
-  if (!(lesser(height, width) > 0)) return false;
-  const float shared = height * width;
-  return shared / ((a.area + b.area) - shared) > threshold;
 }
 
 /// One call, with its arguments checked.

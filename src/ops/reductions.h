@@ -1,11 +1,11 @@
+#ifdef __cplusplus
 #pragma once
 
-#include <cmath>
-
-#include "ops/derivatives.h"
+#include "ops/operands.h"
 #include "ops/training.h"
 
-// One item of each operation that writes parameters.
+// One item of each operation that writes parameters. The long sums are in double precision, which OpenCL devices
+// may lack, so kernels/reductions.cl has its own.
 namespace nightglass::ops {
 
 template <class Reader>
@@ -24,17 +24,6 @@ struct BatchOperands {
       for (int y = 0; y < input.shape().height; ++y) {
         for (int x = 0; x < input.shape().width; ++x) sum += term(y, x);
       }
-    }
-    return sum;
-  }
-
-  /// Σ term() over all images.
-  template <class Term>
-  NG_PORTABLE float sum_over_images(const Term& term) {
-    float sum = 0;
-    for (int image = 0; image < batch; ++image) {
-      input.image = other.image = image;
-      sum += term();
     }
     return sum;
   }
@@ -72,11 +61,11 @@ NG_PORTABLE void store_sums(const BatchNormSums& op, float* const* parameters, i
 
 template <class Reader>
 NG_PORTABLE void reduce(const BatchNormSums& op, BatchOperands<Reader>& in, int c) {
-  const ChannelNorm norm(in.parameters, c);
+  const ChannelNorm norm = channel_norm(in, c);
   double products = 0;
   const double deltas = in.sum_over_pixels([&](int y, int x) {
-    const float normalized = norm.normalize(in.other(c, y, x));
-    const float delta = in.input(c, y, x) * slope(op.activation, norm.shift(normalized));
+    const float normalized = standardized(norm, in.other(c, y, x));
+    const float delta = in.input(c, y, x) * slope(op.activation, norm.scale * normalized + norm.bias);
     products += delta * normalized;
     return delta;
   });
@@ -94,127 +83,135 @@ NG_PORTABLE void reduce(const KernelGradient<Convolution>& gradient, BatchOperan
   const int right = weight % op.size.width * op.dilation - op.padding;
   in.parameters[0][weight] += static_cast<float>(in.sum_over_pixels([&](int y, int x) {
     return in.input(filter, y, x) *
-           read_or_zero(in.other, channel, y * op.stride.height + down, x * op.stride.width + right);
+           at_or_zero(in.other, channel, y * op.stride.height + down, x * op.stride.width + right);
   }));
-}
-
-template <class Reader>
-NG_PORTABLE void reduce(const KernelGradient<LocalConvolution>& gradient, BatchOperands<Reader>& in, int weight) {
-  const LocalConvolution& op = gradient.op;
-  const int taps = op.size * op.size;
-  const int channels = in.other.shape().channels;
-  const int row = weight / (channels * taps);
-  const int y = row / op.filters / op.output.width;
-  const int x = row / op.filters % op.output.width;
-  in.parameters[0][weight] += in.sum_over_images([&] {
-    return in.input(row % op.filters, y, x) * read_or_zero(in.other, weight / taps % channels,
-                                                           y * op.stride - op.padding + weight % taps / op.size,
-                                                           x * op.stride - op.padding + weight % op.size);
-  });
-}
-
-template <class Reader>
-NG_PORTABLE void reduce(const PhaseKernels& op, BatchOperands<Reader>& in, int weight) {
-  const int window = op.window();
-  const int filter = weight / (window * window) % op.filters;
-  const int channel = weight / (window * window * op.filters) % op.channels;
-  const int phase = weight / (window * window * op.filters * op.channels);
-  const int row = phase / op.stride + op.stride * (window - 1 - weight / window % window);
-  const int column = phase % op.stride + op.stride * (window - 1 - weight % window);
-  const std::int64_t source = ((std::int64_t{filter} * op.channels + channel) * op.size + row) * op.size + column;
-  in.parameters[1][weight] = row < op.size && column < op.size ? in.parameters[0][source] : 0;
 }
 
 template <class Reader>
 NG_PORTABLE void reduce(const DeltaSums& op, BatchOperands<Reader>& in, int item) {
   if (op.by_element) {
-    in.parameters[0][item] += in.sum_over_images([&] { return read_flat(in.input, item); });
+    float sum = 0;
+    for (in.input.image = 0; in.input.image < in.batch; ++in.input.image) sum += at_flat(in.input, item);
+    in.parameters[0][item] += sum;
     return;
   }
   in.parameters[0][item] += static_cast<float>(in.sum_over_pixels([&](int y, int x) {
     return in.input(item, y, x) * (op.weighted ? shortcut_source(in.other, in.input.shape(), item, y, x) : 1);
   }));
 }
+#endif
 
-/// A column of a shortcut's weights, normalised across the operands.
-class ShortcutColumn {
- public:
-  NG_PORTABLE ShortcutColumn(const ShortcutFactors& op, const float* weights, int column)
-      : op_(op), weights_(weights + column), largest_(weights[column]) {
-    for (int i = 1; i < op.operands; ++i) largest_ = greater(largest_, weight(i));
-    for (int i = 0; i < op.operands; ++i) sum_ += share(i);
+NG_ITEM_GRADIENT(local_kernel, LocalConvolution) {
+  const int taps = op.size * op.size;
+  const int channels = shape_of(in.other).channels;
+  const int row = i / (channels * taps);
+  const int y = row / op.filters / op.output.width;
+  const int x = row / op.filters % op.output.width;
+  float sum = 0;
+  for (int image = 0; image < in.batch; ++image) {
+    in.input.image = in.other.image = image;
+    sum += at(in.input, row % op.filters, y, x) * at_or_zero(in.other, i / taps % channels,
+                                                             y * op.stride - op.padding + i % taps / op.size,
+                                                             x * op.stride - op.padding + i % op.size);
   }
-
-  NG_PORTABLE float factor() const { return is(Kind::none) ? weight(op_.operand) : share(op_.operand) / sum_; }
-
-  /// The derivative of the factor by weight `i`.
-  NG_PORTABLE float slope(int i) const {
-    const float own = i == op_.operand ? 1 : 0;
-    if (is(Kind::none)) return own;
-    const float relu_slope = weight(i) > kLeast ? 1 : 0;
-    return (is(Kind::relu) ? relu_slope : share(i)) * (own - factor()) / sum_;
-  }
-
- private:
-  using Kind = ShortcutFactors::Normalization;
-  static constexpr float kLeast = 0.001F;
-
-  NG_PORTABLE bool is(Kind kind) const { return op_.normalization == kind; }
-  NG_PORTABLE float weight(int i) const { return weights_[std::int64_t{i} * op_.columns]; }
-  NG_PORTABLE float share(int i) const {
-    return is(Kind::relu) ? greater(weight(i), float{kLeast}) : expf(weight(i) - largest_);
-  }
-
-  const ShortcutFactors& op_;
-  const float* weights_;
-  float largest_;
-  float sum_ = 1e-4F;
-};
-
-template <class Reader>
-NG_PORTABLE void reduce(const ShortcutFactors& op, BatchOperands<Reader>& in, int c) {
-  in.parameters[1][c] = ShortcutColumn(op, in.parameters[0], c % op.columns).factor();
+  in.parameters[0][i] += sum;
 }
 
-template <class Reader>
-NG_PORTABLE void reduce(const ShortcutWeightsGradient& gradient, BatchOperands<Reader>& in, int column) {
-  const ShortcutFactors& op = gradient.op;
+NG_ITEM(phase_kernels, PhaseKernels) {
+  const int window = ceil_div(op.size, op.stride);
+  const int filter = i / (window * window) % op.filters;
+  const int channel = i / (window * window * op.filters) % op.channels;
+  const int phase = i / (window * window * op.filters * op.channels);
+  const int row = phase / op.stride + op.stride * (window - 1 - i / window % window);
+  const int column = phase % op.stride + op.stride * (window - 1 - i % window);
+  const Index source = (((Index)filter * op.channels + channel) * op.size + row) * op.size + column;
+  in.parameters[1][i] = row < op.size && column < op.size ? in.parameters[0][source] : 0;
+}
+
+/// A column of a shortcut's weights, which are normalised across the operands.
+NG_STRUCT(ShortcutColumn) {
+  NG_GLOBAL const float* weights;
+  float largest, sum;
+};
+
+#define NG_LEAST_SHORTCUT_SHARE 0.001F
+
+NG_PORTABLE float shortcut_share(NG_REF(ShortcutFactors) op, ShortcutColumn column, int operand) {
+  const float weight = column.weights[(Index)operand * op.columns];
+  const bool relu = op.normalization == ShortcutFactors::Normalization::relu;
+  return relu ? greater(weight, NG_LEAST_SHORTCUT_SHARE) : expf(weight - column.largest);
+}
+
+NG_PORTABLE ShortcutColumn shortcut_column(NG_REF(ShortcutFactors) op, NG_GLOBAL const float* weights) {
+  ShortcutColumn column = {weights, weights[0], 1e-4F};
+  for (int k = 1; k < op.operands; ++k) column.largest = greater(column.largest, weights[(Index)k * op.columns]);
+  for (int k = 0; k < op.operands; ++k) column.sum += shortcut_share(op, column, k);
+  return column;
+}
+
+NG_PORTABLE float shortcut_factor(NG_REF(ShortcutFactors) op, ShortcutColumn column) {
+  if (op.normalization == ShortcutFactors::Normalization::none) return column.weights[(Index)op.operand * op.columns];
+  return shortcut_share(op, column, op.operand) / column.sum;
+}
+
+/// The derivative of the factor by the weight of operand `k`.
+NG_PORTABLE float shortcut_slope(NG_REF(ShortcutFactors) op, ShortcutColumn column, int k) {
+  const float own = k == op.operand ? 1 : 0;
+  if (op.normalization == ShortcutFactors::Normalization::none) return own;
+  const float relu_slope = column.weights[(Index)k * op.columns] > NG_LEAST_SHORTCUT_SHARE ? 1 : 0;
+  const bool relu = op.normalization == ShortcutFactors::Normalization::relu;
+  return (relu ? relu_slope : shortcut_share(op, column, k)) * (own - shortcut_factor(op, column)) / column.sum;
+}
+
+NG_ITEM(shortcut_factors, ShortcutFactors) {
+  in.parameters[1][i] = shortcut_factor(op, shortcut_column(op, in.parameters[0] + i % op.columns));
+}
+
+NG_ITEM_GRADIENT(shortcut_weights, ShortcutFactors) {
   float delta = 0;
-  for (int c = column; c < op.count; c += op.columns) {
+  for (int c = i; c < op.count; c += op.columns) {
     delta += in.parameters[2][c];
     in.parameters[2][c] = 0;
   }
-  const ShortcutColumn weights(op, in.parameters[0], column);
-  for (int i = 0; i < op.operands; ++i) in.parameters[1][i * op.columns + column] += delta * weights.slope(i);
+  const ShortcutColumn column = shortcut_column(op, in.parameters[0] + i);
+  for (int k = 0; k < op.operands; ++k) in.parameters[1][k * op.columns + i] += delta * shortcut_slope(op, column, k);
 }
 
-template <class Reader>
-NG_PORTABLE void reduce(const Update& op, BatchOperands<Reader>& in, int i) {
-  const float* stored = in.parameters[0];
-  const UpdateControls step{stored[0], stored[1], stored[2], stored[3], stored[4], stored[5], stored[6]};
+/// The optimiser: SGD with momentum, or Adam.
+NG_ITEM(update, Update) {
+  NG_GLOBAL const float* stored = in.parameters[0];
+  const UpdateControls now = {stored[0], stored[1], stored[2], stored[3], stored[4], stored[5], stored[6]};
   float value = in.parameters[1][i];
-  if (step.iteration >= static_cast<float>(op.first_iteration)) {
-    float& velocity = in.parameters[3][i];
-    const float delta = in.parameters[2][i] - op.decay * step.batch * value;
-    const float rate = step.rate * op.rate_scale;
+  if (now.iteration >= (float)op.first_iteration) {
+    float velocity = in.parameters[3][i];
+    const float delta = in.parameters[2][i] - op.decay * now.batch * value;
+    const float rate = now.rate * op.rate_scale;
     in.parameters[2][i] = 0;
     if (op.adam) {
-      float& square = in.parameters[4][i];
       velocity = op.momentum * velocity + (1 - op.momentum) * delta;
-      square = op.square_momentum * square + (1 - op.square_momentum) * delta * delta;
-      value += rate * velocity * step.velocity_correction / (sqrtf(square * step.square_correction) + op.epsilon);
+      const float squares = op.square_momentum * in.parameters[4][i] + (1 - op.square_momentum) * delta * delta;
+      in.parameters[4][i] = squares;
+      value += rate * velocity * now.velocity_correction / (sqrtf(squares * now.square_correction) + op.epsilon);
     } else {
-      value += rate / step.batch * (velocity + delta);
+      value += rate / now.batch * (velocity + delta);
       velocity = op.momentum * (velocity + delta);
     }
-    if (op.clip > 0) value = clamp(value, -op.clip, op.clip);
+    in.parameters[3][i] = velocity;
+    if (op.clip > 0) value = clamped(value, -op.clip, op.clip);
   }
   if (op.averaged) {
-    float& average = (op.adam ? in.parameters[5] : in.parameters[4])[i];
-    average = step.average_keep * average + (1 - step.average_keep) * value;
-    if (step.adopt_average != 0) value = average;
+    NG_GLOBAL float* average = (op.adam ? in.parameters[5] : in.parameters[4]) + i;
+    *average = now.average_keep * *average + (1 - now.average_keep) * value;
+    if (now.adopt_average != 0) value = *average;
   }
   in.parameters[1][i] = value;
 }
 
+#ifdef __cplusplus
+template <OneOf<KernelGradient<LocalConvolution>, ShortcutWeightsGradient> Op>
+NG_PORTABLE void reduce(const Op& gradient, auto& in, int i) {
+  reduce_gradient(gradient.op, in, i);
+}
+
 }  // namespace nightglass::ops
+#endif

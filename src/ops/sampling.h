@@ -1,13 +1,13 @@
+#ifdef __cplusplus
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <vector>
 
-#include "base/numeric.h"
 #include "nightglass/image.h"
+#include "ops/portable.h"
 
 // Every way of fitting an image to a network is bilinear and separable, so two tables of taps describe it, and one
 // kernel on each device serves them all.
@@ -57,6 +57,8 @@ NG_PORTABLE float read_sample(const Pixels& image, int channel, int y, int x) {
   return image.sample == Sample::uint16 ? load_sample<std::uint16_t>(at) : load_sample<float>(at);
 }
 
+#endif
+
 NG_PORTABLE float blend(float first, float second, float weight) {
   return first + weight * (second - first);
 }
@@ -65,6 +67,7 @@ NG_PORTABLE float to_unit(float value, float white, bool round_to_byte) {
   return round_to_byte ? floorf(value * (255 / white) + 0.5F) / 255 : value / white;
 }
 
+#ifdef __cplusplus
 /// One value of the network's input, from 0 to 1.
 NG_PORTABLE float sample(const Pixels& image, int channel, const Tap& row, const Tap& column, bool round_to_byte) {
   if (row.first == Tap::kOutside || column.first == Tap::kOutside) return kLetterboxGrey;
@@ -88,3 +91,4 @@ struct Frame {
 };
 
 }  // namespace nightglass
+#endif

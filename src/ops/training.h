@@ -155,9 +155,6 @@ struct LossSums {
   static constexpr int kCount = class_squares + 1;
 
   float values[kCount] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
-
-  NG_PORTABLE float& operator[](int kind) { return values[kind]; }
-  NG_PORTABLE float operator[](int kind) const { return values[kind]; }
 };
 
 /// The base of the operations that turn a layer's input into its delta, in planar float32. ops/losses.h has their

@@ -67,9 +67,8 @@ std::vector<Classification> best_classes(std::vector<float> scores, const std::v
                                          const std::vector<std::string>& names) {
   const int classes = static_cast<int>(scores.size());
   // Parents come first, so each holds its absolute probability by the time its children need it.
-  const ops::TreeTable tree{class_tree.data()};
   for (int node = 0; !class_tree.empty() && node < classes; ++node) {
-    if (tree.parent(node) >= 0) scores[node] *= scores[tree.parent(node)];
+    if (const int parent = ops::tree_parent(class_tree.data(), node); parent >= 0) scores[node] *= scores[parent];
   }
   std::vector<int> order(classes);
   std::iota(order.begin(), order.end(), 0);

@@ -56,7 +56,7 @@ struct BlockNorm {
 
   explicit BlockNorm(const PlaneJob& job) {
     job.for_each_lane([&](int lane, int c) {
-      const ops::ChannelNorm norm(job.parameters.data(), c);
+      const ops::ChannelNorm norm = ops::channel_norm(job, c);
       factor[lane] = norm.scale * norm.inverse_deviation;
       shift[lane] = norm.bias - norm.mean * factor[lane];
       mean[lane] = norm.mean;
@@ -87,8 +87,7 @@ void compute(const ops::Gradient<ops::BatchNorm>& gradient, const PlaneJob& job)
   Lanes offset{};
   job.for_each_lane([&](int lane, int c) {
     const float* means = job.parameters[4];
-    slope[lane] =
-        -norm.factor[lane] * means[job.channels() + c] * ops::ChannelNorm(job.parameters.data(), c).inverse_deviation;
+    slope[lane] = -norm.factor[lane] * means[job.channels() + c] * ops::channel_norm(job, c).inverse_deviation;
     offset[lane] = -norm.factor[lane] * means[c] - slope[lane] * norm.mean[lane];
   });
   Run run;
@@ -148,8 +147,8 @@ void store(const ops::BatchStatistics& /*op*/, const Parameters& parameters, int
 
 void store(const ops::BatchNormSums& op, const Parameters& parameters, int c, double deltas, double products,
            double count) {
-  ops::store_sums(op, parameters.data(), c, deltas, products * ops::ChannelNorm(parameters.data(), c).inverse_deviation,
-                  count);
+  const float inverse_deviation = ops::inverse_sqrt(parameters[3][c] + ops::BatchNorm::kEpsilon);
+  ops::store_sums(op, parameters.data(), c, deltas, products * inverse_deviation, count);
 }
 
 template <class Op>

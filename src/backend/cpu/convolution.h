@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "backend/cpu/kernel.h"
-#include "ops/evaluate.h"
+#include "ops/operands.h"
 
 namespace nightglass::cpu {
 
@@ -24,7 +24,7 @@ struct FilterBlock {
   int kernel_first;  ///< The filter with which `kernel` begins.
 
   int taps() const { return op.size.width * op.size.height; }
-  ops::FilterWeights place(int filter) const { return {op, channels, filter - kernel_first}; }
+  ops::FilterWeights place(int filter) const { return ops::filter_weights(op, channels, filter - kernel_first); }
 };
 
 /// Hands over a step's filters a block at a time, and holds few of them at once.

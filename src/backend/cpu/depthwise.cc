@@ -101,7 +101,7 @@ void store_depthwise(const FilterBlock& filters, int lanes, float* to) {
     const ops::FilterWeights place = filters.place(filters.first + lane);
     to[lane] = filters.biases[filters.first + lane];
     for (int tap = 0; tap < filters.taps(); ++tap) {
-      to[(1 + tap) * lanes + lane] = flush_tiny(filters.kernel[place.index(0, tap)]);
+      to[(1 + tap) * lanes + lane] = flush_tiny(filters.kernel[ops::weight_index(place, 0, tap)]);
     }
   }
 }

@@ -61,7 +61,7 @@ class Panels {
         for (int channel = begin; channel < lesser(begin + run, filters.channels); ++channel) {
           Stride at = position(filters.first + lane, channel);
           for (int tap = 0; tap < taps; ++tap, at += tap_stride) {
-            put(flush_tiny(filters.kernel[place.index(channel, tap)]), first + lane, at, width);
+            put(flush_tiny(filters.kernel[ops::weight_index(place, channel, tap)]), first + lane, at, width);
           }
         }
       }

@@ -232,13 +232,14 @@ PlaneKernel::Body body_for(const ops::Interleave& op, const Step& step) {
 
 PlaneKernel::Body body_for(const ops::Dropout& op, const Step& /*step*/) {
   return [op](const Band& band) {
-    const ops::DropoutMask mask(op, band.arguments.parameters[0].as<float>(), band.image);
+    const ops::DropoutMask mask = ops::dropout_mask(op, band.arguments.parameters[0].as<float>(), band.image);
     const int lanes = band.routines.lanes;
     const float* const in = band.input(0);
     float* const out = band.output();
     for (int lane = 0; lane < lanes; ++lane) {
       const int first = ops::flat_index(band.shape(0), band.block * lanes + lane, band.first_row, 0);
-      for (int i = 0; i < band.vectors(); ++i) out[i * lanes + lane] = in[i * lanes + lane] * mask(first + i);
+      for (int i = 0; i < band.vectors(); ++i)
+        out[i * lanes + lane] = in[i * lanes + lane] * ops::dropout_factor(mask, first + i);
     }
   };
 }

@@ -49,7 +49,7 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
   void store(const FilterBlock& filters, Address weights) const override {
     constexpr int kSide = kSmallWinogradWindow;
     std::vector<float> points(Stride{filters.count} * filters.channels * kSmallWinogradPoints);
-    const float* taps = filters.kernel + filters.place(filters.first).index(0, 0);
+    const float* taps = filters.kernel + filters.place(filters.first).first;
     for (float* to = points.data(); to < points.data() + points.size(); to += kSmallWinogradPoints, taps += 9) {
       std::array<float, 3 * kSide> rows;
       for (int i = 0; i < 3; ++i) transform_taps(taps + 3 * i, 1, &rows[kSide * i], 1);

@@ -9,7 +9,7 @@ add_library(nightglass_cuda_kernels OBJECT
   kernels/layers.cu kernels/trainable_weights.cu kernels/losses.cu kernels/nms.cu kernels/plain.cu kernels/sweeps.cu)
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)
 target_compile_options(nightglass_cuda_kernels PRIVATE
-  -Xcompiler=-Wall,-Wextra $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
 set_target_properties(nightglass_cuda_kernels PROPERTIES UNITY_BUILD OFF)
 if(NIGHTGLASS_CUDA_FOR_CHECKS)
   set_source_files_properties(kernels/convolution.cu kernels/hopper.cu kernels/kernel_gradient.cu

@@ -8,9 +8,11 @@ if(NOT NIGHTGLASS_OPENCL OR NOT OPENCL_INCLUDE_DIR)
 endif()
 
 add_library(nightglass_opencl_kernels OBJECT)
-foreach(name activation blocks box_losses combined_nms common derivatives detection layers losses panels product
-             reductions sampling selection slot step)
+foreach(name blocks combined_nms common detection layers losses panels portable product reductions sampling selection step)
   nightglass_embed(nightglass_opencl_kernels ${name}_cl ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cl)
+endforeach()
+foreach(name activation box box_losses derivatives evaluate head losses operands reductions sampling softmax)
+  nightglass_embed(nightglass_opencl_kernels ${name}_h ${PROJECT_SOURCE_DIR}/src/ops/${name}.h)
 endforeach()
 
 target_sources(nightglass_backend PRIVATE

@@ -8,8 +8,8 @@
 #include <typeindex>
 
 #include "backend/opencl/arguments.h"
+#include "ops/operands.h"
 #include "ops/sampling.h"
-#include "ops/softmax.h"
 #include "ops/training.h"
 
 namespace nightglass::opencl {
@@ -53,9 +53,10 @@ class Writer {
   }
 
   template <class Enum>
-  void enumeration(const char* prefix, std::string_view names, std::initializer_list<Enum> values) {
-    for (const Enum value : values) constant(fmt::format("{}_{}", prefix, next_name(names)), static_cast<int>(value));
-    types_[typeid(Enum)] = sizeof(Enum) == 1 ? "uchar" : "int";
+  void enumeration(const char* name, std::string_view names, std::initializer_list<Enum> values) {
+    for (const Enum value : values) constant(fmt::format("{}::{}", name, next_name(names)), static_cast<int>(value));
+    text += fmt::format("typedef {} {};\n", sizeof(Enum) == 1 ? "uchar" : "int", name);
+    types_[typeid(Enum)] = name;
   }
 
   void constant(std::string_view name, int value) { text += fmt::format("#define {} ({})\n", name, value); }
@@ -80,26 +81,26 @@ class Writer {
     Members{}.write(out);                                                               \
   }
 
-#define NG_ENUM(prefix, Type, ...)                         \
-  {                                                        \
-    using enum Type;                                       \
-    out.enumeration(#prefix, #__VA_ARGS__, {__VA_ARGS__}); \
+#define NG_VALUES(Scope, ...) out.enumeration(#Scope, #__VA_ARGS__, {__VA_ARGS__});
+#define NG_ENUM(Type, ...)       \
+  {                              \
+    using enum Type;             \
+    NG_VALUES(Type, __VA_ARGS__) \
   }
 
-#define NG_CONSTANT(Type, name) out.constant(#Type "_" #name, Type::name);
+#define NG_CONSTANT(Type, name) out.constant(#Type "::" #name, Type::name);
 
 using namespace ops;
 
 void write_operations(Writer& out) {
-  NG_ENUM(Activation, Activation, linear, relu, relu6, leaky, relie, ramp, elu, selu, swish, mish, hard_mish, logistic,
-          loggy, tanh, hardtan, lhtan, plse, stair, gelu)
-  NG_ENUM(Normalize, NormalizeChannels::Kind, relu, softmax, softmax_from_max)
-  NG_ENUM(Pool, Pool::Kind, max, average)
-  NG_ENUM(Head, Head::Kind, yolo, gaussian_yolo, region, detection)
-  NG_ENUM(Point, Head::Point, center, left_top, right_bottom)
+  NG_ENUM(Activation, linear, relu, relu6, leaky, relie, ramp, elu, selu, swish, mish, hard_mish, logistic, loggy, tanh,
+          hardtan, lhtan, plse, stair, gelu)
+  NG_ENUM(NormalizeChannels::Kind, relu, softmax, softmax_from_max)
+  NG_ENUM(Pool::Kind, max, average)
+  NG_ENUM(Head::Kind, yolo, gaussian_yolo, region, detection)
+  NG_ENUM(Head::Point, center, left_top, right_bottom)
   NG_CONSTANT(BatchNorm, kEpsilon)
   NG_CONSTANT(NormalizeChannels, kGuard)
-  NG_CONSTANT(TreeTable, kColumns)
 
   NG_RECORD(Size, width, height)
   NG_RECORD(Shape, channels, height, width)
@@ -124,14 +125,17 @@ void write_operations(Writer& out) {
   NG_RECORD(Head, kind, classes, anchors, network, scale_xy, new_coords, point, softmax, tree, drop_weak_objects, side,
             squared_size)
   NG_RECORD(Copy)
+  NG_RECORD(SoftmaxMemo, run, largest, sum)
 }
 
 void write_training(Writer& out) {
-  NG_ENUM(Shortcut, ShortcutFactors::Normalization, none, relu, softmax)
-  NG_ENUM(Overlap, Overlap, iou, giou, diou, ciou)
-  NG_CONSTANT(BatchStatistics, kRollingRate)
-  NG_ENUM(Sum, LossSums::Kind, cost, assigned, iou_losses, ious, rewritten, recalled, class_scores, objectness,
-          any_objectness, squares, class_squares)
+  NG_ENUM(ShortcutFactors::Normalization, none, relu, softmax)
+  NG_ENUM(Overlap, iou, giou, diou, ciou)
+  NG_CONSTANT(BatchStatistics, kRollingRate) {
+    using enum LossSums::Kind;
+    NG_VALUES(LossSums, cost, assigned, iou_losses, ious, rewritten, recalled, class_scores, objectness, any_objectness,
+              squares, class_squares)
+  }
   NG_CONSTANT(LossSums, kCount)
 
   NG_RECORD(Dropout, probability, salt)
@@ -155,7 +159,7 @@ void write_training(Writer& out) {
 }
 
 void write_arguments(Writer& out) {
-  NG_ENUM(Sample, Sample, uint8, uint16, float32)
+  NG_ENUM(Sample, uint8, uint16, float32)
   NG_CONSTANT(Tap, kOutside)
   out.constant("kLetterboxGrey", kLetterboxGrey);
   out.constant("kPanel", kPanel);

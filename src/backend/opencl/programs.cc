@@ -12,8 +12,10 @@
 
 namespace nightglass::embedded {
 using Text = std::span<const std::byte>();
-Text activation_cl, blocks_cl, box_losses_cl, combined_nms_cl, common_cl, derivatives_cl, detection_cl, layers_cl,
-    losses_cl, panels_cl, product_cl, reductions_cl, sampling_cl, selection_cl, slot_cl, step_cl;
+Text blocks_cl, combined_nms_cl, common_cl, detection_cl, layers_cl, losses_cl, panels_cl, portable_cl, product_cl,
+    reductions_cl, sampling_cl, selection_cl, step_cl;
+Text activation_h, box_h, box_losses_h, derivatives_h, evaluate_h, head_h, losses_h, operands_h, reductions_h,
+    sampling_h, softmax_h;
 }  // namespace nightglass::embedded
 
 namespace nightglass::opencl {
@@ -21,32 +23,43 @@ namespace {
 
 struct Recipe {
   const char* name;
-  std::vector<embedded::Text*> files;
+  std::vector<embedded::Text*> files;  ///< After those that every program has.
 };
 
 Recipe recipe_for(Source source) {
   using namespace embedded;
   switch (source) {
     case Source::layers:
-      return {"layers", {common_cl, activation_cl, step_cl, slot_cl, layers_cl}};
+      return {"layers", {box_h, head_h, evaluate_h, layers_cl}};
     case Source::derivatives:
-      return {"derivatives", {common_cl, activation_cl, step_cl, derivatives_cl}};
+      return {"derivatives", {derivatives_h}};
     case Source::reductions:
-      return {"reductions", {common_cl, activation_cl, step_cl, reductions_cl}};
+      return {"reductions", {reductions_h, reductions_cl}};
     case Source::losses:
-      return {"losses", {common_cl, activation_cl, step_cl, slot_cl, box_losses_cl, losses_cl}};
+      return {"losses", {box_h, head_h, box_losses_h, losses_h, losses_cl}};
     case Source::product:
-      return {"product", {common_cl, activation_cl, blocks_cl, product_cl}};
+      return {"product", {blocks_cl, product_cl}};
     case Source::panels:
-      return {"panels", {common_cl, activation_cl, blocks_cl, panels_cl}};
+      return {"panels", {blocks_cl, panels_cl}};
     case Source::sampling:
-      return {"sampling", {common_cl, sampling_cl}};
+      return {"sampling", {sampling_h, sampling_cl}};
     case Source::detection:
-      return {"detection", {common_cl, activation_cl, slot_cl, selection_cl, detection_cl}};
+      return {"detection", {selection_cl, box_h, head_h, detection_cl}};
     case Source::combined_nms:
       break;
   }
-  return {"combined_nms", {common_cl, selection_cl, combined_nms_cl}};
+  return {"combined_nms", {selection_cl, box_h, combined_nms_cl}};
+}
+
+std::string source_text(const Recipe& recipe) {
+  using namespace embedded;
+  std::string text = declarations();
+  const auto add = [&](Text* file) { text.append(reinterpret_cast<const char*>(file().data()), file().size()); };
+  for (Text* file : {portable_cl, common_cl, step_cl, activation_h, operands_h, softmax_h}) add(file);
+  for (Text* file : recipe.files) add(file);
+  // C has no scoped names. See ops/portable.h.
+  for (std::size_t at = 0; (at = text.find("::", at)) != std::string::npos;) text.replace(at, 2, "_");
+  return text;
 }
 
 std::string digest(std::string_view text) {
@@ -184,8 +197,7 @@ class Builder {
 Owned<cl_program> build_program(const Traits& device, cl_context context, Source source,
                                 const std::string& definitions) {
   const Recipe recipe = recipe_for(source);
-  std::string text = declarations();
-  for (embedded::Text* file : recipe.files) text.append(reinterpret_cast<const char*>(file().data()), file().size());
+  const std::string text = source_text(recipe);
   // Overlaps decide by their last bit, and a white pixel must be exactly 1. Elsewhere, exact division is only slower.
   const bool exact = source == Source::sampling || source == Source::detection || source == Source::combined_nms;
   // Without -w, some drivers print to the terminal.

@@ -7,7 +7,7 @@
 
 namespace nightglass::opencl {
 
-/// The files of kernels/ that have kernels. Each is built with those that it needs in front of it.
+/// The programs. Each is made of files of kernels/ and of src/ops.
 enum class Source : std::uint8_t {
   layers,
   derivatives,

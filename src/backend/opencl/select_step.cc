@@ -1,4 +1,4 @@
-// The steps whose kernels have the frame of kernels/step.cl: all but the tiled products.
+// The steps whose kernels are made by kernels/step.cl: all but the tiled products.
 
 #include <algorithm>
 #include <array>

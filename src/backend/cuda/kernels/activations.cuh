@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "backend/cuda/kernels/common.cuh"
-#include "ops/derivatives.h"
+#include "ops/activation.h"
 
 // Activations and their slopes, for blocks in registers whose results are stored as T. The approximations are far finer
 // than 16 bits, so only fp32 does without them.
@@ -26,7 +26,7 @@ NG_DEVICE float quick_logistic(float v) {
   return quick_reciprocal(1 + quick_exp(-v));
 }
 
-/// As ops::mish. From 20 on the fraction is 1.
+/// As in ops/activation.h. From 20 on the fraction is 1.
 NG_DEVICE float quick_mish(float v) {
   const float e = quick_exp(fminf(v, 20.F));
   const float n = e * (e + 2);

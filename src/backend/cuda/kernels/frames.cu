@@ -62,13 +62,10 @@ struct DecodeJob : Search {
   SearchedHead heads[kHeadsPerLaunch];
 };
 
-using Slot = ops::Slot<Reader, ops::Reads::input>;
-
 /// Looks at the value before the head's logistic, which would hide an infinity.
-NG_DEVICE bool has_overflowed(const SearchedHead& head, const Reader& tensor, int slot, ops::SoftmaxMemo& memo) {
-  if (head.input.layout.type != ElementType::float16) return false;
-  const ops::Slot<Reader, ops::Reads::output> raw(head.head, head.table, tensor, slot, memo);
-  return !isfinite(raw.field(ops::box_fields(head.head)));
+NG_DEVICE bool has_overflowed(const ops::Slot<Reader>& slot) {
+  if (slot.tensor.tensor->layout.type != ElementType::float16) return false;
+  return !isfinite(ops::stored_field(slot, ops::box_fields(slot.head)));
 }
 
 /// The grid is slots x heads x images. Each lane looks at a slot, and then the warp shares the classes of those that
@@ -88,12 +85,13 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(NG_JOB DecodeJob job) 
   ops::SoftmaxMemo memo;
   bool survives = false;
   if (lane < kSlotsPerWarp && lane * warps + warp < head.slots) {
-    survives = Slot(head.head, head.table, tensor, lane * warps + warp, memo).may_score(wanted.threshold);
-    if (has_overflowed(head, tensor, lane * warps + warp, memo)) atomicOr(&tally.overflowed, 1);
+    const auto slot = ops::slot_at(head.head, head.table, tensor, lane * warps + warp, &memo);
+    survives = ops::may_score(slot, wanted.threshold);
+    if (has_overflowed(slot)) atomicOr(&tally.overflowed, 1);
   }
   for (unsigned left = __ballot_sync(kAllLanes, survives); left != 0; left &= left - 1) {
     const int index = (__ffs(static_cast<int>(left)) - 1) * warps + warp;
-    const Slot slot(head.head, head.table, tensor, index, memo);
+    const auto slot = ops::slot_at(head.head, head.table, tensor, index, &memo);
     bool scored = false;
     const auto found = [&](int class_id, float score) {
       scored = true;
@@ -101,9 +99,9 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(NG_JOB DecodeJob job) 
       if (at < job.candidate_room)
         job.scored[image * job.candidate_room + at] = {score, class_id, head.first_slot + index};
     };
-    slot.scores(wanted.threshold, found, lane, kWarp);
+    ops::for_each_score(slot, wanted.threshold, found, lane, kWarp);
     if (__any_sync(kAllLanes, scored) && lane == 0) {
-      job.boxes[std::int64_t{image} * job.slots + head.first_slot + index] = slot.box(wanted.to_image);
+      job.boxes[std::int64_t{image} * job.slots + head.first_slot + index] = ops::box_in_image(slot, wanted.to_image);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/blockwise.cuh"
-#include "ops/derivatives.h"
+#include "ops/operands.h"
 
 namespace nightglass::cuda {
 

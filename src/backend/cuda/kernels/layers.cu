@@ -4,7 +4,7 @@
 
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/blockwise.cuh"
-#include "ops/evaluate.h"
+#include "ops/head.h"
 
 namespace nightglass::cuda {
 

@@ -19,23 +19,28 @@ NG_DEVICE float sum_over_block(float value) {
   return sum_over_warp(lane < kThreads / kWarp ? of_warps[lane] : 0);
 }
 
+/// Inlining this changes which multiply-add nvcc fuses in a box's x, and so the weights that a seed reaches.
+__device__ __noinline__ void begin_slot(const ops::YoloLoss& op, const ops::Operands<Reader>& in, int slot) {
+  ops::begin_slot(op, in, slot);
+}
+
 template <class Op>
 __global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB PlainJob<Op> job) {
   begin_kernel();
   const auto image = static_cast<int>(blockIdx.x);
   float* delta = static_cast<float*>(job.output.data) + image * job.output.layout.image_stride;
-  const auto operands = job.with_parameters(ops::LossOperands<Reader>{{&job.input, image}, delta});
-  auto loss = ops::image_loss(job.op, operands);
-  for (int slot = thread_index(); slot < loss.slots(); slot += kThreads) loss.begin(slot);
+  const auto in = job.with_parameters(ops::Operands<Reader>{.input = {&job.input, image}, .delta = delta});
+  const int slots = ops::loss_slots(job.op, in.input.shape());
+  for (int slot = thread_index(); slot < slots; slot += kThreads) begin_slot(job.op, in, slot);
   __syncthreads();
   ops::LossSums sums;
-  loss.apply_truths({thread_index(), kThreads}, sums);
+  ops::apply_truths(job.op, in, {thread_index(), kThreads}, sums.values);
   __syncthreads();
-  for (int slot = thread_index(); slot < loss.slots(); slot += kThreads) loss.finish(slot, sums);
+  for (int slot = thread_index(); slot < slots; slot += kThreads) ops::finish_slot(job.op, in, slot, sums.values);
 #pragma unroll
   for (int kind = 0; kind < ops::LossSums::kCount; ++kind) {
-    const float total = sum_over_block(sums[kind]);
-    if (thread_index() == 0) loss.stored_sums()[kind] = total;
+    const float total = sum_over_block(sums.values[kind]);
+    if (thread_index() == 0) ops::stored_sums(in)[kind] = total;
   }
 }
 

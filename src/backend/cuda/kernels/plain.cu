@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "backend/cuda/kernels/common.cuh"
+#include "ops/derivatives.h"
 #include "ops/reductions.h"
 
 namespace nightglass::cuda {
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kWarp) softmax_kernel(NG_JOB PlainJob<ops::Sof
   const Layout& layout = job.output.layout;
   const int count = layout.shape.channels / job.op.groups;
   const int first = static_cast<int>(blockIdx.x) * count;
-  const auto logit = [&](int i) { return read_flat(Reader{&job.input, image}, i) / job.op.temperature; };
+  const auto logit = [&](int i) { return ops::at_flat(Reader{&job.input, image}, i) / job.op.temperature; };
   const auto reduce = [&](float result, const auto& value, const auto& combine) {
 #pragma unroll 4
     for (int i = first + thread_index(); i < first + count; i += kWarp) result = combine(result, value(i));

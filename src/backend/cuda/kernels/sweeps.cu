@@ -39,11 +39,10 @@ struct BlockNorm {
 
   template <class Op>
   NG_DEVICE BlockNorm(const SweepJob<Op>& job, int first)
-      : scale(job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).scale; })),
-        bias(job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).bias; })),
-        mean(job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).mean; })),
-        inverse_deviation(
-            job.per_channel(first, [&](int c) { return ops::ChannelNorm(job.parameters, c).inverse_deviation; })) {}
+      : scale(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).scale; })),
+        bias(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).bias; })),
+        mean(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).mean; })),
+        inverse_deviation(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).inverse_deviation; })) {}
 
   NG_DEVICE Block normalize(const Block& values) const { return (values - mean) * inverse_deviation; }
   NG_DEVICE Block shift(const Block& normalized) const { return scale * normalized + bias; }

@@ -1,7 +1,7 @@
 #include "backend/cuda/kernels/trainable_weights.h"
 
 #include "backend/cuda/kernels/common.cuh"
-#include "ops/evaluate.h"
+#include "ops/operands.h"
 
 namespace nightglass::cuda {
 namespace {
@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(kThreads) product_packing_kernel(NG_JOB Produc
   constexpr int kChunk = kChunkBytes / sizeof(T);
   const auto filter = static_cast<int>(blockIdx.x);
   const bool exists = filter < job.op.filters;
-  const ops::FilterWeights place(job.op, job.group_channels, filter);
+  const ops::FilterWeights place = ops::filter_weights(job.op, job.group_channels, filter);
   const int first_channel = filter / (job.op.filters / job.op.groups) % job.joined_groups * job.group_channels;
   T* packed = static_cast<T*>(job.weights) + std::int64_t{filter} * job.filter_length;
   begin_kernel();
@@ -24,8 +24,9 @@ __global__ void __launch_bounds__(kThreads) product_packing_kernel(NG_JOB Produc
     const SumOrder::Term term = job.order.term(i / kChunk);
     const int channel = term.chunk * kChunk + i % kChunk - first_channel;
     const bool is_weight = exists && i / kChunk < job.order.chunks && channel >= 0 && channel < job.group_channels;
-    packed[i] =
-        T(is_weight ? job.trainable.kernel[place.index(channel, term.row * job.op.size.width + term.column)] : 0);
+    packed[i] = T(
+        is_weight ? job.trainable.kernel[ops::weight_index(place, channel, term.row * job.op.size.width + term.column)]
+                  : 0);
   }
 }
 
@@ -36,10 +37,10 @@ __global__ void __launch_bounds__(kThreads) depthwise_packing_kernel(NG_JOB Dept
   const int channels = round_up(job.op.filters, kBlock);
   if (channel >= channels) return;
   const bool exists = channel < job.op.filters;
-  const ops::FilterWeights place(job.op, 1, channel);
+  const ops::FilterWeights place = ops::filter_weights(job.op, 1, channel);
   job.bias[channel] = exists ? job.trainable.bias[channel] : 0;
   for (int tap = 0; tap < job.op.size.width * job.op.size.height; ++tap)
-    job.weights[tap * channels + channel] = exists ? job.trainable.kernel[place.index(0, tap)] : 0;
+    job.weights[tap * channels + channel] = exists ? job.trainable.kernel[ops::weight_index(place, 0, tap)] : 0;
 }
 
 }  // namespace

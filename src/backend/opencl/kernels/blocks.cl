@@ -51,19 +51,19 @@ void finish_block(Product job, Tensor other, Tensor output, const global float* 
   if (row >= job.rows || column >= job.columns) return;
   const Epilogue epilogue = job.op.epilogue;
   const int c = group * job.columns + column;
-  const float4 biases = gather_quad(bias, 1, c, job.op.filters);
+  const float4 biases = gather_pack(bias, 1, c, job.op.filters);
   float4 largest;
   UNROLL
   for (int r = 0; r < 4; ++r) {
     if (row + r >= job.rows) return;
     float4 value = activate(epilogue.activation, sums.rows[r] + biases);
     if (epilogue.residual) {
-      value += load_quad(other.data, other.view.is_half, other.view.offset + (row + r) * other.view.pixel_stride + c);
+      value += load_pack(other.data, other.view.is_half, other.view.offset + (row + r) * other.view.pixel_stride + c);
       value = activate(epilogue.after_residual, value);
     }
-    largest = r == 0 || !epilogue.pool ? value : GREATER(largest, value);
+    largest = r == 0 || !epilogue.pool ? value : greater(largest, value);
     if (epilogue.pool && r < 3) continue;
     const int pixel = epilogue.pool ? row / 4 : row + r;
-    store_quad(output.data, output.view.is_half, output.view.offset + pixel * output.view.pixel_stride + c, largest);
+    store_pack(output.data, output.view.is_half, output.view.offset + pixel * output.view.pixel_stride + c, largest);
   }
 }

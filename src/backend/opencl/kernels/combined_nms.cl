@@ -1,4 +1,4 @@
-// ops/nms.h
+// Combined NMS, by the rules of ops/nms.h.
 
 struct Rivals {
   const global float4* boxes;
@@ -13,22 +13,14 @@ Rivals rivals_of(NmsTask task, const global float4* coordinates, int list) {
   return rivals;
 }
 
-float area_of(float4 corners) {
-  return (corners.z - corners.x) * (corners.w - corners.y);
+Corners corners_of(const Rivals* rivals, int index) {
+  const float4 box = rivals->boxes[index * rivals->stride];
+  const float coordinates[4] = {box.x, box.y, box.z, box.w};
+  return ordered_corners(coordinates);
 }
 
-float4 ordered_corners(float4 box) {
-  const float4 corners = (float4)(LESSER(box.xy, box.zw), GREATER(box.xy, box.zw));
-  return all(isfinite(box)) && area_of(corners) > 0 ? corners : (float4)0;
-}
-
-bool suppresses(const Rivals* rivals, int winner, int other) {
-  const float4 a = ordered_corners(rivals->boxes[winner * rivals->stride]);
-  const float4 b = ordered_corners(rivals->boxes[other * rivals->stride]);
-  const float2 overlap = LESSER(a.zw, b.zw) - GREATER(a.xy, b.xy);
-  if (!(LESSER(overlap.x, overlap.y) > 0)) return false;
-  const float shared = overlap.x * overlap.y;
-  return shared / ((area_of(a) + area_of(b)) - shared) > rivals->threshold;
+bool beats(const Rivals* rivals, int winner, int other) {
+  return suppresses(corners_of(rivals, winner), corners_of(rivals, other), rivals->threshold);
 }
 
 /// A work-group is a list, and keeps up to `rounds` more of it.

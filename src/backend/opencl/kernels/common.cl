@@ -15,28 +15,16 @@
 
 #define UNROLL _Pragma("unroll")
 
-// These keep a NaN in `a`, as those of base/numeric.h do. They take vectors too.
-#define LESSER(a, b) ((b) < (a) ? (b) : (a))
-#define GREATER(a, b) ((a) < (b) ? (b) : (a))
-
 int ceil_div(int value, int divisor) {
   return (value + divisor - 1) / divisor;
-}
-
-float square(float v) {
-  return v * v;
 }
 
 int pixels(Shape shape) {
   return shape.height * shape.width;
 }
 
-int flat_index(Shape shape, int c, int y, int x) {
-  return (c * shape.height + y) * shape.width + x;
-}
-
-bool contains(Shape shape, int y, int x) {
-  return (uint)y < (uint)shape.height && (uint)x < (uint)shape.width;
+int elements(Shape shape) {
+  return shape.channels * pixels(shape);
 }
 
 /// One image of a batch.
@@ -52,6 +40,10 @@ Tensor image_of(global uchar* data, View view, int image) {
   return tensor;
 }
 
+Shape shape_of(Tensor t) {
+  return t.shape;
+}
+
 int index_of(Tensor t, int c, int y, int x) {
   return t.view.offset + t.image * t.view.image_stride + c * t.view.channel_stride +
          (y * t.shape.width + x) * t.view.pixel_stride;
@@ -60,15 +52,6 @@ int index_of(Tensor t, int c, int y, int x) {
 float at(Tensor t, int c, int y, int x) {
   const int index = index_of(t, c, y, x);
   return t.view.is_half ? vload_half(index, (global half*)t.data) : ((global float*)t.data)[index];
-}
-
-float at_or_zero(Tensor t, int c, int y, int x) {
-  return contains(t.shape, y, x) ? at(t, c, y, x) : 0;
-}
-
-/// Element `index` in Darknet's order.
-float at_flat(Tensor t, int index) {
-  return at(t, index / pixels(t.shape), index % pixels(t.shape) / t.shape.width, index % t.shape.width);
 }
 
 void put(Tensor t, int c, int y, int x, float value) {
@@ -80,14 +63,14 @@ void put(Tensor t, int c, int y, int x, float value) {
   }
 }
 
-// A quad is four neighbouring channels, from a multiple of four. Those past the last channel hold any finite value.
+// A pack is a quad of neighbouring channels, from a multiple of four. Those past the last hold any finite value.
 
-float4 load_quad(const global uchar* data, bool is_half, int index) {
+float4 load_pack(const global uchar* data, bool is_half, int index) {
   return is_half ? vloada_half4(0, (const global half*)data + index)
                  : *(const global float4*)((const global float*)data + index);
 }
 
-void store_quad(global uchar* data, bool is_half, int index, float4 value) {
+void store_pack(global uchar* data, bool is_half, int index, float4 value) {
   if (is_half) {
     vstorea_half4_rte(value, 0, (global half*)data + index);
   } else {
@@ -95,43 +78,39 @@ void store_quad(global uchar* data, bool is_half, int index, float4 value) {
   }
 }
 
-float4 quad_at(Tensor t, int c, int y, int x) {
-  if (t.view.reads_quads) return load_quad(t.data, t.view.is_half, index_of(t, c, y, x));
+float4 pack_at(Tensor t, int c, int y, int x) {
+  if (t.view.reads_quads) return load_pack(t.data, t.view.is_half, index_of(t, c, y, x));
   float4 value = 0;
   for (int k = min(c + 4, t.shape.channels) - 1; k >= c; --k) value = (float4)(at(t, k, y, x), value.xyz);
   return value;
 }
 
-float4 quad_or_zero(Tensor t, int c, int y, int x) {
-  return contains(t.shape, y, x) ? quad_at(t, c, y, x) : (float4)0;
-}
-
 /// With zeros from channel `channels` on.
-float4 cut_quad(float4 value, int c, int channels) {
+float4 cut_pack(float4 value, int c, int channels) {
   return c + (int4)(0, 1, 2, 3) < channels ? value : (float4)0;
 }
 
-void put_quad(Tensor t, int c, int y, int x, float4 value) {
-  value = cut_quad(value, c, t.shape.channels);
+void put_pack(Tensor t, int c, int y, int x, float4 value) {
+  value = cut_pack(value, c, t.shape.channels);
   if (t.view.writes_quads) {
-    store_quad(t.data, t.view.is_half, index_of(t, c, y, x), value);
+    store_pack(t.data, t.view.is_half, index_of(t, c, y, x), value);
     return;
   }
   for (int k = c; k < min(c + 4, t.shape.channels + t.view.padding); ++k, value = value.yzwx) put(t, k, y, x, value.x);
 }
 
 /// From an array of `count` values that lie `stride` apart. The last stands in for those beyond.
-float4 gather_quad(const global float* values, int stride, int c, int count) {
+float4 gather_pack(const global float* values, int stride, int c, int count) {
   const int4 k = min(c + (int4)(0, 1, 2, 3), (int4)(count - 1)) * stride;
   return (float4)(values[k.x], values[k.y], values[k.z], values[k.w]);
 }
 
-void scatter_quad(global float* values, int stride, int c, int count, float4 value) {
+void scatter_pack(global float* values, int stride, int c, int count, float4 value) {
   for (int k = c; k < min(c + 4, count); ++k, value = value.yzwx) values[k * stride] = value.x;
 }
 
-void add_to_quad(global float* values, int stride, int c, int count, float4 change) {
-  scatter_quad(values, stride, c, count, gather_quad(values, stride, c, count) + change);
+void add_to_pack(global float* values, int stride, int c, int count, float4 change) {
+  scatter_pack(values, stride, c, count, gather_pack(values, stride, c, count) + change);
 }
 
 /// So many items of a work-group each combine a share of its values, before all combine the shares.
@@ -149,18 +128,4 @@ float8 group_sum(local float8* room, float8 own) {
   float8 sum = 0;
   for (int i = 0; i < SHARES; ++i) sum += room[GROUP + i];
   return sum;
-}
-
-/// ops::FilterWeights
-typedef struct {
-  int first, channel_stride, tap_stride;
-} FilterWeights;
-
-FilterWeights filter_weights(Convolution op, int channels, int filter) {
-  const int taps = op.size.height * op.size.width;
-  const int filters = op.filters / op.groups;
-  const FilterWeights usual = {filter * taps * channels, taps, 1};
-  const FilterWeights turned = {(filter / filters * filters * channels + filter % filters + 1) * taps - 1,
-                                filters * taps, -1};
-  return op.transposed ? turned : usual;
 }

@@ -12,7 +12,7 @@ KERNEL(GROUP) pack_panels(int first_group, Product job, int channels, ADDRESS(we
   float4 value = 0;
   for (int column = min(first + 4, job.columns) - 1; column >= first && term < job.terms && c < channels; --column) {
     const FilterWeights filter = filter_weights(job.op, channels, group * job.columns + column);
-    const int index = filter.first + c * filter.channel_stride + term / job.channels * filter.tap_stride;
+    const int index = weight_index(filter, c, term / job.channels);
     value = (float4)(POINTER(float, weights)[index], value.xyz);
   }
   POINTER(float4, panels)[THIS_ITEM] = value;
@@ -58,6 +58,6 @@ KERNEL(GROUP) finish_correlate(int first_group, Product job, int channels, ADDRE
   const int group = THIS_ITEM / weights / ceil_div(job.columns, 4);
   if (group >= job.op.groups) return;
   const int row = weight % taps * job.channels + weight / taps;
-  add_to_quad(POINTER(float, deltas) + group * job.columns * weights + weight, weights, column, job.columns,
+  add_to_pack(POINTER(float, deltas) + group * job.columns * weights + weight, weights, column, job.columns,
               sum_of_slices(job, POINTER(float4, slices), group, row, column));
 }

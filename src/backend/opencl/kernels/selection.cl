@@ -2,14 +2,14 @@
 // round it drops what the last winner beats, and finds the best of the rest. All its state is the list, so it can stop
 // after any round and go on in another launch.
 
-// A fused multiply-add would move overlaps across the threshold.
+// A fused multiply-add would move overlaps across the threshold, so this file comes before ops/box.h.
 #pragma OPENCL FP_CONTRACT OFF
 
 #define NOBODY (-1)
 
 /// The program's own: the boxes, and when one of them suppresses another.
 typedef struct Rivals Rivals;
-bool suppresses(const Rivals* rivals, int winner, int other);
+bool beats(const Rivals* rivals, int winner, int other);
 
 Candidate better(Candidate a, Candidate b) {
   const bool first = a.score != b.score ? a.score > b.score : a.index < b.index;
@@ -23,7 +23,7 @@ Candidate next_winner(const Rivals* rivals, global Candidate* list, int count, i
   int end = LANE;
   for (int i = LANE; i < count && list[i].index != NOBODY; i += GROUP) {
     const Candidate candidate = list[i];
-    if (winner != NOBODY && (candidate.index == winner || suppresses(rivals, winner, candidate.index))) continue;
+    if (winner != NOBODY && (candidate.index == winner || beats(rivals, winner, candidate.index))) continue;
     if (end != i) list[end] = candidate;
     end += GROUP;
     best = better(best, candidate);
