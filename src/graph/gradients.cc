@@ -118,13 +118,13 @@ TensorId convolve_backwards(const ops::Convolution& op, Backward& b) {
 }
 
 void rule(const ops::Convolution& op, Backward& b) {
-  b.learn(0, ops::KernelGradient<ops::Convolution>{{}, op}, {b.delta(), b.node().inputs[0]});
+  b.learn(0, ops::WeightGradient<ops::Convolution>{{}, op}, {b.delta(), b.node().inputs[0]});
   b.learn(1, ops::DeltaSums{}, {b.delta()});
   b.send(0, [&] { return convolve_backwards(op, b); });
 }
 
 void rule(const ops::LocalConvolution& op, Backward& b) {
-  b.learn(0, ops::KernelGradient<ops::LocalConvolution>{{}, op}, {b.delta(), b.node().inputs[0]});
+  b.learn(0, ops::WeightGradient<ops::LocalConvolution>{{}, op}, {b.delta(), b.node().inputs[0]});
   b.learn(1, ops::DeltaSums{.by_element = true}, {b.delta()});
   b.send_gradient(op, std::nullopt, {b.node().parameters[0]});
 }

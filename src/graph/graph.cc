@@ -69,7 +69,7 @@ std::string operation_name(const Operation& op) {
       "dropout", "embed", "interleave", "reshape", "activation gradient", "batch norm gradient",
       "normalize channels gradient", "pool gradient", "channel max gradient", "local convolution gradient",
       "global average gradient", "add gradient", "multiply gradient", "reorg gradient", "softmax gradient",
-      "batch statistics", "batch norm sums", "kernel gradient", "local kernel gradient", "phase kernels", "delta sums",
+      "batch statistics", "batch norm sums", "weight gradient", "local weight gradient", "phase kernels", "delta sums",
       "shortcut factors", "shortcut weights gradient", "update", "yolo loss", "region loss", "class loss"};
   // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Operation>);

@@ -26,8 +26,8 @@ using Operation = std::variant<
     ops::Gradient<ops::BatchNorm>, ops::Gradient<ops::NormalizeChannels>, ops::Gradient<ops::Pool>,
     ops::Gradient<ops::ChannelMax>, ops::Gradient<ops::LocalConvolution>, ops::Gradient<ops::GlobalAverage>,
     ops::Gradient<ops::Add>, ops::Gradient<ops::Multiply>, ops::Gradient<ops::Reorg>, ops::Gradient<ops::Softmax>,
-    ops::BatchStatistics, ops::BatchNormSums, ops::KernelGradient<ops::Convolution>,
-    ops::KernelGradient<ops::LocalConvolution>, ops::PhaseKernels, ops::DeltaSums, ops::ShortcutFactors,
+    ops::BatchStatistics, ops::BatchNormSums, ops::WeightGradient<ops::Convolution>,
+    ops::WeightGradient<ops::LocalConvolution>, ops::PhaseKernels, ops::DeltaSums, ops::ShortcutFactors,
     ops::ShortcutWeightsGradient, ops::Update, ops::YoloLoss, ops::RegionLoss, ops::ClassLoss>;
 
 enum class Use : std::uint8_t { inference, training };

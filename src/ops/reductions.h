@@ -73,7 +73,7 @@ NG_PORTABLE void reduce(const BatchNormSums& op, BatchOperands<Reader>& in, int 
 }
 
 template <class Reader>
-NG_PORTABLE void reduce(const KernelGradient<Convolution>& gradient, BatchOperands<Reader>& in, int weight) {
+NG_PORTABLE void reduce(const WeightGradient<Convolution>& gradient, BatchOperands<Reader>& in, int weight) {
   const Convolution& op = gradient.op;
   const int taps = op.size.height * op.size.width;
   const int channels = in.other.shape().channels / op.groups;
@@ -101,7 +101,7 @@ NG_PORTABLE void reduce(const DeltaSums& op, BatchOperands<Reader>& in, int item
 }
 #endif
 
-NG_ITEM_GRADIENT(local_kernel, LocalConvolution) {
+NG_ITEM_GRADIENT(local_weight, LocalConvolution) {
   const int taps = op.size * op.size;
   const int channels = shape_of(in.other).channels;
   const int row = i / (channels * taps);
@@ -208,7 +208,7 @@ NG_ITEM(update, Update) {
 }
 
 #ifdef __cplusplus
-template <OneOf<KernelGradient<LocalConvolution>, ShortcutWeightsGradient> Op>
+template <OneOf<WeightGradient<LocalConvolution>, ShortcutWeightsGradient> Op>
 NG_PORTABLE void reduce(const Op& gradient, auto& in, int i) {
   reduce_gradient(gradient.op, in, i);
 }

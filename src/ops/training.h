@@ -66,7 +66,7 @@ struct BatchNormSums : Reduction {
 
 /// From the delta of `op`'s output, and its input. An item is a weight. Parameters: the kernel's delta, added to.
 template <class Op>
-struct KernelGradient : Reduction {
+struct WeightGradient : Reduction {
   Op op;
 };
 

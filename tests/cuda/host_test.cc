@@ -71,20 +71,19 @@ TEST(ToHalf, RoundsToNearestWithTiesToEven) {
 TEST(Tiling, FitsEveryCard) {
   std::mt19937 random(2);
   for (int i = 0; i < 3000; ++i) {
-    const Product product{.type = i % 2 == 0 ? ElementType::float16 : ElementType::float32,
-                          .rows = between(random, 1, 1 << between(random, 0, 30)),
-                          .columns = kBlock * between(random, 1, 200),
-                          .steps = between(random, 1, 1 << between(random, 0, 9)),
-                          .residual = i % 3 == 0,
-                          .hopper = i % 4 == 0};
+    const Gemm gemm{.type = i % 2 == 0 ? ElementType::float16 : ElementType::float32,
+                    .rows = between(random, 1, 1 << between(random, 0, 30)),
+                    .columns = kBlock * between(random, 1, 200),
+                    .steps = between(random, 1, 1 << between(random, 0, 9)),
+                    .residual = i % 3 == 0,
+                    .hopper = i % 4 == 0};
     const Capabilities card{.multiprocessors = between(random, 1, 200),
                             .shared_bytes = static_cast<std::size_t>(between(random, 48, 227)) << 10,
                             .clusters = i % 5 == 0};
     const bool may_split = i % 7 != 0;
-    const Tiling tiling = choose_tiling(product, card, may_split);
-    ASSERT_LE(tiling.shared_bytes(product.steps, product.residual ? element_bytes(product.type) : 0),
-              card.shared_bytes);
-    ASSERT_LE(tiling.splits, may_split ? std::min(kMaxSplits, product.steps) : 1);
+    const Tiling tiling = choose_tiling(gemm, card, may_split);
+    ASSERT_LE(tiling.shared_bytes(gemm.steps, gemm.residual ? element_bytes(gemm.type) : 0), card.shared_bytes);
+    ASSERT_LE(tiling.splits, may_split ? std::min(kMaxSplits, gemm.steps) : 1);
     ASSERT_THAT(tiling.stages, testing::AllOf(testing::Ge(2), testing::Le(kMaxStages)));
   }
 }

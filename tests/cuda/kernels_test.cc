@@ -81,9 +81,9 @@ class Kernels : public OnCard {
     for (const Layout& input : inputs) arguments.inputs.push_back(random_tensor(input, arguments.batch));
 
     std::unique_ptr<Kernel> tuned = select_sweep(step, card);
-    if (!tuned) tuned = select_kernel_gradient(step, card);
+    if (!tuned) tuned = select_weight_gradient(step, card);
     if (!tuned) tuned = select_layer(step);
-    if (!tuned) tuned = select_product(step, card, false);
+    if (!tuned) tuned = select_gemm(step, card, false);
     ASSERT_NE(tuned, nullptr);
     EXPECT_TRUE(result_of(*tuned, graph, step, arguments) ==
                 result_of(*select_plain(graph, step), graph, step, arguments))
@@ -147,7 +147,7 @@ TEST_F(Kernels, ConvolutionsWithLiveWeightsAreExact) {
 TEST_F(Kernels, KernelGradientsAreExact) {
   on_many_cards(Use::training, 150, [&] {
     const Layer layer = between(0, 4) == 0 ? random_depthwise() : random_convolution();
-    const ops::KernelGradient<ops::Convolution> op{{layer.op.filters * static_cast<int>(layer.columns())}, layer.op};
+    const ops::WeightGradient<ops::Convolution> op{{layer.op.filters * static_cast<int>(layer.columns())}, layer.op};
     expect_same_as_plain(op, {inner(layer.output), device->layout(layer.input, Role::input)}, {1, 1, 1},
                          {{layer.op.filters, layer.columns()}});
   });

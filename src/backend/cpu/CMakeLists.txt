@@ -1,7 +1,7 @@
 find_package(hwy REQUIRED)
 
 target_sources(nightglass_backend PRIVATE
-  batch_norm.cc convolution.cc depthwise.cc device.cc direct.cc kernel.cc kernel_gradient.cc
+  batch_norm.cc convolution.cc depthwise.cc device.cc im2col.cc kernel.cc weight_gradient.cc
   narrow.cc nms.cc packed_colour.cc planes.cc queue.cc routines.cc separable.cc winograd.cc winograd_bfloat.cc)
 target_link_libraries(nightglass_backend PRIVATE hwy::hwy)
 # They include themselves once for each instruction set.

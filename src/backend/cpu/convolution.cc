@@ -70,7 +70,7 @@ std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& s
   std::unique_ptr<ConvolutionKernel> kernel = narrow_convolution(machine, step);
   if (!kernel) kernel = depthwise_convolution(machine, step);
   if (!kernel) kernel = winograd_convolution(machine, step, lean);
-  if (!kernel) kernel = direct_convolution(machine, step, lean);
+  if (!kernel) kernel = im2col_convolution(machine, step, lean);
   if (!kernel || !step.trainable) return kernel;
   return std::make_unique<TrainableConvolution>(step, std::move(kernel));
 }

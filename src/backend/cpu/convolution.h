@@ -48,10 +48,10 @@ class ConvolutionKernel : public TiledKernel {
   Step step_;
 };
 
-/// Whether the direct method rounds this step's operands to bf16.
+/// Whether the im2col method rounds this step's operands to bf16.
 bool multiplies_pairs(const Machine& machine, const Step& step);
 
-/// `Product::padding` at the end of the direct method's whole depth.
+/// `Gemm::padding` at the end of the im2col method's whole depth.
 int depth_padding(const Machine& machine, const Step& step);
 
 /// The steps of the depth whose weights, for so many vectors of filters, fill half the first-level cache.
@@ -73,6 +73,6 @@ void store_depthwise(const FilterBlock& filters, int lanes, float* to);
 std::unique_ptr<ConvolutionKernel> depthwise_convolution(const Machine& machine, const Step& step);
 std::unique_ptr<ConvolutionKernel> narrow_convolution(const Machine& machine, const Step& step);
 std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean);
-std::unique_ptr<ConvolutionKernel> direct_convolution(const Machine& machine, const Step& step, bool lean);
+std::unique_ptr<ConvolutionKernel> im2col_convolution(const Machine& machine, const Step& step, bool lean);
 
 }  // namespace nightglass::cpu

@@ -61,7 +61,7 @@ class CpuDevice final : public HostDevice {
     if (auto kernel = convolution_kernel(machine_, step, lean)) return kernel;
     if (auto kernel = plane_kernel(machine_, step)) return kernel;
     if (auto kernel = batch_norm_kernel(machine_, step)) return kernel;
-    if (auto kernel = kernel_gradient(machine_, step)) return kernel;
+    if (auto kernel = weight_gradient(machine_, step)) return kernel;
     return std::make_unique<ParallelPlainKernel>(graph, step);
   }
 

@@ -13,7 +13,7 @@ struct Machine {
   const Routines& routines;
   int threads;
   std::size_t level2_bytes;
-  /// Matrix products may round their operands to bf16. Tensors and sums are floats all the same.
+  /// GEMMs may round their operands to bf16. Tensors and sums are floats all the same.
   bool bfloat = false;
 
   int lanes() const { return routines.lanes; }
@@ -117,7 +117,7 @@ class TiledKernel : public Kernel {
 
 // Each returns null for a step that it does not suit.
 std::unique_ptr<Kernel> batch_norm_kernel(const Machine& machine, const Step& step);
-std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step);
+std::unique_ptr<Kernel> weight_gradient(const Machine& machine, const Step& step);
 std::unique_ptr<Kernel> convolution_kernel(const Machine& machine, const Step& step, bool lean);
 /// Pooling, upsampling, heads and elementwise operations.
 std::unique_ptr<Kernel> plane_kernel(const Machine& machine, const Step& step);

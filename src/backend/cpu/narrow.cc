@@ -1,5 +1,5 @@
 // The first convolution, on an image of a few interleaved channels. There each row of a window is one run of floats, so
-// the product reads a padded copy of the rows as it is. A task is one row of output.
+// the GEMM reads a padded copy of the rows as it is. A task is one row of output.
 
 #include <algorithm>
 
@@ -47,19 +47,19 @@ class NarrowConvolution final : public ConvolutionKernel {
     }
   }
 
-  /// Computes the product's row and the next into `unpooled`, and pools them into the product's output.
-  void multiply_and_pool(Product product, float* unpooled) const {
-    float* const output = product.output;
-    const Stride output_block = product.output_block;
-    const int width = product.groups.pixels();
-    product.output = unpooled;
-    product.output_block = 2 * width * machine.lanes();
-    machine.routines.multiply(product);
-    product.input += op.stride.height * padded_row_;
-    product.output += width * machine.lanes();
-    machine.routines.multiply(product);
-    for (int v = 0; v < product.vectors; ++v) {
-      machine.routines.max_pool_row({.size = 2, .stride = {2, 2}}, {unpooled + v * product.output_block, 2, width},
+  /// Computes the GEMM's row and the next into `unpooled`, and pools them into the GEMM's output.
+  void multiply_and_pool(Gemm gemm, float* unpooled) const {
+    float* const output = gemm.output;
+    const Stride output_block = gemm.output_block;
+    const int width = gemm.groups.pixels();
+    gemm.output = unpooled;
+    gemm.output_block = 2 * width * machine.lanes();
+    machine.routines.gemm(gemm);
+    gemm.input += op.stride.height * padded_row_;
+    gemm.output += width * machine.lanes();
+    machine.routines.gemm(gemm);
+    for (int v = 0; v < gemm.vectors; ++v) {
+      machine.routines.max_pool_row({.size = 2, .stride = {2, 2}}, {unpooled + v * gemm.output_block, 2, width},
                                     nullptr, output + v * output_block, width / 2);
     }
   }
@@ -73,22 +73,22 @@ class NarrowConvolution final : public ConvolutionKernel {
       for (int run = 0; run < runs_.count; ++run) {
         const Stride first_value = (Stride{y} * output_.width + runs_.first(run)) * machine.lanes();
         const Finish finish = finish_for(op, arguments, image, panels_.first_block(panel), first_value);
-        const Product product{.groups = PixelGroups(runs_.size(run) * pooling_),
-                              .steps = op.size.height,
-                              .vectors = panels_.vectors(panel),
-                              .input = padded + runs_.first(run) * pooling_ * pixel,
-                              .input_step = padded_row_,
-                              .narrow_step = op.size.width * input_.channels,
-                              .narrow_pixel = pixel,
-                              .weights = panels_.weights(arguments.weights, panel),
-                              .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
-                              .output_block = arguments.output.layout.block_stride,
-                              .start = panels_.bias(arguments.weights, panel),
-                              .finish = &finish};
+        const Gemm gemm{.groups = PixelGroups(runs_.size(run) * pooling_),
+                        .steps = op.size.height,
+                        .vectors = panels_.vectors(panel),
+                        .input = padded + runs_.first(run) * pooling_ * pixel,
+                        .input_step = padded_row_,
+                        .narrow_step = op.size.width * input_.channels,
+                        .narrow_pixel = pixel,
+                        .weights = panels_.weights(arguments.weights, panel),
+                        .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
+                        .output_block = arguments.output.layout.block_stride,
+                        .start = panels_.bias(arguments.weights, panel),
+                        .finish = &finish};
         if (op.epilogue.pool) {
-          multiply_and_pool(product, worker.scratch);
+          multiply_and_pool(gemm, worker.scratch);
         } else {
-          machine.routines.multiply(product);
+          machine.routines.gemm(gemm);
         }
       }
     }

@@ -15,7 +15,7 @@ inline std::uint16_t to_bfloat16(float value) {
   return std::isnan(value) ? kNotANumber : static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-/// A convolution's weights as the matrix product reads them: the filters in panels of a few vectors, each panel
+/// A convolution's weights as the GEMM reads them: the filters in panels of a few vectors, each panel
 /// [depth][filters], after the biases of all. Whatever is padding is zero.
 class Panels {
  public:

@@ -22,7 +22,7 @@
 
 #include "backend/cpu/bfloat-inl.h"
 #include "backend/cpu/depthwise-inl.h"
-#include "backend/cpu/multiply-inl.h"
+#include "backend/cpu/gemm-inl.h"
 #include "backend/cpu/planes-inl.h"
 #include "backend/cpu/scan-inl.h"
 #include "backend/cpu/training-inl.h"
@@ -34,10 +34,10 @@ const Routines* table() {
   // clang-format off
   static const Routines kRoutines{
       hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors, bfloat_routines(),
-      multiply, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
+      run_gemm, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
       gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
       find_at_least,
-      affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, correlate, correlate_lanes};
+      affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, weight_gradient, depthwise_weight_gradient};
   // clang-format on
   return &kRoutines;
 }

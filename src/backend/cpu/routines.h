@@ -44,7 +44,7 @@ struct Finish {
 
 /// output[pixels][filters] = start + input[pixels][depth] x weights[depth][filters], for one panel of filters.
 /// The depth comes in steps, each a run of adjacent floats in the input.
-struct Product {
+struct Gemm {
   PixelGroups groups;
   int steps = 0;
   int vectors = 0;  ///< Of filters, up to `Routines::panel_vectors`.
@@ -119,7 +119,7 @@ struct Depthwise3x3Row {
 };
 
 /// sums[channel][filter] += Σ input[channel]·delta[filter] over a rectangle of pixels.
-struct Correlation {
+struct WeightGradient {
   /// 12 sums, 3 deltas and an input fill 16 registers.
   static constexpr int kMostChannels = 4;
   static constexpr int kMostVectors = 3;
@@ -155,7 +155,7 @@ struct Routines {
   int panel_vectors;
   const BfloatRoutines* bfloat;  ///< Null if the processor cannot multiply bf16.
 
-  void (*multiply)(const Product& product);
+  void (*gemm)(const Gemm& gemm);
 
   /// Writes the 36 points of each tile's window to `points + tile.offset`, `point_stride` apart.
   void (*winograd_input)(Plane<const float> input, int padding, const WinogradTile* tiles, int count, float* points,
@@ -205,9 +205,9 @@ struct Routines {
   void (*activation_gradient)(ops::Activation activation, const float* values, const float* delta, float* to,
                               Stride count);
   void (*max_pool_gradient)(const ops::Pool& op, Plane<const float> delta, Plane<const float> input, float* to);
-  void (*correlate)(const Correlation& job);
+  void (*weight_gradient)(const WeightGradient& job);
   /// For a depthwise kernel: one vector of sums, each lane with the same lane of the input.
-  void (*correlate_lanes)(const Correlation& job);
+  void (*depthwise_weight_gradient)(const WeightGradient& job);
 };
 
 /// For the best instruction set that this processor has.

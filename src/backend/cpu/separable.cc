@@ -62,23 +62,23 @@ struct Pointwise {
 
   void multiply(const Machine& machine, Address weights, int panel, int pixels, Blocks from, Blocks to,
                 const Finish& finish) const {
-    Product product{.groups = PixelGroups(pixels),
-                    .vectors = panels.vectors(panel),
-                    .input_step = from.apart,
-                    .pairs = pairs,
-                    .output = to[panels.first_block(panel)],
-                    .output_block = to.apart,
-                    .start = panels.bias(weights + weights_offset, panel)};
-    for (int block = 0; block < steps; block += product.steps, product.start = nullptr) {
-      product.steps = std::min(slab_steps(machine, product.vectors), steps - block);
-      product.input = from[block];
-      product.weights = panels.weights(weights + weights_offset, panel, Stride{block} * machine.lanes());
-      product.upcoming = product.weights;
-      if (block + product.steps == steps) {
-        product.padding = padding;
-        product.finish = &finish;
+    Gemm gemm{.groups = PixelGroups(pixels),
+              .vectors = panels.vectors(panel),
+              .input_step = from.apart,
+              .pairs = pairs,
+              .output = to[panels.first_block(panel)],
+              .output_block = to.apart,
+              .start = panels.bias(weights + weights_offset, panel)};
+    for (int block = 0; block < steps; block += gemm.steps, gemm.start = nullptr) {
+      gemm.steps = std::min(slab_steps(machine, gemm.vectors), steps - block);
+      gemm.input = from[block];
+      gemm.weights = panels.weights(weights + weights_offset, panel, Stride{block} * machine.lanes());
+      gemm.upcoming = gemm.weights;
+      if (block + gemm.steps == steps) {
+        gemm.padding = padding;
+        gemm.finish = &finish;
       }
-      machine.routines.multiply(product);
+      machine.routines.gemm(gemm);
     }
   }
 

@@ -98,8 +98,8 @@ void max_pool_gradient(const ops::Pool& op, Plane<const float> delta, Plane<cons
 }
 
 template <int kChannels, int kVectors>
-void correlate_tile(const Correlation& job) {
-  const Correlation c = job;
+void weight_gradient_tile(const WeightGradient& job) {
+  const WeightGradient c = job;
   Vectors<kChannels * kVectors> sums;
   NG_UNROLL for (int i = 0; i < kChannels * kVectors; ++i) sums[i] = load(c.sums + i * kLanes);
   for (int y = 0; y < c.rows; ++y) {
@@ -119,18 +119,18 @@ void correlate_tile(const Correlation& job) {
 }
 
 template <int... kIndices>
-constexpr auto correlate_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
-  return std::array{
-      correlate_tile<kIndices % Correlation::kMostChannels + 1, kIndices / Correlation::kMostChannels + 1>...};
+constexpr auto weight_gradient_tiles(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array{weight_gradient_tile<kIndices % WeightGradient::kMostChannels + 1,
+                                         kIndices / WeightGradient::kMostChannels + 1>...};
 }
 
-void correlate(const Correlation& job) {
-  static constexpr auto kTiles =
-      correlate_routines(std::make_integer_sequence<int, Correlation::kMostChannels * Correlation::kMostVectors>());
-  kTiles[(job.vectors - 1) * Correlation::kMostChannels + job.channels - 1](job);
+void weight_gradient(const WeightGradient& job) {
+  static constexpr auto kTiles = weight_gradient_tiles(
+      std::make_integer_sequence<int, WeightGradient::kMostChannels * WeightGradient::kMostVectors>());
+  kTiles[(job.vectors - 1) * WeightGradient::kMostChannels + job.channels - 1](job);
 }
 
-void correlate_lanes(const Correlation& job) {
+void depthwise_weight_gradient(const WeightGradient& job) {
   constexpr int kWays = 4;
   Vectors<kWays> sums;
   NG_UNROLL for (Vector& sum : sums) sum = all(0);

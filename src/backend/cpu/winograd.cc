@@ -64,30 +64,29 @@ class WinogradConvolution final : public ConvolutionKernel {
 
   void multiply(Address weights, int panel, const PixelGroups& groups, float* scratch) const {
     const int lanes = machine.lanes();
-    Product product{.groups = groups,
-                    .vectors = panels_.vectors(panel),
-                    .input_step = kTilePixels * lanes,
-                    .input_group = group_stride_,
-                    .output_block = groups.pixels() * lanes,
-                    .start = kZeroPanel.data()};
-    const Stride step_weights = kTaps * lanes * product.vectors * lanes;
-    product.upcoming_step = ceil_div(step_weights, kWinogradPoints * groups.count);
+    Gemm gemm{.groups = groups,
+              .vectors = panels_.vectors(panel),
+              .input_step = kTilePixels * lanes,
+              .input_group = group_stride_,
+              .output_block = groups.pixels() * lanes,
+              .start = kZeroPanel.data()};
+    const Stride step_weights = kTaps * lanes * gemm.vectors * lanes;
+    gemm.upcoming_step = ceil_div(step_weights, kWinogradPoints * groups.count);
 
-    for (int block = 0; block < blocks_; block += slab_blocks_, product.start = nullptr) {
-      product.steps = std::min(slab_blocks_, blocks_ - block);
+    for (int block = 0; block < blocks_; block += slab_blocks_, gemm.start = nullptr) {
+      gemm.steps = std::min(slab_blocks_, blocks_ - block);
       const float* kernels = panels_.weights(weights, panel, Stride{block} * lanes * kTaps);
-      product.upcoming = kernels + product.steps * step_weights;
-      product.input = inputs_in(scratch, block);
-      product.output = sums_in(scratch);
+      gemm.upcoming = kernels + gemm.steps * step_weights;
+      gemm.input = inputs_in(scratch, block);
+      gemm.output = sums_in(scratch);
       for (int row = 0; row < kWinogradWindow; ++row) {
-        machine.routines.winograd_weights(row, kernels, product.steps * lanes, product.vectors, scratch,
-                                          weight_stride_);
+        machine.routines.winograd_weights(row, kernels, gemm.steps * lanes, gemm.vectors, scratch, weight_stride_);
         for (int column = 0; column < kWinogradWindow; ++column) {
-          product.weights = scratch + column * weight_stride_;
-          machine.routines.multiply(product);
-          product.input += input_stride_;
-          product.output += sum_stride_;
-          product.upcoming += product.upcoming_step * product.steps * groups.count;
+          gemm.weights = scratch + column * weight_stride_;
+          machine.routines.gemm(gemm);
+          gemm.input += input_stride_;
+          gemm.output += sum_stride_;
+          gemm.upcoming += gemm.upcoming_step * gemm.steps * groups.count;
         }
       }
     }
@@ -130,11 +129,11 @@ class WinogradConvolution final : public ConvolutionKernel {
   Stride sum_stride_;
 };
 
-enum class Method : std::uint8_t { direct, large_tiles, small_bfloat_tiles };
+enum class Method : std::uint8_t { im2col, large_tiles, small_bfloat_tiles };
 
 Method cheapest_method(const Machine& machine, const ops::Convolution& op, const Layout& input) {
-  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return Method::direct;
-  if (!machine.reads_blocks(input)) return Method::direct;
+  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return Method::im2col;
+  if (!machine.reads_blocks(input)) return Method::im2col;
   // In multiply-adds of floats for each pair of a channel and a filter. A transform of data costs about as much as five
   // products with the same tile, that of the weights three more tiles, and a product in bf16 half as much as one.
   const Size size = unpooled_size(op, input.shape);
@@ -142,16 +141,16 @@ Method cheapest_method(const Machine& machine, const ops::Convolution& op, const
   const double direct = double{kTaps} * size.width * size.height;
   if (machine.bfloat && input.blocks() > 1) {
     const double small = kSmallWinogradPoints * (0.5 + transforms) * tile_count(size, kSmallWinogradTile);
-    return small < 0.5 * direct ? Method::small_bfloat_tiles : Method::direct;
+    return small < 0.5 * direct ? Method::small_bfloat_tiles : Method::im2col;
   }
   const double large = kWinogradPoints * (tile_count(size, kWinogradTile) * (1 + transforms) + 3);
-  return large < direct ? Method::large_tiles : Method::direct;
+  return large < direct ? Method::large_tiles : Method::im2col;
 }
 
 }  // namespace
 
 bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Layout& input) {
-  return cheapest_method(machine, op, input) != Method::direct;
+  return cheapest_method(machine, op, input) != Method::im2col;
 }
 
 std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {

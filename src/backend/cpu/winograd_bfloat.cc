@@ -74,24 +74,24 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
 
   void multiply(Address weights, int panel, const PixelGroups& groups, float* scratch) const {
     const int lanes = machine.lanes();
-    Product product{.groups = groups,
-                    .vectors = panels_.vectors(panel),
-                    .input_step = kTilePixels * lanes,
-                    .input_group = group_stride_,
-                    .pairs = true,
-                    .upcoming = panels_.weights(weights, panel),
-                    .output_block = groups.pixels() * lanes};
-    const Stride step_weights = lanes * product.vectors * lanes;
-    product.upcoming_step = ceil_div(step_weights, groups.count);
+    Gemm gemm{.groups = groups,
+              .vectors = panels_.vectors(panel),
+              .input_step = kTilePixels * lanes,
+              .input_group = group_stride_,
+              .pairs = true,
+              .upcoming = panels_.weights(weights, panel),
+              .output_block = groups.pixels() * lanes};
+    const Stride step_weights = lanes * gemm.vectors * lanes;
+    gemm.upcoming_step = ceil_div(step_weights, groups.count);
     for (int point = 0; point < kSmallWinogradPoints; ++point) {
-      product.output = scratch + point * sum_stride_;
-      product.start = kZeroPanel.data();
-      for (int step = 0; step < steps_; step += slab_steps_, product.start = nullptr) {
-        product.steps = std::min(slab_steps_, steps_ - step);
-        product.input = inputs_in(scratch, step) + point * input_stride_;
-        product.weights = product.upcoming;
-        product.upcoming += product.steps * step_weights;
-        machine.routines.multiply(product);
+      gemm.output = scratch + point * sum_stride_;
+      gemm.start = kZeroPanel.data();
+      for (int step = 0; step < steps_; step += slab_steps_, gemm.start = nullptr) {
+        gemm.steps = std::min(slab_steps_, steps_ - step);
+        gemm.input = inputs_in(scratch, step) + point * input_stride_;
+        gemm.weights = gemm.upcoming;
+        gemm.upcoming += gemm.steps * step_weights;
+        machine.routines.gemm(gemm);
       }
     }
   }

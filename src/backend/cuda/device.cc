@@ -77,7 +77,7 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   void require_usable() const override { card_.require_usable(); }
 
   Layout layout(const Shape& shape, Role role) const override {
-    // A kernel's gradient reads whole chunks, which a thin block of 16-bit values is not.
+    // A weight gradient reads whole chunks, which a thin block of 16-bit values is not.
     const bool thin = role == Role::input && shape.channels <= kThinBlock && precision_ != Precision::bf16;
     const int block = thin ? kThinBlock : kBlock;
     const int channels = round_up(shape.channels, block);
@@ -101,9 +101,9 @@ class CudaDevice final : public Device, public CommunicatingDevice {
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
     if (auto kernel = select_sweep(step, card_.capabilities())) return kernel;
-    if (auto kernel = select_kernel_gradient(step, card_.capabilities())) return kernel;
+    if (auto kernel = select_weight_gradient(step, card_.capabilities())) return kernel;
     if (auto kernel = select_layer(step)) return kernel;
-    if (auto kernel = select_product(step, card_.capabilities(), lean)) return kernel;
+    if (auto kernel = select_gemm(step, card_.capabilities(), lean)) return kernel;
     return select_plain(graph, step);
   }
 

@@ -9,7 +9,7 @@
 namespace nightglass::cuda {
 
 /// A matrix product, for all convolutions but those with very small groups.
-std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& card, bool lean);
+std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& card, bool lean);
 
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
 std::unique_ptr<Kernel> select_layer(const Step& step);
@@ -17,7 +17,7 @@ std::unique_ptr<Kernel> select_layer(const Step& step);
 /// Batch norm both ways, and the sums over a batch that go with it.
 std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card);
 
-std::unique_ptr<Kernel> select_kernel_gradient(const Step& step, const Capabilities& card);
+std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& card);
 
 std::unique_ptr<Kernel> select_plain(const Graph& graph, const Step& step);
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/cuda/kernels/kernel_gradient.h"
 #include "backend/cuda/kernels/sweeps.h"
+#include "backend/cuda/kernels/weight_gradient.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensors.h"
@@ -79,8 +79,8 @@ class GradientKernel final : public Kernel {
   }
 
   std::string name() const override {
-    if (type_ == ElementType::float32) return "tiled kernel gradient";
-    return job_.hopper ? "wgmma kernel gradient" : "mma kernel gradient";
+    if (type_ == ElementType::float32) return "tiled weight gradient";
+    return job_.hopper ? "wgmma weight gradient" : "mma weight gradient";
   }
 
   std::size_t scratch_bytes(int batch) const override {
@@ -97,7 +97,7 @@ class GradientKernel final : public Kernel {
     job.splits = splits(arguments.batch);
     job.partial_sums = arguments.scratch.as<float>();
     job.kernel_delta = arguments.parameters[0].as<float>();
-    launch_kernel_gradient(stream_of(queue), type_, job);
+    launch_weight_gradient(stream_of(queue), type_, job);
   }
 
  private:
@@ -149,8 +149,8 @@ std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card)
   return std::visit(select, step.node.op);
 }
 
-std::unique_ptr<Kernel> select_kernel_gradient(const Step& step, const Capabilities& card) {
-  const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);
+std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& card) {
+  const auto* gradient = std::get_if<ops::WeightGradient<ops::Convolution>>(&step.node.op);
   const auto has_chunks = [&](const Layout& input) {
     return is_readable(input, step.output.type, static_cast<int>(kChunkBytes / element_bytes(input.type)));
   };

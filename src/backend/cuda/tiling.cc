@@ -33,17 +33,17 @@ constexpr std::array kStageCounts{2, 3, 4, 6, kMaxStages};
 
 class Estimator {
  public:
-  Estimator(const Product& product, const Capabilities& card)
-      : product_(product),
+  Estimator(const Gemm& gemm, const Capabilities& card)
+      : gemm_(gemm),
         card_(card),
-        costs_(product.hopper                         ? kHopperCosts
-               : product.type == ElementType::float32 ? kFloatCosts
-                                                      : kHalfCosts) {}
+        costs_(gemm.hopper                         ? kHopperCosts
+               : gemm.type == ElementType::float32 ? kFloatCosts
+                                                   : kHalfCosts) {}
 
   bool allows(const Tiling& tiling) const {
     if (shared_bytes(tiling) > card_.shared_bytes) return false;
     return tiling.splits == 1 ||
-           (product_.steps >= 2 * tiling.splits && blocks(tiling) <= kMostSplitBlocks * card_.multiprocessors);
+           (gemm_.steps >= 2 * tiling.splits && blocks(tiling) <= kMostSplitBlocks * card_.multiprocessors);
   }
 
   /// Three limits, which overlap in part: the latency of the waves of blocks, the work of the busiest multiprocessor,
@@ -52,7 +52,7 @@ class Estimator {
     const Tile tile = tiling.tile;
     const double area = tile.rows * tile.columns / (64.0 * 64);
     const double edge = (tile.rows + tile.columns) / (2.0 * 64);
-    const int steps = ceil_div(product_.steps, tiling.splits);
+    const int steps = ceil_div(gemm_.steps, tiling.splits);
     const double step = std::max(costs_.load * edge, costs_.multiply * area);
     double tail = costs_.epilogue * area / tiling.splits;
     if (tiling.splits > 1) tail += costs_.split + costs_.split_sum * area;
@@ -70,38 +70,38 @@ class Estimator {
 
  private:
   double blocks(const Tiling& tiling) const {
-    const double row_tiles = ceil_div(product_.rows, tiling.tile.rows);
-    return row_tiles * ceil_div(product_.columns, tiling.tile.columns) * product_.groups * tiling.splits;
+    const double row_tiles = ceil_div(gemm_.rows, tiling.tile.rows);
+    return row_tiles * ceil_div(gemm_.columns, tiling.tile.columns) * gemm_.groups * tiling.splits;
   }
 
   std::size_t shared_bytes(const Tiling& tiling) const {
-    return tiling.shared_bytes(product_.steps, product_.residual ? element_bytes(product_.type) : 0);
+    return tiling.shared_bytes(gemm_.steps, gemm_.residual ? element_bytes(gemm_.type) : 0);
   }
 
   int resident_blocks(const Tiling& tiling) const {
     constexpr std::size_t kReserved = 1024;  // by the system, for each block
     const auto by_memory = static_cast<int>((card_.shared_bytes + kReserved) / (shared_bytes(tiling) + kReserved));
-    return std::min(by_memory, product_.hopper ? tiling.tile.hopper_blocks() : tiling.tile.blocks());
+    return std::min(by_memory, gemm_.hopper ? tiling.tile.hopper_blocks() : tiling.tile.blocks());
   }
 
-  const Product& product_;
+  const Gemm& gemm_;
   const Capabilities& card_;
   Costs costs_;
 };
 
-std::span<const Tile> tiles_for(const Product& product) {
-  if (product.hopper) return kHopperTiles;
-  if (product.type == ElementType::float32) return kFloatTiles;
+std::span<const Tile> tiles_for(const Gemm& gemm) {
+  if (gemm.hopper) return kHopperTiles;
+  if (gemm.type == ElementType::float32) return kFloatTiles;
   return kHalfTiles;
 }
 
 }  // namespace
 
-Tiling choose_tiling(const Product& product, const Capabilities& card, bool may_split) {
-  const Estimator estimator(product, card);
-  Tiling best{tiles_for(product).front()};
+Tiling choose_tiling(const Gemm& gemm, const Capabilities& card, bool may_split) {
+  const Estimator estimator(gemm, card);
+  Tiling best{tiles_for(gemm).front()};
   double least = std::numeric_limits<double>::infinity();
-  for (const Tile tile : tiles_for(product)) {
+  for (const Tile tile : tiles_for(gemm)) {
     for (int splits = 1; splits <= (may_split ? kMaxSplits : 1); splits *= 2) {
       for (const int stages : kStageCounts) {
         const Tiling tiling{tile, splits, stages};

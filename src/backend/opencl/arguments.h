@@ -29,8 +29,8 @@ struct View {
   bool writes_quads = false;
 };
 
-/// The matrix product of each of a convolution's groups. See kernels/product.cl.
-struct Product {
+/// The GEMM of each of a convolution's groups. See kernels/gemm.cl.
+struct Gemm {
   ops::Convolution op;
   Size output;       ///< Before any pooling.
   int channels = 0;  ///< Of a group, in whole quads.

@@ -166,7 +166,7 @@ void write_arguments(Writer& out) {
 
   NG_RECORD(View, shape, padding, offset, image_stride, channel_stride, pixel_stride, is_half, reads_quads,
             writes_quads)
-  NG_RECORD(Product, op, output, channels, rows, columns, terms, slice_terms)
+  NG_RECORD(Gemm, op, output, channels, rows, columns, terms, slice_terms)
   NG_RECORD(Tap, first, second, weight)
   NG_RECORD(Picture, first_column_tap, first_sample, row_stride, pixel_stride, channel_stride, sample, white,
             round_to_byte)

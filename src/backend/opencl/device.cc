@@ -58,11 +58,11 @@ class OpenClDevice final : public Device {
   }
 
   bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const override {
-    return suits_product(convolution, input);
+    return suits_gemm(convolution, input);
   }
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
-    if (auto kernel = select_product(*accelerator_, step, lean)) return kernel;
+    if (auto kernel = select_gemm(*accelerator_, step, lean)) return kernel;
     return select_step(*accelerator_, graph, step);
   }
 

@@ -12,7 +12,7 @@
 
 namespace nightglass::embedded {
 using Text = std::span<const std::byte>();
-Text blocks_cl, combined_nms_cl, common_cl, detection_cl, layers_cl, losses_cl, panels_cl, portable_cl, product_cl,
+Text blocks_cl, combined_nms_cl, common_cl, detection_cl, layers_cl, losses_cl, panels_cl, portable_cl, gemm_cl,
     reductions_cl, sampling_cl, selection_cl, step_cl;
 Text activation_h, box_h, box_losses_h, derivatives_h, evaluate_h, head_h, losses_h, operands_h, reductions_h,
     sampling_h, softmax_h;
@@ -37,8 +37,8 @@ Recipe recipe_for(Source source) {
       return {"reductions", {reductions_h, reductions_cl}};
     case Source::losses:
       return {"losses", {box_h, head_h, box_losses_h, losses_h, losses_cl}};
-    case Source::product:
-      return {"product", {blocks_cl, product_cl}};
+    case Source::gemm:
+      return {"gemm", {blocks_cl, gemm_cl}};
     case Source::panels:
       return {"panels", {blocks_cl, panels_cl}};
     case Source::sampling:

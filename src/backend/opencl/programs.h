@@ -13,7 +13,7 @@ enum class Source : std::uint8_t {
   derivatives,
   reductions,
   losses,
-  product,
+  gemm,
   panels,
   sampling,
   detection,

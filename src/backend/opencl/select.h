@@ -7,10 +7,10 @@
 namespace nightglass::opencl {
 
 /// Whether the tiled kernels can gather this convolution's input.
-bool suits_product(const ops::Convolution& op, const Layout& input);
+bool suits_gemm(const ops::Convolution& op, const Layout& input);
 
-/// For a convolution or its kernel's gradient. Null for other steps, and for those that the tiled kernels do not suit.
-std::unique_ptr<Kernel> select_product(const Accelerator& accelerator, const Step& step, bool lean);
+/// For a convolution or its weight gradient. Null for other steps, and for those that the tiled kernels do not suit.
+std::unique_ptr<Kernel> select_gemm(const Accelerator& accelerator, const Step& step, bool lean);
 
 /// For any step, but for a convolution with pooling.
 std::unique_ptr<Kernel> select_step(const Accelerator& accelerator, const Graph& graph, const Step& step);

@@ -1,4 +1,4 @@
-// The steps whose kernels are made by kernels/step.cl: all but the tiled products.
+// The steps whose kernels are made by kernels/step.cl: all but the tiled GEMMs.
 
 #include <algorithm>
 #include <array>
@@ -118,10 +118,10 @@ Passes passes_of(const ops::BatchNormSums& op, const Step& step) {
   return sum_over_pixels(step, "batch_norm_sums", ceil_div(op.count, kQuad));
 }
 
-Passes passes_of(const ops::KernelGradient<ops::Convolution>& gradient, const Step& step) {
+Passes passes_of(const ops::WeightGradient<ops::Convolution>& gradient, const Step& step) {
   const ops::Convolution& op = gradient.op;
-  if (!is_depthwise(op, step.inputs[1].shape)) return sum_over_pixels(step, "kernel_gradient", gradient.count);
-  return sum_over_pixels(step, "depthwise_kernel_gradient", gradient.count / op.filters * ceil_div(op.filters, kQuad));
+  if (!is_depthwise(op, step.inputs[1].shape)) return sum_over_pixels(step, "weight_gradient", gradient.count);
+  return sum_over_pixels(step, "depthwise_weight_gradient", gradient.count / op.filters * ceil_div(op.filters, kQuad));
 }
 
 Passes passes_of(const ops::DeltaSums& op, const Step& step) {

@@ -22,17 +22,17 @@ constexpr Tile kCpuTile{8, 4, 2, 2, 16, 1};
 constexpr Tile kLeastTile{1, 1, 1, 1, 4, 1};
 
 /// In the time of one multiply-add of a unit at its peak.
-double cost_of(const Traits& traits, const Tile& tile, const Product& product, int slice_terms) {
+double cost_of(const Traits& traits, const Tile& tile, const Gemm& gemm, int slice_terms) {
   constexpr double kTermsOfEpilogue = 60;
   constexpr double kItemsToFillUnit = 230;
   constexpr double kLaunch = 1'500'000;
   constexpr double kSliceValue = 35;
 
-  const int slices = ceil_div(product.terms, slice_terms);
-  const auto groups_on_unit = static_cast<double>(ceil_div(tile.count_in(product) * slices, traits.units));
+  const int slices = ceil_div(gemm.terms, slice_terms);
+  const auto groups_on_unit = static_cast<double>(ceil_div(tile.count_in(gemm) * slices, traits.units));
   const double group_effort = 1.0 * tile.rows() * tile.columns() * (slice_terms + kTermsOfEpilogue);
   const double fill = traits.is_cpu ? 1 : std::sqrt(std::min(1.0, groups_on_unit * tile.items() / kItemsToFillUnit));
-  const double values = 1.0 * product.op.groups * product.rows * product.columns * slices;
+  const double values = 1.0 * gemm.op.groups * gemm.rows * gemm.columns * slices;
   const double cost = groups_on_unit * group_effort / (tile.efficiency * fill) +
                       (slices > 1 ? kLaunch + kSliceValue * values / traits.units : 0);
   // A launch can be cut between work-groups, and not inside one.
@@ -53,20 +53,19 @@ std::vector<Tile> tiles_for(const Traits& traits) {
   return tiles;
 }
 
-std::size_t slice_bytes(const Product& product) {
-  return sizeof(float) * product.op.groups * round_up(product.rows, kQuad) * round_up(product.columns, kQuad);
+std::size_t slice_bytes(const Gemm& gemm) {
+  return sizeof(float) * gemm.op.groups * round_up(gemm.rows, kQuad) * round_up(gemm.columns, kQuad);
 }
 
-Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Product& product,
-                     std::size_t most_bytes) {
+Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Gemm& gemm, std::size_t most_bytes) {
   constexpr std::size_t kMostSlices = 1024;
-  const auto most_slices = static_cast<int>(std::clamp<std::size_t>(most_bytes / slice_bytes(product), 1, kMostSlices));
+  const auto most_slices = static_cast<int>(std::clamp<std::size_t>(most_bytes / slice_bytes(gemm), 1, kMostSlices));
   Tiling best;
   double least = HUGE_VAL;
-  for (int slices = 1; slices <= std::min(most_slices, ceil_div(product.terms, kPanel)); slices += 1 + slices / 6) {
-    const int slice_terms = round_up(ceil_div(product.terms, slices), kPanel);
+  for (int slices = 1; slices <= std::min(most_slices, ceil_div(gemm.terms, kPanel)); slices += 1 + slices / 6) {
+    const int slice_terms = round_up(ceil_div(gemm.terms, slices), kPanel);
     for (std::size_t i = 0; i < tiles.size(); ++i) {
-      const double cost = cost_of(traits, tiles[i], product, slice_terms);
+      const double cost = cost_of(traits, tiles[i], gemm, slice_terms);
       if (cost >= least) continue;
       least = cost;
       best = {i, slice_terms};

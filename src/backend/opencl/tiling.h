@@ -8,7 +8,7 @@
 
 namespace nightglass::opencl {
 
-/// The shape of a work-group in kernels/product.cl.
+/// The shape of a work-group in kernels/gemm.cl.
 struct Tile {
   int group_rows;
   int group_columns;
@@ -22,8 +22,8 @@ struct Tile {
   int rows() const { return group_rows * row_quads * kQuad; }
   int columns() const { return group_columns * column_quads * kQuad; }
   std::size_t local_bytes() const { return sizeof(float) * stage * (rows() + kQuad + columns()); }
-  std::int64_t count_in(const Product& product) const {
-    return std::int64_t{product.op.groups} * ceil_div(product.rows, rows()) * ceil_div(product.columns, columns());
+  std::int64_t count_in(const Gemm& gemm) const {
+    return std::int64_t{gemm.op.groups} * ceil_div(gemm.rows, rows()) * ceil_div(gemm.columns, columns());
   }
 };
 
@@ -31,7 +31,7 @@ struct Tile {
 std::vector<Tile> tiles_for(const Traits& traits);
 
 /// What one slice of the sums takes in scratch memory.
-std::size_t slice_bytes(const Product& product);
+std::size_t slice_bytes(const Gemm& gemm);
 
 struct Tiling {
   std::size_t tile = 0;
@@ -39,6 +39,6 @@ struct Tiling {
 };
 
 /// The fastest by a model of the device. Nothing is timed, so the choice and the rounding are the same on every run.
-Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Product& product, std::size_t most_bytes);
+Tiling choose_tiling(const Traits& traits, std::span<const Tile> tiles, const Gemm& gemm, std::size_t most_bytes);
 
 }  // namespace nightglass::opencl

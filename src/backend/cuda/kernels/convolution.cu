@@ -3,17 +3,17 @@
 #include "backend/cuda/kernels/common.cuh"
 #include "backend/cuda/kernels/copies.cuh"
 #include "backend/cuda/kernels/epilogue.cuh"
-#include "backend/cuda/kernels/multipliers.cuh"
-#include "backend/cuda/kernels/product.cuh"
+#include "backend/cuda/kernels/gemm.cuh"
+#include "backend/cuda/kernels/mma.cuh"
 
 namespace nightglass::cuda {
 namespace {
 
 constexpr int kSimpleThreads = 256;
 
-/// The product for every card. All threads both copy and multiply, with the copies `stages - 1` steps ahead.
+/// The GEMM for every card. All threads both copy and multiply, with the copies `stages - 1` steps ahead.
 template <class T, int kRows, int kColumns>
-__global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) product_kernel(NG_JOB ProductJob job) {
+__global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) gemm_kernel(NG_JOB GemmJob job) {
   if (!kHasType<T>) __trap();
   extern __shared__ __align__(128) std::byte ring[];
   constexpr Tile kTile{kRows, kColumns};
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) pro
     commit_copies();
   }
 
-  Multiplier<T, kRows, kColumns> multiplier;
+  Mma<T, kRows, kColumns> mma;
   int current = 0;
   int vacant = ahead;
 #pragma unroll 1
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) pro
       weights.start(share.first_step + i + ahead, stage(vacant) + kRows * kStepBytes);
     }
     commit_copies();
-    multiplier.add(stage(current));
+    mma.add(stage(current));
     if (more) {
       inputs.land();
       weights.land();
@@ -61,12 +61,12 @@ __global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) pro
     current = current == ahead ? 0 : current + 1;
   }
   admit_next_kernel();
-  TileWriter<T, kRows, kColumns>(job, share, ring).write_from(multiplier);
+  TileWriter<T, kRows, kColumns>(job, share, ring).write_from(mma);
 }
 
-/// The end of a split product on a card without clusters. A thread has one block of the output.
+/// The end of a split GEMM on a card without clusters. A thread has one block of the output.
 template <class T>
-__global__ void __launch_bounds__(kSimpleThreads) add_splits_kernel(NG_JOB ProductJob job) {
+__global__ void __launch_bounds__(kSimpleThreads) add_splits_kernel(NG_JOB GemmJob job) {
   begin_kernel();
   const int filters = padded_filters(job);
   const int pixel = index_in_grid() / (filters / kBlock);
@@ -84,9 +84,9 @@ __global__ void __launch_bounds__(kSimpleThreads) add_splits_kernel(NG_JOB Produ
 }
 
 template <class T, const auto& kTiles>
-void launch_typed(const Stream& stream, const ProductJob& job, Tile tile, const Grid& grid) {
+void launch_typed(const Stream& stream, const GemmJob& job, Tile tile, const Grid& grid) {
   with_tile<kTiles>(tile, [&](auto rows, auto columns) {
-    stream.launch(product_kernel<T, decltype(rows)::value, decltype(columns)::value>, grid, job);
+    stream.launch(gemm_kernel<T, decltype(rows)::value, decltype(columns)::value>, grid, job);
   });
   if (job.partial_sums == nullptr) return;
   const int blocks = (job.rows >> pool_shift(job)) * (padded_filters(job) / kBlock);
@@ -217,12 +217,12 @@ __global__ void __launch_bounds__(kSimpleThreads, kPool ? 2 : kBlocksPerMultipro
 }  // namespace first_layer
 }  // namespace
 
-void launch_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
-  const ProductJob product(job, tiling);
+void launch_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
+  const GemmJob gemm(job, tiling);
   const auto launch = type == ElementType::float32   ? launch_typed<float, kFloatTiles>
                       : type == ElementType::float16 ? launch_typed<__half, kHalfTiles>
                                                      : launch_typed<Bfloat16, kHalfTiles>;
-  launch(stream, product, tiling.tile, product.grid(type, tiling));
+  launch(stream, gemm, tiling.tile, gemm.grid(type, tiling));
 }
 
 void launch_first_layer(const Stream& stream, const ConvolutionJob& job) {

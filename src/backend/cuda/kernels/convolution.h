@@ -10,7 +10,7 @@
 #include "backend/cuda/kernels/view.h"
 #include "ops/operations.h"
 
-// A convolution is a matrix product. A row is a position of the window, a column is a filter, and the sum runs over
+// A convolution is a GEMM. A row is a position of the window, a column is a filter, and the sum runs over
 // the window's taps and channels in chunks of 16 bytes. With a pooling epilogue, the four positions of each 2x2 block
 // are consecutive rows.
 namespace nightglass::cuda {
@@ -58,7 +58,7 @@ struct SumOrder {
   }
 };
 
-/// The part of the product that a thread block computes.
+/// The part of the GEMM that a thread block computes.
 struct Tile {
   static constexpr int kRegisters = 1 << 16;
 
@@ -114,10 +114,10 @@ struct ConvolutionJob {
   float* partial_sums = nullptr;
 };
 
-void launch_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
+void launch_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
 /// In a 16-bit type, for a card with `Capabilities::hopper` and a job that `suits_hopper`.
-void launch_hopper_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
+void launch_hopper_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
 /// The most taps that `launch_first_layer` takes: their weights fill its shared memory.
 inline constexpr int kMaxFirstLayerTaps = 128;

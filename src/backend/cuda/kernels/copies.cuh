@@ -74,7 +74,7 @@ NG_DEVICE void await_copies(int /*pending*/) {}
 
 #endif
 
-/// The corner of the window for a row of the product.
+/// The corner of the window for a row of the GEMM.
 struct Window {
   int image;
   int top;

@@ -2,12 +2,12 @@
 
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/copies.cuh"
-#include "backend/cuda/kernels/product.cuh"
+#include "backend/cuda/kernels/gemm.cuh"
 
-// From a product's sums to its output.
+// From a GEMM's sums to its output.
 namespace nightglass::cuda {
 
-/// Rows of the product for each pixel of the output, as a power of two.
+/// Rows of the GEMM for each pixel of the output, as a power of two.
 NG_PORTABLE int pool_shift(const ConvolutionJob& job) {
   return job.op.epilogue.pool ? 2 : 0;
 }
@@ -33,7 +33,7 @@ NG_DEVICE void add_residual_and_write(const ConvolutionJob& job, int pixel, int 
 }
 
 /// A tile's sums in shared memory. The low halves of a row's blocks come first and then the high halves, so that
-/// neither the multipliers' writes nor the epilogue's reads meet in a bank.
+/// neither the MMA's writes nor the epilogue's reads meet in a bank.
 template <int kColumns>
 struct SharedSums {
   static constexpr int kStride = Tile{0, kColumns}.sum_stride();
@@ -81,20 +81,20 @@ NG_DEVICE float* in_block(float* shared, [[maybe_unused]] int rank) {
 }
 
 /// The sums pass through shared memory, where the stages were. There each thread keeps to one block of filters, and so
-/// writes whole vectors, whichever way the multiplier had the sums spread.
+/// writes whole vectors, whichever way the MMA had the sums spread.
 template <class T, int kRows, int kColumns>
 class TileWriter {
  public:
   /// It reads only the bias, so it may come before `await_inputs`.
-  NG_DEVICE TileWriter(const ProductJob& job, const Share& share, std::byte* shared)
+  NG_DEVICE TileWriter(const GemmJob& job, const Share& share, std::byte* shared)
       : job_(job), share_(share), shared_(shared), bias_(has_filters() ? load(job.bias + filter()) : Block{}) {}
 
   /// For the tile's threads, once each has added its last stage.
-  template <class Multiplier>
-  NG_DEVICE void write_from(const Multiplier& multiplier) const {
+  template <class Mma>
+  NG_DEVICE void write_from(const Mma& mma) const {
     synchronize_tile();
     if (job_.partial_sums == nullptr && job_.op.epilogue.residual) fetch_residual();
-    multiplier.spill(sums());
+    mma.spill(sums());
     await_copies(0);
     if (in_cluster()) {
       synchronize_cluster();
@@ -204,7 +204,7 @@ class TileWriter {
     return reinterpret_cast<T*>(shared_ + kSumBytes) + pixel * kColumns + column();
   }
 
-  const ProductJob& job_;
+  const GemmJob& job_;
   Share share_;
   std::byte* shared_;
   Block bias_;

@@ -1,4 +1,4 @@
-// The 16-bit product on Hopper. One thread drives the copy engine, which gathers the windows by itself, and the others
+// The 16-bit GEMM on Hopper. One thread drives the copy engine, which gathers the windows by itself, and the others
 // only wait for stages and hand them to the tensor cores.
 
 #include <cuda.h>
@@ -6,7 +6,7 @@
 #include "backend/cuda/kernels/build.h"
 #include "backend/cuda/kernels/convolution.h"
 #include "backend/cuda/kernels/epilogue.cuh"
-#include "backend/cuda/kernels/product.cuh"
+#include "backend/cuda/kernels/gemm.cuh"
 #include "backend/cuda/tensor_maps.h"
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -19,7 +19,7 @@ namespace {
 struct HopperJob {
   CUtensorMap input;
   CUtensorMap weights;
-  ProductJob product;
+  GemmJob gemm;
   int run_bytes;       ///< Of one copy of a tap: a step, or half of one.
   int barrier_offset;  ///< In shared memory.
 };
@@ -33,7 +33,7 @@ template <int kStageBytes>
 class Cursor {
  public:
   NG_DEVICE Cursor(const HopperJob& job, const std::byte* ring)
-      : ring_(shared_address(ring)), barriers_(ring_ + job.barrier_offset), stages_(job.product.stages) {}
+      : ring_(shared_address(ring)), barriers_(ring_ + job.barrier_offset), stages_(job.gemm.stages) {}
 
   NG_DEVICE int offset() const { return index_ * kStageBytes; }
   NG_DEVICE unsigned stage() const { return ring_ + offset(); }
@@ -64,7 +64,7 @@ class Producer {
   using Place = Cursor<Tile{kRows, kColumns}.stage_bytes()>;
 
   NG_DEVICE Producer(const HopperJob& job, const Share& share, const std::byte* ring)
-      : job_(job), share_(share), start_(job, ring), first_turn_(min(job.product.stages, share.steps)) {}
+      : job_(job), share_(share), start_(job, ring), first_turn_(min(job.gemm.stages, share.steps)) {}
 
   /// Sets up the barriers, and fetches the weights of the ring's first turn.
   NG_DEVICE void prepare() const {
@@ -83,7 +83,7 @@ class Producer {
   }
 
   NG_DEVICE void run() const {
-    const ProductJob& job = job_.product;
+    const GemmJob& job = job_.gemm;
     const Window first = window_at(job, share_.first_row, false);
     SumOrder::Term term = job.order.term(share_.first_step * kStepChunks);
     const auto fetch_run = [&](unsigned to, Barrier filled) {
@@ -123,7 +123,7 @@ class Producer {
 
 /// Each group of four warps has 64 rows.
 template <class T, int kColumns>
-class WarpGroupMultiplier {
+class WarpGroupMma {
  public:
   /// Starts on a step whose input is in two halves, and returns when the step before it is done.
   NG_DEVICE void add(std::uint64_t first_half, std::uint64_t second_half, std::uint64_t weights) {
@@ -152,7 +152,7 @@ class WarpGroupMultiplier {
 
 template <class T, int kRows, int kColumns>
 NG_DEVICE void consume(const HopperJob& job, const Share& share, std::byte* ring, int warp) {
-  const TileWriter<T, kRows, kColumns> writer(job.product, share, ring);
+  const TileWriter<T, kRows, kColumns> writer(job.gemm, share, ring);
   const unsigned rows = shared_address(ring) + warp / 4 * 64 * job.run_bytes;
   const int to_second_half = job.run_bytes == kStepBytes ? kStepBytes / 2 : kRows * kStepBytes / 2;
   const std::uint64_t first_half = describe_matrix(rows, job.run_bytes);
@@ -161,26 +161,26 @@ NG_DEVICE void consume(const HopperJob& job, const Share& share, std::byte* ring
   await_inputs();
   admit_next_kernel();
 
-  WarpGroupMultiplier<T, kColumns> multiplier;
+  WarpGroupMma<T, kColumns> mma;
   typename Producer<kRows, kColumns>::Place place(job, ring);
   Barrier previous{};
 #pragma unroll 1
   for (int step = 0; step < share.steps; ++step, place.advance()) {
     place.filled().await(place.phase());
     const unsigned chunks = place.offset() / kChunkBytes;
-    multiplier.add(first_half + chunks, second_half + chunks, weights + chunks);
+    mma.add(first_half + chunks, second_half + chunks, weights + chunks);
     if (step > 0 && thread_index() % kWarp == 0) previous.arrive();
     previous = place.emptied();
   }
-  multiplier.finish();
-  writer.write_from(multiplier);
+  mma.finish();
+  writer.write_from(mma);
 }
 
 template <class T, int kRows, int kColumns>
 NG_DEVICE void run_block(const HopperJob& job) {
   extern __shared__ __align__(1024) std::byte ring[];
   constexpr Tile kTile{kRows, kColumns};
-  const Share share = share_of_block(job.product, kTile);
+  const Share share = share_of_block(job.gemm, kTile);
   // The shuffle tells the compiler that the warp agrees.
   const int warp = __shfl_sync(kAllLanes, thread_index() / kWarp, 0);
   const bool produces = warp == kTile.threads() / kWarp;
@@ -207,7 +207,7 @@ NG_DEVICE void run_block(const HopperJob& /*job*/) {
 
 template <class T, int kRows, int kColumns>
 __global__ void __launch_bounds__(2 * kRows + kWarp, Tile{kRows, kColumns}.hopper_blocks())
-    hopper_product_kernel(NG_JOB HopperJob job) {
+    hopper_gemm_kernel(NG_JOB HopperJob job) {
   run_block<T, kRows, kColumns>(job);
 }
 
@@ -215,19 +215,19 @@ __global__ void __launch_bounds__(kMarkerThreads) marker() {}
 
 }  // namespace
 
-void launch_hopper_product(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
-  const ProductJob product(job, tiling);
-  Grid grid = product.grid(type, tiling);
+void launch_hopper_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
+  const GemmJob gemm(job, tiling);
+  Grid grid = gemm.grid(type, tiling);
   const HopperJob whole{.input = map_windows(stream.card(), job, tiling.tile.rows),
                         .weights = map_weights(stream.card(), job, tiling.tile.columns),
-                        .product = product,
+                        .gemm = gemm,
                         .run_bytes = hopper_run_bytes(job),
                         .barrier_offset = static_cast<int>(grid.shared_bytes - Tiling::kBarrierBytes)};
   grid.threads += kWarp;
   with_tile<kHopperTiles>(tiling.tile, [&](auto rows, auto columns) {
     constexpr Tile kTile{decltype(rows)::value, decltype(columns)::value};
-    stream.launch(type == ElementType::float16 ? hopper_product_kernel<__half, kTile.rows, kTile.columns>
-                                               : hopper_product_kernel<Bfloat16, kTile.rows, kTile.columns>,
+    stream.launch(type == ElementType::float16 ? hopper_gemm_kernel<__half, kTile.rows, kTile.columns>
+                                               : hopper_gemm_kernel<Bfloat16, kTile.rows, kTile.columns>,
                   grid, whole);
   });
 }

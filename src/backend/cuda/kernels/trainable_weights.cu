@@ -10,7 +10,7 @@ constexpr int kThreads = 256;
 
 /// A thread block has one filter.
 template <class T>
-__global__ void __launch_bounds__(kThreads) product_packing_kernel(NG_JOB ProductPacking job) {
+__global__ void __launch_bounds__(kThreads) gemm_packing_kernel(NG_JOB GemmPacking job) {
   constexpr int kChunk = kChunkBytes / sizeof(T);
   const auto filter = static_cast<int>(blockIdx.x);
   const bool exists = filter < job.op.filters;
@@ -45,9 +45,9 @@ __global__ void __launch_bounds__(kThreads) depthwise_packing_kernel(NG_JOB Dept
 
 }  // namespace
 
-void launch_packing(const Stream& stream, ElementType type, const ProductPacking& job) {
+void launch_packing(const Stream& stream, ElementType type, const GemmPacking& job) {
   const Grid grid{.blocks = dim3(round_up(job.op.filters, kBlock)), .threads = kThreads};
-  with_training_type(type, [&](auto element) { stream.launch(product_packing_kernel<decltype(element)>, grid, job); });
+  with_training_type(type, [&](auto element) { stream.launch(gemm_packing_kernel<decltype(element)>, grid, job); });
 }
 
 void launch_packing(const Stream& stream, const DepthwisePacking& job) {

@@ -10,7 +10,7 @@ struct TrainableWeights {
   const float* bias = nullptr;
 };
 
-struct ProductPacking {
+struct GemmPacking {
   TrainableWeights trainable;
   ops::Convolution op;
   int group_channels = 0;
@@ -28,7 +28,7 @@ struct DepthwisePacking {
   float* bias = nullptr;
 };
 
-void launch_packing(const Stream& stream, ElementType type, const ProductPacking& job);
+void launch_packing(const Stream& stream, ElementType type, const GemmPacking& job);
 void launch_packing(const Stream& stream, const DepthwisePacking& job);
 
 }  // namespace nightglass::cuda

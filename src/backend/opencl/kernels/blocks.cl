@@ -1,6 +1,6 @@
-// What the tiled kernels of product.cl share with the small ones of panels.cl.
+// What the tiled kernels of gemm.cl share with the small ones of panels.cl.
 
-/// Four rows of four columns of a product.
+/// Four rows of four columns of a GEMM.
 typedef struct {
   float4 rows[4];
 } Block;
@@ -15,7 +15,7 @@ typedef struct {
 } Position;
 
 /// Of the convolution's output, before any pooling. With pooling, four neighbours make up a window.
-Position position_of(Product job, uint pixel) {
+Position position_of(Gemm job, uint pixel) {
   const int pooled = job.op.epilogue.pool;
   const uint width = job.output.width >> pooled;
   const uint plane = width * (job.output.height >> pooled);
@@ -26,7 +26,7 @@ Position position_of(Product job, uint pixel) {
 }
 
 /// So many pixels on, without pooling and without a division.
-Position advanced(Product job, Position p, int pixels) {
+Position advanced(Gemm job, Position p, int pixels) {
   for (p.x += pixels; p.x >= job.output.width; p.x -= job.output.width) {
     p.y = p.y + 1 == job.output.height ? 0 : p.y + 1;
     p.image += p.y == 0;
@@ -35,18 +35,18 @@ Position advanced(Product job, Position p, int pixels) {
 }
 
 /// A convolution's weights are [group][panel][term][kPanel filters], with zeros up to a multiple of kPanel terms.
-int panel_index(Product job, int group, int term, int filter) {
+int panel_index(Gemm job, int group, int term, int filter) {
   const int panel = group * ceil_div(job.columns, kPanel) + filter / kPanel;
   return (panel * ceil_div(job.terms, kPanel) * kPanel + term) * kPanel + filter % kPanel;
 }
 
 /// In quads. Slices are [slice][group][row][column], in whole blocks.
-int slice_index(Product job, int slice, int group, int row, int column) {
+int slice_index(Gemm job, int slice, int group, int row, int column) {
   return ((slice * job.op.groups + group) * ceil_div(job.rows, 4) * 4 + row) * ceil_div(job.columns, 4) + column / 4;
 }
 
 /// A convolution's epilogue. The images of a channels-last tensor follow each other, so a row needs no position.
-void finish_block(Product job, Tensor other, Tensor output, const global float* bias, int group, int row, int column,
+void finish_block(Gemm job, Tensor other, Tensor output, const global float* bias, int group, int row, int column,
                   Block sums) {
   if (row >= job.rows || column >= job.columns) return;
   const Epilogue epilogue = job.op.epilogue;

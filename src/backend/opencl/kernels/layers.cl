@@ -1,6 +1,6 @@
 // The forward operations that OpenCL does in its own way. The others are in ops/evaluate.h.
 
-/// Without pooling, which only product.cl fuses.
+/// Without pooling, which only gemm.cl fuses.
 float4 finish_convolution(Convolution op, Operands in, int c, int y, int x, float4 sum) {
   const float4 value = activate(op.epilogue.activation, sum + gather_pack(in.parameters[1], 1, c, op.filters));
   return op.epilogue.residual ? activate(op.epilogue.after_residual, value + pack_at(in.other, c, y, x)) : value;

@@ -1,7 +1,7 @@
-// The small kernels before and after a product.
+// The small kernels before and after a GEMM.
 
 /// Puts a trainable kernel into panels. An item is a quad of filters in one term.
-KERNEL(GROUP) pack_panels(int first_group, Product job, int channels, ADDRESS(weights), ADDRESS(panels)) {
+KERNEL(GROUP) pack_panels(int first_group, Gemm job, int channels, ADDRESS(weights), ADDRESS(panels)) {
   const int terms = ceil_div(job.terms, kPanel) * kPanel;
   const int term = THIS_ITEM / (kPanel / 4) % terms;
   const int panel = THIS_ITEM / (kPanel / 4) / terms;
@@ -18,7 +18,7 @@ KERNEL(GROUP) pack_panels(int first_group, Product job, int channels, ADDRESS(we
   POINTER(float4, panels)[THIS_ITEM] = value;
 }
 
-float4 sum_of_slices(Product job, const global float4* slices, int group, int row, int column) {
+float4 sum_of_slices(Gemm job, const global float4* slices, int group, int row, int column) {
   const global float4* first = slices + slice_index(job, 0, group, row, column);
   const int stride = slice_index(job, 1, 0, 0, 0);
   const int count = ceil_div(job.terms, job.slice_terms);
@@ -30,7 +30,7 @@ float4 sum_of_slices(Product job, const global float4* slices, int group, int ro
 
 /// An item is a block.
 KERNEL(GROUP)
-finish_convolve(int first_group, Product job, TENSOR(other), TENSOR(output), ADDRESS(bias), ADDRESS(slices)) {
+finish_convolve(int first_group, Gemm job, TENSOR(other), TENSOR(output), ADDRESS(bias), ADDRESS(slices)) {
   const int column_quads = ceil_div(job.columns, 4);
   const int row_quads = ceil_div(job.rows, 4);
   const int column = THIS_ITEM % column_quads * 4;
@@ -50,7 +50,7 @@ finish_convolve(int first_group, Product job, TENSOR(other), TENSOR(output), ADD
 }
 
 /// An item is a quad of filters for one weight of each. Neighbouring items have neighbouring weights.
-KERNEL(GROUP) finish_correlate(int first_group, Product job, int channels, ADDRESS(slices), ADDRESS(deltas)) {
+KERNEL(GROUP) finish_weight_gradient(int first_group, Gemm job, int channels, ADDRESS(slices), ADDRESS(deltas)) {
   const int taps = job.op.size.height * job.op.size.width;
   const int weights = channels * taps;
   const int weight = THIS_ITEM % weights;

@@ -85,7 +85,7 @@ int2 tap_position(Convolution op, int tap, int y, int x) {
 }
 
 /// For groups that are no multiple of four channels. An item is a weight.
-float8 kernel_gradient_term(Convolution op, Operands in, int weight, int y, int x) {
+float8 weight_gradient_term(Convolution op, Operands in, int weight, int y, int x) {
   const int taps = op.size.height * op.size.width;
   const int channels = in.other.shape.channels / op.groups;
   const int filter = weight / (channels * taps);
@@ -94,25 +94,25 @@ float8 kernel_gradient_term(Convolution op, Operands in, int weight, int y, int 
   return at(in.input, filter, y, x) * at_or_zero(in.other, channel, source.s0, source.s1);
 }
 
-void kernel_gradient_store(Convolution op, Operands in, int weight, float8 sum) {
+void weight_gradient_store(Convolution op, Operands in, int weight, float8 sum) {
   in.parameters[0][weight] += sum.s0;
 }
 
-SUM_OVER_PIXELS(kernel_gradient, Convolution)
+SUM_OVER_PIXELS(weight_gradient, Convolution)
 
 /// An item is a quad of channels in one tap.
-float8 depthwise_kernel_gradient_term(Convolution op, Operands in, int i, int y, int x) {
+float8 depthwise_weight_gradient_term(Convolution op, Operands in, int i, int y, int x) {
   const int quads = ceil_div(op.filters, 4);
   const int2 source = tap_position(op, i / quads, y, x);
   return only(pack_at(in.input, i % quads * 4, y, x) * pack_or_zero(in.other, i % quads * 4, source.s0, source.s1));
 }
 
-void depthwise_kernel_gradient_store(Convolution op, Operands in, int i, float8 sum) {
+void depthwise_weight_gradient_store(Convolution op, Operands in, int i, float8 sum) {
   const int quads = ceil_div(op.filters, 4);
   add_to_pack(in.parameters[0] + i / quads, op.size.height * op.size.width, i % quads * 4, op.filters, sum.lo);
 }
 
-SUM_OVER_PIXELS(depthwise_kernel_gradient, Convolution)
+SUM_OVER_PIXELS(depthwise_weight_gradient, Convolution)
 
 /// An item is a quad of channels.
 float8 delta_sums_term(DeltaSums op, Operands in, int i, int y, int x) {

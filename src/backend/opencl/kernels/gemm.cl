@@ -1,4 +1,4 @@
-// A convolution and its kernel's gradient as tiled matrix products that gather their operands from the images.
+// A convolution and its weight gradient as tiled GEMMs that gather their operands from the images.
 //
 //                  rows            columns   summed over
 //   convolution    pixels          filters   taps · channels
@@ -24,7 +24,7 @@ typedef struct {
   int slice, begin, end;
 } Tile;
 
-Tile tile_of(Product job, int index) {
+Tile tile_of(Gemm job, int index) {
   const int column_tiles = ceil_div(job.columns, 4 * TILE_COLUMN_QUADS);
   const int row_tiles = ceil_div(job.rows, 4 * TILE_ROW_QUADS);
   const int layer = index / column_tiles / row_tiles;
@@ -106,7 +106,7 @@ void stage_right(local float4* right, const Fetched* fetched) {
   }
 }
 
-void store_slice(Product job, Tile tile, global float4* slices, const Sums* sums) {
+void store_slice(Gemm job, Tile tile, global float4* slices, const Sums* sums) {
   FOR_EACH_BLOCK (i, j) {
     const int row = tile.row + 4 * row_quad(i);
     const int column = tile.column + 4 * column_quad(j);
@@ -126,7 +126,7 @@ typedef struct {
 } Cursor;
 
 KERNEL(ITEMS)
-convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(output), ADDRESS(panels), ADDRESS(bias),
+convolve(int first_group, Gemm job, TENSOR(input), TENSOR(other), TENSOR(output), ADDRESS(panels), ADDRESS(bias),
          ADDRESS(slices)) {
   local float4 left[STAGE * LEFT_PITCH];
   local float4 right[STAGE * TILE_COLUMN_QUADS];
@@ -205,7 +205,7 @@ convolve(int first_group, Product job, TENSOR(input), TENSOR(other), TENSOR(outp
 
 #else
 
-KERNEL(ITEMS) correlate(int first_group, Product job, TENSOR(delta), TENSOR(input), ADDRESS(slices)) {
+KERNEL(ITEMS) weight_gradient(int first_group, Gemm job, TENSOR(delta), TENSOR(input), ADDRESS(slices)) {
   local float4 left[STAGE * LEFT_PITCH];
   local float4 right[STAGE * TILE_COLUMN_QUADS];
   const Convolution op = job.op;

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/convolution.h"
 
-// The gradient of a convolution's kernel is a matrix product too, whose sum runs over the window's positions. Both
+// The gradient of a convolution's weights is a GEMM too, whose sum runs over the window's positions. Both
 // operands come as panels of a few positions by one step's bytes: the gathered input, and the delta.
 namespace nightglass::cuda {
 
@@ -40,6 +40,6 @@ struct GradientJob : ConvolutionJob {
   int tiles() const { return op.groups * filter_tiles * column_tiles; }
 };
 
-void launch_kernel_gradient(const Stream& stream, ElementType type, const GradientJob& job);
+void launch_weight_gradient(const Stream& stream, ElementType type, const GradientJob& job);
 
 }  // namespace nightglass::cuda

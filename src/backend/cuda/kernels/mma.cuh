@@ -11,7 +11,7 @@ namespace nightglass::cuda {
 
 /// fp32 without tensor cores. Each thread has 8 rows and a sixteenth of the columns, both interleaved.
 template <int kRows, int kColumns>
-class FloatMultiplier {
+class SimtMma {
  public:
   NG_DEVICE void add(const std::byte* stage) {
 #pragma unroll 2
@@ -99,7 +99,7 @@ NG_DEVICE uint4 load_matrices([[maybe_unused]] const std::byte* row) {
 
 /// fp16 from Turing on, and bf16 from Ampere. Each warp has 32 rows and half of the columns.
 template <class T, int kRows, int kColumns>
-class WarpMultiplier {
+class WarpMma {
  public:
   NG_DEVICE void add(const std::byte* stage) {
     const int lane = thread_index() % kWarp;
@@ -139,7 +139,6 @@ class WarpMultiplier {
 };
 
 template <class T, int kRows, int kColumns>
-using Multiplier =
-    std::conditional_t<std::is_same_v<T, float>, FloatMultiplier<kRows, kColumns>, WarpMultiplier<T, kRows, kColumns>>;
+using Mma = std::conditional_t<std::is_same_v<T, float>, SimtMma<kRows, kColumns>, WarpMma<T, kRows, kColumns>>;
 
 }  // namespace nightglass::cuda

@@ -1,8 +1,8 @@
-#include "backend/cuda/kernels/kernel_gradient.h"
+#include "backend/cuda/kernels/weight_gradient.h"
 
 #include "backend/cuda/kernels/common.cuh"
 #include "backend/cuda/kernels/copies.cuh"
-#include "backend/cuda/kernels/multipliers.cuh"
+#include "backend/cuda/kernels/mma.cuh"
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #include "backend/cuda/kernels/hopper.cuh"
@@ -337,7 +337,7 @@ auto* choose_kernel(ElementType type, const GradientJob& job) {
 
 }  // namespace
 
-void launch_kernel_gradient(const Stream& stream, ElementType type, const GradientJob& job) {
+void launch_weight_gradient(const Stream& stream, ElementType type, const GradientJob& job) {
   stream.launch(choose_kernel(type, job),
                 {.blocks = dim3(job.tiles() * job.splits),
                  .threads = kThreads,

@@ -6,18 +6,18 @@
 #include "backend/cuda/kernels/common.cuh"
 #include "backend/cuda/kernels/convolution.h"
 
-// How the blocks of a grid divide a product among them.
+// How the blocks of a grid divide a GEMM among them.
 namespace nightglass::cuda {
 
 /// Blocks are numbered by row tile, then group, then column tile, then split.
-struct ProductJob : ConvolutionJob {
+struct GemmJob : ConvolutionJob {
   Divisor splits;
   Divisor column_tiles;
   Divisor groups;
   int group_channels;
   int stages;
 
-  ProductJob(const ConvolutionJob& job, const Tiling& tiling)
+  GemmJob(const ConvolutionJob& job, const Tiling& tiling)
       : ConvolutionJob(job),
         splits(tiling.splits),
         column_tiles(ceil_div(job.group_filters, tiling.tile.columns)),
@@ -44,7 +44,7 @@ void with_tile(Tile tile, const Body& body) {
   body(std::integral_constant<int, kTile.rows>(), std::integral_constant<int, kTile.columns>());
 }
 
-/// One block's share of the product.
+/// One block's share of the GEMM.
 struct Share {
   int split;
   int first_row;
@@ -55,7 +55,7 @@ struct Share {
   int steps;
 };
 
-NG_DEVICE Share share_of_block(const ProductJob& job, Tile tile) {
+NG_DEVICE Share share_of_block(const GemmJob& job, Tile tile) {
   const auto [tile_index, split] = job.splits.divide(static_cast<int>(blockIdx.x));
   const auto [rest, column_tile] = job.column_tiles.divide(tile_index);
   const auto [row_tile, group] = job.groups.divide(rest);

@@ -1,5 +1,5 @@
-// Any convolution as a matrix product. A task is a run of output pixels times a panel of filters. The patches of the
-// run are gathered once, in the order that the product reads them, and serve all its panels.
+// Any convolution as a GEMM. A task is a run of output pixels times a panel of filters. The patches of the
+// run are gathered once, in the order that the GEMM reads them, and serve all its panels.
 //
 // For bf16 they are also rounded on the way, so that two slices of the depth fill one vector.
 
@@ -23,9 +23,9 @@ constexpr Cuts::Costs kDirectCosts{.task = 12, .prepare = 0.1};
 /// With this many filters, it pays to gather even a 1x1 convolution's input into one stream.
 constexpr int kFiltersWorthGathering = 128;
 
-class DirectConvolution final : public ConvolutionKernel {
+class Im2colConvolution final : public ConvolutionKernel {
  public:
-  DirectConvolution(const Machine& target, const Step& step, bool lean)
+  Im2colConvolution(const Machine& target, const Step& step, bool lean)
       : ConvolutionKernel(target, step),
         input_(step.inputs[0].shape),
         output_(step.output.shape),
@@ -154,33 +154,33 @@ class DirectConvolution final : public ConvolutionKernel {
     const DeviceTensor& input = arguments.inputs[0];
     const Finish finish = finish_for(op, arguments, image, panels_.first_block(panel), first_value);
 
-    Product product{.groups = PixelGroups(runs.size(run)),
-                    .vectors = panels_.vectors(panel),
-                    .input_step = gathers_ ? step_floats() : input.layout.block_stride,
-                    .input_group = gathers_ ? slab_steps_ * step_floats() : 0,
-                    .pairs = pairs_,
-                    .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
-                    .output_block = arguments.output.layout.block_stride,
-                    .start = panels_.bias(arguments.weights, panel)};
-    product.upcoming_step = ceil_div(lanes * product.vectors * lanes, product.groups.count);
+    Gemm gemm{.groups = PixelGroups(runs.size(run)),
+              .vectors = panels_.vectors(panel),
+              .input_step = gathers_ ? step_floats() : input.layout.block_stride,
+              .input_group = gathers_ ? slab_steps_ * step_floats() : 0,
+              .pairs = pairs_,
+              .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
+              .output_block = arguments.output.layout.block_stride,
+              .start = panels_.bias(arguments.weights, panel)};
+    gemm.upcoming_step = ceil_div(lanes * gemm.vectors * lanes, gemm.groups.count);
     if (gathers_ && std::exchange(worker.prepared, run) != run) {
-      gather(input, image, runs.first(run), product.groups, worker.scratch);
+      gather(input, image, runs.first(run), gemm.groups, worker.scratch);
     }
 
     const Range blocks = reach(panel);
     const Range steps = pairs_ ? Range{0, steps_} : Range{blocks.begin * taps_, blocks.end * taps_};
-    for (int step = steps.begin; step < steps.end; step += product.steps) {
-      product.steps = std::min(steps.end, round_up(step + 1, slab_steps_)) - step;
-      product.input =
-          gathers_ ? worker.scratch + patch_offset(step, product.groups) : block_of(input, image, step) + first_value;
-      product.weights = panels_.weights(arguments.weights, panel, Stride{step - steps.begin} * lanes);
-      product.upcoming = product.weights + product.steps * lanes * product.vectors * lanes;
-      if (step + product.steps == steps.end) {
-        product.padding = padding_;
-        product.finish = &finish;
+    for (int step = steps.begin; step < steps.end; step += gemm.steps) {
+      gemm.steps = std::min(steps.end, round_up(step + 1, slab_steps_)) - step;
+      gemm.input =
+          gathers_ ? worker.scratch + patch_offset(step, gemm.groups) : block_of(input, image, step) + first_value;
+      gemm.weights = panels_.weights(arguments.weights, panel, Stride{step - steps.begin} * lanes);
+      gemm.upcoming = gemm.weights + gemm.steps * lanes * gemm.vectors * lanes;
+      if (step + gemm.steps == steps.end) {
+        gemm.padding = padding_;
+        gemm.finish = &finish;
       }
-      machine.routines.multiply(product);
-      product.start = nullptr;
+      machine.routines.gemm(gemm);
+      gemm.start = nullptr;
     }
   }
 
@@ -210,9 +210,9 @@ int depth_padding(const Machine& machine, const Step& step) {
   return round_up(floats, machine.lanes()) - floats;
 }
 
-std::unique_ptr<ConvolutionKernel> direct_convolution(const Machine& machine, const Step& step, bool lean) {
+std::unique_ptr<ConvolutionKernel> im2col_convolution(const Machine& machine, const Step& step, bool lean) {
   const auto& op = std::get<ops::Convolution>(step.node.op);
-  return machine.is_blocked(step) && !op.epilogue.pool ? std::make_unique<DirectConvolution>(machine, step, lean)
+  return machine.is_blocked(step) && !op.epilogue.pool ? std::make_unique<Im2colConvolution>(machine, step, lean)
                                                        : nullptr;
 }
 

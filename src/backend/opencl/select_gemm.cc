@@ -1,4 +1,4 @@
-// A convolution and its kernel's gradient, on the tiled kernels of kernels/product.cl.
+// A convolution and its weight gradient, on the tiled kernels of kernels/gemm.cl.
 
 #include <fmt/core.h>
 
@@ -19,39 +19,39 @@ bool reads_quads(const Layout& layout) {
   return layout.block() == kQuad && layout.starts_on_block();
 }
 
-/// What the two kinds of product have in common: a tiling for each batch, and a program for each tile.
-class ProductKernel : public Kernel {
+/// What the two kinds of GEMM have in common: a tiling for each batch, and a program for each tile.
+class GemmKernel : public Kernel {
  protected:
   struct Plan {
-    Product product;
+    Gemm gemm;
     std::size_t tile;
 
-    int slices() const { return ceil_div(product.terms, product.slice_terms); }
+    int slices() const { return ceil_div(gemm.terms, gemm.slice_terms); }
   };
 
-  /// The pixels of a batch are the product's `rows`, or its `terms`. A window's values are the other.
-  ProductKernel(const Accelerator& accelerator, const Step& step, const ops::Convolution& op, const Layout& input,
-                Size output, int Product::* pixels_are, bool lean)
+  /// The pixels of a batch are the GEMM's `rows`, or its `terms`. A window's values are the other.
+  GemmKernel(const Accelerator& accelerator, const Step& step, const ops::Convolution& op, const Layout& input,
+             Size output, int Gemm::* pixels_are, bool lean)
       : accelerator_(accelerator),
         channels_(input.shape.channels / op.groups),
-        product_{op, output, round_up(channels_, kQuad)},
+        gemm_{op, output, round_up(channels_, kQuad)},
         pixels_are_(pixels_are),
         tiles_(tiles_for(accelerator.traits())) {
     constexpr std::size_t kMostSliceBytes = 64 << 20;
     if (!lean) most_slice_bytes_ = std::min(kMostSliceBytes, accelerator.traits().bank_bytes / 4);
-    product_.columns = op.filters / op.groups;
-    product_.rows = product_.terms = op.size.width * op.size.height * product_.channels;
+    gemm_.columns = op.filters / op.groups;
+    gemm_.rows = gemm_.terms = op.size.width * op.size.height * gemm_.channels;
     if (step.trainable) {
       // Training changes its size as it goes. With a tile that no size changes, it builds no program after its start.
       constexpr int kManyPixels = 1 << 17;
-      Product large = product_;
+      Gemm large = gemm_;
       large.*pixels_are = kManyPixels;
       tiles_ = {tiles_[choose_tiling(accelerator.traits(), tiles_, large, most_slice_bytes_).tile]};
     }
-    const bool is_gradient = pixels_are == &Product::terms;
+    const bool is_gradient = pixels_are == &Gemm::terms;
     for (const Tile& tile : tiles_) {
       routines_.push_back(&accelerator.routine(
-          Source::product, is_gradient ? "correlate" : "convolve",
+          Source::gemm, is_gradient ? "weight_gradient" : "convolve",
           fmt::format("-DGROUP_ROWS={} -DGROUP_COLUMNS={} -DROW_QUADS={} -DCOLUMN_QUADS={} -DSTAGE={} -DGRADIENT={:d} "
                       "-DHALF={:d}",
                       tile.group_rows, tile.group_columns, tile.row_quads, tile.column_quads, tile.stage, is_gradient,
@@ -60,14 +60,14 @@ class ProductKernel : public Kernel {
   }
 
   Plan plan_for(int batch) const {
-    Product product = product_;
+    Gemm gemm = gemm_;
     // No bank holds a batch with more, but its need is asked for before that is known.
     constexpr std::int64_t kMostPixels = 1 << 30;
-    product.*pixels_are_ =
-        static_cast<int>(std::min(std::int64_t{batch} * product.output.width * product.output.height, kMostPixels));
-    const Tiling tiling = choose_tiling(accelerator_.traits(), tiles_, product, most_slice_bytes_);
-    product.slice_terms = tiling.slice_terms;
-    return {product, tiling.tile};
+    gemm.*pixels_are_ =
+        static_cast<int>(std::min(std::int64_t{batch} * gemm.output.width * gemm.output.height, kMostPixels));
+    const Tiling tiling = choose_tiling(accelerator_.traits(), tiles_, gemm, most_slice_bytes_);
+    gemm.slice_terms = tiling.slice_terms;
+    return {gemm, tiling.tile};
   }
 
   /// The most that any batch up to this one takes, if it has at least `least_slices`.
@@ -75,24 +75,23 @@ class ProductKernel : public Kernel {
     std::size_t bytes = 0;
     for (; batch > 0; --batch) {
       const Plan plan = plan_for(batch);
-      if (plan.slices() >= least_slices) bytes = std::max(bytes, plan.slices() * slice_bytes(plan.product));
+      if (plan.slices() >= least_slices) bytes = std::max(bytes, plan.slices() * slice_bytes(plan.gemm));
     }
     return bytes;
   }
 
   void multiply(Stream& stream, const Plan& plan, std::initializer_list<Argument> arguments) const {
     const Tile& tile = tiles_[plan.tile];
-    const double effort = 1.0 * tile.rows() * tile.columns() * plan.product.slice_terms;
-    stream.launch(*routines_[plan.tile], {tile.count_in(plan.product) * plan.slices(), tile.items(), effort},
-                  arguments);
+    const double effort = 1.0 * tile.rows() * tile.columns() * plan.gemm.slice_terms;
+    stream.launch(*routines_[plan.tile], {tile.count_in(plan.gemm) * plan.slices(), tile.items(), effort}, arguments);
   }
 
   const Accelerator& accelerator_;
   int channels_;  // of a group
-  Product product_;
+  Gemm gemm_;
 
  private:
-  int Product::* pixels_are_;
+  int Gemm::* pixels_are_;
   std::size_t most_slice_bytes_ = 0;
   std::vector<Tile> tiles_;
   std::vector<const Routine*> routines_;
@@ -104,29 +103,27 @@ Size size_of(const Shape& shape, int factor = 1) {
 
 /// Its weights are the panels and then the bias. A trainable kernel is put into panels at each launch, in scratch
 /// memory.
-class TiledConvolution final : public ProductKernel {
+class TiledConvolution final : public GemmKernel {
  public:
   TiledConvolution(const Accelerator& accelerator, const Step& step, const ops::Convolution& op, bool lean)
-      : ProductKernel(accelerator, step, op, step.inputs[0], size_of(step.output.shape, op.epilogue.pool ? 2 : 1),
-                      &Product::rows, lean),
+      : GemmKernel(accelerator, step, op, step.inputs[0], size_of(step.output.shape, op.epilogue.pool ? 2 : 1),
+                   &Gemm::rows, lean),
         node_(step.node),
         trainable_(step.trainable),
         type_(step.output.type),
         pack_(accelerator.routine(Source::panels, "pack_panels")),
         finish_(accelerator.routine(Source::panels, "finish_convolve")) {}
 
-  std::string name() const override {
-    return product_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution";
-  }
+  std::string name() const override { return gemm_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution"; }
   std::size_t weight_bytes() const override {
-    return trainable_ ? 0 : panel_bytes() + product_.op.filters * sizeof(float);
+    return trainable_ ? 0 : panel_bytes() + gemm_.op.filters * sizeof(float);
   }
   std::size_t scratch_bytes(int batch) const override {
     return (trainable_ ? panel_bytes() : 0) + bytes_of_slices(batch, 2);
   }
 
   void load(const Graph& graph, Address weights) const override {
-    const std::size_t columns = product_.columns;
+    const std::size_t columns = gemm_.columns;
     const std::size_t row_values = graph.parameters[node_.parameters[0]].columns;
     std::vector<float> panels;
     const auto store = [&](std::size_t first_filter, std::span<const float> values) {
@@ -138,14 +135,14 @@ class TiledConvolution final : public ProductKernel {
       }
       write_weights(panels, type_, node_.layer, weights + first * element_bytes(type_));
     };
-    read_in_pieces(graph, node_.parameters[0], product_.op.groups > 1 ? columns : kPanel, store);
+    read_in_pieces(graph, node_.parameters[0], gemm_.op.groups > 1 ? columns : kPanel, store);
     write_weights(graph.read(node_.parameters[1]), ElementType::float32, node_.layer, weights + panel_bytes());
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     Stream& stream = StreamQueue::stream_of(queue);
     const Plan plan = plan_for(arguments.batch);
-    const Product& job = plan.product;
+    const Gemm& job = plan.gemm;
     const Address panels = trainable_ ? arguments.scratch : arguments.weights;
     const Address bias = trainable_ ? arguments.parameters[1] : arguments.weights + panel_bytes();
     const Address slices = arguments.scratch + (trainable_ ? panel_bytes() : 0);
@@ -163,12 +160,12 @@ class TiledConvolution final : public ProductKernel {
   }
 
  private:
-  std::size_t panel_values() const { return std::size_t{kPanel} * round_up(product_.terms, kPanel); }
-  std::size_t panel_bytes() const { return place_of(product_.op.filters) * element_bytes(type_); }
+  std::size_t panel_values() const { return std::size_t{kPanel} * round_up(gemm_.terms, kPanel); }
+  std::size_t panel_bytes() const { return place_of(gemm_.op.filters) * element_bytes(type_); }
 
   /// Of a filter's first weight: `panel_index` in kernels/blocks.cl.
   std::size_t place_of(std::size_t filter) const {
-    const std::size_t columns = product_.columns;
+    const std::size_t columns = gemm_.columns;
     const std::size_t panel = filter / columns * ceil_div(columns, kPanel) + filter % columns / kPanel;
     return panel * panel_values() + filter % columns % kPanel;
   }
@@ -177,7 +174,7 @@ class TiledConvolution final : public ProductKernel {
   void spread(std::span<const float> filter, float* column) const {
     const std::size_t taps = filter.size() / channels_;
     for (std::size_t tap = 0; tap < taps; ++tap) {
-      for (int c = 0; c < channels_; ++c) column[(tap * product_.channels + c) * kPanel] = filter[c * taps + tap];
+      for (int c = 0; c < channels_; ++c) column[(tap * gemm_.channels + c) * kPanel] = filter[c * taps + tap];
     }
   }
 
@@ -188,19 +185,19 @@ class TiledConvolution final : public ProductKernel {
   const Routine& finish_;
 };
 
-class TiledKernelGradient final : public ProductKernel {
+class TiledWeightGradient final : public GemmKernel {
  public:
-  TiledKernelGradient(const Accelerator& accelerator, const Step& step, const ops::Convolution& op)
-      : ProductKernel(accelerator, step, op, step.inputs[1], size_of(step.inputs[0].shape), &Product::terms, false),
-        finish_(accelerator.routine(Source::panels, "finish_correlate")) {}
+  TiledWeightGradient(const Accelerator& accelerator, const Step& step, const ops::Convolution& op)
+      : GemmKernel(accelerator, step, op, step.inputs[1], size_of(step.inputs[0].shape), &Gemm::terms, false),
+        finish_(accelerator.routine(Source::panels, "finish_weight_gradient")) {}
 
-  std::string name() const override { return "tiled kernel gradient"; }
+  std::string name() const override { return "tiled weight gradient"; }
   std::size_t scratch_bytes(int batch) const override { return bytes_of_slices(batch, 1); }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     Stream& stream = StreamQueue::stream_of(queue);
     const Plan plan = plan_for(arguments.batch);
-    const Product& job = plan.product;
+    const Gemm& job = plan.gemm;
     multiply(stream, plan, {job, arguments.inputs[0], arguments.inputs[1], arguments.scratch});
     const std::int64_t items =
         std::int64_t{job.op.groups} * ceil_div(job.columns, kQuad) * channels_ * job.op.size.width * job.op.size.height;
@@ -214,21 +211,20 @@ class TiledKernelGradient final : public ProductKernel {
 
 }  // namespace
 
-bool suits_product(const ops::Convolution& op, const Layout& input) {
+bool suits_gemm(const ops::Convolution& op, const Layout& input) {
   const bool groups_are_quads = input.shape.channels / op.groups % kQuad == 0 && op.filters / op.groups % kQuad == 0;
   return reads_quads(input) && (op.groups == 1 || groups_are_quads);
 }
 
-std::unique_ptr<Kernel> select_product(const Accelerator& accelerator, const Step& step, bool lean) {
+std::unique_ptr<Kernel> select_gemm(const Accelerator& accelerator, const Step& step, bool lean) {
   if (!std::ranges::all_of(step.inputs, reads_quads)) return nullptr;
   if (const auto* op = std::get_if<ops::Convolution>(&step.node.op)) {
-    if (!suits_product(*op, step.inputs[0]) || !reads_quads(step.output) || !step.output.owns_its_blocks())
-      return nullptr;
+    if (!suits_gemm(*op, step.inputs[0]) || !reads_quads(step.output) || !step.output.owns_its_blocks()) return nullptr;
     return std::make_unique<TiledConvolution>(accelerator, step, *op, lean);
   }
-  const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);
-  if (gradient == nullptr || !suits_product(gradient->op, step.inputs[1])) return nullptr;
-  return std::make_unique<TiledKernelGradient>(accelerator, step, gradient->op);
+  const auto* gradient = std::get_if<ops::WeightGradient<ops::Convolution>>(&step.node.op);
+  if (gradient == nullptr || !suits_gemm(gradient->op, step.inputs[1])) return nullptr;
+  return std::make_unique<TiledWeightGradient>(accelerator, step, gradient->op);
 }
 
 }  // namespace nightglass::opencl

@@ -1,4 +1,4 @@
-// The matrix product behind every dense convolution, for one instruction set. Only routines.cc includes this.
+// The GEMM behind every dense convolution, for one instruction set. Only routines.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {
@@ -32,7 +32,7 @@ HWY_INLINE float* afresh(float* address) {
   return address;
 }
 
-/// How a product's input lies.
+/// How a GEMM's input lies.
 enum class Form : std::uint8_t { blocked, narrow, pairs };
 
 template <int kPixels, int kVectors, Form kForm>
@@ -78,31 +78,31 @@ HWY_INLINE void end_tile(Vectors<kPixels * kVectors>& sums, float slope, float* 
 /// Whatever the innermost loop does not need is read from memory for each tile, which leaves the registers to that
 /// loop.
 template <int kPixels, int kVectors, Form kForm>
-void multiply_tiles(const Product& product, int tiles, const float& slope, Cursor& cursor) {
+void multiply_tiles(const Gemm& gemm, int tiles, const float& slope, Cursor& cursor) {
   constexpr bool kNarrow = kForm == Form::narrow;
   constexpr Stride kRowWeights = kVectors * kLanes;
   constexpr int kRowsAtOnce = kLanes > 1 ? 2 : 1;
   // Products in bf16 use up weights so fast that they must ask for several cache lines in each step.
   constexpr bool kFetchesOften = kForm == Form::pairs;
   const Stride upcoming_step =
-      lesser(kLineFloats, ceil_div(product.upcoming_step, kFetchesOften ? kLanes / kRowsAtOnce : 1));
-  const Stride pixel = kNarrow ? product.narrow_pixel : kLanes;
-  const Stride tile_stride = product.input_group != 0 ? product.input_group : kPixels * pixel;
+      lesser(kLineFloats, ceil_div(gemm.upcoming_step, kFetchesOften ? kLanes / kRowsAtOnce : 1));
+  const Stride pixel = kNarrow ? gemm.narrow_pixel : kLanes;
+  const Stride tile_stride = gemm.input_group != 0 ? gemm.input_group : kPixels * pixel;
   const float* upcoming = cursor.upcoming;
 
   for (; tiles > 0; --tiles, cursor.input += tile_stride, cursor.output += kPixels * kLanes) {
     Vectors<kPixels * kVectors> sums;
-    begin_tile<kPixels, kVectors>(sums, product.start, cursor.output, product.output_block);
+    begin_tile<kPixels, kVectors>(sums, gemm.start, cursor.output, gemm.output_block);
     const float* input = cursor.input;
-    const float* weights = product.weights;
-    for (int step = product.steps; step > 0; --step, input += product.input_step) {
+    const float* weights = gemm.weights;
+    for (int step = gemm.steps; step > 0; --step, input += gemm.input_step) {
       if constexpr (kNarrow) {
-        for (int k = 0; k < product.narrow_step; ++k, weights += kRowWeights) {
+        for (int k = 0; k < gemm.narrow_step; ++k, weights += kRowWeights) {
           accumulate<kPixels, kVectors, kForm>(sums, input + k, pixel, weights);
         }
       } else {
         if constexpr (!kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
-        const int rows = step > 1 ? kLanes : kLanes - product.padding;
+        const int rows = step > 1 ? kLanes : kLanes - gemm.padding;
         // Unrolled any further, GCC runs out of registers.
         HWY_UNROLL(1)
         for (int k = 0; k < rows; k += kRowsAtOnce) {
@@ -113,12 +113,12 @@ void multiply_tiles(const Product& product, int tiles, const float& slope, Curso
         }
       }
     }
-    end_tile<kPixels, kVectors>(sums, slope, cursor.output, product.output_block);
+    end_tile<kPixels, kVectors>(sums, slope, cursor.output, gemm.output_block);
   }
   cursor.upcoming = upcoming;
 }
 
-using TileRoutine = void (*)(const Product&, int, const float&, Cursor&);
+using TileRoutine = void (*)(const Gemm&, int, const float&, Cursor&);
 
 template <Form kForm, int... kIndices>
 const TileRoutine* tile_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
@@ -128,25 +128,25 @@ const TileRoutine* tile_routines(std::integer_sequence<int, kIndices...> /*indic
 }
 
 /// By vectors, and then by pixels.
-const TileRoutine* tile_routines(const Product& product) {
+const TileRoutine* tile_routines(const Gemm& gemm) {
   constexpr std::make_integer_sequence<int, kTilePixels * kPanelVectors> kShapes;
   if constexpr (kMayHavePairs) {
-    if (product.pairs) return tile_routines<Form::pairs>(kShapes);
+    if (gemm.pairs) return tile_routines<Form::pairs>(kShapes);
   }
-  return product.narrow_step > 0 ? tile_routines<Form::narrow>(kShapes) : tile_routines<Form::blocked>(kShapes);
+  return gemm.narrow_step > 0 ? tile_routines<Form::narrow>(kShapes) : tile_routines<Form::blocked>(kShapes);
 }
 
-void multiply(const Product& product) {
-  const TileRoutine* by_pixels = tile_routines(product) + (product.vectors - 1) * kTilePixels;
-  const Finish* finish = product.finish;
+void run_gemm(const Gemm& gemm) {
+  const TileRoutine* by_pixels = tile_routines(gemm) + (gemm.vectors - 1) * kTilePixels;
+  const Finish* finish = gemm.finish;
   const float slope = finish != nullptr ? Rectifier(finish->epilogue.activation).slope : 1;
-  const PixelGroups& groups = product.groups;
-  Cursor cursor{product.input, product.output, product.upcoming};
-  if (groups.larger > 0) by_pixels[groups.size](product, groups.larger, slope, cursor);
-  by_pixels[groups.size - 1](product, groups.count - groups.larger, slope, cursor);
+  const PixelGroups& groups = gemm.groups;
+  Cursor cursor{gemm.input, gemm.output, gemm.upcoming};
+  if (groups.larger > 0) by_pixels[groups.size](gemm, groups.larger, slope, cursor);
+  by_pixels[groups.size - 1](gemm, groups.count - groups.larger, slope, cursor);
 
-  for (int v = 0; finish != nullptr && v < product.vectors; ++v) {
-    finish_in_place(finish->epilogue, product.output + v * product.output_block,
+  for (int v = 0; finish != nullptr && v < gemm.vectors; ++v) {
+    finish_in_place(finish->epilogue, gemm.output + v * gemm.output_block,
                     finish->residual + v * finish->residual_block, groups.pixels());
   }
 }

@@ -19,10 +19,10 @@ int groups_to_join(const ops::Convolution& op, int channels) {
   return op.groups % needed == 0 ? needed : op.groups;
 }
 
-class ProductKernel final : public ConvolutionKernel {
+class GemmKernel final : public ConvolutionKernel {
  public:
   /// The sum takes `chunk_channels` channels at a time.
-  ProductKernel(const Step& step, int chunk_channels, const Capabilities& card, bool lean)
+  GemmKernel(const Step& step, int chunk_channels, const Capabilities& card, bool lean)
       : node_(step.node),
         type_(step.output.type),
         card_(card),
@@ -97,8 +97,8 @@ class ProductKernel final : public ConvolutionKernel {
     if (is_first_layer()) return launch_first_layer(stream_of(queue), job);
     const Tiling chosen = tiling(arguments.batch);
     if (chosen.splits > 1 && !card_.clusters) job.partial_sums = arguments.scratch.as<float>();
-    if (hopper_) return launch_hopper_product(stream_of(queue), type_, job, chosen);
-    launch_product(stream_of(queue), type_, job, chosen);
+    if (hopper_) return launch_hopper_gemm(stream_of(queue), type_, job, chosen);
+    launch_gemm(stream_of(queue), type_, job, chosen);
   }
 
  private:
@@ -148,7 +148,7 @@ class ProductKernel final : public ConvolutionKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& card, bool lean) {
+std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& card, bool lean) {
   const auto* op = std::get_if<ops::Convolution>(&step.node.op);
   const ElementType type = step.output.type;
   if (op == nullptr || !is_writable(step.output, type)) return nullptr;
@@ -158,10 +158,10 @@ std::unique_ptr<Kernel> select_product(const Step& step, const Capabilities& car
 
   const auto chunk_channels = static_cast<int>(kChunkBytes / element_bytes(type));
   if (is_readable(input, type, chunk_channels))
-    return trainable_if(step.trainable, std::make_unique<ProductKernel>(step, chunk_channels, card, lean));
+    return trainable_if(step.trainable, std::make_unique<GemmKernel>(step, chunk_channels, card, lean));
   const bool first_layer = is_readable(input, type, kThinBlock) && input.shape.channels <= kThinBlock &&
                            std::int64_t{op->size.width} * op->size.height <= kMaxFirstLayerTaps;
-  return first_layer ? std::make_unique<ProductKernel>(step, kThinBlock, card, lean) : nullptr;
+  return first_layer ? std::make_unique<GemmKernel>(step, kThinBlock, card, lean) : nullptr;
 }
 
 }  // namespace nightglass::cuda

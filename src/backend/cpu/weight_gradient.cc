@@ -1,4 +1,4 @@
-// The delta of a convolution's kernel: for each tap, the correlation of the output's delta with the shifted input.
+// The delta of a convolution's weights: for each tap, the correlation of the output's delta with the shifted input.
 //
 // A task is a panel of filters and a range of channels over a share of the pixels, with sums of its own. The shares
 // depend on the shapes alone, and are added up in order, so the result does not depend on the threads.
@@ -12,9 +12,9 @@
 namespace nightglass::cpu {
 namespace {
 
-class KernelGradient final : public Kernel {
+class WeightGradientKernel final : public Kernel {
  public:
-  KernelGradient(const Machine& machine, const ops::Convolution& op, const Step& step)
+  WeightGradientKernel(const Machine& machine, const ops::Convolution& op, const Step& step)
       : routines_(machine.routines),
         op_(op),
         input_(step.inputs[1].shape),
@@ -24,11 +24,11 @@ class KernelGradient final : public Kernel {
         channels_(input_.channels / op.groups),
         adjacent_channels_(is_narrow(step.inputs[1]) ? channels_ : machine.lanes()),
         panels_(Runs::of_count(step.inputs[0].blocks(),
-                               ceil_div(step.inputs[0].blocks(), depthwise_ ? 1 : Correlation::kMostVectors))),
+                               ceil_div(step.inputs[0].blocks(), depthwise_ ? 1 : WeightGradient::kMostVectors))),
         range_(std::min(channels_, taps_ > 1 ? kRangeOfManyTaps : kRangeOfOneTap)),
         bands_(output_.height, ceil_div(kBandPixels, output_.width)) {}
 
-  std::string name() const override { return depthwise_ ? "depthwise kernel gradient" : "kernel gradient"; }
+  std::string name() const override { return depthwise_ ? "depthwise weight gradient" : "weight gradient"; }
   std::size_t scratch_bytes(int batch) const override {
     return shares(batch) * pieces() * piece_floats() * sizeof(float);
   }
@@ -41,7 +41,7 @@ class KernelGradient final : public Kernel {
       float* const sums = scratch + task * piece_floats();
       std::fill_n(sums, piece_floats(), 0.F);
       for (int band = bands.first(share); band < bands.first(share + 1); ++band) {
-        correlate(arguments, band / bands_.count, band % bands_.count, piece(task % pieces()), sums);
+        add_band(arguments, band / bands_.count, band % bands_.count, piece(task % pieces()), sums);
       }
     });
     pool_of(queue).parallel_for(pieces(), [&](int index, ThreadPool::Worker& /*worker*/) {
@@ -81,15 +81,15 @@ class KernelGradient final : public Kernel {
             std::min(all.end, ceil_div(std::max(extent - offset, 0), stride))};
   }
 
-  void correlate(const Arguments& arguments, int image, int band, const Piece& part, float* sums) const {
+  void add_band(const Arguments& arguments, int image, int band, const Piece& part, float* sums) const {
     const Layout& delta = arguments.inputs[0].layout;
     const Layout& input = arguments.inputs[1].layout;
     const int first_filter = panels_.first(part.panel) * routines_.lanes;
-    Correlation job{.vectors = panels_.size(part.panel),
-                    .delta_block = delta.block_stride,
-                    .delta_row = output_.width * delta.pixel_stride,
-                    .input_pixel = op_.stride.width * input.pixel_stride,
-                    .input_row = Stride{op_.stride.height} * input_.width * input.pixel_stride};
+    WeightGradient job{.vectors = panels_.size(part.panel),
+                       .delta_block = delta.block_stride,
+                       .delta_row = output_.width * delta.pixel_stride,
+                       .input_pixel = op_.stride.width * input.pixel_stride,
+                       .input_row = Stride{op_.stride.height} * input_.width * input.pixel_stride};
 
     for (int tap = 0; tap < taps_; ++tap) {
       const int down = tap / op_.size.width * op_.dilation - op_.padding;
@@ -110,10 +110,10 @@ class KernelGradient final : public Kernel {
                                                                 columns.begin * op_.stride.width + right);
       for (int c = 0; c < part.channels; c += job.channels) {
         const int lane = (part.first_channel + c) % adjacent_channels_;
-        job.channels = std::min({Correlation::kMostChannels, part.channels - c, adjacent_channels_ - lane});
+        job.channels = std::min({WeightGradient::kMostChannels, part.channels - c, adjacent_channels_ - lane});
         job.input = corner + (part.first_channel + c) / adjacent_channels_ * input.block_stride + lane;
         job.sums = sums + (Stride{tap} * range_ + c) * job.vectors * routines_.lanes;
-        (depthwise_ ? routines_.correlate_lanes : routines_.correlate)(job);
+        (depthwise_ ? routines_.depthwise_weight_gradient : routines_.weight_gradient)(job);
       }
     }
   }
@@ -175,16 +175,16 @@ class PhaseKernels final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> kernel_gradient(const Machine& machine, const Step& step) {
+std::unique_ptr<Kernel> weight_gradient(const Machine& machine, const Step& step) {
   if (const auto* phases = std::get_if<ops::PhaseKernels>(&step.node.op))
     return std::make_unique<PhaseKernels>(*phases);
-  const auto* gradient = std::get_if<ops::KernelGradient<ops::Convolution>>(&step.node.op);
+  const auto* gradient = std::get_if<ops::WeightGradient<ops::Convolution>>(&step.node.op);
   if (gradient == nullptr || !machine.reads_blocks(step.inputs[0])) return nullptr;
   const ops::Convolution& op = gradient->op;
   const Layout& input = step.inputs[1];
   const bool dense = op.groups == 1 && (machine.reads_blocks(input) || is_narrow(input));
   const bool depthwise = op.groups == op.filters && op.groups == input.shape.channels && machine.reads_blocks(input);
-  return dense || depthwise ? std::make_unique<KernelGradient>(machine, op, step) : nullptr;
+  return dense || depthwise ? std::make_unique<WeightGradientKernel>(machine, op, step) : nullptr;
 }
 
 }  // namespace nightglass::cpu
