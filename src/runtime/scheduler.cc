@@ -26,7 +26,7 @@ struct Scheduler::Call {
 
   std::span<Request> requests;
   bool alone = false;  ///< It was in a batch that failed, and nobody knows whose fault that was.
-  std::vector<std::unique_ptr<Upload>> seats{};
+  std::vector<std::unique_ptr<Upload>> slots{};
   Outcome outcome = Outcome::pending;
   std::exception_ptr failure{};
   std::condition_variable wake{};
@@ -67,7 +67,7 @@ void Scheduler::run(std::span<Request> requests, Timeout timeout) {
       upload(call);
       execute(call);
     } catch (...) {
-      for (auto& seat : call.seats) seat.reset();
+      for (auto& slot : call.slots) slot.reset();
       leave(call);
       throw;
     }
@@ -80,27 +80,27 @@ void Scheduler::run(std::span<Request> requests, Timeout timeout) {
 
 int Scheduler::waiting() {
   const std::lock_guard lock(mutex_);
-  return static_cast<int>(awaiting_seats_.size() + awaiting_context_.size());
+  return static_cast<int>(awaiting_slots_.size() + awaiting_context_.size());
 }
 
-/// Waits for at least one seat, and cuts the call down to the seats that it got. A call that has to run again has
-/// had its wait, so it goes first and cannot time out.
+/// Waits for at least one upload slot, and cuts the call down to the slots that it got. A call that has to run again
+/// has had its wait, so it goes first and cannot time out.
 void Scheduler::admit(Call& call, Timeout timeout, bool again) {
   const auto deadline = deadline_after(again ? Timeout() : timeout);
   std::unique_lock lock(mutex_);
-  call.seats.reserve(std::min<std::size_t>(call.requests.size(), limits_.batch));
-  const auto free_seats = [this] { return limits_.contexts * limits_.batch - taken_seats_; };
-  const auto its_turn = [&] { return awaiting_seats_.front() == &call && free_seats() > 0; };
+  call.slots.reserve(std::min<std::size_t>(call.requests.size(), limits_.batch));
+  const auto free_slots = [this] { return limits_.contexts * limits_.batch - taken_slots_; };
+  const auto its_turn = [&] { return awaiting_slots_.front() == &call && free_slots() > 0; };
 
-  const auto place = awaiting_seats_.insert(again ? awaiting_seats_.begin() : awaiting_seats_.end(), &call);
+  const auto place = awaiting_slots_.insert(again ? awaiting_slots_.begin() : awaiting_slots_.end(), &call);
   const bool admitted = call.wake.wait_until(lock, deadline, its_turn);
-  awaiting_seats_.erase(place);
+  awaiting_slots_.erase(place);
 
   if (admitted) {
-    const int seats = std::min(free_seats(), limits_.batch);
-    call.requests = call.requests.first(std::min<std::size_t>(call.requests.size(), seats));
-    taken_seats_ += call.size();
-    for (int i = 0; i < call.size(); ++i) call.seats.push_back(pop(idle_uploads_));
+    const int slots = std::min(free_slots(), limits_.batch);
+    call.requests = call.requests.first(std::min<std::size_t>(call.requests.size(), slots));
+    taken_slots_ += call.size();
+    for (int i = 0; i < call.size(); ++i) call.slots.push_back(pop(idle_uploads_));
   }
   wake_next_in_line();
   if (!admitted) fail_timeout(*timeout);
@@ -108,9 +108,9 @@ void Scheduler::admit(Call& call, Timeout timeout, bool again) {
 
 void Scheduler::upload(Call& call) {
   for (int i = 0; i < call.size(); ++i) {
-    if (!call.seats[i]) call.seats[i] = program_.device().make_upload(program_.plan().input_shape());
-    call.seats[i]->start(call.requests[i].frame);
-    call.requests[i].upload = call.seats[i].get();
+    if (!call.slots[i]) call.slots[i] = program_.device().make_upload(program_.plan().input_shape());
+    call.slots[i]->start(call.requests[i].frame);
+    call.requests[i].upload = call.slots[i].get();
   }
 }
 
@@ -121,12 +121,12 @@ void Scheduler::execute(Call& call) {
     if (call.outcome != Call::Outcome::pending) return true;
     return !awaiting_context_.empty() && awaiting_context_.front() == &call && busy_contexts_ < limits_.contexts;
   });
-  if (call.outcome == Call::Outcome::pending) lead(lock);
+  if (call.outcome == Call::Outcome::pending) run_batch(lock);
   if (call.outcome == Call::Outcome::failed) std::rethrow_exception(call.failure);
 }
 
 /// Runs a batch for the calls at the front of the line, and tells each how it went. It does not throw.
-void Scheduler::lead(std::unique_lock<std::mutex>& lock) {
+void Scheduler::run_batch(std::unique_lock<std::mutex>& lock) {
   const std::list<Call*> calls = take_batch();
   int size = 0;
   for (const Call* call : calls) size += call->size();
@@ -161,7 +161,7 @@ void Scheduler::lead(std::unique_lock<std::mutex>& lock) {
   --busy_contexts_;
   if (context) idle_contexts_.push_back(std::move(context));
   Call::Outcome outcome = Call::Outcome::done;
-  const bool smaller_may_fit = no_room_for_context && make_do_with_less(capacity);
+  const bool smaller_may_fit = no_room_for_context && shrink_limits(capacity);
   if (failure) outcome = smaller_may_fit || calls.size() > 1 ? Call::Outcome::try_again : Call::Outcome::failed;
   for (Call* call : calls) {
     call->outcome = outcome;
@@ -174,9 +174,9 @@ void Scheduler::lead(std::unique_lock<std::mutex>& lock) {
 
 void Scheduler::leave(Call& call) {
   const std::lock_guard lock(mutex_);
-  taken_seats_ -= call.size();
-  for (auto& seat : call.seats) {
-    if (seat) idle_uploads_.push_back(std::move(seat));
+  taken_slots_ -= call.size();
+  for (auto& slot : call.slots) {
+    if (slot) idle_uploads_.push_back(std::move(slot));
   }
   wake_next_in_line();
 }
@@ -195,7 +195,7 @@ std::list<Scheduler::Call*> Scheduler::take_batch() {
 }
 
 /// Someone else took the memory that was free at loading. Returns whether there was anything to give up.
-bool Scheduler::make_do_with_less(int capacity) {
+bool Scheduler::shrink_limits(int capacity) {
   const int live_contexts = busy_contexts_ + static_cast<int>(idle_contexts_.size());
   if (capacity > 1) {
     limits_.batch = std::min(limits_.batch, capacity / 2);
@@ -206,8 +206,8 @@ bool Scheduler::make_do_with_less(int capacity) {
 }
 
 void Scheduler::wake_next_in_line() {
-  if (!awaiting_seats_.empty() && taken_seats_ < limits_.contexts * limits_.batch) {
-    awaiting_seats_.front()->wake.notify_one();
+  if (!awaiting_slots_.empty() && taken_slots_ < limits_.contexts * limits_.batch) {
+    awaiting_slots_.front()->wake.notify_one();
   }
   if (!awaiting_context_.empty() && busy_contexts_ < limits_.contexts) awaiting_context_.front()->wake.notify_one();
 }

@@ -18,7 +18,7 @@ std::chrono::steady_clock::time_point deadline_after(Timeout timeout);
 
 /// Runs any number of threads' requests on a bounded number of contexts. It has no thread of its own.
 ///
-/// A caller waits in line for a seat, which is an Upload, and sends its frame off while others compute. Then the first
+/// A caller waits in line for an upload slot, and sends its frame off while others compute. Then the first
 /// caller in line for a context takes all who are ready along as one batch. So batches form only while the contexts are
 /// busy, and a lone call never waits for company. Contexts and uploads are made when they are first needed.
 class Scheduler {
@@ -39,11 +39,11 @@ class Scheduler {
   void admit(Call& call, Timeout timeout, bool again);
   void upload(Call& call);
   void execute(Call& call);
-  void lead(std::unique_lock<std::mutex>& lock);
+  void run_batch(std::unique_lock<std::mutex>& lock);
   void leave(Call& call);
 
   std::list<Call*> take_batch();
-  bool make_do_with_less(int capacity);
+  bool shrink_limits(int capacity);
   void wake_next_in_line();
 
   const Program& program_;
@@ -51,11 +51,11 @@ class Scheduler {
   std::mutex mutex_;
   Concurrency limits_;
   int busy_contexts_ = 0;
-  int taken_seats_ = 0;
+  int taken_slots_ = 0;
   // Stacks, so that a light load keeps using the same few.
   std::vector<std::unique_ptr<Context>> idle_contexts_;
   std::vector<std::unique_ptr<Upload>> idle_uploads_;
-  std::list<Call*> awaiting_seats_;
+  std::list<Call*> awaiting_slots_;
   std::list<Call*> awaiting_context_;
 };
 

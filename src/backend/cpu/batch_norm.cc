@@ -24,7 +24,7 @@ Parameters parameters_of(const Arguments& arguments) {
 
 /// One block of one image, in each of a step's tensors.
 struct PlaneJob {
-  const Routines& routines;
+  const Microkernels& microkernels;
   const Arguments& arguments;
   const Parameters& parameters;
   int image;
@@ -37,14 +37,15 @@ struct PlaneJob {
   /// Calls `body(lane, channel)` for the lanes that are no padding.
   template <class Body>
   void for_each_lane(const Body& body) const {
-    for (int c = block * routines.lanes, lane = 0; lane < routines.lanes && c < channels(); ++lane, ++c) body(lane, c);
+    for (int c = block * microkernels.lanes, lane = 0; lane < microkernels.lanes && c < channels(); ++lane, ++c)
+      body(lane, c);
   }
 
   /// Calls `body(offset in floats, length in vectors)`.
   template <class Body>
   void for_each_run(const Body& body) const {
-    const Stride floats = pixels(arguments.inputs[0].layout.shape) * routines.lanes;
-    for (Stride at = 0; at < floats; at += kRunFloats) body(at, std::min(kRunFloats, floats - at) / routines.lanes);
+    const Stride floats = pixels(arguments.inputs[0].layout.shape) * microkernels.lanes;
+    for (Stride at = 0; at < floats; at += kRunFloats) body(at, std::min(kRunFloats, floats - at) / microkernels.lanes);
   }
 };
 
@@ -66,8 +67,8 @@ struct BlockNorm {
   /// The delta before the activation, which may be put in `run`.
   const float* inner_delta(const PlaneJob& job, ops::Activation activation, Stride at, Stride count, Run& run) const {
     if (activation == ops::Activation::linear) return job.input(0) + at;
-    job.routines.affine(job.input(1) + at, factor.data(), shift.data(), run.data(), count);
-    job.routines.activation_gradient(activation, run.data(), job.input(0) + at, run.data(), count);
+    job.microkernels.affine(job.input(1) + at, factor.data(), shift.data(), run.data(), count);
+    job.microkernels.activation_gradient(activation, run.data(), job.input(0) + at, run.data(), count);
     return run.data();
   }
 };
@@ -75,8 +76,8 @@ struct BlockNorm {
 void compute(const ops::BatchNorm& op, const PlaneJob& job) {
   const BlockNorm norm(job);
   job.for_each_run([&](Stride at, Stride count) {
-    job.routines.affine(job.input(0) + at, norm.factor.data(), norm.shift.data(), job.output() + at, count);
-    job.routines.activate(op.activation, job.output() + at, job.output() + at, count);
+    job.microkernels.affine(job.input(0) + at, norm.factor.data(), norm.shift.data(), job.output() + at, count);
+    job.microkernels.activate(op.activation, job.output() + at, job.output() + at, count);
   });
 }
 
@@ -93,8 +94,8 @@ void compute(const ops::Gradient<ops::BatchNorm>& gradient, const PlaneJob& job)
   Run run;
   job.for_each_run([&](Stride at, Stride count) {
     const float* delta = norm.inner_delta(job, gradient.op.activation, at, count, run);
-    job.routines.affine(job.input(1) + at, slope.data(), offset.data(), job.output() + at, count);
-    job.routines.add_scaled(delta, norm.factor.data(), job.output() + at, count);
+    job.microkernels.affine(job.input(1) + at, slope.data(), offset.data(), job.output() + at, count);
+    job.microkernels.add_scaled(delta, norm.factor.data(), job.output() + at, count);
   });
 }
 
@@ -111,12 +112,12 @@ PlaneSums sums_of(const ops::BatchStatistics& /*op*/, const PlaneJob& job) {
   std::array<float, 2 * kMostLanes> moments{};
   job.for_each_run([&](Stride at, Stride count) {
     const float* values = job.input(0) + at;
-    job.routines.moments(values, values, values, values, count, moments.data());
-    for (int lane = 0; lane < job.routines.lanes; ++lane) {
+    job.microkernels.moments(values, values, values, values, count, moments.data());
+    for (int lane = 0; lane < job.microkernels.lanes; ++lane) {
       const double centre = values[lane];
       const double sum = moments[lane] + centre * static_cast<double>(count);
       sums.first[lane] += sum;
-      sums.second[lane] += moments[job.routines.lanes + lane] + centre * (moments[lane] + sum);
+      sums.second[lane] += moments[job.microkernels.lanes + lane] + centre * (moments[lane] + sum);
     }
   });
   return sums;
@@ -131,10 +132,10 @@ PlaneSums sums_of(const ops::BatchNormSums& op, const PlaneJob& job) {
   Run run;
   job.for_each_run([&](Stride at, Stride count) {
     const float* delta = norm.inner_delta(job, op.activation, at, count, run);
-    job.routines.moments(delta, kZeros.data(), job.input(1) + at, norm.mean.data(), count, moments.data());
-    for (int lane = 0; lane < job.routines.lanes; ++lane) {
+    job.microkernels.moments(delta, kZeros.data(), job.input(1) + at, norm.mean.data(), count, moments.data());
+    for (int lane = 0; lane < job.microkernels.lanes; ++lane) {
       sums.first[lane] += moments[lane];
-      sums.second[lane] += moments[job.routines.lanes + lane];
+      sums.second[lane] += moments[job.microkernels.lanes + lane];
     }
   });
   return sums;
@@ -155,7 +156,7 @@ template <class Op>
 class BatchNormKernel final : public Kernel {
  public:
   BatchNormKernel(const Machine& machine, const Op& op, const Step& step)
-      : routines_(machine.routines), op_(op), shape_(step.inputs[0].shape), blocks_(step.inputs[0].blocks()) {}
+      : microkernels_(machine.microkernels), op_(op), shape_(step.inputs[0].shape), blocks_(step.inputs[0].blocks()) {}
 
   std::string name() const override { return operation_name(op_); }
   std::size_t scratch_bytes(int batch) const override { return kReduces ? sizeof(PlaneSums) * batch * blocks_ : 0; }
@@ -163,7 +164,7 @@ class BatchNormKernel final : public Kernel {
   void launch(Queue& queue, const Arguments& arguments) const override {
     const Parameters parameters = parameters_of(arguments);
     pool_of(queue).parallel_for(arguments.batch * blocks_, [&](int task, ThreadPool::Worker& /*worker*/) {
-      const PlaneJob job{routines_, arguments, parameters, task / blocks_, task % blocks_};
+      const PlaneJob job{microkernels_, arguments, parameters, task / blocks_, task % blocks_};
       if constexpr (kReduces) {
         arguments.scratch.as<PlaneSums>()[task] = sums_of(op_, job);
       } else {
@@ -182,15 +183,15 @@ class BatchNormKernel final : public Kernel {
       double first = 0;
       double second = 0;
       for (int image = 0; image < batch; ++image) {
-        const PlaneSums& plane = planes[image * blocks_ + c / routines_.lanes];
-        first += plane.first[c % routines_.lanes];
-        second += plane.second[c % routines_.lanes];
+        const PlaneSums& plane = planes[image * blocks_ + c / microkernels_.lanes];
+        first += plane.first[c % microkernels_.lanes];
+        second += plane.second[c % microkernels_.lanes];
       }
       store(op_, parameters, c, first, second, static_cast<double>(batch * pixels(shape_)));
     }
   }
 
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   Op op_;
   Shape shape_;
   int blocks_;

@@ -1,4 +1,4 @@
-// The two bf16 instructions of AVX-512, which Highway 1.0 lacks, and their uses. Only routines.cc includes this.
+// The two bf16 instructions of AVX-512, which Highway 1.0 lacks, and their uses. Only microkernels.cc includes this.
 //
 // Here a lane holds a pair of bf16 numbers, and is moved about as if it were a float. The instructions are written as
 // assembly, since intrinsics cannot be inlined into code that is compiled for all of AVX-512's processors.
@@ -101,9 +101,9 @@ void small_winograd_output(const float* sums, Stride point_stride, const Winogra
   }
 }
 
-const BfloatRoutines* bfloat_routines() {
-  static constexpr BfloatRoutines kRoutines{gather_pairs, pair_up, small_winograd_input, small_winograd_output};
-  return __builtin_cpu_supports("avx512bf16") ? &kRoutines : nullptr;
+const BfloatMicrokernels* bfloat_microkernels() {
+  static constexpr BfloatMicrokernels kMicrokernels{gather_pairs, pair_up, small_winograd_input, small_winograd_output};
+  return __builtin_cpu_supports("avx512bf16") ? &kMicrokernels : nullptr;
 }
 
 #else
@@ -115,7 +115,7 @@ constexpr bool kMayHavePairs = false;
   return sum;
 }
 
-const BfloatRoutines* bfloat_routines() {
+const BfloatMicrokernels* bfloat_microkernels() {
   return nullptr;
 }
 

@@ -61,9 +61,9 @@ inline int slab_steps(const Machine& machine, int vectors) {
 }
 
 bool is_depthwise(const Machine& machine, const Step& step);
-/// Whether `Routines::depthwise_3x3` can do it.
+/// Whether `Microkernels::depthwise_3x3` can do it.
 bool is_usual_window(const ops::Convolution& op);
-/// As both depthwise routines read them: for each block of filters, its biases and then its taps.
+/// As both depthwise microkernels read them: for each block of filters, its biases and then its taps.
 inline Stride depthwise_block_floats(Size window, int lanes) {
   return Stride{1 + window.width * window.height} * lanes;
 }

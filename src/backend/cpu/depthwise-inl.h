@@ -1,4 +1,4 @@
-// A row of a depthwise convolution, for one instruction set. Only routines.cc includes this.
+// A row of a depthwise convolution, for one instruction set. Only microkernels.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {

@@ -64,11 +64,11 @@ class DepthwiseConvolution final : public ConvolutionKernel {
       const Finish finish = finish_for(op, arguments, image, block, first);
       if (is_usual_) {
         const int y = top + down;
-        machine.routines.depthwise_3x3(
+        machine.microkernels.depthwise_3x3(
             op.stride.width, {{row_at(y), row_at(y + 1), row_at(y + 2)}, input_.width, weights, output + first},
             finish);
       } else {
-        machine.routines.depthwise(
+        machine.microkernels.depthwise(
             op, {worker.scratch + down * padded_row_, padded_row_, weights, output + first, output_.width}, finish);
       }
     }
@@ -80,7 +80,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
   int blocks_;
   Stride block_weights_;
   Stride padded_row_;
-  Runs bands_;
+  Partition bands_;
 };
 
 }  // namespace

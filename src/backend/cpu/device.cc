@@ -24,11 +24,11 @@ class ParallelPlainKernel final : public HostPlainKernel {
 class CpuDevice final : public HostDevice {
  public:
   CpuDevice(int threads, Precision precision)
-      : machine_{routines(), threads, os::level2_cache_bytes(), precision == Precision::bf16} {}
+      : machine_{microkernels(), threads, os::level2_cache_bytes(), precision == Precision::bf16} {}
 
   DeviceInfo info() const override {
-    DeviceInfo info = host_device_info("cpu", os::processor_name() + ", " + machine_.routines.name);
-    if (machine_.routines.bfloat != nullptr) info.precisions.emplace_back("bf16");
+    DeviceInfo info = host_device_info("cpu", os::processor_name() + ", " + machine_.microkernels.name);
+    if (machine_.microkernels.bfloat != nullptr) info.precisions.emplace_back("bf16");
     return info;
   }
 

@@ -1,4 +1,4 @@
-// The GEMM behind every dense convolution, for one instruction set. Only routines.cc includes this.
+// The GEMM behind every dense convolution, for one instruction set. Only microkernels.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {
@@ -118,26 +118,26 @@ void multiply_tiles(const Gemm& gemm, int tiles, const float& slope, Cursor& cur
   cursor.upcoming = upcoming;
 }
 
-using TileRoutine = void (*)(const Gemm&, int, const float&, Cursor&);
+using TileFunction = void (*)(const Gemm&, int, const float&, Cursor&);
 
 template <Form kForm, int... kIndices>
-const TileRoutine* tile_routines(std::integer_sequence<int, kIndices...> /*indices*/) {
-  static constexpr std::array<TileRoutine, sizeof...(kIndices)> kRoutines{
+const TileFunction* tile_functions(std::integer_sequence<int, kIndices...> /*indices*/) {
+  static constexpr std::array<TileFunction, sizeof...(kIndices)> kMicrokernels{
       multiply_tiles<kIndices % kTilePixels + 1, kIndices / kTilePixels + 1, kForm>...};
-  return kRoutines.data();
+  return kMicrokernels.data();
 }
 
 /// By vectors, and then by pixels.
-const TileRoutine* tile_routines(const Gemm& gemm) {
+const TileFunction* tile_functions(const Gemm& gemm) {
   constexpr std::make_integer_sequence<int, kTilePixels * kPanelVectors> kShapes;
   if constexpr (kMayHavePairs) {
-    if (gemm.pairs) return tile_routines<Form::pairs>(kShapes);
+    if (gemm.pairs) return tile_functions<Form::pairs>(kShapes);
   }
-  return gemm.narrow_step > 0 ? tile_routines<Form::narrow>(kShapes) : tile_routines<Form::blocked>(kShapes);
+  return gemm.narrow_step > 0 ? tile_functions<Form::narrow>(kShapes) : tile_functions<Form::blocked>(kShapes);
 }
 
 void run_gemm(const Gemm& gemm) {
-  const TileRoutine* by_pixels = tile_routines(gemm) + (gemm.vectors - 1) * kTilePixels;
+  const TileFunction* by_pixels = tile_functions(gemm) + (gemm.vectors - 1) * kTilePixels;
   const Finish* finish = gemm.finish;
   const float slope = finish != nullptr ? Rectifier(finish->epilogue.activation).slope : 1;
   const PixelGroups& groups = gemm.groups;

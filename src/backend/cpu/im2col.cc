@@ -18,7 +18,7 @@ constexpr int kFewPixels = 48;
 constexpr int kManyPixels = 96;
 constexpr int kMostPixels = 2 * kManyPixels;  // runs are only about as long as wanted
 
-constexpr Cuts::Costs kDirectCosts{.task = 12, .prepare = 0.1};
+constexpr PartitionTable::Costs kDirectCosts{.task = 12, .prepare = 0.1};
 
 /// With this many filters, it pays to gather even a 1x1 convolution's input into one stream.
 constexpr int kFiltersWorthGathering = 128;
@@ -34,11 +34,11 @@ class Im2colConvolution final : public ConvolutionKernel {
         pairs_(multiplies_pairs(machine, step)),
         steps_(pairs_ ? ceil_div(slices_, 2) : slices_),
         padding_(depth_padding(machine, step)),
-        slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_steps(machine, machine.routines.panel_vectors)))),
+        slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_steps(machine, machine.microkernels.panel_vectors)))),
         gathers_(taps_ > 1 || input_.width != output_.width || input_.height != output_.height || op.padding > 0 ||
                  op.filters >= kFiltersWorthGathering || pairs_),
         panels_(machine, op.filters, Stride{pairs_ ? steps_ : widest_reach() * taps_} * machine.lanes(), pairs_),
-        cuts_(machine, static_cast<int>(pixels(output_)), run_pixels(lean), panels_.count(), kDirectCosts) {}
+        partitions_(machine, static_cast<int>(pixels(output_)), run_pixels(lean), panels_.count(), kDirectCosts) {}
 
   std::string name() const override {
     return std::string(taps_ == 1 ? "pointwise" : "direct") + " convolution" + (pairs_ ? ", bf16" : "");
@@ -63,10 +63,10 @@ class Im2colConvolution final : public ConvolutionKernel {
     });
   }
 
-  int tasks(int threads) const override { return cuts_.for_threads(threads).count * panels_.count(); }
+  int tasks(int threads) const override { return partitions_.for_threads(threads).count * panels_.count(); }
 
   std::size_t scratch_floats() const override {
-    return gathers_ ? round_up(steps_, slab_steps_) * step_floats() * PixelGroups(cuts_.largest()).count : 0;
+    return gathers_ ? round_up(steps_, slab_steps_) * step_floats() * PixelGroups(partitions_.largest()).count : 0;
   }
 
   /// As many as have their patches in a quarter of the second-level cache.
@@ -133,13 +133,13 @@ class Im2colConvolution final : public ConvolutionKernel {
       for (int block = 0, slice = tap; slice < slices_; ++block, slice += taps_) {
         const Gathered first{block_of(input, image, block), these.data()};
         if (!pairs_) {
-          machine.routines.gather(first, patches + patch_offset(slice, groups), offsets.data(), count);
+          machine.microkernels.gather(first, patches + patch_offset(slice, groups), offsets.data(), count);
         } else if (slice % 2 == 0) {
           const Gathered second = slice + 1 == slices_
                                       ? Gathered{nullptr, nowhere.data()}
                                       : Gathered{block_of(input, image, (slice + 1) / taps_), next.data()};
-          machine.routines.bfloat->gather(first, second, patches + patch_offset(slice / 2, groups), offsets.data(),
-                                          count);
+          machine.microkernels.bfloat->gather(first, second, patches + patch_offset(slice / 2, groups), offsets.data(),
+                                              count);
         }
       }
     }
@@ -149,7 +149,7 @@ class Im2colConvolution final : public ConvolutionKernel {
     const int run = task / panels_.count();
     const int panel = task % panels_.count();
     const int lanes = machine.lanes();
-    const Runs runs = cuts_.for_threads(worker.threads);
+    const Partition runs = partitions_.for_threads(worker.threads);
     const Stride first_value = Stride{runs.first(run)} * lanes;
     const DeviceTensor& input = arguments.inputs[0];
     const Finish finish = finish_for(op, arguments, image, panels_.first_block(panel), first_value);
@@ -179,7 +179,7 @@ class Im2colConvolution final : public ConvolutionKernel {
         gemm.padding = padding_;
         gemm.finish = &finish;
       }
-      machine.routines.gemm(gemm);
+      machine.microkernels.gemm(gemm);
       gemm.start = nullptr;
     }
   }
@@ -194,7 +194,7 @@ class Im2colConvolution final : public ConvolutionKernel {
   int slab_steps_;
   bool gathers_;
   Panels panels_;
-  Cuts cuts_;
+  PartitionTable partitions_;
 };
 
 }  // namespace

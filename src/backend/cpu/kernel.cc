@@ -27,10 +27,11 @@ Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int im
   return {op.epilogue, block_of(residual, image, block) + offset, residual.layout.block_stride};
 }
 
-Cuts::Cuts(const Machine& machine, int things, int wanted, int panels, Costs costs) : things_(things) {
+PartitionTable::PartitionTable(const Machine& machine, int things, int wanted, int panels, Costs costs)
+    : things_(things) {
   // With whole runs each, threads find their part of the image in their own caches.
   constexpr double kShareOfWholeRuns = 0.95;
-  const int fewest = Runs(things, wanted).count;
+  const int fewest = Partition(things, wanted).count;
   for (int threads = 1; threads <= machine.threads; ++threads) {
     const auto time = [&](int runs) {
       const int tasks = ceil_div(runs * panels, threads);

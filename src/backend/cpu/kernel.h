@@ -3,21 +3,21 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cpu/microkernels.h"
 #include "backend/cpu/queue.h"
-#include "backend/cpu/routines.h"
 
 namespace nightglass::cpu {
 
 /// What kernels are tuned to.
 struct Machine {
-  const Routines& routines;
+  const Microkernels& microkernels;
   int threads;
   std::size_t level2_bytes;
   /// GEMMs may round their operands to bf16. Tensors and sums are floats all the same.
   bool bfloat = false;
 
-  int lanes() const { return routines.lanes; }
-  int panel_filters() const { return routines.lanes * routines.panel_vectors; }
+  int lanes() const { return microkernels.lanes; }
+  int panel_filters() const { return microkernels.lanes * microkernels.panel_vectors; }
 
   bool reads_blocks(const Layout& layout) const {
     return layout.block() == lanes() && layout.pixel_stride == lanes() && layout.starts_on_block();
@@ -44,19 +44,19 @@ inline Stride staggered(Stride floats) {
 }
 
 /// `total` things in runs of about `wanted`, as equal as they can be.
-struct Runs {
+struct Partition {
   int total;
   int count;
 
   /// If it can without runs below `least`, it makes a multiple of `threads`. Then each thread keeps to the same part of
   /// the image from layer to layer, and finds it in its own cache.
-  Runs(int things, int wanted, int threads = 1, int least = 1)
+  Partition(int things, int wanted, int threads = 1, int least = 1)
       : total(things), count(greater(1, (things + wanted / 2) / wanted)) {
     if (total / round_up(count, threads) >= least) count = round_up(count, threads);
   }
 
-  static Runs of_count(int things, int runs) {
-    Runs result(things, 1);
+  static Partition of_count(int things, int runs) {
+    Partition result(things, 1);
     result.count = runs;
     return result;
   }
@@ -68,7 +68,7 @@ struct Runs {
 
 /// The best runs for each number of threads, where a task is a run times a panel of filters. A pool may have all the
 /// cores at one launch and a single one at the next, and short runs, which keep many threads busy, cost more in all.
-class Cuts {
+class PartitionTable {
  public:
   /// In units of one thing's product with one panel.
   struct Costs {
@@ -77,9 +77,9 @@ class Cuts {
   };
 
   /// No run is much longer than `wanted`.
-  Cuts(const Machine& machine, int things, int wanted, int panels, Costs costs);
+  PartitionTable(const Machine& machine, int things, int wanted, int panels, Costs costs);
 
-  Runs for_threads(int threads) const { return Runs::of_count(things_, counts_[threads - 1]); }
+  Partition for_threads(int threads) const { return Partition::of_count(things_, counts_[threads - 1]); }
   int largest() const { return for_threads(1).largest(); }
 
  private:

@@ -54,13 +54,13 @@ class NarrowConvolution final : public ConvolutionKernel {
     const int width = gemm.groups.pixels();
     gemm.output = unpooled;
     gemm.output_block = 2 * width * machine.lanes();
-    machine.routines.gemm(gemm);
+    machine.microkernels.gemm(gemm);
     gemm.input += op.stride.height * padded_row_;
     gemm.output += width * machine.lanes();
-    machine.routines.gemm(gemm);
+    machine.microkernels.gemm(gemm);
     for (int v = 0; v < gemm.vectors; ++v) {
-      machine.routines.max_pool_row({.size = 2, .stride = {2, 2}}, {unpooled + v * gemm.output_block, 2, width},
-                                    nullptr, output + v * output_block, width / 2);
+      machine.microkernels.max_pool_row({.size = 2, .stride = {2, 2}}, {unpooled + v * gemm.output_block, 2, width},
+                                        nullptr, output + v * output_block, width / 2);
     }
   }
 
@@ -88,7 +88,7 @@ class NarrowConvolution final : public ConvolutionKernel {
         if (op.epilogue.pool) {
           multiply_and_pool(gemm, worker.scratch);
         } else {
-          machine.routines.gemm(gemm);
+          machine.microkernels.gemm(gemm);
         }
       }
     }
@@ -99,7 +99,7 @@ class NarrowConvolution final : public ConvolutionKernel {
   int pooling_;
   int input_rows_;
   Stride padded_row_;
-  Runs runs_;
+  Partition runs_;
   Panels panels_;
 };
 

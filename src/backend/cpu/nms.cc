@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/cpu/routines.h"
+#include "backend/cpu/microkernels.h"
 #include "base/errors.h"
 #include "base/fault.h"
 #include "base/thread_pool.h"
@@ -62,7 +62,7 @@ class Selection {
 
   /// Collects the best candidates that are still to visit, `wanted` or more. Returns whether it left any out.
   bool gather(std::int64_t wanted) {
-    const auto find_at_least = routines().find_at_least;
+    const auto find_at_least = microkernels().find_at_least;
     const float* scores = job_.scores_of(image_);
     const std::int64_t total = job_.boxes * job_.classes;
     const float least_admitted = std::nextafter(job_.score_threshold, std::numeric_limits<float>::infinity());

@@ -22,7 +22,7 @@ class Panels {
   /// With `pairs`, each float of the depth holds two weights in bf16.
   Panels(const Machine& machine, int filters, Stride depth, bool pairs = false)
       : lanes_(machine.lanes()),
-        panel_vectors_(machine.routines.panel_vectors),
+        panel_vectors_(machine.microkernels.panel_vectors),
         blocks_(ceil_div(filters, lanes_)),
         depth_(depth),
         pairs_(pairs) {}

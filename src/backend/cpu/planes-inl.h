@@ -1,4 +1,4 @@
-// Passes over one block of channels, for one instruction set. Only routines.cc includes this.
+// Passes over one block of channels, for one instruction set. Only microkernels.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {

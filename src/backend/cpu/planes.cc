@@ -11,7 +11,7 @@ namespace {
 
 /// One task's share of the output.
 struct Band {
-  const Routines& routines;
+  const Microkernels& microkernels;
   const Arguments& arguments;
   int image;
   int block;
@@ -24,7 +24,7 @@ struct Band {
   Stride vectors() const { return Stride{rows} * width(); }
 
   float* row_of(const DeviceTensor& tensor, int y) const {
-    return block_of(tensor, image, block) + Stride{y} * tensor.layout.shape.width * routines.lanes;
+    return block_of(tensor, image, block) + Stride{y} * tensor.layout.shape.width * microkernels.lanes;
   }
   const float* input(int index, int y) const { return row_of(arguments.inputs[index], y); }
   const float* input(int index) const { return input(index, first_row); }
@@ -49,10 +49,10 @@ class PlaneKernel : public TiledKernel {
  private:
   static constexpr int kBandVectors = 512;
 
-  Runs bands_for(const Step& step) const {
+  Partition bands_for(const Step& step) const {
     const Shape& shape = step.output.shape;
     // Pooling's windows overlap, so its gradient takes a plane at a time.
-    if (std::holds_alternative<ops::Gradient<ops::Pool>>(step.node.op)) return Runs::of_count(shape.height, 1);
+    if (std::holds_alternative<ops::Gradient<ops::Pool>>(step.node.op)) return Partition::of_count(shape.height, 1);
     return {shape.height, ceil_div(kBandVectors, shape.width), machine.threads};
   }
 
@@ -61,13 +61,14 @@ class PlaneKernel : public TiledKernel {
 
   void run(const Arguments& arguments, int image, int task, Worker worker) const override {
     const int band = task / blocks_;
-    body_({machine.routines, arguments, image, task % blocks_, bands_.first(band), bands_.size(band), worker.scratch});
+    body_({machine.microkernels, arguments, image, task % blocks_, bands_.first(band), bands_.size(band),
+           worker.scratch});
   }
 
   std::string name_;
   int blocks_;
   Stride input_row_;
-  Runs bands_;
+  Partition bands_;
   Body body_;
 };
 
@@ -95,10 +96,10 @@ class YoloHead final : public PlaneKernel {
  private:
   static void to_planes(const Band& band) {
     const Layout& layout = band.arguments.output.layout;
-    const int first = band.block * band.routines.lanes;
-    band.routines.head_to_planes(
+    const int first = band.block * band.microkernels.lanes;
+    band.microkernels.head_to_planes(
         band.input(0), band.arguments.weights.as<float>() + 3 * first,
-        std::min(band.routines.lanes, layout.shape.channels - first), band.vectors(),
+        std::min(band.microkernels.lanes, layout.shape.channels - first), band.vectors(),
         band.arguments.output.address.as<float>() + layout.index(band.image, first, band.first_row, 0),
         layout.block_stride);
   }
@@ -114,12 +115,13 @@ PlaneKernel::Body body_for(const auto& /*op*/, const Step& /*step*/) {
 }
 
 PlaneKernel::Body body_for(const ops::Copy& /*op*/, const Step& /*step*/) {
-  return [](const Band& band) { std::copy_n(band.input(0), band.vectors() * band.routines.lanes, band.output()); };
+  return [](const Band& band) { std::copy_n(band.input(0), band.vectors() * band.microkernels.lanes, band.output()); };
 }
 
 PlaneKernel::Body body_for(const ops::Activate& op, const Step& /*step*/) {
-  return
-      [op](const Band& band) { band.routines.activate(op.activation, band.input(0), band.output(), band.vectors()); };
+  return [op](const Band& band) {
+    band.microkernels.activate(op.activation, band.input(0), band.output(), band.vectors());
+  };
 }
 
 PlaneKernel::Body body_for(const ops::Add& op, const Step& step) {
@@ -130,8 +132,8 @@ PlaneKernel::Body body_for(const ops::Add& op, const Step& step) {
     return nullptr;
   return [op, source_blocks = step.inputs[1].blocks()](const Band& band) {
     const bool adds = band.block < source_blocks;
-    if (adds) band.routines.add(band.input(0), band.input(1), band.output(), band.vectors());
-    band.routines.activate(op.activation, adds ? band.output() : band.input(0), band.output(), band.vectors());
+    if (adds) band.microkernels.add(band.input(0), band.input(1), band.output(), band.vectors());
+    band.microkernels.activate(op.activation, adds ? band.output() : band.input(0), band.output(), band.vectors());
   };
 }
 
@@ -140,20 +142,20 @@ PlaneKernel::Body body_for(const ops::Multiply& op, const Step& step) {
   const bool per_channel = factors == Shape{step.output.shape.channels, 1, 1};
   if (!per_channel && factors != step.output.shape) return nullptr;
   return [op, per_channel](const Band& band) {
-    band.routines.scale(band.input(1), per_channel ? band.input(0, 0) : band.input(0),
-                        per_channel ? 0 : band.routines.lanes, band.output(), band.vectors());
-    band.routines.activate(op.activation, band.output(), band.output(), band.vectors());
+    band.microkernels.scale(band.input(1), per_channel ? band.input(0, 0) : band.input(0),
+                            per_channel ? 0 : band.microkernels.lanes, band.output(), band.vectors());
+    band.microkernels.activate(op.activation, band.output(), band.output(), band.vectors());
   };
 }
 
 PlaneKernel::Body body_for(const ops::GlobalAverage& /*op*/, const Step& /*step*/) {
-  return [](const Band& band) { band.routines.average(band.input(0), pixels(band.shape(0)), band.output()); };
+  return [](const Band& band) { band.microkernels.average(band.input(0), pixels(band.shape(0)), band.output()); };
 }
 
 PlaneKernel::Body body_for(const ops::Upsample& op, const Step& /*step*/) {
   return [op](const Band& band) {
     for (int y = band.first_row; y < band.first_row + band.rows; ++y) {
-      band.routines.upsample_row(op, band.input(0, y / op.stride), band.shape(0).width, band.output(y));
+      band.microkernels.upsample_row(op, band.input(0, y / op.stride), band.shape(0).width, band.output(y));
     }
   };
 }
@@ -163,20 +165,20 @@ PlaneKernel::Body body_for(const ops::Pool& op, const Step& /*step*/) {
   return [op](const Band& band) {
     for (int y = band.first_row; y < band.first_row + band.rows; ++y) {
       const ops::Span rows = ops::pool_span(op, y, op.stride.height, band.shape(0).height);
-      band.routines.max_pool_row(op, {band.input(0, rows.begin), rows.end - rows.begin, band.shape(0).width},
-                                 band.scratch, band.output(y), band.width());
+      band.microkernels.max_pool_row(op, {band.input(0, rows.begin), rows.end - rows.begin, band.shape(0).width},
+                                     band.scratch, band.output(y), band.width());
     }
   };
 }
 
 PlaneKernel::Body body_for(const ops::Downsample& op, const Step& /*step*/) {
   return [op](const Band& band) {
-    const int lanes = band.routines.lanes;
+    const int lanes = band.microkernels.lanes;
     const Stride used = Stride{band.width()} * op.stride;
     for (int y = band.first_row; y < band.first_row + band.rows; ++y) {
       std::copy_n(band.input(0, y * op.stride), used * lanes, band.scratch);
       for (int i = 1; i < op.stride; ++i)
-        band.routines.add(band.scratch, band.input(0, y * op.stride + i), band.scratch, used);
+        band.microkernels.add(band.scratch, band.input(0, y * op.stride + i), band.scratch, used);
       float* const out = band.output(y);
       std::fill_n(out, band.width() * lanes, 0.F);
       for (Stride x = 0; x < used; ++x) {
@@ -202,8 +204,9 @@ PlaneKernel::Body body_for(const ops::Embed& op, const Step& step) {
     for (int y = band.first_row; y < band.first_row + band.rows && first < last; ++y) {
       const int row = ops::position_at(y - op.top, op.stride.height, from.height);
       if (row < 0) continue;
-      band.routines.spread(block_of(input, band.image, block) + (Stride{row} * from.width + first) * lanes,
-                           last - first, band.output(y) + (op.left + first * op.stride.width) * lanes, op.stride.width);
+      band.microkernels.spread(block_of(input, band.image, block) + (Stride{row} * from.width + first) * lanes,
+                               last - first, band.output(y) + (op.left + first * op.stride.width) * lanes,
+                               op.stride.width);
     }
   };
 }
@@ -222,7 +225,7 @@ PlaneKernel::Body body_for(const ops::Interleave& op, const Step& step) {
         const int count = std::min(from.width - first, ceil_div(band.width() - x, op.stride));
         if (count <= 0) continue;
         const int block = phase * (op.shape.channels / lanes) + band.block;
-        band.routines.spread(
+        band.microkernels.spread(
             block_of(band.arguments.inputs[0], band.image, block) + (Stride{row} * from.width + first) * lanes, count,
             band.output(y) + Stride{x} * lanes, op.stride);
       }
@@ -233,7 +236,7 @@ PlaneKernel::Body body_for(const ops::Interleave& op, const Step& step) {
 PlaneKernel::Body body_for(const ops::Dropout& op, const Step& /*step*/) {
   return [op](const Band& band) {
     const ops::DropoutMask mask = ops::dropout_mask(op, band.arguments.parameters[0].as<float>(), band.image);
-    const int lanes = band.routines.lanes;
+    const int lanes = band.microkernels.lanes;
     const float* const in = band.input(0);
     float* const out = band.output();
     for (int lane = 0; lane < lanes; ++lane) {
@@ -246,15 +249,15 @@ PlaneKernel::Body body_for(const ops::Dropout& op, const Step& /*step*/) {
 
 PlaneKernel::Body body_for(const ops::Gradient<ops::Activate>& gradient, const Step& /*step*/) {
   return [activation = gradient.op.activation](const Band& band) {
-    band.routines.activation_gradient(activation, band.input(1), band.input(0), band.output(), band.vectors());
+    band.microkernels.activation_gradient(activation, band.input(1), band.input(0), band.output(), band.vectors());
   };
 }
 
 PlaneKernel::Body body_for(const ops::Gradient<ops::Pool>& gradient, const Step& /*step*/) {
   if (gradient.op.kind != ops::Pool::Kind::max) return nullptr;
   return [op = gradient.op](const Band& band) {
-    band.routines.max_pool_gradient(op, {band.input(0), band.shape(0).height, band.shape(0).width},
-                                    {band.input(1), band.rows, band.width()}, band.output());
+    band.microkernels.max_pool_gradient(op, {band.input(0), band.shape(0).height, band.shape(0).width},
+                                        {band.input(1), band.rows, band.width()}, band.output());
   };
 }
 

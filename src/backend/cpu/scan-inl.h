@@ -1,4 +1,4 @@
-// Searching a run of floats, for one instruction set. Only routines.cc includes this.
+// Searching a run of floats, for one instruction set. Only microkernels.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {

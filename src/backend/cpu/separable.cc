@@ -55,7 +55,7 @@ struct Pointwise {
     if (!pairs) return input;
     for (int i = 0; i < steps; ++i) {
       const float* second = 2 * i + 1 < step.inputs[0].blocks() ? input[2 * i + 1] : nullptr;
-      machine.routines.bfloat->pair_up(input[2 * i], second, spare[i], pixels);
+      machine.microkernels.bfloat->pair_up(input[2 * i], second, spare[i], pixels);
     }
     return spare;
   }
@@ -78,7 +78,7 @@ struct Pointwise {
         gemm.padding = padding;
         gemm.finish = &finish;
       }
-      machine.routines.gemm(gemm);
+      machine.microkernels.gemm(gemm);
     }
   }
 
@@ -169,7 +169,7 @@ class SeparableConvolution final : public TiledKernel {
                               input_.width,
                               band.weights.as<float>() + block * block_weights(),
                               output};
-    machine.routines.depthwise_3x3(op_.stride.width, row, finish);
+    machine.microkernels.depthwise_3x3(op_.stride.width, row, finish);
   }
 
   void narrow(const Arguments& arguments, int image, int y, int rows, Blocks filtered) const {
@@ -188,7 +188,7 @@ class SeparableConvolution final : public TiledKernel {
     const Blocks ring{worker.scratch + input_row_, ring_block_};
     const Blocks spare{ring[blocks_] + blocks_ * filtered_block_, ring_block_};
     const Band band{arguments.weights, blocks_of(arguments.inputs[0], image), ring, worker.scratch};
-    const Runs bands = Runs::of_count(output_.height, tasks(worker.threads));
+    const Partition bands = Partition::of_count(output_.height, tasks(worker.threads));
 
     const bool goes_on = std::exchange(worker.prepared, bands.first(task + 1)) == bands.first(task);
     int widened = goes_on ? rows_read_by(bands.first(task)) : 0;
@@ -203,7 +203,7 @@ class SeparableConvolution final : public TiledKernel {
 
       for (int block = 0; block < blocks_; ++block) {
         // A panel at a time, so that the window finds its newest rows in the first-level cache.
-        const int vectors = machine.routines.panel_vectors;
+        const int vectors = machine.microkernels.panel_vectors;
         if (widening_ && block % vectors == 0) widen(band, new_rows, block / vectors, first_new, widened);
         for (int i = 0; i < rows; ++i) {
           filter(band, block, y + i, filtered[block] + i * output_row_,

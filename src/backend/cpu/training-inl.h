@@ -1,4 +1,4 @@
-// The inner loops that only training needs, for one instruction set. Only routines.cc includes this.
+// The inner loops that only training needs, for one instruction set. Only microkernels.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {

@@ -1,4 +1,4 @@
-// Vectors and activations, for one instruction set. Only routines.cc includes this.
+// Vectors and activations, for one instruction set. Only microkernels.cc includes this.
 
 #ifndef NG_UNROLL
 // Arrays of vectors stay in registers only if every index is a constant. The longest has 24.
@@ -99,7 +99,7 @@ void map(const float* from, float* to, Stride count) {
   for (Stride i = 0; i < count * kLanes; i += kLanes) store(kFunction(load(from + i)), to + i);
 }
 
-/// The activations that are max(v, slope·v), which routines apply while the sums are still in registers.
+/// The activations that are max(v, slope·v), which microkernels apply while the sums are still in registers.
 /// Any other has slope 1 here, and takes a pass of its own over values that are still in the first-level cache.
 struct Rectifier {
   float slope = 1;

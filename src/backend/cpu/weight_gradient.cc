@@ -15,7 +15,7 @@ namespace {
 class WeightGradientKernel final : public Kernel {
  public:
   WeightGradientKernel(const Machine& machine, const ops::Convolution& op, const Step& step)
-      : routines_(machine.routines),
+      : microkernels_(machine.microkernels),
         op_(op),
         input_(step.inputs[1].shape),
         output_(step.inputs[0].shape),
@@ -23,8 +23,8 @@ class WeightGradientKernel final : public Kernel {
         taps_(op.size.width * op.size.height),
         channels_(input_.channels / op.groups),
         adjacent_channels_(is_narrow(step.inputs[1]) ? channels_ : machine.lanes()),
-        panels_(Runs::of_count(step.inputs[0].blocks(),
-                               ceil_div(step.inputs[0].blocks(), depthwise_ ? 1 : WeightGradient::kMostVectors))),
+        panels_(Partition::of_count(step.inputs[0].blocks(),
+                                    ceil_div(step.inputs[0].blocks(), depthwise_ ? 1 : WeightGradient::kMostVectors))),
         range_(std::min(channels_, taps_ > 1 ? kRangeOfManyTaps : kRangeOfOneTap)),
         bands_(output_.height, ceil_div(kBandPixels, output_.width)) {}
 
@@ -34,7 +34,7 @@ class WeightGradientKernel final : public Kernel {
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    const Runs bands = Runs::of_count(arguments.batch * bands_.count, shares(arguments.batch));
+    const Partition bands = Partition::of_count(arguments.batch * bands_.count, shares(arguments.batch));
     auto* const scratch = arguments.scratch.as<float>();
     pool_of(queue).parallel_for(bands.count * pieces(), [&](int task, ThreadPool::Worker& /*worker*/) {
       const int share = task / pieces();
@@ -47,7 +47,7 @@ class WeightGradientKernel final : public Kernel {
     pool_of(queue).parallel_for(pieces(), [&](int index, ThreadPool::Worker& /*worker*/) {
       float* const sums = scratch + index * piece_floats();
       for (int share = 1; share < bands.count; ++share) {
-        routines_.add(sums, sums + piece_floats() * pieces() * share, sums, piece_floats() / routines_.lanes);
+        microkernels_.add(sums, sums + piece_floats() * pieces() * share, sums, piece_floats() / microkernels_.lanes);
       }
       add_to_kernel(sums, piece(index), arguments.parameters[0].as<float>());
     });
@@ -72,7 +72,7 @@ class WeightGradientKernel final : public Kernel {
     const int first = index / panels_.count * range_;
     return {index % panels_.count, first, std::min(range_, channels_ - first)};
   }
-  Stride piece_floats() const { return Stride{taps_} * range_ * panels_.largest() * routines_.lanes; }
+  Stride piece_floats() const { return Stride{taps_} * range_ * panels_.largest() * microkernels_.lanes; }
   int shares(int batch) const { return std::min(batch * bands_.count, ceil_div(kWantedTasks, pieces())); }
 
   /// The outputs, among `all`, whose window has this tap inside the image.
@@ -84,7 +84,7 @@ class WeightGradientKernel final : public Kernel {
   void add_band(const Arguments& arguments, int image, int band, const Piece& part, float* sums) const {
     const Layout& delta = arguments.inputs[0].layout;
     const Layout& input = arguments.inputs[1].layout;
-    const int first_filter = panels_.first(part.panel) * routines_.lanes;
+    const int first_filter = panels_.first(part.panel) * microkernels_.lanes;
     WeightGradient job{.vectors = panels_.size(part.panel),
                        .delta_block = delta.block_stride,
                        .delta_row = output_.width * delta.pixel_stride,
@@ -112,15 +112,15 @@ class WeightGradientKernel final : public Kernel {
         const int lane = (part.first_channel + c) % adjacent_channels_;
         job.channels = std::min({WeightGradient::kMostChannels, part.channels - c, adjacent_channels_ - lane});
         job.input = corner + (part.first_channel + c) / adjacent_channels_ * input.block_stride + lane;
-        job.sums = sums + (Stride{tap} * range_ + c) * job.vectors * routines_.lanes;
-        (depthwise_ ? routines_.depthwise_weight_gradient : routines_.weight_gradient)(job);
+        job.sums = sums + (Stride{tap} * range_ + c) * job.vectors * microkernels_.lanes;
+        (depthwise_ ? microkernels_.depthwise_weight_gradient : microkernels_.weight_gradient)(job);
       }
     }
   }
 
   void add_to_kernel(const float* sums, const Piece& part, float* kernel) const {
-    const int first = panels_.first(part.panel) * routines_.lanes;
-    const int width = panels_.size(part.panel) * routines_.lanes;
+    const int first = panels_.first(part.panel) * microkernels_.lanes;
+    const int width = panels_.size(part.panel) * microkernels_.lanes;
     const int filters = std::min(width, op_.filters - first);
     for (Stride f = 0; f < filters; ++f) {
       float* weight = kernel + ((first + f) * channels_ + part.first_channel) * taps_;
@@ -130,7 +130,7 @@ class WeightGradientKernel final : public Kernel {
     }
   }
 
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   ops::Convolution op_;
   Shape input_;
   Shape output_;
@@ -138,9 +138,9 @@ class WeightGradientKernel final : public Kernel {
   int taps_;
   int channels_;           // of one filter
   int adjacent_channels_;  // of the input, in memory
-  Runs panels_;            // of blocks of filters
+  Partition panels_;       // of blocks of filters
   int range_;              // the channels of a task
-  Runs bands_;
+  Partition bands_;
 };
 
 /// A task is one filter of the phases' kernel.

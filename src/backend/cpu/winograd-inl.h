@@ -1,4 +1,4 @@
-// The transforms of Winograd's F(4x4, 3x3), for one instruction set. Only routines.cc includes this.
+// The transforms of Winograd's F(4x4, 3x3), for one instruction set. Only microkernels.cc includes this.
 //
 // Along each axis, the kernel is a polynomial that is evaluated at 0, ±a, ±b and infinity. The input gets the
 // numerators of the Lagrange basis for those points, and the output transform divides by their denominators.

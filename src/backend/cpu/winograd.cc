@@ -16,7 +16,7 @@ namespace {
 
 /// Transforming the weights, and waiting for them, costs as much as about eight tiles, once for each run. Transforming
 /// a tile's input costs a sixth of its product with a panel.
-constexpr Cuts::Costs kLargeTileCosts{.task = 8, .prepare = 1.0 / 6};
+constexpr PartitionTable::Costs kLargeTileCosts{.task = 8, .prepare = 1.0 / 6};
 
 /// The transformed weights of a slab at one point then fit the first-level cache.
 constexpr int kSlabChannels = 64;
@@ -30,12 +30,12 @@ class WinogradConvolution final : public ConvolutionKernel {
         blocks_(step.inputs[0].blocks()),
         slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), kSlabChannels))),
         panels_(machine, op.filters, Stride{blocks_} * machine.lanes() * kTaps),
-        cuts_(machine, tile_count(size_, kWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
-              kLargeTileCosts),
+        partitions_(machine, tile_count(size_, kWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
+                    kLargeTileCosts),
         group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
-        input_stride_(staggered(group_stride_ * PixelGroups(cuts_.largest()).count)),
+        input_stride_(staggered(group_stride_ * PixelGroups(partitions_.largest()).count)),
         weight_stride_(staggered(Stride{slab_blocks_} * machine.lanes() * machine.panel_filters())),
-        sum_stride_(staggered(Stride{cuts_.largest()} * machine.panel_filters())) {}
+        sum_stride_(staggered(Stride{partitions_.largest()} * machine.panel_filters())) {}
 
   std::string name() const override { return "Winograd convolution"; }
   std::size_t weight_bytes() const override { return panels_.bytes(); }
@@ -60,7 +60,7 @@ class WinogradConvolution final : public ConvolutionKernel {
     panels_.store(filters, weights, 1, [](int /*filter*/, int channel) { return Stride{channel} * kTaps; });
   }
 
-  int tasks(int threads) const override { return cuts_.for_threads(threads).count * panels_.count(); }
+  int tasks(int threads) const override { return partitions_.for_threads(threads).count * panels_.count(); }
 
   void multiply(Address weights, int panel, const PixelGroups& groups, float* scratch) const {
     const int lanes = machine.lanes();
@@ -80,10 +80,10 @@ class WinogradConvolution final : public ConvolutionKernel {
       gemm.input = inputs_in(scratch, block);
       gemm.output = sums_in(scratch);
       for (int row = 0; row < kWinogradWindow; ++row) {
-        machine.routines.winograd_weights(row, kernels, gemm.steps * lanes, gemm.vectors, scratch, weight_stride_);
+        machine.microkernels.winograd_weights(row, kernels, gemm.steps * lanes, gemm.vectors, scratch, weight_stride_);
         for (int column = 0; column < kWinogradWindow; ++column) {
           gemm.weights = scratch + column * weight_stride_;
-          machine.routines.gemm(gemm);
+          machine.microkernels.gemm(gemm);
           gemm.input += input_stride_;
           gemm.output += sum_stride_;
           gemm.upcoming += gemm.upcoming_step * gemm.steps * groups.count;
@@ -95,14 +95,14 @@ class WinogradConvolution final : public ConvolutionKernel {
   void run(const Arguments& arguments, int image, int task, Worker worker) const override {
     const int run = task / panels_.count();
     const int panel = task % panels_.count();
-    const Runs runs = cuts_.for_threads(worker.threads);
+    const Partition runs = partitions_.for_threads(worker.threads);
     const int count = runs.size(run);
     const TileRun tiles(size_, kWinogradTile, runs.first(run), count, group_stride_, machine.lanes());
 
     if (std::exchange(worker.prepared, run) != run) {
       const DeviceTensor& input = arguments.inputs[0];
       for (int block = 0; block < blocks_; ++block) {
-        machine.routines.winograd_input(
+        machine.microkernels.winograd_input(
             {block_of(input, image, block), input.layout.shape.height, input.layout.shape.width}, op.padding,
             tiles.list.data(), count, inputs_in(worker.scratch, block), input_stride_);
       }
@@ -110,7 +110,7 @@ class WinogradConvolution final : public ConvolutionKernel {
     multiply(arguments.weights, panel, tiles.groups, worker.scratch);
     for (int v = 0; v < panels_.vectors(panel); ++v) {
       const int block = panels_.first_block(panel) + v;
-      machine.routines.winograd_output(
+      machine.microkernels.winograd_output(
           sums_in(worker.scratch) + v * count * machine.lanes(), sum_stride_, tiles.list.data(), count,
           panels_.bias(arguments.weights, panel) + v * machine.lanes(), finish_for(op, arguments, image, block, 0),
           {block_of(arguments.output, image, block), size_.height, size_.width});
@@ -121,7 +121,7 @@ class WinogradConvolution final : public ConvolutionKernel {
   int blocks_;
   int slab_blocks_;
   Panels panels_;
-  Cuts cuts_;
+  PartitionTable partitions_;
   Stride group_stride_;
   // From each of the 36 points to the next.
   Stride input_stride_;

@@ -13,7 +13,7 @@
 namespace nightglass::cpu {
 namespace {
 
-constexpr Cuts::Costs kSmallTileCosts{.task = 8, .prepare = 0.3};
+constexpr PartitionTable::Costs kSmallTileCosts{.task = 8, .prepare = 0.3};
 /// A slab's weights then fill a third of the first-level cache.
 constexpr int kSlabSteps = 4;
 
@@ -35,12 +35,12 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
         steps_(ceil_div(blocks_, 2)),
         slab_steps_(ceil_div(steps_, ceil_div(steps_, kSlabSteps))),
         panels_(machine, op.filters, Stride{kSmallWinogradPoints} * steps_ * machine.lanes(), true),
-        cuts_(machine, tile_count(size_, kSmallWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
-              kSmallTileCosts),
+        partitions_(machine, tile_count(size_, kSmallWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
+                    kSmallTileCosts),
         group_stride_(Stride{slab_steps_} * kTilePixels * machine.lanes()),
-        slab_stride_(group_stride_ * PixelGroups(cuts_.largest()).count),
+        slab_stride_(group_stride_ * PixelGroups(partitions_.largest()).count),
         input_stride_(staggered(slab_stride_ * ceil_div(steps_, slab_steps_))),
-        sum_stride_(staggered(Stride{cuts_.largest()} * machine.panel_filters())) {}
+        sum_stride_(staggered(Stride{partitions_.largest()} * machine.panel_filters())) {}
 
   std::string name() const override { return "Winograd convolution, bf16"; }
   std::size_t weight_bytes() const override { return panels_.bytes(); }
@@ -70,7 +70,7 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
   }
 
   std::size_t scratch_floats() const override { return kSmallWinogradPoints * (sum_stride_ + input_stride_); }
-  int tasks(int threads) const override { return cuts_.for_threads(threads).count * panels_.count(); }
+  int tasks(int threads) const override { return partitions_.for_threads(threads).count * panels_.count(); }
 
   void multiply(Address weights, int panel, const PixelGroups& groups, float* scratch) const {
     const int lanes = machine.lanes();
@@ -91,7 +91,7 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
         gemm.input = inputs_in(scratch, step) + point * input_stride_;
         gemm.weights = gemm.upcoming;
         gemm.upcoming += gemm.steps * step_weights;
-        machine.routines.gemm(gemm);
+        machine.microkernels.gemm(gemm);
       }
     }
   }
@@ -100,10 +100,10 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
     const int run = task / panels_.count();
     const int panel = task % panels_.count();
     const int lanes = machine.lanes();
-    const Runs runs = cuts_.for_threads(worker.threads);
+    const Partition runs = partitions_.for_threads(worker.threads);
     const int count = runs.size(run);
     const TileRun tiles(size_, kSmallWinogradTile, runs.first(run), count, group_stride_, lanes);
-    const BfloatRoutines& bfloat = *machine.routines.bfloat;
+    const BfloatMicrokernels& bfloat = *machine.microkernels.bfloat;
 
     if (std::exchange(worker.prepared, run) != run) {
       const DeviceTensor& input = arguments.inputs[0];
@@ -129,7 +129,7 @@ class BfloatWinogradConvolution final : public ConvolutionKernel {
   int steps_;  // of the depth at each point: two blocks of channels each
   int slab_steps_;
   Panels panels_;
-  Cuts cuts_;
+  PartitionTable partitions_;
   Stride group_stride_;
   Stride slab_stride_;
   // From each of the 16 points to the next.

@@ -29,10 +29,10 @@ Owned<cl_context> make_context(const Traits& traits) {
 
 }  // namespace
 
-Routine::Routine(const Accelerator& accelerator, Program& program, const std::string& name)
+ClKernel::ClKernel(const Accelerator& accelerator, Program& program, const std::string& name)
     : accelerator_(accelerator), program_(program), name_(name), action_("run the kernel " + name) {}
 
-void Routine::use(FunctionRef<void(cl_kernel)> enqueue) const {
+void ClKernel::use(FunctionRef<void(cl_kernel)> enqueue) const {
   const std::lock_guard lock(mutex_);
   if (!handle_) {
     const std::lock_guard building(program_.mutex);
@@ -60,10 +60,10 @@ std::size_t Accelerator::free_bytes() const {
   return traits_.shares_host_memory ? std::min(left, os::memory_status().available) : left;
 }
 
-const Routine& Accelerator::routine(Source source, const std::string& name, const std::string& definitions) const {
+const ClKernel& Accelerator::find_kernel(Source source, const std::string& name, const std::string& definitions) const {
   const std::lock_guard lock(mutex_);
-  Routine::Program& program = programs_.try_emplace({source, definitions}, source, definitions).first->second;
-  return routines_.try_emplace({&program, name}, *this, program, name).first->second;
+  ClKernel::Program& program = programs_.try_emplace({source, definitions}, source, definitions).first->second;
+  return kernels_.try_emplace({&program, name}, *this, program, name).first->second;
 }
 
 Owned<cl_command_queue> Accelerator::make_queue() const {

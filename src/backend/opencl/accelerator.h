@@ -14,7 +14,7 @@ namespace nightglass::opencl {
 class Accelerator;
 
 /// A kernel of kernels/, which is built when it is first launched.
-class Routine {
+class ClKernel {
  public:
   struct Program {
     Source source;
@@ -23,7 +23,7 @@ class Routine {
     Owned<cl_program> handle{};
   };
 
-  Routine(const Accelerator& accelerator, Program& program, const std::string& name);
+  ClKernel(const Accelerator& accelerator, Program& program, const std::string& name);
 
   /// "run the kernel ...", for messages.
   const std::string& action() const { return action_; }
@@ -55,7 +55,7 @@ class Accelerator {
   std::size_t free_bytes() const;
 
   /// It lives as long as the accelerator. `definitions` are options such as "-DSTAGE=8".
-  const Routine& routine(Source source, const std::string& name, const std::string& definitions = "") const;
+  const ClKernel& find_kernel(Source source, const std::string& name, const std::string& definitions = "") const;
   Owned<cl_command_queue> make_queue() const;
 
  private:
@@ -67,8 +67,8 @@ class Accelerator {
   Owned<cl_command_queue> transfers_;
   mutable std::atomic<std::size_t> allocated_bytes_ = 0;
   mutable std::mutex mutex_;
-  mutable std::map<std::pair<Source, std::string>, Routine::Program> programs_;
-  mutable std::map<std::pair<Routine::Program*, std::string>, Routine> routines_;
+  mutable std::map<std::pair<Source, std::string>, ClKernel::Program> programs_;
+  mutable std::map<std::pair<ClKernel::Program*, std::string>, ClKernel> kernels_;
 };
 
 /// A place in one allocation.

@@ -74,8 +74,8 @@ class CarryingNmsRunner final : public HostNmsRunner {
  public:
   explicit CarryingNmsRunner(const Accelerator& accelerator)
       : accelerator_(accelerator),
-        select_boxes_(accelerator.routine(Source::combined_nms, "select_boxes")),
-        write_rows_(accelerator.routine(Source::combined_nms, "write_rows")) {}
+        select_boxes_(accelerator.find_kernel(Source::combined_nms, "select_boxes")),
+        write_rows_(accelerator.find_kernel(Source::combined_nms, "write_rows")) {}
 
   void run_from_host(const ops::NmsJob& job, int /*threads*/) const override {
     require_same_process(accelerator_.id());
@@ -162,8 +162,8 @@ class CarryingNmsRunner final : public HostNmsRunner {
   }
 
   const Accelerator& accelerator_;
-  const Routine& select_boxes_;
-  const Routine& write_rows_;
+  const ClKernel& select_boxes_;
+  const ClKernel& write_rows_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_;
 };

@@ -112,11 +112,11 @@ void FrameUpload::start(const Frame& frame) {
   check(accelerator_.id(), kAction, [&] { return cl().clFinish(accelerator_.transfers()); });
 }
 
-void FrameUpload::sample(Stream& stream, const Routine& routine, const DeviceTensor& input, int image) {
+void FrameUpload::sample(Stream& stream, const ClKernel& compiled, const DeviceTensor& input, int image) {
   const Address frame{copy_ ? &*copy_ : &staging_};
   if (copy_) stream.write(frame, {mapping_.get(), packed_bytes_}, Stream::Wait::no);
   const Shape& shape = input.layout.shape;
-  stream.launch(routine, grid_of(accelerator_, pixels(shape), kSampleEffort * shape.channels),
+  stream.launch(compiled, grid_of(accelerator_, pixels(shape), kSampleEffort * shape.channels),
                 {picture_, frame, input, image});
 }
 
@@ -125,10 +125,10 @@ std::size_t StreamQueue::detection_bytes(std::span<const DeviceHead> heads) {
 }
 
 StreamQueue::StreamQueue(const Accelerator& accelerator)
-    : sample_frame_(accelerator.routine(Source::sampling, "sample_frame")),
-      decode_head_(accelerator.routine(Source::detection, "decode_head")),
-      report_winners_(accelerator.routine(Source::detection, "report_winners")),
-      report_all_(accelerator.routine(Source::detection, "report_all")),
+    : sample_frame_(accelerator.find_kernel(Source::sampling, "sample_frame")),
+      decode_head_(accelerator.find_kernel(Source::detection, "decode_head")),
+      report_winners_(accelerator.find_kernel(Source::detection, "report_winners")),
+      report_all_(accelerator.find_kernel(Source::detection, "report_all")),
       stream_(accelerator) {}
 
 void StreamQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {

@@ -14,7 +14,7 @@ class FrameUpload final : public Upload {
   FrameUpload(const Accelerator& accelerator, const Shape& input, Use use);
 
   void start(const Frame& frame) override;
-  void sample(Stream& stream, const Routine& routine, const DeviceTensor& input, int image);
+  void sample(Stream& stream, const ClKernel& compiled, const DeviceTensor& input, int image);
 
  private:
   struct Unmapper {
@@ -54,10 +54,10 @@ class StreamQueue final : public Queue {
   /// Appends the hits of one launch, and returns whether there are more.
   bool collect(Address report, std::size_t room, std::vector<ops::Hit>& hits);
 
-  const Routine& sample_frame_;
-  const Routine& decode_head_;
-  const Routine& report_winners_;
-  const Routine& report_all_;
+  const ClKernel& sample_frame_;
+  const ClKernel& decode_head_;
+  const ClKernel& report_winners_;
+  const ClKernel& report_all_;
   Stream stream_;
 };
 

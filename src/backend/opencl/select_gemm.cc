@@ -50,7 +50,7 @@ class GemmKernel : public Kernel {
     }
     const bool is_gradient = pixels_are == &Gemm::terms;
     for (const Tile& tile : tiles_) {
-      routines_.push_back(&accelerator.routine(
+      kernels_.push_back(&accelerator.find_kernel(
           Source::gemm, is_gradient ? "weight_gradient" : "convolve",
           fmt::format("-DGROUP_ROWS={} -DGROUP_COLUMNS={} -DROW_QUADS={} -DCOLUMN_QUADS={} -DSTAGE={} -DGRADIENT={:d} "
                       "-DHALF={:d}",
@@ -83,7 +83,7 @@ class GemmKernel : public Kernel {
   void multiply(Stream& stream, const Plan& plan, std::initializer_list<Argument> arguments) const {
     const Tile& tile = tiles_[plan.tile];
     const double effort = 1.0 * tile.rows() * tile.columns() * plan.gemm.slice_terms;
-    stream.launch(*routines_[plan.tile], {tile.count_in(plan.gemm) * plan.slices(), tile.items(), effort}, arguments);
+    stream.launch(*kernels_[plan.tile], {tile.count_in(plan.gemm) * plan.slices(), tile.items(), effort}, arguments);
   }
 
   const Accelerator& accelerator_;
@@ -94,7 +94,7 @@ class GemmKernel : public Kernel {
   int Gemm::* pixels_are_;
   std::size_t most_slice_bytes_ = 0;
   std::vector<Tile> tiles_;
-  std::vector<const Routine*> routines_;
+  std::vector<const ClKernel*> kernels_;
 };
 
 Size size_of(const Shape& shape, int factor = 1) {
@@ -111,8 +111,8 @@ class TiledConvolution final : public GemmKernel {
         node_(step.node),
         trainable_(step.trainable),
         type_(step.output.type),
-        pack_(accelerator.routine(Source::panels, "pack_panels")),
-        finish_(accelerator.routine(Source::panels, "finish_convolve")) {}
+        pack_(accelerator.find_kernel(Source::panels, "pack_panels")),
+        finish_(accelerator.find_kernel(Source::panels, "finish_convolve")) {}
 
   std::string name() const override { return gemm_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution"; }
   std::size_t weight_bytes() const override {
@@ -181,15 +181,15 @@ class TiledConvolution final : public GemmKernel {
   Node node_;
   bool trainable_;
   ElementType type_;
-  const Routine& pack_;
-  const Routine& finish_;
+  const ClKernel& pack_;
+  const ClKernel& finish_;
 };
 
 class TiledWeightGradient final : public GemmKernel {
  public:
   TiledWeightGradient(const Accelerator& accelerator, const Step& step, const ops::Convolution& op)
       : GemmKernel(accelerator, step, op, step.inputs[1], size_of(step.inputs[0].shape), &Gemm::terms, false),
-        finish_(accelerator.routine(Source::panels, "finish_weight_gradient")) {}
+        finish_(accelerator.find_kernel(Source::panels, "finish_weight_gradient")) {}
 
   std::string name() const override { return "tiled weight gradient"; }
   std::size_t scratch_bytes(int batch) const override { return bytes_of_slices(batch, 1); }
@@ -206,7 +206,7 @@ class TiledWeightGradient final : public GemmKernel {
   }
 
  private:
-  const Routine& finish_;
+  const ClKernel& finish_;
 };
 
 }  // namespace

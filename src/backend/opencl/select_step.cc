@@ -144,7 +144,7 @@ class StepKernel final : public PlainKernel {
         passes_(std::visit([&](const auto& chosen) { return passes_of(chosen, step); }, op())),
         settings_(std::visit([](const auto& chosen) { return settings_of(chosen); }, op())),
         input_pixels_(step.inputs.empty() ? 0 : pixels(step.inputs[0].shape)) {
-    for (const Pass& pass : passes_) routines_.push_back(&accelerator.routine(pass.source, pass.name));
+    for (const Pass& pass : passes_) kernels_.push_back(&accelerator.find_kernel(pass.source, pass.name));
   }
 
   std::string name() const override {
@@ -167,7 +167,7 @@ class StepKernel final : public PlainKernel {
     const int slices = slice_count(batch);
     for (std::size_t i = 0; i < passes_.size(); ++i) {
       StreamQueue::stream_of(queue).launch(
-          *routines_[i], grid_for(passes_[i], batch, slices),
+          *kernels_[i], grid_for(passes_[i], batch, slices),
           {static_cast<int>(passes_[i].items), batch, slices, settings_, input(0), input(1), arguments.output, p[0],
            p[1], p[2], p[3], p[4], p[5], p[6], arguments.scratch});
     }
@@ -199,7 +199,7 @@ class StepKernel final : public PlainKernel {
   Passes passes_;
   std::span<const std::byte> settings_;
   std::int64_t input_pixels_;
-  std::vector<const Routine*> routines_;
+  std::vector<const ClKernel*> kernels_;
 };
 
 }  // namespace

@@ -38,7 +38,7 @@ cl_int Argument::set(cl_kernel kernel, cl_uint& index) const {
   return kind_ == Kind::tensor ? next(sizeof view_, &view_) : next(sizeof offset, &offset);
 }
 
-void Stream::launch(const Routine& routine, const Grid& grid, std::initializer_list<Argument> arguments) {
+void Stream::launch(const ClKernel& compiled, const Grid& grid, std::initializer_list<Argument> arguments) {
   const Traits& traits = accelerator_.traits();
   // A work-group on each unit takes no longer than one alone.
   const double most_groups = std::max<double>(traits.launch_effort / grid.group_effort, traits.units);
@@ -58,7 +58,7 @@ void Stream::launch(const Routine& routine, const Grid& grid, std::initializer_l
       return cl().clEnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &items, &group_items, 0, nullptr, event);
     };
     enqueue(static_cast<double>(groups) * grid.group_effort, [&](cl_event* event) {
-      routine.use([&](cl_kernel kernel) { check(traits.id, routine.action(), [&] { return call(kernel, event); }); });
+      compiled.use([&](cl_kernel kernel) { check(traits.id, compiled.action(), [&] { return call(kernel, event); }); });
     });
   }
 }

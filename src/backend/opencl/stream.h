@@ -50,7 +50,7 @@ class Stream {
 
   const Accelerator& accelerator() const { return accelerator_; }
 
-  void launch(const Routine& routine, const Grid& grid, std::initializer_list<Argument> arguments);
+  void launch(const ClKernel& compiled, const Grid& grid, std::initializer_list<Argument> arguments);
   void clear(Address address, std::size_t bytes);
 
   enum class Wait : bool { no, yes };

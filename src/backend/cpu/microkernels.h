@@ -35,7 +35,7 @@ struct PixelGroups {
   int size_of(int group) const { return size + (group < larger ? 1 : 0); }
 };
 
-/// What happens to finished sums. Pooling is the business of the routines that offer it.
+/// What happens to finished sums. Pooling is the business of the microkernels that offer it.
 struct Finish {
   ops::Epilogue epilogue;
   const float* residual = nullptr;  ///< Positioned as the output is.
@@ -47,7 +47,7 @@ struct Finish {
 struct Gemm {
   PixelGroups groups;
   int steps = 0;
-  int vectors = 0;  ///< Of filters, up to `Routines::panel_vectors`.
+  int vectors = 0;  ///< Of filters, up to `Microkernels::panel_vectors`.
 
   const float* input = nullptr;
   Stride input_step = 0;
@@ -137,8 +137,9 @@ struct WeightGradient {
   float* sums = nullptr;
 };
 
-/// As those of `Routines`, but they make one vector of bf16 pairs out of two of floats, and Winograd's tile is small.
-struct BfloatRoutines {
+/// As those of `Microkernels`, but they make one vector of bf16 pairs out of two of floats, and Winograd's tile is
+/// small.
+struct BfloatMicrokernels {
   void (*gather)(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets, int count);
   /// Without a `second`, its place is taken by zeros. `to` may be `first`.
   void (*pair_up)(const float* first, const float* second, float* to, int count);
@@ -149,11 +150,11 @@ struct BfloatRoutines {
                           const float* bias, const Finish& finish, Plane<float> output);
 };
 
-struct Routines {
+struct Microkernels {
   const char* name;
   int lanes;
   int panel_vectors;
-  const BfloatRoutines* bfloat;  ///< Null if the processor cannot multiply bf16.
+  const BfloatMicrokernels* bfloat;  ///< Null if the processor cannot multiply bf16.
 
   void (*gemm)(const Gemm& gemm);
 
@@ -211,6 +212,6 @@ struct Routines {
 };
 
 /// For the best instruction set that this processor has.
-const Routines& routines();
+const Microkernels& microkernels();
 
 }  // namespace nightglass::cpu

@@ -1,4 +1,4 @@
-#include "backend/cpu/routines.h"
+#include "backend/cpu/microkernels.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include "ops/derivatives.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/routines.cc"
+#define HWY_TARGET_INCLUDE "backend/cpu/microkernels.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
 #include <hwy/highway.h>
 
@@ -30,16 +30,16 @@
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
 
-const Routines* table() {
+const Microkernels* table() {
   // clang-format off
-  static const Routines kRoutines{
-      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors, bfloat_routines(),
+  static const Microkernels kMicrokernels{
+      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors, bfloat_microkernels(),
       run_gemm, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
       gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
       find_at_least,
       affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, weight_gradient, depthwise_weight_gradient};
   // clang-format on
-  return &kRoutines;
+  return &kMicrokernels;
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ namespace nightglass::cpu {
 
 HWY_EXPORT(table);
 
-const Routines& routines() {
+const Microkernels& microkernels() {
   return *HWY_DYNAMIC_DISPATCH(table)();
 }
 
