@@ -33,7 +33,7 @@ class CommunicatingDevice {
  public:
   virtual ~CommunicatingDevice() = default;
 
-  /// The same for one card whatever its number in a process, and for no other card anywhere.
+  /// The same for one GPU whatever its number in a process, and for no other GPU anywhere.
   virtual std::string identity() const = 0;
   /// Throws, with the remedy, if its library cannot be used.
   virtual std::unique_ptr<Communicator> make_communicator() const = 0;

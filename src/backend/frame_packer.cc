@@ -18,7 +18,7 @@ constexpr std::size_t kTaskBytes = 64 << 10;
 constexpr int kMostThreads = 8;
 constexpr std::ptrdiff_t kLineBytes = 64;
 
-/// Copies past the cache, since the card reads memory half as fast again as a core's cache. `to` starts a cache line.
+/// Copies past the cache, since the GPU reads memory half as fast again as a core's cache. `to` starts a cache line.
 void stream_bytes(std::byte* to, const std::byte* from, std::ptrdiff_t bytes) {
   std::ptrdiff_t done = 0;
 #if defined(__SSE2__)

@@ -35,7 +35,7 @@ class FramePacker {
  private:
   Shape input_;
   std::size_t pixel_room_;
-  ThreadPool pool_;  // one core reads a large frame more slowly than a card does
+  ThreadPool pool_;  // one core reads a large frame more slowly than a GPU does
   // Where each packed row and column comes from. Kept, so that packing allocates nothing.
   std::vector<int> rows_;
   std::vector<int> columns_;

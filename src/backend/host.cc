@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "backend/plain_nms.h"
+#include "backend/reference_nms.h"
 #include "base/bytes.h"
 #include "base/errors.h"
 #include "base/fault.h"
@@ -72,7 +72,7 @@ std::unique_ptr<Upload> HostDevice::make_upload(const Shape& /*input*/) const {
 }
 
 std::unique_ptr<NmsRunner> HostDevice::make_nms_runner() const {
-  return std::make_unique<PlainNmsRunner>();
+  return std::make_unique<ReferenceNmsRunner>();
 }
 
 DeviceInfo host_device_info(std::string id, std::string description) {

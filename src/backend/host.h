@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/plain_kernel.h"
+#include "backend/generic_kernel.h"
 
 // What the back ends that compute in host memory have in common.
 namespace nightglass {
@@ -39,9 +39,9 @@ class HostDevice : public Device {
 DeviceInfo host_device_info(std::string id, std::string description);
 
 /// Computes any step from the definitions in src/ops, in any layout.
-class HostPlainKernel : public PlainKernel {
+class HostGenericKernel : public GenericKernel {
  public:
-  using PlainKernel::PlainKernel;
+  using GenericKernel::GenericKernel;
 
  protected:
   /// The work falls into independent parts: rows of the output, runs of a reduction's items, or a loss's images.

@@ -39,7 +39,7 @@ std::shared_ptr<const Device> open(const DeviceOptions& options);
 }  // namespace cpu
 
 namespace cuda {
-/// Leaves `free_bytes` at 0, since finding it would make a context on every card.
+/// Leaves `free_bytes` at 0, since finding it would make a context on every GPU.
 std::vector<DeviceInfo> devices();
 std::shared_ptr<const Device> open(const DeviceOptions& options);
 }  // namespace cuda

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backend/plain_kernel.h"
+#include "backend/generic_kernel.h"
 #include "backend/registry.h"
 #include "base/bytes.h"
 #include "base/errors.h"

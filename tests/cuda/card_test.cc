@@ -33,7 +33,7 @@ void OnCardDetection::compare_detection_with_host(std::span<const float> thresho
   // Such heads take no exponential, so both sides have the same bits. The coarse values make many ties.
   const ops::Head head{.classes = classes, .anchors = 3, .network = {416, 416}, .new_coords = true};
   const std::vector<float> anchors{60, 80, 150, 110, 340, 320};
-  const Device& device = open_card(Precision::fp32);
+  const Device& device = open_gpu(Precision::fp32);
   const int batch = static_cast<int>(thresholds.size());
   DetectionPlan plan{.heads = {}, .distance_power = distance_power, .scratch = {}};
   std::vector<std::vector<float>> values;
@@ -81,7 +81,7 @@ TEST_F(OnCardDetection, HasNoCapOnCandidates) {
 }
 
 TEST_F(OnCard, ValuesBeyondFp16AreErrors) {
-  const Device& device = open_card(Precision::fp16);
+  const Device& device = open_gpu(Precision::fp16);
   const ops::Head head{.network = {32, 32}};
   const Layout layout = device.layout({ops::slot_fields(head), 1, 1}, Role::inner);
   EXPECT_THAT(test::message_of<DeviceError>([&] { tensor_of(device, layout, std::array{1.F, 7e4F}); }),

@@ -13,19 +13,19 @@ class Kernels : public OnCard {
  protected:
   /// Calls `test` many times for each precision of `use`, with the capabilities of made-up cards.
   void on_many_cards(Use use, int times, FunctionRef<void()> test) {
-    const Capabilities real = Card(0).capabilities();
+    const Capabilities real = Gpu(0).capabilities();
     const bool trains = use == Use::training;
     for (const Precision precision : {trains ? Precision::bf16 : Precision::fp16, Precision::fp32}) {
       if (precision == Precision::bf16 && !real.bf16) continue;
-      device = &open_card(precision, use);
+      device = &open_gpu(precision, use);
       trainable = trains;
       for (int i = 0; i < times && !HasFailure(); ++i) {
         SCOPED_TRACE(precision_name(precision) + ", case " + std::to_string(i));
-        card = real;
-        card.multiprocessors = 1 << between(0, 8);
-        card.clusters = real.clusters && i % 2 == 0;
-        card.hopper = real.hopper && i % 5 > 0;
-        if (i % 3 == 0) card.shared_bytes = 64 << 10;
+        gpu = real;
+        gpu.multiprocessors = 1 << between(0, 8);
+        gpu.clusters = real.clusters && i % 2 == 0;
+        gpu.hopper = real.hopper && i % 5 > 0;
+        if (i % 3 == 0) gpu.shared_bytes = 64 << 10;
         test();
         free_tensors();
       }
@@ -66,8 +66,8 @@ class Kernels : public OnCard {
   /// Rows and columns.
   using Matrix = std::pair<std::size_t, std::size_t>;
 
-  void expect_same_as_plain(const Operation& op, const std::vector<Layout>& inputs, const Shape& output,
-                            const std::vector<Matrix>& parameters) {
+  void expect_same_as_generic(const Operation& op, const std::vector<Layout>& inputs, const Shape& output,
+                              const std::vector<Matrix>& parameters) {
     Graph graph({1, 1, 1});
     Step step{{op}, inputs, inner(output), trainable};
     for (const auto& [rows, columns] : parameters) {
@@ -80,13 +80,13 @@ class Kernels : public OnCard {
     Arguments arguments{.batch = between(1, 3)};
     for (const Layout& input : inputs) arguments.inputs.push_back(random_tensor(input, arguments.batch));
 
-    std::unique_ptr<Kernel> tuned = select_sweep(step, card);
-    if (!tuned) tuned = select_weight_gradient(step, card);
+    std::unique_ptr<Kernel> tuned = select_per_channel(step, gpu);
+    if (!tuned) tuned = select_weight_gradient(step, gpu);
     if (!tuned) tuned = select_layer(step);
-    if (!tuned) tuned = select_gemm(step, card, false);
+    if (!tuned) tuned = select_gemm(step, gpu, false);
     ASSERT_NE(tuned, nullptr);
     EXPECT_TRUE(result_of(*tuned, graph, step, arguments) ==
-                result_of(*select_plain(graph, step), graph, step, arguments))
+                result_of(*select_generic(graph, step), graph, step, arguments))
         << tuned->name() << " from " << describe(inputs[0].shape) << " and " << describe(inputs.back().shape) << " to "
         << describe(output);
   }
@@ -100,13 +100,14 @@ class Kernels : public OnCard {
     if (epilogue.pool) layer.output = {layer.op.filters, layer.output.height / 2, layer.output.width / 2};
     std::vector inputs{device->layout(layer.input, Role::input)};
     if (epilogue.residual) inputs.push_back(inner(layer.output));
-    expect_same_as_plain(layer.op, inputs, layer.output, {{layer.op.filters, layer.columns()}, {1, layer.op.filters}});
+    expect_same_as_generic(layer.op, inputs, layer.output,
+                           {{layer.op.filters, layer.columns()}, {1, layer.op.filters}});
   }
 
   Layout inner(const Shape& shape) const { return device->layout(shape, Role::inner); }
 
   const Device* device = nullptr;
-  Capabilities card;
+  Capabilities gpu;
   bool trainable = false;
 
  private:
@@ -148,8 +149,8 @@ TEST_F(Kernels, KernelGradientsAreExact) {
   on_many_cards(Use::training, 150, [&] {
     const Layer layer = between(0, 4) == 0 ? random_depthwise() : random_convolution();
     const ops::WeightGradient<ops::Convolution> op{{layer.op.filters * static_cast<int>(layer.columns())}, layer.op};
-    expect_same_as_plain(op, {inner(layer.output), device->layout(layer.input, Role::input)}, {1, 1, 1},
-                         {{layer.op.filters, layer.columns()}});
+    expect_same_as_generic(op, {inner(layer.output), device->layout(layer.input, Role::input)}, {1, 1, 1},
+                           {{layer.op.filters, layer.columns()}});
   });
 }
 
@@ -157,7 +158,7 @@ TEST_F(Kernels, SumsOverABatchAreExact) {
   on_many_cards(Use::training, 40, [&] {
     const Layout delta = inner({between(1, 1 << between(2, 10)), between(1, 40), between(1, 40)});
     const ops::DeltaSums op{{delta.shape.channels}, false, between(0, 1) == 0};
-    expect_same_as_plain(op, std::vector(op.weighted ? 2 : 1, delta), {1, 1, 1}, {{1, op.count}});
+    expect_same_as_generic(op, std::vector(op.weighted ? 2 : 1, delta), {1, 1, 1}, {{1, op.count}});
   });
 }
 
@@ -166,16 +167,16 @@ TEST_F(Kernels, DeltasGoBackExactly) {
     const Shape shape{between(1, 40), between(18, 24), between(18, 24)};
     const int size = between(0, 1) == 0 ? between(2, 3) : between(4, 18);
     const ops::Pool pool{ops::Pool::Kind::max, size, {between(1, 3), between(1, 3)}, between(0, size - 1)};
-    expect_same_as_plain(ops::Gradient<ops::Pool>{pool, shape},
-                         {inner(output_shape(pool, std::span(&shape, 1))), inner(shape)}, shape, {});
+    expect_same_as_generic(ops::Gradient<ops::Pool>{pool, shape},
+                           {inner(output_shape(pool, std::span(&shape, 1))), inner(shape)}, shape, {});
 
     const Shape part{between(1, 20), between(1, 12), between(1, 12)};
     const ops::Embed embed{shape, 8 * between(0, 2), between(-1, 3), between(-1, 3), {between(1, 3), between(1, 3)}, 2};
-    expect_same_as_plain(embed, {inner(part)}, shape, {});
+    expect_same_as_generic(embed, {inner(part)}, shape, {});
 
     const ops::Interleave interleave{{8 * between(1, 3), shape.height, shape.width}, between(2, 3), between(0, 2)};
     const Shape phases{interleave.stride * interleave.stride * interleave.shape.channels, part.height, part.width};
-    expect_same_as_plain(interleave, {inner(phases)}, interleave.shape, {});
+    expect_same_as_generic(interleave, {inner(phases)}, interleave.shape, {});
   });
 }
 

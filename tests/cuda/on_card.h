@@ -12,9 +12,9 @@ namespace nightglass::cuda {
 class OnCard : public testing::Test {
  protected:
   void SetUp() override {
-    const DeviceInfo card = cuda::devices().front();
-    if (!card.problem.empty()) GTEST_SKIP() << card.problem;
-    if (card.precisions.size() < 2) GTEST_SKIP() << "the card has no fp16";
+    const DeviceInfo gpu = cuda::devices().front();
+    if (!gpu.problem.empty()) GTEST_SKIP() << gpu.problem;
+    if (gpu.precisions.size() < 2) GTEST_SKIP() << "the card has no fp16";
   }
 
   int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
@@ -36,7 +36,7 @@ class OnCard : public testing::Test {
     return {address, layout};
   }
 
-  const Device& open_card(Precision precision, Use use = Use::inference) {
+  const Device& open_gpu(Precision precision, Use use = Use::inference) {
     return *devices_.emplace_back(open({.precision = precision, .use = use}));
   }
 

@@ -306,13 +306,13 @@ class NmsOnCard : public testing::Test {
 TEST_F(NmsOnCard, ServesManyStreamsInFlatMemory) {
   ordinary.solve("cuda");
   const std::size_t before = free_card_bytes();
-  stress([](const NmsProblem& each) { return [on_card = CardProblem(each)] { return on_card.solve(); }; });
+  stress([](const NmsProblem& each) { return [on_card = GpuProblem(each)] { return on_card.solve(); }; });
   EXPECT_LT(before, free_card_bytes() + kMostKeptBytes);
 }
 
 TEST_F(NmsOnCard, QueuesBehindPendingWorkAndHoldsUpNoOtherStream) {
-  CardProblem held(ordinary_problem(2));
-  const CardProblem other(ordinary);
+  GpuProblem held(ordinary_problem(2));
+  const GpuProblem other(ordinary);
   held.solve();
   other.solve();
 
@@ -335,7 +335,7 @@ TEST_F(NmsOnCard, QueuesBehindPendingWorkAndHoldsUpNoOtherStream) {
 }
 
 TEST_F(NmsOnCard, CanBeRecordedInAGraph) {
-  const CardProblem on_card(ordinary);
+  const GpuProblem on_card(ordinary);
   on_card.solve();
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t recording = nullptr;
@@ -352,7 +352,7 @@ TEST_F(NmsOnCard, CanBeRecordedInAGraph) {
 }
 
 TEST_F(NmsOnCard, UsesTheDefaultStream) {
-  const CardProblem on_card(ordinary);
+  const GpuProblem on_card(ordinary);
   must(cudaDeviceSynchronize());
   combined_nms(on_card.boxes, on_card.scores, on_card.options, on_card.outputs, {});
   must(cudaStreamSynchronize(nullptr));
@@ -361,14 +361,14 @@ TEST_F(NmsOnCard, UsesTheDefaultStream) {
 
 TEST_F(NmsOnCard, ComputesOnTheNamedDevice) {
   for (const char* device : {"cpu", "reference", "cuda:0", "auto"}) {
-    CardProblem on_card(ordinary);
+    GpuProblem on_card(ordinary);
     on_card.options.device = device;
     EXPECT_GT(fail_each_call([&] { return on_card.solve(); }, expected), 1) << device;
   }
 }
 
 TEST_F(NmsOnCard, RefusesArraysThatAreElsewhere) {
-  CardProblem on_card(ordinary);
+  GpuProblem on_card(ordinary);
   EXPECT_THAT(message_of<ArgumentError>([&] { combined_nms(on_card.boxes, on_card.scores, ordinary.options); }),
               HasSubstr("boxes are not in the memory of the host"));
   EXPECT_THAT(message_of<ArgumentError>(
@@ -384,7 +384,7 @@ TEST_F(NmsOnCard, LeaksNoWorkspaceOnFailure) {
   // Its workspace is larger than what may be kept.
   const NmsProblem large =
       with(make_problem(9, {1, 20'000, 320}, Scores::distinct, 99), {20'000, 20'000, 0.5F, 0.999F});
-  const CardProblem on_card(large);
+  const GpuProblem on_card(large);
   ordinary.solve("cuda");
   const std::size_t before = free_card_bytes();
   EXPECT_GT(fail_each_call([&] { return on_card.solve(); }, large.solve("reference")), 5);

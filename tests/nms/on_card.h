@@ -26,8 +26,8 @@ inline std::size_t free_card_bytes() {
 
 /// A problem and room for its result in the card's memory, with a stream. Each array is an allocation of its own, so
 /// that compute-sanitizer sees any overrun.
-struct CardProblem {
-  explicit CardProblem(const NmsProblem& problem) : options(problem.options), blank(problem.blank_result()) {
+struct GpuProblem {
+  explicit GpuProblem(const NmsProblem& problem) : options(problem.options), blank(problem.blank_result()) {
     cudaStream_t created = nullptr;
     must(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking));
     stream.reset(created, cudaStreamDestroy);

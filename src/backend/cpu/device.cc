@@ -11,9 +11,9 @@ namespace nightglass::cpu {
 namespace {
 
 /// For the rare operations, and for channel ranges that begin or end within a block.
-class ParallelPlainKernel final : public HostPlainKernel {
+class ParallelGenericKernel final : public HostGenericKernel {
  public:
-  using HostPlainKernel::HostPlainKernel;
+  using HostGenericKernel::HostGenericKernel;
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     pool_of(queue).parallel_for(parts(arguments),
@@ -62,7 +62,7 @@ class CpuDevice final : public HostDevice {
     if (auto kernel = plane_kernel(machine_, step)) return kernel;
     if (auto kernel = batch_norm_kernel(machine_, step)) return kernel;
     if (auto kernel = weight_gradient(machine_, step)) return kernel;
-    return std::make_unique<ParallelPlainKernel>(graph, step);
+    return std::make_unique<ParallelGenericKernel>(graph, step);
   }
 
   Fusion fuse(std::span<const Step> chain) const override { return separable_convolution(machine_, chain); }

@@ -108,7 +108,7 @@ class YoloHead final : public PlaneKernel {
   int channels_;
 };
 
-// Each returns no body for a form of its operation that is left to the plain kernel.
+// Each returns no body for a form of its operation that is left to the generic kernel.
 
 PlaneKernel::Body body_for(const auto& /*op*/, const Step& /*step*/) {
   return nullptr;

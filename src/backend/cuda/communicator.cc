@@ -1,4 +1,4 @@
-// Sums between cards, by NCCL. Its calls go to a stream of their own and are never part of a CUDA graph.
+// Sums between GPUs, by NCCL. Its calls go to a stream of their own and are never part of a CUDA graph.
 
 #include "backend/cuda/communicator.h"
 
@@ -45,30 +45,30 @@ Nccl load_nccl() try { return {}; } catch (const std::runtime_error& reason) {
                     reason.what());
 }
 
-/// Its kernels go before those of the backward pass, since other cards wait for them.
-Owned<CUstream_st, cudaStreamDestroy> make_urgent_stream(const Card& card) {
+/// Its kernels go before those of the backward pass, since other GPUs wait for them.
+Owned<CUstream_st, cudaStreamDestroy> make_urgent_stream(const Gpu& gpu) {
   int least = 0;
   int greatest = 0;
   cudaStream_t stream = nullptr;
-  card.check("create a stream", [&] { return cudaDeviceGetStreamPriorityRange(&least, &greatest); });
-  card.check("create a stream", [&] { return cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest); });
-  return {stream, {&card}};
+  gpu.check("create a stream", [&] { return cudaDeviceGetStreamPriorityRange(&least, &greatest); });
+  gpu.check("create a stream", [&] { return cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest); });
+  return {stream, {&gpu}};
 }
 
 class NcclCommunicator final : public Communicator {
  public:
-  explicit NcclCommunicator(const Card& card)
-      : card_(card), ready_(make_event(card, cudaEventDisableTiming)), stream_(make_urgent_stream(card)) {}
+  explicit NcclCommunicator(const Gpu& gpu)
+      : gpu_(gpu), ready_(make_event(gpu, cudaEventDisableTiming)), stream_(make_urgent_stream(gpu)) {}
 
   /// ncclCommDestroy would wait for sums that a failed rank will never join. An abort ends the kernels at once, but it
   /// too may then wait until the machine's other ranks abort, so it has a thread of its own.
   ~NcclCommunicator() override {
     if (group_ == nullptr) return;
-    card_.release([this] {
+    gpu_.release([this] {
       constexpr std::chrono::seconds kPatience{10};
       try {
-        std::packaged_task abort([call = nccl_.ncclCommAbort, group = group_, index = card_.index()] {
-          static_cast<void>(cudaSetDevice(index));  // or this thread would make a context on card 0
+        std::packaged_task abort([call = nccl_.ncclCommAbort, group = group_, index = gpu_.index()] {
+          static_cast<void>(cudaSetDevice(index));  // or this thread would make a context on GPU 0
           call(group);
         });
         const std::future<void> aborted = abort.get_future();
@@ -93,7 +93,7 @@ class NcclCommunicator final : public Communicator {
   void join(std::string_view invitation, int rank, int ranks) override {
     ncclUniqueId id{};
     invitation.copy(id.internal, sizeof id.internal);
-    std::packaged_task joining([call = nccl_.ncclCommInitRank, index = card_.index(), id, rank, ranks] {
+    std::packaged_task joining([call = nccl_.ncclCommInitRank, index = gpu_.index(), id, rank, ranks] {
       ncclComm_t group = nullptr;
       const ncclResult_t code =
           cudaSetDevice(index) == cudaSuccess ? call(&group, ranks, id, rank) : ncclUnhandledCudaError;
@@ -106,7 +106,7 @@ class NcclCommunicator final : public Communicator {
   void start_sum(Queue& queue, Address values, std::size_t count) override {
     // A wait is for the event's latest record at the time of the call, so one event serves every sum.
     stream_of(queue).signal(ready_);
-    Stream(card_, stream_.get()).await(ready_);
+    Stream(gpu_, stream_.get()).await(ready_);
     auto* const floats = values.as<float>();
     check("start a sum",
           [&] { return nccl_.ncclAllReduce(floats, floats, count, ncclFloat32, ncclSum, group_, stream_.get()); });
@@ -126,7 +126,7 @@ class NcclCommunicator final : public Communicator {
       return asking != ncclSuccess ? asking : state;
     });
     cudaError_t state = cudaSuccess;
-    card_.check("finish a sum", [&] {
+    gpu_.check("finish a sum", [&] {
       state = cudaStreamQuery(stream_.get());
       return state == cudaErrorNotReady ? cudaSuccess : state;
     });
@@ -135,16 +135,16 @@ class NcclCommunicator final : public Communicator {
 
  private:
   void check(const char* action, FunctionRef<ncclResult_t()> call) const {
-    const Card::Scope scope(card_);
+    const Gpu::Scope scope(gpu_);
     if (const ncclResult_t code = call(); code != ncclSuccess) {
       fail<DeviceError>(
-          "{}: NCCL could not {}: {} ({}). NCCL_DEBUG=INFO tells more, and NIGHTGLASS_NCCL=off does without",
-          card_.id(), action, nccl_.ncclGetErrorString(code), nccl_.ncclGetLastError(group_));
+          "{}: NCCL could not {}: {} ({}). NCCL_DEBUG=INFO tells more, and NIGHTGLASS_NCCL=off does without", gpu_.id(),
+          action, nccl_.ncclGetErrorString(code), nccl_.ncclGetLastError(group_));
     }
   }
 
   const Nccl nccl_ = load_nccl();
-  const Card& card_;
+  const Gpu& gpu_;
   Event ready_;
   Owned<CUstream_st, cudaStreamDestroy> stream_;
   std::future<std::pair<ncclResult_t, ncclComm_t>> joined_;
@@ -157,9 +157,9 @@ std::string communicator_name() {
   return "NCCL " + load_nccl().version;
 }
 
-std::unique_ptr<Communicator> make_communicator(const Card& card) {
+std::unique_ptr<Communicator> make_communicator(const Gpu& gpu) {
   if (os::environment("NIGHTGLASS_NCCL") == "off") fail<DeviceError>("NIGHTGLASS_NCCL is off");
-  return std::make_unique<NcclCommunicator>(card);
+  return std::make_unique<NcclCommunicator>(gpu);
 }
 
 }  // namespace nightglass::cuda

@@ -13,7 +13,7 @@ std::string communicator_name() {
   throw DeviceError(kProblem);
 }
 
-std::unique_ptr<Communicator> make_communicator(const Card& /*card*/) {
+std::unique_ptr<Communicator> make_communicator(const Gpu& /*gpu*/) {
   throw DeviceError(kProblem);
 }
 

@@ -59,7 +59,7 @@ std::size_t Detector::scratch_bytes(std::span<const DeviceHead> heads, int batch
   return heads.empty() ? 0 : Scratch(heads, std::min(batch, kImagesPerLaunch)).bytes;
 }
 
-Detector::Detector(const Card& card, int batch) : card_(card) {
+Detector::Detector(const Gpu& gpu, int batch) : gpu_(gpu) {
   make_room(std::min(batch, kImagesPerLaunch) * kUsualHits);
 }
 
@@ -110,13 +110,13 @@ Search Detector::search(const Stream& stream, const DetectionPlan& plan, std::sp
   launch_search(stream, heads_, search);
   stream.finish();
   for (const Tally& tally : std::span(search.final_tallies, jobs.size())) {
-    if (tally.overflowed != 0) fail_fp16_overflow(card_.id());
+    if (tally.overflowed != 0) fail_fp16_overflow(gpu_.id());
   }
   return search;
 }
 
 void Detector::make_room(std::size_t hits) {
-  results_ = allocate_on_host(card_, kTallyBytes + hits * sizeof(ops::Hit));
+  results_ = allocate_on_host(gpu_, kTallyBytes + hits * sizeof(ops::Hit));
   hit_room_ = hits;
 }
 

@@ -18,7 +18,7 @@ class Detector {
  public:
   static std::size_t scratch_bytes(std::span<const DeviceHead> heads, int batch);
 
-  Detector(const Card& card, int batch);
+  Detector(const Gpu& gpu, int batch);
 
   void detect(const Stream& stream, const DetectionPlan& plan, std::span<DetectionJob* const> jobs);
 
@@ -27,7 +27,7 @@ class Detector {
   Search search(const Stream& stream, const DetectionPlan& plan, std::span<DetectionJob* const> jobs, int first_image);
   void make_room(std::size_t hits);
 
-  const Card& card_;
+  const Gpu& gpu_;
   std::vector<SearchedHead> heads_;
   HostMemory results_;  // kImagesPerLaunch tallies, then hits
   std::size_t hit_room_ = 0;

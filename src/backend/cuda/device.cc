@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/cuda/card.h"
 #include "backend/cuda/communicator.h"
+#include "backend/cuda/gpu.h"
 #include "backend/cuda/nms.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
@@ -21,12 +21,12 @@ constexpr std::size_t kPageBytes = 2 << 20;
 class CudaBuffer final : public Buffer {
  public:
   CudaBuffer(const Stream& transfers, std::size_t bytes)
-      : transfers_(transfers), memory_(allocate_on_device(transfers.card(), bytes)) {}
+      : transfers_(transfers), memory_(allocate_on_device(transfers.gpu(), bytes)) {}
 
   void* handle() const override { return memory_.get(); }
 
   void write(std::size_t offset, std::span<const std::byte> bytes) override {
-    const Card::Scope scope(transfers_.card());
+    const Gpu::Scope scope(transfers_.gpu());
     transfers_.copy(static_cast<std::byte*>(handle()) + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
     transfers_.finish();
   }
@@ -37,21 +37,21 @@ class CudaBuffer final : public Buffer {
 };
 
 /// Detection takes fp16 for its finer steps, and training bf16, since gradients need its range.
-Precision choose_precision(const Card& card, const DeviceOptions& options) {
+Precision choose_precision(const Gpu& gpu, const DeviceOptions& options) {
   const bool trains = options.use == Use::training;
   const Precision narrow = trains ? Precision::bf16 : Precision::fp16;
-  const bool is_built = trains ? card.capabilities().bf16 : card.capabilities().tensor_cores;
+  const bool is_built = trains ? gpu.capabilities().bf16 : gpu.capabilities().tensor_cores;
   const Precision chosen = options.precision.value_or(is_built ? narrow : Precision::fp32);
   if (chosen == Precision::fp32) return chosen;
   if (chosen != narrow) {
-    fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", card.id(), trains ? "train" : "detect",
+    fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", gpu.id(), trains ? "train" : "detect",
                       precision_name(chosen), is_built ? precision_name(narrow) + " or " : "");
   }
   if (!is_built) {
     fail<DeviceError>(
         "{}: this build has no {} kernels for the card. Use precision fp32, or build again with the card's "
         "architecture in CMAKE_CUDA_ARCHITECTURES",
-        card.id(), precision_name(chosen));
+        gpu.id(), precision_name(chosen));
   }
   return chosen;
 }
@@ -64,17 +64,17 @@ ElementType element_type(Precision precision) {
 class CudaDevice final : public Device, public CommunicatingDevice {
  public:
   explicit CudaDevice(const DeviceOptions& options)
-      : card_(options.index),
-        transfers_(card_),
-        precision_(choose_precision(card_, options)),
+      : gpu_(options.index),
+        transfers_(gpu_),
+        precision_(choose_precision(gpu_, options)),
         use_(options.use),
         threads_(options.threads) {}
 
-  DeviceInfo info() const override { return card_.info(); }
+  DeviceInfo info() const override { return gpu_.info(); }
   Precision precision() const override { return precision_; }
   /// One batch runs while the next gathers.
   Concurrency concurrency() const override { return {.contexts = 2, .batch = kImagesPerLaunch}; }
-  void require_usable() const override { card_.require_usable(); }
+  void require_usable() const override { gpu_.require_usable(); }
 
   Layout layout(const Shape& shape, Role role) const override {
     // A weight gradient reads whole chunks, which a thin block of 16-bit values is not.
@@ -95,16 +95,16 @@ class CudaDevice final : public Device, public CommunicatingDevice {
     ops::Convolution alone = convolution;
     alone.epilogue.pool = false;
     const bool on_hopper =
-        card_.capabilities().hopper && is_readable(input, ElementType::float16) && suits_hopper(alone, input.shape);
+        gpu_.capabilities().hopper && is_readable(input, ElementType::float16) && suits_hopper(alone, input.shape);
     return convolution.groups == 1 && input.starts_on_block() && !on_hopper;
   }
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
-    if (auto kernel = select_sweep(step, card_.capabilities())) return kernel;
-    if (auto kernel = select_weight_gradient(step, card_.capabilities())) return kernel;
+    if (auto kernel = select_per_channel(step, gpu_.capabilities())) return kernel;
+    if (auto kernel = select_weight_gradient(step, gpu_.capabilities())) return kernel;
     if (auto kernel = select_layer(step)) return kernel;
-    if (auto kernel = select_gemm(step, card_.capabilities(), lean)) return kernel;
-    return select_plain(graph, step);
+    if (auto kernel = select_gemm(step, gpu_.capabilities(), lean)) return kernel;
+    return select_generic(graph, step);
   }
 
   std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch) const override {
@@ -126,21 +126,21 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   }
 
   std::unique_ptr<Upload> make_upload(const Shape& input) const override {
-    return std::make_unique<FrameUpload>(card_, input, use_, threads_);
+    return std::make_unique<FrameUpload>(gpu_, input, use_, threads_);
   }
 
-  std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(card_, batch); }
-  std::unique_ptr<NmsRunner> make_nms_runner() const override { return cuda::make_nms_runner(card_); }
+  std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(gpu_, batch); }
+  std::unique_ptr<NmsRunner> make_nms_runner() const override { return cuda::make_nms_runner(gpu_); }
 
   std::string identity() const override {
-    cudaDeviceProp card{};
-    card_.check("read the card's properties", [&] { return cudaGetDeviceProperties(&card, card_.index()); });
-    return {card.uuid.bytes, sizeof card.uuid.bytes};
+    cudaDeviceProp gpu{};
+    gpu_.check("read the card's properties", [&] { return cudaGetDeviceProperties(&gpu, gpu_.index()); });
+    return {gpu.uuid.bytes, sizeof gpu.uuid.bytes};
   }
-  std::unique_ptr<Communicator> make_communicator() const override { return cuda::make_communicator(card_); }
+  std::unique_ptr<Communicator> make_communicator() const override { return cuda::make_communicator(gpu_); }
 
  private:
-  Card card_;
+  Gpu gpu_;
   Stream transfers_;  // for weights
   Precision precision_;
   Use use_;
@@ -150,7 +150,7 @@ class CudaDevice final : public Device, public CommunicatingDevice {
 }  // namespace
 
 std::vector<DeviceInfo> devices() {
-  return list_cards();
+  return list_gpus();
 }
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {

@@ -5,17 +5,17 @@
 #include <cstddef>
 #include <memory>
 
-#include "backend/cuda/card.h"
+#include "backend/cuda/gpu.h"
 
-// Owners of what CUDA hands out. The card outlives them.
+// Owners of what CUDA hands out. The GPU outlives them.
 namespace nightglass::cuda {
 
 template <class Handle, cudaError_t (*kDestroy)(Handle*)>
 struct Release {
-  const Card* card = nullptr;  ///< Null for a handle that is only borrowed.
+  const Gpu* gpu = nullptr;  ///< Null for a handle that is only borrowed.
 
   void operator()(Handle* handle) const {
-    if (card != nullptr) card->release([handle] { return kDestroy(handle); });
+    if (gpu != nullptr) gpu->release([handle] { return kDestroy(handle); });
   }
 };
 
@@ -28,9 +28,9 @@ using HostMemory = Owned<void, cudaFreeHost>;
 using Event = Owned<CUevent_st, cudaEventDestroy>;
 using Recording = Owned<CUgraphExec_st, cudaGraphExecDestroy>;
 
-DeviceMemory allocate_on_device(const Card& card, std::size_t bytes);
-HostMemory allocate_on_host(const Card& card, std::size_t bytes);
-Event make_event(const Card& card, unsigned flags);
+DeviceMemory allocate_on_device(const Gpu& gpu, std::size_t bytes);
+HostMemory allocate_on_host(const Gpu& gpu, std::size_t bytes);
+Event make_event(const Gpu& gpu, unsigned flags);
 
 /// The threads of a launch.
 struct Grid {
@@ -45,14 +45,14 @@ struct Grid {
 /// that the work uses.
 class Stream {
  public:
-  explicit Stream(const Card& card);
+  explicit Stream(const Gpu& gpu);
   /// Borrows a caller's stream. Destroying this neither waits for the stream nor ends it.
-  Stream(const Card& card, cudaStream_t borrowed) : card_(card), handle_(borrowed, {}) {}
+  Stream(const Gpu& gpu, cudaStream_t borrowed) : gpu_(gpu), handle_(borrowed, {}) {}
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
-  const Card& card() const { return card_; }
+  const Gpu& gpu() const { return gpu_; }
   cudaStream_t handle() const { return handle_.get(); }
 
   /// The kernel may start before the one in front of it has ended, so it must call `await_inputs`.
@@ -68,14 +68,14 @@ class Stream {
   void finish() const;
 
   /// Records what `launches` puts on this stream, without running it. Returns null if another thread spoiled
-  /// the recording, as one does that synchronises the whole card.
+  /// the recording, as one does that synchronises the whole GPU.
   Recording record(FunctionRef<void()> launches) const;
   void play(const Recording& recording) const;
 
  private:
   void launch_untyped(const void* kernel, const Grid& grid, const void* job) const;
 
-  const Card& card_;
+  const Gpu& gpu_;
   Owned<CUstream_st, cudaStreamDestroy> handle_;
 };
 

@@ -10,22 +10,22 @@
 namespace nightglass::cuda {
 namespace {
 
-/// The pool keeps this much between calls. The rest goes back to the driver when the process next waits for the card.
+/// The pool keeps this much between calls. The rest goes back to the driver when the process next waits for the GPU.
 constexpr std::uint64_t kKeptBytes = 128 << 20;
 
 using Pool = Owned<CUmemPoolHandle_st, cudaMemPoolDestroy>;
 
-/// Not the card's default pool, whose settings belong to the application.
-Pool make_pool(const Card& card) {
+/// Not the GPU's default pool, whose settings belong to the application.
+Pool make_pool(const Gpu& gpu) {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
-  properties.location.id = card.index();
+  properties.location.id = gpu.index();
   cudaMemPool_t handle = nullptr;
-  card.check("create a memory pool", [&] { return cudaMemPoolCreate(&handle, &properties); });
-  Pool pool(handle, {&card});
+  gpu.check("create a memory pool", [&] { return cudaMemPoolCreate(&handle, &properties); });
+  Pool pool(handle, {&gpu});
   const auto set = [&](cudaMemPoolAttr attribute, auto value) {
-    card.check("set up a memory pool", [&] { return cudaMemPoolSetAttribute(handle, attribute, &value); });
+    gpu.check("set up a memory pool", [&] { return cudaMemPoolSetAttribute(handle, attribute, &value); });
   };
   set(cudaMemPoolAttrReleaseThreshold, kKeptBytes);
   // Or one caller's stream could be made to wait for another's, to reuse its memory.
@@ -38,13 +38,13 @@ class Lease {
  public:
   Lease(const Pool& pool, const Stream& stream, std::size_t bytes) : stream_(stream) {
     if (bytes == 0) return;
-    stream.card().check(fmt::format("allocate {} for combined NMS", describe_bytes(bytes)).c_str(),
-                        [&] { return cudaMallocFromPoolAsync(&memory_, bytes, pool.get(), stream.handle()); });
+    stream.gpu().check(fmt::format("allocate {} for combined NMS", describe_bytes(bytes)).c_str(),
+                       [&] { return cudaMallocFromPoolAsync(&memory_, bytes, pool.get(), stream.handle()); });
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
-    if (memory_ != nullptr) stream_.card().release([this] { return cudaFreeAsync(memory_, stream_.handle()); });
+    if (memory_ != nullptr) stream_.gpu().release([this] { return cudaFreeAsync(memory_, stream_.handle()); });
   }
 
   void* get() const { return memory_; }
@@ -56,30 +56,30 @@ class Lease {
 
 class CudaNmsRunner final : public NmsRunner {
  public:
-  explicit CudaNmsRunner(const Card& card) : card_(card), pool_(make_pool(card)) {}
+  explicit CudaNmsRunner(const Gpu& gpu) : gpu_(gpu), pool_(make_pool(gpu)) {}
 
-  std::string_view memory() const override { return card_.id(); }
+  std::string_view memory() const override { return gpu_.id(); }
 
   bool holds(const void* address) const override {
     cudaPointerAttributes found{};
-    card_.check("look up an address", [&] { return cudaPointerGetAttributes(&found, address); });
-    return found.type == cudaMemoryTypeManaged || (found.type == cudaMemoryTypeDevice && found.device == card_.index());
+    gpu_.check("look up an address", [&] { return cudaPointerGetAttributes(&found, address); });
+    return found.type == cudaMemoryTypeManaged || (found.type == cudaMemoryTypeDevice && found.device == gpu_.index());
   }
 
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override {
-    const Stream callers(card_, static_cast<cudaStream_t>(stream));
+    const Stream callers(gpu_, static_cast<cudaStream_t>(stream));
     carry(callers, to, from, bytes);
     callers.finish();
   }
 
   void run(const ops::NmsJob& job, int /*threads*/, void* stream) const override {
-    const Card::Scope scope(card_);
-    enqueue(Stream(card_, static_cast<cudaStream_t>(stream)), job);
+    const Gpu::Scope scope(gpu_);
+    enqueue(Stream(gpu_, static_cast<cudaStream_t>(stream)), job);
   }
 
   void run_from_host(const ops::NmsJob& job, int /*threads*/) const override {
-    const Card::Scope scope(card_);
-    const Stream stream(card_);
+    const Gpu::Scope scope(gpu_);
+    const Stream stream(gpu_);
     const Lease room(pool_, stream, array_bytes(job));
     run_elsewhere(
         job, room.get(), [&](void* to, const void* from, std::size_t bytes) { carry(stream, to, from, bytes); },
@@ -89,8 +89,8 @@ class CudaNmsRunner final : public NmsRunner {
 
  private:
   void carry(const Stream& stream, void* to, const void* from, std::size_t bytes) const {
-    card_.check("copy between the host and the card",
-                [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle()); });
+    gpu_.check("copy between the host and the card",
+               [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle()); });
   }
 
   void enqueue(const Stream& stream, const ops::NmsJob& job) const {
@@ -98,14 +98,14 @@ class CudaNmsRunner final : public NmsRunner {
     launch_nms(stream, job, workspace.get());
   }
 
-  const Card& card_;
+  const Gpu& gpu_;
   Pool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<NmsRunner> make_nms_runner(const Card& card) {
-  return std::make_unique<CudaNmsRunner>(card);
+std::unique_ptr<NmsRunner> make_nms_runner(const Gpu& gpu) {
+  return std::make_unique<CudaNmsRunner>(gpu);
 }
 
 }  // namespace nightglass::cuda

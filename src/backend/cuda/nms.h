@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "backend/cuda/card.h"
+#include "backend/cuda/gpu.h"
 #include "backend/nms.h"
 
 namespace nightglass::cuda {
 
-/// The card outlives it.
-std::unique_ptr<NmsRunner> make_nms_runner(const Card& card);
+/// The GPU outlives it.
+std::unique_ptr<NmsRunner> make_nms_runner(const Gpu& gpu);
 
 }  // namespace nightglass::cuda

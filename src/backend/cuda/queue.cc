@@ -8,14 +8,14 @@
 
 namespace nightglass::cuda {
 
-StreamQueue::StreamQueue(const Card& card, int batch)
-    : detector_(card, batch),
-      began_(make_event(card, cudaEventDefault)),
-      ended_(make_event(card, cudaEventDefault)),
-      stream_(card) {}
+StreamQueue::StreamQueue(const Gpu& gpu, int batch)
+    : detector_(gpu, batch),
+      began_(make_event(gpu, cudaEventDefault)),
+      ended_(make_event(gpu, cudaEventDefault)),
+      stream_(gpu) {}
 
 void StreamQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {
-  const Card::Scope scope(stream_.card());
+  const Gpu::Scope scope(stream_.gpu());
   std::array<DeviceFrame, kImagesPerLaunch> frames;
   for (std::size_t first = 0; first < uploads.size(); first += frames.size()) {
     const std::size_t count = std::min(frames.size(), uploads.size() - first);
@@ -37,24 +37,24 @@ void StreamQueue::replay(int key, FunctionRef<void()> launches) {
 }
 
 void StreamQueue::detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) {
-  const Card::Scope scope(stream_.card());
+  const Gpu::Scope scope(stream_.gpu());
   detector_.detect(stream_, plan, jobs);
 }
 
 void StreamQueue::read(Address from, std::span<std::byte> to) {
-  const Card::Scope scope(stream_.card());
+  const Gpu::Scope scope(stream_.gpu());
   stream_.copy(to.data(), from.as<std::byte>(), to.size(), cudaMemcpyDeviceToHost);
   stream_.finish();
 }
 
 double StreamQueue::time(FunctionRef<void()> launches) {
-  const Card::Scope scope(stream_.card());
+  const Gpu::Scope scope(stream_.gpu());
   stream_.signal(began_);
   launches();
   stream_.signal(ended_);
   stream_.finish();
   float milliseconds = 0;
-  stream_.card().check("read a timer", [&] { return cudaEventElapsedTime(&milliseconds, began_.get(), ended_.get()); });
+  stream_.gpu().check("read a timer", [&] { return cudaEventElapsedTime(&milliseconds, began_.get(), ended_.get()); });
   return milliseconds;
 }
 

@@ -11,7 +11,7 @@ namespace nightglass::cuda {
 /// A stream, with a CUDA graph for each key that it has replayed.
 class StreamQueue final : public Queue {
  public:
-  StreamQueue(const Card& card, int batch);
+  StreamQueue(const Gpu& gpu, int batch);
 
   void sample(std::span<Upload* const> uploads, const DeviceTensor& input) override;
   void replay(int key, FunctionRef<void()> launches) override;

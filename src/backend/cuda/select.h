@@ -3,22 +3,22 @@
 #include <memory>
 
 #include "backend/backend.h"
-#include "backend/cuda/card.h"
+#include "backend/cuda/gpu.h"
 
 // The kernels for a step. Those that return null cannot take it.
 namespace nightglass::cuda {
 
 /// A matrix product, for all convolutions but those with very small groups.
-std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& card, bool lean);
+std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& gpu, bool lean);
 
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
 std::unique_ptr<Kernel> select_layer(const Step& step);
 
 /// Batch norm both ways, and the sums over a batch that go with it.
-std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card);
+std::unique_ptr<Kernel> select_per_channel(const Step& step, const Capabilities& gpu);
 
-std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& card);
+std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& gpu);
 
-std::unique_ptr<Kernel> select_plain(const Graph& graph, const Step& step);
+std::unique_ptr<Kernel> select_generic(const Graph& graph, const Step& step);
 
 }  // namespace nightglass::cuda

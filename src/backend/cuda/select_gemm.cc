@@ -8,7 +8,7 @@
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/tiling.h"
 #include "backend/cuda/trainable.h"
-#include "backend/plain_kernel.h"
+#include "backend/generic_kernel.h"
 #include "backend/stored_weights.h"
 
 namespace nightglass::cuda {
@@ -22,11 +22,11 @@ int groups_to_join(const ops::Convolution& op, int channels) {
 class GemmKernel final : public ConvolutionKernel {
  public:
   /// The sum takes `chunk_channels` channels at a time.
-  GemmKernel(const Step& step, int chunk_channels, const Capabilities& card, bool lean)
+  GemmKernel(const Step& step, int chunk_channels, const Capabilities& gpu, bool lean)
       : node_(step.node),
         type_(step.output.type),
-        card_(card),
-        may_split_(card.clusters || !lean),
+        gpu_(gpu),
+        may_split_(gpu.clusters || !lean),
         chunk_channels_(chunk_channels),
         channels_(step.inputs[0].shape.channels),
         joined_(groups_to_join(op(), channels_)),
@@ -39,7 +39,7 @@ class GemmKernel final : public ConvolutionKernel {
     job_.output_pixels = Divisor(static_cast<int>(pixels(step.output.shape)));
     job_.output_width = Divisor(step.output.shape.width);
     hopper_ =
-        card.hopper && card.clusters && type_ != ElementType::float32 && suits_hopper(job_.op, step.inputs[0].shape);
+        gpu.hopper && gpu.clusters && type_ != ElementType::float32 && suits_hopper(job_.op, step.inputs[0].shape);
   }
 
   std::string name() const override {
@@ -51,7 +51,7 @@ class GemmKernel final : public ConvolutionKernel {
   std::size_t weight_bytes() const override { return bias_offset() + filters() * sizeof(float); }
 
   std::size_t scratch_bytes(int batch) const override {
-    if (card_.clusters || is_first_layer()) return 0;
+    if (gpu_.clusters || is_first_layer()) return 0;
     std::size_t bytes = 0;
     for (int images = 1; images <= batch; ++images) {
       const int splits = tiling(images).splits;
@@ -96,7 +96,7 @@ class GemmKernel final : public ConvolutionKernel {
     job.rows = rows(arguments.batch);
     if (is_first_layer()) return launch_first_layer(stream_of(queue), job);
     const Tiling chosen = tiling(arguments.batch);
-    if (chosen.splits > 1 && !card_.clusters) job.partial_sums = arguments.scratch.as<float>();
+    if (chosen.splits > 1 && !gpu_.clusters) job.partial_sums = arguments.scratch.as<float>();
     if (hopper_) return launch_hopper_gemm(stream_of(queue), type_, job, chosen);
     launch_gemm(stream_of(queue), type_, job, chosen);
   }
@@ -116,7 +116,7 @@ class GemmKernel final : public ConvolutionKernel {
   Tiling tiling(int batch) const {
     return choose_tiling(
         {type_, rows(batch), job_.group_filters, job_.op.groups, job_.order.steps(), op().epilogue.residual, hopper_},
-        card_, may_split_);
+        gpu_, may_split_);
   }
 
   /// Where in a packed filter each weight goes, by [channel of the joined group][row][column].
@@ -136,7 +136,7 @@ class GemmKernel final : public ConvolutionKernel {
 
   Node node_;
   ElementType type_;
-  Capabilities card_;
+  Capabilities gpu_;
   bool may_split_;
   bool hopper_ = false;
   int chunk_channels_;
@@ -148,7 +148,7 @@ class GemmKernel final : public ConvolutionKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& card, bool lean) {
+std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& gpu, bool lean) {
   const auto* op = std::get_if<ops::Convolution>(&step.node.op);
   const ElementType type = step.output.type;
   if (op == nullptr || !is_writable(step.output, type)) return nullptr;
@@ -158,10 +158,10 @@ std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& card, 
 
   const auto chunk_channels = static_cast<int>(kChunkBytes / element_bytes(type));
   if (is_readable(input, type, chunk_channels))
-    return trainable_if(step.trainable, std::make_unique<GemmKernel>(step, chunk_channels, card, lean));
+    return trainable_if(step.trainable, std::make_unique<GemmKernel>(step, chunk_channels, gpu, lean));
   const bool first_layer = is_readable(input, type, kThinBlock) && input.shape.channels <= kThinBlock &&
                            std::int64_t{op->size.width} * op->size.height <= kMaxFirstLayerTaps;
-  return first_layer ? std::make_unique<GemmKernel>(step, kThinBlock, card, lean) : nullptr;
+  return first_layer ? std::make_unique<GemmKernel>(step, kThinBlock, gpu, lean) : nullptr;
 }
 
 }  // namespace nightglass::cuda

@@ -2,13 +2,13 @@
 #include <optional>
 #include <vector>
 
+#include "backend/cuda/kernels/generic.h"
 #include "backend/cuda/kernels/layers.h"
-#include "backend/cuda/kernels/plain.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/trainable.h"
-#include "backend/plain_kernel.h"
+#include "backend/generic_kernel.h"
 #include "backend/stored_weights.h"
 
 namespace nightglass::cuda {
@@ -94,16 +94,16 @@ class OutputKernel final : public Kernel {
   std::optional<ops::Head> head_;
 };
 
-class ElementKernel final : public PlainKernel {
+class ElementKernel final : public GenericKernel {
  public:
-  using PlainKernel::PlainKernel;
+  using GenericKernel::GenericKernel;
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    PlainTensors tensors{.batch = arguments.batch, .output = storage_of(arguments.output)};
+    GenericTensors tensors{.batch = arguments.batch, .output = storage_of(arguments.output)};
     if (!arguments.inputs.empty()) tensors.input = storage_of(arguments.inputs[0]);
     if (arguments.inputs.size() > 1) tensors.other = storage_of(arguments.inputs[1]);
     find_parameters(arguments, tensors.parameters);
-    launch_plain(stream_of(queue), op(), tensors);
+    launch_generic(stream_of(queue), op(), tensors);
   }
 };
 
@@ -164,7 +164,7 @@ std::unique_ptr<Kernel> select_layer(const Step& step) {
   return std::visit([&](const auto& op) { return select_blockwise(op, step); }, step.node.op);
 }
 
-std::unique_ptr<Kernel> select_plain(const Graph& graph, const Step& step) {
+std::unique_ptr<Kernel> select_generic(const Graph& graph, const Step& step) {
   return std::make_unique<ElementKernel>(graph, step);
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/cuda/kernels/sweeps.h"
+#include "backend/cuda/kernels/per_channel.h"
 #include "backend/cuda/kernels/weight_gradient.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
@@ -11,29 +11,29 @@ namespace nightglass::cuda {
 namespace {
 
 template <class Op>
-class SweepKernel final : public Kernel {
+class PerChannelKernel final : public Kernel {
  public:
-  SweepKernel(const Op& op, const Step& step, const Capabilities& card)
-      : op_(op), shape_(step.inputs[0].shape), layer_(step.node.layer), multiprocessors_(card.multiprocessors) {}
+  PerChannelKernel(const Op& op, const Step& step, const Capabilities& gpu)
+      : op_(op), shape_(step.inputs[0].shape), layer_(step.node.layer), multiprocessors_(gpu.multiprocessors) {}
 
   std::string name() const override { return operation_name(op_); }
   std::size_t scratch_bytes(int batch) const override {
-    return std::is_base_of_v<ops::Reduction, Op> ? sweep(batch).scratch_bytes() : 0;
+    return std::is_base_of_v<ops::Reduction, Op> ? tiling(batch).scratch_bytes() : 0;
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
-    SweepTensors tensors{.type = arguments.inputs[0].layout.type,
-                         .sweep = sweep(arguments.batch),
-                         .input = view_of(arguments.inputs[0]),
-                         .other = view_of(arguments.inputs.back()),
-                         .output = view_of(arguments.output),
-                         .scratch = arguments.scratch.as<float>()};
+    PerChannelTensors tensors{.type = arguments.inputs[0].layout.type,
+                              .tiling = tiling(arguments.batch),
+                              .input = view_of(arguments.inputs[0]),
+                              .other = view_of(arguments.inputs.back()),
+                              .output = view_of(arguments.output),
+                              .scratch = arguments.scratch.as<float>()};
     std::ranges::transform(arguments.parameters, tensors.parameters, &Address::as<float>);
-    launch_sweep(stream_of(queue), op_, tensors);
+    launch_per_channel(stream_of(queue), op_, tensors);
   }
 
  private:
-  Sweep sweep(int batch) const {
+  ChannelTiling tiling(int batch) const {
     return {shape_.channels, batch_rows(pixels(shape_), batch, layer_), multiprocessors_};
   }
 
@@ -45,7 +45,7 @@ class SweepKernel final : public Kernel {
 
 class GradientKernel final : public Kernel {
  public:
-  GradientKernel(const ops::Convolution& op, const Step& step, const Capabilities& card)
+  GradientKernel(const ops::Convolution& op, const Step& step, const Capabilities& gpu)
       : type_(step.inputs[0].type), layer_(step.node.layer) {
     const Shape& delta = step.inputs[0].shape;
     const int channels = step.inputs[1].shape.channels;
@@ -69,13 +69,13 @@ class GradientKernel final : public Kernel {
     constexpr int kEnoughStages = 6;
     constexpr std::size_t kReserved = 1024;  // by the system, for each block
     const auto stages_for = [&](int blocks) {
-      return static_cast<int>(((card.shared_bytes + kReserved) / blocks - kReserved) / job_.tile.stage_bytes());
+      return static_cast<int>(((gpu.shared_bytes + kReserved) / blocks - kReserved) / job_.tile.stage_bytes());
     };
     const int most_blocks = job_.tile.blocks(element_bytes(type_));
     const int blocks = stages_for(most_blocks) > 2 ? most_blocks : 1;
     job_.stages = std::min(stages_for(blocks), kEnoughStages);
-    job_.hopper = card.hopper && type_ != ElementType::float32 && job_.stages > 2;
-    resident_blocks_ = blocks * card.multiprocessors;
+    job_.hopper = gpu.hopper && type_ != ElementType::float32 && job_.stages > 2;
+    resident_blocks_ = blocks * gpu.multiprocessors;
   }
 
   std::string name() const override {
@@ -131,7 +131,7 @@ class GradientKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card) {
+std::unique_ptr<Kernel> select_per_channel(const Step& step, const Capabilities& gpu) {
   const auto fits = [&](const Layout& input) {
     return is_readable(input, step.output.type) && input.shape == step.inputs[0].shape;
   };
@@ -141,21 +141,23 @@ std::unique_ptr<Kernel> select_sweep(const Step& step, const Capabilities& card)
     return nullptr;
   }
   const auto select = [&]<class Op>(const Op& op) -> std::unique_ptr<Kernel> {
-    if constexpr (requires(const Stream& stream, const SweepTensors& tensors) { launch_sweep(stream, op, tensors); }) {
-      return std::make_unique<SweepKernel<Op>>(op, step, card);
+    if constexpr (requires(const Stream& stream, const PerChannelTensors& tensors) {
+                    launch_per_channel(stream, op, tensors);
+                  }) {
+      return std::make_unique<PerChannelKernel<Op>>(op, step, gpu);
     }
     return nullptr;
   };
   return std::visit(select, step.node.op);
 }
 
-std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& card) {
+std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& gpu) {
   const auto* gradient = std::get_if<ops::WeightGradient<ops::Convolution>>(&step.node.op);
   const auto has_chunks = [&](const Layout& input) {
     return is_readable(input, step.output.type, static_cast<int>(kChunkBytes / element_bytes(input.type)));
   };
   if (gradient == nullptr || !std::ranges::all_of(step.inputs, has_chunks)) return nullptr;
-  return std::make_unique<GradientKernel>(gradient->op, step, card);
+  return std::make_unique<GradientKernel>(gradient->op, step, gpu);
 }
 
 }  // namespace nightglass::cuda

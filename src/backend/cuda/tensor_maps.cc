@@ -40,7 +40,7 @@ int hopper_run_bytes(const ConvolutionJob& job) {
   return job.op.size.width == 1 ? kStepBytes : job.order.run.value() * kChunkBytes;
 }
 
-CUtensorMap map_windows(const Card& card, const ConvolutionJob& job, int tile_rows) {
+CUtensorMap map_windows(const Gpu& gpu, const ConvolutionJob& job, int tile_rows) {
   const View& input = job.input;
   const std::array sizes{wide(input.shape.channels), wide(input.shape.width), wide(input.shape.height),
                          wide(job.rows / job.output_pixels.value())};
@@ -52,8 +52,8 @@ CUtensorMap map_windows(const Card& card, const ConvolutionJob& job, int tile_ro
   const std::array steps{1U, narrow(job.op.stride.width), narrow(job.op.stride.height), 1U};
   const int run_bytes = hopper_run_bytes(job);
   CUtensorMap map{};
-  card.check("describe a tensor", [&] {
-    return as_runtime_code(card.driver().encode_windows(
+  gpu.check("describe a tensor", [&] {
+    return as_runtime_code(gpu.driver().encode_windows(
         &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, sizes.size(), input.data, sizes.data(), strides.data(), first.data(),
         last.data(), run_bytes / kHalfBytes, tile_rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
         run_bytes == kStepBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
@@ -62,14 +62,14 @@ CUtensorMap map_windows(const Card& card, const ConvolutionJob& job, int tile_ro
   return map;
 }
 
-CUtensorMap map_weights(const Card& card, const ConvolutionJob& job, int tile_columns) {
+CUtensorMap map_weights(const Gpu& gpu, const ConvolutionJob& job, int tile_columns) {
   const cuuint64_t filter_bytes = wide(job.order.steps()) * kStepBytes;
   const std::array sizes{filter_bytes / kHalfBytes, wide(job.op.groups) * job.group_filters};
   const std::array box{narrow(kStepBytes / kHalfBytes), narrow(tile_columns)};
   const std::array steps{1U, 1U};
   CUtensorMap map{};
-  card.check("describe a tensor", [&] {
-    return as_runtime_code(card.driver().encode_matrix(
+  gpu.check("describe a tensor", [&] {
+    return as_runtime_code(gpu.driver().encode_matrix(
         &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, sizes.size(), const_cast<void*>(job.weights), sizes.data(),
         &filter_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));

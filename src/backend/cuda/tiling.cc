@@ -26,24 +26,24 @@ constexpr Costs kHalfCosts{2.0, 0.46, 0.27, 0.25, 0.17, 0.1, 0.16, 0.43};
 constexpr Costs kFloatCosts{3.7, 1.1, 0.76, 0.95, 0.17, 0.48, 0.1, 0.4};
 /// Without clusters, a split takes a second kernel.
 constexpr double kSecondKernel = 3;
-/// Splitting is for filling the card, which this many blocks on each multiprocessor do.
+/// Splitting is for filling the GPU, which this many blocks on each multiprocessor do.
 constexpr int kMostSplitBlocks = 3;
 
 constexpr std::array kStageCounts{2, 3, 4, 6, kMaxStages};
 
 class Estimator {
  public:
-  Estimator(const Gemm& gemm, const Capabilities& card)
+  Estimator(const Gemm& gemm, const Capabilities& gpu)
       : gemm_(gemm),
-        card_(card),
+        gpu_(gpu),
         costs_(gemm.hopper                         ? kHopperCosts
                : gemm.type == ElementType::float32 ? kFloatCosts
                                                    : kHalfCosts) {}
 
   bool allows(const Tiling& tiling) const {
-    if (shared_bytes(tiling) > card_.shared_bytes) return false;
+    if (shared_bytes(tiling) > gpu_.shared_bytes) return false;
     return tiling.splits == 1 ||
-           (gemm_.steps >= 2 * tiling.splits && blocks(tiling) <= kMostSplitBlocks * card_.multiprocessors);
+           (gemm_.steps >= 2 * tiling.splits && blocks(tiling) <= kMostSplitBlocks * gpu_.multiprocessors);
   }
 
   /// Three limits, which overlap in part: the latency of the waves of blocks, the work of the busiest multiprocessor,
@@ -58,14 +58,14 @@ class Estimator {
     if (tiling.splits > 1) tail += costs_.split + costs_.split_sum * area;
 
     // Large clusters leave some multiprocessors over.
-    const double average = blocks(tiling) / card_.multiprocessors;
-    const double busiest = std::ceil(card_.clusters && tiling.splits > 2 ? average * 8 / 7 : average);
+    const double average = blocks(tiling) / gpu_.multiprocessors;
+    const double busiest = std::ceil(gpu_.clusters && tiling.splits > 2 ? average * 8 / 7 : average);
     const double waves = std::ceil(busiest / resident_blocks(tiling));
     const int in_flight = std::min(tiling.stages - 1, steps);
     const double alone = costs_.start + steps * std::max(step, costs_.latency / in_flight) + tail * 128 / tile.rows;
     const double work = (busiest + average) / 2 * (steps * step + tail);
     const double traffic = average * steps * edge * costs_.cache;
-    return std::hypot(waves * alone, work, traffic) + (tiling.splits > 1 && !card_.clusters ? kSecondKernel : 0);
+    return std::hypot(waves * alone, work, traffic) + (tiling.splits > 1 && !gpu_.clusters ? kSecondKernel : 0);
   }
 
  private:
@@ -80,12 +80,12 @@ class Estimator {
 
   int resident_blocks(const Tiling& tiling) const {
     constexpr std::size_t kReserved = 1024;  // by the system, for each block
-    const auto by_memory = static_cast<int>((card_.shared_bytes + kReserved) / (shared_bytes(tiling) + kReserved));
+    const auto by_memory = static_cast<int>((gpu_.shared_bytes + kReserved) / (shared_bytes(tiling) + kReserved));
     return std::min(by_memory, gemm_.hopper ? tiling.tile.hopper_blocks() : tiling.tile.blocks());
   }
 
   const Gemm& gemm_;
-  const Capabilities& card_;
+  const Capabilities& gpu_;
   Costs costs_;
 };
 
@@ -97,8 +97,8 @@ std::span<const Tile> tiles_for(const Gemm& gemm) {
 
 }  // namespace
 
-Tiling choose_tiling(const Gemm& gemm, const Capabilities& card, bool may_split) {
-  const Estimator estimator(gemm, card);
+Tiling choose_tiling(const Gemm& gemm, const Capabilities& gpu, bool may_split) {
+  const Estimator estimator(gemm, gpu);
   Tiling best{tiles_for(gemm).front()};
   double least = std::numeric_limits<double>::infinity();
   for (const Tile tile : tiles_for(gemm)) {

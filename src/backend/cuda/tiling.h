@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/card.h"
+#include "backend/cuda/gpu.h"
 #include "backend/cuda/kernels/convolution.h"
 
 namespace nightglass::cuda {
@@ -17,6 +17,6 @@ struct Gemm {
 };
 
 /// The tiling with the least estimated time. It is a rule and not a measurement, so results repeat from run to run.
-Tiling choose_tiling(const Gemm& gemm, const Capabilities& card, bool may_split);
+Tiling choose_tiling(const Gemm& gemm, const Capabilities& gpu, bool may_split);
 
 }  // namespace nightglass::cuda

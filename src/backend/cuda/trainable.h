@@ -11,7 +11,7 @@ namespace nightglass::cuda {
 
 class ConvolutionKernel : public Kernel {
  public:
-  /// Does on the card what `load` does from the host.
+  /// Does on the GPU what `load` does from the host.
   virtual void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const = 0;
 };
 

@@ -2,15 +2,15 @@
 
 namespace nightglass::cuda {
 
-FrameUpload::FrameUpload(const Card& card, const Shape& input, Use use, int threads)
+FrameUpload::FrameUpload(const Gpu& gpu, const Shape& input, Use use, int threads)
     : packer_(input, use, threads),
-      staging_(allocate_on_host(card, FramePacker::capacity(input, use))),
-      memory_(allocate_on_device(card, FramePacker::capacity(input, use))),
-      arrived_(make_event(card, cudaEventDisableTiming)),
-      stream_(card) {}
+      staging_(allocate_on_host(gpu, FramePacker::capacity(input, use))),
+      memory_(allocate_on_device(gpu, FramePacker::capacity(input, use))),
+      arrived_(make_event(gpu, cudaEventDisableTiming)),
+      stream_(gpu) {}
 
 void FrameUpload::start(const Frame& frame) {
-  const Card::Scope scope(stream_.card());
+  const Gpu::Scope scope(stream_.gpu());
   stream_.finish();  // A call that failed may have left copies that read the staging buffer.
   auto* staging = static_cast<std::byte*>(staging_.get());
   auto* memory = static_cast<std::byte*>(memory_.get());

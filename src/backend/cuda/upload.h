@@ -9,7 +9,7 @@ namespace nightglass::cuda {
 /// Packs a frame into page-locked memory, and sends each piece while it packs the next.
 class FrameUpload final : public Upload {
  public:
-  FrameUpload(const Card& card, const Shape& input, Use use, int threads);
+  FrameUpload(const Gpu& gpu, const Shape& input, Use use, int threads);
 
   void start(const Frame& frame) override;
 

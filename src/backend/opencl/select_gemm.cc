@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "backend/generic_kernel.h"
 #include "backend/opencl/queue.h"
 #include "backend/opencl/select.h"
 #include "backend/opencl/tiling.h"
-#include "backend/plain_kernel.h"
 #include "backend/stored_weights.h"
 
 namespace nightglass::opencl {

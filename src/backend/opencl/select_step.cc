@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/generic_kernel.h"
 #include "backend/opencl/queue.h"
 #include "backend/opencl/select.h"
-#include "backend/plain_kernel.h"
 #include "ops/head.h"
 
 namespace nightglass::opencl {
@@ -136,10 +136,10 @@ std::span<const std::byte> settings_of(const Op& op) {
   return std::as_bytes(std::span(&op, 1));
 }
 
-class StepKernel final : public PlainKernel {
+class StepKernel final : public GenericKernel {
  public:
   StepKernel(const Accelerator& accelerator, const Graph& graph, const Step& step)
-      : PlainKernel(graph, step),
+      : GenericKernel(graph, step),
         accelerator_(accelerator),
         passes_(std::visit([&](const auto& chosen) { return passes_of(chosen, step); }, op())),
         settings_(std::visit([](const auto& chosen) { return settings_of(chosen); }, op())),
@@ -150,7 +150,7 @@ class StepKernel final : public PlainKernel {
   std::string name() const override {
     if (passes_[0].name.starts_with("run_depthwise")) return "depthwise " + operation_name(op());
     const bool has_tuned_form = std::holds_alternative<ops::Convolution>(op());
-    return has_tuned_form ? PlainKernel::name() : operation_name(op());
+    return has_tuned_form ? GenericKernel::name() : operation_name(op());
   }
 
   std::size_t scratch_bytes(int batch) const override {

@@ -8,9 +8,9 @@
 namespace nightglass::reference {
 namespace {
 
-class ReferenceKernel final : public HostPlainKernel {
+class ReferenceKernel final : public HostGenericKernel {
  public:
-  using HostPlainKernel::HostPlainKernel;
+  using HostGenericKernel::HostGenericKernel;
 
   void launch(Queue& /*queue*/, const Arguments& arguments) const override {
     for (int part = 0; part < parts(arguments); ++part) compute(arguments, part);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kSimpleThreads = 256;
 
-/// The GEMM for every card. All threads both copy and multiply, with the copies `stages - 1` steps ahead.
+/// The GEMM for every GPU. All threads both copy and multiply, with the copies `stages - 1` steps ahead.
 template <class T, int kRows, int kColumns>
 __global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) gemm_kernel(NG_JOB GemmJob job) {
   if (!kHasType<T>) __trap();
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(2 * kRows, Tile{kRows, kColumns}.blocks()) gem
   TileWriter<T, kRows, kColumns>(job, share, ring).write_from(mma);
 }
 
-/// The end of a split GEMM on a card without clusters. A thread has one block of the output.
+/// The end of a split GEMM on a GPU without clusters. A thread has one block of the output.
 template <class T>
 __global__ void __launch_bounds__(kSimpleThreads) add_splits_kernel(NG_JOB GemmJob job) {
   begin_kernel();
@@ -228,8 +228,7 @@ void launch_gemm(const Stream& stream, ElementType type, const ConvolutionJob& j
 void launch_first_layer(const Stream& stream, const ConvolutionJob& job) {
   const bool pool = job.op.epilogue.pool;
   const int needed = ceil_div(job.rows >> pool_shift(job), kSimpleThreads / kWarp * first_layer::kPixels);
-  const int resident =
-      stream.card().capabilities().multiprocessors * (pool ? 2 : first_layer::kBlocksPerMultiprocessor);
+  const int resident = stream.gpu().capabilities().multiprocessors * (pool ? 2 : first_layer::kBlocksPerMultiprocessor);
   stream.launch(pool ? first_layer::kernel<true> : first_layer::kernel<false>,
                 {.blocks = dim3(std::min(needed, resident), ceil_div(job.group_filters, first_layer::kFilters)),
                  .threads = kSimpleThreads,

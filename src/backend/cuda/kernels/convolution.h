@@ -20,7 +20,7 @@ inline constexpr int kChunkBytes = 16;
 inline constexpr int kStepChunks = 8;
 inline constexpr int kStepBytes = kStepChunks * kChunkBytes;
 inline constexpr int kMaxStages = 8;
-/// The largest cluster that every card allows.
+/// The largest cluster that every GPU allows.
 inline constexpr int kMaxSplits = 8;
 
 /// The order of the sum: by runs of channels, then by taps, then along the run. Taps that follow each other thus read
@@ -110,13 +110,13 @@ struct ConvolutionJob {
   int rows = 0;
   Divisor output_pixels;
   Divisor output_width;
-  /// [split][row][filter], for a card without clusters to add up in a second kernel.
+  /// [split][row][filter], for a GPU without clusters to add up in a second kernel.
   float* partial_sums = nullptr;
 };
 
 void launch_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
-/// In a 16-bit type, for a card with `Capabilities::hopper` and a job that `suits_hopper`.
+/// In a 16-bit type, for a GPU with `Capabilities::hopper` and a job that `suits_hopper`.
 void launch_hopper_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
 /// The most taps that `launch_first_layer` takes: their weights fill its shared memory.

@@ -218,8 +218,8 @@ __global__ void __launch_bounds__(kMarkerThreads) marker() {}
 void launch_hopper_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
   const GemmJob gemm(job, tiling);
   Grid grid = gemm.grid(type, tiling);
-  const HopperJob whole{.input = map_windows(stream.card(), job, tiling.tile.rows),
-                        .weights = map_weights(stream.card(), job, tiling.tile.columns),
+  const HopperJob whole{.input = map_windows(stream.gpu(), job, tiling.tile.rows),
+                        .weights = map_weights(stream.gpu(), job, tiling.tile.columns),
                         .gemm = gemm,
                         .run_bytes = hopper_run_bytes(job),
                         .barrier_offset = static_cast<int>(grid.shared_bytes - Tiling::kBarrierBytes)};

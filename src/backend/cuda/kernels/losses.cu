@@ -1,7 +1,7 @@
 #include "ops/losses.h"
 
 #include "backend/cuda/kernels/common.cuh"
-#include "backend/cuda/kernels/plain.h"
+#include "backend/cuda/kernels/generic.h"
 
 namespace nightglass::cuda {
 namespace {
@@ -25,7 +25,7 @@ __device__ __noinline__ void begin_slot(const ops::YoloLoss& op, const ops::Oper
 }
 
 template <class Op>
-__global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB PlainJob<Op> job) {
+__global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB GenericJob<Op> job) {
   begin_kernel();
   const auto image = static_cast<int>(blockIdx.x);
   float* delta = static_cast<float*>(job.output.data) + image * job.output.layout.image_stride;
@@ -45,21 +45,21 @@ __global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB PlainJob<Op> job)
 }
 
 template <class Op>
-void launch_for_images(const Stream& stream, const Op& op, const PlainTensors& tensors) {
-  stream.launch(loss_kernel<Op>, {.blocks = dim3(tensors.batch), .threads = kThreads}, PlainJob<Op>{tensors, op});
+void launch_for_images(const Stream& stream, const Op& op, const GenericTensors& tensors) {
+  stream.launch(loss_kernel<Op>, {.blocks = dim3(tensors.batch), .threads = kThreads}, GenericJob<Op>{tensors, op});
 }
 
 }  // namespace
 
-void launch_loss(const Stream& stream, const ops::YoloLoss& op, const PlainTensors& tensors) {
+void launch_loss(const Stream& stream, const ops::YoloLoss& op, const GenericTensors& tensors) {
   launch_for_images(stream, op, tensors);
 }
 
-void launch_loss(const Stream& stream, const ops::RegionLoss& op, const PlainTensors& tensors) {
+void launch_loss(const Stream& stream, const ops::RegionLoss& op, const GenericTensors& tensors) {
   launch_for_images(stream, op, tensors);
 }
 
-void launch_loss(const Stream& stream, const ops::ClassLoss& op, const PlainTensors& tensors) {
+void launch_loss(const Stream& stream, const ops::ClassLoss& op, const GenericTensors& tensors) {
   launch_for_images(stream, op, tensors);
 }
 

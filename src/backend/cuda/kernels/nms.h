@@ -5,7 +5,7 @@
 #include "backend/cuda/handles.h"
 #include "ops/nms.h"
 
-// The kernels of combined NMS. All counts stay on the card, and all that the host tells them is in their arguments.
+// The kernels of combined NMS. All counts stay on the GPU, and all that the host tells them is in their arguments.
 namespace nightglass::cuda {
 
 /// It depends on the shapes and limits alone.

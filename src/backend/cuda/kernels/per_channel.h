@@ -7,12 +7,12 @@
 #include "backend/cuda/kernels/view.h"
 #include "ops/training.h"
 
-// Kernels in which a thread keeps to one block of channels, with its constants or its sums, and sweeps down the pixels
+// Kernels in which a thread keeps to one block of channels, with its constants or its sums, and goes through the pixels
 // of the whole batch. Sums are added in a fixed order.
 namespace nightglass::cuda {
 
 /// How the threads share a tensor. A thread block has `down` pixels of `across` blocks at a time, `kDepth` times over.
-struct Sweep {
+struct ChannelTiling {
   static constexpr int kThreads = 256;
   static constexpr int kDepth = 4;
   static constexpr int kMostAcross = 32;
@@ -23,7 +23,7 @@ struct Sweep {
   int down;
   int parts;  ///< The thread blocks of a stripe.
 
-  Sweep(int channels, int batch_rows, int multiprocessors)
+  ChannelTiling(int channels, int batch_rows, int multiprocessors)
       : rows(batch_rows),
         stripes(ceil_div(channels, kMostAcross * kBlock)),
         across(ceil_div(channels, stripes * kBlock)),
@@ -34,9 +34,9 @@ struct Sweep {
   std::size_t scratch_bytes() const { return 2 * sizeof(float) * stripes * across * kBlock * parts; }
 };
 
-struct SweepTensors {
+struct PerChannelTensors {
   ElementType type;
-  Sweep sweep;
+  ChannelTiling tiling;
   View input;
   View other;
   View output;
@@ -44,11 +44,12 @@ struct SweepTensors {
   float* parameters[ops::kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
 };
 
-void launch_sweep(const Stream& stream, const ops::BatchStatistics& op, const SweepTensors& tensors);
-void launch_sweep(const Stream& stream, const ops::BatchNorm& op, const SweepTensors& tensors);
-void launch_sweep(const Stream& stream, const ops::BatchNormSums& op, const SweepTensors& tensors);
-void launch_sweep(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op, const SweepTensors& tensors);
+void launch_per_channel(const Stream& stream, const ops::BatchStatistics& op, const PerChannelTensors& tensors);
+void launch_per_channel(const Stream& stream, const ops::BatchNorm& op, const PerChannelTensors& tensors);
+void launch_per_channel(const Stream& stream, const ops::BatchNormSums& op, const PerChannelTensors& tensors);
+void launch_per_channel(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op,
+                        const PerChannelTensors& tensors);
 /// By channel, and with no second input of another shape.
-void launch_sweep(const Stream& stream, const ops::DeltaSums& op, const SweepTensors& tensors);
+void launch_per_channel(const Stream& stream, const ops::DeltaSums& op, const PerChannelTensors& tensors);
 
 }  // namespace nightglass::cuda

@@ -6,7 +6,7 @@
 
 namespace nightglass::cuda {
 
-struct PlainTensors {
+struct GenericTensors {
   int batch = 1;
   Storage input{};
   Storage other{};
@@ -21,16 +21,16 @@ struct PlainTensors {
 };
 
 template <class Op>
-struct PlainJob : PlainTensors {
+struct GenericJob : GenericTensors {
   Op op;
 };
 
 /// Any operation in any layouts, through its definition in src/ops, with a thread for each element or item.
-void launch_plain(const Stream& stream, const Operation& op, const PlainTensors& tensors);
+void launch_generic(const Stream& stream, const Operation& op, const GenericTensors& tensors);
 
 /// With a thread block for each image.
-void launch_loss(const Stream& stream, const ops::YoloLoss& op, const PlainTensors& tensors);
-void launch_loss(const Stream& stream, const ops::RegionLoss& op, const PlainTensors& tensors);
-void launch_loss(const Stream& stream, const ops::ClassLoss& op, const PlainTensors& tensors);
+void launch_loss(const Stream& stream, const ops::YoloLoss& op, const GenericTensors& tensors);
+void launch_loss(const Stream& stream, const ops::RegionLoss& op, const GenericTensors& tensors);
+void launch_loss(const Stream& stream, const ops::ClassLoss& op, const GenericTensors& tensors);
 
 }  // namespace nightglass::cuda

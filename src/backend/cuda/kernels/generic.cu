@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/plain.h"
+#include "backend/cuda/kernels/generic.h"
 
 #include <cfloat>
 #include <variant>
@@ -13,7 +13,7 @@ namespace {
 constexpr int kThreads = 128;
 
 template <class Op>
-__global__ void __launch_bounds__(kThreads) plain_kernel(NG_JOB PlainJob<Op> job) {
+__global__ void __launch_bounds__(kThreads) generic_kernel(NG_JOB GenericJob<Op> job) {
   begin_kernel();
   const Layout& layout = job.output.layout;
   const int channels = layout.shape.channels + layout.padding;
@@ -33,14 +33,14 @@ __global__ void __launch_bounds__(kThreads) plain_kernel(NG_JOB PlainJob<Op> job
 }
 
 template <class Op>
-__global__ void __launch_bounds__(kThreads) item_kernel(NG_JOB PlainJob<Op> job) {
+__global__ void __launch_bounds__(kThreads) item_kernel(NG_JOB GenericJob<Op> job) {
   begin_kernel();
   auto operands = job.with_parameters(ops::BatchOperands<Reader>{{&job.input, 0}, {&job.other, 0}, job.batch});
   if (index_in_grid() < job.op.count) ops::reduce(job.op, operands, index_in_grid());
 }
 
 /// A warp shares each run, where a thread for each element would go through all of it twice.
-__global__ void __launch_bounds__(kWarp) softmax_kernel(NG_JOB PlainJob<ops::Softmax> job) {
+__global__ void __launch_bounds__(kWarp) softmax_kernel(NG_JOB GenericJob<ops::Softmax> job) {
   begin_kernel();
   const auto image = static_cast<int>(blockIdx.y);
   const Layout& layout = job.output.layout;
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kWarp) softmax_kernel(NG_JOB PlainJob<ops::Sof
 }
 
 template <class Op>
-void launch_operation(const Stream& stream, const Op& op, const PlainTensors& tensors) {
+void launch_operation(const Stream& stream, const Op& op, const GenericTensors& tensors) {
   if constexpr (std::is_same_v<Op, ops::Softmax>) {
     const Grid grid{.blocks = dim3(op.groups, tensors.batch), .threads = kWarp};
     if (!op.tree) return stream.launch(softmax_kernel, grid, {tensors, op});
@@ -73,12 +73,12 @@ void launch_operation(const Stream& stream, const Op& op, const PlainTensors& te
     launch_loss(stream, op, tensors);
   } else if constexpr (std::is_base_of_v<ops::Reduction, Op>) {
     stream.launch(item_kernel<Op>, {.blocks = dim3(ceil_div(op.count, kThreads)), .threads = kThreads},
-                  PlainJob<Op>{tensors, op});
+                  GenericJob<Op>{tensors, op});
   } else if constexpr (requires(ops::Operands<Reader>& operands) { ops::evaluate(op, operands, 0, 0, 0); }) {
     const Layout& layout = tensors.output.layout;
     const auto count = static_cast<int>((layout.shape.channels + layout.padding) * pixels(layout.shape));
-    stream.launch(plain_kernel<Op>, {.blocks = dim3(ceil_div(count, kThreads), tensors.batch), .threads = kThreads},
-                  PlainJob<Op>{tensors, op});
+    stream.launch(generic_kernel<Op>, {.blocks = dim3(ceil_div(count, kThreads), tensors.batch), .threads = kThreads},
+                  GenericJob<Op>{tensors, op});
   } else {
     throw DeviceError("the CUDA back end has no kernel for the operation " + operation_name(op));
   }
@@ -86,7 +86,7 @@ void launch_operation(const Stream& stream, const Op& op, const PlainTensors& te
 
 }  // namespace
 
-void launch_plain(const Stream& stream, const Operation& op, const PlainTensors& tensors) {
+void launch_generic(const Stream& stream, const Operation& op, const GenericTensors& tensors) {
   std::visit([&](const auto& chosen) { launch_operation(stream, chosen, tensors); }, op);
 }
 

@@ -5,7 +5,7 @@
 namespace nightglass {
 
 /// Combined NMS step by step, as it is defined: what the tuned runners are tested against.
-class PlainNmsRunner final : public HostNmsRunner {
+class ReferenceNmsRunner final : public HostNmsRunner {
  public:
   void run_from_host(const ops::NmsJob& job, int threads) const override;
 };

@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/sweeps.h"
+#include "backend/cuda/kernels/per_channel.h"
 
 #include "backend/cuda/kernels/activations.cuh"
 #include "ops/reductions.h"
@@ -6,14 +6,14 @@
 namespace nightglass::cuda {
 namespace {
 
-constexpr int kThreads = Sweep::kThreads;
-constexpr int kDepth = Sweep::kDepth;
+constexpr int kThreads = ChannelTiling::kThreads;
+constexpr int kDepth = ChannelTiling::kDepth;
 
 /// A thread's pixels whose loads are in flight together.
 using Blocks = Block[kDepth];
 
 template <class Op>
-struct SweepJob : SweepTensors {
+struct PerChannelJob : PerChannelTensors {
   Op op;
 
   NG_DEVICE int channels() const { return input.shape.channels; }
@@ -38,7 +38,7 @@ struct BlockNorm {
   Block inverse_deviation;
 
   template <class Op>
-  NG_DEVICE BlockNorm(const SweepJob<Op>& job, int first)
+  NG_DEVICE BlockNorm(const PerChannelJob<Op>& job, int first)
       : scale(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).scale; })),
         bias(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).bias; })),
         mean(job.per_channel(first, [&](int c) { return ops::channel_norm(job, c).mean; })),
@@ -69,7 +69,7 @@ class Pass;
 template <class T>
 class Pass<T, ops::BatchStatistics> {
  public:
-  using Job = SweepJob<ops::BatchStatistics>;
+  using Job = PerChannelJob<ops::BatchStatistics>;
 
   NG_DEVICE Pass(const Job& job, int first) : typical_(load(typical(job, first))) {}
 
@@ -83,9 +83,9 @@ class Pass<T, ops::BatchStatistics> {
   }
 
   static NG_DEVICE void finish(const Job& job, int c, double distances, double squares) {
-    const double mean = distances / job.sweep.rows;
+    const double mean = distances / job.tiling.rows;
     ops::store_statistics(job.parameters, c, static_cast<float>(*typical(job, c)) + mean,
-                          greater(squares - distances * mean, 0.0), job.sweep.rows);
+                          greater(squares - distances * mean, 0.0), job.tiling.rows);
   }
 
  private:
@@ -100,7 +100,7 @@ class Pass<T, ops::BatchStatistics> {
 template <class T>
 class Pass<T, ops::BatchNorm> {
  public:
-  using Job = SweepJob<ops::BatchNorm>;
+  using Job = PerChannelJob<ops::BatchNorm>;
 
   NG_DEVICE Pass(const Job& job, int first) : activation_(job.op.activation), norm_(job, first) {}
 
@@ -119,7 +119,7 @@ class Pass<T, ops::BatchNorm> {
 template <class T>
 class Pass<T, ops::BatchNormSums> {
  public:
-  using Job = SweepJob<ops::BatchNormSums>;
+  using Job = PerChannelJob<ops::BatchNormSums>;
 
   NG_DEVICE Pass(const Job& job, int first) : activation_(job.op.activation), norm_(job, first) {}
 
@@ -131,7 +131,7 @@ class Pass<T, ops::BatchNormSums> {
   }
 
   static NG_DEVICE void finish(const Job& job, int c, double deltas, double products) {
-    ops::store_sums(job.op, job.parameters, c, deltas, products, job.sweep.rows);
+    ops::store_sums(job.op, job.parameters, c, deltas, products, job.tiling.rows);
   }
 
  private:
@@ -142,7 +142,7 @@ class Pass<T, ops::BatchNormSums> {
 template <class T>
 class Pass<T, ops::Gradient<ops::BatchNorm>> {
  public:
-  using Job = SweepJob<ops::Gradient<ops::BatchNorm>>;
+  using Job = PerChannelJob<ops::Gradient<ops::BatchNorm>>;
 
   NG_DEVICE Pass(const Job& job, int first)
       : activation_(job.op.op.activation),
@@ -169,7 +169,7 @@ class Pass<T, ops::Gradient<ops::BatchNorm>> {
 template <class T>
 class Pass<T, ops::DeltaSums> {
  public:
-  using Job = SweepJob<ops::DeltaSums>;
+  using Job = PerChannelJob<ops::DeltaSums>;
 
   NG_DEVICE Pass(const Job& /*job*/, int /*first*/) {}
 
@@ -185,23 +185,23 @@ class Pass<T, ops::DeltaSums> {
 };
 
 /// Where the parts of one of a channel's two sums lie.
-NG_DEVICE float* parts_of(const SweepTensors& job, int channel, int sum) {
-  return job.scratch + (2 * channel + sum) * job.sweep.parts;
+NG_DEVICE float* parts_of(const PerChannelTensors& job, int channel, int sum) {
+  return job.scratch + (2 * channel + sum) * job.tiling.parts;
 }
 
 /// Adds up the threads of the block that have the same channels.
-NG_DEVICE void store_part(const SweepTensors& job, const Block (&sums)[2]) {
+NG_DEVICE void store_part(const PerChannelTensors& job, const Block (&sums)[2]) {
   __shared__ Block of_threads[2][kThreads];
   of_threads[0][thread_index()] = sums[0];
   of_threads[1][thread_index()] = sums[1];
   __syncthreads();
-  const int channels = job.sweep.across * kBlock;
+  const int channels = job.tiling.across * kBlock;
   for (int i = thread_index(); i < 2 * channels; i += kThreads) {
     const int sum = i / channels;
     const int channel = i % channels;
     float total = 0;
-    for (int line = 0; line < job.sweep.down; ++line)
-      total += of_threads[sum][line * job.sweep.across + channel / kBlock].values[channel % kBlock];
+    for (int line = 0; line < job.tiling.down; ++line)
+      total += of_threads[sum][line * job.tiling.across + channel / kBlock].values[channel % kBlock];
     parts_of(job, static_cast<int>(blockIdx.y) * channels + channel, sum)[blockIdx.x] = total;
   }
 }
@@ -209,30 +209,30 @@ NG_DEVICE void store_part(const SweepTensors& job, const Block (&sums)[2]) {
 /// Sums go from the last pixel to the first, and outputs the other way, so that each starts on what the kernel before
 /// it left in the cache.
 template <class T, class Op>
-__global__ void __launch_bounds__(kThreads, 2) sweep_kernel(NG_JOB SweepJob<Op> job) {
+__global__ void __launch_bounds__(kThreads, 2) per_channel_kernel(NG_JOB PerChannelJob<Op> job) {
   constexpr bool kSums = std::is_base_of_v<ops::Reduction, Op>;
-  const Sweep& sweep = job.sweep;
-  const int line = thread_index() / sweep.across;
-  const int channel = (static_cast<int>(blockIdx.y) * sweep.across + thread_index() % sweep.across) * kBlock;
+  const ChannelTiling& tiling = job.tiling;
+  const int line = thread_index() / tiling.across;
+  const int channel = (static_cast<int>(blockIdx.y) * tiling.across + thread_index() % tiling.across) * kBlock;
   begin_kernel();
   Block sums[2] = {};
-  if (line < sweep.down && channel < job.channels()) {
+  if (line < tiling.down && channel < job.channels()) {
     const Pass<T, Op> pass(job, channel);
-    const int round = sweep.down * kDepth;
+    const int round = tiling.down * kDepth;
 #pragma unroll 1
-    for (int first = static_cast<int>(blockIdx.x) * round + line; first < sweep.rows; first += sweep.parts * round) {
+    for (int first = static_cast<int>(blockIdx.x) * round + line; first < tiling.rows; first += tiling.parts * round) {
       Blocks values;
       Blocks others = {};
       for_each_depth([&](int i) {
-        const int turn = min(first + i * sweep.down, sweep.rows - 1);
-        const int row = kSums ? sweep.rows - 1 - turn : turn;
+        const int turn = min(first + i * tiling.down, tiling.rows - 1);
+        const int row = kSums ? tiling.rows - 1 - turn : turn;
         values[i] = load(job.input.template at<const T>(0, row, channel));
         if (pass.reads_other(job)) others[i] = load(job.other.template at<const T>(0, row, channel));
       });
       pass(values, others);
       for_each_depth([&](int i) {
-        if (first + i * sweep.down >= sweep.rows) return;
-        if (!kSums) return write<T>(job.output, 0, first + i * sweep.down, channel, values[i]);
+        if (first + i * tiling.down >= tiling.rows) return;
+        if (!kSums) return write<T>(job.output, 0, first + i * tiling.down, channel, values[i]);
         sums[0] = sums[0] + values[i];
         sums[1] = sums[1] + others[i];
       });
@@ -243,7 +243,7 @@ __global__ void __launch_bounds__(kThreads, 2) sweep_kernel(NG_JOB SweepJob<Op> 
 
 /// A warp has one channel.
 template <class T, class Op>
-__global__ void __launch_bounds__(kThreads) totals_kernel(NG_JOB SweepJob<Op> job) {
+__global__ void __launch_bounds__(kThreads) totals_kernel(NG_JOB PerChannelJob<Op> job) {
   begin_kernel();
   const int channel = index_in_grid() / kWarp;
   const int lane = thread_index() % kWarp;
@@ -251,7 +251,7 @@ __global__ void __launch_bounds__(kThreads) totals_kernel(NG_JOB SweepJob<Op> jo
   double first = 0;
   double second = 0;
 #pragma unroll 4
-  for (int part = lane; part < job.sweep.parts; part += kWarp) {
+  for (int part = lane; part < job.tiling.parts; part += kWarp) {
     first += parts_of(job, channel, 0)[part];
     second += parts_of(job, channel, 1)[part];
   }
@@ -261,11 +261,12 @@ __global__ void __launch_bounds__(kThreads) totals_kernel(NG_JOB SweepJob<Op> jo
 }
 
 template <class Op>
-void launch_pass(const Stream& stream, const Op& op, const SweepTensors& tensors) {
-  const SweepJob<Op> job{tensors, op};
+void launch_pass(const Stream& stream, const Op& op, const PerChannelTensors& tensors) {
+  const PerChannelJob<Op> job{tensors, op};
   with_training_type(tensors.type, [&](auto element) {
     using T = decltype(element);
-    stream.launch(sweep_kernel<T, Op>, {.blocks = dim3(job.sweep.parts, job.sweep.stripes), .threads = kThreads}, job);
+    stream.launch(per_channel_kernel<T, Op>,
+                  {.blocks = dim3(job.tiling.parts, job.tiling.stripes), .threads = kThreads}, job);
     if constexpr (std::is_base_of_v<ops::Reduction, Op>) {
       const Grid grid{.blocks = dim3(ceil_div(op.count, kThreads / kWarp)), .threads = kThreads};
       stream.launch(totals_kernel<T, Op>, grid, job);
@@ -275,23 +276,24 @@ void launch_pass(const Stream& stream, const Op& op, const SweepTensors& tensors
 
 }  // namespace
 
-void launch_sweep(const Stream& stream, const ops::BatchStatistics& op, const SweepTensors& tensors) {
+void launch_per_channel(const Stream& stream, const ops::BatchStatistics& op, const PerChannelTensors& tensors) {
   launch_pass(stream, op, tensors);
 }
 
-void launch_sweep(const Stream& stream, const ops::BatchNorm& op, const SweepTensors& tensors) {
+void launch_per_channel(const Stream& stream, const ops::BatchNorm& op, const PerChannelTensors& tensors) {
   launch_pass(stream, op, tensors);
 }
 
-void launch_sweep(const Stream& stream, const ops::BatchNormSums& op, const SweepTensors& tensors) {
+void launch_per_channel(const Stream& stream, const ops::BatchNormSums& op, const PerChannelTensors& tensors) {
   launch_pass(stream, op, tensors);
 }
 
-void launch_sweep(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op, const SweepTensors& tensors) {
+void launch_per_channel(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op,
+                        const PerChannelTensors& tensors) {
   launch_pass(stream, op, tensors);
 }
 
-void launch_sweep(const Stream& stream, const ops::DeltaSums& op, const SweepTensors& tensors) {
+void launch_per_channel(const Stream& stream, const ops::DeltaSums& op, const PerChannelTensors& tensors) {
   launch_pass(stream, op, tensors);
 }
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/card.h"
+#include "backend/cuda/gpu.h"
 
 #include <algorithm>
 #include <atomic>
@@ -23,7 +23,7 @@ constexpr const char* kForked =
 
 FirstUse first_use;
 std::atomic<bool> exit_is_guarded{false};
-thread_local const Card* current_card = nullptr;
+thread_local const Gpu* current_gpu = nullptr;
 
 const char* remedy(cudaError_t code) {
   switch (code) {
@@ -95,8 +95,8 @@ int driver_version() {
   return version;
 }
 
-/// Why there is no card to list, if there is none.
-std::string count_cards(int driver, int& count) {
+/// Why there is no GPU to list, if there is none.
+std::string count_gpus(int driver, int& count) {
   if (driver == 0) return "no NVIDIA driver was found. Install one, or in a container pass the GPU in (--gpus all)";
   cudaError_t code = cudaSuccess;
   check_call("cuda", "count the cards", [&] {
@@ -111,19 +111,19 @@ std::string count_cards(int driver, int& count) {
   return "the NVIDIA driver found no card. Check nvidia-smi and CUDA_VISIBLE_DEVICES";
 }
 
-DeviceInfo describe_card(int index, int driver) {
+DeviceInfo describe_gpu(int index, int driver) {
   DeviceInfo info{.id = fmt::format("cuda:{}", index)};
-  cudaDeviceProp card{};
-  check_call(info.id, "read the card's properties", [&] { return cudaGetDeviceProperties(&card, index); });
-  info.description = fmt::format("{}, compute capability {}.{}, driver for CUDA {}", std::string(card.name), card.major,
-                                 card.minor, version_name(driver));
-  info.total_bytes = card.totalGlobalMem;
-  const int architecture = card.major * 10 + card.minor;
+  cudaDeviceProp gpu{};
+  check_call(info.id, "read the card's properties", [&] { return cudaGetDeviceProperties(&gpu, index); });
+  info.description = fmt::format("{}, compute capability {}.{}, driver for CUDA {}", std::string(gpu.name), gpu.major,
+                                 gpu.minor, version_name(driver));
+  info.total_bytes = gpu.totalGlobalMem;
+  const int architecture = gpu.major * 10 + gpu.minor;
   if (const int oldest = oldest_architecture(); architecture < oldest) {
     info.problem = fmt::format(
         "the card has compute capability {}.{}, and this build needs {}.{} or later. Build again with "
         "-DCMAKE_CUDA_ARCHITECTURES={}{}",
-        card.major, card.minor, oldest / 10, oldest % 10, architecture,
+        gpu.major, gpu.minor, oldest / 10, oldest % 10, architecture,
         architecture < kTensorCoreArchitecture ? " and a CUDA 12 toolkit" : "");
     return info;
   }
@@ -147,43 +147,43 @@ cudaError_t find_in_driver(const char* name, Function*& function) {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_cards() {
+std::vector<DeviceInfo> list_gpus() {
   if (first_use.forked()) return {{.id = "cuda", .problem = kForked}};
   try {
     const Call call("cuda");
     const int driver = driver_version();
     int count = 0;
-    std::string problem = count_cards(driver, count);
+    std::string problem = count_gpus(driver, count);
     if (!problem.empty()) return {{.id = "cuda", .problem = std::move(problem)}};
     std::vector<DeviceInfo> cards;
     cards.reserve(count);
-    for (int index = 0; index < count; ++index) cards.push_back(describe_card(index, driver));
+    for (int index = 0; index < count; ++index) cards.push_back(describe_gpu(index, driver));
     return cards;
   } catch (const DeviceError& error) {
     return {{.id = "cuda", .problem = error.what()}};
   }
 }
 
-Card::Scope::Scope(const Card& card) : outer_(current_card) {
-  if (outer_ == &card) return;
-  Call call(card.id());
-  check_call(card.id(), "select the card", [&] { return card.make_current(callers_context_); });
+Gpu::Scope::Scope(const Gpu& gpu) : outer_(current_gpu) {
+  if (outer_ == &gpu) return;
+  Call call(gpu.id());
+  check_call(gpu.id(), "select the card", [&] { return gpu.make_current(callers_context_); });
   call.keep_open();
-  current_card = &card;
+  current_gpu = &gpu;
   switched_ = true;
 }
 
-Card::Scope::~Scope() {
+Gpu::Scope::~Scope() {
   if (!switched_) return;
-  current_card->restore(callers_context_);
-  current_card = outer_;
+  current_gpu->restore(callers_context_);
+  current_gpu = outer_;
   end_call();
 }
 
-Card::Card(int index) : index_(index) {
+Gpu::Gpu(int index) : index_(index) {
   const Call call("cuda");
   const int driver = driver_version();
-  info_ = describe_card(index, driver);
+  info_ = describe_gpu(index, driver);
   const auto find = [this](const char* name, auto& function) {
     check_call(id(), "load the driver", [&] { return find_in_driver(name, function); });
   };
@@ -198,7 +198,7 @@ Card::Card(int index) : index_(index) {
     check("read the card's properties", [&] { return cudaDeviceGetAttribute(&value, which, index); });
     return value;
   };
-  // What counts is the code that the driver picked for this card, which may be for an older one.
+  // What counts is the code that the driver picked for this GPU, which may be for an older one.
   cudaFuncAttributes code{};
   check("load the kernels", [&] { return cudaFuncGetAttributes(&code, marker_kernel()); });
   const bool since_hopper = code.ptxVersion >= kHopperArchitecture;
@@ -212,23 +212,23 @@ Card::Card(int index) : index_(index) {
   if (!exit_is_guarded.exchange(true)) guard_exit();
 }
 
-DeviceInfo Card::info() const {
+DeviceInfo Gpu::info() const {
   DeviceInfo info = info_;
   check("measure the free memory", [&] { return cudaMemGetInfo(&info.free_bytes, &info.total_bytes); });
   return info;
 }
 
-void Card::require_usable() const {
+void Gpu::require_usable() const {
   if (first_use.forked()) fail<DeviceError>("{}: {}", id(), kForked);
 }
 
-void Card::check(const char* action, FunctionRef<cudaError_t()> call) const {
+void Gpu::check(const char* action, FunctionRef<cudaError_t()> call) const {
   const Scope scope(*this);
   check_call(id(), action, call);
 }
 
-void Card::release(FunctionRef<cudaError_t()> call) const noexcept {
-  if (current_card == this) {
+void Gpu::release(FunctionRef<cudaError_t()> call) const noexcept {
+  if (current_gpu == this) {
     collected(call());
     return;
   }
@@ -241,11 +241,11 @@ void Card::release(FunctionRef<cudaError_t()> call) const noexcept {
   end_call();
 }
 
-cudaError_t Card::make_current(CUcontext& previous) const {
+cudaError_t Gpu::make_current(CUcontext& previous) const {
   return driver_.get_context(&previous) == CUDA_SUCCESS ? cudaSetDevice(index_) : cudaErrorInitializationError;
 }
 
-void Card::restore(CUcontext previous) const {
+void Gpu::restore(CUcontext previous) const {
   driver_.set_context(previous);
 }
 

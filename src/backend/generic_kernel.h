@@ -5,9 +5,9 @@
 namespace nightglass {
 
 /// The base of kernels that call the definitions in src/ops. It keeps the step's parameters as the graph has them.
-class PlainKernel : public Kernel {
+class GenericKernel : public Kernel {
  public:
-  PlainKernel(const Graph& graph, const Step& step);
+  GenericKernel(const Graph& graph, const Step& step);
 
   std::string name() const override { return "plain " + operation_name(node_.op); }
   std::size_t weight_bytes() const override { return offsets_.back(); }

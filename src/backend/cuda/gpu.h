@@ -25,38 +25,38 @@ struct Capabilities {
 
 /// What the runtime lacks. The driver is not linked, so that the program starts without it.
 struct Driver {
-  // The runtime cannot give a thread back the state of having no device: it would make a context on card 0.
+  // The runtime cannot give a thread back the state of having no device: it would make a context on GPU 0.
   decltype(&cuCtxGetCurrent) get_context = nullptr;
   decltype(&cuCtxSetCurrent) set_context = nullptr;
   decltype(&cuTensorMapEncodeTiled) encode_matrix = nullptr;
   decltype(&cuTensorMapEncodeIm2col) encode_windows = nullptr;
 };
 
-/// Lists the cards without making a context on any.
-std::vector<DeviceInfo> list_cards();
+/// Lists the GPUs without making a context on any.
+std::vector<DeviceInfo> list_gpus();
 
 /// One GPU. Every CUDA call goes through `check`. Any thread may use it.
-class Card {
+class Gpu {
  public:
-  /// Makes the card current, and gives the thread back whatever it had before. Scopes nest, and inner ones are free.
+  /// Makes the GPU current, and gives the thread back whatever it had before. Scopes nest, and inner ones are free.
   class Scope {
    public:
     /// Throws DeviceError after a fork, and once the process is exiting.
-    explicit Scope(const Card& card);
+    explicit Scope(const Gpu& gpu);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
 
    private:
-    const Card* outer_;
+    const Gpu* outer_;
     CUcontext callers_context_ = nullptr;
     bool switched_ = false;
   };
 
-  explicit Card(int index);
-  Card(const Card&) = delete;
-  Card& operator=(const Card&) = delete;
-  ~Card() = default;
+  explicit Gpu(int index);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu() = default;
 
   /// With the memory that is free now.
   DeviceInfo info() const;
@@ -67,7 +67,7 @@ class Card {
   /// Throws DeviceError in the child of a fork.
   void require_usable() const;
 
-  /// Makes a CUDA call on this card. If it fails, throws an error that says "could not `action`", why, and what to do.
+  /// Makes a CUDA call on this GPU. If it fails, throws an error that says "could not `action`", why, and what to do.
   void check(const char* action, FunctionRef<cudaError_t()> call) const;
   /// For destructors: makes the call if CUDA can still be used, and ignores its result.
   void release(FunctionRef<cudaError_t()> call) const noexcept;

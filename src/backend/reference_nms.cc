@@ -1,4 +1,4 @@
-#include "backend/plain_nms.h"
+#include "backend/reference_nms.h"
 
 #include <algorithm>
 #include <vector>
@@ -35,7 +35,7 @@ void select_class(const ops::NmsJob& job, std::int64_t image, std::int64_t class
 
 }  // namespace
 
-void PlainNmsRunner::run_from_host(const ops::NmsJob& job, int /*threads*/) const {
+void ReferenceNmsRunner::run_from_host(const ops::NmsJob& job, int /*threads*/) const {
   for (std::int64_t image = 0; image < job.images; ++image) {
     Candidates pool;
     for (std::int64_t class_id = 0; class_id < job.classes; ++class_id) select_class(job, image, class_id, pool);

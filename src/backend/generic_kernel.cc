@@ -1,17 +1,17 @@
-#include "backend/plain_kernel.h"
+#include "backend/generic_kernel.h"
 
 #include <algorithm>
 
 namespace nightglass {
 
-PlainKernel::PlainKernel(const Graph& graph, const Step& step) : node_(step.node), offsets_{0} {
+GenericKernel::GenericKernel(const Graph& graph, const Step& step) : node_(step.node), offsets_{0} {
   if (step.trainable) return;
   for (const ParameterId id : node_.parameters) {
     offsets_.push_back(offsets_.back() + graph.parameters[id].size() * sizeof(float));
   }
 }
 
-void PlainKernel::load(const Graph& graph, Address weights) const {
+void GenericKernel::load(const Graph& graph, Address weights) const {
   for (std::size_t i = 0; i < node_.parameters.size(); ++i) {
     const std::size_t row_bytes = graph.parameters[node_.parameters[i]].columns * sizeof(float);
     read_in_pieces(graph, node_.parameters[i], 1, [&](std::size_t first_row, std::span<const float> values) {

@@ -53,7 +53,7 @@ void compute_loss(const Op& op, const ops::Operands<FloatReader>& in) {
 
 }  // namespace
 
-int HostPlainKernel::parts(const Arguments& arguments) const {
+int HostGenericKernel::parts(const Arguments& arguments) const {
   const auto count = [&]<class Op>(const Op& op) {
     if constexpr (Reduction<Op>) return ceil_div(op.count, items_in_part(arguments));
     return arguments.batch * (Loss<Op> ? 1 : arguments.output.layout.shape.height);
@@ -61,7 +61,7 @@ int HostPlainKernel::parts(const Arguments& arguments) const {
   return std::visit(count, op());
 }
 
-void HostPlainKernel::compute(const Arguments& arguments, int part) const {
+void HostGenericKernel::compute(const Arguments& arguments, int part) const {
   const DeviceTensor& output = arguments.output;
   const auto run = [&]<class Op>(const Op& op) {
     if constexpr (Reduction<Op>) {
