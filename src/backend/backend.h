@@ -171,7 +171,8 @@ class Device {
 
   /// Inner tensors all have the same block and type. `image_stride` is the room that one image takes.
   virtual Layout layout(const Shape& shape, Role role) const = 0;
-  /// Whether it has a fast kernel for this convolution with a pooling epilogue. The rest of an epilogue is a must.
+  /// Whether it has a fast kernel for this convolution with a pooling epilogue. Every device must do the rest of an
+  /// epilogue.
   virtual bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const = 0;
   /// `lean` asks for the kernel that needs the least memory.
   virtual std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const = 0;

@@ -6,7 +6,7 @@
 
 #include "backend/backend.h"
 
-// For devices that can add up their memory with their peers', without the host. Failures throw DeviceError.
+// All-reduce between devices, without the host. Failures throw DeviceError.
 namespace nightglass {
 
 /// One device's end of a group. Destroying it gives up the sums that are under way. That is quick if all ranks do it at
@@ -22,13 +22,13 @@ class Communicator {
   /// Begins to join. The communicator is idle once all have.
   virtual void join(std::string_view invitation, int rank, int ranks) = 0;
 
-  /// Sums floats over the group, in place: after the work that `queue` has now, and beside its later work.
+  /// All-reduces floats over the group, in place: after the work that `queue` has now, and beside its later work.
   virtual void start_sum(Queue& queue, Address values, std::size_t count) = 0;
   /// Whether joining and every sum have ended.
   virtual bool is_idle() = 0;
 };
 
-/// What such a Device also is.
+/// A Device that can make a Communicator also derives from this.
 class CommunicatingDevice {
  public:
   virtual ~CommunicatingDevice() = default;

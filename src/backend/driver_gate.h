@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-// The two moments at which a process loses a GPU's driver: a fork, and its exit.
+// Keeps calls away from a GPU's driver when it cannot be used: after a fork, and while the process exits.
 namespace nightglass {
 
 /// Remembers the process that first touched a driver.

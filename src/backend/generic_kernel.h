@@ -4,7 +4,8 @@
 
 namespace nightglass {
 
-/// The base of kernels that call the definitions in src/ops. It keeps the step's parameters as the graph has them.
+/// The base of the untuned kernels that call the definitions in src/ops. Profiles label them "plain".
+/// It keeps the step's parameters as the graph has them.
 class GenericKernel : public Kernel {
  public:
   GenericKernel(const Graph& graph, const Step& step);

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+// The memory planner: gives every tensor an offset in one arena, and reuses the bytes of those that are no longer live.
 namespace nightglass::passes {
 
 /// Bytes that are in use from one step to another, both included.

@@ -20,12 +20,12 @@ std::unique_ptr<T> pop(std::vector<std::unique_ptr<T>>& stack) {
 
 }  // namespace
 
-/// Some of one caller's requests, which travel together. It lives on that caller's stack.
+/// Those of one caller's requests that go into the same batch. It lives on that caller's stack.
 struct Scheduler::Call {
   enum class Outcome { pending, done, try_again, failed };
 
   std::span<Request> requests;
-  bool alone = false;  ///< It was in a batch that failed, and nobody knows whose fault that was.
+  bool alone = false;  ///< Its batch failed, so it runs by itself to find out which call caused that.
   std::vector<std::unique_ptr<Upload>> slots{};
   Outcome outcome = Outcome::pending;
   std::exception_ptr failure{};
@@ -194,7 +194,7 @@ std::list<Scheduler::Call*> Scheduler::take_batch() {
   return calls;
 }
 
-/// Someone else took the memory that was free at loading. Returns whether there was anything to give up.
+/// For when the memory that was free at loading has been taken. Returns whether the limits could shrink further.
 bool Scheduler::shrink_limits(int capacity) {
   const int live_contexts = busy_contexts_ + static_cast<int>(idle_contexts_.size());
   if (capacity > 1) {

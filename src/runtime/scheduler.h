@@ -16,11 +16,11 @@ namespace nightglass {
 std::chrono::steady_clock::time_point deadline_after(Timeout timeout);
 [[noreturn]] void fail_timeout(std::chrono::duration<double> timeout);
 
-/// Runs any number of threads' requests on a bounded number of contexts. It has no thread of its own.
+/// Dynamic batching: runs any number of threads' requests on a bounded number of contexts. It has no thread of its own.
 ///
-/// A caller waits in line for an upload slot, and sends its frame off while others compute. Then the first
-/// caller in line for a context takes all who are ready along as one batch. So batches form only while the contexts are
-/// busy, and a lone call never waits for company. Contexts and uploads are made when they are first needed.
+/// A caller queues for an upload slot, and uploads its frame while others compute. Then the first caller in the queue
+/// for a context runs all waiting requests as one batch. So batches form only while the contexts are busy, and a lone
+/// call never waits for others. Contexts and uploads are made when they are first needed.
 class Scheduler {
  public:
   /// Makes what one caller needs at once. `program` must outlive it.

@@ -1,4 +1,5 @@
-// The GEMM behind every dense convolution, for one instruction set. Only microkernels.cc includes this.
+// The GEMM (matmul, matrix product) behind every dense convolution, for one instruction set.
+// Only microkernels.cc includes this.
 
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {

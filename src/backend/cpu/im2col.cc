@@ -1,4 +1,4 @@
-// Any convolution as a GEMM. A task is a run of output pixels times a panel of filters. The patches of the
+// Any convolution as im2col and a GEMM. A task is a run of output pixels times a panel of filters. The patches of the
 // run are gathered once, in the order that the GEMM reads them, and serve all its panels.
 //
 // For bf16 they are also rounded on the way, so that two slices of the depth fill one vector.

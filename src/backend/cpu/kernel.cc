@@ -27,20 +27,19 @@ Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int im
   return {op.epilogue, block_of(residual, image, block) + offset, residual.layout.block_stride};
 }
 
-PartitionTable::PartitionTable(const Machine& machine, int things, int wanted, int panels, Costs costs)
-    : things_(things) {
+PartitionTable::PartitionTable(const Machine& machine, int items, int wanted, int panels, Costs costs) : items_(items) {
   // With whole runs each, threads find their part of the image in their own caches.
   constexpr double kShareOfWholeRuns = 0.95;
-  const int fewest = Partition(things, wanted).count;
+  const int fewest = Partition(items, wanted).count;
   for (int threads = 1; threads <= machine.threads; ++threads) {
     const auto time = [&](int runs) {
       const int tasks = ceil_div(runs * panels, threads);
       const bool aligned = tasks % panels == 0 || panels % tasks == 0;
-      const double size = static_cast<double>(things) / runs;
+      const double size = static_cast<double>(items) / runs;
       const double preparing = (ceil_div(tasks, panels) + (aligned ? 0 : 1)) * size * costs.prepare;
       return (tasks * (size + costs.task) + preparing) * (runs % threads == 0 ? kShareOfWholeRuns : 1);
     };
-    const auto choices = std::views::iota(fewest, std::clamp(things / kTilePixels + 1, fewest + 1, fewest + threads));
+    const auto choices = std::views::iota(fewest, std::clamp(items / kTilePixels + 1, fewest + 1, fewest + threads));
     counts_.push_back(std::ranges::min(choices, {}, time));
   }
 }

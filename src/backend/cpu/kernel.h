@@ -43,20 +43,20 @@ inline Stride staggered(Stride floats) {
   return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
 }
 
-/// `total` things in runs of about `wanted`, as equal as they can be.
+/// Splits `total` items into runs of about `wanted`, as equal as they can be.
 struct Partition {
   int total;
   int count;
 
   /// If it can without runs below `least`, it makes a multiple of `threads`. Then each thread keeps to the same part of
   /// the image from layer to layer, and finds it in its own cache.
-  Partition(int things, int wanted, int threads = 1, int least = 1)
-      : total(things), count(greater(1, (things + wanted / 2) / wanted)) {
+  Partition(int items, int wanted, int threads = 1, int least = 1)
+      : total(items), count(greater(1, (items + wanted / 2) / wanted)) {
     if (total / round_up(count, threads) >= least) count = round_up(count, threads);
   }
 
-  static Partition of_count(int things, int runs) {
-    Partition result(things, 1);
+  static Partition of_count(int items, int runs) {
+    Partition result(items, 1);
     result.count = runs;
     return result;
   }
@@ -66,24 +66,25 @@ struct Partition {
   int largest() const { return ceil_div(total, count); }
 };
 
-/// The best runs for each number of threads, where a task is a run times a panel of filters. A pool may have all the
-/// cores at one launch and a single one at the next, and short runs, which keep many threads busy, cost more in all.
+/// The best Partition for each number of threads, where a task is a run times a panel of filters. A pool may have all
+/// the cores at one launch and a single one at the next, and short runs, which keep many threads busy, cost more in
+/// all.
 class PartitionTable {
  public:
-  /// In units of one thing's product with one panel.
+  /// In units of one item's product with one panel.
   struct Costs {
     double task;     ///< Whatever the length of the run.
-    double prepare;  ///< For each thing of a run, on each thread that has a part in it.
+    double prepare;  ///< For each item of a run, on each thread that has a part in it.
   };
 
   /// No run is much longer than `wanted`.
-  PartitionTable(const Machine& machine, int things, int wanted, int panels, Costs costs);
+  PartitionTable(const Machine& machine, int items, int wanted, int panels, Costs costs);
 
-  Partition for_threads(int threads) const { return Partition::of_count(things_, counts_[threads - 1]); }
+  Partition for_threads(int threads) const { return Partition::of_count(items_, counts_[threads - 1]); }
   int largest() const { return for_threads(1).largest(); }
 
  private:
-  int things_;
+  int items_;
   std::vector<int> counts_;
 };
 

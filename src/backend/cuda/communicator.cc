@@ -1,4 +1,4 @@
-// Sums between GPUs, by NCCL. Its calls go to a stream of their own and are never part of a CUDA graph.
+// All-reduce between GPUs, by NCCL. Its calls go to a stream of their own and are never part of a CUDA graph.
 
 #include "backend/cuda/communicator.h"
 

@@ -155,10 +155,10 @@ std::vector<DeviceInfo> list_gpus() {
     int count = 0;
     std::string problem = count_gpus(driver, count);
     if (!problem.empty()) return {{.id = "cuda", .problem = std::move(problem)}};
-    std::vector<DeviceInfo> cards;
-    cards.reserve(count);
-    for (int index = 0; index < count; ++index) cards.push_back(describe_gpu(index, driver));
-    return cards;
+    std::vector<DeviceInfo> gpus;
+    gpus.reserve(count);
+    for (int index = 0; index < count; ++index) gpus.push_back(describe_gpu(index, driver));
+    return gpus;
   } catch (const DeviceError& error) {
     return {{.id = "cuda", .problem = error.what()}};
   }

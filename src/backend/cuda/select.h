@@ -8,7 +8,7 @@
 // The kernels for a step. Those that return null cannot take it.
 namespace nightglass::cuda {
 
-/// A matrix product, for all convolutions but those with very small groups.
+/// An implicit GEMM, for all convolutions but those with very small groups.
 std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& gpu, bool lean);
 
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.

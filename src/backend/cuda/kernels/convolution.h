@@ -10,9 +10,9 @@
 #include "backend/cuda/kernels/view.h"
 #include "ops/operations.h"
 
-// A convolution is a GEMM. A row is a position of the window, a column is a filter, and the sum runs over
-// the window's taps and channels in chunks of 16 bytes. With a pooling epilogue, the four positions of each 2x2 block
-// are consecutive rows.
+// A convolution is an implicit GEMM: a matmul whose im2col matrix is gathered on the way and never stored. A row is a
+// position of the window, a column is a filter, and the sum runs over the window's taps and channels in chunks of 16
+// bytes. With a pooling epilogue, the four positions of each 2x2 block are consecutive rows.
 namespace nightglass::cuda {
 
 inline constexpr int kChunkBytes = 16;
@@ -87,7 +87,7 @@ struct Tiling {
   static constexpr std::size_t kBarrierBytes = sizeof(std::uint64_t) * 2 * kMaxStages;
 
   Tile tile;
-  int splits = 1;  ///< Blocks that share a tile's sum. Their parts are added in a fixed order.
+  int splits = 1;  ///< Split-K: blocks that share a tile's sum. Their parts are added in a fixed order.
   int stages = 2;  ///< Steps that are in shared memory or on their way there.
 
   /// The stages, and later in their place the sums and the residual. Then Hopper's barriers.

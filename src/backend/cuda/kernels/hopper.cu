@@ -1,5 +1,5 @@
-// The 16-bit GEMM on Hopper. One thread drives the copy engine, which gathers the windows by itself, and the others
-// only wait for stages and hand them to the tensor cores.
+// The 16-bit GEMM on Hopper. One thread drives the copy engine (TMA), which gathers the windows by itself, and the
+// others only wait for stages and hand them to the tensor cores.
 
 #include <cuda.h>
 

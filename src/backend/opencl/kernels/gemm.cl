@@ -1,4 +1,5 @@
-// A convolution and its weight gradient as tiled GEMMs that gather their operands from the images.
+// A convolution and its weight gradient as implicit GEMMs: tiled matmuls that gather their im2col operands from the
+// images.
 //
 //                  rows            columns   summed over
 //   convolution    pixels          filters   taps · channels
