@@ -12,9 +12,8 @@
 namespace nightglass::cuda {
 namespace {
 
-/// The room that each image of a batch has at least.
+/// The room that each image of a batch has at least. Without NMS, as in evaluation, every candidate is a hit.
 constexpr std::size_t kUsualCandidates = 8192;
-constexpr std::size_t kUsualHits = 2048;
 constexpr std::size_t kTallyBytes = kImagesPerLaunch * sizeof(Tally);
 
 /// The scratch memory for a number of images: tallies, boxes, and two lists of candidates.
@@ -60,7 +59,7 @@ std::size_t Detector::scratch_bytes(std::span<const DeviceHead> heads, int batch
 }
 
 Detector::Detector(const Gpu& gpu, int batch) : gpu_(gpu) {
-  make_room(std::min(batch, kImagesPerLaunch) * kUsualHits);
+  make_room(std::min(batch, kImagesPerLaunch) * kUsualCandidates);
 }
 
 void Detector::detect(const Stream& stream, const DetectionPlan& plan, std::span<DetectionJob* const> jobs) {
