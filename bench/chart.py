@@ -21,12 +21,7 @@ class Panel:
 
 
 PANELS = [
-    Panel(
-        "Two CPU cores, against the fastest other engine",
-        "## CPU",
-        "nightglass",
-        ["ONNX Runtime", "OpenVINO", "OpenCV"],
-    ),
+    Panel("Two CPU cores in fp32, against the fastest other engine", "## CPU", "nightglass", ["fp32 peer"]),
     Panel("H200 at batch 1, against compiled PyTorch", "### The network alone", "Batch 1", ["Compiled"]),
 ]
 
