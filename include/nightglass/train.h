@@ -17,6 +17,7 @@ struct TrainStart {
   std::vector<Problem> problems{};  ///< Warnings and notes about the files and the settings.
   std::filesystem::path folder{};
   std::int64_t iteration = 0;  ///< Above 0 for a run that goes on.
+  std::string name{};          ///< The NAME in NAME_final.weights and the run's other files.
 };
 
 /// How one head of a detector did on one mini-batch, in the terms of Darknet's log.
@@ -52,7 +53,7 @@ struct TrainOptions {
   TrainerOptions trainer{};
   std::filesystem::path out{};      ///< The folder for the results. The .data file's `backup` unless set.
   bool resume = false;              ///< Go on from that folder's checkpoint, if it has one.
-  bool overwrite = false;           ///< Start anew, though the folder holds an earlier run.
+  bool overwrite = false;           ///< Start anew, and keep the folder's earlier run under other names.
   bool evaluate = false;            ///< Measure on the `valid` list now and then, and keep the best weights.
   int patience = 0;                 ///< Evaluate, and end after so many evaluations without a gain. 0 never does.
   std::filesystem::path samples{};  ///< A folder for the first batch as the network gets it, with its boxes drawn.
@@ -61,7 +62,7 @@ struct TrainOptions {
   int evaluation_epochs = 4;     ///< Between two evaluations, but never fewer than 100 iterations.
 
   // These are called on the calling thread. Under mpirun that is so in every process, but only rank 0 evaluates and
-  // saves, so only it hears of that or has a score in `progress`.
+  // saves, so only it gets those calls or has a score in `progress`.
   Progress checking{};
   std::function<void(const TrainStart&)> started{};
   /// After each iteration. Returning false, on any rank, saves a checkpoint and stops.
@@ -69,6 +70,9 @@ struct TrainOptions {
   /// These two come before the `progress` of their iteration.
   std::function<void(const Evaluation&)> evaluated{};
   std::function<void(const std::filesystem::path& weights)> saved{};
+
+  /// Cut the cfg's name at its first dot, as Darknet does, to name the run's files. Otherwise only ".cfg" is cut.
+  bool darknet_names = false;
 };
 
 struct TrainResult {

@@ -70,7 +70,8 @@ class NIGHTGLASS_API Trainer {
   /// one Truth, whose box plays no part. Returns the loss, or throws DivergenceError if that is not finite.
   float step(const TensorView& images, std::span<const std::vector<Truth>> truths);
 
-  /// Writes the weights in Darknet's format, whole or not at all.
+  /// Writes the weights in Darknet's format, whole or not at all. If `path` holds the weights that training started
+  /// from, those are first renamed to NAME.old.1, or the next free number.
   void save(const std::filesystem::path& path);
 
  private:

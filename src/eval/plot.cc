@@ -276,7 +276,10 @@ Image plot_training(const TrainingCurves& curves) {
 
   points.clear();
   for (const auto& [iteration, score] : curves.scores) {
-    points.push_back(on_axes(iteration / iterations, score));
+    const Point point = on_axes(iteration / iterations, score);
+    // At most one for each column of pixels, so that the cost is bounded.
+    if (!points.empty() && point.x < points.back().x + 1 && iteration != curves.scores.back().iteration) continue;
+    points.push_back(point);
     chart.canvas.line(std::array{points.back(), points.back()}, kPalette[1], 7);
   }
   chart.canvas.line(points, kPalette[1], 2.2);

@@ -19,6 +19,10 @@ class DataFile {
   const std::filesystem::path& path() const { return path_; }
   bool has(std::string_view key) const { return find(key) != nullptr; }
 
+  void erase(std::string_view key) {
+    std::erase_if(entries_, [&](const Entry& entry) { return entry.key == key; });
+  }
+
   /// Empty if the key is absent.
   std::string text(std::string_view key) const { return has(key) ? find(key)->value : ""; }
   /// None if the key is absent. Throws InputError unless it is a whole number of at least 1.

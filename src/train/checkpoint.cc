@@ -1,7 +1,8 @@
 #include "train/checkpoint.h"
 
+#include <algorithm>
 #include <array>
-#include <cstring>
+#include <ranges>
 #include <string_view>
 
 #include "base/checksum.h"
@@ -11,115 +12,86 @@ namespace nightglass {
 namespace {
 
 constexpr std::string_view kMagic = "nightglass state";
-constexpr std::uint32_t kVersion = 2;
+constexpr std::uint32_t kOldestVersion = 2;
+constexpr std::uint32_t kVersion = 3;
 
 /// The fields after the version, in the order of the file.
-template <class Self, class Visit>
-void visit_fields(Self& checkpoint, std::uint32_t version, Visit& visit) {
-  visit(checkpoint.seed);
-  visit(checkpoint.iterations);
-  visit(checkpoint.batch);
-  visit(checkpoint.subdivisions);
-  if (version >= 2) {
-    visit(checkpoint.follows_cfg);
-    visit(checkpoint.size.width);
-    visit(checkpoint.size.height);
-  }
-  visit(checkpoint.weights);
-  visit(checkpoint.optimizer);
-  visit(checkpoint.history);
+void visit_fields(auto& state, std::uint32_t version, const auto& visit) {
+  const auto each = [&](auto&... fields) { (visit(fields), ...); };
+  each(state.seed, state.iterations, state.batch, state.subdivisions, state.follows_cfg, state.size.width,
+       state.size.height, state.weights, state.optimizer, state.history);
+  if (version >= 3)
+    each(state.shortest_burn_in, state.job.cfg_name, state.job.cfg_text, state.job.class_names, state.job.examples);
 }
-
-/// Without any room it only counts.
-struct Writer {
-  std::span<std::byte> room{};
-  std::size_t size = 0;
-
-  void append(std::span<const std::byte> more) {
-    if (!room.empty() && !more.empty()) std::memcpy(&room[size], more.data(), more.size());
-    size += more.size();
-  }
-
-  template <class T>
-  void operator()(const T& value) {
-    append(std::as_bytes(std::span(&value, 1)));
-  }
-
-  template <class T>
-  void operator()(const std::vector<T>& values) {
-    (*this)(std::uint64_t{values.size()});
-    append(std::as_bytes(std::span(values)));
-  }
-};
-
-struct Reader {
-  const std::string& name;
-  std::span<const std::byte> rest;
-
-  void require(bool whole) const {
-    if (!whole) fail<InputError>("{}: is damaged or cut short. Go on from the weights beside it, with --weights", name);
-  }
-
-  void take(std::span<std::byte> out) {
-    require(out.size() <= rest.size());
-    if (!out.empty()) std::memcpy(out.data(), rest.data(), out.size());
-    rest = rest.subspan(out.size());
-  }
-
-  template <class T>
-  void operator()(T& value) {
-    take(std::as_writable_bytes(std::span(&value, 1)));
-  }
-
-  template <class T>
-  void operator()(std::vector<T>& values) {
-    std::uint64_t count = 0;
-    (*this)(count);
-    require(count <= rest.size() / sizeof(T));
-    values.resize(count);
-    take(std::as_writable_bytes(std::span(values)));
-  }
-};
 
 }  // namespace
 
 Checkpoint Checkpoint::read(const InputFile& file) {
-  Reader reader{file.name(), {}};
-  std::array<char, kMagic.size()> magic{};  // first, since another kind of file may have any size
-  if (file.size() >= magic.size()) file.read(0, std::as_writable_bytes(std::span(magic)));
-  reader.require(std::string_view(magic.data(), magic.size()) == kMagic);
-  std::vector<std::byte> bytes(file.size());
-  file.read(0, bytes);
-  reader.rest = std::span(bytes).subspan(magic.size());
+  const auto require = [&](bool holds) {
+    if (!holds)
+      fail<InputError>("{}: is damaged or cut short. Go on from the weights beside it, with --weights", file.name());
+  };
+  std::uint64_t offset = 0;
+  std::uint64_t hash = checksum({});
+  const auto take = [&](auto values) {
+    require(values.size_bytes() <= file.size() - offset);
+    if (!values.empty()) file.read(offset, std::as_writable_bytes(values));
+    offset += values.size_bytes();
+    hash = checksum(std::as_bytes(values), hash);
+  };
+
+  std::array<char, kMagic.size()> magic{};
+  take(std::span(magic));
+  require(std::ranges::equal(magic, kMagic));
   std::uint32_t version = 0;
-  reader(version);
+  take(std::span(&version, 1));
   if (version > kVersion) {
     fail<InputError>("{}: has format version {}, and this nightglass reads up to {}. Use a later one", file.name(),
                      version, kVersion);
   }
+  require(version >= kOldestVersion);
 
-  Checkpoint checkpoint;
-  std::uint64_t stored_checksum = 0;
-  visit_fields(checkpoint, version, reader);
-  reader(stored_checksum);
-  reader.require(reader.rest.empty() &&
-                 stored_checksum == checksum(std::span(bytes).first(bytes.size() - sizeof stored_checksum)));
-  reader.require(checkpoint.iterations > 0 && checkpoint.batch > 0 && checkpoint.subdivisions > 0 &&
-                 checkpoint.batch % checkpoint.subdivisions == 0);
-  reader.require(checkpoint.size == Size{} || (checkpoint.size.width > 0 && checkpoint.size.height > 0));
-  return checkpoint;
+  Checkpoint state;
+  visit_fields(state, version, [&]<class T>(T& field) {
+    if constexpr (std::ranges::range<T>) {
+      std::uint64_t count = 0;
+      take(std::span(&count, 1));
+      require(count <= (file.size() - offset) / sizeof(field[0]));
+      field.resize(count);
+      take(std::span(field));
+    } else {
+      take(std::span(&field, 1));
+    }
+  });
+  const std::uint64_t computed = hash;
+  std::uint64_t stored = 0;
+  take(std::span(&stored, 1));
+  require(offset == file.size() && stored == computed);
+  require(state.iterations > 0 && state.batch > 0 && state.subdivisions > 0 && state.batch % state.subdivisions == 0);
+  require(state.size == Size{} || (state.size.width > 0 && state.size.height > 0));
+  return state;
 }
 
 std::vector<std::byte> Checkpoint::encode() const {
-  const auto write = [this](Writer writer) {
-    writer.append(std::as_bytes(std::span(kMagic)));
-    writer(kVersion);
-    visit_fields(*this, kVersion, writer);
-    writer(checksum(writer.room.first(writer.room.empty() ? 0 : writer.size)));
-    return writer.size;
+  const std::size_t most_bytes = weights.size() + optimizer.size() * sizeof(float);
+  std::vector<std::byte> bytes;
+  bytes.reserve(most_bytes + most_bytes / 8);  // with room for the other fields, so that the weights are copied once
+  const auto append = [&](auto values) {
+    bytes.insert(bytes.end(), std::as_bytes(values).begin(), std::as_bytes(values).end());
   };
-  std::vector<std::byte> bytes(write({}));
-  write({bytes});
+  const auto put = [&](const auto& value) { append(std::span(&value, 1)); };
+
+  append(std::span(kMagic));
+  put(kVersion);
+  visit_fields(*this, kVersion, [&]<class T>(const T& field) {
+    if constexpr (std::ranges::range<T>) {
+      put(std::uint64_t{field.size()});
+      append(std::span(field));
+    } else {
+      put(field);
+    }
+  });
+  put(checksum(bytes));
   return bytes;
 }
 

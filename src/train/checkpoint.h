@@ -4,24 +4,14 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/file.h"
 #include "nightglass/image.h"
+#include "train/history.h"
+#include "train/job_identity.h"
 
 namespace nightglass {
 
-/// One iteration, as the chart and the CSV file show it.
-struct IterationRecord {
-  static constexpr float kNoScore = -1;
-
-  std::int32_t iteration = 0;
-  float loss = 0;
-  float average_loss = 0;
-  float rate = 0;
-  float score = kNoScore;
-};
-
-/// All that a run needs to go on exactly. It holds the weights too: one file can be replaced in one step, and two
-/// cannot. docs/training.md gives the format.
+/// All that a run needs to resume exactly. It holds the weights too, because one file can be replaced atomically and
+/// two cannot. docs/training.md gives the format.
 struct Checkpoint {
   std::uint64_t seed = 0;
   std::int32_t iterations = 0;
@@ -31,7 +21,10 @@ struct Checkpoint {
   Size size{};                       ///< The option, or 0x0.
   std::vector<std::byte> weights{};  ///< A file in Darknet's format.
   std::vector<float> optimizer{};
-  std::vector<IterationRecord> history{};
+  History history{};
+  // Format 2 ends here.
+  std::int32_t shortest_burn_in = 0;  ///< As for Schedule. A run keeps the schedule that it began with.
+  JobIdentity job{};
 
   /// Throws InputError if it is damaged, or from a later version.
   static Checkpoint read(const InputFile& file);

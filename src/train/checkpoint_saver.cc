@@ -2,12 +2,31 @@
 
 #include <utility>
 
+#include "base/output.h"
+#include "eval/plot.h"
+#include "media/drawn_mark.h"
+#include "media/image_file.h"
+
 namespace nightglass {
 
-void CheckpointSaver::start(Saving saving) {
+void write_drawing(const Image& image, const std::filesystem::path& path) {
+  std::vector<std::uint8_t> bytes = encode_image(image, path);
+  add_mark(bytes, drawn_mark(path, path.parent_path()));
+  write_file(path, std::as_bytes(std::span(bytes)));
+}
+
+CheckpointSaver::CheckpointSaver(const RunFolder& files, Listener listener, const std::string& score_name,
+                                 const History& history, std::int64_t last_row)
+    : files_(files),
+      listener_(std::move(listener)),
+      score_name_(score_name),
+      metrics_(files.metrics(), score_name, history, last_row),
+      saved_iteration_(history.empty() ? 0 : history.back().iteration) {}
+
+void CheckpointSaver::start(Snapshot snapshot) {
   finish();
-  if (listener_) return write(saving);
-  writing_ = std::async([this, held = std::move(saving)]() mutable { write(std::exchange(held, {})); });
+  if (listener_) return write(snapshot);
+  writing_ = std::async([this, held = std::move(snapshot)]() mutable { write(std::exchange(held, {})); });
 }
 
 void CheckpointSaver::save_weights(std::string_view kind, std::span<const std::byte> bytes) {
@@ -23,23 +42,31 @@ void CheckpointSaver::poll() {
   if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) != std::future_status::timeout) finish();
 }
 
-std::optional<std::int64_t> CheckpointSaver::saved_iteration() const {
+std::int64_t CheckpointSaver::saved_iteration() const {
   if (writing_.valid()) writing_.wait();
   return saved_iteration_;
 }
 
-/// A run resumes from the state, so that comes as early as it can: after the best weights, which it counts as saved.
-void CheckpointSaver::write(const Saving& saving) {
-  if (saving.best) write_weights("best", saving.state.weights);
-  files_.save_state(saving.state);
-  saved_iteration_ = saving.iteration;
-  write_weights("last", saving.state.weights);
-  if (!saving.averaged_weights.empty()) write_weights("ema", saving.averaged_weights);
-  files_.save_metrics(saving.state.history, saving.state.iterations, saving.score_name);
+/// The state comes first, because a resumed run can restore the other files from it.
+void CheckpointSaver::write(const Snapshot& snapshot) {
+  const Checkpoint& state = snapshot.state;
+  write_file(files_.state(), state.encode(), os::Durability::power_cut);
+  if (!state.history.empty()) saved_iteration_ = state.history.back().iteration;
+  if (snapshot.is_best) write_weights("best", state.weights);
+  write_weights("last", state.weights);
+  if (!snapshot.averaged_weights.empty()) write_weights("ema", snapshot.averaged_weights);
+  metrics_.append(state.history, snapshot.last_row);
+
+  TrainingCurves curves{files_.name(), state.iterations, score_name_};
+  for (const IterationRecord& record : state.history) {
+    curves.losses.push_back({record.iteration, record.average_loss});
+    if (record.has_score()) curves.scores.push_back({record.iteration, record.score});
+  }
+  if (!curves.losses.empty()) write_drawing(plot_training(curves), files_.chart());
 }
 
 void CheckpointSaver::write_weights(std::string_view kind, std::span<const std::byte> bytes) const {
-  files_.save_weights(kind, bytes);
+  write_file(files_.weights(kind), bytes, os::Durability::power_cut);
   if (listener_) listener_(files_.weights(kind));
 }
 

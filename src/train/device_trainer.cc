@@ -1,4 +1,4 @@
-// Setting a trainer up, and keeping its state.
+// Setting a DeviceTrainer up, and saving and restoring its state.
 
 #include "train/device_trainer.h"
 
@@ -13,7 +13,6 @@
 #include "runtime/fit.h"
 #include "train/initial_weights.h"
 #include "train/loss_settings.h"
-#include "train/training_plan.h"
 
 namespace nightglass {
 
@@ -22,7 +21,7 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
       cfg_(std::move(cfg)),
       options_(std::move(options)),
       network_(read(options_.size)),
-      schedule_(network_.cfg.net, options_.iterations) {
+      schedule_(network_.cfg.net, options_.iterations, options_.shortest_burn_in) {
   Section& net = network_.cfg.net;
   const int batch = net.integer("batch", 1);
   info_.device = device_->info().id;
@@ -73,8 +72,6 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
   const std::vector<std::string> warnings = network_.cfg.warnings();
   info_.warnings.insert(info_.warnings.end(), warnings.begin(), warnings.end());
 }
-
-DeviceTrainer::~DeviceTrainer() = default;
 
 Network DeviceTrainer::read(std::optional<Size> size) const {
   return read_network(cfg_, size, Use::training);

@@ -22,7 +22,8 @@ struct DeviceTrainerOptions {
   std::optional<InputFile> weights{};  ///< Whole, or the leading layers. The rest start at random.
   bool clear = false;                  ///< Count iterations from 0, whatever the weights say.
   std::uint64_t seed = 0;
-  std::optional<int> iterations{};     ///< As for Schedule.
+  std::optional<int> iterations{};  ///< As for Schedule.
+  int shortest_burn_in = Schedule::kShortestBurnIn;
   std::optional<Size> size{};          ///< Replaces the cfg's.
   std::optional<Size> largest_size{};  ///< That `step` will get, if it is above that.
   std::optional<std::size_t> memory_limit{};
@@ -41,7 +42,6 @@ class DeviceTrainer {
 
   /// Throws InputError, or MemoryError if not even one image at a time fits.
   DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg, DeviceTrainerOptions options);
-  ~DeviceTrainer();
 
   const TrainerInfo& info() const { return info_; }
   const Schedule& schedule() const { return schedule_; }
@@ -83,7 +83,16 @@ class DeviceTrainer {
   std::vector<float> loss_delta(std::size_t loss);
 
  private:
-  struct TrainingPlan;
+  /// The training graph compiled for one input size and one set of frozen layers.
+  struct TrainingPlan {
+    Size size;
+    int stopped_layer;
+    TrainingGraph training;
+    ExecutionPlan plan;
+    ArenaPlan arena;
+    std::optional<Binding> binding{};
+    std::unique_ptr<Queue> queue{};  ///< Its recordings are of this plan alone.
+  };
 
   Network read(std::optional<Size> size) const;
   std::unique_ptr<TrainingPlan> compile(Network& network, int stopped_layer) const;

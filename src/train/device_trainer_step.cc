@@ -1,12 +1,13 @@
 // One update: the mini-batches, and then the optimiser.
 
+#include "train/device_trainer.h"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "base/errors.h"
 #include "base/random.h"
-#include "train/training_plan.h"
 
 namespace nightglass {
 namespace {
@@ -108,8 +109,8 @@ void DeviceTrainer::check(Batch batch, int count) const {
 
 float DeviceTrainer::step(Batch batch, FunctionRef<Batch()> following) {
   check(batch, share().count);
-  if (reducer_) options_.ranks->barrier();  // a rank that cannot begin leaves the others whole
-  broken_ = true;                           // until the update is whole
+  if (reducer_) options_.ranks->barrier();  // if another rank has failed, this throws while the weights are intact
+  broken_ = true;                           // until the update is complete
   double loss = 0;
   try {
     loss = run_mini_batches(batch, following);

@@ -1,24 +1,41 @@
 #include "train/loader.h"
 
-#include <optional>
+#include <utility>
 
 #include "pipeline/ordered_loop.h"
 
 namespace nightglass {
 
-Loader::Loader(Dataset dataset, const LoaderSettings& settings)
-    : dataset_(std::move(dataset)), settings_(settings), cache_(dataset_.examples.size()) {}
+Loader::Loader(Dataset dataset, const LoaderSettings& settings, std::int64_t first_iteration)
+    : dataset_(std::move(dataset)),
+      settings_(settings),
+      cache_(dataset_.examples.size()),
+      iteration_(first_iteration) {}
 
-std::vector<Augmented> Loader::batch(std::int64_t iteration) {
-  std::vector<Augmented> images =
-      ahead_.valid() && ahead_iteration_ == iteration ? ahead_.get() : make(iteration, settings_.share);
-  ahead_iteration_ = iteration + 1;
-  if (ahead_iteration_ < settings_.iterations)
-    ahead_ = std::async([this, iteration] { return make(iteration + 1, settings_.share); });
-  return images;
+std::span<const TrainingImage> Loader::next() {
+  spent_ = std::exchange(current_, peeked_.views.empty() ? take() : std::exchange(peeked_, {}));
+  return current_.views;
 }
 
-std::vector<Augmented> Loader::make(std::int64_t iteration, ImageRange range) {
+std::span<const TrainingImage> Loader::peek() {
+  spent_ = {};  // freeing takes a while, so it too is done while the device works
+  try {
+    if (iteration_ < settings_.iterations) peeked_ = take();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `next` throws it, once this update can be saved
+  }
+  return peeked_.views;
+}
+
+Loader::Batch Loader::take() {
+  const auto start = std::chrono::steady_clock::now();
+  Batch batch = prefetched_.valid() ? prefetched_.get() : make(iteration_, settings_.share);
+  waited_ = std::chrono::steady_clock::now() - start;
+  if (++iteration_ < settings_.iterations)
+    prefetched_ = std::async([this, iteration = iteration_] { return make(iteration, settings_.share); });
+  return batch;
+}
+
+Loader::Batch Loader::make(std::int64_t iteration, ImageRange range) {
   constexpr std::uint64_t kStreams = 4ULL << 40;
   const Size usual{settings_.input.width, settings_.input.height};
   const Size size = settings_.augmentation.size_at(iteration, settings_.iterations, usual, settings_.seed);
@@ -26,15 +43,28 @@ std::vector<Augmented> Loader::make(std::int64_t iteration, ImageRange range) {
     return source(static_cast<std::size_t>(unit * static_cast<double>(cache_.size())));
   };
 
-  std::vector<std::optional<Augmented>> made(range.count);
+  Batch batch;
+  batch.images.resize(range.count);
   const std::uint64_t first_stream = kStreams + iteration * settings_.batch + range.first;
-  for_each_index(made.size(), settings_.threads, {}, [&](std::size_t i) {
-    made[i] = augment(settings_.augmentation, size, {settings_.seed, first_stream + i}, pick);
+  for_each_index(range.count, settings_.threads, {}, [&](std::size_t i) {
+    batch.images[i] = augment(settings_.augmentation, size, {settings_.seed, first_stream + i}, pick);
   });
-  std::vector<Augmented> images;
-  images.reserve(made.size());
-  for (std::optional<Augmented>& image : made) images.push_back(std::move(*image));
-  return images;
+  for (const std::optional<Augmented>& made : batch.images) batch.views.push_back({made->image, made->truths});
+  return batch;
+}
+
+std::vector<Image> Loader::draw_samples(const std::vector<std::string>& names) {
+  std::vector<Image> samples;
+  const Batch batch = make(iteration_, {0, settings_.batch});
+  for (const auto& [image, truths] : batch.views) {
+    std::vector<Detection> labels;
+    for (const auto& [class_id, given] : truths) {
+      const CenterBox box = settings_.augmentation.detector ? given : CenterBox{0.5F, 0.5F, 1, 1};
+      labels.push_back({class_id, names.at(class_id), 1, to_pixels(box, {image.width, image.height})});
+    }
+    samples.push_back(draw(image, labels));
+  }
+  return samples;
 }
 
 LabelledSource Loader::source(std::size_t index) {

@@ -23,20 +23,30 @@ struct LoaderSettings {
   ImageRange share{};  ///< Of each batch, for this rank.
 };
 
-/// Augmented batches. Each depends on the seed and its iteration alone, so there is no state to save.
+/// The data loader: augmented batches, prefetched by one. Each depends on the seed and its iteration alone, so there
+/// is no state to save. It must outlive the DeviceTrainer, which reads a batch until the next step.
 class Loader {
  public:
-  Loader(Dataset dataset, const LoaderSettings& settings);
+  Loader(Dataset dataset, const LoaderSettings& settings, std::int64_t first_iteration);
 
-  const LoaderSettings& settings() const { return settings_; }
+  /// This rank's share of the next batch. Throws InputError if an image can no longer be read.
+  std::span<const TrainingImage> next();
+  /// What `next` will give, so that it can be uploaded early. Empty at the end, and if `next` is going to throw.
+  std::span<const TrainingImage> peek();
+  /// How long the last batch had to be waited for.
+  double waited_seconds() const { return waited_.count(); }
 
-  /// This rank's share, with iterations counted from 0. It also starts on the next one. Throws InputError if an image
-  /// can no longer be read.
-  std::vector<Augmented> batch(std::int64_t iteration);
-  std::vector<Augmented> whole_batch(std::int64_t iteration) { return make(iteration, {0, settings_.batch}); }
+  /// The next batch of all ranks, with its boxes drawn.
+  std::vector<Image> draw_samples(const std::vector<std::string>& names);
 
  private:
-  std::vector<Augmented> make(std::int64_t iteration, ImageRange range);
+  struct Batch {
+    std::vector<std::optional<Augmented>> images{};
+    std::vector<TrainingImage> views{};
+  };
+
+  Batch take();
+  Batch make(std::int64_t iteration, ImageRange range);
   LabelledSource source(std::size_t index);
 
   Dataset dataset_;
@@ -48,8 +58,12 @@ class Loader {
   std::vector<std::shared_ptr<const SourceImage>> cache_;
   std::size_t cached_bytes_ = 0;
 
-  std::int64_t ahead_iteration_ = -1;
-  std::future<std::vector<Augmented>> ahead_;  // last, so that it ends before what it uses
+  std::int64_t iteration_;  // of the batch that `take` gives next, counted from 0
+  Batch spent_;
+  Batch current_;
+  Batch peeked_;
+  std::chrono::duration<double> waited_{};
+  std::future<Batch> prefetched_;  // last, so that it ends before what it uses
 };
 
 }  // namespace nightglass

@@ -3,9 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
-#include "dataset/dataset.h"
 #include "distributed/ranks.h"
+#include "train/job_identity.h"
 
 // Checks that all ranks were given the same run. They call these together, and all get the InputError.
 namespace nightglass {
@@ -22,6 +21,6 @@ std::string fingerprint(const InputFile& file);
 void require_same(Ranks& ranks, const std::vector<RankSetting>& settings);
 
 /// Compares the images' files and their labels, in order. The error names the first that differs.
-void require_same(Ranks& ranks, const Dataset& dataset, int threads);
+void require_same(Ranks& ranks, const Dataset& dataset, const std::vector<ExampleChecksums>& own);
 
 }  // namespace nightglass

@@ -6,12 +6,13 @@
 #include "backend/registry.h"
 #include "base/options.h"
 #include "base/os.h"
+#include "formats/text.h"
 #include "train/rank_consistency.h"
 
 namespace nightglass {
 namespace {
 
-/// Open MPI does so unless told otherwise.
+/// Open MPI binds each rank to one core, unless it is told otherwise.
 bool is_bound_narrowly(std::size_t cores, int local_size) {
   constexpr std::size_t kThreadsOfOneCore = 2;
   return cores > 0 && cores <= kThreadsOfOneCore && 2 * cores * local_size <= std::thread::hardware_concurrency();
@@ -21,13 +22,10 @@ bool is_bound_narrowly(std::size_t cores, int local_size) {
 
 std::vector<std::string> listed_devices(const std::string& list) {
   std::vector<std::string> names;
-  for (std::size_t first = 0, end = 0; end != list.npos; first = end + 1) {
-    end = list.find(',', first);
-    std::string name = list.substr(first, end - first);
-    if (!names.empty()) name.erase(0, name.find_first_not_of(' '));
-    if (!names.empty() && !name.empty() && name.find_first_not_of("0123456789") == name.npos)
-      name = fmt::format("{}:{}", names.back().substr(0, names.back().find(':')), name);
-    names.push_back(std::move(name));
+  for (const std::string_view written : split(list, ',')) {
+    const std::string name(names.empty() ? written : trim(written));
+    const bool is_number = !names.empty() && !name.empty() && name.find_first_not_of("0123456789") == name.npos;
+    names.push_back(is_number ? names.back().substr(0, names.back().find(':')) + ":" + name : name);
   }
   return names;
 }

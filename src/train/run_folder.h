@@ -2,46 +2,51 @@
 
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/os_files.h"
-#include "train/checkpoint.h"
+#include "train/job_identity.h"
 
 namespace nightglass {
 
-/// The files of one run. Each is replaced whole or not at all. Failures throw OutputError.
+/// The names of one run's files, and its right to write them. Failures throw OutputError.
 class RunFolder {
  public:
-  /// Files are named after `cfg`, up to its first dot, as in Darknet.
-  RunFolder(std::filesystem::path folder, const std::filesystem::path& cfg);
+  RunFolder(std::filesystem::path folder, std::string name) : folder_(std::move(folder)), name_(std::move(name)) {}
 
   const std::filesystem::path& folder() const { return folder_; }
+  const std::string& name() const { return name_; }
   /// NAME_kind.weights
-  std::filesystem::path weights(std::string_view kind) const;
-  std::filesystem::path state() const { return file("_last.state"); }
+  std::filesystem::path weights(std::string_view kind) const { return file(std::string(kind) + ".weights"); }
+  std::filesystem::path state() const { return file("last.state"); }
+  std::filesystem::path metrics() const { return file("metrics.csv"); }
+  std::filesystem::path chart() const { return file("chart.png"); }
 
-  /// A file that a new run would write over, or nothing.
+  /// Makes the folder, and locks out other runs of this name while this lives.
+  void lock();
+  /// A file that shows an earlier run of this name, or nothing.
   std::filesystem::path earlier_result() const;
-  /// Makes the folder, shows that it can be written, and keeps other runs of this name out while this lives.
-  void claim();
-  /// Adds ".old" to the files that could pass for this run's, unless it goes on from `starting_weights` in this folder.
-  /// The earlier state is retired in any case, so that no one resumes it.
-  void retire_earlier_run(const std::filesystem::path& starting_weights) const;
-
-  /// These reach the disk before they take the old file's place.
-  void save_weights(std::string_view kind, std::span<const std::byte> bytes) const;
-  void save_state(const Checkpoint& checkpoint) const;
-  /// NAME_metrics.csv and NAME_chart.png
-  void save_metrics(std::span<const IterationRecord> history, int iterations, const std::string& score_name) const;
+  /// The files in the folder that a run from `iteration` on may write over.
+  std::vector<std::filesystem::path> files_at_risk(std::int64_t iteration) const;
+  /// Gives those files other names before a new run of `job` begins, and notes each in `problems`. Only an earlier
+  /// result of the same job is replaced by a later call.
+  void back_up_earlier_run(const JobIdentity& job, const std::filesystem::path& starting_weights,
+                           std::int64_t iteration, Problems& problems) const;
 
  private:
-  std::filesystem::path file(std::string_view ending) const { return folder_ / (name_ + std::string(ending)); }
+  std::filesystem::path file(const std::string& ending) const { return folder_ / (name_ + "_" + ending); }
 
   std::filesystem::path folder_;
   std::string name_;
   std::optional<os::FileLock> lock_;
 };
+
+/// The name of the run in `folder` that `cfg` can resume. Throws InputError if it may be another cfg's.
+std::optional<std::string> find_run_to_resume(const std::filesystem::path& folder, const std::filesystem::path& cfg);
+
+/// Renames the file to the first free one of NAME.old.1, NAME.old.2 and so on, and returns that.
+std::filesystem::path back_up_for_good(const std::filesystem::path& path);
 
 }  // namespace nightglass

@@ -13,7 +13,7 @@ namespace nightglass {
 
 using namespace std::string_view_literals;
 
-Schedule::Schedule(Section& net, std::optional<int> iterations)
+Schedule::Schedule(Section& net, std::optional<int> iterations, int shortest_burn_in)
     : iterations_(iterations.value_or(net.integer("max_batches", 0))),
       rate_(net.real("learning_rate")),
       least_rate_(net.real("learning_rate_min")),
@@ -37,7 +37,8 @@ Schedule::Schedule(Section& net, std::optional<int> iterations)
     return static_cast<int>(
         std::min<std::int64_t>(std::int64_t{count} * iterations_ / written, Section::kLargestInteger));
   };
-  burn_in_ = scaled(net.integer("burn_in", 0));
+  const int burn_in = net.integer("burn_in", 0);
+  burn_in_ = std::max(scaled(burn_in), std::min(burn_in, shortest_burn_in));
   if (policy_ == Policy::step || policy_ == Policy::sigmoid) step_ = std::max(1, scaled(net.integer("step", 1)));
   if (policy_ == Policy::sgdr) {
     cycle_ = std::max(1, net.has("sgdr_cycle") ? scaled(net.integer("sgdr_cycle", 1)) : iterations_);

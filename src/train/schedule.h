@@ -11,8 +11,12 @@ namespace nightglass {
 /// The learning rate of each iteration, as `[net]` asks for it.
 class Schedule {
  public:
-  /// `iterations` replaces `max_batches`, and scales the other counts with it. Throws InputError.
-  explicit Schedule(Section& net, std::optional<int> iterations = {});
+  /// The first gradients of a network are huge, and it takes about this many small steps to leave them behind.
+  static constexpr int kShortestBurnIn = 100;
+
+  /// `iterations` replaces `max_batches`, and scales the other counts with it, but does not shrink the burn-in below
+  /// `shortest_burn_in`. Throws InputError.
+  explicit Schedule(Section& net, std::optional<int> iterations = {}, int shortest_burn_in = kShortestBurnIn);
 
   /// 0 if the cfg does not say.
   int iterations() const { return iterations_; }

@@ -9,9 +9,8 @@
 #include "formats/file_kind.h"
 #include "nightglass/pull.h"
 #include "runtime/model_tensors.h"
-#include "train/augment.h"
-#include "train/loss_settings.h"
 #include "train/rank_consistency.h"
+#include "train/run_folder.h"
 
 namespace nightglass {
 namespace {
@@ -31,16 +30,6 @@ std::vector<RankSetting> settings_of(const InputFile& cfg, const DeviceTrainerOp
 }
 
 }  // namespace
-
-CheckedFiles check_for_training(const std::filesystem::path& data, const std::filesystem::path& cfg,
-                                const CheckOptions& options, const RunSettings& run) {
-  return check_training_files(data, cfg, options, run, [&](Network& network, Problems& problems) {
-    problems.attempt([&] { const Schedule schedule(network.cfg.net, run.iterations); });
-    problems.attempt([&] { Augmentation::read(network.cfg); });
-    problems.attempt([&] { loss_layers(network); });
-    for (const std::string& warning : unhonoured_keys(network.cfg)) problems.warning("{}", warning);
-  });
-}
 
 InputFile snapshot_of_cfg(const std::filesystem::path& cfg) {
   const InputFile on_disk = InputFile::open(cfg);
@@ -76,14 +65,18 @@ struct Trainer::State {
       const RankPlacement placement = place_rank(ranks, options);
       TrainerOptions located = options;
       located.weights = locate(options.weights, Needs::weights);
-      trainers[local_rank] = open_device_trainer(ranks, placement, snapshot_of_cfg(locate(cfg, Needs::cfg)), located);
+      const std::filesystem::path cfg_file = locate(cfg, Needs::cfg);
+      trainers[local_rank] = open_device_trainer(ranks, placement, snapshot_of_cfg(cfg_file), located);
+      if (local_rank > 0) return;
+      cfg_path = std::filesystem::absolute(cfg_file);
+      starting_weights = os::file_id(located.weights);
     });
   }
 
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  /// The links of one process end soonest when they end together.
+  /// The communicators of one process end soonest when they end together.
   ~State() {
     try {
       if (local_ranks.size() > 1)
@@ -95,8 +88,10 @@ struct Trainer::State {
   /// All have the same weights.
   DeviceTrainer& first() const { return *trainers.front(); }
 
+  std::filesystem::path cfg_path;
+  std::optional<os::FileId> starting_weights;
   LocalRanks local_ranks;
-  std::vector<std::unique_ptr<DeviceTrainer>> trainers;  // one for each local_rank
+  std::vector<std::unique_ptr<DeviceTrainer>> trainers;  // one for each local rank
 };
 
 Trainer::Trainer(const std::filesystem::path& cfg, const TrainerOptions& options)
@@ -137,17 +132,11 @@ float Trainer::step(const TensorView& images, std::span<const std::vector<Truth>
 }
 
 void Trainer::save(const std::filesystem::path& path) {
-  at_boundary([&] { write_file(path, state_->first().weights_file(), os::Durability::power_cut); });
-}
-
-CheckReport check_dataset(const std::filesystem::path& data, const std::filesystem::path& cfg,
-                          const CheckOptions& options) {
-  return at_boundary([&] {
-    require_range("threads", options.threads, 0, limits::kThreads);
-    check_size(options.size);
-    CheckOptions located = options;
-    located.weights = locate(options.weights, Needs::weights);
-    return check_for_training(data, locate(cfg, Needs::cfg), located, {}).report;
+  at_boundary([&] {
+    const ProtectedInputs cfg{state_->cfg_path};
+    const std::vector<std::byte> weights = state_->first().weights_file();
+    if (state_->starting_weights && os::file_id(path) == state_->starting_weights) back_up_for_good(path);
+    write_file(path, weights, os::Durability::power_cut);
   });
 }
 

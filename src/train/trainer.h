@@ -3,16 +3,11 @@
 #include <filesystem>
 #include <memory>
 
-#include "dataset/check.h"
 #include "nightglass/trainer.h"
 #include "train/device_trainer.h"
 #include "train/rank_placement.h"
 
 namespace nightglass {
-
-/// The checks of the files, with those of the settings that training reads.
-CheckedFiles check_for_training(const std::filesystem::path& data, const std::filesystem::path& cfg,
-                                const CheckOptions& options, const RunSettings& run);
 
 /// A copy in memory, since a run reads it again and again, and people edit it meanwhile to try their weights.
 InputFile snapshot_of_cfg(const std::filesystem::path& cfg);

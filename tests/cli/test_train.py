@@ -6,15 +6,19 @@ import re
 import resource
 import shutil
 import signal
+import struct
 import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from command import BINARY, DATA, ENVIRONMENT, MESSY, nightglass
 from PIL import Image
 
 LAST, STATE, FINAL = Path("out/clean_last.weights"), Path("out/clean_last.state"), Path("out/clean_final.weights")
+
+BEST = Path("out/clean_best.weights")
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +53,19 @@ def changed(path, old, new):
     return copy
 
 
+def edit(path, old, new):
+    assert old in Path(path).read_text()
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path("out").iterdir()}
+
+
+def metrics():
+    return list(csv.DictReader(Path("out/clean_metrics.csv").read_text().splitlines()))
+
+
 def saving_often():
     return changed("data/clean.data", "classes=2", "classes=2\nsavelast=2")
 
@@ -73,7 +90,7 @@ def test_it_learns_and_leaves_weights_metrics_and_a_chart():
         "eval", "data/clean.data", "cfg/clean.cfg", "--weights", result["best_weights"], "--device", "cpu", "--json"
     )
     assert best.only["map"] == pytest.approx(result["best_score"])
-    rows = list(csv.DictReader(Path("out/clean_metrics.csv").read_text().splitlines()))
+    rows = metrics()
     assert [row["iteration"] for row in rows if row["mAP"]] == ["100", "200", "300"]
     assert float(rows[-1]["average_loss"]) < float(rows[0]["loss"]) / 5
     assert Image.open("out/clean_chart.png").size == (1120, 800)
@@ -150,7 +167,7 @@ def test_an_earlier_run_is_never_replaced_unasked():
 
 def test_a_full_disk_leaves_the_last_checkpoint():
     train()
-    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    before = contents()
 
     def little_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -165,7 +182,7 @@ def test_a_full_disk_leaves_the_last_checkpoint():
     )
     assert done.returncode == 1
     assert f"The last good checkpoint is {STATE}, from iteration 3" in done.stderr
-    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+    assert contents() == before
 
 
 def test_divergence_stops_and_saves_nothing_that_is_not_finite():
@@ -184,11 +201,189 @@ def test_patience_ends_a_run_that_gains_nothing():
     assert (result["ending"], result["iteration"]) == ("out_of_patience", 300)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_state_of_each_format_still_resumes(version):
+def store_released_run(name="clean"):
     Path("out").mkdir()
-    shutil.copyfile(DATA / f"checkpoints/format-{version}.state", STATE)
-    assert "Going on from iteration 3" in train("--resume", iterations=4).err
+    return shutil.copyfile(DATA / "checkpoints/format-2.state", Path(f"out/{name}_last.state"))
+
+
+def test_a_run_stored_by_release_0_1_resumes_to_the_weights_that_it_reaches(device):
+    """tests/data/checkpoints/README.md explains the tolerance."""
+    stored = store_released_run().read_bytes()
+    train("--resume", "--precision", "fp32", iterations=8, device=device)
+    assert "Going on from iteration 8" in train("--resume", iterations=8).err
+    got, wanted = FINAL.read_bytes(), (DATA / "checkpoints/format-2-resumed.weights").read_bytes()
+    assert got[:20] == wanted[:20]
+    start, got, wanted = (np.frombuffer(file[20 : len(got)], np.float32) for file in (stored[60:], got, wanted))
+    assert np.abs(got - wanted).max() <= 1e-3 * np.abs(wanted - start).max()
+    assert [row["iteration"] for row in metrics()] == list("12345678")
+
+
+def test_a_stored_run_of_a_cfg_with_dots_resumes_unless_it_may_be_anothers():
+    store_released_run("net-1")
+    for name in ("net-1.1.cfg", "net-1.2.cfg"):
+        shutil.copyfile("cfg/clean.cfg", name)
+    assert "may be the run of net-1.1.cfg or of net-1.2.cfg" in train("--resume", cfg="net-1.1.cfg", status=1).err
+    Path("net-1.2.cfg").unlink()
+    result = train("--resume", cfg="net-1.1.cfg", iterations=5)
+    assert "Going on from iteration 4" in result.err
+    assert result.only["weights"] == "out/net-1_final.weights"
+    shutil.copyfile("cfg/clean.cfg", "net-1.2.cfg")
+    assert "Going on" not in train("--resume", cfg="net-1.2.cfg").err
+
+
+def test_cfgs_that_agree_up_to_a_dot_have_runs_of_their_own():
+    for name in ("net-1.1", "net-1.2"):
+        result = train("--resume", cfg=shutil.copyfile("cfg/clean.cfg", f"{name}.cfg"))
+        assert "Going on" not in result.err
+        assert result.only["weights"] == f"out/{name}_final.weights"
+
+
+def swap_labels():
+    for path in Path("set").glob("*.txt"):
+        path.write_text("".join(f"{1 - int(line[0])}{line[1:]}\n" for line in path.read_text().splitlines()))
+
+
+def other_pictures():
+    for path in Path("set").glob("*.png"):
+        Image.open(path).rotate(180).save(path)
+
+
+def other_classes():
+    swap_labels()
+    Path("names/clean.names").write_text("cat\ndog\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "words"),
+    [
+        (lambda: edit("cfg/clean.cfg", "leaky", "mish"), 1, "clean.cfg:25: activation=mish, and the run had"),
+        (lambda: edit("cfg/clean.cfg", "anchors=12", "anchors=9"), 1, "anchors=9,16"),
+        (other_pictures, 1, "0 of the 4 images are among the run's 4"),
+        (other_classes, 1, "cat, dog"),
+        (lambda: edit("cfg/clean.cfg", "=0.001", "=0.0005"), 0, "learning_rate=0.0005, and the run had"),
+        (lambda: edit("lists/clean.txt", "set/3.png", ""), 0, "3 of the 3 images are among the run's 4"),
+        (lambda: edit("names/clean.names", "disc", "disk"), 0, "blue disk"),
+    ],
+    ids=["activation", "anchors", "pictures", "classes", "rate", "fewer pictures", "spelling"],
+)
+def test_only_the_same_job_resumes_a_run(change, status, words):
+    train(iterations=1)
+    before = contents()
+    change()
+    assert words in train("--resume", iterations=2, status=status).err
+    assert (contents() == before) == (status == 1)
+
+
+def test_the_best_score_is_one_that_the_best_weights_reach_after_the_labels_change():
+    assert train("--map", "--weights", "weights/clean.weights", "--clear").only["best_score"] == 1
+    swap_labels()
+    assert "best_score" not in train("--resume", iterations=4).only
+    result = train("--map", "--resume", iterations=5)
+    assert "had the score 1.0000, and now has" in result.err
+    best = nightglass("eval", "data/clean.data", "cfg/clean.cfg", "--weights", BEST, "--device", "cpu", "--json")
+    assert result.only["best_score"] == pytest.approx(best.only["map"])
+    assert best.only["map"] < 0.5
+
+
+def test_best_weights_that_are_gone_are_not_reported():
+    train("--map", "--weights", "weights/clean.weights", "--clear")
+    BEST.unlink()
+    train("--resume", iterations=4)
+    assert BEST.exists()  # the state had them
+    BEST.unlink()
+    assert "is missing" in train("--map", "--resume", iterations=5).err
+    assert BEST.read_bytes() == FINAL.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["best.weights", "final.weights", "last.weights", "2.weights", "final.weights.old"])
+def test_the_starting_weights_outlast_any_number_of_runs(name):
+    files = {"data": changed("data/clean.data", "classes=2", "classes=2\nsaveweights=2"), "iterations": 2}
+    train(**files)
+    start = shutil.copyfile("weights/clean.weights", f"out/clean_{name}")
+    for _ in range(2):
+        train("--weights", start, "--clear", "--map", "--overwrite", **files)
+    assert Path("weights/clean.weights").read_bytes() in contents().values()
+
+
+def test_starting_weights_that_a_result_links_to_stay_as_they_are():
+    before = Path("weights/clean.weights").read_bytes()
+    Path("out").mkdir()
+    FINAL.symlink_to("../weights/clean.weights")
+    train("--weights", "weights/clean.weights", "--clear", "--overwrite")
+    assert Path("weights/clean.weights").read_bytes() == before != FINAL.read_bytes()
+
+
+def test_another_jobs_results_are_kept_for_good_and_a_jobs_own_only_once():
+    train(cfg=changed("cfg/clean.cfg", "leaky", "mish"), iterations=1)
+    others = contents()
+    for seed in range(3):
+        train("--overwrite", "--seed", seed, iterations=1)
+    assert all(Path(f"{path}.old.1").read_bytes() == data for path, data in others.items() if data)
+    assert sorted(path.name for path in Path("out").glob("*final*")) == [
+        FINAL.name + end for end in ("", ".old", ".old.1")
+    ]
+
+
+@pytest.mark.parametrize("picture", ["set/sample_000.png", "set/clean_chart.png"])
+def test_no_picture_of_the_dataset_is_replaced(picture):
+    before = Path(shutil.copyfile("set/0.png", picture)).read_bytes()
+    edit("lists/clean.txt", "set/3.png", picture)
+    assert f"{picture} is an input" in train("--out", "set", "--samples", "set", status=2).err
+    assert Path(picture).read_bytes() == before
+
+
+def test_the_chart_and_the_samples_do_not_join_a_dataset_that_is_a_folder():
+    edit("data/clean.data", "train=lists/clean.txt", "train=set")
+    train("--out", "set/run", "--samples", "set/samples", iterations=1)
+    assert "have changed" not in train("--out", "set/run", "--resume", iterations=2).err
+
+
+def test_a_late_checkpoint_is_no_larger_than_an_early_one_and_the_metrics_stay_complete():
+    train(cfg=changed("cfg/clean.cfg", "batch=16", "batch=2"), iterations=1)
+    # A state of 20,000 iterations, since training that long would take minutes.
+    state = bytearray(STATE.read_bytes()[:-8])
+    state[72:80] = struct.pack("<Q", 2 * 20_000)
+    record = struct.pack("<Qi", 1, 1)
+    at = state.rindex(record)
+    state[at : at + 28] = struct.pack("<Q", 20_000) + b"".join(
+        struct.pack("<i4f", n + 1, 1, 1, 1, -1) for n in range(20_000)
+    )
+    checksum = 0xCBF29CE484222325
+    for byte in state:
+        checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
+    early = STATE.stat().st_size
+    STATE.write_bytes(state + struct.pack("<Q", checksum))
+
+    train("--resume", cfg="changed/clean.cfg", iterations=20_001)
+    assert STATE.stat().st_size < early + 2100 * 20
+    with Path("out/clean_metrics.csv").open("a") as file:
+        file.write("20002,0,0,0,\n200")  # as a run that was killed may leave it
+    train("--resume", cfg="changed/clean.cfg", iterations=20_003)
+    assert [int(row["iteration"]) for row in metrics()] == list(range(1, 20_004))
+    assert float(metrics()[20_001]["loss"]) > 0
+
+
+def test_a_short_run_of_a_long_schedule_learns():
+    edit("cfg/clean.cfg", "burn_in=20\nmax_batches=200", "burn_in=1000\nmax_batches=50000")
+    edit("cfg/clean.cfg", "steps=160,180", "steps=40000,45000")
+    edit("cfg/clean.cfg", "batch=16", "batch=2")
+    edit("cfg/clean.cfg", "learning_rate=0.001", "learning_rate=0.01")
+    train(iterations=60)
+    rows = metrics()
+    assert float(rows[9]["learning_rate"]) == pytest.approx(0.01 * 0.1**4)
+    assert float(rows[-1]["loss"]) < float(rows[0]["loss"]) / 5
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("valid=lists/clean", "valid=empty"), ("valid=lists/clean", "valid=absent"), ("names/clean", "absent")],
+)
+def test_files_that_only_an_evaluation_reads_are_needed_only_by_it(old, new):
+    Path("empty.txt").touch()
+    edit("data/clean.data", old, new)
+    name = new.removeprefix("valid=")
+    assert re.search(f"error: .*{name}", train("--map", status=1).err)
+    assert re.search(f"warning: .*{name}", train(iterations=1).err)
 
 
 def test_a_run_resumes_at_the_size_that_it_was_given():
@@ -221,7 +416,7 @@ def test_a_cfg_that_lost_its_max_batches_spoils_no_state():
     assert STATE.read_bytes() == state
 
 
-@pytest.mark.parametrize(("at", "words"), [(16, "format version 253"), (5000, "damaged"), (0, "damaged")])
+@pytest.mark.parametrize(("at", "words"), [(16, "format version 252"), (5000, "damaged"), (0, "damaged")])
 def test_a_state_that_cannot_be_read_is_named(at, words):
     train()
     state = bytearray(STATE.read_bytes())

@@ -65,8 +65,9 @@ def binaries():
     for values in [np.ones((2, 3), "<f4"), np.ones((2, 1, 2), ">f2", order="F"), np.ones((), "<f8")]:
         yield saved(lambda file: np.save(file, values))  # noqa: B023
     arrays = struct.pack("<Q4sQfQi4f", 4, b"abcd", 1, 0.5, 1, 1, 1, 1, 1, 1)
-    for header in struct.pack("<IQ3i", 1, 7, 9, 4, 2), struct.pack("<IQ6i", 2, 7, 9, 4, 2, 1, 32, 32):
-        state = b"nightglass state" + header + arrays
+    job = struct.pack("<iQ5sQ5sQ1sQ2Q", 100, 5, b"a.cfg", 5, b"[net]", 1, b"a", 1, 2, 3)
+    for version, more in (2, b""), (3, job):
+        state = b"nightglass state" + struct.pack("<IQ6i", version, 7, 9, 4, 2, 1, 32, 32) + arrays + more
         checksum = 0xCBF29CE484222325
         for byte in state:
             checksum = (checksum ^ byte) * 0x100000001B3 % 2**64

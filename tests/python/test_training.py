@@ -1,6 +1,7 @@
 """Trainer and train."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -37,6 +38,22 @@ def test_wrong_truths_are_refused_and_spoil_nothing(truths):
     assert trainer.step(images, [[]] * 16) > 0
 
 
+def test_saving_keeps_the_starting_weights_and_the_cfg(tmp_path):
+    cfg, weights = (
+        Path(shutil.copy(DATA / "messy" / name, tmp_path)) for name in ("cfg/clean.cfg", "weights/clean.weights")
+    )
+    for path in cfg, weights:
+        path.chmod(0o644)
+    start = weights.read_bytes()
+    trainer = ng.Trainer(cfg, weights, device="cpu", clear=True)
+    for _ in range(2):
+        trainer.save(weights)
+    assert weights.read_bytes() != start
+    assert [path.read_bytes() for path in tmp_path.glob("*.old*")] == [start]
+    with pytest.raises(ng.ArgumentError, match="is an input"):
+        trainer.save(cfg)
+
+
 def test_an_interruption_saves_and_the_run_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(DATA / "messy")
     job = {"data": "data/clean.data", "cfg": "cfg/clean.cfg", "device": "cpu", "out": tmp_path}
@@ -62,6 +79,17 @@ def test_editing_the_cfg_meanwhile_does_not_reach_the_run(tmp_path, monkeypatch)
     edited = ng.train(**job, out=tmp_path / "edited", progress=lambda _: cfg.write_text("[net]\nbatch=1\n"))
     assert edited.weights.read_bytes() == calm.weights.read_bytes()
     assert edited.best_score == calm.best_score
+
+
+def test_labels_that_change_meanwhile_do_not_reach_the_scores(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(DATA / "messy", tmp_path / "messy", copy_function=shutil.copyfile))
+
+    def spoil(_):
+        for labels in Path("set").glob("*.txt"):
+            labels.write_text("0 0.1 0.1 0.1 0.1\n")
+
+    job = {"device": "cpu", "iterations": 12, "clear": True, "evaluate": True, "progress": spoil}
+    assert ng.train("data/clean.data", "cfg/clean.cfg", "weights/clean.weights", **job).best_score == 1
 
 
 def test_sigterm_saves(tmp_path, monkeypatch):

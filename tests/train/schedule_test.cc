@@ -29,6 +29,13 @@ TEST(Schedules, FollowTheirPolicies) {
   EXPECT_FLOAT_EQ(rate_at("policy=stpes", 50), 2);
 }
 
+TEST(Schedules, KeepEnoughOfTheBurnInInAShortRun) {
+  const std::string settings = "power=1\nburn_in=";
+  EXPECT_FLOAT_EQ(rate_at(settings + "10", 2, 5), 0.4F);
+  EXPECT_FLOAT_EQ(rate_at(settings + "400", 2, 5), 0.04F);
+  EXPECT_FLOAT_EQ(rate_at(settings + "400", 2, 50), 0.02F);
+}
+
 TEST(Schedules, ScaleWithTheIterations) {
   const std::string settings = "burn_in=10\npower=1\npolicy=steps\nsteps=80\nscales=0.5";
   EXPECT_FLOAT_EQ(rate_at(settings, 50, 1000), 1);

@@ -5,9 +5,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
+#include "base/file.h"
 #include "base/os_program.h"
 #include "command/broadcast.h"
 #include "command/inputs.h"
@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 
 double number_in(const CfgSection& section, const std::string& key) {
   const auto found = section.values.find(key);
-  return found != section.values.end() ? std::strtod(found->second.c_str(), nullptr) : 0;
+  return found != section.values.end() ? parse_number<double>(found->second).value_or(0) : 0;
 }
 
 /// A run as Darknet tells of it.
@@ -34,22 +34,18 @@ class TrainingLog {
  public:
   TrainingLog(const Options& options, ModelInfo model, std::size_t images)
       : options_(options), model_(std::move(model)), images_(images), sections_(read_cfg_sections(options.cfg)) {
-    name_ = fs::path(options.cfg).filename().string();
-    name_.resize(std::min(name_.size(), name_.find('.', 1)));
     if (options.mjpeg_port > 0) viewers_.emplace(options.listen, options.mjpeg_port, mjpeg_form());
   }
 
   void start(const TrainStart& run) {
     info_ = run.info;
-    folder_ = run.folder;
+    name_ = run.name;
+    drawn_chart_ = run.folder / (name_ + "_chart.png");
+    // Darknet's two names for the chart, unless a picture of the dataset has one of them.
+    chart_copies_ = {"chart.png", "chart_" + name_ + ".png"};
+    std::erase_if(chart_copies_, ProtectedInputs::contains);
     print_layers(model_);
     report(run.problems);
-    for (const char* kind : {"best", "final"}) {
-      const fs::path earlier = folder_ / fmt::format("{}_{}.weights", name_, kind);
-      if (std::error_code ignored; fs::exists(earlier, ignored)) {
-        warn(earlier.string() + " is from an earlier run, and this one may replace it");
-      }
-    }
     cli::note(fmt::format("nightglass {} trains it on {}, {}", version(), info_.device, info_.precision));
     if (info_.ranks > 1)
       cli::note(fmt::format("{} devices share each batch, and exchange by {}", info_.ranks, info_.exchange));
@@ -161,15 +157,13 @@ class TrainingLog {
     best_score_ = std::max(best_score_, score_);
   }
 
-  /// Under the two names that Darknet gives it. Training goes on without.
+  /// Training goes on if this fails.
   void publish_chart() {
-    const fs::path drawn = folder_ / (name_ + "_chart.png");
-    if (std::error_code ignored; !fs::exists(drawn, ignored)) return;
+    if (std::error_code ignored; !fs::exists(drawn_chart_, ignored)) return;
     try {
-      const Image chart = Image::read(drawn);
-      if (viewers_) chart_part_ = mjpeg_part(to_jpeg(chart));
-      chart.write("chart.png");
-      chart.write("chart_" + name_ + ".png");
+      if (viewers_) chart_part_ = mjpeg_part(to_jpeg(Image::read(drawn_chart_)));
+      const InputFile chart = InputFile::open(drawn_chart_);
+      for (const fs::path& copy : chart_copies_) write_file(copy, chart.read_all(chart.size()));
     } catch (const std::runtime_error& error) {
       warn(error.what());
     }
@@ -181,7 +175,8 @@ class TrainingLog {
   std::vector<CfgSection> sections_;
   std::string name_;
   TrainerInfo info_;
-  fs::path folder_;
+  fs::path drawn_chart_;
+  std::vector<fs::path> chart_copies_;
   std::optional<Broadcast> viewers_;
   std::string chart_part_;
   Clock::time_point chart_sent_;
@@ -203,7 +198,8 @@ class TrainingLog {
 /// If the model's files are wrong, all that is wrong with the dataset is told too.
 ModelInfo inspect_model(const Options& options, const DataEntries& data) {
   try {
-    return Model::inspect(options.cfg, {.names = data.names, .device = "cpu"});
+    std::error_code ignored;
+    return Model::inspect(options.cfg, {.names = fs::exists(data.names, ignored) ? data.names : "", .device = "cpu"});
   } catch (const InputError&) {
     const CheckReport checked =
         check_dataset(options.data, options.cfg, {.weights = options.weights, .clear = options.clear});
@@ -217,20 +213,21 @@ ModelInfo inspect_model(const Options& options, const DataEntries& data) {
 
 bool train_network(const Options& options) {
   // First of all: MPICH leaves the others waiting for a rank that exits before it has joined them.
-  const bool speaks = launched_rank() == 0;
+  const bool is_root = launched_rank() == 0;
   require_file(options.data);
   const DataEntries data = read_data_entries(options.data);
   const std::size_t images = open_list(options, data.train, "train").size();
   require_file(options.cfg);
   if (!options.weights.empty()) require_file(options.weights);
   std::optional<TrainingLog> log;
-  if (speaks) log.emplace(options, inspect_model(options, data), images);
+  if (is_root) log.emplace(options, inspect_model(options, data), images);
   std::optional<os::StopRequest> stop_request;
 
   TrainOptions job;
   job.trainer.weights = options.weights;
   job.trainer.clear = options.clear;
   job.overwrite = true;
+  job.darknet_names = true;
   job.evaluate = options.evaluate;
   job.evaluation_epochs = options.evaluation_epochs;
   job.evaluation.iou = options.iou_threshold;

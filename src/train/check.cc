@@ -1,16 +1,19 @@
-#include "dataset/check.h"
+#include "train/check.h"
 
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "base/os.h"
-#include "dataset/dataset.h"
+#include "base/options.h"
 #include "formats/image_list.h"
 #include "formats/model_files.h"
 #include "formats/network.h"
 #include "formats/text.h"
 #include "formats/weights.h"
+#include "nightglass/pull.h"
+#include "train/augment.h"
+#include "train/loss_settings.h"
+#include "train/schedule.h"
 
 namespace nightglass {
 namespace {
@@ -117,7 +120,7 @@ Demands demands_of(Cfg& cfg) {
 }
 
 std::optional<Demands> check_model(const fs::path& model, const CheckOptions& options, const RunSettings& run,
-                                   FunctionRef<void(Network&, Problems&)> check_network, Problems& problems) {
+                                   Problems& problems) {
   std::optional<InputFile> file;
   std::optional<Cfg> cfg;
   std::optional<Network> network;
@@ -132,7 +135,14 @@ std::optional<Demands> check_model(const fs::path& model, const CheckOptions& op
     Cfg& text = network ? network->cfg : *cfg;
     problems.attempt([&] { batch = check_batch(text.net, problems); });
     problems.attempt([&] { check_schedule(text.net, run, problems); });
-    if (network) problems.attempt([&] { check_network(*network, problems); });
+    if (network) {
+      problems.attempt([&] { const Schedule schedule(text.net, run.iterations); });
+      problems.attempt([&] { Augmentation::read(text); });
+      problems.attempt([&] { loss_layers(*network); });
+      problems.attempt([&] {
+        for (const std::string& warning : unhonoured_keys(text)) problems.warning("{}", warning);
+      });
+    }
     problems.attempt([&] { demands = demands_of(text); });
     for (const std::string& warning : text.warnings()) problems.warning("{}", warning);
   }
@@ -199,14 +209,32 @@ void check_overlap(const Dataset& train, const Dataset& valid, Problems& problem
                 valid.list.string(), shared, valid.examples.size());
 }
 
-void check_lists(const DataFile& data, const Demands& demands, const CheckOptions& options, CheckedFiles& checked) {
+void add_as_warnings(const Problems& unused, Problems& problems) {
+  for (const Problem& problem : unused.sorted()) {
+    for (const std::string& message : problem.messages)
+      problems.add(std::min(problem.severity, Severity::warning), problem.kind, message);
+  }
+}
+
+void check_lists(DataFile data, const Demands& demands, const CheckOptions& options,
+                 const std::optional<RunSettings>& run, CheckedFiles& checked) {
   CheckReport& report = checked.report;
   Problems& problems = checked.problems;
+  // Darknet opens the names and the valid list only to evaluate, so many .data files name some that do not exist.
+  Problems unused;
+  if (run && !run->uses_names && data.has("names")) unused.attempt([&] { data.file("names"); });
+  if (unused.has_errors()) data.erase("names");
   const Task task = read_task(data, options.names, demands.network, problems);
+  for (const char* key : {"names", "labels", "difficult"}) {
+    if (data.has(key)) checked.inputs.push_back(first_existing(data.places(key)));
+  }
+
   ListOptions list_options{.threads = options.threads, .read = options.read, .progress = options.progress};
   const auto report_on = [&](const char* key, const Dataset& dataset) {
     report.lists.push_back(summarize(dataset, task));
     report.lists.back().key = key;
+    checked.inputs.push_back(dataset.list);
+    for (const Example& example : dataset.examples) checked.inputs.push_back(example.image);
   };
   Dataset& train = checked.train;
   problems.attempt([&] {
@@ -214,17 +242,23 @@ void check_lists(const DataFile& data, const Demands& demands, const CheckOption
     check_training_list(train, task, demands, problems);
     report_on("train", train);
   });
-  problems.attempt([&] {
+
+  const bool needs_valid = run && run->uses_valid;
+  Problems& of_valid = !run || needs_valid ? problems : unused;
+  of_valid.attempt([&] {
     if (!data.has("valid")) {
-      return problems.note("{}: has no valid entry, so there is no list to evaluate on", data.path().string());
+      return of_valid.add(needs_valid ? Severity::error : Severity::note, "",
+                          fmt::format("{}: has no valid entry, so there is no list to evaluate on{}",
+                                      data.path().string(), needs_valid ? ". Add a line valid=LIST" : ""));
     }
-    problems.attempt([&] { list_options.difficult = data.has("difficult") ? data.file("difficult") : ""; });
+    of_valid.attempt([&] { list_options.difficult = data.has("difficult") ? data.file("difficult") : ""; });
     const fs::path list = data.file("valid");
     const bool is_train = list == train.list && list_options.difficult.empty();
-    const Dataset valid = is_train ? train : read_dataset(data, list, task, list_options, problems);
-    check_overlap(train, valid, problems);
+    const Dataset valid = is_train ? train : read_dataset(data, list, task, list_options, of_valid);
+    check_overlap(train, valid, of_valid);
     report_on("valid", valid);
   });
+  add_as_warnings(unused, problems);
 
   report.detector = task.detector;
   report.names = task.names;
@@ -236,21 +270,31 @@ void check_lists(const DataFile& data, const Demands& demands, const CheckOption
 
 }  // namespace
 
-CheckedFiles check_training_files(const fs::path& data, const fs::path& cfg, const CheckOptions& options,
-                                  const RunSettings& run, FunctionRef<void(Network&, Problems&)> check_network) {
+CheckedFiles check_for_training(const fs::path& data, const fs::path& cfg, const CheckOptions& options,
+                                const std::optional<RunSettings>& run) {
+  check_size(options.size);
   CheckedFiles checked;
   Problems& problems = checked.problems;
-  std::optional<Demands> demands = check_model(cfg, options, run, check_network, problems);
+  std::optional<Demands> demands = check_model(cfg, options, run.value_or(RunSettings{}), problems);
   problems.attempt([&] {
     const DataFile file = DataFile::read(data, problems);
-    if (run.uses_backup) check_backup(file, problems);
+    if (!run || run->uses_backup) check_backup(file, problems);
     for (const char* period : {"saveweights", "savelast"}) problems.attempt([&] { file.count(period); });
     if (!demands) demands.emplace().network.detector = !file.has("labels");
-    check_lists(file, *demands, options, checked);
+    check_lists(file, *demands, options, run, checked);
   });
   checked.report.ok = !problems.has_errors();
   checked.report.problems = problems.sorted();
   return checked;
+}
+
+CheckReport check_dataset(const fs::path& data, const fs::path& cfg, const CheckOptions& options) {
+  return at_boundary([&] {
+    require_range("threads", options.threads, 0, limits::kThreads);
+    CheckOptions located = options;
+    located.weights = locate(options.weights, Needs::weights);
+    return check_for_training(data, locate(cfg, Needs::cfg), located).report;
+  });
 }
 
 }  // namespace nightglass
