@@ -15,7 +15,7 @@
 namespace nightglass {
 namespace {
 
-/// Where the threads of one process meet.
+/// What the ranks of one process share.
 struct SharedState {
   explicit SharedState(int count) : barrier(count), values(count) { messages.fill(std::vector<std::string>(count)); }
 
@@ -37,7 +37,7 @@ class ThreadRank final : public Ranks {
     std::vector<std::string>& messages = shared_->messages[exchanges_++ % 2];
     messages[index()] = std::move(message);
     shared_->barrier.arrive_and_wait();
-    // Allocating could fail, and nothing may between a meeting and the sum that follows it.
+    // Allocating could fail, and nothing may between a barrier and the all-reduce that follows it.
     if (std::ranges::all_of(messages, &std::string::empty)) return {};
     return messages;
   }
@@ -62,15 +62,13 @@ class ThreadRank final : public Ranks {
 int launched_rank() {
   return at_boundary([] {
     const std::optional<Launch> launch = find_launch();
-    return launch ? join_mpi(*launch).ranks.index() : 0;
+    return launch ? join_mpi(*launch).index() : 0;
   });
 }
 
 LocalRanks::LocalRanks(int ranks) {
   if (const std::optional<Launch> launch = find_launch()) {
-    const MpiWorld world = join_mpi(*launch);
-    ranks_ = {&world.ranks};
-    in_use_ = &world.in_use;
+    ranks_ = {&join_mpi(*launch)};
     return;
   }
   const auto shared = std::make_shared<SharedState>(ranks);
@@ -79,11 +77,8 @@ LocalRanks::LocalRanks(int ranks) {
 }
 
 void LocalRanks::run(FunctionRef<void(Ranks&, int)> work) {
-  std::unique_lock<std::mutex> lock;
-  if (in_use_ != nullptr) lock = std::unique_lock(*in_use_, std::try_to_lock);
-  if (in_use_ != nullptr && !lock) {
-    fail<ArgumentError>("another call is training in this process. Under mpirun, ranks make one call at a time");
-  }
+  const std::unique_lock lock(ranks_.front()->in_use, std::try_to_lock);
+  if (!lock) fail<ArgumentError>("another call is training with these ranks, which make one call at a time");
   const auto serve = [&](int local_rank) {
     ranks_[local_rank]->together([&] { work(*ranks_[local_rank], local_rank); });
   };

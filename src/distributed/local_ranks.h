@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "distributed/ranks.h"
@@ -16,14 +15,13 @@ class LocalRanks {
 
   int size() const { return static_cast<int>(ranks_.size()); }
 
-  /// Calls `work` on all members at once, inside `Ranks::together`. Member 0 has the calling thread, and what it throws
-  /// is passed on.
+  /// Calls `work` on all of them at once, inside `Ranks::together`. Local rank 0 has the calling thread, and what it
+  /// throws is passed on.
   void run(FunctionRef<void(Ranks& ranks, int local_rank)> work);
 
  private:
   std::vector<std::unique_ptr<Ranks>> threads_;
   std::vector<Ranks*> ranks_;
-  std::mutex* in_use_ = nullptr;  // for MPI's rank, which all instances share
 };
 
 }  // namespace nightglass

@@ -7,7 +7,9 @@
 #include <array>
 #include <cstdlib>
 #include <functional>
+#include <future>
 #include <numeric>
+#include <thread>
 
 #include "base/errors.h"
 #include "base/os.h"
@@ -96,17 +98,6 @@ struct Session : Functions<typename Handles::Handle> {
   typename Handles::Handle byte{};
 };
 
-class MpiRanks : public Ranks {
- public:
-  using Ranks::Ranks;
-
-  std::string medium() const override { return "MPI"; }
-  /// At the process's exit.
-  virtual void leave() noexcept = 0;
-
-  std::mutex in_use;
-};
-
 /// The bytes of each rank's part of a buffer, and where they begin.
 struct Parts {
   std::vector<int> sizes{};
@@ -120,11 +111,23 @@ struct Parts {
 
 /// Calls never block inside MPI, which would spin on a core that the backward pass wants.
 template <class Handles>
-class World final : public MpiRanks {
+class MpiRanks final : public Ranks {
  public:
-  explicit World(const Session<Handles>& mpi) : MpiRanks(mpi.rank, mpi.ranks), mpi_(mpi), lengths_(mpi.ranks) {}
+  /// The one instance, which lasts as long as the process.
+  static Ranks* start(const os::SharedLibrary& library) {
+    static auto* const kInstance = new MpiRanks(Session<Handles>(library));
+    std::atexit([] { kInstance->leave(); });
+    return kInstance;
+  }
 
-  void leave() noexcept override {
+  std::string medium() const override { return "MPI"; }
+
+ private:
+  using Handle = typename Handles::Handle;
+
+  explicit MpiRanks(const Session<Handles>& mpi) : Ranks(mpi.rank, mpi.ranks), mpi_(mpi), lengths_(mpi.ranks) {}
+
+  void leave() noexcept {
     const std::unique_lock lock(in_use, std::try_to_lock);
     // An exit without MPI_Finalize makes the launcher end the other ranks.
     if (!lock || mpi_.was_running != 0 || generation_ != os::fork_generation() || is_finalized()) return;
@@ -135,9 +138,6 @@ class World final : public MpiRanks {
     }
     if (!is_cut_off_) mpi_.MPI_Finalize();
   }
-
- private:
-  using Handle = typename Handles::Handle;
 
   /// In place of a message's length, so that ranks which go on to train do not wait for one that will not.
   static constexpr int kExiting = -1;
@@ -190,7 +190,8 @@ class World final : public MpiRanks {
       length_ = length;
       mpi_.check(mpi_.MPI_Iallgather(&length_, sizeof length_, mpi_.byte, lengths_.data(), sizeof length_, mpi_.byte,
                                      mpi_.group, &request_));
-      await(length == kExiting);
+      // After training has succeeded, another rank may go on working alone for any time, and must not be ended.
+      await(length != kExiting || !has_succeeded());
     });
   }
 
@@ -200,7 +201,7 @@ class World final : public MpiRanks {
     await();
   }
 
-  void await(bool patient = false) {
+  void await(bool times_out = true) {
     await_ranks(
         [this] {
           std::array<std::int64_t, 8> status{};  // larger than either family's
@@ -208,7 +209,7 @@ class World final : public MpiRanks {
           mpi_.check(mpi_.MPI_Test(&request_, &done, status.data()));
           return done != 0;
         },
-        patient);
+        times_out);
   }
 
   /// After a failure in the middle of an exchange, the ranks are out of step for good.
@@ -251,15 +252,15 @@ os::SharedLibrary load(MpiFamily family) {
   }
 }
 
-MpiRanks* start(MpiFamily family) {
+Ranks* start_mpi(MpiFamily family) {
   const os::SharedLibrary library = load(family);
   std::array<char, 8192> text{};
   int length = 0;
   library.function<int(char*, int*)>("MPI_Get_library_version")(text.data(), &length);
-  if (family == MpiFamily::open_mpi) return new World(Session<OpenMpiHandles>(library));
+  if (family == MpiFamily::open_mpi) return MpiRanks<OpenMpiHandles>::start(library);
   // Before version 2, Open MPI's library had the very name of MPICH's.
   if (std::string_view(text.data()).starts_with("Open MPI")) fail<RankError>("the library found is Open MPI's");
-  return new World(Session<MpichHandles>(library));
+  return MpiRanks<MpichHandles>::start(library);
 }
 
 [[noreturn]] void refuse(const Launch& launch, std::string_view reason, std::string_view remedy) {
@@ -271,14 +272,21 @@ MpiRanks* start(MpiFamily family) {
 
 }  // namespace
 
-MpiWorld join_mpi(const Launch& launch) {
+Ranks& join_mpi(const Launch& launch) {
   rank_timeout();  // a wrong one is refused now, and not at the first long wait
+  // MPI_Init waits for ever for a rank that has exited, and cannot be cancelled. So it gets a thread to be left behind.
+  static const std::shared_future<Ranks*> kStarted = [&] {
+    std::packaged_task task(start_mpi);
+    std::future<Ranks*> started = task.get_future();
+    std::thread(std::move(task), launch.family).detach();
+    return started;
+  }();
+  await_ranks([] { return kStarted.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+
   const bool is_open_mpi = launch.family == MpiFamily::open_mpi;
   try {
-    static MpiRanks* const kWorld = start(launch.family);
-    [[maybe_unused]] static const int kRegistered = std::atexit([] { kWorld->leave(); });
-    if (kWorld->count() == launch.ranks.value_or(kWorld->count()) && kWorld->index() == launch.rank)
-      return {*kWorld, kWorld->in_use};
+    Ranks& ranks = *kStarted.get();
+    if (ranks.count() == launch.ranks.value_or(ranks.count()) && ranks.index() == launch.rank) return ranks;
   } catch (const std::runtime_error& error) {
     refuse(launch, fmt::format("{} cannot be used: {}", is_open_mpi ? "Open MPI" : "MPICH", error.what()),
            fmt::format("Install it (on Debian: apt install {}), or add its folder to LD_LIBRARY_PATH",

@@ -1,19 +1,12 @@
 #pragma once
 
-#include <mutex>
-
 #include "distributed/launcher.h"
 #include "distributed/ranks.h"
 
 namespace nightglass {
 
-struct MpiWorld {
-  Ranks& ranks;
-  std::mutex& in_use;  ///< Held by whoever uses them.
-};
-
 /// This process among those of its launcher. The first call loads MPI and waits for the others, and MPI is ended when
 /// the process exits. A program that has started MPI itself also ends it itself. Throws RankError.
-MpiWorld join_mpi(const Launch& launch);
+Ranks& join_mpi(const Launch& launch);
 
 }  // namespace nightglass

@@ -40,9 +40,9 @@ constexpr std::array kErrorKinds{kKindOf<ArgumentError>,
 
 std::string failure_message(const std::exception& error, int rank) {
   const auto* kind = std::ranges::find_if(kErrorKinds, [&](const ErrorKind& each) { return each.fits(&error); });
-  const bool lacks_words = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  const bool lacks_message = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
   return fmt::format("{}rank {} on {}: {}", static_cast<char>(kFirstErrorKind + (kind - kErrorKinds.begin())), rank,
-                     os::host_name(), lacks_words ? "out of host memory" : error.what());
+                     os::host_name(), lacks_message ? "out of host memory" : error.what());
 }
 
 std::string current_failure_message(int rank) {
@@ -59,9 +59,11 @@ std::string current_failure_message(int rank) {
 
 void Ranks::together(FunctionRef<void()> work) {
   failure_ = nullptr;
+  has_succeeded_ = false;
   try {
     work();
     barrier();
+    has_succeeded_ = true;
   } catch (...) {
     share_failure();
     throw;
@@ -121,17 +123,17 @@ Ranks::Slice Ranks::slice_of(int rank, std::size_t values) const {
   return {first, values * (rank + 1) / count_ - first};
 }
 
-void await_ranks(FunctionRef<bool()> is_done, bool patient) {
+void await_ranks(FunctionRef<bool()> is_done, bool times_out) {
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   while (!is_done()) {
     const Clock::duration waited = Clock::now() - start;
     if (waited < 100us) continue;  // ranks that are in step answer sooner than a sleep would end
-    if (!patient && waited > 1s && waited > rank_timeout()) {
+    if (times_out && waited > 1s && waited > rank_timeout()) {
       fail<RankError>(
           "the other ranks have not answered for {} s. One of them has stopped, or the network is down. If a rank may "
-          "take that long over an evaluation, raise NIGHTGLASS_RANK_TIMEOUT",
+          "take that long to start or to evaluate, raise NIGHTGLASS_RANK_TIMEOUT",
           rank_timeout().count());
     }
     std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 16, 20us, 1ms));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,7 +26,7 @@ std::vector<T> from_message(std::string_view message) {
   return values;
 }
 
-/// One rank's way to the others. All ranks make the same calls in the same order, each from one thread at a time.
+/// One rank's collective operations. All ranks make the same calls in the same order, each from one thread at a time.
 ///
 /// Every call begins with one message from each rank. A rank that has failed sends its error in place of that, so the
 /// others throw it from whatever call they make next, and none is left waiting.
@@ -38,7 +39,7 @@ class Ranks {
 
   int index() const { return index_; }
   int count() const { return count_; }
-  /// Rank 0 writes the files, and its word counts where only one can.
+  /// Rank 0 writes the files, and decides what only one rank can know.
   bool is_root() const { return index_ == 0; }
   /// "MPI"
   virtual std::string medium() const = 0;
@@ -59,13 +60,19 @@ class Ranks {
   }
   /// Returns when all have come this far.
   void barrier() { exchange_or_throw(""); }
-  /// Gives every rank the leader's bytes, however many.
+  /// Gives every rank the root's bytes, however many.
   void broadcast(std::vector<std::byte>& bytes);
   /// Replaces each value by its sum over the ranks. They are added in the ranks' order, so the bits are the same on all
   /// and by any medium.
   void all_reduce(std::span<float> values);
 
+  /// Held during a call that trains, since all calls of a process share MPI's rank.
+  std::mutex in_use;
+
  protected:
+  /// Whether the last `together` succeeded.
+  bool has_succeeded() const { return has_succeeded_; }
+
   struct Slice {
     std::size_t first = 0;
     std::size_t size = 0;
@@ -84,11 +91,11 @@ class Ranks {
 
   int index_;
   int count_;
+  bool has_succeeded_ = false;
   std::exception_ptr failure_;  // once all know of it
 };
 
-/// Returns when `is_done` says so, and leaves the cores to others meanwhile. Throws RankError after the seconds of
-/// NIGHTGLASS_RANK_TIMEOUT, unless it is `patient`.
-void await_ranks(FunctionRef<bool()> is_done, bool patient = false);
+/// Polls `is_done`, and sleeps in between. Throws RankError after NIGHTGLASS_RANK_TIMEOUT, if it `times_out`.
+void await_ranks(FunctionRef<bool()> is_done, bool times_out = true);
 
 }  // namespace nightglass

@@ -11,7 +11,7 @@
 namespace nightglass {
 namespace {
 
-// Only the last bucket's sum has nothing to hide behind, and every sum has a latency of its own.
+// The last bucket's all-reduce overlaps with nothing, so it should be small. But each bucket adds latency.
 constexpr std::size_t kFewestBuckets = 16;
 constexpr std::size_t kLargestBucket = 16 << 20;
 
@@ -131,23 +131,13 @@ void GradientReducer::send(Bucket& bucket) {
 
   bucket.on_host.resize(bucket.bytes / sizeof(float));
   queue_->read(address, std::as_writable_bytes(std::span(bucket.on_host)));
-  const auto sent = std::make_shared<std::promise<void>>();
-  std::future<void> arrival = sent->get_future();
-  host_thread_.submit(
-      [this, &bucket, sent](bool /*overdue*/) {
-        try {
-          if (!host_failure_) ranks_.all_reduce(bucket.on_host);
-        } catch (...) {
-          host_failure_ = std::current_exception();
-        }
-        sent->set_value();
-      },
-      std::chrono::steady_clock::time_point::max());
-  last_sent_ = std::move(arrival);
-}
-
-void GradientReducer::await_host() {
-  if (last_sent_.valid()) last_sent_.wait();
+  host_thread_.submit([this, &bucket](bool /*overdue*/) {
+    try {
+      if (!host_failure_) ranks_.all_reduce(bucket.on_host);
+    } catch (...) {
+      host_failure_ = std::current_exception();
+    }
+  });
 }
 
 /// All ask together, since a failure may show on one rank alone.
@@ -156,14 +146,13 @@ void GradientReducer::await_communicator() {
 }
 
 void GradientReducer::finish(const MiniBatchRange& share) {
-  await_host();
+  host_thread_.drain();
   if (host_failure_) std::rethrow_exception(host_failure_);
   if (std::exchange(holds_back_, false)) {
     ranks_.barrier();
     for (Bucket& bucket : buckets_) send(bucket);
   }
-  // A communicator knows nothing of a rank that has failed, so that must come out before anyone waits for the
-  // communicator.
+  // A communicator would wait for ever for a rank that has failed. The barrier throws that rank's error first.
   if (communicator_) ranks_.barrier();
   rolling_->merge(ranks_, share);
   if (communicator_) return await_communicator();
@@ -179,7 +168,7 @@ void GradientReducer::drop_held_deltas(std::int64_t iteration) {
 }
 
 void GradientReducer::abandon() {
-  await_host();
+  host_thread_.drain();
   ranks_.share_failure();
   communicator_.reset();
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,17 +12,18 @@
 
 namespace nightglass {
 
-/// Makes the ranks' mini-batches into one iteration: it sums their deltas, and merges their rolling statistics.
+/// The gradient all-reduce (allreduce) of data-parallel training. It sums the ranks' gradients, which Darknet calls
+/// deltas, and merges their rolling statistics.
 ///
 /// The deltas travel in buckets, each as soon as the last mini-batch's backward pass is done with it. They go over the
-/// devices' own communicator if they have one, and otherwise through the host, on a thread of their own.
+/// devices' own communicator (NCCL) if they have one, and otherwise through the host, on a thread of their own.
 class GradientReducer {
  public:
   /// All ranks call this, and the functions below, together.
   GradientReducer(Ranks& ranks, const Device& device, std::vector<std::string>& warnings);
   GradientReducer(const GradientReducer&) = delete;
   GradientReducer& operator=(const GradientReducer&) = delete;
-  ~GradientReducer() { await_host(); }
+  ~GradientReducer() { host_thread_.drain(); }
 
   /// What must lie first among a plan's parameters, so that a bucket is one piece of memory.
   static std::vector<ParameterId> leading_parameters(const TrainingGraph& training);
@@ -39,7 +39,7 @@ class GradientReducer {
   void overlap(FunctionRef<void(int part, std::size_t first_step, std::size_t last_step)> launch);
   /// When the queue is idle. Leaves the device with the whole iteration's deltas and statistics.
   void finish(const MiniBatchRange& share);
-  /// A delta that `iteration`'s update holds back is already the sum over all ranks. Only the leader keeps it, so that
+  /// A delta that `iteration`'s update holds back is already the sum over all ranks. Only the root keeps it, so that
   /// the next sum counts it once.
   void drop_held_deltas(std::int64_t iteration);
   /// In a handler: tells the other ranks of the failure, and ends what is under way. Nothing else may be called after.
@@ -49,7 +49,7 @@ class GradientReducer {
   struct Delta {
     std::size_t offset = 0;
     std::size_t bytes = 0;
-    std::size_t ready = 0;          ///< The steps after which it is whole; 0 if none adds to it.
+    std::size_t ready = 0;          ///< The steps after which it is complete; 0 if none adds to it.
     std::int64_t first_update = 0;  ///< The first iteration that uses it up.
   };
 
@@ -65,7 +65,6 @@ class GradientReducer {
   void find_deltas(const TrainingGraph& training, const ExecutionPlan& plan);
   void fill_buckets();
   void send(Bucket& bucket);
-  void await_host();
 
   Ranks& ranks_;
   int sharers_ = 1;
@@ -81,7 +80,6 @@ class GradientReducer {
   bool holds_back_ = false;  // the buckets, until `finish`
 
   TaskQueue host_thread_{1};
-  std::future<void> last_sent_;
   std::exception_ptr host_failure_;
 };
 

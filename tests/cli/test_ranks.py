@@ -167,6 +167,18 @@ def test_a_rank_that_falls_silent_is_given_up_on():
         assert re.search("have not answered for 2 s.*The last good checkpoint", ending_of(job))
 
 
+def test_a_rank_that_exits_before_it_joins_is_given_up_on():
+    result = subprocess.run(
+        mpirun("mpich", train(), ["true"]),
+        capture_output=True,
+        text=True,
+        timeout=30,
+        env=ENVIRONMENT | {"NIGHTGLASS_RANK_TIMEOUT": "1"},
+    )
+    assert result.returncode == 1
+    assert "have not answered for 1 s" in result.stderr
+
+
 def test_all_run_out_of_patience_together():
     edit(CFG, "learning_rate=0.001", "learning_rate=0")
     edit(CFG, "batch=8\nsubdivisions=4\nwidth=64\nheight=64", "batch=2\nwidth=32\nheight=32")
