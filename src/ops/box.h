@@ -89,7 +89,8 @@ NG_PORTABLE float squared_diagonal(NG_REF(BoxPair) pair) {
 /// of the rectangle round both boxes. A power of 0 means IoU alone. `threshold` is not negative.
 NG_PORTABLE bool overlaps(NG_REF(CenterBox) a, NG_REF(CenterBox) b, float threshold, float distance_power) {
   const BoxPair pair = box_pair(a, b);
-  if (are_apart(pair) || !(iou(pair) > threshold)) return false;
+  // Most pairs are apart, so one test for both axes makes a branch that is easy to predict.
+  if (!(lesser(pair.across.shared, pair.down.shared) > 0) || !(iou(pair) > threshold)) return false;
   if (distance_power == 0) return true;
   const float squared_distance = (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y);
   return iou(pair) - powf(squared_distance / squared_diagonal(pair), distance_power) > threshold;
