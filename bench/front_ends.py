@@ -56,7 +56,7 @@ def bulk_on_ray(job: Job) -> None:
 
 
 def bulk_actor(job: Job) -> None:
-    """With the batches that Ray would give it, two at a time."""
+    """With two batches at a time, as on Ray."""
     import pyarrow as pa
 
     import nightglass as ng
@@ -154,6 +154,9 @@ def main() -> None:
                 print(f"| {name} | failed | | | |\n{error}", flush=True)
                 continue
             (short, low), (long, high) = map(min, zip(*runs, strict=True))
+            if long <= short:
+                print(f"| {name} | lost in noise: raise --count | | {low:.0f} | {high:.0f} |", flush=True)
+                continue
             rates[name] = (counts[1] - counts[0]) / (long - short)
             share = rates[name] / rates.get("command", float("nan"))
             print(f"| {name} | {rates[name]:.0f} | {share:.0%} | {low:.0f} | {high:.0f} |", flush=True)

@@ -49,7 +49,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--actors", metavar="N", type=int, help="Copies of the model [as many as Ray has room for]")
     add("--cpus", metavar="N", type=int, help="Cores, and so threads, of each actor [1]")
     add("--gpus", metavar="X", type=float, help="Each actor's share of a GPU, up to 1 [0]")
-    add("--batch-size", metavar="N", type=int, help="Images that an actor gets at a time [64 for each core]")
+    add(
+        "--batch-size",
+        metavar="N",
+        type=int,
+        help="Images that an actor gets at a time [64 a core; more in a long job]",
+    )
     add("--json", action="store_true", default=False, help="Print the counts as JSON")
     add = parser.add_argument_group("as for `nightglass detect`").add_argument
     add("--weights", metavar="FILE")

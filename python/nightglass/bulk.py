@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 __all__ = ["SCHEMA", "Summary", "detect", "write"]
 
 _ROWS_IN_A_FILE = 10_000
-_BATCH_OF_A_CORE = 64
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,10 @@ def detect(
 
     `images` are files, folders and list files, or a dataset with a `path` column and perhaps a `bytes` column.
     Each actor loads the model once, reserves `cpus` and `gpus`, runs `cpus` threads, and gets `batch_size` images at a
-    time, by default 64 for each core. Ray chooses how many actors there are unless `actors` does. `device` defaults to
-    "cuda" with `gpus`, else "cpu".
+    time. Ray chooses how many there are unless `actors` does. `device` defaults to "cuda" with `gpus`, else "cpu".
     """
     cpus = _arguments.integer("cpus", cpus, 1, 1024)
-    batch_size = _BATCH_OF_A_CORE * cpus if batch_size is None else _arguments.integer("batch_size", batch_size)
+    batch_size = None if batch_size is None else _arguments.integer("batch_size", batch_size)
     actors = None if actors is None else _arguments.integer("actors", actors)
     if not 0 <= _arguments.number("gpus", gpus) <= 1:
         raise ArgumentError(f"gpus is {gpus}; expected 0 to 1, since an actor uses one GPU or a share of it")
@@ -89,11 +87,14 @@ def detect(
         "memory_limit": _arguments.memory_limit(memory_limit),
         "threads": cpus,
     }
-    tables = None if _arrays.is_instance(images, "ray.data", "Dataset") else _path_tables(images, batch_size)
+    paths = [] if _arrays.is_instance(images, "ray.data", "Dataset") else _list_paths(images)
+    # Ray spends tens of milliseconds on a batch, so a long job gets larger ones, but still several for each actor.
+    batch_size = batch_size or max(64 * cpus, min(len(paths) // (8 * (actors or 32)), 1024))
+    tables = [pa.table({"path": paths[first : first + batch_size]}) for first in range(0, len(paths), batch_size)]
 
     import ray.data
 
-    dataset: Any = ray.data.from_arrow(tables) if tables else images
+    dataset: Any = ray.data.from_blocks(tables) if tables else images
     if "path" not in (columns := dataset.columns(fetch_if_missing=False) or ["path"]):
         raise ArgumentError(f"the dataset has the columns {columns}; expected path. Read it with include_paths=True")
     return dataset.map_batches(
@@ -159,13 +160,13 @@ def _staging_folder(filesystem: pyarrow.fs.FileSystem, folder: str) -> Iterator[
         filesystem.delete_dir(staging)
 
 
-def _path_tables(inputs: PathLike | Iterable[PathLike], rows: int) -> list[pa.Table]:
+def _list_paths(inputs: PathLike | Iterable[PathLike]) -> list[bytes]:
     """Paths go as bytes, since a file's name need not be UTF-8."""
     several = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes) else [inputs]
     paths = [os.fsencode(path) for one in several for path in _native.list_images(_arguments.path("images", one))]
     if not paths:
         raise ArgumentError("images is empty; expected files, folders or list files")
-    return [pa.table({"path": paths[first : first + rows]}) for first in range(0, len(paths), rows)]
+    return paths
 
 
 def _empty_folder(output: PathLike) -> tuple[pyarrow.fs.FileSystem, str]:
