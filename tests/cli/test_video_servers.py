@@ -79,6 +79,14 @@ def test_hls_that_starts_again_is_followed(segments):
     assert "its playlist has started again" in done.err
 
 
+def test_an_unfinished_playlist_on_disk_is_read_from_its_start_and_ends(segments, tmp_path):
+    for name, content in (segments | {"a.m3u8": playlist(range(6))}).items():
+        (tmp_path / name).write_bytes(content)
+    done = detect(tmp_path / "a.m3u8", "--stall", 0.1, status=1)
+    assert count(done) == 60
+    assert "no video came for 0.4 s" in done.lines[-1]["error"]
+
+
 def test_missing_segments_are_reported(segments):
     lists = {"middle.m3u8": playlist([0, 9, 2], ended=True), "end.m3u8": playlist([0, 9], ended=True), "live.m3u8": b""}
     with FileServer(segments | lists) as server:
@@ -114,17 +122,23 @@ def test_chunks_that_break_off_are_cut_short_and_slow_ones_end():
     assert "warning" not in done.err
 
 
-def test_a_web_page_and_a_radio_are_named():
+def test_answers_of_other_kinds_are_named():
     radio = clips.ffmpeg("-f", "lavfi", "-i", "sine=duration=1", "-f", "adts", "-")
+    answers = {
+        "is a web page": ("text/html; charset=utf-8", b"<!doctype html><title>Camera</title>"),
+        "is a playlist": ("audio/x-mpegURL", b"#EXTM3U\n#EXTINF:-1,Gate\ngate.mp4\n"),
+        "answers with application/json": ("application/json", b'{"error": "log in"}'),
+        "only sound": ("audio/aac", radio),
+    }
 
-    def page(request, body):
-        request.start(200, Content_Type="text/html; charset=utf-8")
+    def answer(request, body, kind):
+        request.start(200, Content_Type=kind)
         request.wfile.write(body)
 
-    with FileServer({"watch": b"<!doctype html><title>Camera</title>", "radio": radio}) as server:
-        server.faults = {"watch": iter([page]), "radio": iter([send_chunks])}
-        assert "is a web page" in detect(f"{server.address}/watch", status=1).only["error"]
-        assert "only sound" in detect(f"{server.address}/radio", status=1).only["error"]
+    for cause, (kind, body) in answers.items():
+        with FileServer({"watch": body}) as server:
+            server.faults["watch"] = iter([partial(answer, kind=kind)])
+            assert cause in detect(f"{server.address}/watch", status=1).only["error"]
 
 
 @pytest.fixture(scope="module")

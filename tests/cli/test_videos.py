@@ -262,6 +262,19 @@ def test_frames_that_the_demuxer_skips_are_mentioned(tmp_path):
     assert "is damaged near frame 20" in detect(path).err
 
 
+def test_longer_sound_is_no_cut_but_a_cut_within_the_sound_is_one(tmp_path):
+    paths = [tmp_path / f"a.{kind}" for kind in ("avi", "flv", "mkv", "mp4", "ts")]
+    sources = "-f", "lavfi", "-i", "testsrc=64x48:10:d=1", "-f", "lavfi", "-i", "sine=duration=4"
+    for path in paths:
+        clips.ffmpeg(*sources, *clips.SHARP_H264, path)
+    done = detect(*paths)
+    assert len(done.lines) == 10 * len(paths)
+    assert "warning" not in done.err
+    flash = paths[1]
+    flash.write_bytes(flash.read_bytes()[: flash.stat().st_size * 2 // 3])
+    assert "is cut short at frame 10" in detect(flash, status=1).lines[-1]["error"]
+
+
 def test_a_full_disk_is_an_error(clip, tmp_path):
     (tmp_path / "clip.mp4").symlink_to("/dev/full")
     assert "No space left" in detect(clip, "--draw", tmp_path, status=1).lines[-1]["error"]

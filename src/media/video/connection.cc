@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/address.h"
+#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/limits.h"
@@ -73,6 +74,8 @@ Connection::Connection(const std::string& source, VideoOptions options, std::sto
   Dictionary settings(
       "rtsp_flags=prefer_tcp,allowed_media_types=video,"
       "max_reload=2147483647,m3u8_hold_counters=2147483647,http_multiple=0,pattern_type=none");
+  // Or an unfinished playlist would be read only from its last three segments on.
+  if (kind_ == InputKind::video_file || options_.live == false) settings.set("live_start_index", "0");
   if (kind_ == InputKind::address && options_.verify_tls) {
     if (options_.tls_ca.empty())
       options_.tls_ca = os::environment("SSL_CERT_FILE").value_or("");
@@ -126,8 +129,14 @@ std::string Connection::locate(const std::string& source, InputFormat& driver) {
 void Connection::fail_to_open(int code) const {
   check_pixels();
   if (!distrust_.empty()) fail<UntrustedServer>("{}: cannot be opened: {}", name_, distrust_);
-  if (is_web_page_) fail<InputError>("{}: is {}", name_, kWebPage);
+  if (content_type_.starts_with("text/html")) fail<InputError>("{}: is {}", name_, kWebPage);
   if ((code == AVERROR_INVALIDDATA || code == AVERROR_EOF) && broken_.empty() && failed_part_.empty()) {
+    if (content_type_.find("mpegurl") != std::string::npos || location_.ends_with(".m3u")) {
+      fail<InputError>("{}: is a playlist, but not of HLS segments. Give the files or addresses in it", name_);
+    }
+    if (content_type_.find("json") != std::string::npos || content_type_.find("xml") != std::string::npos) {
+      fail<InputError>("{}: is not a video: the server answers with {}. Check the address", name_, content_type_);
+    }
     fail<InputError>(
         "{}: is not a video that FFmpeg can open. If it is a recording that was cut short or never finished, its index "
         "is missing: copy it again. {}",
@@ -163,7 +172,8 @@ void Connection::report_gaps() {
 
 bool Connection::interrupted() {
   if (opening_ != nullptr) check_redirect();
-  if (broken_.empty() && kind_ != InputKind::video_file && Clock::now() - waiting_since_ > options_.stall) {
+  const bool can_stall = kind_ != InputKind::video_file || (format_ && segmented());
+  if (broken_.empty() && can_stall && Clock::now() - waiting_since_ > options_.stall) {
     broken_ = fmt::format("no video came for {:g} s", options_.stall.count());
   }
   return stop_.stop_requested() || !broken_.empty();
@@ -221,7 +231,7 @@ int Connection::open_url(AVFormatContext* format, AVIOContext** io, const char* 
     if (code < 0)
       self.failed_part_ = fmt::format("{} cannot be opened: {}", without_passwords(url), self.explain(code));
   } else if (code >= 0 && scheme.starts_with("http")) {
-    self.is_web_page_ = text_option(*io, "mime_type").starts_with("text/html");
+    self.content_type_ = lower_case(text_option(*io, "mime_type"));
     self.default_read_ = std::exchange((*io)->read_packet, read_http);
     // By its name, a snapshot would get the demuxer for files, which needs the length. So the content alone decides.
     const AVOutputFormat* named = ffmpeg().av_guess_format(nullptr, url, nullptr);

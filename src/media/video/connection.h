@@ -80,7 +80,7 @@ class Connection final : LogListener {
   decltype(AVFormatContext::io_open) default_open_ = nullptr;
   decltype(AVIOContext::read_packet) default_read_ = nullptr;
   bool configured_tls_ = false;
-  bool is_web_page_ = false;
+  std::string content_type_;
   bool awaits_chunk_ = false;
   bool closed_by_server_ = false;
 

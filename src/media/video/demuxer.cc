@@ -14,6 +14,10 @@
 namespace nightglass::video {
 namespace {
 
+std::span<AVStream*> streams_of(const AVFormatContext& format) {
+  return {format.streams, format.nb_streams};
+}
+
 bool is_video(const AVStream& stream) {
   const bool is_cover = (stream.disposition & AV_DISPOSITION_ATTACHED_PIC) != 0;
   // FFmpeg would gladly show a text file as a film.
@@ -24,7 +28,7 @@ bool is_video(const AVStream& stream) {
 
 bool has_sound(const AVFormatContext& format) {
   const auto is_sound = [](const AVStream* stream) { return stream->codecpar->codec_type == AVMEDIA_TYPE_AUDIO; };
-  return std::ranges::any_of(std::span(format.streams, format.nb_streams), is_sound);
+  return std::ranges::any_of(streams_of(format), is_sound);
 }
 
 /// By FFmpeg's names for the demuxers of image files.
@@ -71,13 +75,6 @@ Owned<AVPacket> with_own_bytes(const AVPacket& packet) {
   return copy;
 }
 
-/// Or every variant of an HLS playlist would be downloaded.
-void discard_all_but(const AVStream& wanted, AVFormatContext& format) {
-  for (AVStream* stream : std::span(format.streams, format.nb_streams)) {
-    if (stream != &wanted) stream->discard = AVDISCARD_ALL;
-  }
-}
-
 }  // namespace
 
 void sleep_for(Seconds time, const std::stop_token& stop) {
@@ -108,7 +105,7 @@ Demuxer::Demuxer(const std::string& source, const VideoOptions& options, std::st
 
 bool Demuxer::has_length() const {
   const auto counts_frames = [](const AVStream* stream) { return stated_frames(*stream) > 0; };
-  return format_.duration > 0 || std::ranges::any_of(std::span(format_.streams, format_.nb_streams), counts_frames) ||
+  return format_.duration > 0 || std::ranges::any_of(streams_of(format_), counts_frames) ||
          (format_.pb != nullptr && !segmented() && ffmpeg().avio_size(format_.pb) > 0);
 }
 
@@ -144,13 +141,21 @@ bool Demuxer::arrives_as_a_file() {
 void Demuxer::choose_stream() {
   connection_.find_stream_info();
   const int best = ffmpeg().av_find_best_stream(&format_, AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0);
-  for (const AVStream* stream : std::span(format_.streams, format_.nb_streams)) {
-    if (is_video(*stream) && (stream_ == nullptr || stream->index == best)) stream_ = stream;
+  const AVStream* chosen = nullptr;
+  for (const AVStream* stream : streams_of(format_)) {
+    if (is_video(*stream) && (chosen == nullptr || stream->index == best)) chosen = stream;
   }
-  if (stream_ == nullptr && has_sound(format_)) fail<InputError>("{}: has no video in it, only sound", name());
-  if (stream_ == nullptr) fail<InputError>("{}: has no video in it. {}", name(), kRecorderHint);
-  if (stream_->codecpar->format < 0) connection_.check_pixels();  // no frame has decoded
-  discard_all_but(*stream_, format_);
+  if (chosen == nullptr && has_sound(format_)) fail<InputError>("{}: has no video in it, only sound", name());
+  if (chosen == nullptr) fail<InputError>("{}: has no video in it. {}", name(), kRecorderHint);
+  if (chosen->codecpar->format < 0) connection_.check_pixels();  // no frame has decoded
+  select(*chosen);
+}
+
+void Demuxer::select(const AVStream& video) {
+  stream_ = &video;
+  if (!segmented()) return;
+  // Or every variant of a playlist would be downloaded.
+  for (AVStream* stream : streams_of(format_)) stream->discard = stream == stream_ ? AVDISCARD_DEFAULT : AVDISCARD_ALL;
 }
 
 std::optional<std::int64_t> Demuxer::frames() const {
@@ -161,13 +166,17 @@ std::optional<std::int64_t> Demuxer::frames() const {
   return std::llround(estimate);
 }
 
-bool Demuxer::is_ours(const AVPacket& packet) {
+/// Returns whether the packet is the video's. The others show how far the file goes.
+bool Demuxer::accept(const AVPacket& packet) {
   const AVStream* stream = format_.streams[packet.stream_index];
-  if (stream_ == nullptr && is_video(*stream)) {
-    stream_ = stream;
-    discard_all_but(*stream_, format_);
-  }
-  return stream == stream_ && packet.size > 0;
+  const std::int64_t end = av_sat_add64(std::max(packet.pts, packet.dts), std::max<std::int64_t>(packet.duration, 1));
+  any_stream_end_ = std::max(any_stream_end_, static_cast<double>(end) * av_q2d(stream->time_base));
+  if (stream_ == nullptr && is_video(*stream)) select(*stream);
+  if (stream != stream_ || packet.size == 0) return false;
+  ++packets_;
+  video_end_ = std::max(video_end_, end);
+  last_is_partial_ = (packet.flags & AV_PKT_FLAG_CORRUPT) != 0;
+  return true;
 }
 
 Owned<AVPacket> Demuxer::read() {
@@ -181,7 +190,7 @@ Owned<AVPacket> Demuxer::receive() {
   Owned<AVPacket> packet = own(ffmpeg().av_packet_alloc());
   for (connection_.restart_timer(); !ended_; ffmpeg().av_packet_unref(packet.get())) {
     const int code = connection_.read(*packet);
-    if (code >= 0 && is_ours(*packet)) break;
+    if (code >= 0 && accept(*packet)) break;
     if (code < 0 && code != AVERROR(EAGAIN)) {
       end(code);
     } else if (connection_.interrupted()) {
@@ -192,10 +201,6 @@ Owned<AVPacket> Demuxer::receive() {
   }
   if (ended_) return nullptr;
   if (!track_) track_ = describe(*stream_);
-  ++packets_;
-  last_is_partial_ = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
-  const std::int64_t time = std::max(packet->pts, packet->dts);
-  reached_ = std::max(reached_, av_sat_add64(time, std::max<std::int64_t>(packet->duration, 1)));
   if (connection_.kind() == InputKind::camera) return with_own_bytes(*packet);
   return packet;
 }
@@ -203,7 +208,7 @@ Owned<AVPacket> Demuxer::receive() {
 void Demuxer::end(int code) {
   ended_ = true;
   const bool is_cut = (code == AVERROR_INVALIDDATA || code == AVERROR_EOF) && !live_ && stream_ != nullptr &&
-                      (last_is_partial_ || connection_.logged_cut() || lacks_stated_frames());
+                      (last_is_partial_ || connection_.logged_cut() || ends_before_stated());
   if (is_cut) {
     fault_ = "its data ends too soon";
   } else if (stream_ == nullptr && has_sound(format_)) {
@@ -213,15 +218,23 @@ void Demuxer::end(int code) {
   }
 }
 
-/// Fewer packets than the header counts are no proof, since it counts those too that an editor has trimmed off.
-bool Demuxer::lacks_stated_frames() const {
+/// Whether the header promises more than has come.
+bool Demuxer::ends_before_stated() const {
+  const std::string_view format = format_.iformat->name;
+  if (format == "flv") {
+    // It states only the length of its longest stream, and not exactly.
+    constexpr double kSlack = 1;
+    return format_.duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
+           any_stream_end_ + kSlack < static_cast<double>(format_.duration) / AV_TIME_BASE;
+  }
+  // Fewer packets than the header counts are no proof, since it counts those too that an editor has trimmed off.
   if (packets_ >= stated_frames(*stream_)) return false;
   // FFmpeg shortens the duration of an AVI file that is smaller than it claims. Both are in the same units there.
-  if (std::string_view(format_.iformat->name) == "avi") return stream_->duration < stream_->nb_frames;
+  if (format == "avi") return stream_->duration < stream_->nb_frames;
   const auto start = static_cast<double>(std::max<std::int64_t>(stream_->start_time, 0));
   const double rate = stated_rate(*stream_);
   const double half_a_frame = rate > 0 ? 0.5 / rate / av_q2d(stream_->time_base) : 0;
-  return static_cast<double>(reached_) + half_a_frame < start + static_cast<double>(stream_->duration);
+  return static_cast<double>(video_end_) + half_a_frame < start + static_cast<double>(stream_->duration);
 }
 
 bool probe(const std::string& path, std::span<const std::uint8_t> head, bool is_pipe) try {

@@ -49,10 +49,11 @@ class Demuxer {
  private:
   bool arrives_as_a_file();
   void choose_stream();
-  bool is_ours(const AVPacket& packet);
+  void select(const AVStream& video);
+  bool accept(const AVPacket& packet);
   Owned<AVPacket> receive();
   void end(int code);
-  bool lacks_stated_frames() const;
+  bool ends_before_stated() const;
 
   Connection connection_;
   AVFormatContext& format_ = connection_.format();
@@ -63,7 +64,8 @@ class Demuxer {
   const AVStream* stream_ = nullptr;
   std::shared_ptr<const Track> track_;
   std::int64_t packets_ = 0;
-  std::int64_t reached_ = 0;  // the end of the latest frame, in the stream's units of time
+  std::int64_t video_end_ = 0;  // of the latest frame, in the stream's units of time
+  double any_stream_end_ = 0;   // in seconds
   bool last_is_partial_ = false;
   bool ended_ = false;
   std::string fault_;

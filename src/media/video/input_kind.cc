@@ -17,9 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // These are videos by their names, so that a missing or broken one gets a video's message. FFmpeg decides on the rest.
-constexpr std::array kVideoExtensions{".264",  ".265",  ".3gp",  ".asf", ".avi",   ".dav",  ".flv", ".h264", ".h265",
-                                      ".hevc", ".m2ts", ".m3u8", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov",  ".mp4",
-                                      ".mpeg", ".mpg",  ".mts",  ".mxf", ".ogv",   ".webm", ".wmv", ".y4m"};
+constexpr std::array kVideoExtensions{".264",  ".265",  ".3gp",  ".asf", ".avi",   ".dav",  ".flv",  ".h264", ".h265",
+                                      ".hevc", ".m2ts", ".m3u8", ".m4v", ".mjpeg", ".mjpg", ".mkv",  ".mov",  ".mp4",
+                                      ".mpd",  ".mpeg", ".mpg",  ".mts", ".mxf",   ".ogv",  ".webm", ".wmv",  ".y4m"};
 
 // Datasets have these by the hundred thousand, and opening each would hold up the start.
 constexpr std::array kNeverVideo{".bmp", ".csv", ".jpeg", ".jpg", ".json", ".npy", ".npz",  ".pgm",
