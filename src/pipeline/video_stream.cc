@@ -24,7 +24,7 @@ void check(const VideoOptions& options) {
 }  // namespace
 
 /// Workers take turns at the decoder, and then each converts its frame and takes it through the stages.
-class VideoStream::State : public video::OfThisProcess {
+class VideoStream::State : public video::ForkGuard {
  public:
   State(const std::string& source, const VideoOptions& options, std::vector<Stage> stages, int workers)
       : notice_(options.notice),
@@ -39,7 +39,7 @@ class VideoStream::State : public video::OfThisProcess {
   const VideoInfo& info() const { return source_->info(); }
 
   std::optional<VideoFrame> next(Timeout timeout) {
-    require_ours();
+    require_same_process();
     const auto deadline = deadline_after(timeout);
     for (bool is_ready = false; !is_ready;) {
       constexpr std::chrono::milliseconds kNoticePeriod{50};
@@ -79,10 +79,10 @@ class VideoStream::State : public video::OfThisProcess {
   }
 
   OrderedLoop::Job next_job() {
-    std::optional<video::Picture> decoded = source_->next();
+    std::optional<video::DecodedFrame> decoded = source_->next();
     if (!decoded) return nullptr;
     return [this, picture = std::move(*decoded)] {
-      const Image image = picture.develop();
+      const Image image = picture.to_rgb();
       PipelineItem item{static_cast<std::size_t>(picture.index), picture.size};
       for (const Stage& stage : stages_) stage(image, item);
       return PipelineItem{.extra = VideoFrame{image, picture.index, picture.time, picture.dropped,

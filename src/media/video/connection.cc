@@ -42,8 +42,8 @@ bool checks_host_names() {
 }
 
 void check_certificates(const std::filesystem::path& path) {
-  constexpr std::uint64_t kMostBytes = 16 << 20;
-  if (InputFile::open(path).read_all(kMostBytes).find("-----BEGIN CERTIFICATE") != std::string::npos) return;
+  constexpr std::uint64_t kMaxBytes = 16 << 20;
+  if (InputFile::open(path).read_all(kMaxBytes).find("-----BEGIN CERTIFICATE") != std::string::npos) return;
   fail<InputError>("{}: has no certificate in PEM form. Convert it with `openssl x509 -inform der`", path.string());
 }
 
@@ -128,9 +128,9 @@ std::string Connection::locate(const std::string& source, InputFormat& driver) {
 
 void Connection::fail_to_open(int code) const {
   check_pixels();
-  if (!distrust_.empty()) fail<UntrustedServer>("{}: cannot be opened: {}", name_, distrust_);
+  if (!trust_error_.empty()) fail<UntrustedServer>("{}: cannot be opened: {}", name_, trust_error_);
   if (content_type_.starts_with("text/html")) fail<InputError>("{}: is {}", name_, kWebPage);
-  if ((code == AVERROR_INVALIDDATA || code == AVERROR_EOF) && broken_.empty() && failed_part_.empty()) {
+  if ((code == AVERROR_INVALIDDATA || code == AVERROR_EOF) && fatal_error_.empty() && segment_error_.empty()) {
     if (content_type_.find("mpegurl") != std::string::npos || location_.ends_with(".m3u")) {
       fail<InputError>("{}: is a playlist, but not of HLS segments. Give the files or addresses in it", name_);
     }
@@ -161,7 +161,7 @@ int Connection::read(AVPacket& packet) {
   const LogCapture log(this);
   const int code = stop_.stop_requested() ? AVERROR_EXIT : ffmpeg().av_read_frame(format_.get(), &packet);
   report_gaps();
-  return code == AVERROR_EOF && !(broken_.empty() && failed_part_.empty()) ? AVERROR(EIO) : code;
+  return code == AVERROR_EOF && !(fatal_error_.empty() && segment_error_.empty()) ? AVERROR(EIO) : code;
 }
 
 void Connection::report_gaps() {
@@ -173,32 +173,32 @@ void Connection::report_gaps() {
 bool Connection::interrupted() {
   if (opening_ != nullptr) check_redirect();
   const bool can_stall = kind_ != InputKind::video_file || (format_ && segmented());
-  if (broken_.empty() && can_stall && Clock::now() - waiting_since_ > options_.stall) {
-    broken_ = fmt::format("no video came for {:g} s", options_.stall.count());
+  if (fatal_error_.empty() && can_stall && Clock::now() - waiting_since_ > options_.stall) {
+    fatal_error_ = fmt::format("no video came for {:g} s", options_.stall.count());
   }
-  return stop_.stop_requested() || !broken_.empty();
+  return stop_.stop_requested() || !fatal_error_.empty();
 }
 
 /// RTSP follows a redirect with the login in hand. FFmpeg asks `interrupted` before it connects and before it writes.
 void Connection::check_redirect() {
-  if (!location_.starts_with("rtsp") || !distrust_.empty()) return;
+  if (!location_.starts_with("rtsp") || !trust_error_.empty()) return;
   const Url given = split_url(location_.c_str());
   const Url target = split_url(opening_->url);
   const bool drops_tls = options_.verify_tls && given.scheme == "rtsps" && target.scheme != "rtsps";
   if (drops_tls || (given.has_login && target.host != given.host)) {
-    distrust_ = fmt::format("it redirects to {}, which is {}. If you trust that address, give it instead",
-                            without_passwords(opening_->url),
-                            drops_tls ? "not encrypted" : "another host and would get the password");
+    trust_error_ = fmt::format("it redirects to {}, which is {}. If you trust that address, give it instead",
+                               without_passwords(opening_->url),
+                               drops_tls ? "not encrypted" : "another host and would get the password");
   } else if (options_.verify_tls && target.scheme == "rtsps" && !configured_tls_) {
-    distrust_ = kUncheckable;
+    trust_error_ = kUncheckable;
   }
-  if (!distrust_.empty()) broken_ = distrust_;
+  if (!trust_error_.empty()) fatal_error_ = trust_error_;
 }
 
 std::string Connection::explain(int code) const {
-  if (!broken_.empty()) return broken_;
-  if (!failed_part_.empty()) return failed_part_;
-  if (!distrust_.empty()) return distrust_;
+  if (!fatal_error_.empty()) return fatal_error_;
+  if (!segment_error_.empty()) return segment_error_;
+  if (!trust_error_.empty()) return trust_error_;
   return format_ && kind_ == InputKind::address && code == AVERROR(EIO) ? "the connection broke" : error_text(code);
 }
 
@@ -221,15 +221,15 @@ int Connection::open_url(AVFormatContext* format, AVIOContext** io, const char* 
   const std::string scheme = split_url(url).scheme;
   constexpr std::array kTakeTlsOptions{"http", "https", "crypto+http", "crypto+https", "rtmps", "tls"};
   char* const banned = format->protocol_blacklist;
-  self.distrust_.clear();
+  self.trust_error_.clear();
   if (std::ranges::count(kTakeTlsOptions, scheme) > 0 && checks_host_names()) format->protocol_blacklist = nullptr;
   const int code = self.default_open_(format, io, url, flags, settings.get());
   format->protocol_blacklist = banned;
 
   if (!is_source) {
-    self.failed_part_.clear();
+    self.segment_error_.clear();
     if (code < 0)
-      self.failed_part_ = fmt::format("{} cannot be opened: {}", without_passwords(url), self.explain(code));
+      self.segment_error_ = fmt::format("{} cannot be opened: {}", without_passwords(url), self.explain(code));
   } else if (code >= 0 && scheme.starts_with("http")) {
     self.content_type_ = lower_case(text_option(*io, "mime_type"));
     self.default_read_ = std::exchange((*io)->read_packet, read_http);
@@ -258,7 +258,7 @@ void Connection::on_log(void* object, int level, std::string_view format, va_lis
     refused_size_.width = static_cast<int>(va_arg(arguments, unsigned));
     refused_size_.height = static_cast<int>(va_arg(arguments, unsigned));
   } else if (format.starts_with("Protocol '%s' not on whitelist") && kind_ == InputKind::video_file) {
-    broken_ = "it is a playlist that points to the network, which a file may not. Give the stream's own address";
+    fatal_error_ = "it is a playlist that points to the network, which a file may not. Give the stream's own address";
   } else if (format.starts_with("Chunked encoding data size")) {
     awaits_chunk_ = va_arg(arguments, std::uint64_t) > 0;
   } else if (format.starts_with("Stream ends prematurely")) {
@@ -278,7 +278,7 @@ void Connection::on_log(void* object, int level, std::string_view format, va_lis
 }
 
 void Connection::on_tls_log(void* object, std::string_view format, va_list arguments) {
-  if (format.starts_with("Protocol '%s' on blacklist")) distrust_ = kUncheckable;
+  if (format.starts_with("Protocol '%s' on blacklist")) trust_error_ = kUncheckable;
   if (!options_.verify_tls || (*static_cast<const AVClass**>(object))->item_name == nullptr ||
       (*static_cast<const AVClass**>(object))->item_name(object) != std::string_view("tls")) {
     return;
@@ -295,7 +295,7 @@ void Connection::on_tls_log(void* object, std::string_view format, va_list argum
     std::array<char, 256> text{};
     std::vsnprintf(text.data(), text.size(), format.data(), arguments);
     const std::string_view cause(text.data());
-    distrust_ = fmt::format(
+    trust_error_ = fmt::format(
         "its TLS certificate is not trusted ({}). If it is a camera's own, give it with --tls-ca (tls_ca) and use the "
         "host name that it is for, or trust any server with --no-verify-tls (verify_tls)",
         cause.substr(0, cause.find('\n')));
@@ -303,18 +303,18 @@ void Connection::on_tls_log(void* object, std::string_view format, va_list argum
 }
 
 void Connection::on_gap_log(std::string_view format) {
-  constexpr std::size_t kMostGaps = 16;
-  if (!broken_.empty() || gaps_.size() >= kMostGaps) return;
+  constexpr std::size_t kMaxGaps = 16;
+  if (!fatal_error_.empty() || gaps_.size() >= kMaxGaps) return;
   if (format.starts_with("Failed to open segment")) {
-    gaps_.push_back(failed_part_.empty() ? "a segment cannot be opened" : failed_part_);
+    gaps_.push_back(segment_error_.empty() ? "a segment cannot be opened" : segment_error_);
   } else if (format.starts_with("skipping ") && format.find("segments ahead") != format.npos) {
     gaps_.emplace_back("segments left the playlist before they were read");
   } else if (format.starts_with("RTP: missed") && !std::exchange(lost_packets_, true)) {
     gaps_.emplace_back("packets are lost on the way, so frames may be missing or smeared");
   } else if (format.starts_with("Failed to reload playlist")) {
-    broken_ = failed_part_.empty() ? "its playlist cannot be read" : failed_part_;
+    fatal_error_ = segment_error_.empty() ? "its playlist cannot be read" : segment_error_;
   } else if (format.starts_with("Media sequence changed unexpectedly")) {
-    broken_ = "its playlist has started again";
+    fatal_error_ = "its playlist has started again";
   }
 }
 

@@ -84,9 +84,9 @@ class Connection final : LogListener {
   bool awaits_chunk_ = false;
   bool closed_by_server_ = false;
 
-  std::string broken_;       // why the connection is of no more use
-  std::string distrust_;     // why the latest server was refused
-  std::string failed_part_;  // why the latest segment or playlist did not open
+  std::string fatal_error_;    // why the connection is of no more use
+  std::string trust_error_;    // why the latest server was refused
+  std::string segment_error_;  // why the latest segment or playlist did not open
   std::vector<std::string> gaps_;
   Size refused_size_;
   bool logged_cut_ = false;

@@ -16,16 +16,16 @@ namespace nightglass::video {
 namespace {
 
 /// All that decides how a frame's numbers become RGB.
-struct ColourFormat {
+struct PixelFormat {
   Size size;
   int format = AV_PIX_FMT_NONE;
   AVColorSpace matrix = AVCOL_SPC_UNSPECIFIED;
   AVColorRange range = AVCOL_RANGE_UNSPECIFIED;
 
-  bool operator==(const ColourFormat&) const = default;
+  bool operator==(const PixelFormat&) const = default;
 };
 
-Owned<SwsContext> make_scaler(const ColourFormat& colours) {
+Owned<SwsContext> make_scaler(const PixelFormat& colours) {
   const Functions& av = ffmpeg();
   const auto format = static_cast<AVPixelFormat>(colours.format);
   const auto [width, height] = colours.size;
@@ -45,8 +45,8 @@ Owned<SwsContext> make_scaler(const ColourFormat& colours) {
 
 Image to_rgb(const std::string& name, const AVFrame& frame, int orientation) {
   const LogCapture log;
-  auto& [colours, scaler] = per_thread<std::pair<ColourFormat, Owned<SwsContext>>>();
-  const ColourFormat wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
+  auto& [colours, scaler] = per_thread<std::pair<PixelFormat, Owned<SwsContext>>>();
+  const PixelFormat wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
   if (!scaler || colours != wanted) scaler = make_scaler(colours = wanted);
   if (!scaler) fail<InputError>("{}: FFmpeg cannot turn its kind of pixels into RGB", name);
 
@@ -66,7 +66,8 @@ Image to_rgb(const std::string& name, const AVFrame& frame, int orientation) {
 
 }  // namespace
 
-Decoder::Decoder(const std::string& name, std::shared_ptr<const Track> track, bool live, bool ignore_rotation)
+Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live,
+                 bool ignore_rotation)
     : name_(name), track_(std::move(track)), ignore_rotation_(ignore_rotation), orientation_(track_->orientation) {
   const Functions& av = ffmpeg();
   const LogCapture log;
@@ -87,31 +88,31 @@ Decoder::Decoder(const std::string& name, std::shared_ptr<const Track> track, bo
 }
 
 double Decoder::frame_rate() const {
-  constexpr double kUsual = 25;
-  constexpr double kFastest = 2000;  // beyond that, it is a container's clock
+  constexpr double kDefault = 25;
+  constexpr double kMaxRate = 2000;  // beyond that, it is a container's clock
   const AVRational coded = codec_->framerate;
   for (const double rate : {track_->frame_rate, coded.den > 0 ? av_q2d(coded) : 0}) {
-    if (rate > 0 && rate < kFastest) return rate;
+    if (rate > 0 && rate < kMaxRate) return rate;
   }
-  return kUsual;
+  return kDefault;
 }
 
 void Decoder::send(const AVPacket* packet) {
   const LogCapture log;
   const int code = ffmpeg().avcodec_send_packet(codec_.get(), packet);
   if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
-  met_damage_ |= code < 0 && code != AVERROR_EOF;
+  saw_damage_ |= code < 0 && code != AVERROR_EOF;
 }
 
-std::optional<Picture> Decoder::receive() {
+std::optional<DecodedFrame> Decoder::receive() {
   const LogCapture log;
   const std::shared_ptr<AVFrame> frame = own(ffmpeg().av_frame_alloc());
   while (const int code = ffmpeg().avcodec_receive_frame(codec_.get(), frame.get())) {
     if (code == AVERROR(EAGAIN) || code == AVERROR_EOF) return std::nullopt;
     if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
-    met_damage_ = true;
+    saw_damage_ = true;
   }
-  met_damage_ |= frame->decode_error_flags != 0;
+  saw_damage_ |= frame->decode_error_flags != 0;
   // H.264 and JPEG can say it themselves, and it holds until they say otherwise.
   if (const AVFrameSideData* matrix = ffmpeg().av_frame_get_side_data(frame.get(), AV_FRAME_DATA_DISPLAYMATRIX)) {
     orientation_ = orientation_of(matrix->data);
@@ -119,9 +120,9 @@ std::optional<Picture> Decoder::receive() {
   const int orientation = ignore_rotation_ ? kUpright : orientation_;
   const bool is_sideways = orientation >= 5;
   const std::int64_t stamp = frame->best_effort_timestamp;
-  return Picture{.size = is_sideways ? Size{frame->height, frame->width} : Size{frame->width, frame->height},
-                 .develop = [name = name_, frame, orientation] { return to_rgb(name, *frame, orientation); },
-                 .time = stamp == AV_NOPTS_VALUE ? NAN : static_cast<double>(stamp) * av_q2d(track_->time_base)};
+  return DecodedFrame{.size = is_sideways ? Size{frame->height, frame->width} : Size{frame->width, frame->height},
+                      .to_rgb = [name = name_, frame, orientation] { return to_rgb(name, *frame, orientation); },
+                      .time = stamp == AV_NOPTS_VALUE ? NAN : static_cast<double>(stamp) * av_q2d(track_->time_base)};
 }
 
 }  // namespace nightglass::video

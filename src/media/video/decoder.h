@@ -9,29 +9,29 @@
 
 namespace nightglass::video {
 
-/// Turns one track's packets into pictures. Those that are too damaged to decode are skipped.
+/// Turns one stream's packets into frames. Those that are too damaged to decode are skipped.
 class Decoder {
  public:
   /// Throws InputError if FFmpeg lacks the codec.
-  Decoder(const std::string& name, std::shared_ptr<const Track> track, bool live, bool ignore_rotation);
+  Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live, bool ignore_rotation);
 
-  const std::shared_ptr<const Track>& track() const { return track_; }
+  const std::shared_ptr<const StreamParameters>& track() const { return track_; }
   double frame_rate() const;
   /// Whether anything so far was skipped or patched up.
-  bool met_damage() const { return met_damage_; }
+  bool saw_damage() const { return saw_damage_; }
 
   /// Null says that no more will come. Each call is followed by `receive` until that gives none.
   void send(const AVPacket* packet);
   /// The time is the frame's own stamp, or NaN without one.
-  std::optional<Picture> receive();
+  std::optional<DecodedFrame> receive();
 
  private:
   std::string name_;
-  std::shared_ptr<const Track> track_;
+  std::shared_ptr<const StreamParameters> track_;
   Owned<AVCodecContext> codec_;
   bool ignore_rotation_;
   int orientation_;
-  bool met_damage_ = false;
+  bool saw_damage_ = false;
 };
 
 }  // namespace nightglass::video

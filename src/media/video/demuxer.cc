@@ -59,11 +59,11 @@ double stated_rate(const AVStream& stream) {
   return 0;
 }
 
-std::shared_ptr<const Track> describe(const AVStream& stream) {
+std::shared_ptr<const StreamParameters> describe(const AVStream& stream) {
   Owned<AVCodecParameters> parameters = own(ffmpeg().avcodec_parameters_alloc());
   if (ffmpeg().avcodec_parameters_copy(parameters.get(), stream.codecpar) < 0) throw std::bad_alloc();
-  return std::make_shared<const Track>(
-      Track{std::move(parameters), stream.time_base, stated_rate(stream), stream_orientation(stream)});
+  return std::make_shared<const StreamParameters>(
+      StreamParameters{std::move(parameters), stream.time_base, stated_rate(stream), stream_orientation(stream)});
 }
 
 /// A camera's packets lie in its driver's memory, which goes when the camera is closed or unplugged.
@@ -115,10 +115,10 @@ bool Demuxer::may_replay() const {
 
 /// A file that a server sends without its length differs from a camera's stream only in coming faster than it plays.
 bool Demuxer::arrives_as_a_file() {
-  constexpr double kLeastSpeed = 3;
-  constexpr Seconds kLeastTrial{1};
-  constexpr Seconds kLongestBacklog{15};  // a live server may start with what it has kept
-  constexpr std::size_t kMostBytes = 64 << 20;
+  constexpr double kMinSpeed = 3;
+  constexpr Seconds kMinTrial{1};
+  constexpr Seconds kMaxBacklog{15};  // a live server may start with what it has kept
+  constexpr std::size_t kMaxBytes = 64 << 20;
   if (is_still_image(*format_.iformat)) return true;
   const Clock::time_point start = Clock::now();
   Seconds played{0};
@@ -131,11 +131,11 @@ bool Demuxer::arrives_as_a_file() {
     bytes += sizeof(AVPacket) + packet->size;
     read_ahead_.push_back(std::move(packet));
     const Seconds waited = Clock::now() - start;
-    if (played - waited > kLongestBacklog || bytes > kMostBytes || has_length()) return true;
-    if (waited > kLeastTrial && played < kLeastSpeed * waited) return false;
+    if (played - waited > kMaxBacklog || bytes > kMaxBytes || has_length()) return true;
+    if (waited > kMinTrial && played < kMinSpeed * waited) return false;
   }
   const Seconds waited = Clock::now() - start;
-  return waited < kLeastTrial / 4 || played > kLeastSpeed * waited;
+  return waited < kMinTrial / 4 || played > kMinSpeed * waited;
 }
 
 void Demuxer::choose_stream() {
@@ -210,11 +210,11 @@ void Demuxer::end(int code) {
   const bool is_cut = (code == AVERROR_INVALIDDATA || code == AVERROR_EOF) && !live_ && stream_ != nullptr &&
                       (last_is_partial_ || connection_.logged_cut() || ends_before_stated());
   if (is_cut) {
-    fault_ = "its data ends too soon";
+    end_error_ = "its data ends too soon";
   } else if (stream_ == nullptr && has_sound(format_)) {
-    fault_ = "it has only sound";
+    end_error_ = "it has only sound";
   } else if (code != AVERROR_EOF) {
-    fault_ = connection_.explain(code);
+    end_error_ = connection_.explain(code);
   }
 }
 

@@ -15,7 +15,7 @@ namespace nightglass::video {
 void sleep_for(Seconds time, const std::stop_token& stop);
 
 /// What a decoder must know of a source's video. It may outlive the connection.
-struct Track {
+struct StreamParameters {
   Owned<AVCodecParameters> parameters;
   AVRational time_base{};
   double frame_rate = 0;  ///< 0 if the container does not say.
@@ -40,11 +40,11 @@ class Demuxer {
   /// Null at the end, for whatever reason.
   Owned<AVPacket> read();
   /// There is one once a packet has been read.
-  const std::shared_ptr<const Track>& track() const { return track_; }
+  const std::shared_ptr<const StreamParameters>& track() const { return track_; }
   /// Whether bytes were skipped so far that made no sense. They need not have been the video's.
-  bool met_damage() const { return connection_.logged_damage(); }
+  bool saw_damage() const { return connection_.logged_damage(); }
   /// After the end: why it came too soon. Empty if it did not.
-  const std::string& fault() const { return fault_; }
+  const std::string& end_error() const { return end_error_; }
 
  private:
   bool arrives_as_a_file();
@@ -62,18 +62,18 @@ class Demuxer {
   std::deque<Owned<AVPacket>> read_ahead_;
 
   const AVStream* stream_ = nullptr;
-  std::shared_ptr<const Track> track_;
+  std::shared_ptr<const StreamParameters> track_;
   std::int64_t packets_ = 0;
   std::int64_t video_end_ = 0;  // of the latest frame, in the stream's units of time
   double any_stream_end_ = 0;   // in seconds
   bool last_is_partial_ = false;
   bool ended_ = false;
-  std::string fault_;
+  std::string end_error_;
 };
 
 /// Takes over a first connection to `source`, and waits for a frame. `stop` is that of the connection.
-std::unique_ptr<Source> follow_live(std::unique_ptr<Demuxer> connection, const std::string& source,
-                                    const VideoOptions& options, std::stop_source stop);
+std::unique_ptr<Source> open_live_source(std::unique_ptr<Demuxer> connection, const std::string& source,
+                                         const VideoOptions& options, std::stop_source stop);
 
 /// The EXIF orientation that comes nearest to one of FFmpeg's display matrices.
 int orientation_of(const std::uint8_t* display_matrix);

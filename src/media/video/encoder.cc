@@ -24,7 +24,7 @@ constexpr Codec kX264{"libx264", "preset=superfast,crf=23,bf=0"};
 constexpr Codec kOpenH264{"libopenh264", "b=8M"};
 constexpr Codec kMpeg4{"mpeg4", "qmin=3,qmax=3"};
 constexpr Codec kVp8{"libvpx", "deadline=realtime,cpu-used=8,qmin=4,qmax=24,b=8M"};
-constexpr std::array kForMost{kX264, kOpenH264, kMpeg4};
+constexpr std::array kH264OrMpeg4{kX264, kOpenH264, kMpeg4};
 
 struct Container {
   std::string_view extension;
@@ -35,9 +35,9 @@ struct Container {
 };
 
 constexpr std::array kContainers{
-    Container{".mp4", "mp4", kForMost},
-    Container{".mov", "mov", kForMost},
-    Container{".mkv", "matroska", kForMost, false, true},
+    Container{".mp4", "mp4", kH264OrMpeg4},
+    Container{".mov", "mov", kH264OrMpeg4},
+    Container{".mkv", "matroska", kH264OrMpeg4, false, true},
     Container{".webm", "webm", {&kVp8, 1}, false, true},
     Container{".avi", "avi", {&kMpeg4, 1}, true},
 };

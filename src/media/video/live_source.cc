@@ -14,12 +14,12 @@ namespace {
 /// Holds back the packets of a source that comes in bursts, until their time.
 class Pacer {
  public:
-  Seconds wait_for(const AVPacket& packet, const Track& track) {
+  Seconds wait_for(const AVPacket& packet, const StreamParameters& track) {
     if (packet.dts == AV_NOPTS_VALUE) return {};
     const Seconds ahead = Seconds(static_cast<double>(packet.dts) * av_q2d(track.time_base)) - (Clock::now() - start_);
-    constexpr Seconds kLongestFrame{2};
-    constexpr Seconds kLongestCatchingUp{30};
-    if (ahead - origin_ > kLongestFrame || origin_ - ahead > kLongestCatchingUp) origin_ = ahead;
+    constexpr Seconds kMaxFrame{2};
+    constexpr Seconds kMaxLag{30};
+    if (ahead - origin_ > kMaxFrame || origin_ - ahead > kMaxLag) origin_ = ahead;
     return ahead - origin_;
   }
 
@@ -29,11 +29,11 @@ class Pacer {
 };
 
 /// The packets that were received lately, so that a new connection does not give them again.
-class History {
+class PacketHistory {
  public:
   void add(const AVPacket& packet) {
-    constexpr std::size_t kMostKept = 1 << 17;  // over an hour's
-    if (hashes_.size() == kMostKept) hashes_.pop_front();
+    constexpr std::size_t kMaxKept = 1 << 17;  // over an hour's
+    if (hashes_.size() == kMaxKept) hashes_.pop_front();
     hashes_.push_back(hash(packet));
   }
 
@@ -68,36 +68,36 @@ class LiveSource final : public Source {
 
   void start(std::unique_ptr<Demuxer> first) {
     connection_ = std::move(first);
-    receiver_ = std::jthread([this] { receive_to_the_end(); });
-    decoder_ = std::jthread([this] { decode_to_the_end(); });
+    receiver_ = std::jthread([this] { run_receiver(); });
+    decoder_ = std::jthread([this] { run_decoder(); });
     // Packets may come for a while before the key frame that makes sense of them.
-    const Seconds patience = std::min<Seconds>(4 * options_.stall, std::chrono::hours(24));
+    const Seconds timeout = std::min<Seconds>(4 * options_.stall, std::chrono::hours(24));
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, patience, [&] { return newest_ || ended_; });
+    changed_.wait_for(lock, timeout, [&] { return newest_ || ended_; });
     if (newest_) return;
     if (failure_) std::rethrow_exception(failure_);
     if (ended_) fail<InputError>("{}: has no frame that can be decoded", info_.name);
-    fail<InputError>("{}: gave no frame that can be decoded in {:g} s", info_.name, patience.count());
+    fail<InputError>("{}: gave no frame that can be decoded in {:g} s", info_.name, timeout.count());
   }
 
   const VideoInfo& info() const override { return info_; }
 
-  std::optional<Picture> next() override {
+  std::optional<DecodedFrame> next() override {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return newest_ || ended_; });
     if (!newest_ && failure_) std::rethrow_exception(failure_);
-    if (newest_) newest_->dropped = newest_->index - given_++;
+    if (newest_) newest_->dropped = newest_->index - delivered_++;
     return std::exchange(newest_, std::nullopt);
   }
 
  private:
   struct Packet {
     Owned<AVPacket> data;
-    std::shared_ptr<const Track> track;
+    std::shared_ptr<const StreamParameters> track;
   };
 
   /// What has been received is still decoded before the source ends.
-  void receive_to_the_end() {
+  void run_receiver() {
     std::exception_ptr failure;
     try {
       receive();
@@ -106,11 +106,11 @@ class LiveSource final : public Source {
     }
     const std::lock_guard lock(mutex_);
     received_all_ = true;
-    given_up_ = failure;
+    receive_error_ = failure;
     changed_.notify_all();
   }
 
-  void decode_to_the_end() try { decode(); } catch (...) {
+  void run_decoder() try { decode(); } catch (...) {
     end(std::current_exception());
     stop();
   }
@@ -135,7 +135,7 @@ class LiveSource final : public Source {
     }
   }
 
-  std::string why_lost() const { return connection_->fault().empty() ? "it has ended" : connection_->fault(); }
+  std::string why_lost() const { return connection_->end_error().empty() ? "it has ended" : connection_->end_error(); }
 
   /// Returns the first new packet of a new connection. Null if the source has come to its end, or after `stop`.
   Owned<AVPacket> reconnect() {
@@ -146,15 +146,15 @@ class LiveSource final : public Source {
     const auto is_over = [&] { return is_finished_ || stop_token().stop_requested(); };
 
     // A server closes the connection at the end of a file, but so does a camera that restarts.
-    const bool was_closed = connection_->fault().empty() && connection_->may_replay();
+    const bool was_closed = connection_->end_error().empty() && connection_->may_replay();
     is_finished_ = was_closed && (connection_->segmented() || connection_->has_length());
     Owned<AVPacket> packet = was_closed && !is_over() ? try_to_connect(true) : nullptr;
     if (is_over()) return nullptr;
     if (!may_try()) fail<InputError>("{}: is lost: {}", info_.name, reason);
     options_.notice(fmt::format("{}: is lost: {}. Reconnecting", info_.name, reason));
 
-    constexpr Seconds kLongestPause{2};
-    for (Seconds pause{0.1}; !packet; pause = std::min(2 * pause, kLongestPause)) {
+    constexpr Seconds kMaxPause{2};
+    for (Seconds pause{0.1}; !packet; pause = std::min(2 * pause, kMaxPause)) {
       if (!may_try()) {
         fail<InputError>("{}: is lost, and did not come back in {:.1f} s: {}", info_.name, away().count(), reason);
       }
@@ -165,7 +165,7 @@ class LiveSource final : public Source {
       if (is_over()) return nullptr;
     }
     options_.notice(fmt::format("{}: is back after {:.1f} s", info_.name, away().count()));
-    mentioned_distrust_ = false;
+    warned_of_trust_ = false;
     return packet;
   }
 
@@ -190,7 +190,7 @@ class LiveSource final : public Source {
     if (packet && repeats == 0) track_ = connection_->track();
     return packet;
   } catch (const UntrustedServer& error) {
-    if (!std::exchange(mentioned_distrust_, true)) options_.notice(error.what());
+    if (!std::exchange(warned_of_trust_, true)) options_.notice(error.what());
     return nullptr;
   } catch (const InputError&) {
     return nullptr;
@@ -198,9 +198,9 @@ class LiveSource final : public Source {
 
   /// A key frame makes all before it needless. The cap is for sources that have none, which heal by themselves.
   void enqueue(Packet packet) {
-    constexpr std::size_t kMostWaiting = 300;
+    constexpr std::size_t kMaxWaiting = 300;
     const std::lock_guard lock(mutex_);
-    if ((packet.data->flags & AV_PKT_FLAG_KEY) != 0 || waiting_.size() >= kMostWaiting) {
+    if ((packet.data->flags & AV_PKT_FLAG_KEY) != 0 || waiting_.size() >= kMaxWaiting) {
       if (first_seen_) skipped_ += std::ssize(waiting_);
       waiting_.clear();
     }
@@ -223,7 +223,7 @@ class LiveSource final : public Source {
     std::optional<Decoder> decoder;
     const auto feed = [&](const AVPacket* packet) {
       decoder->send(packet);
-      while (std::optional<Picture> picture = decoder->receive()) publish(std::move(*picture), *decoder);
+      while (std::optional<DecodedFrame> frame = decoder->receive()) publish(std::move(*frame), *decoder);
     };
     for (Packet packet = dequeue(); packet.data; packet = dequeue()) {
       if (!decoder || decoder->track() != packet.track) {
@@ -234,22 +234,22 @@ class LiveSource final : public Source {
     }
     if (stop_token().stop_requested()) return;
     if (decoder) feed(nullptr);
-    end(given_up_);
+    end(receive_error_);
   }
 
-  void publish(Picture picture, const Decoder& decoder) {
+  void publish(DecodedFrame frame, const Decoder& decoder) {
     const std::lock_guard lock(mutex_);
     const Clock::time_point now = Clock::now();
     if (!first_seen_) {
       first_seen_ = now;
       count_ = 0;
-      info_.size = picture.size;
+      info_.size = frame.size;
       info_.frame_rate = decoder.frame_rate();
     }
-    picture.index = count_++;
+    frame.index = count_++;
     // A source's own stamps start again with each connection, and MJPEG has none.
-    picture.time = Seconds(now - *first_seen_).count();
-    newest_ = std::move(picture);
+    frame.time = Seconds(now - *first_seen_).count();
+    newest_ = std::move(frame);
     changed_.notify_all();
   }
 
@@ -259,22 +259,22 @@ class LiveSource final : public Source {
 
   // The receiver's.
   std::unique_ptr<Demuxer> connection_;
-  std::shared_ptr<const Track> track_;
-  History history_;
+  std::shared_ptr<const StreamParameters> track_;
+  PacketHistory history_;
   bool is_finished_ = false;
-  bool mentioned_distrust_ = false;
+  bool warned_of_trust_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Packet> waiting_;
-  std::optional<Picture> newest_;
+  std::optional<DecodedFrame> newest_;
   std::optional<Clock::time_point> first_seen_;
   std::int64_t skipped_ = 0;  // packets thrown away ahead of those that wait
   std::int64_t count_ = 0;
-  std::int64_t given_ = 0;
+  std::int64_t delivered_ = 0;
   bool received_all_ = false;
   bool ended_ = false;
-  std::exception_ptr given_up_;  // by the receiver
+  std::exception_ptr receive_error_;  // by the receiver
   std::exception_ptr failure_;
 
   std::stop_callback<std::function<void()>> on_stop_{stop_token(), [this] { end(nullptr); }};
@@ -285,8 +285,8 @@ class LiveSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> follow_live(std::unique_ptr<Demuxer> connection, const std::string& source,
-                                    const VideoOptions& options, std::stop_source stop) {
+std::unique_ptr<Source> open_live_source(std::unique_ptr<Demuxer> connection, const std::string& source,
+                                         const VideoOptions& options, std::stop_source stop) {
   auto live = std::make_unique<LiveSource>(*connection, source, options, std::move(stop));
   live->start(std::move(connection));
   return live;

@@ -67,14 +67,14 @@ class NumberedFrames final : public Source {
 
   const VideoInfo& info() const override { return info_; }
 
-  std::optional<Picture> next() override {
+  std::optional<DecodedFrame> next() override {
     if (files_.empty() || stop_token().stop_requested()) return std::nullopt;
     const std::int64_t index = count_++;
     fs::path file = std::move(files_.extract(files_.begin()).mapped());
-    return Picture{.size = info_.size,
-                   .develop = [file = std::move(file), reading = reading_] { return read_rgb8(file, reading); },
-                   .index = index,
-                   .time = static_cast<double>(index) / info_.frame_rate};
+    return DecodedFrame{.size = info_.size,
+                        .to_rgb = [file = std::move(file), reading = reading_] { return read_rgb8(file, reading); },
+                        .index = index,
+                        .time = static_cast<double>(index) / info_.frame_rate};
   }
 
  private:

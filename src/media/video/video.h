@@ -18,11 +18,11 @@
 namespace nightglass::video {
 
 /// The child of a fork has none of the threads, and may have their locks taken. So it must leave the object alone.
-class OfThisProcess {
+class ForkGuard {
  public:
   bool is_inherited() const { return generation_ != os::fork_generation(); }
 
-  void require_ours() const {
+  void require_same_process() const {
     if (is_inherited()) throw ArgumentError("this video was opened before a fork. Open it again in the child");
   }
 
@@ -31,10 +31,10 @@ class OfThisProcess {
 };
 
 /// A decoded frame, still in the codec's own colours.
-struct Picture {
+struct DecodedFrame {
   Size size;  ///< Upright.
   /// Makes it upright 8-bit RGB, on any thread. Frames that are dropped are spared that.
-  std::function<Image()> develop;
+  std::function<Image()> to_rgb;
   std::int64_t index = 0;
   double time = 0;
   std::int64_t dropped = 0;
@@ -46,7 +46,7 @@ class Source {
 
   virtual const VideoInfo& info() const = 0;
   /// Waits for a frame. None at the end or after `stop`; a bad end is an InputError. One thread calls it at a time.
-  virtual std::optional<Picture> next() = 0;
+  virtual std::optional<DecodedFrame> next() = 0;
   /// Any thread may call this. From then on, an output may replace the source's files.
   void stop() { stop_.request_stop(); }
 

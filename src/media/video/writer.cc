@@ -8,7 +8,7 @@
 namespace nightglass {
 
 /// One frame is encoded while the caller makes the next.
-class VideoWriter::State : public video::OfThisProcess {
+class VideoWriter::State : public video::ForkGuard {
  public:
   State(std::unique_ptr<video::Encoder> encoder, bool replaces) : encoder_(std::move(encoder)), replaces_(replaces) {}
 
@@ -22,7 +22,7 @@ class VideoWriter::State : public video::OfThisProcess {
   }
 
   void finish(bool is_complete) {
-    require_ours();
+    require_same_process();
     if (encoding_.valid()) encoding_.wait();
     if (const std::unique_ptr<video::Encoder> encoder = std::move(encoder_); encoder && (is_complete || !replaces_)) {
       try {
@@ -37,7 +37,7 @@ class VideoWriter::State : public video::OfThisProcess {
 
  private:
   void wait_for_encoder() {
-    require_ours();
+    require_same_process();
     if (encoding_.valid()) encoding_.get();
   }
 
