@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import signal
 import struct
@@ -276,8 +277,15 @@ def test_longer_sound_is_no_cut_but_a_cut_within_the_sound_is_one(tmp_path):
 
 
 def test_a_full_disk_is_an_error(clip, tmp_path):
-    (tmp_path / "clip.mp4").symlink_to("/dev/full")
-    assert "No space left" in detect(clip, "--draw", tmp_path, status=1).lines[-1]["error"]
+    def leave_little_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    command = [BINARY, "detect", *model(), "--json", clip, "--draw", tmp_path]
+    done = subprocess.run(command, capture_output=True, check=False, env=ENVIRONMENT, preexec_fn=leave_little_room)
+    assert done.returncode == 1
+    assert "cannot be written: File too large" in json.loads(done.stdout.splitlines()[-1])["error"]
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_file_on_a_server_gives_every_frame(clip):

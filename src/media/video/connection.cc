@@ -293,7 +293,7 @@ void Connection::on_tls_log(void* object, std::string_view format, va_list argum
         (trusted.empty() || av.av_opt_set(object, "ca_file", trusted.c_str(), AV_OPT_SEARCH_CHILDREN) >= 0);
   } else if (format.find("certificate") != format.npos) {
     std::array<char, 256> text{};
-    std::vsnprintf(text.data(), text.size(), format.data(), arguments);
+    std::vsnprintf(text.data(), text.size(), std::string(format).c_str(), arguments);
     const std::string_view cause(text.data());
     trust_error_ = fmt::format(
         "its TLS certificate is not trusted ({}). If it is a camera's own, give it with --tls-ca (tls_ca) and use the "

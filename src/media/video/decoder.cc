@@ -1,13 +1,11 @@
 #include "media/video/decoder.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/numeric.h"
-#include "base/os.h"
 #include "base/per_thread.h"
 #include "media/orientation.h"
 #include "media/raster.h"
@@ -80,21 +78,19 @@ Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters
   int code = av.avcodec_parameters_to_context(codec_.get(), track_->parameters.get());
   codec_->pkt_timebase = track_->time_base;
   codec_->max_pixels = limits::kImagePixels;
-  // The network needs the cores more. Threads that take a frame each would hold a live picture back by as many frames.
-  codec_->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);
+  // Threads that take a frame each would delay a live source by as many frames.
   if (live) codec_->thread_type = FF_THREAD_SLICE;
   if (code >= 0) code = av.avcodec_open2(codec_.get(), codec, nullptr);
   if (code < 0) fail<InputError>("{}: its {} video cannot be decoded: {}", name, codec->name, error_text(code));
 }
 
 double Decoder::frame_rate() const {
-  constexpr double kDefault = 25;
   constexpr double kMaxRate = 2000;  // beyond that, it is a container's clock
   const AVRational coded = codec_->framerate;
   for (const double rate : {track_->frame_rate, coded.den > 0 ? av_q2d(coded) : 0}) {
     if (rate > 0 && rate < kMaxRate) return rate;
   }
-  return kDefault;
+  return kDefaultFrameRate;
 }
 
 void Decoder::send(const AVPacket* packet) {

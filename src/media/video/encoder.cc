@@ -6,7 +6,6 @@
 
 #include "base/ascii.h"
 #include "base/errors.h"
-#include "base/os.h"
 #include "media/raster.h"
 #include "media/video/ffmpeg.h"
 #include "media/video/video.h"
@@ -142,7 +141,6 @@ class FfmpegEncoder final : public Encoder {
       codec_->framerate = av.av_d2q(frame_rate, kTicksPerSecond);
       codec_->time_base = container.fixed_rate ? av_inv_q(codec_->framerate) : AVRational{1, kTicksPerSecond};
       codec_->gop_size = std::clamp(static_cast<int>(2 * frame_rate), 1, 250);
-      codec_->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);
       if ((format_->oformat->flags & AVFMT_GLOBALHEADER) != 0) codec_->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
       const int code = av.avcodec_open2(codec_.get(), codec, Dictionary(settings).get());
       if (code >= 0) return;

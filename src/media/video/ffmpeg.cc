@@ -2,6 +2,7 @@
 
 #include <libavdevice/version.h>
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 
@@ -100,6 +101,7 @@ void Deleter::operator()(AVFormatContext* format) const {
 Owned<AVCodecContext> make_codec_context(const AVCodec* codec) {
   Owned<AVCodecContext> context = own(ffmpeg().avcodec_alloc_context3(codec));
   context->log_level_offset = AV_LOG_TRACE;
+  context->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);  // the network needs the cores more
   return context;
 }
 

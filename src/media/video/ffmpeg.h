@@ -66,7 +66,7 @@ std::string error_text(int code);
 /// FFmpeg tells of some failures only in its log.
 class LogListener {
  public:
-  /// `format` is that of printf, and ends in a null.
+  /// `format` is that of printf.
   virtual void on_log(void* object, int level, std::string_view format, va_list arguments) = 0;
 
  protected:

@@ -55,8 +55,7 @@ class NumberedFrames final : public Source {
                        problem ? "its folder cannot be read: " + problem.message() : "no file has such a name");
     }
     const Image first = Image::read(files_.begin()->second, reading_);
-    constexpr double kFrameRate = 25;
-    info_ = {source.string(), {first.width(), first.height()}, kFrameRate, std::ssize(files_)};
+    info_ = {source.string(), {first.width(), first.height()}, kDefaultFrameRate, std::ssize(files_)};
 
     const auto gap = std::ranges::adjacent_find(files_, [](auto& a, auto& b) { return a.first + 1 != b.first; });
     if (gap == files_.end()) return;

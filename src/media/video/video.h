@@ -17,6 +17,8 @@
 // What the rest of the library sees of FFmpeg.
 namespace nightglass::video {
 
+constexpr double kDefaultFrameRate = 25;
+
 /// The child of a fork has none of the threads, and may have their locks taken. So it must leave the object alone.
 class ForkGuard {
  public:
