@@ -1,5 +1,6 @@
 #include "tensors.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -68,6 +69,17 @@ void append_binary(std::string& out, std::span<const std::string> values) {
   }
 }
 
+/// Without brackets. It takes a slice at a time, since a tree of all values would be several times their text.
+template <class Value>
+void append_json(std::string& out, std::span<const Value> values) {
+  constexpr std::size_t kSlice = 4096;
+  for (std::size_t start = 0; start < values.size(); start += kSlice) {
+    const std::string list = dump(values.subspan(start, std::min(kSlice, values.size() - start)));
+    if (start > 0) out += ',';
+    out.append(list, 1, list.size() - 2);
+  }
+}
+
 }  // namespace
 
 std::span<const float> InputTensor::floats(std::size_t count) {
@@ -127,7 +139,6 @@ Response write_infer_response(std::string_view model, const std::optional<std::s
   Json root{{"model_name", model}, {"model_version", kModelVersion}};
   if (id) root["id"] = *id;
   std::optional<std::string> binary;
-  // The values go in last and in place, since an initializer list or a later key would copy them.
   for (const OutputTensor& output : outputs) {
     Json& tensor = root["outputs"].emplace_back();
     tensor = {{"name", output.name}, {"datatype", kDatatypes[output.values.index()]}, {"shape", output.shape}};
@@ -137,10 +148,22 @@ Response write_infer_response(std::string_view model, const std::optional<std::s
       std::visit([&](const auto& values) { append_binary(*binary, std::span(values)); }, output.values);
       tensor["parameters"]["binary_data_size"] = binary->size() - before;
     } else {
-      std::visit([&](const auto& values) { tensor["data"] = values; }, output.values);
+      tensor["data"] = Json::array();
     }
   }
-  std::string json = dump(root);
+  // Fills the empty lists. No string can be mistaken for one, since its quotes are escaped.
+  constexpr std::string_view kData = R"("data":[)";
+  const std::string outline = dump(root);
+  std::string json;
+  std::size_t copied = 0;
+  for (const OutputTensor& output : outputs) {
+    if (output.binary) continue;
+    const std::size_t list = outline.find(kData, copied) + kData.size();
+    json.append(outline, copied, list - copied);
+    std::visit([&](const auto& values) { append_json(json, std::span(values)); }, output.values);
+    copied = list;
+  }
+  json.append(outline, copied);
   if (!binary) return {std::move(json)};
   const std::string json_bytes = std::to_string(json.size());
   return {.body = std::move(json += *binary),

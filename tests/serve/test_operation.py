@@ -174,6 +174,17 @@ def test_boxes_that_top_cuts_are_freed(tmp_path):
         assert server.metric("peak_resident_bytes") - before < 40 << 20  # all of them take 110 MiB
 
 
+@plain_build
+def test_a_large_answer_in_json_is_not_built_as_a_tree(tmp_path):
+    (tmp_path / "large.cfg").write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[upsample]\nstride=64\n")
+    grey = {"name": "input", "datatype": "FP32", "shape": [3, 3, 8, 8], "data": [0.12345678] * 576}
+    with serving(tmp_path / "large.cfg", "--threads", 1) as server:
+        before = server.metric("peak_resident_bytes")
+        answer = server.post("/v2/models/large.network/infer", json.dumps({"inputs": [grey], "id": '"data":['}))
+        assert answer.ok["outputs"][0]["data"] == [0.12345678] * (576 * 64 * 64)
+        assert server.metric("peak_resident_bytes") - before < 3.5 * len(answer.body)
+
+
 def test_clients_have_a_time_limit(shapes):
     with serving(shapes, "--client-timeout", 0.5) as server, ExitStack() as stack:
         idle, dripping = (stack.enter_context(server.connect()) for _ in range(2))
