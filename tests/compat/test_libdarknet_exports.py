@@ -139,6 +139,13 @@ def test_detection_to_json_and_test_detector_give_the_commands_text(client):
     assert json.loads(text, parse_float=lambda text: round(float(text), 3)) == expected
 
 
+def signal_handlers():
+    """The kernel's masks of the signals that are ignored and caught."""
+    return [
+        line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(("SigIgn", "SigCgt"))
+    ]
+
+
 def test_map_and_training_are_calls_too():
     assert call("validate_detector_map", FLOAT, *FILES, 0.25, 0.5, 0, 0, None) == 1
     assert call("validate_detector_map", FLOAT, FILES[0], None, None, 0.25, 0.99, 0, 0, c.c_void_p(dn.load())) == 0
@@ -148,7 +155,9 @@ def test_map_and_training_are_calls_too():
     darknet("detector", "train", *MODEL, "-clear")
     expected = Path("out/clean_final.weights").read_bytes()
     Path("out").rename("earlier")
+    handlers = signal_handlers()
     call("train_detector", None, *FILES, None, 0, 1, 1, 0, 0.25, 0.5, -1, 0, 0, None, 4)
+    assert signal_handlers() == handlers
     assert Path("out/clean_final.weights").read_bytes() == expected
 
 
