@@ -173,11 +173,11 @@ class Resizing : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override{SKIP_UNLESS_USABLE(GetParam())}
 
-  Model identity(Size size) const {
+  Model identity(Size size, const std::string& more = "") const {
     LoadOptions options = GetParam().load_options();
     options.size = size;
-    return Model::load(folder_.write("identity.cfg", "[net]\nwidth=1\nheight=1\nchannels=3\n[upsample]\nstride=1\n"),
-                       options);
+    return Model::load(
+        folder_.write("identity.cfg", "[net]\nwidth=1\nheight=1\nchannels=3\n[upsample]\nstride=1\n" + more), options);
   }
 
   std::vector<float> resized(const ImageView& image, Size size, const PredictOptions& options = {}) const {
@@ -224,8 +224,11 @@ TEST_P(Resizing, AlignsCentresAndRoundsForOpenCv) {
 }
 
 TEST_P(Resizing, ClassesThatAreNoNumberRankLast) {
-  const std::vector<float> pixel{NAN, 0.25F, 0.5F};
-  const std::vector<Classification> ranked = identity({1, 1}).classify({pixel.data(), 1, 1, 3, Sample::float32});
+  // The first channel overflows, and this activation makes a NaN of infinity.
+  const Model model = identity({1, 1}, "scale=2e38\n[upsample]\nstride=1\nscale=2\n[activation]\nactivation=stair\n");
+  const std::vector<float> pixel{1, 0.25F, 0.5F};
+  const std::vector<Classification> ranked = model.classify({pixel.data(), 1, 1, 3, Sample::float32});
+  EXPECT_TRUE(std::isnan(ranked[2].score));
   EXPECT_EQ((std::vector{ranked[0].class_id, ranked[1].class_id, ranked[2].class_id}), (std::vector{2, 1, 0}));
 }
 
