@@ -7,6 +7,7 @@
 // One element of the output of each training operation that has a tensor for its output, as in ops/evaluate.h.
 // `in.input` is the delta of the forward operation's output.
 namespace nightglass::ops {
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 /// Which values of one image a dropout layer keeps. It depends on no device and no layout.
@@ -198,6 +199,7 @@ NG_ELEMENT_GRADIENT(softmax, Softmax) {
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 template <class Op>
 NG_PORTABLE float evaluate(const Gradient<Op>& gradient, const auto& in, int c, int y, int x) {
   return evaluate_gradient(gradient.op, in, c, y, x);

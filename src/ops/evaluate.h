@@ -8,6 +8,7 @@
 // The reference back end is a loop over these. The others call them too, on their own device, for whatever has no
 // tuned kernel.
 namespace nightglass::ops {
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 /// Σ weight·input over a window whose corner may lie outside the image.
@@ -171,6 +172,7 @@ NG_PACK(copy, Copy) {
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 NG_ELEMENT(convolution, Convolution) {
   const int block = op.epilogue.pool ? 2 : 1;
   float result = 0;

@@ -6,6 +6,7 @@
 
 // Detection heads. A slot is one anchor in one cell; slots are numbered by row, then column, then anchor.
 namespace nightglass::ops {
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 NG_PORTABLE bool is_yolo(NG_REF(Head) head) {
@@ -181,6 +182,7 @@ NG_PORTABLE CenterBox box_in_image(NG_ANY(Slot) slot, NG_REF(BoxMapping) to_imag
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 /// The logistic of anything less is under `probability`, by more than any rounding.
 NG_PORTABLE float logit_below(float probability) {
   const float capped = fminf(probability, 0.999F);

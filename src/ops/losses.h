@@ -7,6 +7,7 @@
 // The losses of one image, in three phases: `begin_slot` for every slot, in any order; `apply_truths` for each of any
 // number of parts, in any order; and `finish_slot` for every slot. The last two add to the image's LossSums.
 namespace nightglass::ops {
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 /// One of `count` shares of an image's truths. Those of one cell stay together, since their order matters.
@@ -307,6 +308,7 @@ NG_PORTABLE void NG_OVERLOAD(class, finish_slot)(NG_REF(ClassLoss) op, NG_ANY(Op
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 NG_PORTABLE void begin_slot(const ClassLoss& /*op*/, const auto& /*in*/, int /*index*/) {}
 NG_PORTABLE void apply_truths(const ClassLoss& /*op*/, const auto& /*in*/, Part /*part*/, float* /*sums*/) {}
 

@@ -24,6 +24,7 @@ struct Operands {
   float* parameters[kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
   mutable SoftmaxMemo memo{};
 };
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 NG_PORTABLE bool contains(NG_REF(Shape) shape, int y, int x) {
@@ -123,5 +124,6 @@ NG_PORTABLE Pack standardized(ChannelNorm norm, Pack v) {
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 }  // namespace nightglass::ops
 #endif

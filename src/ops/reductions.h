@@ -99,6 +99,7 @@ NG_PORTABLE void reduce(const DeltaSums& op, BatchOperands<Reader>& in, int item
     return in.input(item, y, x) * (op.weighted ? shortcut_source(in.other, in.input.shape(), item, y, x) : 1);
   }));
 }
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 NG_ITEM_GRADIENT(local_weight, LocalConvolution) {
@@ -208,6 +209,7 @@ NG_ITEM(update, Update) {
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 template <OneOf<WeightGradient<LocalConvolution>, ShortcutWeightsGradient> Op>
 NG_PORTABLE void reduce(const Op& gradient, auto& in, int i) {
   reduce_gradient(gradient.op, in, i);

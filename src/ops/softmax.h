@@ -4,6 +4,7 @@
 #include "ops/operands.h"
 
 namespace nightglass::ops {
+// NOLINTBEGIN(modernize-*): what follows is also C
 #endif
 
 /// A class hierarchy is a table of floats, the one kind of parameter that graphs have. Each node has three: its parent
@@ -72,5 +73,6 @@ NG_PORTABLE float normalized_channel(NG_REF(NormalizeChannels) op, NG_ANY(Tensor
 }
 
 #ifdef __cplusplus
+// NOLINTEND(modernize-*)
 }  // namespace nightglass::ops
 #endif
