@@ -64,7 +64,11 @@ struct List {
       return text.substr(0, std::max<std::size_t>(text.find_last_of("/\\") + 1, 1) - 1);
     };
     for (const ListEntry& entry : entries) {
-      while (!above(above(entry.written)).starts_with(shared)) shared = above(shared);
+      std::string_view own = above(above(entry.written));
+      while (own != shared) {
+        std::string_view& longer = own.size() > shared.size() ? own : shared;
+        longer = above(longer);
+      }
     }
     return shared.size();
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <memory>
+#include <ranges>
 
 #include "base/errors.h"
 #include "formats/file_kind.h"
@@ -191,9 +192,9 @@ std::string check_zeros(const Network& network, const WeightsFile& weights) {
   constexpr std::size_t kRun = 16;  // values in a row that are no accident
   if (extents.empty() || !std::ranges::all_of(values(extents.back(), kRun), is_zero)) return "";
   const std::vector<float> last = values(extents.back(), kMostRead);
-  const auto before = std::find_if_not(last.rbegin(), last.rend(), is_zero);
+  const auto before = std::ranges::find_if_not(last | std::views::reverse, is_zero);
   const auto zeros = static_cast<std::size_t>(before - last.rbegin());
-  const bool after_dense = last.size() - zeros >= kRun && std::none_of(before, before + kRun, is_zero);
+  const bool after_dense = last.size() - zeros >= kRun && std::ranges::none_of(before, before + kRun, is_zero);
   if (zeros < kRun || (zeros < last.size() && !after_dense)) return "";
   const std::string message =
       fmt::format("{}: layer {} ends in {} zeros", weights.file.name(), extents.back().layer, zeros);

@@ -321,6 +321,18 @@ TEST(Evaluate, AgreesWithDarknetOnRealModels) {
   }
 }
 
+TEST(Evaluate, GoesThroughTheImagesOnce) {
+  const Model model = Model::load(test::data_path("messy/cfg/clean.cfg"),
+                                  {.weights = test::data_path("messy/weights/clean.weights"), .device = "cpu"});
+  const test::TemporaryFolder folder;
+  std::vector<std::size_t> steps;
+  const Evaluation result =
+      evaluate(folder.write("a.data", "valid=" + test::data_path("messy/set").string()), model,
+               {.progress = [&](std::size_t done, std::size_t /*total*/) { steps.push_back(done); }});
+  EXPECT_THAT(steps, ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_EQ(result.detector->map, 1);
+}
+
 TEST(Anchors, AreTheMeansOfClustersByRisingArea) {
   Dataset dataset{.examples = {{}}};
   for (const float side : {0.5F, 0.09F, 0.7F, 0.11F})
