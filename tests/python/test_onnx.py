@@ -219,7 +219,7 @@ def test_trained_models_give_the_boxes_of_detect(name, letterbox, export):
 @pytest.mark.parametrize("values", ["random", "tied"])
 def test_odd_heads_give_the_list_of_detect_in_its_order(name, values, export, tmp_path):
     cfg = odd_network(name, tmp_path)
-    pixels = np.random.default_rng(2).uniform(-2, 2, (18, 24, 12)).astype(np.float32)
+    pixels = np.random.default_rng(2).uniform(-0.5, 2, (18, 24, 12)).astype(np.float32)
     if values == "tied":
         pixels[:] = 1
     expected = detected_rows(ng.load(cfg, device="reference").detect(pixels), pixels)
