@@ -211,7 +211,8 @@ def test_ffmpeg_decides_what_is_a_video(clip, tmp_path):
         "app.ts": b"export const G = 1;\n" * 100,
         "notes.nfo": b"FFmpeg shows this as a film.\n" * 100,
         "screen.bin": bytes(4000),
-        **{f"noise.{kind}": random.Random(1).randbytes(20000) for kind in ("dat", "h261", "mpv", "raw", "vc1")},
+        **{f"noise.{kind}": random.Random(1).randbytes(20000) for kind in ("dat", "mpv", "raw", "vc1")},
+        **{f"noise{seed}.h261": random.Random(seed).randbytes(70000) for seed in range(20)},
         "voice.wav": clips.ffmpeg("-f", "lavfi", "-i", "sine=duration=0.1", "-f", "wav", "-"),
     }
     (folder := tmp_path / "folder").mkdir()

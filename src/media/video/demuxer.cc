@@ -240,7 +240,8 @@ bool Demuxer::ends_before_stated() const {
 bool probe(const std::string& path, std::span<const std::uint8_t> head, bool is_pipe) try {
   std::vector<std::uint8_t> padded(head.size() + AVPROBE_PADDING_SIZE);
   std::ranges::copy(head, padded.begin());
-  AVProbeData data{path.c_str(), padded.data(), static_cast<int>(head.size()), nullptr};
+  // Without the name, since FFmpeg would take any bytes with an extension such as .h261 for video.
+  AVProbeData data{"", padded.data(), static_cast<int>(head.size()), nullptr};
   const LogCapture log;
   int score = 0;
   const AVInputFormat* format = ffmpeg().av_probe_input_format3(&data, 1, &score);
