@@ -113,6 +113,9 @@ class TrainingRun {
                     .uses_backup = ranks_.is_root() && options_.out.empty(),
                     .uses_names = evaluates(),
                     .uses_valid = evaluates() && options_.evaluation.list.empty()});
+    if (const fs::path& list = options_.evaluation.list;
+        evaluates() && !list.empty() && !is_there(validation_list(data_, list)))
+      checked.problems.error("{}: does not exist; expected a list or a folder of images to evaluate on", list.string());
     checked.problems.require_no_errors(fmt::format("{}: cannot be trained on", data_.path().string()));
     if (options_.resume && !resumes)
       checked.problems.note("{}: does not exist, so the run starts from the beginning", files_->state().string());

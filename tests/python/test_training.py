@@ -45,7 +45,8 @@ def test_saving_keeps_the_starting_weights_and_the_cfg(tmp_path):
     for path in cfg, weights:
         path.chmod(0o644)
     start = weights.read_bytes()
-    trainer = ng.Trainer(cfg, weights, device="cpu", clear=True)
+    trainer = ng.Trainer(cfg, weights, device="cpu")
+    trainer.step(np.zeros((16, *trainer.info.input), np.float32), [[]] * 16)
     for _ in range(2):
         trainer.save(weights)
     assert weights.read_bytes() != start
