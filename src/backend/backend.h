@@ -147,7 +147,7 @@ class Queue {
   virtual double time(FunctionRef<void()> launches) = 0;
 };
 
-enum class Precision : std::uint8_t { fp32, fp16, bf16 };
+enum class Precision : std::uint8_t { fp32, fp16, bf16, int8 };
 
 /// How much a device likes to do at once. Memory may allow less.
 struct Concurrency {
@@ -169,8 +169,18 @@ class Device {
 
   // Planning, which allocates nothing.
 
-  /// Inner tensors all have the same block and type. `image_stride` is the room that one image takes.
+  /// Inner tensors all have the same block. `image_stride` is the room that one image takes.
   virtual Layout layout(const Shape& shape, Role role) const = 0;
+  /// For a device whose convolutions differ in type. float32 stands for whatever `layout` gives.
+  virtual ElementType operand_type(const ops::Convolution& convolution, const Shape& /*input*/) const {
+    return convolution.quantization ? ElementType::uint8 : ElementType::float32;
+  }
+  /// Of an inner tensor that is stored in such another type.
+  virtual Layout typed_layout(const Shape& shape, ElementType type) const {
+    Layout typed = layout(shape, Role::inner);
+    typed.type = type;
+    return typed;
+  }
   /// Whether it has a fast kernel for this convolution with a pooling epilogue. Every device must do the rest of an
   /// epilogue.
   virtual bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const = 0;

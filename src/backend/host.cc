@@ -77,7 +77,7 @@ std::unique_ptr<NmsRunner> HostDevice::make_nms_runner() const {
 
 DeviceInfo host_device_info(std::string id, std::string description) {
   const os::MemoryStatus memory = os::memory_status();
-  return {std::move(id), std::move(description), "", {"fp32"}, memory.total, memory.available};
+  return {std::move(id), std::move(description), "", {"fp32", "int8"}, memory.total, memory.available};
 }
 
 }  // namespace nightglass

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 
 #include "backend/host.h"
+#include "backend/stored_weights.h"
 #include "ops/derivatives.h"
 #include "ops/losses.h"
 #include "ops/reductions.h"
@@ -24,13 +26,48 @@ FloatReader input_of(const Arguments& arguments, std::size_t index, int image) {
   return index < arguments.inputs.size() ? host_reader(arguments.inputs[index], image) : FloatReader{};
 }
 
+/// For the operations that may meet tensors of 8 or 16 bits.
+struct TypedReader {
+  DeviceTensor tensor{};
+  int image = 0;
+  ops::Quantization rounding{};  ///< Of an int8 convolution's input.
+
+  const Shape& shape() const { return tensor.layout.shape; }
+
+  float operator()(int channel, int y, int x) const {
+    const Layout& layout = tensor.layout;
+    const std::int64_t i = layout.index(image, channel, y, x);
+    if (layout.type == ElementType::uint8) return layout.quantization.dequantize(tensor.address.as<std::uint8_t>()[i]);
+    if (layout.type == ElementType::bfloat16)
+      return std::bit_cast<float>(std::uint32_t{tensor.address.as<std::uint16_t>()[i]} << 16);
+    const float value = tensor.address.as<float>()[i];
+    return rounding ? rounding.dequantize(rounding.quantize(value)) : value;
+  }
+};
+
+void write_element(const DeviceTensor& tensor, std::int64_t i, float value) {
+  if (tensor.layout.type == ElementType::uint8) {
+    tensor.address.as<std::uint8_t>()[i] = tensor.layout.quantization.quantize(value);
+  } else if (tensor.layout.type == ElementType::bfloat16) {
+    tensor.address.as<std::uint16_t>()[i] = to_bfloat16(value);
+  } else {
+    tensor.address.as<float>()[i] = value;
+  }
+}
+
 template <class Op>
-void compute_row(const Op& op, ops::Operands<FloatReader>& operands, const DeviceTensor& output, int image, int y) {
+ops::Quantization input_rounding(const Op& op) {
+  if constexpr (std::is_same_v<Op, ops::Convolution>) return op.quantization;
+  return {};
+}
+
+template <class Op, class Reader>
+void compute_row(const Op& op, ops::Operands<Reader>& operands, const DeviceTensor& output, int image, int y) {
   const Layout& layout = output.layout;
-  auto* const values = output.address.as<float>();
   for (int x = 0; x < layout.shape.width; ++x) {
     for (int c = 0; c < layout.shape.channels + layout.padding; ++c) {
-      values[layout.index(image, c, y, x)] = c < layout.shape.channels ? ops::evaluate(op, operands, c, y, x) : 0;
+      write_element(output, layout.index(image, c, y, x),
+                    c < layout.shape.channels ? ops::evaluate(op, operands, c, y, x) : 0);
     }
   }
 }
@@ -77,6 +114,14 @@ void HostGenericKernel::compute(const Arguments& arguments, int part) const {
     } else if constexpr (!OneOf<Op, ops::Concat, ops::Slice>) {
       const Shape& shape = output.layout.shape;
       const int image = part / shape.height;
+      if constexpr (OneOf<Op, ops::Convolution, ops::Pool, ops::Upsample, ops::Copy>) {
+        if (input_rounding(op) || arguments.inputs[0].layout.type != ElementType::float32) {
+          ops::Operands<TypedReader> typed{
+              {arguments.inputs[0], image, input_rounding(op)}, {arguments.inputs.back(), image}, shape};
+          find_parameters(arguments, typed.parameters);
+          return compute_row(op, typed, output, image, part % shape.height);
+        }
+      }
       ops::Operands<FloatReader> operands{input_of(arguments, 0, image), input_of(arguments, 1, image), shape};
       find_parameters(arguments, operands.parameters);
       compute_row(op, operands, output, image, part % shape.height);

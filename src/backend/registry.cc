@@ -28,7 +28,7 @@ constexpr std::array kBackends{
     Backend{"reference", reference::devices, reference::open},
 };
 
-constexpr std::array<std::string_view, 3> kPrecisionNames{"fp32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 4> kPrecisionNames{"fp32", "fp16", "bf16", "int8"};
 
 std::string joined(const std::vector<std::string>& words) {
   std::string text;
@@ -44,6 +44,9 @@ std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceIn
       fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, joined(listed.precisions));
     }
     options.precision = static_cast<Precision>(std::ranges::find(kPrecisionNames, precision) - kPrecisionNames.begin());
+  }
+  if (options.precision == Precision::int8 && options.use == Use::training) {
+    fail<DeviceError>("int8 is only for running a model. Train with precision fp32 or auto");
   }
   return backend.open(options);
 }
@@ -89,7 +92,7 @@ std::shared_ptr<const Device> open_named(const std::string& name, const std::str
 std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads, Use use) {
   const std::string wanted = lower_case(precision);
   if (wanted != "auto" && std::ranges::count(kPrecisionNames, wanted) == 0) {
-    fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32, fp16 or bf16", precision);
+    fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32, fp16, bf16 or int8", precision);
   }
   const std::string device = lower_case(name);
   const DeviceOptions options{.threads = threads, .use = use};

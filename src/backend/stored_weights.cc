@@ -14,11 +14,6 @@ bool fits_half(float value) {
   return std::abs(value) < 65520.F;
 }
 
-std::uint16_t to_bfloat16(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-}
-
 }  // namespace
 
 // Without branches, so that it is vectorised: a large network has 10^8 weights.
@@ -33,6 +28,12 @@ std::uint16_t to_half(float value) {
   const std::uint32_t is_normal = 0U - static_cast<std::uint32_t>(magnitude >= kSmallestNormal);
   const std::uint32_t sign = std::bit_cast<std::uint32_t>(value) >> 16 & 0x8000;
   return static_cast<std::uint16_t>(sign | (normal & is_normal) | (subnormal & ~is_normal));
+}
+
+std::uint16_t to_bfloat16(float value) {
+  constexpr std::uint16_t kNotANumber = 0x7FC0;
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return std::isnan(value) ? kNotANumber : static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
 void write_weights(std::span<const float> values, ElementType type, int layer, Address to) {

@@ -86,6 +86,10 @@ int usable_cores();
 std::string processor_name();
 /// One core's second-level cache.
 std::size_t level2_cache_bytes();
+/// Asks the system to let this process use AMX's registers, and returns whether it may.
+bool allow_amx();
+/// Whether an Arm processor has the dot products of bytes.
+bool has_arm_dot_products();
 
 /// False if the system shows no GPU to this process. It starts no driver to find out.
 bool may_have_gpu();

@@ -342,6 +342,15 @@ std::string processor_name() {
   return padded.substr(0, padded.find_last_not_of(' ') + 1);
 }
 
+bool allow_amx() {
+  constexpr DWORD64 kTileData = DWORD64{1} << 18;
+  return (::GetEnabledXStateFeatures() & kTileData) != 0;
+}
+
+bool has_arm_dot_products() {
+  return false;
+}
+
 std::size_t level2_cache_bytes() {
   constexpr std::size_t kUsualKib = 512;
   DWORD bytes = 0;

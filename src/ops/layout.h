@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "nightglass/model_info.h"
+#include "ops/quantization.h"
 
 namespace nightglass {
 
@@ -16,10 +17,10 @@ NG_PORTABLE std::int64_t elements(const Shape& shape) {
   return shape.channels * pixels(shape);
 }
 
-enum class ElementType : std::uint8_t { float32, float16, bfloat16 };
+enum class ElementType : std::uint8_t { float32, float16, bfloat16, uint8 };
 
 NG_PORTABLE std::size_t element_bytes(ElementType type) {
-  return type == ElementType::float32 ? 4 : 2;
+  return type == ElementType::float32 ? 4 : type == ElementType::uint8 ? 1 : 2;
 }
 
 /// Where a tensor's elements lie in its storage. Channels come in blocks of a power of two, which covers planar,
@@ -36,6 +37,7 @@ struct Layout {
   /// Channels after the last, up to the end of its block. Whoever writes the tensor must give them finite values, so
   /// that readers can take whole blocks.
   int padding = 0;
+  ops::Quantization quantization{};  ///< Of uint8.
 
   NG_PORTABLE int block() const { return 1 << block_shift; }
   NG_PORTABLE int blocks() const { return ceil_div(shape.channels, block()); }

@@ -5,6 +5,7 @@
 #include "nightglass/image.h"
 #include "nightglass/model_info.h"
 #include "ops/activation.h"
+#include "ops/quantization.h"
 
 // What a graph's nodes can do. These are plain values, so that they can be handed to a device's kernels as they are.
 // graph/shapes.cc has each one's shape rule, and ops/evaluate.h its arithmetic.
@@ -33,6 +34,9 @@ struct Convolution {
   Epilogue epilogue{};
   /// The kernel is that of the convolution whose gradient this is: filters and channels swapped, and turned round.
   bool transposed = false;
+  /// If set, it multiplies in int8, and this is how its input is rounded. A third parameter [filters] then has each
+  /// filter's `weight_scale`, and the kernel holds multiples of it. Only without groups.
+  Quantization quantization{};
 };
 
 /// A convolution with its own weights at each position.

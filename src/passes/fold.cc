@@ -81,7 +81,7 @@ bool has_epilogue(const ops::Convolution& op) {
 void add_missing_biases(Graph& graph) {
   for (Node& node : graph.nodes) {
     const auto* op = std::get_if<ops::Convolution>(&node.op);
-    if (op == nullptr || node.parameters.size() == 2) continue;
+    if (op == nullptr || node.parameters.size() >= 2) continue;
     node.parameters.push_back(graph.add_parameter(filled_parameter(1, op->filters, 0)));
   }
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "passes/rewrite.h"
+#include "passes/tensor_types.h"
 
 namespace nightglass {
 namespace {
@@ -14,8 +15,12 @@ Layout storage_layout(const Device& device, const Graph& graph, TensorId id) {
   return device.layout(graph.shapes[id], id == Graph::kInput ? Role::input : Role::inner);
 }
 
-Layout tensor_layout(const Device& device, const Graph& graph, TensorId id, const passes::Placement& placement) {
-  Layout layout = storage_layout(device, graph, placement.storage);
+Layout tensor_layout(const Device& device, const Graph& graph, TensorId id, const passes::Placement& placement,
+                     const passes::TensorType& type) {
+  Layout layout = type.element == ElementType::float32
+                      ? storage_layout(device, graph, placement.storage)
+                      : device.typed_layout(graph.shapes[placement.storage], type.element);
+  layout.quantization = type.quantization;
   if (placement.storage == id) return layout;
   layout.shape = graph.shapes[id];
   layout.first_channel = placement.first_channel;
@@ -76,9 +81,11 @@ ExecutionPlan::ExecutionPlan(std::shared_ptr<const Device> target, Graph source,
     : device(std::move(target)), graph(std::move(source)), options(std::move(compile_options)) {
   const bool training = options.use == Use::training;
   if (!training) rewrite_for_inference(*device, graph);
+  const std::vector<passes::TensorType> types = passes::tensor_types(
+      graph, [&](const ops::Convolution& op, const Shape& input) { return device->operand_type(op, input); });
   placements = passes::place_tensors(graph, device->layout(input_shape(), Role::inner).block());
   for (TensorId id = 0; id < placements.size(); ++id) {
-    layouts.push_back(tensor_layout(*device, graph, id, placements[id]));
+    layouts.push_back(tensor_layout(*device, graph, id, placements[id], types[placements[id].storage]));
   }
 
   const auto reserve_weights = [this](std::size_t bytes) {

@@ -64,7 +64,8 @@ void run(const std::shared_ptr<const Device>& device, const Graph& graph, const 
 }  // namespace
 
 std::string Target::name() const {
-  return device + "_" + precision + (instruction_set.empty() ? "" : "_" + instruction_set);
+  return device + "_" + precision + (instruction_set.empty() ? "" : "_" + instruction_set) +
+         (multiplier.empty() ? "" : "_" + multiplier);
 }
 
 std::string Target::prepare() const {
@@ -72,6 +73,7 @@ std::string Target::prepare() const {
   if (device == "opencl") return "the sanitizers cannot see into its kernels; opencl_test has cases for the rest";
 #endif
   cpu::force_instruction_set(instruction_set);
+  cpu::force_multiplier(multiplier);
   try {
     open_device(device, precision, 1, device == "cuda" && precision == "bf16" ? Use::training : Use::inference);
   } catch (const DeviceError& error) {

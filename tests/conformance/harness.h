@@ -15,6 +15,7 @@ struct Target {
   std::string device;
   std::string precision;
   std::string instruction_set{};  ///< The best one if empty.
+  std::string multiplier{};       ///< The same for its dot products, in int8 and bf16.
 
   /// "cuda_fp16", "cpu_fp32_SSE4"
   std::string name() const;

@@ -197,7 +197,7 @@ TEST(CpuBfloat, GivesBottlenecksTheSameBitsInOneKernelAsInSeveral) {
 TEST(CpuBfloat, IsRefusedWithoutItsInstructionsAndForTraining) {
   EXPECT_THROW(open_device("cpu", "bf16", 1, Use::training), DeviceError);
   const Target plainest{"cpu", "bf16", cpu::instruction_sets().back()};
-  EXPECT_EQ(plainest.prepare(), "cpu has no precision bf16; it has fp32");
+  EXPECT_EQ(plainest.prepare(), "cpu has no precision bf16; it has fp32, int8");
   cpu::force_instruction_set("");
 }
 

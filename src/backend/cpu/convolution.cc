@@ -43,11 +43,15 @@ FilterBlock filter_block(const Step& step, int lanes, int block, const float* ke
 void read_filters(const Graph& graph, const Step& step, int lanes, FunctionRef<void(const FilterBlock&)> take) {
   const ParameterId kernel = step.node.parameters[0];
   const std::vector<float> biases = graph.read(step.node.parameters[1]);
+  const std::vector<float> scales =
+      step.node.parameters.size() > 2 ? graph.read(step.node.parameters[2]) : std::vector<float>();
   read_in_pieces(graph, kernel, lanes, [&](std::size_t first_row, std::span<const float> rows) {
     const int first = static_cast<int>(first_row);
     const int end = first + static_cast<int>(rows.size() / graph.parameters[kernel].columns);
     for (int filter = first; filter < end; filter += lanes) {
-      take(filter_block(step, lanes, filter / lanes, rows.data(), first, biases.data()));
+      FilterBlock filters = filter_block(step, lanes, filter / lanes, rows.data(), first, biases.data());
+      filters.scales = scales.data();
+      take(filters);
     }
   });
 }

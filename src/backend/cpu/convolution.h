@@ -21,7 +21,8 @@ struct FilterBlock {
   int channels;  ///< Of each filter.
   const float* biases;
   const float* kernel;
-  int kernel_first;  ///< The filter with which `kernel` begins.
+  int kernel_first;               ///< The filter with which `kernel` begins.
+  const float* scales = nullptr;  ///< For int8.
 
   int taps() const { return op.size.width * op.size.height; }
   ops::FilterWeights place(int filter) const { return ops::filter_weights(op, channels, filter - kernel_first); }
@@ -47,9 +48,6 @@ class ConvolutionKernel : public TiledKernel {
  private:
   Step step_;
 };
-
-/// Whether the im2col method rounds this step's operands to bf16.
-bool multiplies_pairs(const Machine& machine, const Step& step);
 
 /// `Gemm::padding` at the end of the im2col method's whole depth.
 int depth_padding(const Machine& machine, const Step& step);

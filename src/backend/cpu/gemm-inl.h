@@ -33,10 +33,7 @@ HWY_INLINE float* afresh(float* address) {
   return address;
 }
 
-/// How a GEMM's input lies.
-enum class Form : std::uint8_t { blocked, narrow, pairs };
-
-template <int kPixels, int kVectors, Form kForm>
+template <int kPixels, int kVectors>
 HWY_INLINE void accumulate(Vectors<kPixels * kVectors>& sums, const float* input, Stride pixel, const float* weights) {
   Vectors<kVectors> filters;
   NG_UNROLL for (int v = 0; v < kVectors; ++v) filters[v] = load(weights + v * kLanes);
@@ -44,7 +41,7 @@ HWY_INLINE void accumulate(Vectors<kPixels * kVectors>& sums, const float* input
     const Vector value = all(input[p * pixel]);
     NG_UNROLL for (int v = 0; v < kVectors; ++v) {
       Vector& sum = sums[v * kPixels + p];
-      sum = kForm == Form::pairs ? dot_pairs(value, filters[v], sum) : hn::MulAdd(value, filters[v], sum);
+      sum = hn::MulAdd(value, filters[v], sum);
     }
   }
 }
@@ -78,15 +75,11 @@ HWY_INLINE void end_tile(Vectors<kPixels * kVectors>& sums, float slope, float* 
 
 /// Whatever the innermost loop does not need is read from memory for each tile, which leaves the registers to that
 /// loop.
-template <int kPixels, int kVectors, Form kForm>
+template <int kPixels, int kVectors, bool kNarrow>
 void multiply_tiles(const Gemm& gemm, int tiles, const float& slope, Cursor& cursor) {
-  constexpr bool kNarrow = kForm == Form::narrow;
   constexpr Stride kRowWeights = kVectors * kLanes;
   constexpr int kRowsAtOnce = kLanes > 1 ? 2 : 1;
-  // Products in bf16 use up weights so fast that they must ask for several cache lines in each step.
-  constexpr bool kFetchesOften = kForm == Form::pairs;
-  const Stride upcoming_step =
-      lesser(kLineFloats, ceil_div(gemm.upcoming_step, kFetchesOften ? kLanes / kRowsAtOnce : 1));
+  const Stride upcoming_step = lesser(kLineFloats, gemm.upcoming_step);
   const Stride pixel = kNarrow ? gemm.narrow_pixel : kLanes;
   const Stride tile_stride = gemm.input_group != 0 ? gemm.input_group : kPixels * pixel;
   const float* upcoming = cursor.upcoming;
@@ -99,17 +92,16 @@ void multiply_tiles(const Gemm& gemm, int tiles, const float& slope, Cursor& cur
     for (int step = gemm.steps; step > 0; --step, input += gemm.input_step) {
       if constexpr (kNarrow) {
         for (int k = 0; k < gemm.narrow_step; ++k, weights += kRowWeights) {
-          accumulate<kPixels, kVectors, kForm>(sums, input + k, pixel, weights);
+          accumulate<kPixels, kVectors>(sums, input + k, pixel, weights);
         }
       } else {
-        if constexpr (!kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
+        __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
         const int rows = step > 1 ? kLanes : kLanes - gemm.padding;
         // Unrolled any further, GCC runs out of registers.
         HWY_UNROLL(1)
         for (int k = 0; k < rows; k += kRowsAtOnce) {
-          if constexpr (kFetchesOften) __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
           NG_UNROLL for (int i = 0; i < kRowsAtOnce; ++i, weights += kRowWeights) {
-            accumulate<kPixels, kVectors, kForm>(sums, input + k + i, kLanes, weights);
+            accumulate<kPixels, kVectors>(sums, input + k + i, kLanes, weights);
           }
         }
       }
@@ -121,20 +113,17 @@ void multiply_tiles(const Gemm& gemm, int tiles, const float& slope, Cursor& cur
 
 using TileFunction = void (*)(const Gemm&, int, const float&, Cursor&);
 
-template <Form kForm, int... kIndices>
+template <bool kNarrow, int... kIndices>
 const TileFunction* tile_functions(std::integer_sequence<int, kIndices...> /*indices*/) {
   static constexpr std::array<TileFunction, sizeof...(kIndices)> kMicrokernels{
-      multiply_tiles<kIndices % kTilePixels + 1, kIndices / kTilePixels + 1, kForm>...};
+      multiply_tiles<kIndices % kTilePixels + 1, kIndices / kTilePixels + 1, kNarrow>...};
   return kMicrokernels.data();
 }
 
 /// By vectors, and then by pixels.
 const TileFunction* tile_functions(const Gemm& gemm) {
   constexpr std::make_integer_sequence<int, kTilePixels * kPanelVectors> kShapes;
-  if constexpr (kMayHavePairs) {
-    if (gemm.pairs) return tile_functions<Form::pairs>(kShapes);
-  }
-  return gemm.narrow_step > 0 ? tile_functions<Form::narrow>(kShapes) : tile_functions<Form::blocked>(kShapes);
+  return gemm.narrow_step > 0 ? tile_functions<true>(kShapes) : tile_functions<false>(kShapes);
 }
 
 void run_gemm(const Gemm& gemm) {

@@ -1,7 +1,5 @@
 // Any convolution as im2col and a GEMM. A task is a run of output pixels times a panel of filters. The patches of the
 // run are gathered once, in the order that the GEMM reads them, and serve all its panels.
-//
-// For bf16 they are also rounded on the way, so that two slices of the depth fill one vector.
 
 #include <algorithm>
 #include <array>
@@ -30,19 +28,15 @@ class Im2colConvolution final : public ConvolutionKernel {
         input_(step.inputs[0].shape),
         output_(step.output.shape),
         taps_(op.size.width * op.size.height),
-        slices_(step.inputs[0].blocks() * taps_),
-        pairs_(multiplies_pairs(machine, step)),
-        steps_(pairs_ ? ceil_div(slices_, 2) : slices_),
+        steps_(step.inputs[0].blocks() * taps_),
         padding_(depth_padding(machine, step)),
         slab_steps_(ceil_div(steps_, ceil_div(steps_, slab_steps(machine, machine.microkernels.panel_vectors)))),
         gathers_(taps_ > 1 || input_.width != output_.width || input_.height != output_.height || op.padding > 0 ||
-                 op.filters >= kFiltersWorthGathering || pairs_),
-        panels_(machine, op.filters, Stride{pairs_ ? steps_ : widest_reach() * taps_} * machine.lanes(), pairs_),
+                 op.filters >= kFiltersWorthGathering),
+        panels_(machine, op.filters, Stride{widest_reach()} * taps_ * machine.lanes()),
         partitions_(machine, static_cast<int>(pixels(output_)), run_pixels(lean), panels_.count(), kDirectCosts) {}
 
-  std::string name() const override {
-    return std::string(taps_ == 1 ? "pointwise" : "direct") + " convolution" + (pairs_ ? ", bf16" : "");
-  }
+  std::string name() const override { return std::string(taps_ == 1 ? "pointwise" : "direct") + " convolution"; }
   std::size_t weight_bytes() const override { return panels_.bytes(); }
 
  private:
@@ -121,26 +115,12 @@ class Im2colConvolution final : public ConvolutionKernel {
         offsets[i++] = static_cast<std::int32_t>(group * slab_steps_ * step_floats() + p * machine.lanes());
       }
     }
-    // A pair is two slices that follow each other: of one tap and the next, or with one tap, of two blocks.
-    std::array<Sources, 2> sources;
-    Sources nowhere;
-    nowhere.fill(-1);
-    find_sources(0, first_pixel, count, sources[0]);
+    Sources sources;
     for (int tap = 0; tap < taps_; ++tap) {
-      const Sources& these = sources[tap % 2];
-      Sources& next = sources[(tap + 1) % 2];
-      if (pairs_ || tap + 1 < taps_) find_sources((tap + 1) % taps_, first_pixel, count, next);
-      for (int block = 0, slice = tap; slice < slices_; ++block, slice += taps_) {
-        const Gathered first{block_of(input, image, block), these.data()};
-        if (!pairs_) {
-          machine.microkernels.gather(first, patches + patch_offset(slice, groups), offsets.data(), count);
-        } else if (slice % 2 == 0) {
-          const Gathered second = slice + 1 == slices_
-                                      ? Gathered{nullptr, nowhere.data()}
-                                      : Gathered{block_of(input, image, (slice + 1) / taps_), next.data()};
-          machine.microkernels.bfloat->gather(first, second, patches + patch_offset(slice / 2, groups), offsets.data(),
-                                              count);
-        }
+      find_sources(tap, first_pixel, count, sources);
+      for (int block = 0, step = tap; step < steps_; ++block, step += taps_) {
+        machine.microkernels.gather({block_of(input, image, block), sources.data()},
+                                    patches + patch_offset(step, groups), offsets.data(), count);
       }
     }
   }
@@ -158,7 +138,6 @@ class Im2colConvolution final : public ConvolutionKernel {
               .vectors = panels_.vectors(panel),
               .input_step = gathers_ ? step_floats() : input.layout.block_stride,
               .input_group = gathers_ ? slab_steps_ * step_floats() : 0,
-              .pairs = pairs_,
               .output = block_of(arguments.output, image, panels_.first_block(panel)) + first_value,
               .output_block = arguments.output.layout.block_stride,
               .start = panels_.bias(arguments.weights, panel)};
@@ -168,7 +147,7 @@ class Im2colConvolution final : public ConvolutionKernel {
     }
 
     const Range blocks = reach(panel);
-    const Range steps = pairs_ ? Range{0, steps_} : Range{blocks.begin * taps_, blocks.end * taps_};
+    const Range steps{blocks.begin * taps_, blocks.end * taps_};
     for (int step = steps.begin; step < steps.end; step += gemm.steps) {
       gemm.steps = std::min(steps.end, round_up(step + 1, slab_steps_)) - step;
       gemm.input =
@@ -187,9 +166,7 @@ class Im2colConvolution final : public ConvolutionKernel {
   Shape input_;
   Shape output_;
   int taps_;
-  int slices_;  // of the depth: one tap of one block of channels each
-  bool pairs_;
-  int steps_;  // a slice each, or a pair of them
+  int steps_;  // of the depth: one tap of one block of channels each
   int padding_;
   int slab_steps_;
   bool gathers_;
@@ -199,15 +176,11 @@ class Im2colConvolution final : public ConvolutionKernel {
 
 }  // namespace
 
-bool multiplies_pairs(const Machine& machine, const Step& step) {
-  return machine.bfloat && std::get<ops::Convolution>(step.node.op).groups == 1;
-}
-
 int depth_padding(const Machine& machine, const Step& step) {
   const auto& op = std::get<ops::Convolution>(step.node.op);
   if (op.size != Size{1, 1} || op.groups > 1) return 0;
-  const int floats = ceil_div(step.inputs[0].shape.channels, multiplies_pairs(machine, step) ? 2 : 1);
-  return round_up(floats, machine.lanes()) - floats;
+  const int channels = step.inputs[0].shape.channels;
+  return round_up(channels, machine.lanes()) - channels;
 }
 
 std::unique_ptr<ConvolutionKernel> im2col_convolution(const Machine& machine, const Step& step, bool lean) {

@@ -17,8 +17,24 @@ bool Machine::is_blocked(const Step& step) const {
          std::ranges::all_of(step.inputs, [this](const Layout& in) { return reads_blocks(in); });
 }
 
+ElementType Machine::operand_type(const ops::Convolution& op) const {
+  if (multiplier == nullptr || op.groups > 1) return ElementType::float32;
+  return multiplier->type == ElementType::bfloat16 || op.quantization ? multiplier->type : ElementType::float32;
+}
+
+bool Machine::is_lowp(const Step& step) const {
+  const auto* op = std::get_if<ops::Convolution>(&step.node.op);
+  const bool adds_narrow_input = step.inputs.size() > 1 && is_narrow(step.inputs[1]);
+  return op != nullptr && operand_type(*op) != ElementType::float32 && !adds_narrow_input;
+}
+
+std::string Machine::multiplier_name() const {
+  return (multiplier->type == ElementType::uint8 ? "int8 on " : "bf16 on ") + std::string(multiplier->name);
+}
+
 bool is_narrow(const Layout& layout) {
-  return layout.block() == 1 && layout.block_stride == 1 && layout.pixel_stride == layout.shape.channels;
+  return layout.type == ElementType::float32 && layout.block() == 1 && layout.block_stride == 1 &&
+         layout.pixel_stride == layout.shape.channels;
 }
 
 Finish finish_for(const ops::Convolution& op, const Arguments& arguments, int image, int block, Stride offset) {

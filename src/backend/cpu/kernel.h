@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cpu/lowp/microkernels.h"
 #include "backend/cpu/microkernels.h"
 #include "backend/cpu/queue.h"
 
@@ -13,14 +14,23 @@ struct Machine {
   const Microkernels& microkernels;
   int threads;
   std::size_t level2_bytes;
-  /// GEMMs may round their operands to bf16. Tensors and sums are floats all the same.
-  bool bfloat = false;
+  // Both are null in fp32.
+  const lowp::Microkernels* lowp = nullptr;
+  const lowp::Multiplier* multiplier = nullptr;
+
+  /// The type in which this convolution multiplies.
+  ElementType operand_type(const ops::Convolution& op) const;
+  /// Whether it is a convolution for the kernels in lowp/.
+  bool is_lowp(const Step& step) const;
+  /// "int8 on VNNI"
+  std::string multiplier_name() const;
 
   int lanes() const { return microkernels.lanes; }
   int panel_filters() const { return microkernels.lanes * microkernels.panel_vectors; }
 
   bool reads_blocks(const Layout& layout) const {
-    return layout.block() == lanes() && layout.pixel_stride == lanes() && layout.starts_on_block();
+    return layout.type == ElementType::float32 && layout.block() == lanes() && layout.pixel_stride == lanes() &&
+           layout.starts_on_block();
   }
   bool writes_blocks(const Layout& layout) const { return reads_blocks(layout) && layout.owns_its_blocks(); }
   /// Every tensor of the step is in whole blocks.

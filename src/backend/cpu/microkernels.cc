@@ -20,7 +20,6 @@
 #include "backend/cpu/vector-inl.h"
 #include "backend/cpu/winograd-inl.h"
 
-#include "backend/cpu/bfloat-inl.h"
 #include "backend/cpu/depthwise-inl.h"
 #include "backend/cpu/gemm-inl.h"
 #include "backend/cpu/planes-inl.h"
@@ -33,7 +32,7 @@ namespace {
 const Microkernels* table() {
   // clang-format off
   static const Microkernels kMicrokernels{
-      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors, bfloat_microkernels(),
+      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
       run_gemm, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
       gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
       find_at_least,

@@ -55,8 +55,6 @@ struct Gemm {
   /// For an input that is not blocked: the length of a step, and the distance between pixels. Else both are a vector.
   int narrow_step = 0;
   Stride narrow_pixel = 0;
-  /// Each float of the input and of the weights is two bf16 numbers, which follow each other along the depth.
-  bool pairs = false;
   /// So many floats at the end of the last step are padding, and need not be multiplied.
   int padding = 0;
 
@@ -75,11 +73,6 @@ struct Gemm {
 inline constexpr int kWinogradTile = 4;
 inline constexpr int kWinogradWindow = 6;
 inline constexpr int kWinogradPoints = kWinogradWindow * kWinogradWindow;
-
-/// And F(2x2, 3x3), for bf16.
-inline constexpr int kSmallWinogradTile = 2;
-inline constexpr int kSmallWinogradWindow = 4;
-inline constexpr int kSmallWinogradPoints = kSmallWinogradWindow * kSmallWinogradWindow;
 
 /// A tile's top left pixel in the output, and where it goes among the transformed inputs.
 struct WinogradTile {
@@ -137,24 +130,10 @@ struct WeightGradient {
   float* sums = nullptr;
 };
 
-/// As those of `Microkernels`, but they make one vector of bf16 pairs out of two of floats, and Winograd's tile is
-/// small.
-struct BfloatMicrokernels {
-  void (*gather)(const Gathered& first, const Gathered& second, float* to, const std::int32_t* offsets, int count);
-  /// Without a `second`, its place is taken by zeros. `to` may be `first`.
-  void (*pair_up)(const float* first, const float* second, float* to, int count);
-  /// The second block lies `next_block` after the first.
-  void (*winograd_input)(Plane<const float> input, Stride next_block, int padding, const WinogradTile* tiles, int count,
-                         float* points, Stride point_stride);
-  void (*winograd_output)(const float* sums, Stride point_stride, const WinogradTile* tiles, int count,
-                          const float* bias, const Finish& finish, Plane<float> output);
-};
-
 struct Microkernels {
   const char* name;
   int lanes;
   int panel_vectors;
-  const BfloatMicrokernels* bfloat;  ///< Null if the processor cannot multiply bf16.
 
   void (*gemm)(const Gemm& gemm);
 

@@ -1,31 +1,20 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include "backend/cpu/convolution.h"
 
 namespace nightglass::cpu {
 
-/// Rounds to the nearest, and ties to even.
-inline std::uint16_t to_bfloat16(float value) {
-  constexpr std::uint16_t kNotANumber = 0x7FC0;
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return std::isnan(value) ? kNotANumber : static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-}
-
 /// A convolution's weights as the GEMM reads them: the filters in panels of a few vectors, each panel
 /// [depth][filters], after the biases of all. Whatever is padding is zero.
 class Panels {
  public:
-  /// With `pairs`, each float of the depth holds two weights in bf16.
-  Panels(const Machine& machine, int filters, Stride depth, bool pairs = false)
+  Panels(const Machine& machine, int filters, Stride depth)
       : lanes_(machine.lanes()),
         panel_vectors_(machine.microkernels.panel_vectors),
         blocks_(ceil_div(filters, lanes_)),
-        depth_(depth),
-        pairs_(pairs) {}
+        depth_(depth) {}
 
   int count() const { return ceil_div(blocks_, panel_vectors_); }
   int first_block(int panel) const { return panel * panel_vectors_; }
@@ -49,7 +38,7 @@ class Panels {
     const Stride width = vectors(panel) * lanes_;
     float* const first = weights(stored, panel) + (filters.block - first_block(panel)) * lanes_;
     const int taps = filters.taps();
-    if (Stride{filters.count} * filters.channels * taps < lanes_ * depth_ * (pairs_ ? 2 : 1)) {
+    if (Stride{filters.count} * filters.channels * taps < lanes_ * depth_) {
       for (Stride i = 0; i < depth_; ++i) std::fill_n(first + i * width, lanes_, 0.F);
     }
 
@@ -61,7 +50,7 @@ class Panels {
         for (int channel = begin; channel < lesser(begin + run, filters.channels); ++channel) {
           Stride at = position(filters.first + lane, channel);
           for (int tap = 0; tap < taps; ++tap, at += tap_stride) {
-            put(flush_tiny(filters.kernel[ops::weight_index(place, channel, tap)]), first + lane, at, width);
+            first[at * width + lane] = flush_tiny(filters.kernel[ops::weight_index(place, channel, tap)]);
           }
         }
       }
@@ -71,21 +60,10 @@ class Panels {
  private:
   static constexpr int kRunLines = 64;
 
-  void put(float weight, float* filter, Stride position, Stride width) const {
-    if (pairs_) {
-      const std::uint16_t half = to_bfloat16(weight);
-      std::memcpy(reinterpret_cast<std::byte*>(filter + (position >> 1) * width) + (position & 1) * sizeof half, &half,
-                  sizeof half);
-    } else {
-      filter[position * width] = weight;
-    }
-  }
-
   int lanes_;
   int panel_vectors_;
   int blocks_;
   Stride depth_;
-  bool pairs_;
 };
 
 }  // namespace nightglass::cpu

@@ -1,4 +1,4 @@
-// Vectors and activations, for one instruction set. Only microkernels.cc includes this.
+// Vectors and activations, for one instruction set. Only the two microkernels.cc include this.
 
 #ifndef NG_UNROLL
 // Arrays of vectors stay in registers only if every index is a constant. The longest has 24.

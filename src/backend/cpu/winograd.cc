@@ -4,15 +4,46 @@
 // The weights stay 3x3 in memory, and are transformed just before use, a cacheful at a time. Transformed for good they
 // would take four times the room, and deep layers would wait for memory longer than the transform takes.
 
-#include "backend/cpu/winograd.h"
-
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "backend/cpu/panels.h"
 
 namespace nightglass::cpu {
 namespace {
+
+constexpr int kManyTiles = 60;
+
+Size unpooled_size(const ops::Convolution& op, const Shape& input) {
+  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
+}
+
+int tile_count(Size size) {
+  return ceil_div(size.width, kWinogradTile) * ceil_div(size.height, kWinogradTile);
+}
+
+/// Tiles that follow each other in an output of `size`. Their groups go `group_stride` apart.
+struct TileRun {
+  PixelGroups groups;
+  std::array<WinogradTile, 2 * kManyTiles> list;  // runs are only about as long as wanted
+
+  TileRun(Size size, int first, int count, Stride group_stride, int lanes) : groups(count) {
+    const int across = ceil_div(size.width, kWinogradTile);
+    int y = first / across * kWinogradTile;
+    int x = first % across * kWinogradTile;
+    for (int group = 0, i = 0; group < groups.count; ++group) {
+      for (int p = 0; p < groups.size_of(group); ++p) {
+        list[i++] = {y, x, group * group_stride + p * lanes};
+        x += kWinogradTile;
+        if (x >= size.width) x = 0, y += kWinogradTile;
+      }
+    }
+  }
+};
+
+/// Where the sums of any panel can start.
+constexpr std::array<float, 64> kZeroPanel{};
 
 /// Transforming the weights, and waiting for them, costs as much as about eight tiles, once for each run. Transforming
 /// a tile's input costs a sixth of its product with a panel.
@@ -30,8 +61,7 @@ class WinogradConvolution final : public ConvolutionKernel {
         blocks_(step.inputs[0].blocks()),
         slab_blocks_(ceil_div(blocks_, ceil_div(blocks_ * machine.lanes(), kSlabChannels))),
         panels_(machine, op.filters, Stride{blocks_} * machine.lanes() * kTaps),
-        partitions_(machine, tile_count(size_, kWinogradTile), lean ? kTilePixels : kManyTiles, panels_.count(),
-                    kLargeTileCosts),
+        partitions_(machine, tile_count(size_), lean ? kTilePixels : kManyTiles, panels_.count(), kLargeTileCosts),
         group_stride_(Stride{slab_blocks_} * kTilePixels * machine.lanes()),
         input_stride_(staggered(group_stride_ * PixelGroups(partitions_.largest()).count)),
         weight_stride_(staggered(Stride{slab_blocks_} * machine.lanes() * machine.panel_filters())),
@@ -97,7 +127,7 @@ class WinogradConvolution final : public ConvolutionKernel {
     const int panel = task % panels_.count();
     const Partition runs = partitions_.for_threads(worker.threads);
     const int count = runs.size(run);
-    const TileRun tiles(size_, kWinogradTile, runs.first(run), count, group_stride_, machine.lanes());
+    const TileRun tiles(size_, runs.first(run), count, group_stride_, machine.lanes());
 
     if (std::exchange(worker.prepared, run) != run) {
       const DeviceTensor& input = arguments.inputs[0];
@@ -129,35 +159,22 @@ class WinogradConvolution final : public ConvolutionKernel {
   Stride sum_stride_;
 };
 
-enum class Method : std::uint8_t { im2col, large_tiles, small_bfloat_tiles };
-
-Method cheapest_method(const Machine& machine, const ops::Convolution& op, const Layout& input) {
-  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return Method::im2col;
-  if (!machine.reads_blocks(input)) return Method::im2col;
-  // In multiply-adds of floats for each pair of a channel and a filter. A transform of data costs about as much as five
-  // products with the same tile, that of the weights three more tiles, and a product in bf16 half as much as one.
-  const Size size = unpooled_size(op, input.shape);
-  const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
-  const double direct = double{kTaps} * size.width * size.height;
-  if (machine.bfloat && input.blocks() > 1) {
-    const double small = kSmallWinogradPoints * (0.5 + transforms) * tile_count(size, kSmallWinogradTile);
-    return small < 0.5 * direct ? Method::small_bfloat_tiles : Method::im2col;
-  }
-  const double large = kWinogradPoints * (tile_count(size, kWinogradTile) * (1 + transforms) + 3);
-  return large < direct ? Method::large_tiles : Method::im2col;
-}
-
 }  // namespace
 
 bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Layout& input) {
-  return cheapest_method(machine, op, input) != Method::im2col;
+  if (op.size != Size{3, 3} || op.stride != Size{1, 1} || op.dilation != 1 || op.groups != 1) return false;
+  if (!machine.reads_blocks(input)) return false;
+  // In multiply-adds for each pair of a channel and a filter. A transform of data costs about as much as five products
+  // with the same tile, and that of the weights three more tiles.
+  const Size size = unpooled_size(op, input.shape);
+  const double transforms = 5.0 / input.shape.channels + 5.0 / op.filters;
+  return kWinogradPoints * (tile_count(size) * (1 + transforms) + 3) < double{kTaps} * size.width * size.height;
 }
 
 std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
-  if (!machine.is_blocked(step)) return nullptr;
-  const Method method = cheapest_method(machine, std::get<ops::Convolution>(step.node.op), step.inputs[0]);
-  if (method == Method::small_bfloat_tiles) return bfloat_winograd_convolution(machine, step, lean);
-  return method == Method::large_tiles ? std::make_unique<WinogradConvolution>(machine, step, lean) : nullptr;
+  const bool suits =
+      machine.is_blocked(step) && suits_winograd(machine, std::get<ops::Convolution>(step.node.op), step.inputs[0]);
+  return suits ? std::make_unique<WinogradConvolution>(machine, step, lean) : nullptr;
 }
 
 }  // namespace nightglass::cpu

@@ -36,6 +36,9 @@ class ReferenceQueue final : public HostQueue {
 
 class ReferenceDevice final : public HostDevice {
  public:
+  explicit ReferenceDevice(Precision precision) : precision_(precision) {}
+
+  Precision precision() const override { return precision_; }
   DeviceInfo info() const override { return devices().front(); }
   Concurrency concurrency() const override { return {.contexts = os::usable_cores()}; }
   Layout layout(const Shape& shape, Role /*role*/) const override { return planar_layout(shape); }
@@ -46,6 +49,9 @@ class ReferenceDevice final : public HostDevice {
   }
 
   std::unique_ptr<Queue> make_queue(int /*batch*/) const override { return std::make_unique<ReferenceQueue>(); }
+
+ private:
+  Precision precision_;
 };
 
 }  // namespace
@@ -54,8 +60,8 @@ std::vector<DeviceInfo> devices() {
   return {host_device_info("reference", "plain loops, for checking the others")};
 }
 
-std::shared_ptr<const Device> open(const DeviceOptions& /*options*/) {
-  return std::make_shared<ReferenceDevice>();
+std::shared_ptr<const Device> open(const DeviceOptions& options) {
+  return std::make_shared<ReferenceDevice>(options.precision.value_or(Precision::fp32));
 }
 
 }  // namespace nightglass::reference

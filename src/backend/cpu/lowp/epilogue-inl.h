@@ -1,0 +1,158 @@
+// From sums to tensors, and from one type to another, for one instruction set. Only microkernels.cc includes this.
+
+HWY_BEFORE_NAMESPACE();
+namespace nightglass::cpu::HWY_NAMESPACE {
+namespace {
+
+/// value = stored·factor + shift, or the other way round.
+struct Affine {
+  float factor = 1;
+  float shift = 0;
+
+  Affine then(const Affine& next) const { return {factor * next.factor, shift * next.factor + next.shift}; }
+};
+
+Affine from_stored(const lowp::Pixels& pixels) {
+  const auto [scale, zero_point] = pixels.quantization;
+  return pixels.type == ElementType::uint8 ? Affine{scale, -static_cast<float>(zero_point) * scale} : Affine{};
+}
+
+Affine to_stored(const lowp::Pixels& pixels) {
+  const auto [scale, zero_point] = pixels.quantization;
+  return pixels.type == ElementType::uint8 ? Affine{1 / scale, static_cast<float>(zero_point)} : Affine{};
+}
+
+/// Between channels-last pixels of one type.
+void copy_pixels(lowp::Pixels from, lowp::Pixels to, int pixels, int blocks) {
+  constexpr Stride kVectorBytes = kLanes * lowp::kWordBytes;
+  const Stride bytes = blocks * from.block;
+  if (from.pixel == bytes && to.pixel == bytes) return void(std::memcpy(to.data, from.data, pixels * bytes));
+  for (; pixels > 0; --pixels, from.data += from.pixel, to.data += to.pixel) {
+    Stride at = 0;
+    for (; at + kVectorBytes <= bytes; at += kVectorBytes) {
+      std::memcpy(to.data + at, from.data + at, kVectorBytes);
+    }
+    for (; at < bytes; at += kLanes) std::memcpy(to.data + at, from.data + at, kLanes);
+  }
+}
+
+template <class From, class To, bool kSingle>
+void transfer_as(lowp::Pixels from, lowp::Pixels to, int pixels, int blocks, int count, Stride stride) {
+  const Affine map = from_stored(from).then(to_stored(to));
+  const Vector factor = all(map.factor);
+  const Vector shift = all(map.shift);
+  const auto value = [&](const std::byte* first) HWY_ATTR {
+    Vector largest = From::read(first);
+    for (int i = 1; !kSingle && i < count; ++i) largest = hn::Max(largest, From::read(first + i * stride));
+    return hn::MulAdd(largest, factor, shift);
+  };
+  for (; pixels > 0; --pixels, from.data += from.pixel, to.data += to.pixel) {
+    const std::byte* in = from.data;
+    std::byte* out = to.data;
+    for (int left = blocks; left > 1; left -= 2, in += 2 * from.block, out += 2 * to.block) {
+      To::write(value(in), value(in + from.block), out, to.block);
+    }
+    if (blocks % 2 != 0) To::write(value(in), out);
+  }
+}
+
+void transfer(const lowp::Pixels& from, const lowp::Pixels& to, int pixels, int blocks, int count, Stride stride) {
+  if (count == 1 && from.type == to.type && from.type != ElementType::float32)
+    return copy_pixels(from, to, pixels, blocks);
+  with_stored(from.type, [&]<class From>(From) HWY_ATTR {
+    with_stored(to.type, [&]<class To>(To) HWY_ATTR {
+      (count == 1 ? transfer_as<From, To, true> : transfer_as<From, To, false>)(from, to, pixels, blocks, count,
+                                                                                stride);
+    });
+  });
+}
+
+void pool_sums(float* top, const float* bottom, int pooled_pixels, const lowp::Output& output) {
+  const Stride row = Stride{output.vectors} * kLanes;
+  const auto pool = [&](auto tag) HWY_ATTR {
+    const auto larger = [&](const float* left) HWY_ATTR {
+      return hn::Max(hn::BitCast(tag, load(left)), hn::BitCast(tag, load(left + row)));
+    };
+    for (Stride to = 0; to < pooled_pixels * row; to += row) {
+      for (Stride i = 0; i < row; i += kLanes) {
+        store(hn::BitCast(kFloats, hn::Max(larger(top + 2 * to + i), larger(bottom + 2 * to + i))), top + to + i);
+      }
+    }
+  };
+  output.scale != nullptr ? pool(kSums) : pool(kFloats);
+}
+
+/// Scale, bias, a rectifier and the output's own scale, as the larger of two lines.
+template <bool kIntegers>
+struct Lines {
+  Vector factor, shift, low_factor, low_shift;
+
+  HWY_INLINE Lines(const lowp::Output& output, int vector, float slope, Affine map) {
+    const Vector scale = kIntegers ? load(output.scale + vector * kLanes) : all(1);
+    const Vector bias = load(output.bias + vector * kLanes);
+    factor = scale * all(map.factor);
+    shift = mul_add(map.factor, bias, all(map.shift));
+    low_factor = factor * all(slope);
+    low_shift = mul_add(map.factor * slope, bias, all(map.shift));
+  }
+
+  HWY_INLINE Vector operator()(const float* from) const {
+    const Vector sum = kIntegers ? hn::ConvertTo(kFloats, as_integers(load(from))) : load(from);
+    return hn::Max(hn::MulAdd(sum, low_factor, low_shift), hn::MulAdd(sum, factor, shift));
+  }
+};
+
+template <class To, bool kIntegers>
+void rectify_sums(const float* sums, int pixels, const lowp::Output& output, float slope, lowp::Pixels to) {
+  const Stride row = Stride{output.vectors} * kLanes;
+  const Affine map = to_stored(to);
+  for (int v = 0; v < output.vectors; v += 2) {
+    const Lines<kIntegers> first(output, v, slope, map);
+    const float* from = sums + v * kLanes;
+    const float* const end = from + pixels * row;
+    std::byte* out = to.data + v * to.block;
+    if (v + 1 == output.vectors) {
+      for (; from != end; from += row, out += to.pixel) To::write(first(from), out);
+    } else {
+      const Lines<kIntegers> second(output, v + 1, slope, map);
+      for (; from != end; from += row, out += to.pixel) To::write(first(from), second(from + kLanes), out, to.block);
+    }
+  }
+}
+
+template <class From>
+void add_residual(float* values, int pixels, int vectors, lowp::Pixels from) {
+  const Affine map = from_stored(from);
+  for (; pixels > 0; --pixels, from.data += from.pixel) {
+    for (int v = 0; v < vectors; ++v, values += kLanes) {
+      store(load(values) + mul_add(map.factor, From::read(from.data + v * from.block), all(map.shift)), values);
+    }
+  }
+}
+
+void finish(float* sums, int pixels, const lowp::Output& output) {
+  const ops::Epilogue& epilogue = output.epilogue;
+  const Rectifier rectifier(epilogue.activation);
+  constexpr Stride kBlock = kLanes * lowp::kWordBytes;
+  const lowp::Pixels in_place{reinterpret_cast<std::byte*>(sums), output.vectors * kBlock, kBlock};
+  const bool is_one_pass = rectifier.is_all && !epilogue.residual;
+  const lowp::Pixels& to = is_one_pass ? output.to : in_place;
+  with_stored(to.type, [&]<class To>(To) HWY_ATTR {
+    (output.scale != nullptr ? rectify_sums<To, true> : rectify_sums<To, false>)(sums, pixels, output, rectifier.slope,
+                                                                                 to);
+  });
+  if (is_one_pass) return;
+
+  const Stride count = Stride{pixels} * output.vectors;
+  if (!rectifier.is_all) activate(epilogue.activation, sums, sums, count);
+  if (epilogue.residual) {
+    with_stored(output.residual.type,
+                [&]<class From>(From) HWY_ATTR { add_residual<From>(sums, pixels, output.vectors, output.residual); });
+    activate(epilogue.after_residual, sums, sums, count);
+  }
+  transfer(in_place, output.to, pixels, output.vectors, 1, 0);
+}
+
+}  // namespace
+}  // namespace nightglass::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
