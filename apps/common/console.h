@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/ascii.h"
+#include "base/strings.h"
 
 // Results go to standard output, and everything else to standard error. Each call writes in one piece.
 namespace nightglass::cli {

@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "base/ascii.h"
+#include "base/strings.h"
 #include "console.h"
 #include "nightglass/error.h"
 

@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <ranges>
 
-#include "base/ascii.h"
 #include "base/errors.h"
+#include "base/strings.h"
 #include "clients.h"
 #include "lingering_closer.h"
 #include "microhttpd_api.h"

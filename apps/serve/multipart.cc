@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/ascii.h"
+#include "base/strings.h"
 
 namespace nightglass::serve {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "base/ascii.h"
+#include "base/strings.h"
 #include "multipart.h"
 #include "reports.h"
 #include "tensors.h"

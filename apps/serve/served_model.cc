@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/ascii.h"
+#include "base/strings.h"
 #include "console.h"
 
 namespace nightglass::serve {

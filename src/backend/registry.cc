@@ -6,8 +6,8 @@
 #include <climits>
 #include <string_view>
 
-#include "base/ascii.h"
 #include "base/errors.h"
+#include "base/strings.h"
 
 namespace nightglass {
 namespace {

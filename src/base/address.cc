@@ -4,7 +4,7 @@
 #include <array>
 #include <cctype>
 
-#include "base/ascii.h"
+#include "base/strings.h"
 
 namespace nightglass {
 namespace {

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/ascii.h"
 #include "base/errors.h"
+#include "base/strings.h"
 #include "nightglass/system.h"
 
 namespace nightglass {

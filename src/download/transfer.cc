@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/ascii.h"
 #include "base/errors.h"
+#include "base/strings.h"
 #include "nightglass/pull.h"
 
 namespace nightglass {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/ascii.h"
 #include "base/file.h"
 #include "base/function_ref.h"
+#include "base/strings.h"
 
 namespace nightglass {
 

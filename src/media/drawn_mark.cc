@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/ascii.h"
 #include "base/checksum.h"
 #include "base/errors.h"
+#include "base/strings.h"
 #include "media/codecs.h"
 
 namespace nightglass {

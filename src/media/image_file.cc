@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/limits.h"
 #include "base/output.h"
+#include "base/strings.h"
 #include "media/codecs.h"
 #include "nightglass/image.h"
 

@@ -3,9 +3,9 @@
 #include <mutex>
 #include <set>
 
-#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/output.h"
+#include "base/strings.h"
 #include "media/drawn_mark.h"
 #include "media/image_file.h"
 #include "nightglass/inputs.h"

@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "base/address.h"
-#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/limits.h"
 #include "base/os_camera.h"
+#include "base/strings.h"
 
 namespace nightglass::video {
 namespace {

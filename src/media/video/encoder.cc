@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "base/ascii.h"
 #include "base/errors.h"
+#include "base/strings.h"
 #include "media/raster.h"
 #include "media/video/ffmpeg.h"
 #include "media/video/video.h"

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "base/address.h"
-#include "base/ascii.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/os_pipe.h"
+#include "base/strings.h"
 #include "media/codecs.h"
 #include "media/video/video.h"
 
