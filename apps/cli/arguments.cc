@@ -5,8 +5,8 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <charconv>
 
+#include "base/strings.h"
 #include "nightglass/error.h"
 #include "nightglass/system.h"
 #include "requests.h"
@@ -15,14 +15,6 @@ namespace nightglass::cli {
 namespace {
 
 constexpr int kMostCallersOrImages = 1024;
-
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value{};
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (problem != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
 
 Size parse_size(std::string_view text) {
   const std::size_t cross = text.find_first_of("xX");

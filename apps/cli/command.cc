@@ -91,11 +91,7 @@ void note_error(const std::exception& error, const std::vector<std::string>& arg
   std::string message = error.what();
   for (std::string_view argument : arguments) {
     if (argument.starts_with("--")) argument.remove_prefix(argument.find('=') + 1);
-    const std::string hidden = hide_passwords(argument);
-    if (hidden == argument) continue;
-    for (std::size_t at = 0; (at = message.find(argument, at)) != message.npos; at += hidden.size()) {
-      message.replace(at, argument.size(), hidden);
-    }
+    if (!argument.empty()) message = replace_all(message, argument, hide_passwords(argument));
   }
   note("error: " + message);
 }

@@ -43,11 +43,7 @@ void print(std::string_view text) {
 
 void note(std::string_view message) {
   std::string lines;
-  for (std::size_t start = 0; start <= message.size();) {
-    const std::string_view line = message.substr(start, message.find('\n', start) - start);
-    lines += printable(line) + "\n";
-    start += line.size() + 1;
-  }
+  for (const std::string_view line : split(message, '\n')) lines += printable(line) + "\n";
   std::fputs(lines.c_str(), stderr);
 }
 

@@ -299,9 +299,4 @@ std::string describe_device(const ModelInfo& model) {
   return text;
 }
 
-std::string count_of(std::size_t count, const std::string& noun) {
-  const char* plural = noun.ends_with("s") || noun.ends_with("ch") || noun.ends_with("x") ? "es" : "s";
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : plural);
-}
-
 }  // namespace nightglass::cli

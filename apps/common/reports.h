@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/strings.h"
 #include "nightglass/nightglass.h"
 
 // What the commands find. Each can be written for people or for programs.
@@ -105,7 +106,5 @@ std::string to_json(const Report& report);
 
 /// "cpu (AMD EPYC, AVX2), fp32, 2 threads"
 std::string describe_device(const ModelInfo& model);
-/// "1 image", "2 images"
-std::string count_of(std::size_t count, const std::string& noun);
 
 }  // namespace nightglass::cli

@@ -2,7 +2,6 @@
 
 #include <new>
 
-#include "base/strings.h"
 #include "console.h"
 #include "nightglass/error.h"
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <chrono>
 #include <functional>
 #include <optional>
@@ -12,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/strings.h"
 #include "json.h"
 
 // Requests and responses, apart from the library that carries them.
@@ -78,14 +78,6 @@ template <HttpStatus kCode = HttpStatus::bad_request, class... Arguments>
 Response error_response(HttpStatus code, std::string_view message);
 /// The same for the exception that is being handled. Faults that are not the client's also go to standard error.
 Response current_error_response();
-
-/// None unless all of `text` is one.
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value{};
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return problem == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
 
 /// A client's text in quotes, cut to a length that suits a message.
 std::string excerpt(std::string_view text);

@@ -7,7 +7,6 @@
 #include <ranges>
 
 #include "base/errors.h"
-#include "base/strings.h"
 #include "clients.h"
 #include "lingering_closer.h"
 #include "microhttpd_api.h"

@@ -7,8 +7,6 @@
 #include <optional>
 #include <vector>
 
-#include "base/strings.h"
-
 namespace nightglass::serve {
 namespace {
 

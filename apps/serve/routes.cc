@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "base/strings.h"
 #include "multipart.h"
 #include "reports.h"
 #include "tensors.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/strings.h"
 #include "console.h"
 
 namespace nightglass::serve {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
 #include <string_view>
 
@@ -30,18 +29,12 @@ constexpr std::array kBackends{
 
 constexpr std::array<std::string_view, 4> kPrecisionNames{"fp32", "fp16", "bf16", "int8"};
 
-std::string joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
-}
-
 std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceInfo& listed, DeviceOptions options,
                                           const std::string& precision) {
   if (!listed.problem.empty()) fail<DeviceError>("{} cannot be used: {}", listed.id, listed.problem);
   if (precision != "auto") {
     if (std::ranges::count(listed.precisions, precision) == 0) {
-      fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, joined(listed.precisions));
+      fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, join(listed.precisions, ", "));
     }
     options.precision = static_cast<Precision>(std::ranges::find(kPrecisionNames, precision) - kPrecisionNames.begin());
   }
@@ -68,22 +61,17 @@ std::shared_ptr<const Device> open_best(const std::string& precision, DeviceOpti
 std::shared_ptr<const Device> open_named(const std::string& name, const std::string& precision, DeviceOptions options) {
   const std::size_t colon = std::min(name.find(':'), name.size());
   const auto* backend = std::ranges::find(kBackends, std::string_view(name).substr(0, colon), &Backend::name);
-  unsigned index = 0;
-  const char* const end = name.data() + name.size();
-  const bool well_formed = colon == name.size() || [&] {
-    const auto [rest, problem] = std::from_chars(name.data() + colon + 1, end, index);
-    return problem == std::errc() && rest == end;
-  }();
-  if (backend == kBackends.end() || !well_formed) {
+  const std::optional<unsigned> number = colon == name.size() ? 0 : parse_number<unsigned>(name.substr(colon + 1));
+  if (backend == kBackends.end() || !number) {
     fail<ArgumentError>("there is no device \"{}\"; expected auto, cpu, cuda, cuda:N, opencl, opencl:N or reference",
                         name);
   }
   const std::vector<DeviceInfo> listed = backend->devices();
-  if (index >= listed.size() && listed.back().problem.empty()) {
+  if (*number >= listed.size() && listed.back().problem.empty()) {
     fail<DeviceError>("there is no device {}; the last one is {}", name, listed.back().id);
   }
-  const DeviceInfo& info = listed[std::min<std::size_t>(index, listed.size() - 1)];
-  options.index = static_cast<int>(index);
+  const DeviceInfo& info = listed[std::min<std::size_t>(*number, listed.size() - 1)];
+  options.index = static_cast<int>(*number);
   return open_listed(*backend, info, options, precision);
 }
 

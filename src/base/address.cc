@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/strings.h"
 
@@ -32,7 +31,7 @@ void hide_values(std::string& text) {
 
 bool is_address(std::string_view text) {
   const std::size_t end = text.find(kAfterScheme);
-  const auto in_scheme = [](unsigned char c) { return std::isalnum(c) != 0 || c == '+' || c == '-'; };
+  const auto in_scheme = [](char c) { return is_alphanumeric(c) || c == '+' || c == '-'; };
   return end != text.npos && end > 1 && std::ranges::all_of(text.substr(0, end), in_scheme);
 }
 

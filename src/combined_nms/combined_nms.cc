@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/per_process.h"
+#include "base/strings.h"
 
 namespace nightglass {
 namespace {
@@ -19,9 +20,7 @@ using Extents = std::vector<std::int64_t>;
 constexpr const char* kHost = "cpu";
 
 std::string as_list(const Extents& shape) {
-  std::string text;
-  for (const std::int64_t extent : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
+  return "[" + join(shape, ", ") + "]";
 }
 
 /// Past any memory, and low enough that no product of extents overflows, in elements or in bytes of workspace.

@@ -213,8 +213,8 @@ Task read_task(const DataFile& data, const fs::path& names, const NetworkClasses
     const int classes = data.count("classes").value_or(task.classes);
     if (task.classes == 0) task.classes = classes;
     if (classes == task.classes) return;
-    problems.error("{}, and {} has {} class{}; expected the same number", data.cite("classes"), network.cfg,
-                   task.classes, task.classes == 1 ? "" : "es");
+    problems.error("{}, and {} has {}; expected the same number", data.cite("classes"), network.cfg,
+                   count_of(task.classes, "class"));
   });
   const std::string source = network.classes > 0 ? network.cfg : data.path().string();
   problems.attempt([&] {

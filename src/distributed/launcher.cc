@@ -1,10 +1,10 @@
 #include "distributed/launcher.h"
 
 #include <array>
-#include <charconv>
 
 #include "base/errors.h"
 #include "base/os.h"
+#include "base/strings.h"
 
 namespace nightglass {
 namespace {
@@ -26,10 +26,7 @@ constexpr std::array kLaunchers{
 };
 
 std::optional<int> number_in(const char* variable) {
-  const std::string text = os::environment(variable).value_or("");
-  int number = 0;
-  const auto [rest, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return problem == std::errc() && *rest == '\0' ? std::optional(number) : std::nullopt;
+  return parse_number<int>(os::environment(variable).value_or(""));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "download/catalogue.h"
 
 #include <algorithm>
-#include <charconv>
 #include <span>
 
 #include "base/address.h"
@@ -29,9 +28,8 @@ std::string plain_name(std::string_view name, const std::string& place) {
 
 std::optional<std::uint64_t> parse_size(std::string_view text, const std::string& place) {
   if (text == kUnknown) return std::nullopt;
-  std::uint64_t bytes = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), bytes);
-  if (problem != std::errc() || end != text.data() + text.size() || bytes == 0) {
+  const std::uint64_t bytes = parse_number<std::uint64_t>(text).value_or(0);
+  if (bytes == 0) {
     fail<InputError>("{}: the size is {}; expected a number of bytes, or -", place, excerpt(without_passwords(text)));
   }
   return bytes;

@@ -7,6 +7,7 @@
 #include "base/address.h"
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/strings.h"
 #include "base/wrong_file_type.h"
 #include "download/transfer.h"
 
@@ -28,9 +29,7 @@ std::vector<std::string> addresses_of(const RemoteFile& file, const PullOptions&
   if (!is_address(mirror)) {
     throw ArgumentError("the mirror is not an address; expected one that starts with https://, http:// or file://");
   }
-  // A folder's path is pasted as it is.
-  for (std::size_t space = mirror.find(' '); space != mirror.npos; space = mirror.find(' '))
-    mirror.replace(space, 1, "%20");
+  mirror = replace_all(mirror, " ", "%20");  // a folder's path is pasted as it is
   const std::size_t query = std::min(mirror.find('?'), mirror.size());
   return {mirror.insert(query, (mirror[query - 1] == '/' ? "" : "/") + file.name)};
 }

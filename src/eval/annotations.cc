@@ -31,7 +31,7 @@ using nlohmann::json;
 
 /// Some tools write numbers as text.
 std::optional<double> number_of(const json& value) {
-  if (value.is_string()) return parse_number(value.get_ref<const std::string&>());
+  if (value.is_string()) return parse_decimal(value.get_ref<const std::string&>());
   if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
   return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
 }

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "eval/average_precision.h"
 #include "media/lettering.h"
 #include "media/raster.h"
@@ -242,8 +243,7 @@ std::string file_stem(std::size_t class_id, std::string_view name) {
   constexpr std::size_t kLongest = 48;
   std::string stem = std::to_string(class_id) + "-";
   for (const char c : name.substr(0, kLongest)) {
-    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-    if (plain || stem.back() != '-') stem += plain ? c : '-';
+    if (is_alphanumeric(c) || stem.back() != '-') stem += is_alphanumeric(c) ? c : '-';
   }
   if (stem.back() == '-') stem.pop_back();
   return stem;

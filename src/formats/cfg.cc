@@ -47,8 +47,8 @@ std::string_view without_comment(std::string_view line) {
   line = line.substr(0, line.find('#'));
   // Between digits a semicolon is a mistaken comma, which deserves a warning and must stay to get one.
   const std::size_t semicolon = line.find(';');
-  const bool in_list = semicolon != line.npos && semicolon > 0 && line[semicolon - 1] >= '0' &&
-                       line[semicolon - 1] <= '9' && trim(line.substr(semicolon + 1)).find_first_of("-0123456789") == 0;
+  const bool in_list = semicolon != line.npos && semicolon > 0 && is_digit(line[semicolon - 1]) &&
+                       trim(line.substr(semicolon + 1)).find_first_of("-0123456789") == 0;
   return trim(in_list ? line : line.substr(0, semicolon));
 }
 

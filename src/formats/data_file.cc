@@ -86,7 +86,7 @@ const DataFile::Entry* DataFile::find(std::string_view key) const {
 std::optional<int> DataFile::count(std::string_view key) const {
   const Entry* entry = find(key);
   if (entry == nullptr) return std::nullopt;
-  const double value = parse_number(entry->value).value_or(0);
+  const double value = parse_decimal(entry->value).value_or(0);
   if (value < 1 || value > limits::kClasses || value != static_cast<int>(value)) {
     fail<InputError>("{}; expected a whole number from 1 to {}", cite(key), limits::kClasses);
   }

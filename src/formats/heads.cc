@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <numeric>
 
 #include "base/errors.h"
@@ -160,10 +159,8 @@ std::vector<float> read_class_tree(LayerBuilder& layer, std::size_t nodes) {
     const std::string_view text = line.text;
     if (text.empty()) return;
     const std::size_t blank = text.find_last_of(" \t");
-    int parent = 0;
-    const auto [end, problem] = std::from_chars(text.data() + (blank + 1), text.data() + text.size(), parent);
-    const bool is_number = blank != text.npos && problem == std::errc() && end == text.data() + text.size();
-    if (!is_number || parent < -1 || parent >= std::ssize(parents)) {
+    const int parent = parse_number<int>(text.substr(blank + 1)).value_or(-2);
+    if (blank == text.npos || parent < -1 || parent >= std::ssize(parents)) {
       fail<InputError>("{}:{}: found {}; expected a name and a parent from -1 to {}", file.name(), line.number,
                        excerpt(text), std::ssize(parents) - 1);
     }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -41,7 +40,7 @@ Fields split_at(std::string_view line, std::string_view separators) {
 /// Commas separate fields only where nothing else does: "0 0,5 0,5 0,2 0,2" has decimal commas.
 Fields fields_of(std::string_view line) {
   Fields fields = split_at(line, " \t;|");
-  const auto is_number = [](std::string_view field) { return parse_number(field).has_value(); };
+  const auto is_number = [](std::string_view field) { return parse_decimal(field).has_value(); };
   if (fields.size() >= kFieldNames.size() && std::ranges::all_of(fields, is_number)) return fields;
   return split_at(line, " \t;|,");
 }
@@ -55,7 +54,7 @@ std::string_view without_brackets(std::string_view line) {
 /// Titles that say that the columns are Darknet's. Any others, such as xmin or left, must not be passed over.
 bool is_header(const Fields& fields) {
   constexpr std::string_view kLetters = "xywh";
-  if (fields.size() != kFieldNames.size() || parse_number(fields[0])) return false;
+  if (fields.size() != kFieldNames.size() || parse_decimal(fields[0])) return false;
   for (std::size_t i = 0; i < kLetters.size(); ++i) {
     std::string title = lower_case(fields[i + 1]);
     for (const char* word : {"center", "centre", "normalized", "norm", "bbox", "box", "mid", "_", "-", "<", ">", "c"}) {
@@ -117,14 +116,13 @@ struct Line {
       const char* hint = fields.size() == 6 ? ". The sixth may be a detector's score" : "";
       if (fields.size() > 6 && fields.size() % 2 == 1) hint = ". It may be an outline, which has to become a box";
       return report(Severity::error, "label lines without five fields",
-                    "found {} field{}; expected 5: class x y width height{}", fields.size(),
-                    fields.size() == 1 ? "" : "s", hint);
+                    "found {}; expected 5: class x y width height{}", count_of(fields.size(), "field"), hint);
     }
     for (std::size_t i = 0; i < values.size(); ++i) {
-      const std::optional<double> value = parse_number(fields[i]);
+      const std::optional<double> value = parse_decimal(fields[i]);
       if (!value) {
         const char* hint = i == 0 ? ": its line in the names file, counted from 0" : "";
-        if (i == 0 && !parse_number(fields[1]))
+        if (i == 0 && !parse_decimal(fields[1]))
           hint = ". If these are titles, the columns must be class, the centre's x and y, width, height";
         return report(Severity::error, "label fields that are not numbers", "{} is {}; expected a number{}",
                       kFieldNames[i], excerpt(fields[i]), hint);
@@ -153,7 +151,7 @@ void add_label_folders(const fs::path& label, std::vector<fs::path>& places) {
 /// Whether these two neighbours are in one word or one number. A capital after a small letter starts a word.
 bool continues_word(char before, char after) {
   const auto is_in = [](char c, char first, char last) { return c >= first && c <= last; };
-  if (is_in(before, '0', '9')) return is_in(after, '0', '9');
+  if (is_digit(before)) return is_digit(after);
   if (is_in(before, 'A', 'Z') && is_in(after, 'A', 'Z')) return true;
   return (is_in(before, 'a', 'z') || is_in(before, 'A', 'Z')) && is_in(after, 'a', 'z');
 }
@@ -242,13 +240,10 @@ std::vector<int> classes_in_path(std::string_view path, std::span<const std::str
   return longest;
 }
 
-std::optional<double> parse_number(std::string_view text) {
+std::optional<double> parse_decimal(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  const std::string plain = replace_all(with_plain_signs(text), ",", ".");
-  double value = 0;
-  const auto [end, problem] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  if (problem != std::errc() || end != plain.data() + plain.size() || !std::isfinite(value)) return std::nullopt;
-  return value;
+  const std::optional<double> value = parse_number<double>(replace_all(with_plain_signs(text), ",", "."));
+  return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
 }  // namespace nightglass

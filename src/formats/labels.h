@@ -29,6 +29,6 @@ std::vector<Truth> read_labels(const std::filesystem::path& path, int classes, P
 std::vector<int> classes_in_path(std::string_view path, std::span<const std::string> labels);
 
 /// A finite number that is all of `text`, with a decimal point or a decimal comma.
-std::optional<double> parse_number(std::string_view text);
+std::optional<double> parse_decimal(std::string_view text);
 
 }  // namespace nightglass

@@ -93,8 +93,7 @@ Names read_names(const InputFile& file, std::size_t classes, std::vector<std::st
 }
 
 std::string describe_name_count(std::string_view file, std::size_t names, std::string_view source, int classes) {
-  return fmt::format("{}: has {} name{}, and {} has {} class{}", file, names, names == 1 ? "" : "s", source, classes,
-                     classes == 1 ? "" : "es");
+  return fmt::format("{}: has {}, and {} has {}", file, count_of(names, "name"), source, count_of(classes, "class"));
 }
 
 Names with_numbers(Names names, int classes) {

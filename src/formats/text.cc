@@ -133,11 +133,10 @@ std::string with_plain_signs(std::string_view text) {
 }
 
 std::string_view trim(std::string_view text) {
-  const auto is_blank = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
-    while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
-    while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
+    while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+    while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
     if (text.empty() || (is_ascii(text.front()) && is_ascii(text.back()))) break;
     for (const std::string_view blank : kOddBlanks) {
       if (text.starts_with(blank)) text.remove_prefix(blank.size());
@@ -158,25 +157,6 @@ std::string_view unquote(std::string_view text) {
 
 std::string_view without_empty_cells(std::string_view row) {
   return row.substr(0, row.find_last_not_of(",; \t") + 1);
-}
-
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (std::size_t at = text.find(from); at != text.npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (std::size_t at = text.find(separator); at != text.npos; at = text.find(separator)) {
-    parts.push_back(text.substr(0, at));
-    text.remove_prefix(at + 1);
-  }
-  parts.push_back(text);
-  return parts;
 }
 
 std::string excerpt(std::string_view text) {

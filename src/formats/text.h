@@ -37,16 +37,6 @@ std::string_view trim(std::string_view text);
 std::string_view unquote(std::string_view text);
 /// Removes the separators that a spreadsheet writes after a row's last value.
 std::string_view without_empty_cells(std::string_view row);
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
-/// Keeps empty parts, so there is always one more part than there are separators.
-std::vector<std::string_view> split(std::string_view text, char separator);
-
-/// Of texts or numbers. fmt::join draws a false warning from GCC 12.
-std::string join(const auto& parts, std::string_view separator) {
-  std::string result;
-  for (const auto& part : parts) result += fmt::format("{}{}", separator, part);
-  return result.erase(0, separator.size());
-}
 
 /// A piece of a user's file for a message: in quotes, and cut short if it is long.
 std::string excerpt(std::string_view text);

@@ -1,10 +1,10 @@
 // PGM and PPM, in their text and binary forms.
 
-#include <cctype>
 #include <cstring>
 #include <limits>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "media/codecs.h"
 
 namespace nightglass {
@@ -18,12 +18,12 @@ class Scanner {
 
   /// Skips the blanks and comments before it.
   int decimal() {
-    for (bool comment = false; comment || peek() == '#' || std::isspace(peek()) != 0; ++position_) {
+    for (bool comment = false; comment || peek() == '#' || is_space(peek()); ++position_) {
       comment = (comment || peek() == '#') && peek() != '\n' && peek() != '\r';
     }
-    if (std::isdigit(peek()) == 0) file_.fail_damaged(fmt::format("expected a number at byte {}", position_));
+    if (!is_digit(peek())) file_.fail_damaged(fmt::format("expected a number at byte {}", position_));
     std::int64_t value = 0;
-    while (!rest().empty() && std::isdigit(peek()) != 0) {
+    while (!rest().empty() && is_digit(peek())) {
       value = value * 10 + (byte() - '0');
       if (value > std::numeric_limits<int>::max()) {
         file_.fail_damaged(fmt::format("the number at byte {} is too large", position_));

@@ -8,6 +8,7 @@
 #include "backend/stored_weights.h"
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/strings.h"
 #include "media/frame.h"
 #include "media/pixels.h"
 #include "runtime/fit.h"
@@ -67,12 +68,10 @@ std::vector<ImageView> tensor_images(const TensorView& input, const Shape& shape
       found.size() == 4 && found[1] == shape.channels && found[2] == shape.height && found[3] == shape.width;
   const bool as_rows = found.size() == 2 && pixels(shape) == 1 && found[1] == shape.channels;
   if (!(as_image || as_rows) || found[0] < 0) {
-    std::string text;
-    for (const std::int64_t extent : found) text += fmt::format("{}{}", text.empty() ? "" : "x", extent);
     fail<ArgumentError>(
         "the input's shape is [{}]; expected Nx{} (images, channels, height, width). To run at another size, load the "
         "model with that size",
-        text, describe(shape));
+        join(found, "x"), describe(shape));
   }
   if (input.data == nullptr && found[0] > 0) fail<ArgumentError>("the input has no data");
 

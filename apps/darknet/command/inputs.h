@@ -1,6 +1,5 @@
 #pragma once
 
-#include <charconv>
 #include <filesystem>
 #include <string_view>
 #include <vector>
@@ -10,14 +9,6 @@
 
 // Opening a command's files. Each `open_` function adds what it opens to `options.inputs`.
 namespace nightglass::compat {
-
-/// None unless all of `text` is a number.
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number number{};
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return problem == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
 
 /// Throws InputError, after the line that Darknet's wrappers look for.
 void require_file(const std::filesystem::path& path);

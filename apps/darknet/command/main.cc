@@ -119,14 +119,8 @@ constexpr std::array kCommands{
     Command{"partial", "CFG WEIGHTS OUT LAYERS", "", write_partial},
 };
 
-std::vector<std::string_view> words_of(std::string_view text, char separator = ' ') {
-  std::vector<std::string_view> words;
-  for (const auto word : std::views::split(text, separator)) words.emplace_back(word.begin(), word.end());
-  return words;
-}
-
 bool lists(std::string_view text, std::string_view word) {
-  return std::ranges::count(words_of(text), word) > 0;
+  return std::ranges::count(split(text, ' '), word) > 0;
 }
 
 std::string usage() {
@@ -153,7 +147,7 @@ void set_option(Options& options, const Argument& argument, const std::string& v
   if (const auto* to = std::get_if<std::string Options::*>(&target)) options.** to = value;
   if (const auto* to = std::get_if<std::vector<int> Options::*>(&target); to != nullptr && !value.empty()) {
     (options.**to).clear();
-    for (const std::string_view item : words_of(value, ',')) (options.**to).push_back(parse<int>(name, item));
+    for (const std::string_view item : split(value, ',')) (options.**to).push_back(parse<int>(name, item));
   }
 }
 
@@ -195,7 +189,7 @@ Flags take_flags(std::vector<std::string>& words) {
 Options read_options(const Command& command, std::span<const std::string> operands, const Flags& flags) {
   Options options;
   command.preset(options);
-  for (std::string_view name : words_of(command.operands)) {
+  for (std::string_view name : split(command.operands, ' ')) {
     const bool optional = name.starts_with('[');
     if (optional) name = name.substr(1, name.size() - 2);
     if (operands.empty() && optional) break;
@@ -230,7 +224,7 @@ bool run(std::vector<std::string> arguments) {
   }
   const Flags flags = take_flags(arguments);
   for (const Command& command : kCommands) {
-    const std::vector<std::string_view> name = words_of(command.name);
+    const std::vector<std::string_view> name = split(command.name, ' ');
     if (std::ranges::equal(name, std::views::take(arguments, std::ssize(name)))) {
       return command.run(read_options(command, std::span(arguments).subspan(name.size()), flags));
     }

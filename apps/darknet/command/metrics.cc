@@ -141,11 +141,10 @@ bool calculate_anchors(const Options& options) {
   report(found.problems);
 
   const std::string counters = fmt::format("counters_per_class = {}", fmt::join(found.boxes_by_class, ", "));
-  std::string anchors;
-  for (const auto& [width, height] : found.anchors) {
-    anchors += anchors.empty() ? "" : ", ";
-    anchors += fmt::format(fmt::runtime(options.width > 32 ? "{:3.0f},{:3.0f}" : "{:.4f},{:.4f}"), width, height);
-  }
+  std::vector<std::string> sizes;
+  for (const auto& [width, height] : found.anchors)
+    sizes.push_back(fmt::format(fmt::runtime(options.width > 32 ? "{:3.0f},{:3.0f}" : "{:.4f},{:.4f}"), width, height));
+  const std::string anchors = join(sizes, ", ");
   cli::print(fmt::format(
       "\r loaded \t image: {} \t box: {}\n all loaded. \n\n calculating k-means++ ...\n\n\n{}\n\n avg IoU = {:.2f} % \n"
       "\nSaving anchors to the file: anchors.txt \nanchors = {}\n",

@@ -30,8 +30,7 @@ abi::Metadata read_metadata(const char* path) {
   // Clients read a name for each class.
   if (std::ssize(names) < classes) {
     const std::string found = data.names.empty() ? "there is no names entry"
-                                                 : fmt::format("{}: has {} name{}", data.names.string(), names.size(),
-                                                               names.size() == 1 ? "" : "s");
+                                                 : data.names.string() + ": has " + count_of(names.size(), "name");
     log_line("get_metadata", fmt::format("{}, and {} has {} classes. The rest are numbered", found, path, classes));
   }
   while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));

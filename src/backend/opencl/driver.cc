@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdint>
 
 #include "backend/backend.h"
@@ -10,6 +9,7 @@
 #include "base/errors.h"
 #include "base/fault.h"
 #include "base/os.h"
+#include "base/strings.h"
 
 namespace nightglass::opencl {
 namespace {
@@ -92,9 +92,7 @@ T value_of(cl_device_id device, cl_device_info name) {
 std::size_t users_group_limit() {
   const std::optional<std::string> text = os::environment("NIGHTGLASS_OPENCL_GROUP");
   if (!text) return SIZE_MAX;
-  std::size_t limit = 0;
-  const char* const end = text->data() + text->size();
-  if (std::from_chars(text->data(), end, limit).ptr == end && limit > 0) return limit;
+  if (const std::size_t limit = parse_number<std::size_t>(*text).value_or(0)) return limit;
   fail<DeviceError>("NIGHTGLASS_OPENCL_GROUP is \"{}\"; expected the most items of a work-group, such as 64", *text);
 }
 

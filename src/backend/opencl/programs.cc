@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/os.h"
 #include "base/output.h"
+#include "base/strings.h"
 
 namespace nightglass::embedded {
 using Text = std::span<const std::byte>();
@@ -57,9 +58,7 @@ std::string source_text(const Recipe& recipe) {
   const auto add = [&](Text* file) { text.append(reinterpret_cast<const char*>(file().data()), file().size()); };
   for (Text* file : {portable_cl, common_cl, step_cl, activation_h, operands_h, softmax_h}) add(file);
   for (Text* file : recipe.files) add(file);
-  // C has no scoped names. See ops/portable.h.
-  for (std::size_t at = 0; (at = text.find("::", at)) != std::string::npos;) text.replace(at, 2, "_");
-  return text;
+  return replace_all(text, "::", "_");  // C has no scoped names. See ops/portable.h
 }
 
 std::string digest(std::string_view text) {
