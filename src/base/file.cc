@@ -70,10 +70,18 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
-std::string InputFile::head(std::uint64_t most) const {
-  std::string bytes(std::min(size_, most), '\0');
-  read(0, std::as_writable_bytes(std::span(bytes)));
+std::string InputFile::slice(std::uint64_t offset, std::uint64_t most) const {
+  std::string bytes(std::min(size_ - std::min(size_, offset), most), '\0');
+  read(offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
+}
+
+void InputFile::for_each_piece(FunctionRef<void(std::span<const std::byte>)> use) const {
+  constexpr std::uint64_t kPieceBytes = 1 << 20;
+  for (std::uint64_t offset = 0; offset < size_; offset += kPieceBytes) {
+    const std::string piece = slice(offset, kPieceBytes);
+    use(std::as_bytes(std::span(piece)));
+  }
 }
 
 std::string InputFile::read_all(std::uint64_t limit) const {

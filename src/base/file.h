@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/function_ref.h"
 #include "base/os.h"
 
 namespace nightglass {
@@ -26,8 +27,11 @@ class InputFile {
 
   /// Fills `out`, or throws InputError.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
-  /// Its first bytes, or all if it is shorter.
-  std::string head(std::uint64_t most) const;
+  /// Up to `most` bytes from `offset` on, as far as the file goes.
+  std::string slice(std::uint64_t offset, std::uint64_t most) const;
+  std::string head(std::uint64_t most) const { return slice(0, most); }
+  /// Goes through the whole file, a megabyte at a time.
+  void for_each_piece(FunctionRef<void(std::span<const std::byte>)> use) const;
   /// Throws InputError if the file has more than `limit` bytes.
   std::string read_all(std::uint64_t limit) const;
   /// The same as a file in memory, which later changes on disk do not reach.
@@ -47,5 +51,11 @@ class InputFile {
   std::shared_ptr<const std::string> drained_;
   std::span<const std::byte> memory_;
 };
+
+/// Whether anything of that name exists. It never throws.
+inline bool is_there(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
 
 }  // namespace nightglass

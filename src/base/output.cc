@@ -1,6 +1,7 @@
 #include "base/output.h"
 
 #include <algorithm>
+#include <fstream>
 #include <mutex>
 #include <system_error>
 #include <vector>
@@ -92,6 +93,12 @@ void write_file(const fs::path& path, std::span<const std::byte> bytes, os::Dura
   OutputFile file(path);
   file.append(bytes);
   file.commit(durability);
+}
+
+void append_to_log(const fs::path& path, std::string_view text) {
+  require_not_input(path);
+  if (std::ofstream(path, std::ios::app | std::ios::binary) << text << std::flush) return;
+  fail<OutputError>("{}: cannot be written: {}", path.string(), std::generic_category().message(errno));
 }
 
 void make_folder(const fs::path& folder) {

@@ -61,6 +61,9 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
   write_file(path, std::as_bytes(std::span(text)));
 }
 
+/// For a file that grows, and that runs and processes may share. Throws OutputError.
+void append_to_log(const std::filesystem::path& path, std::string_view text);
+
 /// With the folders on the way. Throws OutputError.
 void make_folder(const std::filesystem::path& folder);
 

@@ -196,12 +196,7 @@ std::string checksum_of(const InputFile& file, const std::string& algorithm) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(ssl.EVP_MD_CTX_new(), ssl.EVP_MD_CTX_free);
   if (!state) throw std::bad_alloc();
   check(ssl.EVP_DigestInit_ex(state.get(), ssl.EVP_get_digestbyname(algorithm.c_str()), nullptr));
-  std::vector<std::byte> chunk(std::size_t{1} << 20);
-  for (std::uint64_t offset = 0; offset < file.size(); offset += chunk.size()) {
-    chunk.resize(std::min<std::uint64_t>(chunk.size(), file.size() - offset));
-    file.read(offset, chunk);
-    check(ssl.EVP_DigestUpdate(state.get(), chunk.data(), chunk.size()));
-  }
+  file.for_each_piece([&](auto piece) { check(ssl.EVP_DigestUpdate(state.get(), piece.data(), piece.size())); });
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned length = 0;
   check(ssl.EVP_DigestFinal_ex(state.get(), digest.data(), &length));

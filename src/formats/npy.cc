@@ -65,8 +65,7 @@ std::string read_dictionary(const InputFile& file, std::uint64_t& end) {
   if (length > limits::kLineBytes) {
     fail<InputError>("{}: has a header of {} bytes, and the limit is {}", file.name(), length, limits::kLineBytes);
   }
-  std::string text(length, '\0');
-  file.read(end - length, std::as_writable_bytes(std::span(text)));
+  std::string text = file.slice(end - length, length);
   std::erase_if(text, [](unsigned char c) { return c <= ' ' || c > '~'; });
   std::ranges::replace(text, '"', '\'');
   return text;

@@ -122,9 +122,4 @@ std::string list_places(std::span<const fs::path> places) {
   return text;
 }
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
 }  // namespace nightglass

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/file.h"
 
 // From a path that someone wrote in a list, a .data file or a cfg to the file that they meant.
 namespace nightglass {
@@ -45,7 +46,5 @@ std::string hint_if_moved(std::string_view written, std::span<const std::filesys
 
 /// "a, b and c"
 std::string list_places(std::span<const std::filesystem::path> places);
-
-bool is_there(const std::filesystem::path& path);
 
 }  // namespace nightglass

@@ -30,8 +30,7 @@ std::string png_chunk(const std::string& type_and_data) {
 
 /// In `count` bytes from `offset`, as far as the file goes.
 std::string find_mark(const InputFile& file, std::uint64_t offset, std::uint64_t count) {
-  std::string text(std::min(count, file.size() - offset), '\0');
-  file.read(offset, std::as_writable_bytes(std::span(text)));
+  const std::string text = file.slice(offset, count);
   const std::size_t at = text.find(kMarkStart);
   return at == text.npos ? "" : text.substr(at, kMarkBytes);
 }

@@ -124,10 +124,9 @@ EncodedImage encoded(const InputFile& file, const Readable& kind, std::span<cons
 void check_pixels(const InputFile& file, const Readable& kind, const ReadOptions& options) {
   constexpr std::uint64_t kStartBytes = 1 << 20;
   if (file.size() < 64 * kStartBytes) return;
-  std::vector<std::byte> start(kStartBytes);
-  file.read(0, start);
+  const std::string start = file.head(kStartBytes);
   try {
-    kind.decode(encoded(file, kind, start, options, nullptr));
+    kind.decode(encoded(file, kind, std::as_bytes(std::span(start)), options, nullptr));
   } catch (const TooManyPixels&) {
     throw;
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the start is cut short, of course

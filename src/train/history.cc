@@ -47,9 +47,7 @@ MetricsFile::MetricsFile(std::filesystem::path path, const std::string& score_na
 }
 
 void MetricsFile::append(const History& history, std::int64_t last) {
-  const std::string text = (is_there(path_) ? "" : header_) + new_rows(history, last);
-  if (!(std::ofstream(path_, std::ios::binary | std::ios::app) << text << std::flush))
-    fail<OutputError>("{}: cannot be written: {}", path_.string(), std::generic_category().message(errno));
+  append_to_log(path_, (is_there(path_) ? "" : header_) + new_rows(history, last));
 }
 
 std::string MetricsFile::new_rows(const History& history, std::int64_t last) {

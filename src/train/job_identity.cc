@@ -90,13 +90,8 @@ Problems JobIdentity::differences(const JobIdentity& now) const {
 }
 
 std::uint64_t file_checksum(const InputFile& file) {
-  std::vector<std::byte> piece(std::min<std::uint64_t>(file.size(), 1 << 20));
   std::uint64_t hash = checksum({});
-  for (std::uint64_t offset = 0; offset < file.size(); offset += piece.size()) {
-    piece.resize(std::min<std::uint64_t>(piece.size(), file.size() - offset));
-    file.read(offset, piece);
-    hash = checksum(piece, hash);
-  }
+  file.for_each_piece([&](std::span<const std::byte> piece) { hash = checksum(piece, hash); });
   return hash;
 }
 

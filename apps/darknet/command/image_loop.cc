@@ -4,7 +4,6 @@
 
 #include "base/errors.h"
 #include "command/messages.h"
-#include "command/outputs.h"
 #include "nightglass/darknet.h"
 #include "nightglass/pipeline.h"
 #include "nightglass/video.h"
@@ -19,7 +18,7 @@ void report_unreadable(const fs::path& path, const Error& error) {
   cli::note(fmt::format("Cannot load image \"{}\"\nerror: {}", name, error.what()));
   if (input_kind(path.string()) != InputKind::other) cli::note("For a video or a camera, use darknet detector demo");
   try {
-    append_line("bad.list", name);
+    append_to_log("bad.list", name + "\n");
   } catch (const Error& failure) {
     warn(failure.what());
   }

@@ -1,6 +1,7 @@
 #include "command/inputs.h"
 
 #include "base/errors.h"
+#include "base/file.h"
 #include "command/messages.h"
 #include "command/outputs.h"
 #include "device.h"
@@ -26,11 +27,11 @@ void require_entry(const Options& options, const fs::path& path, std::string_vie
 }  // namespace
 
 void require_file(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::exists(path, ignored)) return;
+  if (is_there(path)) return;
   // A camera's address comes here if the argument before it is forgotten.
   const std::string name = hide_passwords(path.string());
   cli::note("Couldn't open file: " + name);
+  std::error_code ignored;
   fail<InputError>("{}: there is no such file", fs::absolute(name, ignored).string());
 }
 

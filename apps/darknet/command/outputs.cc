@@ -119,7 +119,7 @@ void LabelWriter::write(const std::string& image, std::string_view lines) {
   std::set<std::string>& ours = checksums_in(list);
   if (earlier && !ours.contains(label_checksum(file, *earlier))) back_up(labels, *earlier);
   write_file(labels, lines);
-  if (const auto [sum, is_new] = ours.insert(label_checksum(file, lines)); is_new) append_line(list, *sum);
+  if (const auto [sum, is_new] = ours.insert(label_checksum(file, lines)); is_new) append_to_log(list, *sum + "\n");
 }
 
 std::set<std::string>& LabelWriter::checksums_in(const fs::path& list) {
@@ -129,12 +129,6 @@ std::set<std::string>& LabelWriter::checksums_in(const fs::path& list) {
     entry->second.insert(std::istream_iterator<std::string>(stream), {});
   }
   return entry->second;
-}
-
-void append_line(const fs::path& path, const std::string& line) {
-  require_not_input(path);
-  if (std::ofstream(path, std::ios::app | std::ios::binary) << line + "\n" << std::flush) return;
-  fail<OutputError>("{}: cannot be written: {}", path.string(), std::generic_category().message(errno));
 }
 
 }  // namespace nightglass::compat

@@ -65,7 +65,4 @@ class LabelWriter {
   std::map<std::filesystem::path, std::set<std::string>> checksums_;  // by the list that holds them
 };
 
-/// Adds a line to a log such as bad.list, which runs and processes share.
-void append_line(const std::filesystem::path& path, const std::string& line);
-
 }  // namespace nightglass::compat

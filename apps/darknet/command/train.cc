@@ -159,7 +159,7 @@ class TrainingLog {
 
   /// Training goes on if this fails.
   void publish_chart() {
-    if (std::error_code ignored; !fs::exists(drawn_chart_, ignored)) return;
+    if (!is_there(drawn_chart_)) return;
     try {
       if (viewers_) chart_part_ = mjpeg_part(to_jpeg(Image::read(drawn_chart_)));
       const InputFile chart = InputFile::open(drawn_chart_);
@@ -198,8 +198,7 @@ class TrainingLog {
 /// If the model's files are wrong, all that is wrong with the dataset is told too.
 ModelInfo inspect_model(const Options& options, const DataEntries& data) {
   try {
-    std::error_code ignored;
-    return Model::inspect(options.cfg, {.names = fs::exists(data.names, ignored) ? data.names : "", .device = "cpu"});
+    return Model::inspect(options.cfg, {.names = is_there(data.names) ? data.names : "", .device = "cpu"});
   } catch (const InputError&) {
     const CheckReport checked =
         check_dataset(options.data, options.cfg, {.weights = options.weights, .clear = options.clear});

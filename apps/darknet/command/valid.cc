@@ -83,11 +83,7 @@ class SpooledFiles {
     const InputFile spool = InputFile::open(spool_.temporary_path());
     for (const auto& [path, file] : files_) {
       OutputFile out(path);
-      for (const auto& [offset, size] : file.chunks) {
-        std::vector<std::byte> chunk(size);
-        spool.read(offset, chunk);
-        out.append(chunk);
-      }
+      for (const auto& [offset, size] : file.chunks) out.append(spool.slice(offset, size));
       out.append(file.buffer);
       out.commit();
     }
