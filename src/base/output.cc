@@ -17,12 +17,6 @@ namespace fs = std::filesystem;
 struct InputRegistry {
   std::mutex mutex;
   std::vector<const ProtectedInputs*> all;
-
-  static InputRegistry& get() {
-    // Never destroyed, because threads may still write while the process exits.
-    static const auto* const kRegistry = new PerProcess<InputRegistry>;
-    return kRegistry->get();
-  }
 };
 
 template <class Call>
@@ -37,7 +31,7 @@ auto writing(const fs::path& path, const Call& call) {
 }  // namespace
 
 ProtectedInputs::ProtectedInputs() {
-  InputRegistry& registry = InputRegistry::get();
+  auto& registry = process_singleton<InputRegistry>();
   const std::lock_guard lock(registry.mutex);
   registry.all.push_back(this);
 }
@@ -47,20 +41,20 @@ ProtectedInputs::ProtectedInputs(std::initializer_list<fs::path> paths) : Protec
 }
 
 ProtectedInputs::~ProtectedInputs() {
-  InputRegistry& registry = InputRegistry::get();
+  auto& registry = process_singleton<InputRegistry>();
   const std::lock_guard lock(registry.mutex);
   std::erase(registry.all, this);
 }
 
 void ProtectedInputs::add(const fs::path& path) {
   const std::optional<os::FileId> file = os::file_id(path);
-  const std::lock_guard lock(InputRegistry::get().mutex);
+  const std::lock_guard lock(process_singleton<InputRegistry>().mutex);
   if (file) files_.insert(*file);
 }
 
 bool ProtectedInputs::contains(const fs::path& path) {
   const std::optional<os::FileId> file = os::file_id(path);
-  InputRegistry& registry = InputRegistry::get();
+  auto& registry = process_singleton<InputRegistry>();
   const std::lock_guard lock(registry.mutex);
   return file && std::ranges::any_of(registry.all, [&](const auto* inputs) { return inputs->files_.contains(*file); });
 }

@@ -43,4 +43,11 @@ class PerProcess {
   mutable std::atomic<Entry*> entry_{nullptr};
 };
 
+/// The process's one `T`. It is never destroyed, because threads may still be at work when the process exits.
+template <class T, class... Args>
+T& process_singleton(const Args&... args) {
+  static const auto* const kInstance = new PerProcess<T>;
+  return kInstance->get(args...);
+}
+
 }  // namespace nightglass

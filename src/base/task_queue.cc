@@ -66,9 +66,7 @@ TaskQueue::TaskQueue(int most_threads) : state_(std::make_shared<State>()) {
 }
 
 TaskQueue& TaskQueue::shared() {
-  // Never destroyed, because callers may still be at work when the process exits.
-  static const auto* const kQueue = new PerProcess<TaskQueue>;
-  return kQueue->get(limits::kThreads);
+  return process_singleton<TaskQueue>(limits::kThreads);
 }
 
 void TaskQueue::submit(Task task, Deadline deadline) {

@@ -95,12 +95,6 @@ class alignas(64) ThreadPool::Helper {
 
 class ThreadPool::Helpers {
  public:
-  static Helpers& shared() {
-    // Never destroyed, because callers may still be at work when the process exits.
-    static const auto* const kHelpers = new PerProcess<Helpers>;
-    return kHelpers->get();
-  }
-
   void enter() { ++sessions_; }
 
   void leave(std::vector<Helper*>& helpers) {
@@ -153,7 +147,7 @@ void ThreadPool::session(FunctionRef<void()> loops) {
     ThreadPool& pool;
     ~Leave() { std::exchange(pool.helper_source_, nullptr)->leave(pool.helpers_); }
   };
-  helper_source_ = &Helpers::shared();
+  helper_source_ = &process_singleton<Helpers>();
   helper_source_->enter();
   const Leave leave{*this};
   loops();

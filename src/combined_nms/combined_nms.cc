@@ -100,9 +100,7 @@ ops::NmsJob make_job(const TensorView& boxes, const TensorView& scores, const Co
 class OpenRunners {
  public:
   static const NmsRunner& named(const std::string& device) {
-    // Never destroyed, because callers may still be at work when the process exits.
-    static const auto* const kRunners = new PerProcess<OpenRunners>;
-    return kRunners->get().find_or_open(device);
+    return process_singleton<OpenRunners>().find_or_open(device);
   }
 
  private:

@@ -30,9 +30,7 @@ struct Budgets {
 };
 
 Budget& budget_of(PixelLease::Kind kind) {
-  // Never destroyed, because workers may still be at work when the process exits.
-  static const auto* const kBudgets = new PerProcess<Budgets>;
-  return kBudgets->get().by_kind[static_cast<int>(kind)];
+  return process_singleton<Budgets>().by_kind[static_cast<int>(kind)];
 }
 
 }  // namespace
