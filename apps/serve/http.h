@@ -82,4 +82,13 @@ Response current_error_response();
 /// A client's text in quotes, cut to a length that suits a message.
 std::string excerpt(std::string_view text);
 
+struct Upload {
+  std::string name = "image";  ///< A label for the answer, and never a path to open.
+  std::string_view bytes{};
+  Fields options{};
+};
+
+/// The picture that is the body, or the one file of a form. The result points into `request`.
+Upload read_upload(const Request& request);
+
 }  // namespace nightglass::serve

@@ -1,7 +1,7 @@
 // libmicrohttpd has a reader of forms, but it drops names that are not in quotes, as .NET's HttpClient sends them, and
 // finds no parts if a parameter follows the boundary.
 
-#include "multipart.h"
+#include "http.h"
 
 #include <algorithm>
 #include <optional>

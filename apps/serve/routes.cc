@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "multipart.h"
+#include "http.h"
 #include "reports.h"
 #include "tensors.h"
 

@@ -3,8 +3,6 @@
 #include <chrono>
 #include <cstring>
 
-#include "backend/reference_nms.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/fault.h"
 #include "base/os.h"
@@ -69,10 +67,6 @@ std::unique_ptr<Buffer> HostDevice::allocate(std::size_t bytes) const {
 
 std::unique_ptr<Upload> HostDevice::make_upload(const Shape& /*input*/) const {
   return std::make_unique<HostUpload>();
-}
-
-std::unique_ptr<NmsRunner> HostDevice::make_nms_runner() const {
-  return std::make_unique<ReferenceNmsRunner>();
 }
 
 DeviceInfo host_device_info(std::string id, std::string description) {

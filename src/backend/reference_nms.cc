@@ -1,7 +1,10 @@
-#include "backend/reference_nms.h"
+// Combined NMS step by step, as it is defined: what the tuned runners are tested against.
 
 #include <algorithm>
 #include <vector>
+
+#include "backend/host.h"
+#include "backend/nms.h"
 
 namespace nightglass {
 namespace {
@@ -33,18 +36,25 @@ void select_class(const ops::NmsJob& job, std::int64_t image, std::int64_t class
   }
 }
 
+class ReferenceNmsRunner final : public HostNmsRunner {
+ public:
+  void run_from_host(const ops::NmsJob& job, int /*threads*/) const override {
+    for (std::int64_t image = 0; image < job.images; ++image) {
+      Candidates pool;
+      for (std::int64_t class_id = 0; class_id < job.classes; ++class_id) select_class(job, image, class_id, pool);
+      sort_best_first(pool);
+      const auto valid = static_cast<int>(std::min<std::int64_t>(std::ssize(pool), job.rows));
+      for (int row = 0; row < valid; ++row) job.write_row(image, row, pool[row]);
+      for (int row = valid; row < job.rows; ++row) job.write_padding(image, row);
+      job.out.valid[image] = valid;
+    }
+  }
+};
+
 }  // namespace
 
-void ReferenceNmsRunner::run_from_host(const ops::NmsJob& job, int /*threads*/) const {
-  for (std::int64_t image = 0; image < job.images; ++image) {
-    Candidates pool;
-    for (std::int64_t class_id = 0; class_id < job.classes; ++class_id) select_class(job, image, class_id, pool);
-    sort_best_first(pool);
-    const auto valid = static_cast<int>(std::min<std::int64_t>(std::ssize(pool), job.rows));
-    for (int row = 0; row < valid; ++row) job.write_row(image, row, pool[row]);
-    for (int row = valid; row < job.rows; ++row) job.write_padding(image, row);
-    job.out.valid[image] = valid;
-  }
+std::unique_ptr<NmsRunner> HostDevice::make_nms_runner() const {
+  return std::make_unique<ReferenceNmsRunner>();
 }
 
 }  // namespace nightglass

@@ -1,4 +1,3 @@
-#include "base/bytes.h"
 
 #include <algorithm>
 #include <charconv>
@@ -9,10 +8,6 @@
 #include "nightglass/system.h"
 
 namespace nightglass {
-
-std::string describe_bytes(std::size_t bytes) {
-  return fmt::format("{} bytes ({:.1f} MiB)", bytes, static_cast<double>(bytes) / (1 << 20));
-}
 
 std::size_t parse_bytes(std::string_view text) {
   std::string plain = lower_case(text);

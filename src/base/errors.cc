@@ -19,4 +19,8 @@ void fail_out_of_host_memory() {
   throw MemoryError(*kOutOfHostMemory);
 }
 
+std::string describe_bytes(std::size_t bytes) {
+  return fmt::format("{} bytes ({:.1f} MiB)", bytes, static_cast<double>(bytes) / (1 << 20));
+}
+
 }  // namespace nightglass

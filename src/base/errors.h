@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <new>
+#include <string>
 #include <utility>
 
 #include "nightglass/error.h"
@@ -29,5 +30,8 @@ decltype(auto) at_boundary(Body&& body) {
     fail_out_of_host_memory();
   }
 }
+
+/// An amount of memory for a message: "204472320 bytes (195.0 MiB)".
+std::string describe_bytes(std::size_t bytes);
 
 }  // namespace nightglass

@@ -1,4 +1,4 @@
-#include "dataset/anchors.h"
+#include "dataset/dataset.h"
 
 #include <algorithm>
 #include <random>

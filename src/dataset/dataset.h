@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -78,5 +79,8 @@ std::optional<std::filesystem::path> find_labels(const std::filesystem::path& im
 
 /// It has at least `task.classes` classes.
 ListSummary summarize(const Dataset& dataset, const Task& task);
+
+/// k-means over the dataset's box sizes, with 1 - IoU as the distance. Throws InputError if there are too few sizes.
+Anchors cluster_boxes(const Dataset& dataset, int count, Size network, std::uint32_t seed);
 
 }  // namespace nightglass

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "distributed/ranks.h"
+
 // What the environment says of the job that this process is a part of.
 namespace nightglass {
 
@@ -23,5 +25,9 @@ std::optional<Launch> find_launch();
 
 /// Throws RankError if NIGHTGLASS_RANK_TIMEOUT is not a count of seconds.
 std::chrono::seconds rank_timeout();
+
+/// This process among those of its launcher. The first call loads MPI and waits for the others, and MPI is ended when
+/// the process exits. A program that has started MPI itself also ends it itself. Throws RankError.
+Ranks& join_mpi(const Launch& launch);
 
 }  // namespace nightglass

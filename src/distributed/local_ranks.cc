@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/errors.h"
-#include "distributed/mpi.h"
+#include "distributed/launcher.h"
 #include "nightglass/ranks.h"
 
 namespace nightglass {

@@ -1,7 +1,7 @@
 // MPI without its header, since that would tie the build to one family. The two differ in the type and the values of
 // their handles, and only three handles are needed here.
 
-#include "distributed/mpi.h"
+#include "distributed/launcher.h"
 
 #include <algorithm>
 #include <array>

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "base/file.h"
-#include "media/orientation.h"
 #include "media/pixel_budget.h"
 #include "media/raster.h"
 #include "nightglass/error.h"
@@ -42,6 +41,9 @@ struct EncodedImage {
   std::uint32_t little_endian(std::uint64_t offset, int length) const;
 };
 
+/// Orientations are EXIF's numbers from 1 to 8.
+inline constexpr int kUpright = 1;
+
 /// Pixels as the file stores them.
 struct DecodedImage {
   Image image;
@@ -68,5 +70,11 @@ inline constexpr std::string_view kExifSignature{"Exif\0\0", 6};
 bool starts_as_video(std::span<const std::uint8_t> head);
 
 bool has_text(std::span<const std::uint8_t> bytes, std::uint64_t offset, std::string_view text);
+
+/// The orientation in a block of EXIF data. A block that is damaged or silent about it leaves the picture upright.
+int exif_orientation(std::span<const std::uint8_t> exif);
+
+/// The picture as it is meant to be seen. Numbers out of range mean upright, as they do to every viewer.
+Image turn_upright(const Image& stored, int orientation);
 
 }  // namespace nightglass

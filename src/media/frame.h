@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "nightglass/image.h"
 #include "ops/box.h"
 #include "ops/sampling.h"
@@ -17,5 +19,16 @@ Frame make_frame(const ops::Pixels& pixels, Size network, Fit fit, Resize resize
 
 /// Takes boxes from a letterboxed input back to the image.
 ops::BoxMapping undo_letterbox(Size image, Size network);
+
+/// A view with the channels that a network takes. Most conversions are a change of strides.
+struct NetworkPixels {
+  ops::Pixels pixels;
+  std::optional<Image> converted{};  ///< Owns the pixels if they had to be computed.
+};
+
+/// Checks a caller's view, and gives it `channels` channels in RGB order: grey is repeated, colour becomes grey as in
+/// Darknet, and alpha is dropped unless the network takes it. Throws ArgumentError, or InputError if the channels
+/// cannot be converted.
+NetworkPixels pixels_for_network(const ImageView& image, int channels);
 
 }  // namespace nightglass

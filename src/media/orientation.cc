@@ -1,4 +1,3 @@
-#include "media/orientation.h"
 
 #include <utility>
 

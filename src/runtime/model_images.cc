@@ -7,12 +7,10 @@
 #include "base/errors.h"
 #include "detect/decode.h"
 #include "media/frame.h"
-#include "media/pixels.h"
 #include "media/raster.h"
 #include "ops/softmax.h"
 #include "runtime/hit_finder.h"
 #include "runtime/model_state.h"
-#include "runtime/model_tensors.h"
 
 namespace nightglass {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/per_process.h"
@@ -43,5 +44,12 @@ struct Prediction::State {
   std::vector<Tensor> outputs;
   ops::BoxMapping to_image;
 };
+
+/// A tensor enters as images of planar floats that already have the network's size. Throws ArgumentError.
+std::vector<ImageView> tensor_images(const TensorView& input, const Shape& shape);
+
+/// Runs the requests, and returns each output with an image for each request.
+std::vector<Tensor> run_for_outputs(Scheduler& scheduler, const OutputDecoding& decoding, std::span<Request> requests,
+                                    Timeout timeout);
 
 }  // namespace nightglass

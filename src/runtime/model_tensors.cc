@@ -1,6 +1,6 @@
 // The calls that take tensors: forward, and timing it.
 
-#include "runtime/model_tensors.h"
+#include "runtime/model_state.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,6 @@
 #include "base/limits.h"
 #include "base/strings.h"
 #include "media/frame.h"
-#include "media/pixels.h"
 #include "runtime/fit.h"
 
 namespace nightglass {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "media/pixels.h"
+#include "media/frame.h"
 #include "nightglass/trainer.h"
 
 namespace nightglass {

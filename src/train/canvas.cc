@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "media/pixels.h"
+#include "media/frame.h"
 #include "media/raster.h"
 #include "train/canvas_rows.h"
 

@@ -6,7 +6,6 @@
 
 #include "backend/generic_kernel.h"
 #include "backend/registry.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "formats/weights.h"

@@ -8,7 +8,7 @@
 #include "distributed/local_ranks.h"
 #include "formats/file_kind.h"
 #include "nightglass/pull.h"
-#include "runtime/model_tensors.h"
+#include "runtime/model_state.h"
 #include "train/rank_consistency.h"
 #include "train/run_folder.h"
 

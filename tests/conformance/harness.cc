@@ -9,7 +9,6 @@
 #include "backend/cpu/instruction_sets.h"
 #include "backend/registry.h"
 #include "media/frame.h"
-#include "media/pixels.h"
 #include "runtime/context.h"
 
 namespace nightglass::test {

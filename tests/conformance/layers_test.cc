@@ -11,7 +11,6 @@
 #include "conformance/harness.h"
 #include "formats/weights.h"
 #include "media/frame.h"
-#include "media/pixels.h"
 #include "ops/head.h"
 #include "support/files.h"
 

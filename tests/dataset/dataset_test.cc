@@ -7,7 +7,6 @@
 #include <random>
 #include <thread>
 
-#include "dataset/anchors.h"
 #include "detect/suppress.h"
 #include "eval/annotations.h"
 #include "eval/average_precision.h"

@@ -1,7 +1,7 @@
 // The same bytes as a picture, as EXIF data, as a .npy file and as the state of a training run.
 
 #include "harness.h"
-#include "media/orientation.h"
+#include "media/codecs.h"
 #include "media/raster.h"
 #include "nightglass/tensor.h"
 #include "train/checkpoint.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "harness.h"
-#include "multipart.h"
+#include "http.h"
 #include "tensors.h"
 
 namespace nightglass::fuzz {

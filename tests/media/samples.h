@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "media/pixels.h"
+#include "media/frame.h"
 
 namespace nightglass::test {
 

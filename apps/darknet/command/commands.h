@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/output.h"
+#include "nightglass/dataset.h"
 
 namespace nightglass::compat {
 
@@ -64,5 +65,12 @@ bool classifier_predict(const Options& options);
 bool classifier_valid(const Options& options);
 bool train_network(const Options& options);
 bool write_partial(const Options& options);
+
+/// What `detector map` prints, which training repeats at each evaluation.
+void print_map_heading(const ModelInfo& model);
+void print_map(const Evaluation& evaluation, const Options& options, double seconds);
+
+/// `detector map` for a model that is loaded.
+Evaluation evaluate_and_print(const Options& options, const Model& model);
 
 }  // namespace nightglass::compat

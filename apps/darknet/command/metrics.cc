@@ -1,6 +1,6 @@
 // The commands that print figures of a dataset: map, recall, calc_anchors and classifier valid.
 
-#include "command/metrics.h"
+#include "command/commands.h"
 
 #include <fmt/ranges.h>
 

@@ -3,7 +3,6 @@
 #include "command/commands.h"
 
 #include "command/inputs.h"
-#include "command/metrics.h"
 #include "library/c_api.h"
 #include "library/network.h"
 

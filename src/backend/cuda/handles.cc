@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/bytes.h"
 #include "base/errors.h"
 
 namespace nightglass::cuda {

@@ -4,7 +4,6 @@
 
 #include "backend/cuda/handles.h"
 #include "backend/cuda/kernels/nms.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 
 namespace nightglass::cuda {

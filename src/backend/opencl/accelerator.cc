@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "backend/driver_gate.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/os.h"
 

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "backend/nms.h"
-#include "backend/opencl/nms.h"
 #include "backend/opencl/queue.h"
 #include "backend/opencl/select.h"
 #include "base/errors.h"

@@ -1,4 +1,4 @@
-#include "backend/opencl/nms.h"
+#include "backend/opencl/select.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,6 @@
 
 #include "backend/nms.h"
 #include "backend/opencl/queue.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "passes/memory_plan.h"
 

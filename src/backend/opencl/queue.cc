@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "backend/stored_weights.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "ops/head.h"
 

@@ -15,4 +15,6 @@ std::unique_ptr<Kernel> select_gemm(const Accelerator& accelerator, const Step& 
 /// For any step, but for a convolution with pooling.
 std::unique_ptr<Kernel> select_step(const Accelerator& accelerator, const Graph& graph, const Step& step);
 
+std::unique_ptr<NmsRunner> make_nms_runner(const Accelerator& accelerator);
+
 }  // namespace nightglass::opencl

@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/numeric.h"
 #include "base/per_thread.h"
-#include "media/orientation.h"
+#include "media/codecs.h"
 #include "media/raster.h"
 
 namespace nightglass::video {

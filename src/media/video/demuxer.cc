@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/errors.h"
-#include "media/orientation.h"
+#include "media/codecs.h"
 
 namespace nightglass::video {
 namespace {
