@@ -1,4 +1,4 @@
-// Weights and inputs from a counter-based generator, so that any part of any array can be made on its own. Recorded
+// Weights from a counter-based generator, so that any part of any array can be made on its own. Recorded
 // outputs depend on every bit of this.
 
 #include <cmath>
@@ -68,23 +68,6 @@ void attach_seeded_weights(Network& network, std::uint32_t seed) {
                         }
                       });
   }
-}
-
-Tensor seeded_input(Shape shape, std::uint32_t seed) {
-  const RandomStream fine(seed, 0);
-  const RandomStream coarse(seed, 1);
-  Tensor input{{1, shape.channels, shape.height, shape.width}};
-  input.values.reserve(elements(shape));
-  for (std::int64_t c = 0; c < shape.channels; ++c) {
-    for (int y = 0; y < shape.height; ++y) {
-      for (int x = 0; x < shape.width; ++x) {
-        const std::uint64_t block = (c * 4096 + y / 16) * 4096 + x / 16;
-        const std::uint64_t byte = (fine.bits(input.values.size()) >> 58) + 3 * (coarse.bits(block) >> 58);
-        input.values.push_back(static_cast<float>(static_cast<double>(byte) / 255));
-      }
-    }
-  }
-  return input;
 }
 
 }  // namespace nightglass

@@ -35,7 +35,4 @@ std::vector<std::byte> encode_weights(const Network& network, std::uint64_t seen
 /// Gives the stored parameters reproducible values that keep every layer's output near 1, for timing and tests.
 void attach_seeded_weights(Network& network, std::uint32_t seed);
 
-/// A 1xCxHxW input from the same generator: fine noise over coarse blocks, in steps of 1/255.
-Tensor seeded_input(Shape shape, std::uint32_t seed);
-
 }  // namespace nightglass

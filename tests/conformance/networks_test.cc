@@ -11,6 +11,7 @@
 #include "formats/weights.h"
 #include "ops/box.h"
 #include "support/files.h"
+#include "support/seeded_input.h"
 
 namespace nightglass::test {
 namespace {

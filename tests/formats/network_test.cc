@@ -11,6 +11,7 @@
 #include "formats/text.h"
 #include "formats/weights.h"
 #include "support/files.h"
+#include "support/seeded_input.h"
 
 namespace nightglass {
 namespace {
