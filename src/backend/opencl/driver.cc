@@ -222,31 +222,6 @@ void release(FunctionRef<cl_int()> call) noexcept {
   end_call();
 }
 
-void Releaser::operator()(cl_context handle) const noexcept {
-  release([&] { return cl().clReleaseContext(handle); });
-}
-
-void Releaser::operator()(cl_command_queue handle) const noexcept {
-  release([&] { return cl().clFinish(handle); });
-  release([&] { return cl().clReleaseCommandQueue(handle); });
-}
-
-void Releaser::operator()(cl_mem handle) const noexcept {
-  release([&] { return cl().clReleaseMemObject(handle); });
-}
-
-void Releaser::operator()(cl_program handle) const noexcept {
-  release([&] { return cl().clReleaseProgram(handle); });
-}
-
-void Releaser::operator()(cl_kernel handle) const noexcept {
-  release([&] { return cl().clReleaseKernel(handle); });
-}
-
-void Releaser::operator()(cl_event handle) const noexcept {
-  release([&] { return cl().clReleaseEvent(handle); });
-}
-
 std::vector<Traits> list_devices() {
   const auto list = [&functions = cl()](auto... arguments) { return functions.clGetPlatformIDs(arguments...); };
   const auto platforms = handles_of<cl_platform_id>("list the platforms", kNoPlatform, list);

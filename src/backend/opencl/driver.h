@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -48,14 +49,18 @@ void check(std::string_view device, std::string_view action, FunctionRef<cl_int(
 /// For destructors. It does nothing if the process has lost the driver.
 void release(FunctionRef<cl_int()> call) noexcept;
 
+/// The deleter of any kind of handle. For a queue, it first waits for the work.
 struct Releaser {
-  void operator()(cl_context handle) const noexcept;
-  /// Waits for its work.
-  void operator()(cl_command_queue handle) const noexcept;
-  void operator()(cl_mem handle) const noexcept;
-  void operator()(cl_program handle) const noexcept;
-  void operator()(cl_kernel handle) const noexcept;
-  void operator()(cl_event handle) const noexcept;
+  template <class Handle>
+  void operator()(Handle handle) const noexcept {
+    if constexpr (std::is_same_v<Handle, cl_command_queue>) release([&] { return cl().clFinish(handle); });
+    release([&] {
+      const Functions& all = cl();
+      const std::tuple releases{all.clReleaseContext, all.clReleaseCommandQueue, all.clReleaseMemObject,
+                                all.clReleaseProgram, all.clReleaseKernel,       all.clReleaseEvent};
+      return std::get<cl_int (*)(Handle)>(releases)(handle);
+    });
+  }
 };
 
 template <class Handle>
