@@ -94,6 +94,15 @@ bool has_arm_dot_products();
 /// False if the system shows no GPU to this process. It starts no driver to find out.
 bool may_have_gpu();
 
+/// A camera in FFmpeg's words.
+struct Camera {
+  std::string driver;
+  std::string device;
+};
+
+/// `name` is a camera's number, or the path of its device.
+Camera find_camera(const std::string& name);
+
 /// A number that changes in the child of a fork.
 unsigned fork_generation();
 

@@ -111,14 +111,6 @@ bool link_as(const std::filesystem::path& file, const std::filesystem::path& nam
 
 std::atomic<unsigned> forks{0};
 
-#if defined(__APPLE__)
-constexpr const char* kLibraryFile = "lib{}.{}.dylib";
-constexpr const char* kCachesInHome = "Library/Caches";
-#else
-constexpr const char* kLibraryFile = "lib{}.so.{}";
-constexpr const char* kCachesInHome = ".cache";
-#endif
-
 std::atomic<bool> stop_has_come = false;
 
 void note_stop(int /*signal*/) {
@@ -171,12 +163,10 @@ NewFile::NewFile(const std::filesystem::path& target) : target_(std::filesystem:
     if (descriptor_ < 0) throw_errno();
     return;
   }
-#if defined(O_TMPFILE)
   // A file without a name leaves nothing behind if the process is killed. Many file systems have none.
   if (::access("/proc/self/fd", F_OK) == 0) {
     descriptor_ = ::open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
   }
-#endif
   kind_ = descriptor_ < 0 ? Kind::hidden : Kind::nameless;
   path_ = descriptor_ < 0 ? hidden_beside(target_).string() : fmt::format("/proc/self/fd/{}", descriptor_);
   if (descriptor_ < 0) descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -260,12 +250,12 @@ std::optional<std::filesystem::path> cache_folder() {
   if (const auto caches = environment("XDG_CACHE_HOME"); caches && caches->starts_with('/')) {
     return std::filesystem::path(*caches) / "nightglass";
   }
-  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / kCachesInHome / "nightglass";
+  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / ".cache" / "nightglass";
   return std::nullopt;
 }
 
 SharedLibrary::SharedLibrary(const std::string& name, int version)
-    : file_(fmt::format(kLibraryFile, name, version)), handle_(::dlopen(file_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    : file_(fmt::format("lib{}.so.{}", name, version)), handle_(::dlopen(file_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (handle_ == nullptr) throw std::runtime_error(::dlerror());  // NOLINT(concurrency-mt-unsafe): it is per thread
 }
 
@@ -289,10 +279,8 @@ void release_pages(void* pages, std::size_t /*bytes*/) {
 void* allocate_pages(std::size_t bytes) {
   void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return nullptr;
-#if defined(MADV_HUGEPAGE)
   // Kernels stride through megabytes; with 4 KiB pages they would wait for the TLB.
   ::madvise(pages, bytes, MADV_HUGEPAGE);
-#endif
   return pages;
 }
 
@@ -301,15 +289,11 @@ void release_pages(void* pages, std::size_t bytes) {
 }
 #endif
 
-bool is_readable([[maybe_unused]] const void* address) {
-#if defined(__linux__)
+bool is_readable(const void* address) {
   char byte = 0;
   const iovec to{&byte, 1};
   const iovec from{const_cast<void*>(address), 1};
   return ::process_vm_readv(::getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
-#else
-  return true;
-#endif
 }
 
 MemoryStatus memory_status() {
@@ -337,13 +321,11 @@ std::string host_name() {
 
 std::vector<int> allowed_cores() {
   std::vector<int> cores;
-#if defined(__linux__)
   cpu_set_t allowed;
   if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return cores;
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &allowed)) cores.push_back(core);
   }
-#endif
   return cores;
 }
 
@@ -381,14 +363,14 @@ std::size_t level2_cache_bytes() {
 }
 
 bool may_have_gpu() {
-#if defined(__linux__)
   // The kernel's own drivers, AMD's, NVIDIA's, Arm's, Qualcomm's, Vivante's, Imagination's, Tegra's, and those of WSL.
   constexpr std::array kNodes{"/dev/dri",      "/dev/kfd",     "/dev/nvidiactl", "/dev/mali",  "/dev/mali0",
                               "/dev/kgsl-3d0", "/dev/galcore", "/dev/pvr_sync",  "/dev/nvmap", "/dev/dxg"};
   return std::ranges::any_of(kNodes, [](const char* node) { return ::access(node, F_OK) == 0; });
-#else
-  return true;
-#endif
+}
+
+Camera find_camera(const std::string& name) {
+  return {"v4l2", name.starts_with('/') ? name : "/dev/video" + name};
 }
 
 unsigned fork_generation() {
@@ -421,15 +403,10 @@ bool standard_error_is_terminal() {
 }
 
 std::size_t peak_resident_bytes() {
-  // On Linux, getrusage would count the program that started us, if that was larger.
-  if (const auto kibibytes = leading_number(find_line("/proc/self/status", "VmHWM"))) return *kibibytes << 10;
+  // getrusage would count the program that started us, if that was larger. It serves where /proc is absent.
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-#if defined(__APPLE__)
-  return usage.ru_maxrss;
-#else
-  return usage.ru_maxrss * 1024;
-#endif
+  return leading_number(find_line("/proc/self/status", "VmHWM")).value_or(usage.ru_maxrss) << 10;
 }
 
 }  // namespace nightglass::os

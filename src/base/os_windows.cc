@@ -367,6 +367,10 @@ bool may_have_gpu() {
   return true;
 }
 
+Camera find_camera(const std::string& name) {
+  return {"vfwcap", name};
+}
+
 unsigned fork_generation() {
   return 0;
 }

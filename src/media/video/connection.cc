@@ -10,7 +10,6 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/limits.h"
-#include "base/os_camera.h"
 #include "base/strings.h"
 
 namespace nightglass::video {
