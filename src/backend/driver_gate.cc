@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/errors.h"
 #include "base/os.h"
 
 namespace nightglass {
@@ -52,8 +53,12 @@ void end_call() noexcept {
   --calls;
 }
 
-void linger_during_exit() {
+void require_call(std::string_view device, std::string_view driver) {
+  if (begin_call()) return;
+  // The exit gets time to end, so that other threads do not meet an error that nobody catches. It may be waiting for
+  // this very thread, so the time is bounded.
   if (!is_exiting_thread) std::this_thread::sleep_until(end_of_patience.load());
+  fail<DeviceError>("{}: the process is exiting, and {} has shut down", device, driver);
 }
 
 }  // namespace nightglass

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <string_view>
 
 // Keeps calls away from a GPU's driver when it cannot be used: after a fork, and while the process exits.
 namespace nightglass {
@@ -24,8 +25,7 @@ void guard_exit();
 [[nodiscard]] bool begin_call() noexcept;
 void end_call() noexcept;
 
-/// Gives an exiting process time to end, so that its other threads do not meet an error that nobody catches.
-/// It returns in the end, in case the exit is waiting for this very thread.
-void linger_during_exit();
+/// As `begin_call`, but throws DeviceError if the process is exiting. `driver` is "CUDA" or "OpenCL".
+void require_call(std::string_view device, std::string_view driver);
 
 }  // namespace nightglass

@@ -3,12 +3,12 @@
 
 #include "backend/cuda/communicator.h"
 #include "backend/cuda/gpu.h"
-#include "backend/cuda/nms.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
 #include "backend/cuda/upload.h"
+#include "backend/nms.h"
 #include "backend/registry.h"
 #include "base/errors.h"
 
@@ -148,10 +148,6 @@ class CudaDevice final : public Device, public CommunicatingDevice {
 };
 
 }  // namespace
-
-std::vector<DeviceInfo> devices() {
-  return list_gpus();
-}
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {
   return std::make_shared<CudaDevice>(options);

@@ -7,6 +7,7 @@
 
 #include "backend/cuda/kernels/build.h"
 #include "backend/driver_gate.h"
+#include "backend/registry.h"
 #include "base/errors.h"
 #include "base/fault.h"
 
@@ -68,9 +69,7 @@ class Call {
  public:
   explicit Call(const std::string& device) {
     if (first_use.forked()) fail<DeviceError>("{}: {}", device, kForked);
-    if (begin_call()) return;
-    linger_during_exit();
-    fail<DeviceError>("{}: the process is exiting, and CUDA has shut down", device);
+    require_call(device, "CUDA");
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -147,7 +146,7 @@ cudaError_t find_in_driver(const char* name, Function*& function) {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_gpus() {
+std::vector<DeviceInfo> devices() {
   if (first_use.forked()) return {{.id = "cuda", .problem = kForked}};
   try {
     const Call call("cuda");

@@ -32,9 +32,6 @@ struct Driver {
   decltype(&cuTensorMapEncodeIm2col) encode_windows = nullptr;
 };
 
-/// Lists the GPUs without making a context on any.
-std::vector<DeviceInfo> list_gpus();
-
 /// One GPU. Every CUDA call goes through `check`. Any thread may use it.
 class Gpu {
  public:

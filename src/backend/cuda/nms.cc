@@ -1,9 +1,10 @@
-#include "backend/cuda/nms.h"
+#include "backend/cuda/select.h"
 
 #include <cstdint>
 
 #include "backend/cuda/handles.h"
 #include "backend/cuda/kernels/nms.h"
+#include "backend/nms.h"
 #include "base/errors.h"
 
 namespace nightglass::cuda {

@@ -21,4 +21,7 @@ std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilit
 
 std::unique_ptr<Kernel> select_generic(const Graph& graph, const Step& step);
 
+/// The GPU outlives it.
+std::unique_ptr<NmsRunner> make_nms_runner(const Gpu& gpu);
+
 }  // namespace nightglass::cuda

@@ -202,10 +202,7 @@ void fail_call(std::string_view device, std::string_view action, cl_int code) {
 
 cl_int attempt(std::string_view device, FunctionRef<cl_int()> call) {
   require_same_process(device);
-  if (!begin_call()) {
-    linger_during_exit();
-    fail<DeviceError>("{}: the process is exiting, and OpenCL has shut down", device);
-  }
+  require_call(device, "OpenCL");
   struct Leave {
     ~Leave() { end_call(); }
   } const leave;
