@@ -20,25 +20,25 @@ from networks import Floats, Network
 def measure(network: Network, weights: Path, threads: int, runs: int) -> dict[str, float]:
     network.write_weights(weights)
     x = network.images(1)
-    team = load_nightglass(network.cfg, weights, threads, x, "fp32")
-    loners = [load_nightglass(network.cfg, weights, 1, x, "fp32") for _ in range(threads)]
-    if not all(map(np.array_equal, team(), loners[0]())):
+    threaded = load_nightglass(network.cfg, weights, threads, x, "fp32")
+    singles = [load_nightglass(network.cfg, weights, 1, x, "fp32") for _ in range(threads)]
+    if not all(map(np.array_equal, threaded(), singles[0]())):
         raise SystemExit(f"{network.name}: the outputs depend on the number of threads")
 
     with ThreadPoolExecutor(threads - 1) as pool:
 
         def side_by_side() -> Sequence[Floats]:
-            others = [pool.submit(loner) for loner in loners[1:]]
-            return [*loners[0](), *(output for other in others for output in other.result())]
+            others = [pool.submit(single) for single in singles[1:]]
+            return [*singles[0](), *(output for other in others for output in other.result())]
 
-        steps = {"alone": loners[0], "team": team, "side by side": side_by_side}
+        steps = {"alone": singles[0], "threaded": threaded, "side by side": side_by_side}
         times = take_turns(steps, runs, rounds=max(runs // 3, 1), pause=0.005)
     median = {name: statistics.median(values) for name, values in times.items()}
     return {
         "1 thread": min(times["alone"]),
-        f"{threads} threads": min(times["team"]),
-        "Speed-up": min(times["alone"]) / min(times["team"]),
-        "By medians": median["alone"] / median["team"],
+        f"{threads} threads": min(times["threaded"]),
+        "Speed-up": min(times["alone"]) / min(times["threaded"]),
+        "By medians": median["alone"] / median["threaded"],
         "Their ceiling": threads * median["alone"] / median["side by side"],
     }
 

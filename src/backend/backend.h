@@ -97,7 +97,7 @@ struct Fusion {
   std::size_t steps = 0;
 };
 
-/// Carries one frame at a time to the device. Each caller fills its own, so frames travel while a batch runs.
+/// Uploads one frame at a time to the device. Each caller fills its own, so frames travel while a batch runs.
 class Upload {
  public:
   virtual ~Upload() = default;

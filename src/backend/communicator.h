@@ -17,10 +17,10 @@ class Communicator {
 
   /// With its version. Communicators work together if these are equal.
   virtual std::string name() const = 0;
-  /// One rank makes it, and all join with it.
-  virtual std::string invitation() = 0;
+  /// NCCL's unique id. One rank makes it, and all join with it.
+  virtual std::string make_group_id() = 0;
   /// Begins to join. The communicator is idle once all have.
-  virtual void join(std::string_view invitation, int rank, int ranks) = 0;
+  virtual void join(std::string_view group_id, int rank, int ranks) = 0;
 
   /// All-reduces floats over the group, in place: after the work that `queue` has now, and beside its later work.
   virtual void start_sum(Queue& queue, Address values, std::size_t count) = 0;

@@ -12,21 +12,21 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::seconds kPatience{3};
+constexpr std::chrono::seconds kExitTimeout{3};
 
 // Atomics alone: they have no destructors to run at exit, and no locks for a fork to copy.
 FirstUse first_guard;
 std::atomic<bool> exiting{false};
-std::atomic<Clock::time_point> end_of_patience;
+std::atomic<Clock::time_point> exit_deadline;
 std::atomic<int> calls{0};
 thread_local bool is_exiting_thread = false;
 
 void close_gate() {
   if (first_guard.forked() || is_exiting_thread) return;
   is_exiting_thread = true;
-  end_of_patience = Clock::now() + kPatience;
+  exit_deadline = Clock::now() + kExitTimeout;
   exiting = true;
-  while (calls > 0 && Clock::now() < end_of_patience.load()) std::this_thread::yield();
+  while (calls > 0 && Clock::now() < exit_deadline.load()) std::this_thread::yield();
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ void require_call(std::string_view device, std::string_view driver) {
   if (begin_call()) return;
   // The exit gets time to end, so that other threads do not meet an error that nobody catches. It may be waiting for
   // this very thread, so the time is bounded.
-  if (!is_exiting_thread) std::this_thread::sleep_until(end_of_patience.load());
+  if (!is_exiting_thread) std::this_thread::sleep_until(exit_deadline.load());
   fail<DeviceError>("{}: the process is exiting, and {} has shut down", device, driver);
 }
 

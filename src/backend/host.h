@@ -10,7 +10,7 @@ inline FloatReader host_reader(const DeviceTensor& tensor, int image) {
   return {tensor.address.as<const float>(), tensor.layout, image};
 }
 
-/// There is nothing to carry: the frame is sampled where it lies.
+/// There is nothing to upload: the frame is sampled where it lies.
 class HostUpload final : public Upload {
  public:
   void start(const Frame& frame) override { frame_ = &frame; }

@@ -39,7 +39,7 @@ class HostNmsRunner : public NmsRunner {
   void run(const ops::NmsJob& job, int threads, void* /*stream*/) const final { run_from_host(job, threads); }
 };
 
-/// One of a job's arrays, for checking it and for carrying it between memories.
+/// One of a job's arrays, for checking it and for copying it between memories.
 template <class Data>
 struct NmsArray {
   const char* name;

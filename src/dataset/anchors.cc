@@ -31,7 +31,7 @@ std::vector<Anchor> draw_centres(std::vector<Anchor> boxes, std::size_t count, s
   return centres;
 }
 
-void settle(std::span<const Anchor> boxes, std::span<Anchor> centres) {
+void run_k_means(std::span<const Anchor> boxes, std::span<Anchor> centres) {
   constexpr int kMostRounds = 1000;
   struct Sum {
     double width = 0;
@@ -82,7 +82,7 @@ Anchors cluster_boxes(const Dataset& dataset, int count, Size network, std::uint
     fail<InputError>("{}: has boxes of only {} different sizes; expected at least {} for that many anchors",
                      dataset.list.string(), centres.size(), count);
   }
-  settle(boxes, centres);
+  run_k_means(boxes, centres);
   std::ranges::sort(centres, {}, [](const Anchor& a) { return std::pair(a.width * a.height, a.width); });
   for (const Anchor& box : boxes) result.average_iou += concentric_iou(box, centres[nearest(box, centres)]);
   result.average_iou /= static_cast<double>(boxes.size());

@@ -87,7 +87,7 @@ fs::path locate(const fs::path& given, Needs needs, const PullOptions& options) 
   return at_boundary([&] {
     std::error_code ignored;
     if (given.empty() || given.has_parent_path()) return given;
-    if (needs == Needs::weights ? fs::is_regular_file(given, ignored) : is_at_hand(given)) return given;
+    if (needs == Needs::weights ? fs::is_regular_file(given, ignored) : is_local_model(given)) return given;
     const std::vector<Entry> catalogue = download::read_catalogue();
     const auto entry = std::ranges::find(catalogue, given.string(), &Entry::name);
     if (entry == catalogue.end()) return given;

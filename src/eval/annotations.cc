@@ -255,7 +255,7 @@ std::vector<std::size_t> join_annotations(const Dataset& dataset, const Annotati
   for (std::size_t i = 0; i < annotations.images.size(); ++i) {
     for (const std::string& ending : endings_of(annotations.images[i].file_name)) by_ending[ending].push_back(i);
   }
-  const auto likest = [&](const fs::path& image) -> std::span<const std::size_t> {
+  const auto best_matches = [&](const fs::path& image) -> std::span<const std::size_t> {
     for (const std::string& ending : endings_of(image)) {
       if (const auto found = by_ending.find(ending); found != by_ending.end()) return found->second;
     }
@@ -264,19 +264,19 @@ std::vector<std::size_t> join_annotations(const Dataset& dataset, const Annotati
   std::vector<std::size_t> places;
   std::vector<const fs::path*> claimed_by(annotations.images.size());
   for (const Example& example : dataset.examples) {
-    const std::span<const std::size_t> namesakes = likest(example.image);
-    if (namesakes.size() != 1) {
+    const std::span<const std::size_t> matches = best_matches(example.image);
+    if (matches.size() != 1) {
       problems.add(Severity::error, "images that the annotations do not name",
                    fmt::format("{}: {} has {} images of that file_name; expected one", example.image.string(),
-                               annotations.file, namesakes.size()));
+                               annotations.file, matches.size()));
       continue;
     }
-    places.push_back(namesakes[0]);
-    const fs::path* earlier = std::exchange(claimed_by[namesakes[0]], &example.image);
+    places.push_back(matches[0]);
+    const fs::path* earlier = std::exchange(claimed_by[matches[0]], &example.image);
     if (std::error_code ignored; earlier != nullptr && !fs::equivalent(*earlier, example.image, ignored)) {
       problems.add(Severity::error, "images that the annotations do not tell apart",
                    fmt::format("{} and {} are both {} in {}. Put their folders into file_name", earlier->string(),
-                               example.image.string(), annotations.images[namesakes[0]].file_name, annotations.file));
+                               example.image.string(), annotations.images[matches[0]].file_name, annotations.file));
     }
   }
   if (places.size() < annotations.images.size() && places.size() == dataset.examples.size()) {

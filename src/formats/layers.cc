@@ -410,12 +410,12 @@ void identity(LayerBuilder& layer) {
   layer.finish("");
 }
 
-struct Recipe {
+struct LayerKind {
   std::string_view section;
   void (*build)(LayerBuilder&);
 };
 
-constexpr auto kRecipes = std::to_array<Recipe>({
+constexpr auto kLayerKinds = std::to_array<LayerKind>({
     {"convolutional", convolutional},
     {"connected", connected},
     {"local", local},
@@ -446,7 +446,7 @@ constexpr auto kRecipes = std::to_array<Recipe>({
 }  // namespace
 
 void build_layer(LayerBuilder& layer) {
-  std::ranges::find(kRecipes, layer.section().name(), &Recipe::section)->build(layer);
+  std::ranges::find(kLayerKinds, layer.section().name(), &LayerKind::section)->build(layer);
 }
 
 }  // namespace nightglass

@@ -48,7 +48,7 @@ std::string list(const Paths& paths) {
 }
 
 /// Beside the cfg, with its stem and this extension in any case.
-std::optional<fs::path> twin(const fs::path& cfg, std::string_view extension) {
+std::optional<fs::path> sibling_file(const fs::path& cfg, std::string_view extension) {
   if (fs::path exact = fs::path(cfg).replace_extension(extension); is_file(exact)) return exact;
   for (const fs::path& path : files_in(cfg.parent_path(), extension)) {
     if (path.stem() == cfg.stem()) return path;
@@ -89,50 +89,50 @@ void find_weights(ModelFiles& files) {
   Paths folders{folder, folder / "backup"};
   if (folder.filename() == "cfg") folders.push_back(folder.parent_path() / "backup");
   Paths found = trained_weights(run_name(cfg), folders);
-  if (const auto path = twin(cfg, ".weights")) found.insert(found.begin(), *path);
+  if (const auto path = sibling_file(cfg, ".weights")) found.insert(found.begin(), *path);
   const Paths others = files_in(folder, ".weights");
   if (found.empty() && others.size() == 1 && files_in(folder, ".cfg") == Paths{folder / cfg.filename()}) found = others;
 
   // These may be another cfg's, so they are never chosen. But the user may well mean one of them.
   folders.emplace_back("backup");
-  Paths rivals = found;
+  Paths candidates = found;
   for (const std::string& run : {run_name(cfg), darknet_run_name(cfg)}) {
     for (fs::path& path : trained_weights(run, folders)) {
       const auto is_same = [&, ignored = std::error_code()](const fs::path& known) mutable {
         return fs::equivalent(path, known, ignored);
       };
-      if (std::ranges::none_of(rivals, is_same)) rivals.push_back(std::move(path));
+      if (std::ranges::none_of(candidates, is_same)) candidates.push_back(std::move(path));
     }
   }
 
   if (found.empty()) {
-    if (rivals.empty()) rivals = others;
+    if (candidates.empty()) candidates = others;
     files.missing_weights = fmt::format(
         "{}: no weights were found. Tried {}, and {}_best, _final and _last.weights beside it and in {}. Name the "
         "weights file{}",
         cfg.string(), fs::path(cfg).replace_extension(".weights").string(), run_name(cfg), folders[1].string(),
-        rivals.empty() ? mention_foreign_model(folder) : ", which may be one of " + list(rivals));
+        candidates.empty() ? mention_foreign_model(folder) : ", which may be one of " + list(candidates));
     return;
   }
   files.weights = open(found.front());
-  if (rivals.size() == 1) return;
+  if (candidates.size() == 1) return;
   std::error_code ignored;
   const fs::path newest =
-      std::ranges::max(rivals, {}, [&](const fs::path& path) { return fs::last_write_time(path, ignored); });
+      std::ranges::max(candidates, {}, [&](const fs::path& path) { return fs::last_write_time(path, ignored); });
   files.warnings.push_back(
       fmt::format("{}: using {} and not {}. The newest is {}. Name the weights file to choose another", cfg.string(),
-                  found.front().string(), list({rivals.begin() + 1, rivals.end()}), newest.string()));
+                  found.front().string(), list({candidates.begin() + 1, candidates.end()}), newest.string()));
 }
 
 void find_names(ModelFiles& files) {
   const fs::path& cfg = files.cfg.path;
   const fs::path folder = cfg.parent_path();
-  if (const auto path = twin(cfg, ".names")) {
+  if (const auto path = sibling_file(cfg, ".names")) {
     files.names = open(*path);
     return;
   }
   Paths found;
-  if (const auto path = twin(cfg, ".txt"); path && *path != cfg) found = {*path};
+  if (const auto path = sibling_file(cfg, ".txt"); path && *path != cfg) found = {*path};
   for (const char* name : {"names.txt", "classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels"}) {
     if (is_file(folder / name) && std::ranges::count(found, folder / name) == 0) found.push_back(folder / name);
   }
@@ -213,7 +213,7 @@ ClassNames guess_names(const Paths& paths, Network& network) {
 
 }  // namespace
 
-bool is_at_hand(const fs::path& model) {
+bool is_local_model(const fs::path& model) {
   return model == "demo" || is_file(model) || is_file(model.string() + ".cfg") || !files_in(model, ".cfg").empty();
 }
 

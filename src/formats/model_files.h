@@ -40,7 +40,7 @@ inline std::string darknet_run_name(const std::filesystem::path& cfg) {
 }
 
 /// Whether `model` means something that is on this machine already, which then goes before a published model's name.
-bool is_at_hand(const std::filesystem::path& model);
+bool is_local_model(const std::filesystem::path& model);
 
 /// `model` is a cfg file, a folder that holds one model, or the name of an embedded one. `weights` and `names` are
 /// looked for beside the cfg if they are empty. Throws InputError.

@@ -102,7 +102,7 @@ void Scheduler::admit(Call& call, Timeout timeout, bool again) {
     taken_slots_ += call.size();
     for (int i = 0; i < call.size(); ++i) call.slots.push_back(pop(idle_uploads_));
   }
-  wake_next_in_line();
+  wake_next_queued();
   if (!admitted) fail_timeout(*timeout);
 }
 
@@ -134,7 +134,7 @@ void Scheduler::run_batch(std::unique_lock<std::mutex>& lock) {
   const int capacity = std::max(size, std::min(static_cast<int>(std::bit_ceil<unsigned>(size)), limits_.batch));
   std::unique_ptr<Context> context = pop(idle_contexts_);
   ++busy_contexts_;
-  wake_next_in_line();
+  wake_next_queued();
   lock.unlock();
 
   std::exception_ptr failure;
@@ -169,7 +169,7 @@ void Scheduler::run_batch(std::unique_lock<std::mutex>& lock) {
     call->alone = call->alone || (failure && !smaller_may_fit);
     call->wake.notify_one();
   }
-  wake_next_in_line();
+  wake_next_queued();
 }
 
 void Scheduler::leave(Call& call) {
@@ -178,7 +178,7 @@ void Scheduler::leave(Call& call) {
   for (auto& slot : call.slots) {
     if (slot) idle_uploads_.push_back(std::move(slot));
   }
-  wake_next_in_line();
+  wake_next_queued();
 }
 
 std::list<Scheduler::Call*> Scheduler::take_batch() {
@@ -205,7 +205,7 @@ bool Scheduler::shrink_limits(int capacity) {
   return capacity > 1 || live_contexts > 0;
 }
 
-void Scheduler::wake_next_in_line() {
+void Scheduler::wake_next_queued() {
   if (!awaiting_slots_.empty() && taken_slots_ < limits_.contexts * limits_.batch) {
     awaiting_slots_.front()->wake.notify_one();
   }

@@ -30,7 +30,7 @@ class Scheduler {
   void run(std::span<Request> requests, Timeout timeout);
 
   const Device& device() const { return program_.device(); }
-  /// The calls that stand in line at this moment.
+  /// The calls that are queued at this moment.
   int waiting();
 
  private:
@@ -44,7 +44,7 @@ class Scheduler {
 
   std::list<Call*> take_batch();
   bool shrink_limits(int capacity);
-  void wake_next_in_line();
+  void wake_next_queued();
 
   const Program& program_;
 

@@ -22,13 +22,13 @@ struct ImageRange {
   int count = 0;
 };
 
-/// Carries one mini-batch at a time to a device. With two, one fills while the device works on the other.
+/// Uploads one mini-batch at a time to a device. With two, one fills while the device works on the other.
 class BatchUploader {
  public:
   BatchUploader() = default;
   BatchUploader(const Device& device, const Shape& largest_input, int images);
 
-  /// Sets `images` on their way. They stay valid until the device has taken them, or this is destroyed.
+  /// Starts to upload `images`. They stay valid until the device has taken them, or this is destroyed.
   void start(std::span<const TrainingImage> images);
   /// Puts `images` into `input`. They are started now unless they were the last to be.
   void deliver(std::span<const TrainingImage> images, Queue& queue, const DeviceTensor& input);

@@ -96,35 +96,35 @@ void check_weights(Network& network, int batch, const CheckOptions& options, con
 }
 
 /// What the dataset has to suit.
-struct Demands {
+struct Requirements {
   NetworkClasses network{};
   std::size_t most_boxes = 0;  ///< In one image; 0 if it is not known.
   std::string most_boxes_source{};
 };
 
 /// From the text alone, so that a cfg whose layers do not fit together still serves to check the labels.
-Demands demands_of(Cfg& cfg) {
-  Demands demands;
-  demands.network.detector = false;
-  demands.network.cfg = cfg.net.file();
+Requirements requirements_of(Cfg& cfg) {
+  Requirements requirements;
+  requirements.network.detector = false;
+  requirements.network.cfg = cfg.net.file();
   for (Section& layer : cfg.layers) {
     if (std::ranges::count(std::array{"yolo"sv, "Gaussian_yolo"sv, "region"sv, "detection"sv}, layer.name()) == 0)
       continue;
-    demands.network.detector = true;
-    demands.network.classes = layer.integer("classes", 1);
-    demands.network.cfg = place_of(layer, "classes");
-    demands.most_boxes = std::max(0, layer.integer("max"));
-    demands.most_boxes_source = fmt::format("{} has {}", layer.file(), layer.cite("max"));
+    requirements.network.detector = true;
+    requirements.network.classes = layer.integer("classes", 1);
+    requirements.network.cfg = place_of(layer, "classes");
+    requirements.most_boxes = std::max(0, layer.integer("max"));
+    requirements.most_boxes_source = fmt::format("{} has {}", layer.file(), layer.cite("max"));
   }
-  return demands;
+  return requirements;
 }
 
-std::optional<Demands> check_model(const fs::path& model, const CheckOptions& options, const RunSettings& run,
-                                   Problems& problems) {
+std::optional<Requirements> check_model(const fs::path& model, const CheckOptions& options, const RunSettings& run,
+                                        Problems& problems) {
   std::optional<InputFile> file;
   std::optional<Cfg> cfg;
   std::optional<Network> network;
-  std::optional<Demands> demands;
+  std::optional<Requirements> requirements;
   problems.attempt([&] {
     file = find_model(model, {}, {}).cfg.file;
     cfg = read_cfg(*file);
@@ -140,26 +140,26 @@ std::optional<Demands> check_model(const fs::path& model, const CheckOptions& op
       problems.attempt([&] { Augmentation::read(text); });
       problems.attempt([&] { loss_layers(*network); });
       problems.attempt([&] {
-        for (const std::string& warning : unhonoured_keys(text)) problems.warning("{}", warning);
+        for (const std::string& warning : ignored_training_keys(text)) problems.warning("{}", warning);
       });
     }
-    problems.attempt([&] { demands = demands_of(text); });
+    problems.attempt([&] { requirements = requirements_of(text); });
     for (const std::string& warning : text.warnings()) problems.warning("{}", warning);
   }
-  if (network && demands && !demands->network.detector) {
-    demands->network.classes = network->classes;
+  if (network && requirements && !requirements->network.detector) {
+    requirements->network.classes = network->classes;
     if (network->classes == 0) {
       problems.error("{}: ends in a feature map; expected a [yolo], [region] or [softmax] layer", network->cfg_name);
-      demands.reset();
+      requirements.reset();
     }
   }
-  if (options.weights.empty()) return demands;
+  if (options.weights.empty()) return requirements;
   problems.attempt([&] {
     if (network) return check_weights(*network, batch, options, run, problems);
     InputFile::open(options.weights).reject_wrong_file_type("a weights file");
     problems.note("{}: can be checked against the cfg only when that is right", options.weights.string());
   });
-  return demands;
+  return requirements;
 }
 
 void check_backup(const DataFile& data, Problems& problems) {
@@ -180,7 +180,7 @@ void check_backup(const DataFile& data, Problems& problems) {
   }
 }
 
-void check_training_list(const Dataset& train, const Task& task, const Demands& demands, Problems& problems) {
+void check_training_list(const Dataset& train, const Task& task, const Requirements& requirements, Problems& problems) {
   const ListSummary summary = summarize(train, task);
   const bool has_any = std::ranges::any_of(summary.classes, [](const auto& row) { return row.images > 0; });
   for (std::size_t id = 0; has_any && id < summary.classes.size(); ++id) {
@@ -190,10 +190,10 @@ void check_training_list(const Dataset& train, const Task& task, const Demands& 
                              id < task.names.size() ? " (" + task.names[id] + ")" : ""));
   }
   for (const Example& example : train.examples) {
-    if (demands.most_boxes == 0 || example.truths.size() <= demands.most_boxes) continue;
+    if (requirements.most_boxes == 0 || example.truths.size() <= requirements.most_boxes) continue;
     problems.add(Severity::warning, "images with more boxes than training takes",
                  fmt::format("{}: has {} boxes, and {}", example.image.string(), example.truths.size(),
-                             demands.most_boxes_source));
+                             requirements.most_boxes_source));
   }
 }
 
@@ -216,7 +216,7 @@ void add_as_warnings(const Problems& unused, Problems& problems) {
   }
 }
 
-void check_lists(DataFile data, const Demands& demands, const CheckOptions& options,
+void check_lists(DataFile data, const Requirements& requirements, const CheckOptions& options,
                  const std::optional<RunSettings>& run, CheckedFiles& checked) {
   CheckReport& report = checked.report;
   Problems& problems = checked.problems;
@@ -224,7 +224,7 @@ void check_lists(DataFile data, const Demands& demands, const CheckOptions& opti
   Problems unused;
   if (run && !run->uses_names && data.has("names")) unused.attempt([&] { data.file("names"); });
   if (unused.has_errors()) data.erase("names");
-  const Task task = read_task(data, options.names, demands.network, problems);
+  const Task task = read_task(data, options.names, requirements.network, problems);
   for (const char* key : {"names", "labels", "difficult"}) {
     if (data.has(key)) checked.inputs.push_back(first_existing(data.places(key)));
   }
@@ -239,7 +239,7 @@ void check_lists(DataFile data, const Demands& demands, const CheckOptions& opti
   Dataset& train = checked.train;
   problems.attempt([&] {
     train = read_dataset(data, data.file("train"), task, list_options, problems);
-    check_training_list(train, task, demands, problems);
+    check_training_list(train, task, requirements, problems);
     report_on("train", train);
   });
 
@@ -275,13 +275,13 @@ CheckedFiles check_for_training(const fs::path& data, const fs::path& cfg, const
   check_size(options.size);
   CheckedFiles checked;
   Problems& problems = checked.problems;
-  std::optional<Demands> demands = check_model(cfg, options, run.value_or(RunSettings{}), problems);
+  std::optional<Requirements> requirements = check_model(cfg, options, run.value_or(RunSettings{}), problems);
   problems.attempt([&] {
     const DataFile file = DataFile::read(data, problems);
     if (!run || run->uses_backup) check_backup(file, problems);
     for (const char* period : {"saveweights", "savelast"}) problems.attempt([&] { file.count(period); });
-    if (!demands) demands.emplace().network.detector = !file.has("labels");
-    check_lists(file, *demands, options, run, checked);
+    if (!requirements) requirements.emplace().network.detector = !file.has("labels");
+    check_lists(file, *requirements, options, run, checked);
   });
   checked.report.ok = !problems.has_errors();
   checked.report.problems = problems.sorted();

@@ -33,7 +33,7 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
       info_.detector ? network_.classes : static_cast<int>(elements(network_.graph.shapes[network_.graph.outputs[0]]));
   info_.subdivisions = std::min(net.integer("subdivisions", 1), batch);
   info_.batch = batch / info_.subdivisions * info_.subdivisions;
-  info_.warnings = unhonoured_keys(network_.cfg);
+  info_.warnings = ignored_training_keys(network_.cfg);
   info_.warnings.insert(info_.warnings.end(), options_.warnings.begin(), options_.warnings.end());
   average_keep_ = net.real("ema_alpha");
   if (average_keep_ != 0 && schedule_.iterations() <= 2000) {

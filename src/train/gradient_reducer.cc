@@ -44,8 +44,8 @@ void GradientReducer::open_communicator(const CommunicatingDevice& device, bool 
   if (obstacle.empty()) {
     const std::vector<std::string> names = ranks_.all_gather(communicator_->name());
     if (all_equal(names)) {
-      const std::string invitation = ranks_.all_gather(ranks_.is_root() ? communicator_->invitation() : "").front();
-      communicator_->join(invitation, ranks_.index(), ranks_.count());
+      const std::string group_id = ranks_.all_gather(ranks_.is_root() ? communicator_->make_group_id() : "").front();
+      communicator_->join(group_id, ranks_.index(), ranks_.count());
       return await_communicator();
     }
     obstacle = fmt::format("the ranks have both {} and {}", std::ranges::min(names), std::ranges::max(names));

@@ -191,7 +191,7 @@ std::vector<LossLayer> loss_layers(Network& network) {
   return losses;
 }
 
-std::vector<std::string> unhonoured_keys(Cfg& cfg) {
+std::vector<std::string> ignored_training_keys(Cfg& cfg) {
   std::vector<std::string> messages;
   name_unhonoured(cfg.net, messages);
   for (Section& section : cfg.layers) name_unhonoured(section, messages);

@@ -21,6 +21,6 @@ std::vector<LossLayer> loss_layers(Network& network);
 
 /// A message for each key of the cfg that would change training in Darknet and does not here.
 /// Throws InputError for those without which the result would be of no use.
-std::vector<std::string> unhonoured_keys(Cfg& cfg);
+std::vector<std::string> ignored_training_keys(Cfg& cfg);
 
 }  // namespace nightglass

@@ -64,7 +64,7 @@ void RunFolder::back_up_earlier_run(const JobIdentity& job, const fs::path& star
         (continues && (is_best || path == weights("last") || path == weights("final") || path == weights("ema")));
     fs::path backup = fs::path(path) += ".old";
     if (!is_same_job || is_start(path) || is_start(backup) || (continues && is_best)) {
-      backup = back_up_for_good(path);
+      backup = back_up_permanently(path);
     } else {
       fs::rename(path, backup);
     }
@@ -96,7 +96,7 @@ std::optional<std::string> find_run_to_resume(const fs::path& folder, const fs::
   return shared.name();
 }
 
-fs::path back_up_for_good(const fs::path& path) try {
+fs::path back_up_permanently(const fs::path& path) try {
   for (int number = 1;; ++number) {
     fs::path backup = fs::path(path) += fmt::format(".old.{}", number);
     if (!os::claim_name(backup)) continue;

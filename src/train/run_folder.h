@@ -47,6 +47,6 @@ class RunFolder {
 std::optional<std::string> find_run_to_resume(const std::filesystem::path& folder, const std::filesystem::path& cfg);
 
 /// Renames the file to the first free one of NAME.old.1, NAME.old.2 and so on, and returns that.
-std::filesystem::path back_up_for_good(const std::filesystem::path& path);
+std::filesystem::path back_up_permanently(const std::filesystem::path& path);
 
 }  // namespace nightglass

@@ -135,7 +135,7 @@ void Trainer::save(const std::filesystem::path& path) {
   at_boundary([&] {
     const ProtectedInputs cfg{state_->cfg_path};
     const std::vector<std::byte> weights = state_->first().weights_file();
-    if (state_->starting_weights && os::file_id(path) == state_->starting_weights) back_up_for_good(path);
+    if (state_->starting_weights && os::file_id(path) == state_->starting_weights) back_up_permanently(path);
     write_file(path, weights, os::Durability::power_cut);
   });
 }

@@ -171,9 +171,9 @@ class FabricCommunicator final : public Communicator {
   explicit FabricCommunicator(Fabric& fabric) : fabric_(fabric) {}
 
   std::string name() const override { return "fabric"; }
-  std::string invitation() override { return "come"; }
-  void join(std::string_view invitation, int rank, int ranks) override {
-    EXPECT_EQ(invitation, "come");
+  std::string make_group_id() override { return "come"; }
+  void join(std::string_view group_id, int rank, int ranks) override {
+    EXPECT_EQ(group_id, "come");
     const std::lock_guard lock(fabric_.mutex);
     rank_ = rank;
     fabric_.ranks = ranks;

@@ -65,7 +65,7 @@ class NcclCommunicator final : public Communicator {
   ~NcclCommunicator() override {
     if (group_ == nullptr) return;
     gpu_.release([this] {
-      constexpr std::chrono::seconds kPatience{10};
+      constexpr std::chrono::seconds kAbortTimeout{10};
       try {
         std::packaged_task abort([call = nccl_.ncclCommAbort, group = group_, index = gpu_.index()] {
           static_cast<void>(cudaSetDevice(index));  // or this thread would make a context on GPU 0
@@ -73,7 +73,7 @@ class NcclCommunicator final : public Communicator {
         });
         const std::future<void> aborted = abort.get_future();
         std::thread(std::move(abort)).detach();
-        aborted.wait_for(kPatience);
+        aborted.wait_for(kAbortTimeout);
       } catch (const std::exception&) {
         nccl_.ncclCommAbort(group_);
       }
@@ -83,16 +83,16 @@ class NcclCommunicator final : public Communicator {
 
   std::string name() const override { return communicator_name(); }
 
-  std::string invitation() override {
+  std::string make_group_id() override {
     ncclUniqueId id{};
     check("invite the other cards", [&] { return nccl_.ncclGetUniqueId(&id); });
     return {id.internal, sizeof id.internal};
   }
 
   /// On a thread of its own, since it never returns if another rank cannot join.
-  void join(std::string_view invitation, int rank, int ranks) override {
+  void join(std::string_view group_id, int rank, int ranks) override {
     ncclUniqueId id{};
-    invitation.copy(id.internal, sizeof id.internal);
+    group_id.copy(id.internal, sizeof id.internal);
     std::packaged_task joining([call = nccl_.ncclCommInitRank, index = gpu_.index(), id, rank, ranks] {
       ncclComm_t group = nullptr;
       const ncclResult_t code =

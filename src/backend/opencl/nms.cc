@@ -69,9 +69,9 @@ struct Workspace {
 };
 
 /// OpenCL has no arrays that callers could hand over, so they are always in the host's memory.
-class CarryingNmsRunner final : public HostNmsRunner {
+class OpenClNmsRunner final : public HostNmsRunner {
  public:
-  explicit CarryingNmsRunner(const Accelerator& accelerator)
+  explicit OpenClNmsRunner(const Accelerator& accelerator)
       : accelerator_(accelerator),
         select_boxes_(accelerator.find_kernel(Source::combined_nms, "select_boxes")),
         write_rows_(accelerator.find_kernel(Source::combined_nms, "write_rows")) {}
@@ -170,7 +170,7 @@ class CarryingNmsRunner final : public HostNmsRunner {
 }  // namespace
 
 std::unique_ptr<NmsRunner> make_nms_runner(const Accelerator& accelerator) {
-  return std::make_unique<CarryingNmsRunner>(accelerator);
+  return std::make_unique<OpenClNmsRunner>(accelerator);
 }
 
 }  // namespace nightglass::opencl

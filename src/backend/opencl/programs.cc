@@ -22,12 +22,12 @@ Text activation_h, box_h, box_losses_h, derivatives_h, evaluate_h, head_h, losse
 namespace nightglass::opencl {
 namespace {
 
-struct Recipe {
+struct ProgramFiles {
   const char* name;
   std::vector<embedded::Text*> files;  ///< After those that every program has.
 };
 
-Recipe recipe_for(Source source) {
+ProgramFiles files_of(Source source) {
   using namespace embedded;
   switch (source) {
     case Source::layers:
@@ -52,12 +52,12 @@ Recipe recipe_for(Source source) {
   return {"combined_nms", {selection_cl, box_h, combined_nms_cl}};
 }
 
-std::string source_text(const Recipe& recipe) {
+std::string source_text(const ProgramFiles& parts) {
   using namespace embedded;
   std::string text = declarations();
   const auto add = [&](Text* file) { text.append(reinterpret_cast<const char*>(file().data()), file().size()); };
   for (Text* file : {portable_cl, common_cl, step_cl, activation_h, operands_h, softmax_h}) add(file);
-  for (Text* file : recipe.files) add(file);
+  for (Text* file : parts.files) add(file);
   return replace_all(text, "::", "_");  // C has no scoped names. See ops/portable.h
 }
 
@@ -195,8 +195,8 @@ class Builder {
 
 Owned<cl_program> build_program(const Traits& device, cl_context context, Source source,
                                 const std::string& definitions) {
-  const Recipe recipe = recipe_for(source);
-  const std::string text = source_text(recipe);
+  const ProgramFiles parts = files_of(source);
+  const std::string text = source_text(parts);
   // Overlaps decide by their last bit, and a white pixel must be exactly 1. Elsewhere, exact division is only slower.
   const bool exact = source == Source::sampling || source == Source::detection || source == Source::combined_nms;
   // Without -w, some drivers print to the terminal.
@@ -204,8 +204,8 @@ Owned<cl_program> build_program(const Traits& device, cl_context context, Source
       fmt::format("-cl-std=CL1.2 -w {}{}", definitions,
                   exact && device.divides_exactly ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
 
-  const Builder builder(device, context, recipe.name, options);
-  const CacheEntry cached(recipe.name, device.description + device.versions + options + text);
+  const Builder builder(device, context, parts.name, options);
+  const CacheEntry cached(parts.name, device.description + device.versions + options + text);
   const std::string binary = cached.read();
   Owned<cl_program> program = binary.empty() ? nullptr : builder.from_binary(binary);
   if (program) return program;
