@@ -8,6 +8,7 @@
 #include "ops/layout.h"
 #include "ops/operations.h"
 
+// Postprocessing on the host, first half: from the heads' tensors to scored boxes.
 namespace nightglass {
 
 /// A head with one image's tensor, in host memory.

@@ -4,6 +4,7 @@
 
 #include "ops/box.h"
 
+// Postprocessing on the host, second half: non-maximum suppression (NMS). What follows it is a stage of the pipeline.
 namespace nightglass {
 
 /// Removes each hit that overlaps a better one of its class which stays. The order changes.

@@ -7,6 +7,7 @@
 #include "base/function_ref.h"
 #include "graph/graph.h"
 
+// Backpropagation: reverse-mode automatic differentiation (autodiff), which appends the backward pass to a graph.
 namespace nightglass {
 
 struct BackwardRequest {

@@ -1,4 +1,4 @@
-// Each operation's shape rule. Arithmetic is in 64 bits, because the numbers come straight from a user's file.
+// Shape inference: each operation's rule. Arithmetic is in 64 bits, because the numbers come from a user's file.
 
 #include <algorithm>
 #include <cstdint>

@@ -6,6 +6,7 @@
 #include "ops/box.h"
 #include "ops/sampling.h"
 
+// Preprocessing: channel conversion, resizing and letterboxing. A Frame only describes them, and the device does them.
 namespace nightglass {
 
 /// How an image of any shape becomes one of the network's.

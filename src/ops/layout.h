@@ -23,8 +23,8 @@ NG_PORTABLE std::size_t element_bytes(ElementType type) {
   return type == ElementType::float32 ? 4 : type == ElementType::uint8 ? 1 : 2;
 }
 
-/// Where a tensor's elements lie in its storage. Channels come in blocks of a power of two, which covers planar,
-/// channel-blocked and channels-last tensors. Strides count elements.
+/// Where a tensor's elements lie in its storage. Channels come in blocks of a power of two, which covers planar (NCHW),
+/// channel-blocked and channels-last (NHWC) tensors. Strides count elements.
 struct Layout {
   Shape shape;
   ElementType type = ElementType::float32;

@@ -8,7 +8,7 @@
 
 namespace nightglass {
 
-/// The learning rate of each iteration, as `[net]` asks for it.
+/// The learning-rate schedule that `[net]` asks for: the burn-in (warm-up), and then the policy.
 class Schedule {
  public:
   /// The first gradients of a network are huge, and it takes about this many small steps to leave them behind.
