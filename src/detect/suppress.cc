@@ -138,6 +138,11 @@ void suppress_by_objectness(std::span<Candidate> candidates, const SuppressOptio
   }
 }
 
+/// Darknet's suppression sorts its list by each class's score in turn, which comes to this order.
+bool darknet_ranks_before(const Candidate& a, const Candidate& b) {
+  return std::ranges::lexicographical_compare(std::views::reverse(b.scores), std::views::reverse(a.scores));
+}
+
 }  // namespace
 
 void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_power) {
@@ -154,10 +159,6 @@ void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_
 
 float iou(const CenterBox& a, const CenterBox& b) {
   return ops::iou(ops::box_pair(a, b));
-}
-
-bool darknet_ranks_before(const Candidate& a, const Candidate& b) {
-  return std::ranges::lexicographical_compare(std::views::reverse(b.scores), std::views::reverse(a.scores));
 }
 
 std::vector<std::size_t> darknet_order(std::span<const Candidate> candidates, bool class_blind) {

@@ -10,7 +10,4 @@ namespace nightglass {
 /// Removes each hit that overlaps a better one of its class which stays. The order changes.
 void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_power);
 
-/// Darknet's suppression sorts its list by each class's score in turn, which comes to this order.
-bool darknet_ranks_before(const Candidate& a, const Candidate& b);
-
 }  // namespace nightglass

@@ -71,7 +71,7 @@ Claim best_truth(const CenterBox& box, int class_id, std::span<const Truth> trut
   return best;
 }
 
-/// Renumbers the slots in the order of `darknet_ranks_before`, on which Darknet's counts depend.
+/// Renumbers the slots in the order of `darknet_order`, on which Darknet's counts depend.
 void order_as_darknet(std::vector<ops::Hit>& hits) {
   std::ranges::sort(hits, {}, [](const ops::Hit& hit) { return std::pair(hit.slot, -hit.class_id); });
   std::vector<std::span<ops::Hit>> boxes;
