@@ -142,6 +142,7 @@ bool calculate_anchors(const Options& options) {
 
   const std::string counters = fmt::format("counters_per_class = {}", fmt::join(found.boxes_by_class, ", "));
   std::vector<std::string> sizes;
+  sizes.reserve(found.anchors.size());
   for (const auto& [width, height] : found.anchors)
     sizes.push_back(fmt::format(fmt::runtime(options.width > 32 ? "{:3.0f},{:3.0f}" : "{:.4f},{:.4f}"), width, height));
   const std::string anchors = join(sizes, ", ");
