@@ -22,6 +22,7 @@
 #include "nightglass/nightglass.h"
 #include "pipeline.h"
 #include "pull.h"
+#include "quantize.h"
 #include "training.h"
 #include "video.h"
 
@@ -39,14 +40,15 @@ nb::tuple describe(const ModelInfo& i) {
                                          i.layers, i.bflops, i.detector),
                         nb::tuple(names),
                         ToPython::record(i.letterbox, i.device, i.device_description, i.precision, i.threads,
-                                         i.max_contexts, i.max_batch, i.weights_bytes, i.context_bytes, i.max_bytes));
+                                         i.max_contexts, i.max_batch, i.weights_bytes, i.context_bytes, i.max_bytes),
+                        ToPython::record(i.calibration, i.made_up_calibration, i.int8_share));
 }
 
 void bind_model(nb::module_& module) {
   nb::class_<Size>(module, "Size").def(nb::init<int, int>());
   nb::class_<LoadOptions>(module, "LoadOptions")
       .def(nb::init<Path, Path, std::string, std::string, int, std::optional<Size>, std::optional<std::size_t>, int,
-                    int, std::optional<std::uint32_t>>());
+                    int, std::optional<std::uint32_t>, Path, bool>());
   nb::class_<Model>(module, "Model")
       .def("info", [](const Model& model) { return describe(model.info()); })
       .def("worker_count", &Model::worker_count)
@@ -62,14 +64,15 @@ void bind_model(nb::module_& module) {
   module.def("inspect", [](const Path& model, const LoadOptions& options) {
     return describe(without_gil([&] { return Model::inspect(model, options); }));
   });
-  module.def("export_onnx",
-             [](const Path& model, const Path& output, const Path& weights, const Path& names, std::optional<Size> size,
-                std::optional<bool> letterbox, int outputs, float threshold, float nms, int max_detections) {
-               const OnnxOptions options{weights,   names,     size, static_cast<OnnxOutputs>(outputs),
-                                         letterbox, threshold, nms,  max_detections};
-               const OnnxFile file = without_gil([&] { return export_onnx(model, output, options); });
-               return ToPython::record(file.bytes, file.opset, file.inputs, file.outputs, file.warnings);
-             });
+  module.def("export_onnx", [](const Path& model, const Path& output, const Path& weights, const Path& names,
+                               std::optional<Size> size, std::optional<bool> letterbox, int outputs, float threshold,
+                               float nms, int max_detections, const std::string& precision, const Path& calibration) {
+    const OnnxOptions options{weights,   names,      size, static_cast<OnnxOutputs>(outputs),
+                              letterbox, threshold,  nms,  max_detections,
+                              precision, calibration};
+    const OnnxFile file = without_gil([&] { return export_onnx(model, output, options); });
+    return ToPython::record(file.bytes, file.opset, file.inputs, file.outputs, file.warnings);
+  });
 }
 
 /// Class, name, score, and left, top, width, height.
@@ -137,6 +140,7 @@ void bind(nb::module_& module) {
   bind_images(module);
   bind_nms(module);
   bind_pipeline(module);
+  bind_quantize(module);
   bind_datasets(module);
   bind_training(module);
   bind_video(module);

@@ -14,6 +14,7 @@ add_subdirectory(runtime)
 add_subdirectory(pipeline)
 add_subdirectory(dataset)
 add_subdirectory(eval)
+add_subdirectory(quantize)
 add_subdirectory(distributed)
 add_subdirectory(train)
 

@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 # A library, so that the Python package can be the command too.
 add_library(nightglass_cli STATIC
-  arguments.cc bench.cc command.cc datasets.cc detect.cc detect_video.cc pull.cc train.cc)
+  arguments.cc bench.cc command.cc datasets.cc detect.cc detect_video.cc pull.cc quantize.cc train.cc)
 target_include_directories(nightglass_cli INTERFACE . PRIVATE ..)
 target_link_libraries(nightglass_cli PUBLIC nightglass_apps_common PRIVATE CLI11::CLI11)
 if(TARGET nightglass_serve)

@@ -111,7 +111,12 @@ class Options {
 
   void loading(LoadOptions& load) {
     model_files(load);
-    device(load, "auto, fp32, fp16 on a GPU or bf16 on a CPU [auto]");
+    device(load, "auto, fp32, fp16 on a GPU, or bf16 or int8 on a CPU [auto]");
+    calibration(load.calibration);
+  }
+
+  void calibration(std::filesystem::path& file) {
+    path("--calibration", "FILE", "For int8: what quantize wrote, if it is not beside the weights", file);
   }
 
   /// For LoadOptions and TrainerOptions.
@@ -199,6 +204,25 @@ void declare(Options& options, ExportRequest& request) {
   options.number("--threshold", "For nms: report scores above this", onnx.threshold, 0.0F, 1.0F);
   options.number("--nms", "For nms: the overlap above which the weaker box goes; 0 keeps all", onnx.nms, 0.0F, 1.0F);
   options.number("--max-detections", "For nms: the rows of the outputs", onnx.max_detections, 1, 3840);
+  options.value("--precision", "NAME", "fp32, or int8 for the QDQ form [fp32]",
+                [&onnx](const std::string& text) { onnx.precision = text; });
+  options.calibration(onnx.calibration);
+}
+
+void declare(Options& options, QuantizeRequest& request) {
+  QuantizeOptions& settings = request.options;
+  options.model_path(request.model);
+  options.words("INPUT", "Pictures like those the model will see: images, folders, list files, videos", request.inputs);
+  options.model_files(request.model.options);
+  options.path("--output", "FILE", "The calibration to write [beside the weights]", request.output);
+  options.path("--data", "DATA", "Labelled images, as for eval, for the mAP before and after", settings.data);
+  options.number("--tolerance", "Layers stay in float until the outputs' relative error is at most this",
+                 settings.tolerance, 0.0F, 1.0F);
+  options.value("--size", "WxH", "Replaces the cfg's width and height",
+                [&settings](const std::string& text) { settings.size = parse_size(text); });
+  options.number("--threads", "CPU threads; 0 for all", settings.threads, 0, kMostCallersOrImages);
+  options.letterbox(settings.letterbox);
+  options.reading(settings.read);
 }
 
 void declare(Options& options, InfoRequest& request) {
@@ -339,6 +363,7 @@ CommandLine parse_arguments(const std::vector<std::string>& arguments) {
   add_command<ClassifyRequest>(app, "classify", "Name the best classes of images and videos", line);
   add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", line);
   add_command<ExportRequest>(app, "export", "Write a model as an ONNX file", line);
+  add_command<QuantizeRequest>(app, "quantize", "Calibrate a model for int8, on a few pictures", line);
   add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
   add_command<BenchRequest>(app, "bench", "Time a model", line);
   add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", line);

@@ -148,19 +148,59 @@ void time_frames(const Model& model, const BenchRequest& request, BenchReport& r
   }
 }
 
-}  // namespace
-
-Status execute(const BenchRequest& request, Format format) {
-  ModelChoice choice = request.model;
-  choice.options.seed_missing_weights = 1;
+BenchReport time_model(const ModelChoice& choice, const BenchRequest& request) {
   const Model model = load_model(choice);
   if (model.info().seeded_weights) note("No weights were found, so seeded ones are timed");
+  if (model.info().made_up_calibration) note("No calibration was found, so a made-up one is timed");
 
   BenchReport report{
       .model = model.info(), .batch = request.batch, .callers = request.callers, .runs = request.timing.runs};
   time_network(model, request, report);
   time_frames(model, request, report);
   report.peak_resident_bytes = os::peak_resident_bytes();
+  return report;
+}
+
+double network_ms(const ModelChoice& choice, int batch, int runs) {
+  const Model model = Model::load(choice.path, choice.options);
+  return median(model.time_forward(random_batch(model.info().input, batch), {.runs = runs}).milliseconds);
+}
+
+}  // namespace
+
+std::vector<PrecisionGain> time_lower_precisions(ModelChoice choice, int batch, int runs, double fp32_ms) {
+  choice.options.device = "cpu";
+  choice.options.make_up_calibration = true;
+  std::vector<PrecisionGain> gains;
+  for (const char* precision : {"bf16", "int8"}) {
+    choice.options.precision = precision;
+    try {
+      const double milliseconds = network_ms(choice, batch, runs);
+      gains.push_back({precision, milliseconds, fp32_ms / milliseconds});
+    } catch (const Error&) {
+      continue;  // the processor lacks it, or the user would be told what is wrong on asking for it
+    }
+  }
+  return gains;
+}
+
+std::vector<PrecisionGain> time_demo_precisions() try {
+  constexpr int kRuns = 9;
+  const ModelChoice demo{"demo", {.device = "cpu", .precision = "fp32", .threads = 1}};
+  return time_lower_precisions(demo, 1, kRuns, network_ms(demo, 1, kRuns));
+} catch (const Error&) {
+  return {};  // `doctor` has more to say than this
+}
+
+Status execute(const BenchRequest& request, Format format) {
+  ModelChoice choice = request.model;
+  choice.options.seed_missing_weights = 1;
+  choice.options.make_up_calibration = true;
+  BenchReport report = time_model(choice, request);
+  if (choice.options.precision == "auto" && report.model.device == "cpu" && report.model.precision == "fp32") {
+    constexpr int kMostRuns = 10;
+    report.gains = time_lower_precisions(choice, request.batch, std::min(report.runs, kMostRuns), report.network_ms);
+  }
   print_report(report, format);
   return Status::success;
 }

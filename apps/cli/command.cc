@@ -38,7 +38,8 @@ std::vector<Tensor> forward_file(const Model& model, const std::filesystem::path
 
 Status execute(const RunRequest& request, Format format) {
   const Model model = load_model(request.model);
-  const ProtectedInputs inputs{request.input, model.info().cfg, model.info().weights, model.info().names_file};
+  const ProtectedInputs inputs{request.input, model.info().cfg, model.info().weights, model.info().names_file,
+                               model.info().calibration};
   const std::vector<Tensor> outputs = forward_file(model, request.input);
   RunReport report;
   for (const Tensor& output : outputs) {
@@ -82,7 +83,7 @@ Feature try_feature(const std::string& name, std::string (*library)()) {
 Status execute(const DoctorRequest& /*request*/, Format format) {
   const std::vector features{try_feature("video", video_library), try_feature("downloads", download_library),
                              try_feature("serving", server_library)};
-  print_report(DoctorReport{version(), devices(), features}, format);
+  print_report(DoctorReport{version(), devices(), features, time_demo_precisions()}, format);
   return Status::success;
 }
 

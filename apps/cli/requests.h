@@ -12,6 +12,7 @@
 #include "nightglass/dataset.h"
 #include "nightglass/model.h"
 #include "nightglass/onnx.h"
+#include "nightglass/quantize.h"
 #include "nightglass/train.h"
 #include "nightglass/video.h"
 
@@ -58,6 +59,13 @@ struct ExportRequest {
   ModelChoice model{};  ///< Only its files.
   std::filesystem::path output{};
   OnnxOptions options{};
+};
+
+struct QuantizeRequest {
+  ModelChoice model{};  ///< Only its files.
+  std::vector<std::string> inputs{};
+  std::filesystem::path output{};
+  QuantizeOptions options{};
 };
 
 struct InfoRequest {
@@ -127,7 +135,8 @@ enum class Format { text, json };
 
 struct CommandLine {
   std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
-               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, ExportRequest, ServeRequest, DoctorRequest>
+               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, ExportRequest, QuantizeRequest, ServeRequest,
+               DoctorRequest>
       request{};
   Format format = Format::text;
 };

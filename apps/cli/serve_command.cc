@@ -21,6 +21,9 @@ void check(const ServeRequest& request) {
   if (request.models.size() > 1 && !(request.load.weights.empty() && request.load.names.empty())) {
     throw ArgumentError("--weights and --names are for one model. For several, keep each one's files in a folder");
   }
+  if (request.models.size() > 1 && !request.load.calibration.empty()) {
+    throw ArgumentError("--calibration is for one model. For several, keep each one's beside its weights");
+  }
   if (request.tls_certificate.empty() != request.tls_key.empty()) {
     throw ArgumentError("TLS needs both --tls-cert and --tls-key");
   }

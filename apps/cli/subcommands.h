@@ -11,6 +11,7 @@ enum class Status { success = 0, failure = 1, wrong_usage = 2 };
 
 Status execute(const DetectRequest& request, Format format);
 Status execute(const ClassifyRequest& request, Format format);
+Status execute(const QuantizeRequest& request, Format format);
 Status execute(const BenchRequest& request, Format format);
 Status execute(const CheckRequest& request, Format format);
 Status execute(const TrainRequest& request, Format format);
@@ -21,6 +22,11 @@ Status execute(const ServeRequest& request, Format format);
 
 /// What `serve` runs on, for `doctor`. Throws Error if that is absent.
 std::string server_library();
+
+/// Times the network in each of the CPU's lower precisions that can run it, against `fp32_ms` for the same batch.
+std::vector<PrecisionGain> time_lower_precisions(ModelChoice choice, int batch, int runs, double fp32_ms);
+/// The same for the embedded model, for `doctor`.
+std::vector<PrecisionGain> time_demo_precisions();
 
 // What they share.
 

@@ -108,6 +108,9 @@ static void to_json(Json& json, const ModelInfo& model) {
           {"bflops", model.bflops},
           {"device", model.device},
           {"precision", model.precision},
+          {"calibration", or_null(model.calibration)},
+          {"made_up_calibration", model.made_up_calibration},
+          {"int8_share", model.int8_share},
           {"threads", model.threads},
           {"max_contexts", model.max_contexts},
           {"max_batch", model.max_batch},
@@ -116,6 +119,18 @@ static void to_json(Json& json, const ModelInfo& model) {
           {"max_bytes", model.max_bytes},
           {"warnings", model.warnings},
           {"layers", model.layers}};
+}
+
+static void to_json(Json& json, const CalibrationFile& file) {
+  json = {{"path", file.path},
+          {"images", file.images},
+          {"int8_layers", file.int8_layers},
+          {"float_layers", file.float_layers},
+          {"int8_share", file.int8_share},
+          {"error", file.error}};
+  if (!file.score_before) return;
+  json[file.detector ? "map_before" : "top1_before"] = file.score_before;
+  json[file.detector ? "map_after" : "top1_after"] = file.score_after;
 }
 
 static void to_json(Json& json, const TrainResult& result) {
@@ -163,7 +178,8 @@ static void to_json(Json& json, const Feature& feature) {
           {"problem", feature.problem}};
 }
 
-NIGHTGLASS_JSON_MEMBERS(DoctorReport, version, devices, features)
+NIGHTGLASS_JSON_MEMBERS(PrecisionGain, precision, network_ms, speedup)
+NIGHTGLASS_JSON_MEMBERS(DoctorReport, version, devices, features, gains)
 
 static Json found_in(const Subject& subject, const char* key, Json found) {
   Json json{{"source", subject.source}, {"width", subject.size.width}, {"height", subject.size.height}};
@@ -192,6 +208,7 @@ static void to_json(Json& json, const BenchReport& report) {
           {"input", report.model.input},
           {"bflops", report.model.bflops},
           {"seeded_weights", report.model.seeded_weights},
+          {"made_up_calibration", report.model.made_up_calibration},
           {"batch", report.batch},
           {"runs", report.runs},
           {"peak_resident_bytes", report.peak_resident_bytes}};
@@ -199,6 +216,7 @@ static void to_json(Json& json, const BenchReport& report) {
   if (const auto& load = report.workload)
     json.update({{"threshold", load->threshold}, {"candidates", load->candidates}});
   if (!report.steps.empty()) json["steps"] = report.steps;
+  if (!report.gains.empty()) json["gains"] = report.gains;
 }
 
 static void to_json(Json& json, const EvalReport& report) {

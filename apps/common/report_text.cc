@@ -70,6 +70,37 @@ std::string as_text(const OnnxFile& file) {
          table.text("  ");
 }
 
+std::string as_text(const CalibrationFile& file) {
+  Table facts("<<");
+  facts.add({"Calibration", fmt::format("{}, from {}", file.path.string(), count_of(file.images, "picture"))});
+  facts.add({"In int8", fmt::format("{}, with {} of the arithmetic", count_of(file.int8_layers.size(), "layer"),
+                                    percent(file.int8_share))});
+  if (!file.float_layers.empty()) {
+    facts.add({"In float", fmt::format("{} that would lose too much: {}", count_of(file.float_layers.size(), "layer"),
+                                       fmt::join(file.float_layers, ", "))});
+  }
+  facts.add({"Error", percent(file.error) + (file.detector ? " of the scores and boxes" : " of the output")});
+  if (file.score_before && file.score_after) {
+    facts.add({file.detector ? "mAP@0.5" : "Top-1", fmt::format("{:.4f} before, in fp32, and {:.4f} after, in int8",
+                                                                *file.score_before, *file.score_after)});
+  }
+  return facts.text();
+}
+
+void add_calibration(Table& facts, const ModelInfo& model) {
+  if (model.precision != "int8") return;
+  facts.add({"Calibration",
+             fmt::format("{}, with {} of the arithmetic in int8",
+                         model.made_up_calibration ? "none found, so a made-up one" : model.calibration.string(),
+                         percent(model.int8_share))});
+}
+
+/// How to get it, and how much it is.
+std::string gain_text(const PrecisionGain& gain) {
+  return fmt::format("--precision {} has {:.1f} times the speed{}", gain.precision, gain.speedup,
+                     gain.precision == "int8" ? ", after `nightglass quantize MODEL PICTURES`" : "");
+}
+
 std::string as_text(const ModelInfo& model) {
   Table layers("><<>>");
   layers.add({"layer", "section", "details", "output", "BFLOPs"});
@@ -89,6 +120,7 @@ std::string as_text(const ModelInfo& model) {
   facts.add({"Input", shape_text(model.input) + (model.letterbox ? ", letterboxed" : "")});
   facts.add({"Work", fmt::format("{:.3f} BFLOPs an image", model.bflops)});
   facts.add({"Device", describe_device(model)});
+  add_calibration(facts, model);
   facts.add({"Memory", fmt::format("{} for one caller: {} of weights and {} of working memory",
                                    memory_text(model.weights_bytes + model.context_bytes),
                                    memory_text(model.weights_bytes), memory_text(model.context_bytes))});
@@ -122,6 +154,7 @@ std::string as_text(const BenchReport& report) {
   facts.add({"Model", fmt::format("{}, {}, {:.3f} BFLOPs{}", model.name, shape_text(model.input), model.bflops,
                                   model.seeded_weights ? ", seeded weights" : "")});
   facts.add({"Device", describe_device(model)});
+  add_calibration(facts, model);
   facts.add(
       {"Network", fmt::format("{:.3f} ms for {} ({:.1f} GFLOP/s), the median of {}", report.network_ms,
                               count_of(report.batch, "image"), 1000 * model.bflops * report.batch / report.network_ms,
@@ -136,6 +169,8 @@ std::string as_text(const BenchReport& report) {
                                  report.callers > 0 ? "as frames from " + count_of(report.callers, "caller")
                                                     : "through the network")});
   facts.add({"Memory", memory_text(report.peak_resident_bytes) + " resident at the peak"});
+  for (const PrecisionGain& gain : report.gains)
+    facts.add({"In " + gain.precision, fmt::format("{:.3f} ms: {}", gain.network_ms, gain_text(gain))});
   return (report.steps.empty() ? "" : profile_text(report.steps)) + facts.text();
 }
 
@@ -283,8 +318,10 @@ std::string as_text(const DoctorReport& report) {
   }
   Table features("<<");
   for (const auto& [name, library, problem] : report.features) features.add({name, library + problem});
-  return fmt::format("nightglass {}\n\n{}\n{}\n--device auto chooses {}.\n", report.version, table.text(),
-                     features.text(), chosen);
+  std::string gains = report.gains.empty() ? "" : "The CPU runs in fp32 unless told otherwise. With the demo model,\n";
+  for (const PrecisionGain& gain : report.gains) gains += fmt::format("  {}\n", gain_text(gain));
+  return fmt::format("nightglass {}\n\n{}\n{}\n{}--device auto chooses {}.\n", report.version, table.text(),
+                     features.text(), gains.empty() ? "" : gains + "\n", chosen);
 }
 
 }  // namespace

@@ -57,6 +57,13 @@ struct Workload {
   int candidates = 0;  ///< Boxes that pass it in a typical frame.
 };
 
+/// What a lower precision would do for a network on this machine's CPU.
+struct PrecisionGain {
+  std::string precision{};
+  double network_ms = 0;
+  double speedup = 0;  ///< Over fp32.
+};
+
 struct BenchReport {
   ModelInfo model{};
   int batch = 1;
@@ -69,6 +76,7 @@ struct BenchReport {
   double images_per_second = 0;
   std::size_t peak_resident_bytes = 0;
   std::vector<StepTiming> steps{};
+  std::vector<PrecisionGain> gains{};
 };
 
 struct EvalReport {
@@ -93,11 +101,12 @@ struct DoctorReport {
   std::string version{};
   std::vector<DeviceInfo> devices{};
   std::vector<Feature> features{};
+  std::vector<PrecisionGain> gains{};  ///< For the embedded model.
 };
 
-using Report =
-    std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
-                 TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport, OnnxFile>;
+using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
+                            TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport,
+                            OnnxFile, CalibrationFile>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

@@ -17,6 +17,11 @@ inline std::vector<DeviceInfo> cuda_devices() {
   return all;
 }
 
+/// For NIGHTGLASS_PRECISION=int8, if the calibration is not beside the weights.
+inline std::string named_calibration() {
+  return os::environment("NIGHTGLASS_CALIBRATION").value_or("");
+}
+
 /// Returns `use(device, precision)`. The numbers in `gpus` apply unless NIGHTGLASS_DEVICE has its own. As in Darknet, a
 /// negative one means the CPU, and on a machine without GPUs they have no effect.
 template <class Use>

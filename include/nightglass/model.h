@@ -23,7 +23,7 @@ struct LoadOptions {
   std::filesystem::path weights{};  ///< Found beside the cfg if empty.
   std::filesystem::path names{};    ///< Found beside the cfg if empty; without any, classes are named by number.
   std::string device = "auto";      ///< "auto", "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "reference".
-  std::string precision = "auto";   ///< "auto", "fp32", "fp16" on a GPU, or "bf16" on a CPU that has it.
+  std::string precision = "auto";   ///< "auto", "fp32", "fp16" on a GPU, or "bf16" or "int8" on a CPU.
   int threads = 0;                  ///< CPU threads; 0 for all that the process may use.
   std::optional<Size> size{};       ///< Replaces the cfg's width and height.
   std::optional<std::size_t> memory_limit{};  ///< Bytes on the device, for the weights and all contexts.
@@ -31,6 +31,11 @@ struct LoadOptions {
   int max_batch = 0;                          ///< Images in one batch; 0 lets the device choose.
   /// For timing: if no weights are given or found, generate them from this seed.
   std::optional<std::uint32_t> seed_missing_weights{};
+  /// What `quantize` wrote. Naming one asks for int8, which otherwise finds it beside the weights.
+  std::filesystem::path calibration{};
+  /// For timing: if int8 finds no calibration, guess one. The results then mean nothing. Seeded weights always get
+  /// that.
+  bool make_up_calibration = false;
 };
 
 struct DetectOptions {
@@ -88,7 +93,7 @@ class NIGHTGLASS_API Model {
  public:
   /// `model` is a cfg file, a folder that holds one model, "demo", or a known name (pull.h).
   static Model load(const std::filesystem::path& model, const LoadOptions& options = {});
-  /// What `load` would build, without reading the weights or allocating the memory.
+  /// What `load` would build, without loading the weights or allocating the memory.
   static ModelInfo inspect(const std::filesystem::path& model, const LoadOptions& options = {});
 
   const ModelInfo& info() const;

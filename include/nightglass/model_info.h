@@ -53,6 +53,11 @@ struct ModelInfo {
   std::size_t weights_bytes = 0;
   std::size_t context_bytes = 0;
   std::size_t max_bytes = 0;  ///< The most it will ever hold, under any load.
+
+  // In int8.
+  std::filesystem::path calibration{};  ///< Empty if it is made up.
+  bool made_up_calibration = false;
+  double int8_share = 0;  ///< Of the convolutions' arithmetic, from 0 to 1.
 };
 
 /// One kernel of the compiled network. Fusion makes one step of several layers.

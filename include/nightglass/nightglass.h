@@ -15,6 +15,7 @@
 #include "nightglass/pipeline.h"
 #include "nightglass/problem.h"
 #include "nightglass/pull.h"
+#include "nightglass/quantize.h"
 #include "nightglass/ranks.h"
 #include "nightglass/system.h"
 #include "nightglass/tensor.h"

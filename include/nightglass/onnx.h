@@ -30,6 +30,9 @@ struct OnnxOptions {
   float threshold = 0.25F;
   float nms = 0.45F;  ///< The overlap above which a weaker box goes. 0 keeps all.
   int max_detections = 300;
+
+  std::string precision = "auto";  ///< "fp32", or "int8" for the QDQ form. "auto" is int8 if a calibration is named.
+  std::filesystem::path calibration{};  ///< Found beside the weights if empty.
 };
 
 /// An input or an output of an exported model.

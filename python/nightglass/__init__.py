@@ -35,6 +35,7 @@ from ._model import Model, inspect, load
 from ._nms import CombinedNms, combined_non_max_suppression
 from ._onnx import OnnxFile, OnnxTensor, export_onnx
 from ._pull import KnownModel, PullProgress, known_models, pull
+from ._quantize import CalibrationFile, quantize
 from ._results import Box, Classification, Detection, Detections
 from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, launched_rank, train
 from ._video import Frame, Stream, VideoInfo, VideoWriter
@@ -47,6 +48,7 @@ __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
     "Box",
+    "CalibrationFile",
     "CheckReport",
     "Classification",
     "ClassifierEvaluation",
@@ -98,6 +100,7 @@ __all__ = [
     "launched_rank",
     "load",
     "pull",
+    "quantize",
     "train",
 ]
 

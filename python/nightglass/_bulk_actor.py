@@ -40,7 +40,7 @@ _NOTHING_FOUND = np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty
 def checksum(model: ModelInfo) -> str:
     """Of the model's files."""
     digest = hashlib.sha256()
-    for path in filter(None, (model.cfg, model.weights, model.names_file)):
+    for path in filter(None, (model.cfg, model.weights, model.names_file, model.calibration)):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--size", metavar="WxH", type=_size)
     add("--device", metavar="NAME")
     add("--precision", metavar="NAME")
+    add("--calibration", metavar="FILE")
     add("--memory-limit", metavar="SIZE")
     add("--threshold", metavar="X", type=float)
     add("--nms", metavar="X", type=float)

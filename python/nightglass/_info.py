@@ -55,10 +55,17 @@ class ModelInfo:
     max_bytes: int
     """The most that the model will ever hold on its device."""
 
+    calibration: Path | None = None
+    """None unless the precision is int8, or if it is made up."""
+    made_up_calibration: bool = False
+    int8_share: float = 0
+    """Of the convolutions' arithmetic, from 0 to 1."""
 
-def model_info(network: Any, names: tuple[str, ...], rest: Any) -> ModelInfo:
+
+def model_info(network: Any, names: tuple[str, ...], device: Any, int8: Any) -> ModelInfo:
     name, *files, seeded, messages, shape, rows, bflops, detector = network
-    cfg, weights, names_file = (Path(file).absolute() if file else None for file in files)
+    cfg, weights, names_file, calibration = (Path(file).absolute() if file else None for file in (*files, int8[0]))
+    rest: Any = *device, calibration, *int8[1:]
     layers = tuple(LayerInfo(section, details, Shape(*output), cost) for section, details, output, cost in rows)
     return ModelInfo(
         name, cfg, weights, names_file, seeded, messages, Shape(*shape), layers, bflops, detector, names, *rest

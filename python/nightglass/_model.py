@@ -279,6 +279,8 @@ def load(
     max_contexts: int | None = None,
     max_batch: int | None = None,
     seed_missing_weights: int | None = None,
+    calibration: PathLike | None = None,
+    make_up_calibration: bool = False,
 ) -> Model:
     """Loads a cfg file, a folder that holds one model, "demo", or a known name such as "yolov4-tiny".
 
@@ -286,9 +288,13 @@ def load(
     "cuda", "cuda:N", "opencl", "opencl:N" or "reference".
     `size` is (width, height). `memory_limit` is bytes on the device, or text such as "512M". `max_contexts` batches of
     up to `max_batch` images run at once. For timing, `seed_missing_weights` generates weights if there are none.
+
+    `precision="int8"` needs what `quantize` wrote: beside the weights, or named as `calibration`. For timing,
+    `make_up_calibration` guesses one if there is none.
     """
     limits = memory_limit, max_contexts, max_batch
-    recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights)
+    rest = seed_missing_weights, calibration, make_up_calibration
+    recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, *rest)
     loaded = Model(recipe.located(with_weights=True))
     _warn(loaded.info)
     return loaded
@@ -307,10 +313,13 @@ def inspect(
     max_contexts: int | None = None,
     max_batch: int | None = None,
     seed_missing_weights: int | None = None,
+    calibration: PathLike | None = None,
+    make_up_calibration: bool = False,
 ) -> ModelInfo:
-    """What `load` would build, without reading the weights or allocating the memory."""
+    """What `load` would build, without loading the weights or allocating the memory."""
     limits = memory_limit, max_contexts, max_batch
-    recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, seed_missing_weights)
+    rest = seed_missing_weights, calibration, make_up_calibration
+    recipe = make_recipe(model, weights, names, device, precision, threads, size, *limits, *rest)
     recipe = recipe.located(with_weights=False)
     info = model_info(*_native.inspect(recipe.model, recipe.options()))
     _warn(info)

@@ -44,11 +44,14 @@ def export_onnx(
     threshold: float = 0.25,
     nms: float = 0.45,
     max_detections: int = 300,
+    precision: str = "auto",
+    calibration: PathLike | None = None,
 ) -> OnnxFile:
     """Writes `model`, which is what `load` takes, as an ONNX file. The file appears whole or not at all.
 
     "heads" are what `Model.forward` gives, "boxes" is every box with its score for each class, and "nms" is what
-    `Model.detect` gives with `letterbox`, `threshold` and `nms`, up to `max_detections`.
+    `Model.detect` gives with `letterbox`, `threshold` and `nms`, up to `max_detections`. `precision="int8"` writes
+    the QDQ form, with a calibration as for `load`.
     """
     if _arguments.word("outputs", outputs) not in _OUTPUTS:
         raise ArgumentError(f'outputs is {outputs!r}; expected "heads", "boxes" or "nms"')
@@ -61,6 +64,8 @@ def export_onnx(
         _arguments.number("threshold", threshold),
         _arguments.number("nms", nms),
         _arguments.integer("max_detections", max_detections),
+        _arguments.word("precision", precision),
+        _arguments.optional_path("calibration", calibration),
     )
     cfg = locate(_arguments.path("model", model), Needs.CFG if weights else Needs.MODEL)
     length, opset, inputs, results, messages = _native.export_onnx(cfg, path, locate(weights, Needs.WEIGHTS), *options)

@@ -22,6 +22,8 @@ class Recipe(NamedTuple):
     max_contexts: int
     max_batch: int
     seed_missing_weights: int | None
+    calibration: str = ""
+    make_up_calibration: bool = False
 
     def options(self) -> _native.LoadOptions:
         return _native.LoadOptions(*self[1:6], _arguments.optional_size(self.size), *self[7:])
@@ -34,7 +36,8 @@ class Recipe(NamedTuple):
     def with_absolute_paths(self, info: ModelInfo) -> Self:
         """Names the files that loading found, so that it means the same in any working folder."""
         model = str(Path(self.model).absolute()) if info.cfg else self.model
-        return self._replace(model=model, weights=str(info.weights or ""), names=str(info.names_file or ""))
+        weights, names, calibration = (str(file or "") for file in (info.weights, info.names_file, info.calibration))
+        return self._replace(model=model, weights=weights, names=names, calibration=calibration)
 
 
 def make_recipe(
@@ -49,6 +52,8 @@ def make_recipe(
     max_contexts: object,
     max_batch: object,
     seed: object,
+    calibration: object = None,
+    make_up_calibration: object = False,
 ) -> Recipe:
     return Recipe(
         _arguments.path("model", model),
@@ -62,6 +67,8 @@ def make_recipe(
         _arguments.count_or_zero("max_contexts", max_contexts),
         _arguments.count_or_zero("max_batch", max_batch),
         None if seed is None else _arguments.integer("seed_missing_weights", seed, 0, 2**32 - 1),
+        _arguments.optional_path("calibration", calibration),
+        _arguments.flag("make_up_calibration", make_up_calibration),
     )
 
 
@@ -82,7 +89,7 @@ class Stamp(NamedTuple):
 
 
 def stamps_of(info: ModelInfo) -> frozenset[Stamp]:
-    return frozenset(Stamp.of(path) for path in (info.cfg, info.weights, info.names_file) if path)
+    return frozenset(Stamp.of(path) for path in (info.cfg, info.weights, info.names_file, info.calibration) if path)
 
 
 def require_same_files(then: frozenset[Stamp], now: frozenset[Stamp]) -> None:

@@ -55,6 +55,7 @@ def detect(
     size: tuple[int, int] | None = None,
     device: str | None = None,
     precision: str = "auto",
+    calibration: PathLike | None = None,
     memory_limit: int | str | None = None,
     actors: int | None = None,
     cpus: int = 1,
@@ -75,7 +76,8 @@ def detect(
     ignore_exif = _arguments.flag("ignore_exif", ignore_exif)
     detecting = threshold, nms, letterbox, resize
     # A mistake shows here, and not in every actor's log.
-    trial = load(model, weights, names, "cpu", threads=1, size=size)
+    is_int8 = _arguments.word("precision", precision).lower() == "int8" or calibration is not None
+    trial = load(model, weights, names, "cpu", precision if is_int8 else "auto", 1, size, calibration=calibration)
     trial.detect([], *detecting)
     loading = {
         "model": trial.info.cfg if trial.info.cfg and not _is_known_name(model) else model,
@@ -83,7 +85,8 @@ def detect(
         "names": names and trial.info.names_file,
         "size": size,
         "device": _arguments.device(device or ("cuda" if gpus else "cpu")),
-        "precision": _arguments.word("precision", precision),
+        "precision": precision,
+        "calibration": trial.info.calibration,
         "memory_limit": _arguments.memory_limit(memory_limit),
         "threads": cpus,
     }

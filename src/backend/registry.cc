@@ -50,7 +50,9 @@ std::shared_ptr<const Device> open_best(const std::string& precision, DeviceOpti
     if (preferred == 0) continue;
     std::vector<DeviceInfo> listed = backend.devices();
     listed.resize(std::min(listed.size(), preferred));
-    const auto usable = std::ranges::find_if(listed, [](const DeviceInfo& info) { return info.problem.empty(); });
+    const auto usable = std::ranges::find_if(listed, [&](const DeviceInfo& info) {
+      return info.problem.empty() && (precision != "int8" || std::ranges::count(info.precisions, precision) > 0);
+    });
     if (usable == listed.end()) continue;
     options.index = static_cast<int>(usable - listed.begin());
     return open_listed(backend, *usable, options, precision);

@@ -26,6 +26,7 @@ constexpr std::array kSignatures{
     Signature{"II*\0"sv, FileKind::image},
     Signature{"MM\0*"sv, FileKind::image},
     Signature{"\x93NUMPY", FileKind::array},
+    Signature{kCalibrationMagic, FileKind::calibration},
 };
 
 FileKind kind_of(const InputFile& file) {
@@ -42,8 +43,9 @@ FileKind kind_of(const InputFile& file) {
 }  // namespace
 
 std::string describe(FileKind kind) {
-  constexpr std::array kNames{"a file",           "a cfg file", "a weights file",    "a names file",
-                              "a list of images", "an image",   "a NumPy .npy file", "a .data file"};
+  constexpr std::array kNames{
+      "a file",   "a cfg file",        "a weights file", "a names file",      "a list of images",
+      "an image", "a NumPy .npy file", "a .data file",   "a calibration file"};
   return kNames[static_cast<std::size_t>(kind)];
 }
 

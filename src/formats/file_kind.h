@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "base/file.h"
 
 namespace nightglass {
 
-enum class FileKind : std::uint8_t { unknown, cfg, weights, names, list, image, array, data };
+enum class FileKind : std::uint8_t { unknown, cfg, weights, names, list, image, array, data, calibration };
+
+inline constexpr std::string_view kCalibrationMagic = "NGCALIB\n";
 
 /// "a cfg file", ...
 std::string describe(FileKind kind);

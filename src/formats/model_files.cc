@@ -8,6 +8,7 @@
 #include "base/wrong_file_type.h"
 #include "formats/file_kind.h"
 #include "formats/text.h"
+#include "formats/weights.h"
 
 namespace nightglass {
 
@@ -231,6 +232,11 @@ ModelFiles find_model(const fs::path& model, const fs::path& weights, const fs::
   if (!files.weights) find_weights(files);
   if (!files.names) find_names(files);
   return files;
+}
+
+void attach_model_weights(Network& network, const ModelFiles& files) {
+  if (files.weights) return attach_weights(network, files.weights->file);
+  if (!network.arrays.empty()) throw InputError(files.missing_weights);
 }
 
 ClassNames class_names(const ModelFiles& files, Network& network) {

@@ -26,6 +26,7 @@ struct ModelFiles {
   /// Without weights: the message for callers that need them, with the places tried or the files to choose from.
   std::string missing_weights{};
   std::vector<std::string> warnings{};
+  std::optional<ModelFile> calibration{};  ///< `find_model` leaves it to formats/calibration.h.
 };
 
 /// The name that a cfg's training run and its weights carry: the whole stem, so that net-1.1 and net-1.2 differ.
@@ -46,6 +47,9 @@ bool is_local_model(const std::filesystem::path& model);
 /// looked for beside the cfg if they are empty. Throws InputError.
 ModelFiles find_model(const std::filesystem::path& model, const std::filesystem::path& weights,
                       const std::filesystem::path& names);
+
+/// `attach_weights`, or the InputError that there are none, if the network needs any.
+void attach_model_weights(Network& network, const ModelFiles& files);
 
 struct ClassNames {
   std::vector<std::string> names{};

@@ -16,7 +16,7 @@ namespace nightglass::onnx {
 inline constexpr int kOpset = 13;
 
 /// ONNX's own numbers.
-enum class Type : std::uint8_t { float32 = 1, int32 = 6, int64 = 7, boolean = 9 };
+enum class Type : std::uint8_t { float32 = 1, uint8 = 2, int8 = 3, int32 = 6, int64 = 7, boolean = 9 };
 
 using Integers = std::vector<std::int64_t>;
 using Metadata = std::vector<std::pair<std::string, std::string>>;
@@ -94,6 +94,8 @@ class Builder {
 
   Value floats(std::span<const float> values, const Integers& shape);
   Value scalar(float value) { return floats({&value, 1}, {}); }
+  /// `type` is uint8 or int8.
+  Value bytes(Type type, std::string values, const Integers& shape) { return constant(type, std::move(values), shape); }
   Value integers(const Integers& values, const Integers& shape);
   Value integers(const Integers& values) { return integers(values, {std::ssize(values)}); }
 

@@ -9,13 +9,15 @@
 #include "base/errors.h"
 #include "base/options.h"
 #include "base/output.h"
+#include "base/strings.h"
+#include "formats/calibration.h"
 #include "formats/model_files.h"
-#include "formats/weights.h"
 #include "nightglass/pull.h"
 #include "nightglass/system.h"
 #include "onnx/heads.h"
 #include "onnx/layers.h"
 #include "onnx/suppression.h"
+#include "passes/quantize.h"
 #include "passes/rewrite.h"
 
 namespace nightglass {
@@ -35,6 +37,10 @@ void check(const fs::path& output, const OnnxOptions& options) {
   if (static_cast<std::size_t>(options.outputs) >= kOutputNames.size()) {
     fail<ArgumentError>("outputs is {}; expected heads, boxes or nms", static_cast<int>(options.outputs));
   }
+  if (const std::string precision = lower_case(implied_precision(options.precision, options.calibration));
+      precision != "auto" && precision != "fp32" && precision != "int8") {
+    fail<ArgumentError>("precision is \"{}\"; an export has fp32 or int8", options.precision);
+  }
   check_size(options.size);
   require_fraction("threshold", options.threshold);
   require_fraction("nms", options.nms);
@@ -52,7 +58,9 @@ void require_one_file(const Network& network, std::size_t bytes) {
 std::size_t parameter_bytes(const Graph& graph) {
   std::size_t bytes = 0;
   for (const Node& node : graph.nodes) {
-    for (const ParameterId id : node.parameters) bytes += graph.parameters[id].size() * sizeof(float);
+    const auto* convolution = std::get_if<ops::Convolution>(&node.op);
+    const std::size_t each = convolution != nullptr && convolution->quantization ? 1 : sizeof(float);
+    for (const ParameterId id : node.parameters) bytes += graph.parameters[id].size() * each;
   }
   return bytes;
 }
@@ -137,6 +145,7 @@ onnx::Metadata describe(const Network& network, const std::vector<onnx::Head>& h
                           {"pixel_range", "[0, 1]"},
                           {"resize", "bilinear_align_corners"},
                           {"fit", heads.empty() ? "center_crop" : (network.letterbox ? "letterbox" : "stretch")}};
+  if (passes::int8_share(network.graph) > 0) metadata.emplace_back("precision", "int8");
   if (heads.empty()) return metadata;
   if (network.letterbox) metadata.emplace_back("letterbox_fill", "0.5");
   metadata.emplace_back("anchors", anchors_of(heads).dump());
@@ -163,18 +172,22 @@ OnnxFile write_onnx(const ModelFiles& files, const fs::path& output, const OnnxO
   if (heads.empty() && options.outputs != OnnxOutputs::heads) {
     fail<ArgumentError>("{} has no detection layer, so it gives no boxes. Export its heads", files.name);
   }
-  if (files.weights) {
-    attach_weights(network, files.weights->file);
-  } else if (!network.arrays.empty()) {
-    throw InputError(files.missing_weights);
-  }
+  attach_model_weights(network, files);
+  const bool is_int8 = implied_precision(options.precision, options.calibration) == "int8";
+  const std::optional<ModelFile> calibration = is_int8 ? find_calibration(files, options.calibration) : std::nullopt;
+  if (is_int8 && !calibration) fail_missing_calibration(files);
   const ClassNames classes = class_names(files, network);
-  const ProtectedInputs inputs{files.cfg.path, classes.path, options.names, network.tree_file,
-                               files.weights ? files.weights->path : ""};
+  const ProtectedInputs inputs{files.cfg.path,
+                               classes.path,
+                               options.names,
+                               network.tree_file,
+                               files.weights ? files.weights->path : "",
+                               calibration ? calibration->path : ""};
   require_not_input(output);
 
   passes::prune(network.graph);
   passes::fold_weights(network.graph);
+  if (calibration) passes::apply_calibration(network.graph, read_calibration(calibration->file, files, network.cfg));
   require_one_file(network, parameter_bytes(network.graph));  // before any of them is read
   onnx::Builder builder("input");
   add_graph(builder, network, heads, options);

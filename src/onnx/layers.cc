@@ -7,6 +7,8 @@
 
 #include "base/errors.h"
 #include "onnx/heads.h"
+#include "passes/rewrite.h"
+#include "passes/tensor_types.h"
 
 namespace nightglass::onnx {
 namespace {
@@ -20,6 +22,7 @@ struct Operands {
   const Graph& graph;
   const Node& node;
   const std::vector<Value>& tensors;  ///< By TensorId.
+  const std::vector<passes::TensorType>& stored;
 
   Builder& builder() const { return *tensors[Graph::kInput].graph; }
   const Value& input(std::size_t i = 0) const { return tensors[node.inputs[i]]; }
@@ -104,14 +107,37 @@ Value translate(const ops::Activate& op, const Operands& in) {
   return x;
 }
 
+/// To bytes and back.
+Value rounded(const Value& x, ops::Quantization quantization) {
+  const std::vector how{x.graph->scalar(quantization.scale),
+                        x.graph->bytes(Type::uint8, std::string(1, static_cast<char>(quantization.zero_point)), {})};
+  return x.apply("QuantizeLinear", how).apply("DequantizeLinear", how);
+}
+
+Value int8_kernel(const Operands& in, const Integers& shape) {
+  const std::vector<float> weights = in.values(0);
+  const std::vector<float> scales = in.values(2);
+  const std::size_t columns = weights.size() / scales.size();
+  std::string levels(weights.size(), 0);
+  for (std::size_t i = 0; i < levels.size(); ++i)
+    levels[i] = static_cast<char>(ops::weight_level(weights[i], 1 / scales[i / columns]));
+  Builder& builder = in.builder();
+  const Value zero_points = builder.bytes(Type::int8, std::string(scales.size(), 0), {shape[0]});
+  return builder.bytes(Type::int8, std::move(levels), shape)
+      .apply("DequantizeLinear", {builder.floats(scales, {shape[0]}), zero_points}, {{"axis", 0}});
+}
+
 Value translate(const ops::Convolution& op, const Operands& in) {
-  const Value kernel = in.parameter(0, {op.filters, in.shape().channels / op.groups, op.size.height, op.size.width});
-  return in.input().apply("Conv", {kernel, in.parameter(1, {op.filters})},
-                          {{"kernel_shape", extents(op.size)},
-                           {"strides", extents(op.stride)},
-                           {"pads", Integers(4, op.padding)},
-                           {"dilations", Integers(2, op.dilation)},
-                           {"group", op.groups}});
+  const Integers shape{op.filters, in.shape().channels / op.groups, op.size.height, op.size.width};
+  const Value kernel = op.quantization ? int8_kernel(in, shape) : in.parameter(0, shape);
+  const bool rounds = op.quantization && !in.stored[in.node.inputs[0]].quantization;
+  const Value x = rounds ? rounded(in.input(), op.quantization) : in.input();
+  return x.apply("Conv", {kernel, in.parameter(1, {op.filters})},
+                 {{"kernel_shape", extents(op.size)},
+                  {"strides", extents(op.stride)},
+                  {"pads", Integers(4, op.padding)},
+                  {"dilations", Integers(2, op.dilation)},
+                  {"group", op.groups}});
 }
 
 /// Each position's window is gathered into a column, and multiplied by that position's matrix.
@@ -300,6 +326,14 @@ Value translate(const Op& /*op*/, const Operands& in) {
                    operation_name(in.node.op));
 }
 
+/// The tensors that the devices keep in bytes. A shortcut reads those rounded, so the file must round them too.
+std::vector<passes::TensorType> stored_types(Graph graph) {
+  passes::fuse_epilogues(graph);
+  return passes::tensor_types(graph, [](const ops::Convolution& op, const Shape& /*input*/) {
+    return op.quantization ? ElementType::uint8 : ElementType::float32;
+  });
+}
+
 }  // namespace
 
 Integers batch_of(const Shape& shape) {
@@ -309,9 +343,12 @@ Integers batch_of(const Shape& shape) {
 std::vector<Value> add_network(const Graph& graph, const Value& images) {
   std::vector<Value> tensors(graph.shapes.size());
   tensors[Graph::kInput] = images;
+  const std::vector<passes::TensorType> stored = stored_types(graph);
   for (const Node& node : graph.nodes) {
     images.graph->enter(fmt::format("layer{}", node.layer));
-    tensors[node.output] = std::visit([&](const auto& op) { return translate(op, {graph, node, tensors}); }, node.op);
+    Value& result = tensors[node.output];
+    result = std::visit([&](const auto& op) { return translate(op, {graph, node, tensors, stored}); }, node.op);
+    if (const ops::Quantization bytes = stored[node.output].quantization) result = rounded(result, bytes);
   }
   std::vector<Value> outputs(graph.outputs.size());
   std::ranges::transform(graph.outputs, outputs.begin(), [&](TensorId id) { return tensors[id]; });

@@ -24,6 +24,9 @@ struct Quantization {
   float dequantize(int byte) const { return static_cast<float>(byte - zero_point) * scale; }
 };
 
+/// Of a network's input, which is from 0 to 1.
+inline constexpr Quantization kPixelQuantization{1.F / 255, 0};
+
 /// The step of one filter's int8 weights, which are in the order [row][column][channel].
 ///
 /// It keeps the sum of any two neighbours within ±128 as well, which costs less than half a bit. Then the 16-bit sums

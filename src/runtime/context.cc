@@ -48,6 +48,15 @@ std::vector<double> Context::time_steps(std::span<Request* const> batch) {
   return times;
 }
 
+void Context::run_watched(std::span<Request* const> batch, FunctionRef<void(std::size_t, const DeviceTensor&)> watch) {
+  sample(batch);
+  for (std::size_t step = 0; step < plan_.trunk_size(); ++step) {
+    const std::vector<TensorId>& inputs = plan_.entries[step].step.node.inputs;
+    if (!inputs.empty()) watch(step, binding_.tensor(inputs[0]));
+    queue_->time([&] { binding_.launch(*queue_, step, step + 1, static_cast<int>(batch.size())); });  // and waits
+  }
+}
+
 void Context::sample(std::span<Request* const> batch) {
   std::vector<Upload*> uploads;
   uploads.reserve(batch.size());

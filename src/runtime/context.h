@@ -33,6 +33,8 @@ class Context {
   std::vector<double> time_runs(std::span<Request* const> batch, int runs);
   /// Returns the milliseconds of each step in one run.
   std::vector<double> time_steps(std::span<Request* const> batch);
+  /// Runs the trunk, and shows each step's first input just before the step reads it.
+  void run_watched(std::span<Request* const> batch, FunctionRef<void(std::size_t step, const DeviceTensor&)> watch);
 
   // For tests that watch the guard zones.
   Address arena() const { return {arena_.get(), 0}; }

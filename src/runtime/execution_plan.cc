@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "passes/quantize.h"
 #include "passes/rewrite.h"
 #include "passes/tensor_types.h"
 
@@ -29,10 +30,11 @@ Layout tensor_layout(const Device& device, const Graph& graph, TensorId id, cons
   return layout;
 }
 
-void rewrite_for_inference(const Device& device, Graph& graph) {
+void rewrite_for_inference(const Device& device, Graph& graph, const Calibration* calibration) {
   passes::isolate_outputs(graph);
   passes::fold_weights(graph);
   passes::fuse_epilogues(graph);
+  if (calibration != nullptr) passes::apply_calibration(graph, *calibration);
   passes::fuse_pooling(graph, [&](const ops::Convolution& convolution, TensorId input) {
     return device.fuses_pool(convolution, storage_layout(device, graph, input));
   });
@@ -66,7 +68,7 @@ std::vector<ExecutionPlan::Entry> select_kernels(const ExecutionPlan& plan) {
   const std::vector<std::size_t> lengths = passes::chain_lengths(plan.graph, plan.placements);
   std::vector<ExecutionPlan::Entry> entries;
   for (std::size_t i = 0; i < steps.size();) {
-    const std::span<const Step> chain(&steps[i], trainable ? 1 : lengths[i]);
+    const std::span<const Step> chain(&steps[i], trainable || !plan.options.fuse_steps ? 1 : lengths[i]);
     Fusion fusion = chain.size() > 1 ? plan.device->fuse(chain) : Fusion{};
     if (!fusion.kernel) fusion = {plan.device->select(plan.graph, chain[0], plan.options.lean), 1};
     entries.push_back(entry_for(chain.first(fusion.steps), std::move(fusion.kernel)));
@@ -80,7 +82,7 @@ std::vector<ExecutionPlan::Entry> select_kernels(const ExecutionPlan& plan) {
 ExecutionPlan::ExecutionPlan(std::shared_ptr<const Device> target, Graph source, CompileOptions compile_options)
     : device(std::move(target)), graph(std::move(source)), options(std::move(compile_options)) {
   const bool training = options.use == Use::training;
-  if (!training) rewrite_for_inference(*device, graph);
+  if (!training) rewrite_for_inference(*device, graph, options.calibration.get());
   const std::vector<passes::TensorType> types = passes::tensor_types(
       graph, [&](const ops::Convolution& op, const Shape& input) { return device->operand_type(op, input); });
   placements = passes::place_tensors(graph, device->layout(input_shape(), Role::inner).block());

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "graph/calibration.h"
 #include "passes/memory_plan.h"
 #include "passes/placement.h"
 
@@ -18,6 +19,8 @@ struct CompileOptions {
   std::size_t guard_bytes = 0;
   /// For training: these come first among the weights, in this order.
   std::vector<ParameterId> leading_parameters{};
+  std::shared_ptr<const Calibration> calibration{};  ///< Its int8 layers need a device of that precision.
+  bool fuse_steps = true;                            ///< If not, each node is a step, and its input is stored whole.
 };
 
 /// Where everything lies in the arena of a context.

@@ -9,9 +9,11 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/options.h"
+#include "formats/calibration.h"
 #include "formats/model_files.h"
 #include "formats/weights.h"
 #include "nightglass/pull.h"
+#include "passes/quantize.h"
 #include "runtime/fit.h"
 #include "runtime/model_state.h"
 
@@ -21,9 +23,17 @@ namespace {
 enum class Purpose { inspect, load };
 
 void attach(Network& network, const ModelFiles& files, const LoadOptions& options) {
-  if (files.weights) return attach_weights(network, files.weights->file);
-  if (options.seed_missing_weights) return attach_seeded_weights(network, *options.seed_missing_weights);
-  if (!network.arrays.empty()) throw InputError(files.missing_weights);
+  if (files.weights || !options.seed_missing_weights) return attach_model_weights(network, files);
+  if (files.calibration)
+    fail<InputError>("{}: needs the weights it was made for. {}", files.calibration->file.name(),
+                     files.missing_weights);
+  attach_seeded_weights(network, *options.seed_missing_weights);
+}
+
+std::shared_ptr<const Calibration> calibration_for(const ModelFiles& files, const Network& network, bool may_make_up) {
+  if (!files.calibration && !may_make_up) fail_missing_calibration(files);
+  return std::make_shared<Calibration>(files.calibration ? read_calibration(files.calibration->file, files, network.cfg)
+                                                         : passes::made_up_calibration(network.graph));
 }
 
 ModelInfo describe(const ModelFiles& files, Network& network, const LoadOptions& options) {
@@ -42,13 +52,13 @@ ModelInfo describe(const ModelFiles& files, Network& network, const LoadOptions&
   return info;
 }
 
-std::pair<Fitted, MemoryBudget> fit(const Network& network, const LoadOptions& options, int threads) {
-  const auto device = open_device(options.device, options.precision, threads);
+std::pair<Fitted, MemoryBudget> fit(const std::shared_ptr<const Device>& device, const Graph& graph,
+                                    const CompileOptions& how, const LoadOptions& options) {
   const Concurrency usual = device->concurrency();
   const Concurrency wanted{count_option("max_contexts", options.max_contexts, limits::kThreads, usual.contexts),
                            count_option("max_batch", options.max_batch, limits::kBatch, usual.batch)};
   const MemoryBudget budget{options.memory_limit, device->info().free_bytes};
-  return {fit_to_memory(device, network.graph, {network.nms_distance_power}, wanted, budget), budget};
+  return {fit_to_memory(device, graph, how, wanted, budget), budget};
 }
 
 struct Compiled {
@@ -61,7 +71,11 @@ ModelFiles find_files(const std::filesystem::path& model, const LoadOptions& opt
   check_size(options.size);
   const bool needs_weights = purpose == Purpose::load && options.weights.empty() && !options.seed_missing_weights;
   const std::filesystem::path cfg = locate(model, needs_weights ? Needs::model : Needs::cfg);
-  return find_model(cfg, locate(options.weights, Needs::weights), options.names);
+  ModelFiles files = find_model(cfg, locate(options.weights, Needs::weights), options.names);
+  const bool is_int8 = implied_precision(options.precision, options.calibration) == "int8";
+  if (is_int8 && (files.weights || !options.calibration.empty()))
+    files.calibration = find_calibration(files, options.calibration);
+  return files;
 }
 
 Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose purpose) {
@@ -70,11 +84,20 @@ Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose pu
   ModelInfo info = describe(files, network, options);
 
   info.threads = thread_count(options.threads);
-  auto [fitted, budget] = fit(network, options, info.threads);
+  const std::string precision = implied_precision(options.precision, options.calibration);
+  const auto device = open_device(options.device, precision, info.threads);
+  CompileOptions how{network.nms_distance_power};
+  if (device->precision() == Precision::int8) {
+    const bool may_make_up = purpose == Purpose::inspect || info.seeded_weights || options.make_up_calibration;
+    how.calibration = calibration_for(files, network, may_make_up);
+    info.made_up_calibration = !files.calibration;
+    if (files.calibration) info.calibration = files.calibration->path;
+  }
+  auto [fitted, budget] = fit(device, network.graph, how, options);
   // Each thread has scratch memory of its own, so a count that the caller left to us may have to give way.
   while (options.threads == 0 && info.threads > 1 && fitted.max_bytes() > budget.room()) {
     info.threads /= 2;
-    std::tie(fitted, budget) = fit(network, options, info.threads);
+    std::tie(fitted, budget) = fit(open_device(options.device, precision, info.threads), network.graph, how, options);
   }
   // Someone who asks what a model needs should be told, also if there is not that much.
   if (purpose == Purpose::inspect) budget.free = std::numeric_limits<std::size_t>::max();
@@ -90,6 +113,7 @@ Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose pu
   info.weights_bytes = fitted.plan.program_bytes();
   info.context_bytes = fitted.plan.context_bytes(1);
   info.max_bytes = fitted.max_bytes();
+  info.int8_share = passes::int8_share(fitted.plan.graph);
   return {std::move(info), std::move(fitted.plan), std::move(network.class_tree)};
 }
 

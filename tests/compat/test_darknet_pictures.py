@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from darknet_command import HEAD, MODEL, ROOT, assert_same, darknet, edit, read_until, start, untimed
+from darknet_command import BINARY, HEAD, MODEL, ROOT, assert_same, darknet, edit, read_until, start, untimed
 from PIL import Image
 
 PROMPT = "Enter Image Path: "
@@ -170,3 +171,15 @@ def test_classifier_predict_gives_the_crop_and_the_best_classes():
     assert scores == sorted(scores, reverse=True)
     entered = darknet("classifier", "predict", *files, entered=b"set/1.png\n")
     assert untimed(entered.out) == "\n".join([PROMPT + size, time, *classes[:2], PROMPT])
+
+
+def test_int8_finds_its_calibration_beside_the_weights_or_by_the_environment(monkeypatch):
+    monkeypatch.setenv("NIGHTGLASS_PRECISION", "int8")
+    assert "nightglass quantize" in detect("set/1.png", status=1).err
+    quantize = ["quantize", "cfg/clean.cfg", "set", "--weights", "weights/clean.weights"]
+    subprocess.run([BINARY.with_name("nightglass"), *quantize], check=True, capture_output=True)
+    beside = detect("set/1.png")
+    assert "on cpu, int8" in beside.err
+    assert "red square" in beside.out
+    monkeypatch.setenv("NIGHTGLASS_CALIBRATION", shutil.move("weights/clean.calibration", "elsewhere"))
+    assert untimed(detect("set/1.png").out) == untimed(beside.out)

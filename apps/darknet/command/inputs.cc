@@ -66,14 +66,18 @@ Model open_model(const Options& options, const DataEntries& data, Kind kind) {
   if (!options.weights.empty()) require_file(options.weights);
   if (!data.names.empty()) require_entry(options, data.names, "names");
   Model model = on_chosen_device(options.gpus, [&](const std::string& device, const std::string& precision) {
-    return Model::load(options.cfg, {options.weights, data.names, device, precision});
+    return Model::load(options.cfg, {.weights = options.weights,
+                                     .names = data.names,
+                                     .device = device,
+                                     .precision = precision,
+                                     .calibration = named_calibration()});
   });
   const ModelInfo& info = model.info();
   if (info.detector != (kind == Kind::detector)) {
     fail<ArgumentError>("{} has {} detection layer. Use darknet {}", options.cfg, info.detector ? "a" : "no",
                         info.detector ? "detector" : "classifier");
   }
-  for (const fs::path& file : {info.cfg, info.weights, info.names_file}) options.inputs->add(file);
+  for (const fs::path& file : {info.cfg, info.weights, info.names_file, info.calibration}) options.inputs->add(file);
   print_layers(info);
   cli::note(fmt::format("Loading weights from {}...Done! Loaded {} layers from weights-file ", info.weights.string(),
                         info.layers.size()));

@@ -39,7 +39,8 @@ Model load_model(const char* cfg, const char* weights, int gpu) {
     return Model::load(required(cfg, "the cfg's path"), {.weights = weights != nullptr ? weights : "",
                                                          .device = device,
                                                          .precision = precision,
-                                                         .seed_missing_weights = 0});
+                                                         .seed_missing_weights = 0,
+                                                         .calibration = named_calibration()});
   });
   const ModelInfo& info = model.info();
   for (const std::string& warning : info.warnings) log_line("warning", warning);
