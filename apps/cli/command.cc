@@ -99,6 +99,8 @@ void note_error(const std::exception& error, const std::vector<std::string>& arg
 
 Status try_to_run(const std::vector<std::string>& arguments) {
   try {
+    // A rank that fails before it has joined MPI would leave the others waiting.
+    if (!arguments.empty() && arguments[0] == "train") launched_rank();
     const CommandLine line = parse_arguments(arguments);
     return std::visit([&](const auto& request) { return execute(request, line.format); }, line.request);
   } catch (const ArgumentError& error) {
