@@ -1,7 +1,8 @@
-"""Times nightglass beside ONNX Runtime, OpenVINO and OpenCV on the CPU.
+"""Times nightglass beside ONNX Runtime, OpenVINO, ncnn and MNN on the CPU.
 
 Batch 1, from a tensor in host memory to the heads in host memory. The engines take turns, so that a noisy moment hits
-them all. In bf16 the only peer is OpenVINO. Prints a Markdown table of median milliseconds.
+them all. In bf16 and int8 the peer is OpenVINO, which is the fastest there. A peer that is absent, or cannot take a
+network, is named and left out. Prints a Markdown table of median milliseconds.
 """
 
 import argparse
@@ -9,81 +10,24 @@ import ctypes
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from networks import Floats, Network
+from cpu_engines import FP32_PEERS, Step, load_darknet, load_nightglass, load_onnx_runtime, load_openvino
+from networks import Network
 
-Step = Callable[[], Sequence[Floats]]
-TOLERANCES = {"fp32": 1e-4, "bf16": 5e-2}
-
-
-# Each engine is imported where it is loaded, so that a process that measures memory holds only one.
-
-
-def load_nightglass(cfg: Path, weights: Path, threads: int, x: Floats, precision: str) -> Step:
-    import nightglass
-
-    model = nightglass.load(cfg, weights=weights, device="cpu", precision=precision, threads=threads)
-    return lambda: model.forward(x)
-
-
-def load_darknet(library: Path, cfg: Path, weights: Path, x: Floats) -> Step:
-    os.dup2(2, 1)  # it prints as it loads, and this is a process of its own
-    darknet = ctypes.CDLL(str(library))
-    darknet.load_network_custom.restype = ctypes.c_void_p
-    network = ctypes.c_void_p(darknet.load_network_custom(bytes(cfg), bytes(weights), 0, 1))
-
-    def step() -> Sequence[Floats]:
-        darknet.network_predict_ptr(network, ctypes.c_void_p(x.ctypes.data))
-        return []
-
-    return step
-
-
-def load_onnx_runtime(model: Path, threads: int, x: Floats) -> Step:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {"input": x})
-
-
-def load_openvino(model: Path, threads: int, x: Floats, hint: str = "f32") -> Step:
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
-
-
-def load_opencv(model: Path, threads: int, x: Floats) -> Step:
-    import cv2
-
-    cv2.setNumThreads(threads)
-    net = cv2.dnn.readNetFromONNX(str(model))
-    names = net.getUnconnectedOutLayersNames()
-
-    def step() -> Sequence[Floats]:
-        net.setInput(x)
-        return list(net.forward(names))
-
-    return step
+TOLERANCES = {"fp32": 1e-4, "bf16": 5e-2, "int8": 0.25}
 
 
 def leave_out_avx512() -> None:
-    """Before an engine is loaded. ONNX Runtime has no such switch."""
+    """Before an engine is loaded. Of the peers, only OpenVINO has such a switch."""
     os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
-    os.environ["OPENCV_CPU_DISABLE"] = "AVX512-SKX"
     better_than_avx2 = (1 << 9) - 1  # as Highway numbers its targets
     ctypes.CDLL("libhwy.so.1")["_ZN3hwy14DisableTargetsEl"](ctypes.c_int64(better_than_avx2))
-
-
-PEERS = {"ONNX Runtime": load_onnx_runtime, "OpenVINO": load_openvino, "OpenCV": load_opencv}
 
 
 def take_turns(steps: dict[str, Step], runs: int, rounds: int = 5, pause: float = 0.3) -> dict[str, list[float]]:
@@ -114,27 +58,33 @@ def peak_mib_alone(load: Callable[..., Step], *arguments: object) -> int:
 
 
 def measure(network: Network, folder: Path, options: argparse.Namespace) -> dict[str, float]:
+    """By "fp32", "fp32 peer" and so on."""
     from onnx_peer import write_onnx
 
     weights, model, x = folder / "model.weights", folder / "model.onnx", network.images(1)
     network.write_weights(weights)
     write_onnx(network, model)
-    ours = network.cfg, weights, options.threads, x, options.precision
-    if options.precision == "bf16":
-        peers = {"OpenVINO": load_openvino(model, options.threads, x, "bf16")}
-    else:
-        names = ["OpenVINO", "OpenCV"] if options.avx2 else PEERS
-        peers = {name: PEERS[name](model, options.threads, x) for name in names}
-    steps = {"nightglass": load_nightglass(*ours), **peers}
+    expected = load_onnx_runtime(model, options.threads, x)()
+    steps: dict[str, Step] = {}
+    for precision in options.precision:
+        steps[precision] = load_nightglass(network.cfg, weights, options.threads, x, precision)
+        if not (error := network.error(steps[precision](), expected)) <= TOLERANCES[precision]:
+            raise SystemExit(f"{network.name}: in {precision} our outputs differ from ONNX Runtime's by {error:.2g}")
+        only_openvino = precision != "fp32" or options.avx2
+        for name, load in ({"OpenVINO": partial(load_openvino, precision=precision)} if only_openvino else FP32_PEERS).items():
+            try:
+                steps[f"{precision} {name}"] = load(model, options.threads, x)
+            except (ImportError, KeyError, ValueError) as reason:
+                print(f"{network.name}: {name} is left out in {precision}: {reason!r}", file=sys.stderr)
 
-    error = network.error(steps["nightglass"](), load_onnx_runtime(model, options.threads, x)())
-    if not error <= TOLERANCES[options.precision]:
-        raise SystemExit(f"{network.name}: our outputs differ from ONNX Runtime's by {error:.2g}")
-    row = {name: statistics.median(times) for name, times in take_turns(steps, options.runs).items()}
-    row["Speed-up"] = min(row[name] for name in peers) / row["nightglass"]
-    row["Error"] = error
-    row["Our MiB"] = peak_mib_alone(load_nightglass, *ours)
+    times = {name: statistics.median(runs) for name, runs in take_turns(steps, options.runs).items()}
+    print(network.name, {name: round(ms, 2) for name, ms in times.items()}, file=sys.stderr)
+    row: dict[str, float] = {}
+    for precision in options.precision:
+        row[precision] = times[precision]
+        row[f"{precision} peer"] = min(ms for name, ms in times.items() if name.startswith(f"{precision} "))
     if options.darknet:
+        row["Our MiB"] = peak_mib_alone(load_nightglass, network.cfg, weights, options.threads, x, "fp32")
         row["Darknet's MiB"] = peak_mib_alone(load_darknet, options.darknet.resolve(), network.cfg, weights, x)
     return row
 
@@ -143,25 +93,34 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--precision", choices=TOLERANCES, default="fp32")
+    parser.add_argument("--precision", choices=TOLERANCES, nargs="+", default=list(TOLERANCES))
     parser.add_argument("--runs", type=int, default=15)
-    parser.add_argument("--darknet", type=Path, metavar="LIBDARKNET.so", help="also measure its peak memory")
-    parser.add_argument("--avx2", action="store_true", help="without AVX-512, beside the peers that can do without it")
+    parser.add_argument("--darknet", type=Path, metavar="LIBDARKNET.so", help="also compare peak memory")
+    parser.add_argument("--avx2", action="store_true", help="without AVX-512, beside OpenVINO")
     options = parser.parse_args()
     if options.avx2:
         leave_out_avx512()
 
-    speed_ups: list[float] = []
+    rows: list[dict[str, float]] = []
     for cfg in options.cfg:
         network = Network(cfg)
         with tempfile.TemporaryDirectory() as folder:
-            row = measure(network, Path(folder), options)
-        if not speed_ups:
-            print("| Network |", " | ".join(row), "|\n|---|" + "---|" * len(row))
-        figures = (f"{value:.3g}" if value < 100 else f"{value:.0f}" for value in row.values())
+            rows.append(measure(network, Path(folder), options))
+        if len(rows) == 1:
+            print("| Network |", " | ".join(rows[0]), "|\n|---|" + "---|" * len(rows[0]))
+        figures = (f"{value:.3g}" if value < 100 else f"{value:.0f}" for value in rows[-1].values())
         print(f"| {network.name} {network.input[2]}x{network.input[1]} |", " | ".join(figures), "|", flush=True)
-        speed_ups.append(row["Speed-up"])
-    print(f"\nGeometric mean of the speed-ups over the fastest peer: {statistics.geometric_mean(speed_ups):.2f}")
+
+    def speed_up(ours: list[str], theirs: list[str]) -> str:
+        ratios = (min(row[f"{p} peer"] for p in theirs) / min(row[p] for p in ours) for row in rows)
+        return f"{statistics.geometric_mean(ratios):.2f}"
+
+    print("\nOur speed over the best peer's, as a geometric mean")
+    for precision in options.precision:
+        print(f"{precision}:", speed_up([precision], [precision]))
+    if {"fp32", "bf16"} <= set(options.precision):
+        print("each at its default:", speed_up(["fp32"], ["fp32", "bf16"]))
+    print("each at its fastest:", speed_up(options.precision, options.precision))
 
 
 if __name__ == "__main__":

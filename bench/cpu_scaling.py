@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from cpu import load_nightglass, take_turns
+from cpu import take_turns
+from cpu_engines import load_nightglass
 from networks import Floats, Network
 
 

@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 
 import torch
-from cpu import Step, take_turns
+from cpu import take_turns
+from cpu_engines import Step
 from gpu_training import Trainable
 from networks import Floats, Network
 
