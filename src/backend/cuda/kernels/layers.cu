@@ -228,9 +228,9 @@ void launch_layer(const Stream& stream, const ops::Copy& /*op*/, const LayerTens
 
 void launch_output(const Stream& stream, const ops::Head* head, const LayerTensors& tensors) {
   OutputJob job{tensors, Divisor(static_cast<int>(pixels(tensors.input.shape)))};
-  if (head != nullptr) {
-    job.fields = Divisor(ops::slot_fields(*head));
-    for (int field = 0; field <= kLongestBox; ++field) job.rules[field] = ops::yolo_field_rule(*head, field);
+  if (head != nullptr) job.fields = Divisor(ops::slot_fields(*head));
+  for (int field = 0; field <= kLongestBox; ++field) {
+    job.rules[field] = head != nullptr ? ops::yolo_field_rule(*head, field) : ops::FieldRule{false, 1, 0};
   }
   const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kLayerThreads), tensors.batch),
                   .threads = kLayerThreads};
