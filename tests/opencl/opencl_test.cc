@@ -71,6 +71,7 @@ void expect_as_reference(const std::shared_ptr<const Device>& device, const Grap
 const std::string& deep_cfg() {
   static const std::string kText = [] {
     std::string text = read_text(data_path("messy/cfg/clean.cfg"));
+    text.replace(text.find("burn_in=20"), 10, "burn_in=0");
     for (int i = 0; i < 5; ++i)
       text.insert(text.find("[upsample]"), "[convolutional]\nbatch_normalize=1\nfilters=16\nactivation=swish\n");
     return text;
@@ -97,7 +98,7 @@ class Lesson {
   DeviceTrainer trainer;
 };
 
-/// An update that does not wait for the burn-in, so that the second loss shows the gradients.
+/// There is no burn-in, so the second loss shows the gradients.
 void expect_training_as_on_the_cpu(const std::shared_ptr<const Device>& device, int subdivisions) {
   Lesson lesson(device, {.iterations = 2});
   Lesson on_cpu(open_device("cpu", "fp32", 1, Use::training), {.iterations = 2, .subdivisions = subdivisions});
@@ -105,6 +106,7 @@ void expect_training_as_on_the_cpu(const std::shared_ptr<const Device>& device, 
   const float first = on_cpu.step();
   EXPECT_NEAR(lesson.step(), first, 2e-5 * first);
   const float second = on_cpu.step();
+  ASSERT_GT(first - second, 0.01 * first);
   EXPECT_NEAR(lesson.step(), second, 2e-3 * (first - second));
 }
 
