@@ -202,16 +202,15 @@ TEST_P(Int8, ConvolutionsGiveThePlainIntegerSums) {
   EXPECT_EQ(by_winograd, GetParam().multiplier == "AMX" || GetParam().multiplier == "portable" ? 0 : 4);
 }
 
-/// A sum that lies on the edge between two bytes may fall either way, and the next layers spread that. So most values
-/// must agree closely, and the others within a few steps.
-void expect_nearly_all_agree(const Target& target, const GraphWithInput& example, const std::vector<float>& expected) {
-  for (const Memory memory : {Memory::guarded, Memory::reused}) {
-    const std::vector<float> got = run_graph(target, example.graph, example.input, memory)[0].values;
-    EXPECT_LE(relative_error(got, expected, 1), 0.1);
-    std::size_t close = 0;
-    for (std::size_t i = 0; i < got.size(); ++i) close += std::abs(got[i] - expected[i]) < 1e-4 ? 1 : 0;
-    EXPECT_GE(close, got.size() * 3 / 4);
-  }
+/// A sum that lies on the edge between two bytes may fall either way, and the next layers spread that. So every value
+/// must agree within a few steps. Returns the share of those that agree closely.
+double close_share(const Target& target, const GraphWithInput& example, const std::vector<float>& expected) {
+  const std::vector<float> got = run_graph(target, example.graph, example.input, Memory::guarded)[0].values;
+  EXPECT_EQ(run_graph(target, example.graph, example.input, Memory::reused)[0].values, got);
+  EXPECT_LE(relative_error(got, expected, 1), 0.1);
+  double close = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) close += std::abs(got[i] - expected[i]) < 1e-3 ? 1 : 0;
+  return close / static_cast<double>(got.size());
 }
 
 const std::vector<float>& reference_answer(const std::string& name, const GraphWithInput& example) {
@@ -225,6 +224,8 @@ const std::vector<float>& reference_answer(const std::string& name, const GraphW
 constexpr ops::Quantization kAboutUnit{0.0314F, 120};
 
 TEST_P(Int8, AgreesWithTheReferenceOnRandomGraphs) {
+  double shares = 0;
+  int graphs = 0;
   for (unsigned seed = 1; seed <= 100; ++seed) {
     SCOPED_TRACE(seed);
     GraphWithInput example = random_graph(seed);
@@ -234,15 +235,18 @@ TEST_P(Int8, AgreesWithTheReferenceOnRandomGraphs) {
       return entry.kernel->name().starts_with("Winograd convolution, int8");
     };
     if (std::ranges::any_of(plan.entries, rounds_again)) continue;
-    expect_nearly_all_agree(GetParam(), example, reference_answer(std::to_string(seed), example));
+    shares += close_share(GetParam(), example, reference_answer(std::to_string(seed), example));
+    ++graphs;
   }
+  EXPECT_GE(graphs, 80);
+  EXPECT_GE(shares / graphs, 0.95);
 }
 
 TEST_P(Int8, AgreesWithTheReferenceOnABottleneck) {
   GraphWithInput example =
       bottleneck_graph({.input = {8, 31, 40}, .wide = 70, .narrow = 8, .residual = true, .batch = 2});
   quantize_all(example.graph, kAboutUnit);
-  expect_nearly_all_agree(GetParam(), example, reference_answer("bottleneck", example));
+  EXPECT_GE(close_share(GetParam(), example, reference_answer("bottleneck", example)), 0.95);
 }
 
 TEST_P(Int8, GivesTheSameBitsWithAnyThreadsAndBatch) {

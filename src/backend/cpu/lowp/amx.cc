@@ -41,7 +41,7 @@ void store_tile(void* first, Stride stride) {
 
 template <ElementType kType, int kSums, int kInput, int kWeights>
 void multiply_tile() {
-  if constexpr (kType == ElementType::uint8) {
+  if constexpr (kType == ElementType::uint8) {  // NOLINT(bugprone-branch-clone): the instructions differ
     asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));
   } else {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));

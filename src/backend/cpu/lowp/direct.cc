@@ -110,19 +110,21 @@ class DirectConvolution final : public ConvolutionKernel {
   Stride chunk_sums() const { return Stride{chunk_} * machine.panel_filters(); }
   std::size_t scratch_floats() const override { return 2 * chunk_sums() + planes_ * plane_bytes_ / kWordBytes; }
 
-  /// May write up to a block more.
+  /// May write up to two blocks more.
   void copy_pixels(const Pixels& from, std::byte* to, Stride count) const {
     const int lanes = machine.lanes();
     const auto element = static_cast<Stride>(element_bytes(machine.multiplier->type));
-    const Pixels copy{to, windows_.pixel_bytes, lanes * element, machine.multiplier->type, op.quantization};
+    Pixels copy{to, windows_.pixel_bytes, lanes * element, machine.multiplier->type, op.quantization};
     if (!is_narrow_)
       return machine.lowp->convert(from, copy, static_cast<int>(count), ceil_div(input_.channels, lanes));
     // The few channels of all pixels are one run of values.
-    const auto blocks = static_cast<int>(count * input_.channels / lanes);
-    machine.lowp->convert({from.data, 0, lanes * kWordBytes}, copy, 1, blocks);
-    std::array<float, kLineFloats> rest{};
-    std::copy_n(from.floats() + blocks * lanes, count * input_.channels % lanes, rest.begin());
-    machine.lowp->convert({reinterpret_cast<std::byte*>(rest.data())}, copy.at(0, blocks), 1, 1);
+    const auto blocks = static_cast<int>(count * input_.channels / (2 * lanes) * 2);
+    const Pixels pairs{from.data, 2 * lanes * kWordBytes, lanes * kWordBytes};
+    copy.pixel = 2 * copy.block;
+    machine.lowp->convert(pairs, copy, blocks / 2, 2);
+    std::array<float, 2 * kLineFloats> rest{};
+    std::copy_n(from.floats() + blocks * lanes, count * input_.channels - blocks * lanes, rest.begin());
+    machine.lowp->convert({reinterpret_cast<std::byte*>(rest.data()), 0, pairs.block}, copy.at(0, blocks), 1, 2);
   }
 
   void copy_plane(const Pixels& input, int plane, int first_output, int outputs, std::byte* to) const {

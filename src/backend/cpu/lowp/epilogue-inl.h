@@ -46,13 +46,21 @@ void transfer_as(lowp::Pixels from, lowp::Pixels to, int pixels, int blocks, int
     for (int i = 1; !kSingle && i < count; ++i) largest = hn::Max(largest, From::read(first + i * stride));
     return hn::MulAdd(largest, factor, shift);
   };
-  for (; pixels > 0; --pixels, from.data += from.pixel, to.data += to.pixel) {
-    const std::byte* in = from.data;
-    std::byte* out = to.data;
-    for (int left = blocks; left > 1; left -= 2, in += 2 * from.block, out += 2 * to.block) {
-      To::write(value(in), value(in + from.block), out, to.block);
+  // A few pixels at a time, so that a channels-last side stays in the first-level cache from block to block.
+  constexpr int kRun = 32;
+  for (; pixels > 0; pixels -= kRun, from.data += kRun * from.pixel, to.data += kRun * to.pixel) {
+    // The last block first, since its padding may lie over the next pixel.
+    for (int block = (blocks - 1) / 2 * 2; block >= 0; block -= 2) {
+      const std::byte* in = from.data + block * from.block;
+      std::byte* out = to.data + block * to.block;
+      if (block + 1 == blocks) {
+        for (int i = lesser(pixels, kRun); i > 0; --i, in += from.pixel, out += to.pixel) To::write(value(in), out);
+      } else {
+        for (int i = lesser(pixels, kRun); i > 0; --i, in += from.pixel, out += to.pixel) {
+          To::write(value(in), value(in + from.block), out, to.block);
+        }
+      }
     }
-    if (blocks % 2 != 0) To::write(value(in), out);
   }
 }
 
@@ -82,69 +90,104 @@ void pool_sums(float* top, const float* bottom, int pooled_pixels, const lowp::O
   output.scale != nullptr ? pool(kSums) : pool(kFloats);
 }
 
+template <bool kIntegers>
+HWY_INLINE Vector load_sum(const float* from) {
+  return kIntegers ? hn::ConvertTo(kFloats, as_integers(load(from))) : load(from);
+}
+
+// These two take one vector of filters from its sums to its stored values.
+
 /// Scale, bias, a rectifier and the output's own scale, as the larger of two lines.
 template <bool kIntegers>
-struct Lines {
+struct Rectified {
   Vector factor, shift, low_factor, low_shift;
 
-  HWY_INLINE Lines(const lowp::Output& output, int vector, float slope, Affine map) {
-    const Vector scale = kIntegers ? load(output.scale + vector * kLanes) : all(1);
+  HWY_INLINE Rectified(const lowp::Output& output, int vector, Affine map) {
+    const float slope = Rectifier(output.epilogue.activation).slope;
     const Vector bias = load(output.bias + vector * kLanes);
-    factor = scale * all(map.factor);
+    factor = (kIntegers ? load(output.scale + vector * kLanes) : all(1)) * all(map.factor);
     shift = mul_add(map.factor, bias, all(map.shift));
     low_factor = factor * all(slope);
     low_shift = mul_add(map.factor * slope, bias, all(map.shift));
   }
 
   HWY_INLINE Vector operator()(const float* from) const {
-    const Vector sum = kIntegers ? hn::ConvertTo(kFloats, as_integers(load(from))) : load(from);
+    const Vector sum = load_sum<kIntegers>(from);
     return hn::Max(hn::MulAdd(sum, low_factor, low_shift), hn::MulAdd(sum, factor, shift));
   }
 };
 
-template <class To, bool kIntegers>
-void rectify_sums(const float* sums, int pixels, const lowp::Output& output, float slope, lowp::Pixels to) {
+/// With mish or swish.
+template <bool kIntegers, bool kMish>
+struct Gated {
+  Vector scale, bias, factor, shift;
+
+  HWY_INLINE Gated(const lowp::Output& output, int vector, Affine map)
+      : scale(kIntegers ? load(output.scale + vector * kLanes) : all(1)),
+        bias(load(output.bias + vector * kLanes)),
+        factor(all(map.factor)),
+        shift(all(map.shift)) {}
+
+  HWY_INLINE Vector operator()(const float* from) const {
+    return hn::MulAdd(rough_gate<kMish>(hn::MulAdd(load_sum<kIntegers>(from), scale, bias)), factor, shift);
+  }
+};
+
+template <class To, class Activated>
+void store_sums(const float* sums, int pixels, const lowp::Output& output, const lowp::Pixels& to) {
   const Stride row = Stride{output.vectors} * kLanes;
+  const Stride pixel = to.pixel;
+  const Stride block = to.block;
   const Affine map = to_stored(to);
   for (int v = 0; v < output.vectors; v += 2) {
-    const Lines<kIntegers> first(output, v, slope, map);
+    const Activated first(output, v, map);
     const float* from = sums + v * kLanes;
     const float* const end = from + pixels * row;
-    std::byte* out = to.data + v * to.block;
+    std::byte* out = to.data + v * block;
     if (v + 1 == output.vectors) {
-      for (; from != end; from += row, out += to.pixel) To::write(first(from), out);
+      for (; from != end; from += row, out += pixel) To::write(first(from), out);
     } else {
-      const Lines<kIntegers> second(output, v + 1, slope, map);
-      for (; from != end; from += row, out += to.pixel) To::write(first(from), second(from + kLanes), out, to.block);
+      const Activated second(output, v + 1, map);
+      for (; from != end; from += row, out += pixel) To::write(first(from), second(from + kLanes), out, block);
     }
   }
+}
+
+template <class To, bool kIntegers>
+void activate_sums(const float* sums, int pixels, const lowp::Output& output, const lowp::Pixels& to) {
+  const ops::Activation activation = output.epilogue.activation;
+  if (activation == ops::Activation::mish) return store_sums<To, Gated<kIntegers, true>>(sums, pixels, output, to);
+  if (activation == ops::Activation::swish) return store_sums<To, Gated<kIntegers, false>>(sums, pixels, output, to);
+  store_sums<To, Rectified<kIntegers>>(sums, pixels, output, to);
 }
 
 template <class From>
 void add_residual(float* values, int pixels, int vectors, lowp::Pixels from) {
   const Affine map = from_stored(from);
-  for (; pixels > 0; --pixels, from.data += from.pixel) {
-    for (int v = 0; v < vectors; ++v, values += kLanes) {
-      store(load(values) + mul_add(map.factor, From::read(from.data + v * from.block), all(map.shift)), values);
+  const Stride row = Stride{vectors} * kLanes;
+  for (int v = 0; v < vectors; ++v) {
+    const std::byte* in = from.data + v * from.block;
+    for (float* value = values + v * kLanes; value < values + pixels * row; value += row, in += from.pixel) {
+      store(load(value) + mul_add(map.factor, From::read(in), all(map.shift)), value);
     }
   }
 }
 
 void finish(float* sums, int pixels, const lowp::Output& output) {
   const ops::Epilogue& epilogue = output.epilogue;
-  const Rectifier rectifier(epilogue.activation);
+  const bool is_fused = Rectifier(epilogue.activation).is_all || epilogue.activation == ops::Activation::mish ||
+                        epilogue.activation == ops::Activation::swish;
   constexpr Stride kBlock = kLanes * lowp::kWordBytes;
   const lowp::Pixels in_place{reinterpret_cast<std::byte*>(sums), output.vectors * kBlock, kBlock};
-  const bool is_one_pass = rectifier.is_all && !epilogue.residual;
+  const bool is_one_pass = is_fused && !epilogue.residual;
   const lowp::Pixels& to = is_one_pass ? output.to : in_place;
   with_stored(to.type, [&]<class To>(To) HWY_ATTR {
-    (output.scale != nullptr ? rectify_sums<To, true> : rectify_sums<To, false>)(sums, pixels, output, rectifier.slope,
-                                                                                 to);
+    (output.scale != nullptr ? activate_sums<To, true> : activate_sums<To, false>)(sums, pixels, output, to);
   });
   if (is_one_pass) return;
 
   const Stride count = Stride{pixels} * output.vectors;
-  if (!rectifier.is_all) activate(epilogue.activation, sums, sums, count);
+  if (!is_fused) activate(epilogue.activation, sums, sums, count);
   if (epilogue.residual) {
     with_stored(output.residual.type,
                 [&]<class From>(From) HWY_ATTR { add_residual<From>(sums, pixels, output.vectors, output.residual); });

@@ -110,8 +110,13 @@ struct Stored<ElementType::uint8> {
                          hn::PromoteTo(kSums, hn::LoadU(kBlockBytes, reinterpret_cast<const std::uint8_t*>(from))));
   }
   static HWY_INLINE void write(Vector v, std::byte* to) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                     _mm512_cvtusepi32_epi8(_mm512_cvtps_epi32(hn::Max(v, all(0)).raw)));
+#else
     hn::StoreU(hn::DemoteTo(kBlockBytes, hn::NearestInt(clamp(v, 0, 255))), kBlockBytes,
                reinterpret_cast<std::uint8_t*>(to));
+#endif
   }
   static HWY_INLINE void write(Vector first, Vector second, std::byte* to, [[maybe_unused]] Stride block) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
@@ -134,6 +139,26 @@ struct Stored<ElementType::uint8> {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 
 constexpr bool kMayHaveBfloat = true;
+
+// Activations to four digits, which is more than 8 or 16 bits keep, in half the instructions.
+
+HWY_INLINE Vector rough_exp(Vector v) {
+  constexpr int kRoundDown = 1;
+  const Vector power = hn::Min(all(28), v * all(std::numbers::log2e_v<float>));
+  const Vector r{_mm512_reduce_ps(power.raw, kRoundDown)};
+  const Vector p =
+      hn::MulAdd(hn::MulAdd(mul_add(0.07802452F, r, all(0.22606716F)), r, all(0.69583356F)), r, all(0.99992522F));
+  return Vector{_mm512_scalef_ps(p.raw, power.raw)};
+}
+
+/// v·n / (n + 2) for mish, and v·e / (e + 1) for swish.
+template <bool kMish>
+HWY_INLINE Vector rough_gate(Vector v) {
+  v = at_least(all(-kExpLimit), v);
+  const Vector e = rough_exp(v);
+  const Vector n = kMish ? e * (e + all(2)) : e;
+  return v * n * hn::ApproximateReciprocal(n + all(kMish ? 2 : 1));
+}
 
 struct BfloatDot {
   static HWY_INLINE Vector add(Vector sum, Vector input, Vector weights) {
@@ -164,6 +189,11 @@ struct Stored<ElementType::bfloat16> {
 #else
 
 constexpr bool kMayHaveBfloat = false;
+
+template <bool kMish>
+HWY_INLINE Vector rough_gate(Vector v) {
+  return kMish ? mish(v) : swish(v);
+}
 
 #endif
 
