@@ -71,7 +71,9 @@ def measure(network: Network, folder: Path, options: argparse.Namespace) -> dict
         if not (error := network.error(steps[precision](), expected)) <= TOLERANCES[precision]:
             raise SystemExit(f"{network.name}: in {precision} our outputs differ from ONNX Runtime's by {error:.2g}")
         only_openvino = precision != "fp32" or options.avx2
-        for name, load in ({"OpenVINO": partial(load_openvino, precision=precision)} if only_openvino else FP32_PEERS).items():
+        for name, load in (
+            {"OpenVINO": partial(load_openvino, precision=precision)} if only_openvino else FP32_PEERS
+        ).items():
             try:
                 steps[f"{precision} {name}"] = load(model, options.threads, x)
             except (ImportError, KeyError, ValueError) as reason:

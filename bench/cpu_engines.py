@@ -76,13 +76,17 @@ def load_mnn(model: Path, threads: int, x: Floats) -> Step:
     converted = model.with_suffix(".mnn")
     words = ["mnnconvert", "-f", "ONNX", "--modelFile", str(model), "--MNNModel", str(converted)]
     # The converter's own entry point would report its use.
-    subprocess.run([sys.executable, "-c", f"import _tools; _tools.mnnconvert({words!r})"], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-c", f"import _tools; _tools.mnnconvert({words!r})"], check=True, capture_output=True
+    )
     net = MNN.Interpreter(str(converted))
     session = net.createSession({"numThread": threads, "precision": "high"})
     planar = MNN.Tensor_DimensionType_Caffe
     given = MNN.Tensor(x.shape, MNN.Halide_Type_Float, x, planar)
     heads = [net.getSessionOutput(session, output.name) for output in onnx.load(model).graph.output]
-    copies = [MNN.Tensor(h.getShape(), MNN.Halide_Type_Float, np.zeros(h.getShape(), np.float32), planar) for h in heads]
+    copies = [
+        MNN.Tensor(h.getShape(), MNN.Halide_Type_Float, np.zeros(h.getShape(), np.float32), planar) for h in heads
+    ]
 
     def step() -> Sequence[Floats]:
         net.getSessionInput(session).copyFrom(given)

@@ -34,7 +34,7 @@ const Microkernels* table() {
   static const Microkernels kMicrokernels{
       hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
       run_gemm, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
-      gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes,
+      gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes, softmax,
       find_at_least,
       affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, weight_gradient, depthwise_weight_gradient};
   // clang-format on

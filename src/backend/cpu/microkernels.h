@@ -165,6 +165,8 @@ struct Microkernels {
   void (*max_pool_row)(const ops::Pool& op, Plane<const float> rows, float* scratch, float* to, int count);
   /// rules[0]·σ(v) + rules[1]·v + rules[2], each rule a vector, from one block to a plane for each of its channels.
   void (*head_to_planes)(const float* from, const float* rules, int channels, Stride count, float* to, Stride plane);
+  /// Over so many vectors, for each lane by itself.
+  void (*softmax)(float* values, int count);
 
   /// Lists, in any order, the indices of the values that are `lowest` or more, and returns how many. This counts
   /// floats.

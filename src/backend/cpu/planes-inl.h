@@ -56,20 +56,48 @@ void max_pool_row(const ops::Pool& op, Plane<const float> rows, float* scratch, 
   }
 }
 
-void head_to_planes(const float* from, const float* rules, int channels, Stride count, float* to, Stride plane) {
-  constexpr Stride kRun = 64;
-  HWY_ALIGN std::array<float, kRun * kLanes> values;
-  for (Stride first = 0; first < count; first += kRun) {
-    const Stride run = std::min(kRun, count - first);
-    for (Stride i = 0; i < run; ++i) {
-      const Vector v = load(from + (first + i) * kLanes);
-      const Vector linear = hn::MulAdd(load(rules + kLanes), v, load(rules + 2 * kLanes));
-      store(hn::MulAdd(load(rules), logistic(v), linear), &values[i * kLanes]);
+HWY_INLINE void transpose([[maybe_unused]] Vectors<kLanes>& rows) {
+#if HWY_TARGET != HWY_SCALAR
+  NG_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Vectors<kLanes> next;
+    NG_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(kFloats, rows[2 * i + 1], rows[2 * i]);
+      next[kLanes / 2 + i] = hn::ConcatOdd(kFloats, rows[2 * i + 1], rows[2 * i]);
     }
-    for (int c = 0; c < channels; ++c) {
-      for (Stride i = 0; i < run; ++i) to[c * plane + first + i] = values[i * kLanes + c];
-    }
+    NG_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
   }
+#endif
+}
+
+void head_to_planes(const float* from, const float* rules, int channels, Stride count, float* to, Stride plane) {
+  const auto activated = [&](Stride pixel) HWY_ATTR {
+    const Vector v = load(from + pixel * kLanes);
+    return hn::MulAdd(load(rules), logistic(v), hn::MulAdd(load(rules + kLanes), v, load(rules + 2 * kLanes)));
+  };
+  Stride first = 0;
+  for (; first + kLanes <= count; first += kLanes) {
+    Vectors<kLanes> square;
+    for (int i = 0; i < kLanes; ++i) square[i] = activated(first + i);
+    transpose(square);
+    for (int c = 0; c < channels; ++c) store(square[c], to + c * plane + first);
+  }
+  for (HWY_ALIGN std::array<float, kLanes> pixel; first < count; ++first) {
+    store(activated(first), pixel.data());
+    for (int c = 0; c < channels; ++c) to[c * plane + first] = pixel[c];
+  }
+}
+
+void softmax(float* values, int count) {
+  float* const end = values + count * kLanes;
+  Vector largest = load(values);
+  for (const float* one = values; one < end; one += kLanes) largest = hn::Max(largest, load(one));
+  Vector sum = all(0);
+  for (float* one = values; one < end; one += kLanes) {
+    store(exp_of_small(at_least(all(-2 * kExpLimit), load(one) - largest)), one);
+    sum += load(one);
+  }
+  const Vector inverse = all(1) / sum;
+  for (float* one = values; one < end; one += kLanes) store(load(one) * inverse, one);
 }
 
 }  // namespace

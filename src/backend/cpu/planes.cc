@@ -108,6 +108,47 @@ class YoloHead final : public PlaneKernel {
   int channels_;
 };
 
+/// A `[region]` head with a softmax. A task is one anchor at as many pixels as a vector has lanes.
+class RegionHead final : public TiledKernel {
+ public:
+  RegionHead(const Machine& target, const Step& step)
+      : TiledKernel(target),
+        head_(std::get<ops::Head>(step.node.op)),
+        pixels_(static_cast<int>(pixels(step.output.shape))) {}
+
+  std::string name() const override { return "head"; }
+
+ private:
+  static constexpr int kObjectness = 4;
+
+  int tasks(int /*threads*/) const override { return ceil_div(pixels_, machine.lanes()) * head_.anchors; }
+  std::size_t scratch_floats() const override { return ops::slot_fields(head_) * machine.lanes(); }
+
+  void run(const Arguments& arguments, int image, int task, Worker worker) const override {
+    const int lanes = machine.lanes();
+    const int fields = ops::slot_fields(head_);
+    const int first_channel = task % head_.anchors * fields;
+    const int first_pixel = task / head_.anchors * lanes;
+    const int count = std::min(lanes, pixels_ - first_pixel);
+    const auto place = [&](const DeviceTensor& tensor, int field) {
+      return tensor.address.as<float>() + tensor.layout.index(image, first_channel + field, 0, first_pixel);
+    };
+    for (int field = 0; field < fields; ++field) {
+      const float* const from = place(arguments.inputs[0], field);
+      for (int i = 0; i < lanes; ++i) worker.scratch[field * lanes + i] = i < count ? from[i * lanes] : 0;
+    }
+    float* const objectness = worker.scratch + kObjectness * lanes;
+    machine.microkernels.activate(ops::Activation::logistic, objectness, objectness, 1);
+    machine.microkernels.softmax(objectness + lanes, head_.classes);
+    for (int field = 0; field < fields; ++field) {
+      std::copy_n(worker.scratch + field * lanes, count, place(arguments.output, field));
+    }
+  }
+
+  ops::Head head_;
+  int pixels_;
+};
+
 // Each returns no body for a form of its operation that is left to the generic kernel.
 
 PlaneKernel::Body body_for(const auto& /*op*/, const Step& /*step*/) {
@@ -261,16 +302,20 @@ PlaneKernel::Body body_for(const ops::Gradient<ops::Pool>& gradient, const Step&
   };
 }
 
-bool is_yolo_output(const Machine& machine, const Step& step) {
+std::unique_ptr<Kernel> head_kernel(const Machine& machine, const Step& step) {
   const auto* head = std::get_if<ops::Head>(&step.node.op);
-  return head != nullptr && !step.trainable && ops::is_yolo(*head) && machine.reads_blocks(step.inputs[0]) &&
-         step.output.pixel_stride == 1;
+  if (head == nullptr || step.trainable || !machine.reads_blocks(step.inputs[0]) || step.output.pixel_stride != 1) {
+    return nullptr;
+  }
+  if (ops::is_yolo(*head)) return std::make_unique<YoloHead>(machine, step);
+  const bool is_usual_region = head->kind == ops::Head::Kind::region && head->softmax && !head->tree;
+  return is_usual_region ? std::make_unique<RegionHead>(machine, step) : nullptr;
 }
 
 }  // namespace
 
 std::unique_ptr<Kernel> plane_kernel(const Machine& machine, const Step& step) {
-  if (is_yolo_output(machine, step)) return std::make_unique<YoloHead>(machine, step);
+  if (auto kernel = head_kernel(machine, step)) return kernel;
   if (!machine.is_blocked(step)) return nullptr;
   PlaneKernel::Body body = std::visit([&](const auto& op) { return body_for(op, step); }, step.node.op);
   return body ? std::make_unique<PlaneKernel>(machine, step, std::move(body)) : nullptr;

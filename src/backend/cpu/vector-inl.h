@@ -56,7 +56,7 @@ HWY_INLINE Vector clamp(Vector v, float low, float high) {
 /// Past this, e^v changes no activation by as much as a rounding, and stopping here keeps denormal numbers away.
 constexpr float kExpLimit = 40;
 
-/// e^v to two units in the last place, for |v| up to kExpLimit: 2^n times a polynomial in the remainder.
+/// e^v to two units in the last place, for |v| up to twice kExpLimit: 2^n times a polynomial in the remainder.
 HWY_INLINE Vector exp_of_small(Vector v) {
   constexpr hn::RebindToSigned<decltype(kFloats)> kIntegers;
   constexpr float kRoundToInteger = 0x1.8p23F + 127;  // leaves n, with the exponent's bias, in the low bits
