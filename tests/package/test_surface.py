@@ -9,6 +9,7 @@ import json
 import re
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -106,8 +107,19 @@ def command():
             yield from (f"nightglass {name} {flag}" for flag in flags.split(","))
 
 
+def served_description():
+    serve = [ROOT / "build/bin/nightglass", "serve", "demo", "--device", "cpu", "--port", "0"]
+    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
+            with urllib.request.urlopen(f"{address}/openapi.json") as answer:
+                return json.load(answer)
+        finally:
+            server.terminate()
+
+
 def http():
-    description = json.loads((ROOT / "apps/serve/openapi.json").read_text())
+    description = served_description()
     for path, item in description["paths"].items():
         for method in sorted(item.keys() & {"get", "post"}):
             yield f"{method.upper()} {path}"
