@@ -79,17 +79,23 @@ inline Resize to_resize(bool opencv) {
   return opencv ? Resize::opencv : Resize::darknet;
 }
 
+inline NumpyArray to_boxes(const std::vector<Detection>& found) {
+  std::vector<float> boxes;
+  boxes.reserve(4 * found.size());
+  for (const auto& [class_id, name, score, box] : found)
+    boxes.insert(boxes.end(), {box.left, box.top, box.width, box.height});
+  return to_numpy(std::move(boxes), {found.size(), 4});
+}
+
 /// Boxes, scores and classes.
 inline nb::tuple to_columns(const std::vector<Detection>& found) {
-  std::vector<float> boxes;
   std::vector<float> scores;
   std::vector<std::int32_t> class_ids;
   for (const auto& [class_id, name, score, box] : found) {
-    boxes.insert(boxes.end(), {box.left, box.top, box.width, box.height});
     scores.push_back(score);
     class_ids.push_back(class_id);
   }
-  return nb::make_tuple(to_numpy(std::move(boxes), {found.size(), 4}), to_numpy(std::move(scores), {found.size()}),
+  return nb::make_tuple(to_boxes(found), to_numpy(std::move(scores), {found.size()}),
                         to_numpy(std::move(class_ids), {found.size()}));
 }
 

@@ -14,9 +14,10 @@ inline void bind_datasets(nb::module_& module) {
   });
   module.def("evaluate", [](const Path& data, const Model& model, const Path& list, const Path& names,
                             const Path& annotations, const Path& plots, float iou, float threshold, int points, int top,
-                            std::optional<bool> letterbox, bool ignore_exif) {
+                            std::optional<bool> letterbox, bool ignore_exif, bool tile) {
     EvaluateOptions options{list, names, annotations, plots, iou, threshold, points, top, letterbox, {ignore_exif}};
     options.progress = interruptible();
+    options.tile = tile;
     return ToPython::of(without_gil([&] { return evaluate(data, model, options); }));
   });
   module.def("anchors", [](const Path& data, int count, Size size, std::uint32_t seed, int threads) {

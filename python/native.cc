@@ -23,6 +23,7 @@
 #include "pipeline.h"
 #include "pull.h"
 #include "quantize.h"
+#include "tracking.h"
 #include "training.h"
 #include "video.h"
 
@@ -75,9 +76,6 @@ void bind_model(nb::module_& module) {
   });
 }
 
-/// Class, name, score, and left, top, width, height.
-using Row = std::tuple<int, std::string, float, std::array<float, 4>>;
-
 void bind_images(nb::module_& module) {
   module.def("read_image", [](const Input& file, bool ignore_exif) {
     return to_numpy(without_gil([&] {
@@ -96,14 +94,6 @@ void bind_images(nb::module_& module) {
     const ReleaseGil guard;
     const ProtectedInputs inputs{original};
     Image(image_view(pixels, false)).write(path);
-  });
-  module.def("draw", [](const Pixels& pixels, bool bgr, const std::vector<Row>& rows) {
-    std::vector<Detection> found;
-    found.reserve(rows.size());
-    for (const auto& [class_id, name, score, box] : rows) {
-      found.push_back({class_id, name, score, {box[0], box[1], box[2], box[3]}});
-    }
-    return to_numpy(without_gil([&] { return draw(image_view(pixels, bgr), found); }));
   });
 }
 
@@ -143,6 +133,8 @@ void bind(nb::module_& module) {
   bind_quantize(module);
   bind_datasets(module);
   bind_training(module);
+  bind_tracking(module);
+  bind_results(module);
   bind_video(module);
   bind_pull(module);
   module.def("version", version);

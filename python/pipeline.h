@@ -91,8 +91,10 @@ class AsyncQueue {
 inline void bind_pipeline(nb::module_& module) {
   nb::class_<DetectOptions>(module, "DetectOptions")
       .def("__init__", [](DetectOptions* self, float threshold, float nms, std::optional<bool> letterbox, bool opencv,
-                          std::optional<double> timeout) {
-        new (self) DetectOptions{threshold, nms, letterbox, to_resize(opencv), Timeout(timeout)};
+                          std::optional<double> timeout, bool tile, const std::vector<ClassChoice>& classes,
+                          bool agnostic_nms) {
+        new (self)
+            DetectOptions{threshold, nms, letterbox, to_resize(opencv), Timeout(timeout), tile, classes, agnostic_nms};
       });
   nb::class_<Stage>(module, "Stage")
       .def_static("detect", detect_stage)

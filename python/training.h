@@ -59,9 +59,10 @@ inline void bind_training(nb::module_& module) {
 
   module.def("launched_rank", [] { return without_gil([] { return launched_rank(); }); });
   module.def("train", [](const Path& data, const Path& cfg, const TrainerOptions& trainer, const Path& out, bool resume,
-                         bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif,
+                         bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif, bool tile,
                          const nb::callable& started, const nb::callable& progress) {
-    const TrainOptions options{trainer, out, resume, overwrite, evaluate, patience, samples, {ignore_exif}};
+    TrainOptions options{trainer, out, resume, overwrite, evaluate, patience, samples, {ignore_exif}};
+    options.tile = tile;
     const TrainResult r = train_with_callbacks(data, cfg, options, started, progress);
     return ToPython::record(static_cast<int>(r.ending), r.weights, r.iteration, r.average_loss, r.best_score,
                             r.best_weights);

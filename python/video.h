@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "records.h"
+#include "tracking.h"
 
 namespace nightglass::python {
 
@@ -13,8 +14,10 @@ namespace nightglass::python {
 inline nb::object next_frame(VideoStream& stream) {
   std::optional<VideoFrame> frame = without_gil([&] { return stream.next(std::chrono::milliseconds(100)); });
   if (!frame) return nb::none();
+  const std::size_t ids = frame->track_ids.size();
   return nb::make_tuple(to_numpy(std::move(frame->image)), frame->index, frame->time, frame->dropped,
-                        to_columns(frame->detections));
+                        to_columns(frame->detections), to_numpy(std::move(frame->track_ids), {ids}),
+                        to_count_rows(frame->counts));
 }
 
 inline void bind_video(nb::module_& module) {
@@ -25,13 +28,25 @@ inline void bind_video(nb::module_& module) {
       .def("__init__",
            [](VideoStream* self, nb::handle notice, const nb::bytes& source, const Model& model,
               const DetectOptions& detect, bool ignore_rotation, std::optional<bool> live, double stall,
-              std::optional<double> reconnect, const Path& tls_ca, bool verify_tls) {
+              std::optional<double> reconnect, const Path& tls_ca, bool verify_tls, int every, bool track,
+              double max_gap, const std::vector<Points>& lines, const std::vector<Points>& zones) {
              const auto tell = [notice](const std::string& text) {
                with_gil([&] { call(notice, ToPython::record(text)); });
              };
-             const VideoOptions options{ignore_rotation, live,      Seconds(stall), Timeout(reconnect), tell,
-                                        tls_ca,          verify_tls};
-             without_gil([&] { new (self) VideoStream(source.c_str(), model, detect, options); });
+             const VideoOptions options{ignore_rotation,
+                                        live,
+                                        Seconds(stall),
+                                        Timeout(reconnect),
+                                        tell,
+                                        tls_ca,
+                                        verify_tls,
+                                        every,
+                                        track,
+                                        {},
+                                        {},
+                                        max_gap};
+             without_gil(
+                 [&] { new (self) VideoStream(source.c_str(), model, detect, with_shapes(options, lines, zones)); });
            })
       .def("info",
            [](const VideoStream& self) {

@@ -39,6 +39,26 @@ OnnxOutputs parse_outputs(std::string_view text) {
   throw ArgumentError(fmt::format("--outputs is \"{}\"; expected heads, boxes or nms", text));
 }
 
+/// The numbers of a line or a zone. Blanks, brackets and semicolons may group them.
+std::vector<Point> parse_points(const std::string& option, const std::string& text, std::string_view expected) {
+  constexpr std::string_view kSeparators = ", ;()[]";
+  std::vector<float> numbers;
+  bool is_valid = true;
+  for (std::size_t start = 0; (start = text.find_first_not_of(kSeparators, start)) != text.npos;) {
+    const std::size_t end = text.find_first_of(kSeparators, start);
+    const std::optional<float> number = parse_number<float>(std::string_view(text).substr(start, end - start));
+    is_valid &= number.has_value();
+    numbers.push_back(number.value_or(0));
+    start = end;
+  }
+  if (!is_valid || numbers.size() % 2 == 1 || (option == "--line" ? numbers.size() != 4 : numbers.size() < 6)) {
+    throw ArgumentError(fmt::format("{} is \"{}\"; expected {}", option, text, expected));
+  }
+  std::vector<Point> points;
+  for (std::size_t i = 0; i < numbers.size(); i += 2) points.push_back({numbers[i], numbers[i + 1]});
+  return points;
+}
+
 /// Declares the options of one subcommand. All values are parsed here, so that all errors read alike.
 class Options {
  public:
@@ -69,6 +89,12 @@ class Options {
       }
       target = *parsed;
     });
+  }
+
+  /// An option that may be given several times.
+  void each(const std::string& name, const std::string& placeholder, const std::string& help,
+            const std::function<void(const std::string&)>& take) {
+    value(name, placeholder, help, take)->trigger_on_parse();
   }
 
   void words(const std::string& name, const std::string& help, std::vector<std::string>& target) {
@@ -146,6 +172,23 @@ class Options {
     number("--threshold", "Report scores above this", options.threshold, 0.0F, 1.0F);
     number("--nms", "The overlap above which the weaker box goes; 0 keeps all", options.nms, 0.0F, 1.0F);
     letterbox(options.letterbox);
+    flag("--tile", "Look at large pictures in tiles, to find small objects", options.tile, true);
+    each("--classes", "LIST", "Only these, by name or number, as in person,2", [&options](const std::string& text) {
+      for (ClassChoice& choice : parse_classes(text)) options.classes.push_back(std::move(choice));
+    });
+    flag("--agnostic-nms", "Let a box suppress those of other classes too", options.agnostic_nms, true);
+  }
+
+  void tracking(VideoOptions& video) {
+    flag("--track", "Give each object of a video a number that stays", video.track, true);
+    each("--line", "X1,Y1,X2,Y2", "Count the objects that cross this line", [&video](const std::string& text) {
+      const std::vector<Point> ends = parse_points("--line", text, "X1,Y1,X2,Y2 in pixels");
+      validate(video.lines.emplace_back(Line{ends[0], ends[1]}));
+    });
+    each("--zone", "X1,Y1,...", "Count the objects in this polygon", [&video](const std::string& text) {
+      validate(video.zones.emplace_back(Zone{parse_points("--zone", text, "X,Y in pixels for at least 3 corners")}));
+    });
+    number("--max-gap", "Seconds for which a hidden object keeps its number", video.max_gap, 0.0, 86400.0);
   }
 
   void data(std::filesystem::path& file) {
@@ -159,6 +202,7 @@ class Options {
           [&resize](const std::string& text) { resize = parse_resize(text); });
     number("--frames", "End each video after so many frames", inputs.most_frames, std::int64_t{1},
            std::int64_t{INT64_MAX});
+    number("--every", "Use every Nth frame of a video", inputs.video.every, 1, 1'000'000'000);
     flag("--live", "Take a stream's newest frame and reconnect, even if it has a length", inputs.video.live, true);
     flag("--no-live", "Take every frame of a camera or a stream, and end when it does", inputs.video.live, false);
     seconds("--stall", "A camera or a stream that is silent for this long is lost [5]", inputs.video.stall);
@@ -177,6 +221,11 @@ void declare(Options& options, DetectRequest& request) {
   options.images(request.inputs, request.options.resize);
   options.detection(request.options);
   options.path("--draw", "DIR", "Write the images and videos with labelled boxes into this folder", request.draw);
+  options.tracking(request.inputs.video);
+  options.path("--crops", "DIR", "Write a picture of each box into this folder", request.crops);
+  options.path("--labels", "DIR", "Write the boxes as label files into this folder", request.labels);
+  options.value("--label-format", "NAME", "yolo, coco or voc [yolo]",
+                [&request](const std::string& text) { request.label_format = parse_label_format(text); });
 }
 
 void declare(Options& options, ClassifyRequest& request) {
@@ -266,6 +315,7 @@ void declare(Options& options, TrainRequest& request) {
   options.flag("--map", "Evaluate on the valid list now and then, and keep the best weights", train.evaluate, true);
   options.number("--patience", "End after so many evaluations without a gain", train.patience, 1, 1'000'000);
   options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
+  options.flag("--tile", "Train on the tiles that detect --tile looks at", train.tile, true);
   options.device(train.trainer, "auto, fp32 or bf16; auto is bf16 on a CUDA card that has it [auto]");
   options.describe("--device", "auto, cpu, cuda, cuda:N, opencl, opencl:N or reference; several as in cuda:0,1 [auto]");
   options.reading(train.read);
@@ -284,6 +334,7 @@ void declare(Options& options, EvalRequest& request) {
                  100'000);
   options.number("--top", "A classifier's k [the .data file's top, or 5]", eval.top, 1, 1'000'000);
   options.letterbox(eval.letterbox);
+  options.flag("--tile", "Look at the pictures in tiles, as detect --tile does", eval.tile, true);
   options.reading(eval.read);
 }
 

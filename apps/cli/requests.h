@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "nightglass/dataset.h"
+#include "nightglass/labels.h"
 #include "nightglass/model.h"
 #include "nightglass/onnx.h"
 #include "nightglass/quantize.h"
@@ -41,6 +42,9 @@ struct DetectRequest {
   Inputs inputs{};
   DetectOptions options{};
   std::filesystem::path draw{};
+  std::filesystem::path crops{};
+  std::filesystem::path labels{};
+  std::optional<LabelFormat> label_format{};
 };
 
 struct ClassifyRequest {

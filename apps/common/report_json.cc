@@ -43,6 +43,8 @@ static void to_json(Json& json, Severity severity) {
 
 NIGHTGLASS_JSON_MEMBERS(Detection, class_id, name, score, box)
 NIGHTGLASS_JSON_MEMBERS(Classification, class_id, name, score)
+NIGHTGLASS_JSON_MEMBERS(LineCount::Class, class_id, name, forward, backward)
+NIGHTGLASS_JSON_MEMBERS(ZoneCount::Class, class_id, name, entries, occupancy, seconds)
 NIGHTGLASS_JSON_MEMBERS(OnnxTensor, name, type, shape)
 NIGHTGLASS_JSON_MEMBERS(OnnxFile, path, bytes, opset, inputs, outputs)
 NIGHTGLASS_JSON_MEMBERS(LayerInfo, section, details, output, bflops)
@@ -52,6 +54,29 @@ NIGHTGLASS_JSON_MEMBERS(CocoFigures, ap, ap50, ap75, ap_small, ap_medium, ap_lar
                         ar_medium, ar_large)
 NIGHTGLASS_JSON_MEMBERS(ListSummary::Class, images, boxes)
 NIGHTGLASS_JSON_MEMBERS(ClassifierFigures::Class, images, top1, topk)
+
+static void to_json(Json& json, const Point& point) {
+  json = {point.x, point.y};
+}
+
+static void to_json(Json& json, const LineCount& count) {
+  const LineCount::Class all = total(count);
+  json = {{"points", std::array{count.line.start, count.line.end}},
+          {"forward", all.forward},
+          {"backward", all.backward},
+          {"classes", count.classes}};
+}
+
+static void to_json(Json& json, const ZoneCount& count) {
+  const ZoneCount::Class all = total(count);
+  json = {{"points", count.zone.corners},
+          {"entries", all.entries},
+          {"occupancy", all.occupancy},
+          {"seconds", all.seconds},
+          {"classes", count.classes}};
+}
+
+NIGHTGLASS_JSON_MEMBERS(ObjectCounts, lines, zones)
 
 static void to_json(Json& json, const StepTiming& step) {
   json = {{"layer", step.layer},
@@ -190,6 +215,10 @@ static Json found_in(const Subject& subject, const char* key, Json found) {
 
 static void to_json(Json& json, const DetectReport& report) {
   json = found_in(report, "detections", report.detections);
+  for (std::size_t i = 0; i < report.track_ids.size(); ++i) json["detections"][i]["track_id"] = report.track_ids[i];
+  for (std::size_t i = 0; i < report.crops.size(); ++i) json["detections"][i]["crop"] = or_null(report.crops[i]);
+  if (!report.counts.empty()) json["counts"] = report.counts;
+  if (!report.labels.empty()) json["labels"] = report.labels;
 }
 
 static void to_json(Json& json, const ClassifyReport& report) {

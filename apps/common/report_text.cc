@@ -34,9 +34,11 @@ std::string heading(const Subject& subject) {
 
 std::string as_text(const DetectReport& report) {
   Table table("<><<<<");
-  for (const auto& [class_id, name, score, box] : report.detections) {
-    table.add({name, percent(score), fmt::format("left {:.0f}", box.left), fmt::format("top {:.0f}", box.top),
-               fmt::format("width {:.0f}", box.width), fmt::format("height {:.0f}", box.height)});
+  for (std::size_t i = 0; const auto& [class_id, name, score, box] : report.detections) {
+    const TrackId id = report.track_ids.empty() ? -1 : report.track_ids[i++];
+    table.add({id < 0 ? name : fmt::format("{} #{}", name, id), percent(score), fmt::format("left {:.0f}", box.left),
+               fmt::format("top {:.0f}", box.top), fmt::format("width {:.0f}", box.width),
+               fmt::format("height {:.0f}", box.height)});
   }
   return fmt::format("{}, {}\n{}", heading(report), count_of(report.detections.size(), "detection"), table.text("  "));
 }
@@ -328,6 +330,23 @@ std::string as_text(const DoctorReport& report) {
 
 std::string to_text(const Report& report) {
   return std::visit([](const auto& kind) { return as_text(kind); }, report);
+}
+
+std::string counts_text(const ObjectCounts& counts) {
+  std::string text;
+  const auto add = [&](const char* kind, const auto& shapes, const auto& figures) {
+    for (int number = 0; const auto& shape : shapes) {
+      Table table("<<");
+      for (const auto& row : shape.classes) table.add({row.name, figures(row)});
+      text += fmt::format("{} {}: {}\n{}", kind, ++number, figures(total(shape)), table.text("  "));
+    }
+  };
+  add("Line", counts.lines,
+      [](const auto& row) { return fmt::format("{} forward, {} backward", row.forward, row.backward); });
+  add("Zone", counts.zones, [](const auto& row) {
+    return fmt::format("{} entered, {} inside, {:.1f} s in all", row.entries, row.occupancy, row.seconds);
+  });
+  return text;
 }
 
 std::string describe_device(const ModelInfo& model) {

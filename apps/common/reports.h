@@ -31,6 +31,10 @@ struct Subject {
 
 struct DetectReport : Subject {
   std::vector<Detection> detections{};
+  std::vector<TrackId> track_ids{};  ///< None, or one for each detection.
+  ObjectCounts counts{};
+  std::vector<std::filesystem::path> crops{};  ///< None, or one for each detection.
+  std::filesystem::path labels{};
 };
 
 struct ClassifyReport : Subject {
@@ -112,6 +116,9 @@ using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunRepo
 std::string to_text(const Report& report);
 /// One line. Bytes that are not UTF-8 become U+FFFD, and numbers that are not finite become null.
 std::string to_json(const Report& report);
+
+/// The counts at the end of a video, in whole lines.
+std::string counts_text(const ObjectCounts& counts);
 
 /// "cpu (AMD EPYC, AVX2), fp32, 2 threads"
 std::string describe_device(const ModelInfo& model);

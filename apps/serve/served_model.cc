@@ -1,6 +1,7 @@
 #include "served_model.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "console.h"
@@ -52,6 +53,12 @@ void RequestOptions::apply(const Fields& fields) {
       detect.nms = number(name, text, 0.0F, 1.0F, "a number from 0 to 1");
     } else if (name == "letterbox") {
       detect.letterbox = boolean(name, text);
+    } else if (name == "tile") {
+      detect.tile = boolean(name, text);
+    } else if (name == "classes") {
+      detect.classes = parse_classes(text);
+    } else if (name == "agnostic_nms" || name == "agnostic-nms") {
+      detect.agnostic_nms = boolean(name, text);
     } else if (name == "resize") {
       if (text != "darknet" && text != "opencv") refuse("resize is {}; expected darknet or opencv", excerpt(text));
       detect.resize = classify.resize = text == "darknet" ? Resize::darknet : Resize::opencv;
@@ -63,10 +70,14 @@ void RequestOptions::apply(const Fields& fields) {
       using Range = std::numeric_limits<double>;
       timeout = std::min(timeout, Seconds(number(name, text, Range::min(), Range::max(), "seconds, more than 0")));
     } else if (!name.empty()) {
-      refuse("{} is not an option; expected threshold, nms, letterbox, resize, ignore_exif, top or timeout",
-             excerpt(name));
+      refuse(
+          "{} is not an option; expected threshold, nms, letterbox, tile, classes, agnostic_nms, resize, ignore_exif, "
+          "top or timeout",
+          excerpt(name));
     }
-    if (task == Task::classify && (name == "nms" || name == "letterbox")) refuse("{} is for detectors alone", name);
+    constexpr std::array kForDetectors{"nms", "letterbox", "tile", "classes", "agnostic_nms", "agnostic-nms"};
+    if (task == Task::classify && std::ranges::count(kForDetectors, name) > 0)
+      refuse("{} is for detectors alone", name);
     if (task == Task::network && !name.empty() && name != "timeout") {
       refuse("{} is not for NAME.network, which gives the network's raw outputs. Use NAME or NAME.pixels", name);
     }
@@ -86,6 +97,7 @@ ServedModel::ServedModel(Model model, const Settings& settings)
       max_answer_bytes_(settings.max_answer_bytes),
       queue_{TaskQueue(model_.worker_count()), model_.worker_count() + settings.queue} {
   defaults_.task = info().detector ? RequestOptions::Task::detect : RequestOptions::Task::classify;
+  if (info().detector) detect_stage(model_, defaults_.detect);  // checks the classes
   const auto [channels, height, width] = info().input;
   const Tensor black{{1, channels, height, width}, std::vector<float>(std::size_t{1} * channels * height * width)};
   for (const Tensor& output : model_.forward(black)) output_shapes_.push_back(output.shape);

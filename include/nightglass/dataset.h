@@ -68,6 +68,7 @@ struct EvaluateOptions {
   std::optional<bool> letterbox{};      ///< The cfg's `letter_box` unless set.
   ReadOptions read{};
   Progress progress{};
+  bool tile = false;  ///< As in DetectOptions.
 };
 
 /// Of the detections above the threshold, as `darknet detector map` counts them. A ratio of nothing is 0.

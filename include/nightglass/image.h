@@ -91,6 +91,19 @@ inline Box to_pixels(const CenterBox& box, Size image) {
   return {(box.x - box.width / 2) * width, (box.y - box.height / 2) * height, box.width * width, box.height * height};
 }
 
+inline CenterBox to_fractions(const Box& box, Size image) {
+  const auto width = static_cast<float>(image.width);
+  const auto height = static_cast<float>(image.height);
+  return {(box.left + box.width / 2) / width, (box.top + box.height / 2) / height, box.width / width,
+          box.height / height};
+}
+
+/// The part of the box that lies in an image of this size. None if that is less than a pixel wide or high.
+NIGHTGLASS_API std::optional<Box> clip(const Box& box, Size image);
+
+/// An 8-bit RGB copy of the pixels in the box. Of a box outside the image, the nearest pixels.
+NIGHTGLASS_API Image crop(const ImageView& image, const Box& box);
+
 /// An 8-bit RGB copy of the image with labelled boxes.
 NIGHTGLASS_API Image draw(const ImageView& image, std::span<const Detection> detections);
 

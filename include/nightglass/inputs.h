@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,7 +20,8 @@ namespace nightglass {
 struct Input {
   std::filesystem::path path{};
   InputKind kind = InputKind::other;
-  std::exception_ptr failure{};  ///< Why a folder or a list gave nothing. It keeps its place among the others.
+  std::exception_ptr failure{};    ///< Why a folder or a list gave nothing. It keeps its place among the others.
+  std::filesystem::path folder{};  ///< The one whose search found it, if any.
 
   /// Without passwords.
   std::string name() const { return hide_passwords(path.string()); }
@@ -60,6 +63,24 @@ class NIGHTGLASS_API DrawFolder {
 
  private:
   class State;
+  std::unique_ptr<State> state_;
+};
+
+/// A folder for a picture of each box: CLASS/STEM_N.jpg, where N counts an image's detections from 1. Crops have marks
+/// and take numbered names as drawn copies do. Several threads and several processes may write into one folder.
+class NIGHTGLASS_API CropFolder {
+ public:
+  /// Makes the folder. Throws OutputError.
+  CropFolder(const std::filesystem::path& folder, std::span<const Input> inputs);
+  ~CropFolder();
+
+  /// For the input with this index, or a frame of it. Returns each detection's path: empty if it is outside the image.
+  std::vector<std::filesystem::path> write(std::size_t index, const ImageView& image,
+                                           std::span<const Detection> detections,
+                                           std::optional<std::int64_t> frame = {});
+
+ private:
+  struct State;
   std::unique_ptr<State> state_;
 };
 

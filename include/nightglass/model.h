@@ -8,6 +8,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "nightglass/detection.h"
@@ -38,12 +40,21 @@ struct LoadOptions {
   bool make_up_calibration = false;
 };
 
+/// A class's number or name. Text that is no name may be a number.
+using ClassChoice = std::variant<int, std::string>;
+
+/// The parts of a list such as "person,2".
+NIGHTGLASS_API std::vector<ClassChoice> parse_classes(std::string_view list);
+
 struct DetectOptions {
   float threshold = 0.25F;
   float nms = 0.45F;                ///< The overlap above which a weaker box goes. 0 keeps all, as in Darknet.
   std::optional<bool> letterbox{};  ///< The cfg's `letter_box` unless set.
   Resize resize = Resize::darknet;
   Timeout timeout{};
+  bool tile = false;  ///< Look at a large picture in overlapping tiles of several sizes, and merge what they show.
+  std::vector<ClassChoice> classes{};  ///< Report only these. Empty for all.
+  bool agnostic_nms = false;           ///< Let a box suppress those of other classes too.
 };
 
 struct ClassifyOptions {

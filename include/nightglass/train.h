@@ -71,6 +71,8 @@ struct TrainOptions {
   std::function<void(const Evaluation&)> evaluated{};
   std::function<void(const std::filesystem::path& weights)> saved{};
 
+  bool tile = false;  ///< Train on the tiles that `DetectOptions::tile` looks at, and evaluate with them.
+
   /// Cut the cfg's name at its first dot, as Darknet does, to name the run's files. Otherwise only ".cfg" is cut.
   bool darknet_names = false;
 };

@@ -16,6 +16,7 @@
 #include "nightglass/image.h"
 #include "nightglass/model.h"
 #include "nightglass/pipeline.h"
+#include "nightglass/tracking.h"
 
 // Video through FFmpeg, which is loaded when it is first needed. Without it, streams and writers throw Error.
 namespace nightglass {
@@ -35,6 +36,11 @@ struct VideoOptions {
   std::filesystem::path tls_ca{};
   /// If false, any server is believed, and anyone on the way can read the password and the frames.
   bool verify_tls = true;
+  int every = 1;  ///< Use frames 0, N, 2N and so on. Of a live source, frames that are at least N apart.
+  bool track = false;
+  std::vector<Line> lines{};  ///< To count at. Lines and zones imply `track`.
+  std::vector<Zone> zones{};
+  double max_gap = TrackerOptions().max_gap;
 };
 
 struct VideoInfo {
@@ -52,6 +58,8 @@ struct VideoFrame {
   std::int64_t dropped = 0;               ///< The frames of a live source that were passed over so far.
   std::vector<Detection> detections{};    ///< None without a model.
   std::vector<Classification> classes{};  ///< From a `classify_stage`.
+  std::vector<TrackId> track_ids{};       ///< With `track`, one for each detection.
+  ObjectCounts counts{};                  ///< Up to this frame.
 };
 
 /// The frames of a video, in order, with what a model finds in them. Any number of streams may share a model.
@@ -64,6 +72,9 @@ class NIGHTGLASS_API VideoStream {
   /// ("rtsp://...", "http://..."). Waits for the first frame, and throws InputError if there is none.
   VideoStream(const std::string& source, const Model& model, const DetectOptions& detect = {},
               const VideoOptions& options = {});
+  /// With further stages after detection. With `track` they also see the weak boxes that only the tracker uses.
+  VideoStream(const std::string& source, const Model& model, const DetectOptions& detect, const VideoOptions& options,
+              std::vector<Stage> later);
   /// With the stages of a pipeline, on `workers` threads.
   VideoStream(const std::string& source, std::vector<Stage> stages, int workers, const VideoOptions& options = {});
   /// The frames alone.

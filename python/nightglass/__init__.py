@@ -1,6 +1,7 @@
 """Runs Darknet's YOLO models. Start with `load`."""
 
 from . import _exit, _native
+from ._counts import Line, LineClass, LineCount, ObjectCounts, Zone, ZoneClass, ZoneCount
 from ._datasets import (
     Anchors,
     CheckReport,
@@ -37,6 +38,7 @@ from ._onnx import OnnxFile, OnnxTensor, export_onnx
 from ._pull import KnownModel, PullProgress, known_models, pull
 from ._quantize import CalibrationFile, quantize
 from ._results import Box, Classification, Detection, Detections
+from ._tracking import Counter, Tracker
 from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, launched_rank, train
 from ._video import Frame, Stream, VideoInfo, VideoWriter
 
@@ -54,6 +56,7 @@ __all__ = [
     "ClassifierEvaluation",
     "CocoFigures",
     "CombinedNms",
+    "Counter",
     "Counts",
     "DatasetWarning",
     "Detection",
@@ -69,10 +72,14 @@ __all__ = [
     "InputError",
     "KnownModel",
     "LayerInfo",
+    "Line",
+    "LineClass",
+    "LineCount",
     "ListSummary",
     "Model",
     "ModelInfo",
     "ModelWarning",
+    "ObjectCounts",
     "OnnxFile",
     "OnnxTensor",
     "OutputError",
@@ -81,6 +88,7 @@ __all__ = [
     "RankError",
     "Shape",
     "Stream",
+    "Tracker",
     "TrainProgress",
     "TrainResult",
     "Trainer",
@@ -88,6 +96,9 @@ __all__ = [
     "VideoInfo",
     "VideoWarning",
     "VideoWriter",
+    "Zone",
+    "ZoneClass",
+    "ZoneCount",
     "anchors",
     "check",
     "combined_non_max_suppression",

@@ -68,6 +68,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--nms", metavar="X", type=float)
     add("--letterbox", action=argparse.BooleanOptionalAction)
     add("--resize", choices=["darknet", "opencv"])
+    add("--tile", action="store_true")
+    add("--classes", metavar="LIST", action="extend", type=lambda text: text.split(","))
+    add("--agnostic-nms", action="store_true")
     add("--ignore-exif", action="store_true")
     return parser
 

@@ -182,6 +182,7 @@ def evaluate(
     top: int | None = None,
     letterbox: bool | None = None,
     ignore_exif: bool = False,
+    tile: bool = False,
 ) -> DetectorEvaluation | ClassifierEvaluation:
     """Measures a model on the `valid` list, or on `list`. An InputError lists all that is wrong in the files.
 
@@ -203,6 +204,7 @@ def evaluate(
         _arguments.count_or_zero("top", top),
         _arguments.optional_flag("letterbox", letterbox),
         _arguments.flag("ignore_exif", ignore_exif),
+        _arguments.flag("tile", tile),
     )
     if classifier:
         k, top1, topk, rows = classifier

@@ -17,7 +17,7 @@ class SupportsArrayInterface(Protocol):
 
 
 class Image:
-    """A picture that `Detections.draw` made. `numpy.asarray` gives its pixels: height x width x 3, uint8, RGB."""
+    """A picture that `draw` or `crops` made. `numpy.asarray` gives its pixels: height x width x 3, uint8, RGB."""
 
     __slots__ = ("__weakref__", "_original", "_pixels")
 

@@ -4,7 +4,7 @@ import sys
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Self, TypeAlias, overload
 
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
-from ._errors import Error, ModelWarning
+from ._counts import Line, Shapes, Zone
+from ._errors import ArgumentError, Error, ModelWarning
 from ._images import ImageLike, Input, to_input
 from ._info import ModelInfo, model_info
 from ._recipe import Recipe, Stamp, make_recipe, require_same_files, stamps_of
@@ -22,6 +23,7 @@ from ._source import MemorySource, Reading, Source
 from ._video import Stream, encode_source
 
 Resize: TypeAlias = Literal["darknet", "opencv"]
+Classes: TypeAlias = Iterable[str | int] | str | int | None
 
 # PIL images and arrays of other types are converted before they run, this much at a time.
 _CONVERTED_BYTES = 128 << 20
@@ -61,6 +63,9 @@ class Model:
         bgr: bool = ...,
         timeout: float | None = ...,
         ignore_exif: bool = ...,
+        tile: bool = ...,
+        classes: Classes = ...,
+        agnostic_nms: bool = ...,
     ) -> Detections: ...
     @overload
     def detect(
@@ -74,6 +79,9 @@ class Model:
         bgr: bool = ...,
         timeout: float | None = ...,
         ignore_exif: bool = ...,
+        tile: bool = ...,
+        classes: Classes = ...,
+        agnostic_nms: bool = ...,
     ) -> list[Detections]: ...
     def detect(
         self,
@@ -86,19 +94,26 @@ class Model:
         bgr: bool = False,
         timeout: float | None = None,
         ignore_exif: bool = False,
+        tile: bool = False,
+        classes: Classes = None,
+        agnostic_nms: bool = False,
     ) -> Detections | list[Detections]:
         """Finds objects in an image, or in each of a list.
 
         An image is a path, encoded bytes, a PIL image, or a height x width x channels array, in RGB order unless `bgr`.
         `nms` is the overlap above which the weaker of two boxes goes. `letterbox` is by default the cfg's `letter_box`.
-        `timeout` is how many seconds the call may wait for its turn.
+        `timeout` is how many seconds the call may wait for its turn. `tile` finds small objects in a large picture.
+        `classes` keeps only these, by name or number. With `agnostic_nms` a box suppresses those of other classes too.
         """
         reading = self._reading(bgr, ignore_exif)
-        stage = _native.Stage.detect(self._native, detect_options(threshold, nms, letterbox, resize, timeout))
+        options = detect_options(threshold, nms, letterbox, resize, timeout, tile, classes, agnostic_nms)
+        stage = _native.Stage.detect(self._native, options)
         results = []
-        for one, given, ((boxes, scores, class_ids), _, _, _, file, version) in self._run(image, stage, reading):
+        for one, given, ((boxes, scores, class_ids), _, width, height, file, version) in self._run(
+            image, stage, reading
+        ):
             source = Source(file, version, reading) if file else MemorySource(one, given, reading)
-            results.append(Detections(boxes, scores, class_ids, self._info.names, source))
+            results.append(Detections(boxes, scores, class_ids, self._info.names, source, None, (width, height)))
         return results if isinstance(image, (list, tuple)) else results[0]
 
     @overload
@@ -113,6 +128,9 @@ class Model:
         bgr: bool = ...,
         timeout: float | None = ...,
         ignore_exif: bool = ...,
+        tile: bool = ...,
+        classes: Classes = ...,
+        agnostic_nms: bool = ...,
     ) -> Detections: ...
     @overload
     async def detect_async(
@@ -126,6 +144,9 @@ class Model:
         bgr: bool = ...,
         timeout: float | None = ...,
         ignore_exif: bool = ...,
+        tile: bool = ...,
+        classes: Classes = ...,
+        agnostic_nms: bool = ...,
     ) -> list[Detections]: ...
     async def detect_async(
         self,
@@ -138,6 +159,9 @@ class Model:
         bgr: bool = False,
         timeout: float | None = None,
         ignore_exif: bool = False,
+        tile: bool = False,
+        classes: Classes = None,
+        agnostic_nms: bool = False,
     ) -> Any:
         """`detect` on another thread, decoding included. Leave an array unchanged until the call ends."""
         from . import _async  # asyncio is slow to import, and most programs do without it
@@ -145,7 +169,17 @@ class Model:
         return await _async.run(
             self._async_queue,
             lambda left: self.detect(
-                image, threshold, nms, letterbox, resize, bgr=bgr, timeout=left, ignore_exif=ignore_exif
+                image,
+                threshold,
+                nms,
+                letterbox,
+                resize,
+                bgr=bgr,
+                timeout=left,
+                ignore_exif=ignore_exif,
+                tile=tile,
+                classes=classes,
+                agnostic_nms=agnostic_nms,
             ),
             _arguments.timeout(timeout),
         )
@@ -164,25 +198,40 @@ class Model:
         reconnect: float | None = None,
         tls_ca: PathLike | None = None,
         verify_tls: bool = True,
+        tile: bool = False,
+        classes: Classes = None,
+        agnostic_nms: bool = False,
+        every: int = 1,
+        track: bool = False,
+        lines: Iterable[Line] = (),
+        zones: Iterable[Zone] = (),
+        max_gap: float = 2,
     ) -> Stream:
         """Each frame of a video file, a camera (0) or an address ("rtsp://..."), with what is found in it.
 
         A `live` source, by default one without a length, gives its newest frame. If it breaks off or is silent for
         `stall` seconds, there is a warning, and it is tried again for `reconnect` seconds or for ever.
         `tls_ca` is a PEM file with the certificates to trust in place of the system's, such as a camera's own.
+        `every` takes each Nth frame. `track` gives the results `track_ids`; `lines` and `zones` give them `counts` too.
         """
+        shapes = Shapes(lines, zones)
+        track = _arguments.flag("track", track) or any(shapes.points)
         arguments = (
             encode_source(source),
             self._native,
-            detect_options(threshold, nms, letterbox, resize),
+            detect_options(threshold, nms, letterbox, resize, None, tile, classes, agnostic_nms),
             _arguments.flag("ignore_rotation", ignore_rotation),
             _arguments.optional_flag("live", live),
             _arguments.number("stall", stall),
             None if reconnect is None else _arguments.number("reconnect", reconnect),
             _arguments.optional_path("tls_ca", tls_ca),
             _arguments.flag("verify_tls", verify_tls),
+            _arguments.integer("every", every),
+            track,
+            _arguments.number("max_gap", max_gap),
+            *shapes.points,
         )
-        return Stream(arguments, self._info.names, self._reading(False, False))
+        return Stream(arguments, self._info.names, self._reading(False, False), shapes if track else None)
 
     @overload
     def classify(self, image: ImageLike, top: int = ..., resize: Resize = ..., **options: Any) -> Classifications: ...
@@ -255,7 +304,14 @@ class Model:
 
 
 def detect_options(
-    threshold: object, nms: object, letterbox: object, resize: object, timeout: object = None
+    threshold: object,
+    nms: object,
+    letterbox: object,
+    resize: object,
+    timeout: object = None,
+    tile: object = False,
+    classes: object = None,
+    agnostic_nms: object = False,
 ) -> _native.DetectOptions:
     return _native.DetectOptions(
         _arguments.number("threshold", threshold),
@@ -263,7 +319,23 @@ def detect_options(
         _arguments.optional_flag("letterbox", letterbox),
         _arguments.is_opencv(resize),
         _arguments.timeout(timeout),
+        _arguments.flag("tile", tile),
+        class_choices(classes) or [],
+        _arguments.flag("agnostic_nms", agnostic_nms),
     )
+
+
+def class_choices(classes: object) -> list[str | int] | None:
+    if classes is None:
+        return None
+    several = classes if isinstance(classes, Iterable) and not isinstance(classes, str | bytes) else [classes]
+    choices: list[str | int] = [
+        _arguments.word("a class", one) if isinstance(one, str) else _arguments.integer("a class", one, 0)
+        for one in several
+    ]
+    if not choices:
+        raise ArgumentError("classes is empty; expected names or numbers, or None for all")
+    return choices
 
 
 def load(

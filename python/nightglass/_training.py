@@ -158,6 +158,7 @@ def train(
     patience: int = 0,
     samples: PathLike | None = None,
     ignore_exif: bool = False,
+    tile: bool = False,
     progress: Callable[[TrainProgress], object] | None = None,
 ) -> TrainResult:
     """The whole job, as `nightglass train` does it.
@@ -177,6 +178,7 @@ def train(
         _arguments.integer("patience", patience, 0),
         _arguments.optional_path("samples", samples),
         _arguments.flag("ignore_exif", ignore_exif),
+        _arguments.flag("tile", tile),
     )
 
     problems: list[Problem] = []

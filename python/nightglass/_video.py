@@ -12,6 +12,7 @@ import numpy as np
 
 from . import _arguments, _native
 from ._arguments import PathLike
+from ._counts import ObjectCounts, Shapes
 from ._errors import ArgumentError, TimeoutError, VideoWarning
 from ._images import ImageLike, to_pixels
 from ._results import Detections
@@ -73,14 +74,20 @@ def encode_source(source: object) -> bytes:
 class Stream:
     """What `Model.stream` returns: an iterator of `(frame, found)`. It closes at its end or with its last reference."""
 
-    def __init__(self, arguments: tuple[Any, ...], class_names: Sequence[str], reading: Reading) -> None:
+    def __init__(
+        self, arguments: tuple[Any, ...], class_names: Sequence[str], reading: Reading, shapes: Shapes | None
+    ) -> None:
+        """`shapes` is None without tracking."""
         self._notices: list[str] = []
         self._notify = self._notices.append
         self._native: _native.Stream | None = _native.Stream(self._notify, *arguments)
         self._class_names = class_names
         self._reading = reading
         self._lock = threading.Lock()
+        self._shapes = shapes
         self.info = VideoInfo(*self._native.info())
+        self.counts = shapes.nothing_yet if shapes else ObjectCounts()
+        """Up to the last frame that was returned."""
 
     def __iter__(self) -> Self:
         return self
@@ -97,8 +104,14 @@ class Stream:
                         warnings.warn(self._notices.pop(0), VideoWarning, stacklevel=2)
             if fields is None:
                 break
-            frame = _frame(*fields[:-1])
-            return frame, Detections(*fields[-1], self._class_names, MemorySource(frame, fields[0], self._reading))
+            pixels, index, time, dropped, columns, track_ids, counted = fields
+            frame = _frame(pixels, index, time, dropped)
+            source = MemorySource(frame, pixels, self._reading)
+            found = Detections(*columns, self._class_names, source, None, (pixels.shape[1], pixels.shape[0]))
+            if self._shapes:
+                found.track_ids = track_ids
+                found.counts = self.counts = self._shapes.counts(counted, self._class_names)
+            return frame, found
         self.close()
         raise StopIteration
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
 from ._errors import ArgumentError, Error, OutputError
-from ._model import Resize, load
+from ._model import Classes, Resize, class_choices, load
 from ._pull import known_models
 
 if not all(map(importlib.util.find_spec, ["ray", "pyarrow"])):
@@ -50,6 +50,9 @@ def detect(
     resize: Resize = "darknet",
     *,
     ignore_exif: bool = False,
+    tile: bool = False,
+    classes: Classes = None,
+    agnostic_nms: bool = False,
     weights: PathLike | None = None,
     names: PathLike | None = None,
     size: tuple[int, int] | None = None,
@@ -74,11 +77,12 @@ def detect(
     if not 0 <= _arguments.number("gpus", gpus) <= 1:
         raise ArgumentError(f"gpus is {gpus}; expected 0 to 1, since an actor uses one GPU or a share of it")
     ignore_exif = _arguments.flag("ignore_exif", ignore_exif)
-    detecting = threshold, nms, letterbox, resize
+    classes = class_choices(classes)
+    detecting = threshold, nms, letterbox, resize, None, tile, classes, agnostic_nms
     # A mistake shows here, and not in every actor's log.
     is_int8 = _arguments.word("precision", precision).lower() == "int8" or calibration is not None
     trial = load(model, weights, names, "cpu", precision if is_int8 else "auto", 1, size, calibration=calibration)
-    trial.detect([], *detecting)
+    trial.detect([], threshold, nms, letterbox, resize, tile=tile, classes=classes, agnostic_nms=agnostic_nms)
     loading = {
         "model": trial.info.cfg if trial.info.cfg and not _is_known_name(model) else model,
         "weights": weights if _is_known_name(weights or model) else trial.info.weights,

@@ -1,5 +1,5 @@
-nightglass_module(SOURCES address.cc bytes.cc errors.cc file.cc os.cc os_${NIGHTGLASS_OS}.cc os_socket.cc output.cc task_queue.cc thread_pool.cc
-  version.cc wrong_file_type.cc)
+nightglass_module(SOURCES address.cc bytes.cc errors.cc file.cc label_ledger.cc os.cc os_${NIGHTGLASS_OS}.cc os_socket.cc
+  output.cc task_queue.cc thread_pool.cc version.cc wrong_file_type.cc)
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS NIGHTGLASS_VERSION="${PROJECT_VERSION}")
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 target_include_directories(nightglass_base SYSTEM PUBLIC ${UTFCPP_INCLUDE_DIR})

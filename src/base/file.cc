@@ -6,6 +6,7 @@
 #include "base/address.h"
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/os_files.h"
 #include "base/wrong_file_type.h"
 
 namespace nightglass {
@@ -100,6 +101,12 @@ void InputFile::reject_wrong_file_type(const std::string& expected) const {
   if (const WrongFileType* wrong = find_wrong_file_type(head(kSignatureBytes))) {
     fail<InputError>("{}: is {} of {} bytes, not {}. {}", name_, wrong->what, size_, expected, wrong->remedy);
   }
+}
+
+std::optional<std::string> read_if_present(const std::filesystem::path& path) {
+  constexpr std::uint64_t kMaxBytes = 1 << 30;
+  if (!os::file_id(path)) return std::nullopt;
+  return InputFile::open(path).read_all(kMaxBytes);
 }
 
 }  // namespace nightglass

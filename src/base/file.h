@@ -58,4 +58,7 @@ inline bool is_there(const std::filesystem::path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
+/// All of an ordinary file of up to 1 GiB, or none if there is no such file. Throws InputError.
+std::optional<std::string> read_if_present(const std::filesystem::path& path);
+
 }  // namespace nightglass

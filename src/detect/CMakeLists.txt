@@ -1,1 +1,1 @@
-nightglass_module(HOT SOURCES decode.cc suppress.cc USES ops)
+nightglass_module(HOT SOURCES decode.cc merge_tiles.cc suppress.cc tiles.cc USES ops)

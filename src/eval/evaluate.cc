@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 
 void check_model(const ModelInfo& model, const EvaluateOptions& options) {
   if (model.names.empty()) fail<ArgumentError>("{} gives neither boxes nor classes to evaluate", model.name);
+  if (!model.detector && options.tile) fail<ArgumentError>("{} is a classifier; tiles are for detectors", model.name);
   if (!model.detector && !(options.annotations.empty() && options.plots.empty())) {
     fail<ArgumentError>("{} is a classifier; annotations and plots are for detectors", model.name);
   }
@@ -124,7 +125,7 @@ class Evaluator {
     const AnnotatedImage* coco = annotated(item.index);
     if (coco != nullptr && !example.labelled) example.truths = as_labels(*coco, item.size);
 
-    const HitFinder finder{model_, options_.letterbox};
+    const HitFinder finder{model_, options_.letterbox, options_.tile};
     std::vector<ops::Hit> hits = finder.find(image, CocoPrecision::kLeastScore);
     std::vector<ops::Hit> strong = finder.thresholds_scores() ? hits : finder.find(image, DarknetMap::kLeastScore);
     std::erase_if(strong, [](const ops::Hit& hit) { return hit.score <= DarknetMap::kLeastScore; });

@@ -9,7 +9,7 @@ find_file(NIGHTGLASS_FONT DejaVuSans.ttf REQUIRED DOC "The TrueType font of labe
   PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts dejavu truetype TTF NO_CMAKE_FIND_ROOT_PATH)
 
 nightglass_module(LOOPS
-  SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc
+  SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc crop.cc
           draw.cc drawn_mark.cc frame.cc image_file.cc lettering.cc orientation.cc pixel_budget.cc raster.cc
   USES ops
   LIBRARIES JPEG::JPEG PNG::PNG ${WEBP_LIBRARY})

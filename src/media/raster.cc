@@ -170,6 +170,12 @@ Strides strides_of(const ImageView& view) {
   return view.strides.value_or(Strides{.row = pixel * view.width, .pixel = pixel, .channel = channel});
 }
 
+ImageView view_of_part(const ImageView& view, int left, int top, Size size) {
+  const Strides strides = strides_of(view);
+  const std::byte* first = static_cast<const std::byte*>(view.data) + top * strides.row + left * strides.pixel;
+  return {first, size.width, size.height, view.channels, view.sample, view.bgr, strides};
+}
+
 Image convert_channels(const ImageView& view, int channels) {
   Raster result({view.width, view.height}, channels, view.sample);
   with_sample_type(view.sample, [&]<class T>(T) {

@@ -41,6 +41,9 @@ void require_unit_range(const ImageView& view, std::string_view subject = "the i
 /// The view's own strides, or those of interleaved pixels with no gaps.
 Strides strides_of(const ImageView& view);
 
+/// The same pixels, not copied. The part lies within the view.
+ImageView view_of_part(const ImageView& view, int left, int top, Size size);
+
 /// A copy with 1 to 4 channels of the same sample type. The view has 1 to 4 as well; missing alpha is opaque.
 Image convert_channels(const ImageView& view, int channels);
 

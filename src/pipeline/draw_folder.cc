@@ -7,32 +7,13 @@
 #include "base/output.h"
 #include "base/strings.h"
 #include "media/drawn_mark.h"
-#include "media/image_file.h"
 #include "nightglass/inputs.h"
+#include "pipeline/output_names.h"
 
 namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The input's own name, if that format can be written.
-fs::path first_name_for(const Input& input) {
-  // No part of an address is used, since any may be a secret. Matroska stays playable if the process is killed.
-  if (input.is_stream()) return input.kind == InputKind::camera ? "camera.mkv" : "stream.mkv";
-  const std::string stem = input.path.stem().empty() ? "image" : input.path.stem().string();
-  const std::string own = input.path.extension().string();
-  const auto own_or = [&](std::initializer_list<std::string_view> writable, const char* other) {
-    return stem + (std::ranges::count(writable, lower_case(own)) > 0 ? own : other);
-  };
-  return input.is_image() ? own_or({".jpg", ".jpeg", ".png", ".webp", ".ppm"}, ".png")
-                          : own_or({".mp4", ".mov", ".mkv", ".webm", ".avi"}, ".mp4");
-}
-
-/// A link that leads nowhere has its name too.
-bool is_taken(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 /// Keeps other processes off a name that has no file yet.
 class NameReservation {
@@ -74,17 +55,8 @@ class DrawFolder::State {
   }
 
   fs::path write(std::size_t index, const ImageView& drawn) {
-    const std::string mark = drawn_mark(inputs_.at(index).path, folder_);
-    std::vector<std::uint8_t> bytes = encode_image(drawn, planned_[index]);
-    add_mark(bytes, mark);
-    for (fs::path path = planned_[index];; path = next_name(inputs_[index])) {
-      const bool is_earlier_copy = is_replaceable(path, mark);
-      if (!is_earlier_copy && is_taken(path)) continue;
-      OutputFile file(path);
-      file.append(std::as_bytes(std::span(bytes)));
-      if (is_earlier_copy) file.commit();
-      if (is_earlier_copy || file.commit_as_new(path)) return path;
-    }
+    const Input& input = inputs_.at(index);
+    return write_marked(drawn, drawn_mark(input.path, folder_), planned_[index], [&] { return next_name(input); });
   }
 
   Video open_video(std::size_t index, Size size, double frame_rate) {
@@ -104,21 +76,12 @@ class DrawFolder::State {
     std::multimap<std::string, fs::path> earlier_copies;  // by their marks
   };
 
-  static bool is_replaceable(const fs::path& path, const std::string& mark) {
-    return read_mark(path) == mark && !fs::is_symlink(path) && !ProtectedInputs::contains(path);
-  }
-
   /// That of an earlier copy of the input, or else the first that is free.
   fs::path next_name(const Input& input) {
     const fs::path first = first_name_for(input);
     const std::lock_guard lock(mutex_);
     Series& series = series_[first];
-    const auto numbered = [&](int number) {
-      return folder_ /
-             (number == 1
-                  ? first
-                  : fs::path(fmt::format("{}-{}{}", first.stem().string(), number, first.extension().string())));
-    };
+    const auto numbered = [&](int number) { return numbered_name(folder_ / first, number); };
     while (true) {
       for (fs::path path; is_taken(path = numbered(series.last_number + 1)); ++series.last_number) {
         // A camera's recording cannot be made again, so it is never replaced.

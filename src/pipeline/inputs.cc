@@ -69,7 +69,8 @@ InputList search_folder(const fs::path& folder, bool with_videos) {
     const bool is_image = has_image_extension(path) || starts_as_image(path);
     // Some videos start as a JPEG does.
     const InputKind kind = is_image || with_videos ? input_kind(path.string()) : InputKind::other;
-    if (kind == InputKind::other ? is_image : with_videos) found.inputs.push_back({std::move(path), kind});
+    if (kind == InputKind::other ? is_image : with_videos)
+      found.inputs.push_back({std::move(path), kind, nullptr, folder});
   }
   if (found.inputs.empty()) {
     fail<InputError>("{}: there are no images in this folder or below it; expected files such as .jpg or .png",

@@ -1,5 +1,5 @@
-// The stages of the pipeline, for images and video frames alike. Whatever comes after NMS (a filter, a crop, a count)
-// is added here as one more Stage, which each front end then puts in its list.
+// The stages of the pipeline, for images and video frames alike. They run on the workers, so what needs the
+// frames in order, such as tracking, is in frame_tracker.cc.
 
 #include <mutex>
 #include <utility>

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/options.h"
 #include "media/video/video.h"
+#include "pipeline/frame_tracker.h"
 #include "pipeline/ordered_loop.h"
 #include "runtime/scheduler.h"
 
@@ -19,6 +21,18 @@ void check(const VideoOptions& options) {
   if (options.reconnect && !(options.reconnect->count() >= 0)) {
     fail<ArgumentError>("reconnect is {} s; expected 0 or more", options.reconnect->count());
   }
+  require_range("every", options.every, 1, INT32_MAX);
+  const Counter checked(options.lines, options.zones, {.max_gap = options.max_gap});
+}
+
+/// The tracker also wants the boxes that are too weak to report.
+std::vector<Stage> detection_stages(const Model& model, DetectOptions detect, const VideoOptions& options,
+                                    std::vector<Stage> later) {
+  constexpr float kWeakScore = 0.1F;
+  require_fraction("threshold", detect.threshold);
+  if (wants_tracks(options)) detect.threshold = std::min(detect.threshold, kWeakScore);
+  later.insert(later.begin(), detect_stage(model, detect));
+  return later;
 }
 
 }  // namespace
@@ -26,11 +40,14 @@ void check(const VideoOptions& options) {
 /// Workers take turns at the decoder, and then each converts its frame and takes it through the stages.
 class VideoStream::State : public video::ForkGuard {
  public:
-  State(const std::string& source, const VideoOptions& options, std::vector<Stage> stages, int workers)
+  State(const std::string& source, const VideoOptions& options, std::vector<Stage> stages, int workers, float threshold)
       : notice_(options.notice),
+        every_(options.every),
         stages_(std::move(stages)),
         source_(open(source, options)),
-        loop_([this] { return next_job(); }, loop_limits(workers)) {}
+        loop_([this] { return next_job(); }, loop_limits(workers)) {
+    if (wants_tracks(options)) tracker_.emplace(info(), options, threshold);
+  }
 
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -50,7 +67,11 @@ class VideoStream::State : public video::ForkGuard {
       }
     }
     try {
-      if (std::optional<PipelineItem> item = loop_.next()) return std::any_cast<VideoFrame>(std::move(item->extra));
+      if (std::optional<PipelineItem> item = loop_.next()) {
+        auto frame = std::any_cast<VideoFrame>(std::move(item->extra));
+        if (tracker_) tracker_->update(frame);
+        return frame;
+      }
     } catch (...) {
       stop();
       throw;
@@ -80,7 +101,9 @@ class VideoStream::State : public video::ForkGuard {
 
   OrderedLoop::Job next_job() {
     std::optional<video::DecodedFrame> decoded = source_->next();
+    while (decoded && decoded->index < next_wanted_) decoded = source_->next();
     if (!decoded) return nullptr;
+    next_wanted_ = every_ > 1 ? decoded->index + every_ : 0;
     return [this, picture = std::move(*decoded)] {
       const Image image = picture.to_rgb();
       PipelineItem item{static_cast<std::size_t>(picture.index), picture.size};
@@ -105,7 +128,10 @@ class VideoStream::State : public video::ForkGuard {
   }
 
   std::function<void(const std::string&)> notice_;
+  int every_;
+  std::int64_t next_wanted_ = 0;
   std::vector<Stage> stages_;
+  std::optional<FrameTracker> tracker_;
   std::mutex mutex_;
   std::deque<std::string> notices_;
   std::unique_ptr<video::Source> source_;  // after what its notices use
@@ -114,13 +140,20 @@ class VideoStream::State : public video::ForkGuard {
 
 VideoStream::VideoStream(const std::string& source, const Model& model, const DetectOptions& detect,
                          const VideoOptions& options)
-    : VideoStream(source, {detect_stage(model, detect)}, model.worker_count(), options) {}
+    : VideoStream(source, model, detect, options, {}) {}
+
+VideoStream::VideoStream(const std::string& source, const Model& model, const DetectOptions& detect,
+                         const VideoOptions& options, std::vector<Stage> later)
+    : state_(at_boundary([&] {
+        return std::make_unique<State>(source, options, detection_stages(model, detect, options, std::move(later)),
+                                       model.worker_count(), detect.threshold);
+      })) {}
 
 VideoStream::VideoStream(const std::string& source, const VideoOptions& options)
     : VideoStream(source, std::vector<Stage>(), 2, options) {}
 
 VideoStream::VideoStream(const std::string& source, std::vector<Stage> stages, int workers, const VideoOptions& options)
-    : state_(at_boundary([&] { return std::make_unique<State>(source, options, std::move(stages), workers); })) {}
+    : state_(at_boundary([&] { return std::make_unique<State>(source, options, std::move(stages), workers, 0); })) {}
 
 VideoStream::VideoStream(VideoStream&&) noexcept = default;
 

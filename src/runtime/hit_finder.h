@@ -12,6 +12,7 @@ namespace nightglass {
 struct HitFinder {
   const Model& model;
   std::optional<bool> letterbox{};
+  bool tile = false;  ///< The hits are then merged already.
 
   /// In any order.
   std::vector<ops::Hit> find(const ImageView& image, float threshold) const;

@@ -9,6 +9,7 @@
 #include "media/frame.h"
 #include "media/raster.h"
 #include "ops/softmax.h"
+#include "runtime/detect_options.h"
 #include "runtime/hit_finder.h"
 #include "runtime/model_state.h"
 
@@ -50,14 +51,18 @@ void check(const ModelInfo& info, const DetectOptions& options) {
   require_fraction("nms", options.nms);
 }
 
-std::vector<Detection> detections(Request& request, const std::vector<std::string>& names) {
+std::vector<Detection> detections(Request& request, const ModelInfo& info, const DetectOptions& options,
+                                  const std::vector<bool>& chosen) {
   std::vector<ops::Hit>& hits = request.detection->hits;
+  if (!chosen.empty()) std::erase_if(hits, [&](const ops::Hit& hit) { return !chosen[hit.class_id]; });
   std::ranges::sort(hits, [](const ops::Hit& a, const ops::Hit& b) { return ops::ranks_before(a, b); });
   std::vector<Detection> result;
   result.reserve(hits.size());
   for (const auto& [box, score, class_id, slot] : hits) {
-    result.push_back({class_id, names[class_id], score, to_pixels(box, request.frame.pixels.size)});
+    result.push_back({class_id, info.names[class_id], score, to_pixels(box, request.frame.pixels.size)});
   }
+  if (options.agnostic_nms)
+    suppress_across_classes(result, request.frame.pixels.size, options.nms, info.nms_distance_power);
   return result;
 }
 
@@ -113,7 +118,12 @@ std::vector<std::vector<Detection>> Model::detect(std::span<const ImageView> ima
                                                   const DetectOptions& options) const {
   return at_boundary([&] {
     check(info(), options);
+    const std::vector<bool> chosen = chosen_classes(info(), options.classes);
     std::vector<std::vector<Detection>> results;
+    if (options.tile) {
+      for (const ImageView& image : images) results.push_back(detect_in_tiles(*this, image, options));
+      return results;
+    }
     // A batch at a time, so that a long list takes no more memory than a short one.
     while (results.size() < images.size()) {
       const auto rest = images.subspan(results.size());
@@ -121,16 +131,24 @@ std::vector<std::vector<Detection>> Model::detect(std::span<const ImageView> ima
       for (const ImageView& image : rest.first(std::min<std::size_t>(rest.size(), info().max_batch))) {
         Request& request = batch.add(image);
         require_unit_range<ArgumentError>(image);
-        request.detection = {options.threshold, options.nms, batch.to_image(request), {}};
+        request.detection = {options.threshold, options.agnostic_nms ? 0 : options.nms, batch.to_image(request), {}};
       }
       state_->scheduler().run(batch.requests, options.timeout);
-      for (Request& request : batch.requests) results.push_back(detections(request, info().names));
+      for (Request& request : batch.requests) results.push_back(detections(request, info(), options, chosen));
     }
     return results;
   });
 }
 
 std::vector<ops::Hit> HitFinder::find(const ImageView& image, float threshold) const {
+  if (tile) {
+    std::vector<ops::Hit> hits;
+    for (const Detection& found : model.detect(image, {.threshold = threshold, .letterbox = letterbox, .tile = true})) {
+      const CenterBox box = to_fractions(found.box, {image.width, image.height});
+      hits.push_back({box, found.score, found.class_id, static_cast<int>(hits.size())});
+    }
+    return hits;
+  }
   ImageRequests one(model.info(), detector_fit(model.info(), letterbox), Resize::darknet);
   Request& request = one.add(image);
   request.detection = {threshold, 0, one.to_image(request), {}};
@@ -145,6 +163,7 @@ bool HitFinder::thresholds_scores() const {
 std::future<std::vector<Detection>> Model::detect_async(Image image, const DetectOptions& options) const {
   return at_boundary([&] {
     check(info(), options);
+    chosen_classes(info(), options.classes);
     auto promise = std::make_shared<std::promise<std::vector<Detection>>>();
     auto future = promise->get_future();
     const auto deadline = deadline_after(options.timeout);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "detect/tiles.h"
 
 namespace nightglass {
 namespace {
@@ -128,6 +129,32 @@ class Augmenter {
     return width - m.left - m.right >= 1 && height - m.top - m.bottom >= 1 ? m : Margins{};
   }
 
+  /// A window with the size of one of detection's tiles. Most show an object whole, as large pictures are mostly empty.
+  Tile draw_tile(const LabelledSource& source) {
+    constexpr double kShareWithObject = 0.75;
+    const Size picture = source.image->size;
+    if (!settings_.tile_for) return {0, 0, picture.width, picture.height};
+    const std::vector<std::vector<Tile>> grids = tile_pyramid(picture, *settings_.tile_for);
+    // Each grid has a quarter of the tiles of the one before.
+    std::size_t level = 0;
+    while (level + 1 < grids.size() && rng_.unit() < 0.25) ++level;
+    Box shown{rng_.between(0, static_cast<float>(picture.width)), rng_.between(0, static_cast<float>(picture.height))};
+    if (!source.truths.empty() && rng_.unit() < kShareWithObject) {
+      const auto index = static_cast<std::size_t>(rng_.unit() * static_cast<double>(source.truths.size()));
+      shown = to_pixels(source.truths[index].box, picture);
+    }
+    const auto fits = [&](const Tile& tile) {
+      return shown.width <= static_cast<float>(tile.width) && shown.height <= static_cast<float>(tile.height);
+    };
+    while (level + 1 < grids.size() && !fits(grids[level][0])) ++level;
+    const auto start = [&](float low, float length, int side, int extent) {
+      return std::clamp(static_cast<int>(rng_.between(low + length - static_cast<float>(side), low)), 0, extent - side);
+    };
+    const Tile& tile = grids[level][0];
+    return {start(shown.left, shown.width, tile.width, picture.width),
+            start(shown.top, shown.height, tile.height, picture.height), tile.width, tile.height};
+  }
+
   /// Where the part of an augmented image that an area shows begins, along one axis. A quadrant shows the diagonally
   /// opposite corner of its image, moved inwards past the padding.
   static int view_start(int begin, int end, int extent, float padding_before, float padding_after) {
@@ -141,12 +168,18 @@ class Augmenter {
   void place(TrainingCanvas& canvas, const Rectangle& area, const LabelledSource& source) {
     const auto width = static_cast<float>(source.image->size.width);
     const auto height = static_cast<float>(source.image->size.height);
-    const Margins m = draw_margins(width, height);
+    const Tile tile = draw_tile(source);
+    const auto tile_width = static_cast<float>(tile.width);
+    const auto tile_height = static_cast<float>(tile.height);
+    Margins m = draw_margins(tile_width, tile_height);
+    m = {m.left + static_cast<float>(tile.left), m.right + (width - tile_width - static_cast<float>(tile.left)),
+         m.top + static_cast<float>(tile.top), m.bottom + (height - tile_height - static_cast<float>(tile.top))};
     const bool mirrored = settings_.flip && rng_.coin();
-    const int dx = view_start(area.left, area.right, size_.width, -(mirrored ? m.right : m.left) / width,
-                              -(mirrored ? m.left : m.right) / width) -
+    const int dx = view_start(area.left, area.right, size_.width, -(mirrored ? m.right : m.left) / tile_width,
+                              -(mirrored ? m.left : m.right) / tile_width) -
                    area.left;
-    const int dy = view_start(area.top, area.bottom, size_.height, -m.top / height, -m.bottom / height) - area.top;
+    const int dy =
+        view_start(area.top, area.bottom, size_.height, -m.top / tile_height, -m.bottom / tile_height) - area.top;
 
     // The source's position of the canvas's edge, and source pixels for each of the canvas's.
     const float step_x = (mirrored ? -1.F : 1.F) * (width - m.left - m.right) / static_cast<float>(size_.width);
@@ -165,6 +198,9 @@ class Augmenter {
       const auto [top, bottom] = moved(box.y, box.height, height, edge_y, step_y, std::max(bounds.top, -dy),
                                        std::min(bounds.bottom, size_.height - dy));
       if (right - left < 1 || bottom - top < 1) continue;
+      // A sliver of an object is left to the tiles that show more of it.
+      const float whole = box.width * width / std::abs(step_x) * box.height * height / step_y;
+      if (settings_.tile_for && (right - left) * (bottom - top) < whole / 5) continue;
       const auto w = static_cast<float>(size_.width);
       const auto h = static_cast<float>(size_.height);
       truths_.push_back(

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -31,6 +32,7 @@ struct Augmentation {
   int most_boxes = 1;
   float multi_scale = 0;  ///< The largest factor on the input's size, or 0.
   int size_step = 32;
+  std::optional<Size> tile_for{};  ///< The network's usual size, if it learns from tiles and not from whole pictures.
 
   // For classifiers. Crops are lengths of the shorter side; 0 stands for Darknet's default.
   float aspect = 1;

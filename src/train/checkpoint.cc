@@ -21,7 +21,8 @@ void visit_fields(auto& state, std::uint32_t version, const auto& visit) {
   each(state.seed, state.iterations, state.batch, state.subdivisions, state.follows_cfg, state.size.width,
        state.size.height, state.weights, state.optimizer, state.history);
   if (version >= 3)
-    each(state.shortest_burn_in, state.job.cfg_name, state.job.cfg_text, state.job.class_names, state.job.examples);
+    each(state.shortest_burn_in, state.job.cfg_name, state.job.cfg_text, state.job.class_names, state.job.examples,
+         state.tile);
 }
 
 }  // namespace

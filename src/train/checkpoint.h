@@ -25,6 +25,7 @@ struct Checkpoint {
   // Format 2 ends here.
   std::int32_t shortest_burn_in = 0;  ///< As for Schedule. A run keeps the schedule that it began with.
   JobIdentity job{};
+  std::int32_t tile = 0;  ///< 1 if the run cuts tiles.
 
   /// Throws InputError if it is damaged, or from a later version.
   static Checkpoint read(const InputFile& file);

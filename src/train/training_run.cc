@@ -44,7 +44,8 @@ class TrainingRun {
     const JobIdentity job = JobIdentity::of(cfg_, *cfg_text_, checked.report.names, checked.train, placement_.threads);
     if (ranks_.count() > 1) {
       require_same(ranks_, {{"patience", std::to_string(options_.patience)},
-                            {"ignore_exif", options_.read.ignore_exif ? "it on" : "it off"}});
+                            {"ignore_exif", options_.read.ignore_exif ? "it on" : "it off"},
+                            {"tile", options_.tile ? "it on" : "it off"}});
       require_same(ranks_, checked.train, job.examples);
     }
     if (ranks_.is_root()) claim_files(resumes);
@@ -152,6 +153,7 @@ class TrainingRun {
     TrainerOptions& trainer = options_.trainer;
     trainer.seed = state_.seed;
     trainer.clear = false;
+    options_.tile |= state_.tile != 0;
     if (!trainer.iterations && state_.follows_cfg == 0) trainer.iterations = state_.iterations;
     if (!trainer.size && state_.size != Size{}) trainer.size = state_.size;
   }
@@ -159,8 +161,12 @@ class TrainingRun {
   void open_trainer(bool resumes, CheckedFiles& checked) {
     const TrainerOptions& options = options_.trainer;
     Network network = read_network(*cfg_text_, options.size);
-    const Augmentation augmentation = Augmentation::read(network.cfg);
+    Augmentation augmentation = Augmentation::read(network.cfg);
     const Shape input = network.graph.shapes[Graph::kInput];
+    if (options_.tile && !augmentation.detector)
+      fail<ArgumentError>("{} is a classifier; tiles are for detectors", cfg_.string());
+    if (options_.tile) augmentation.tile_for = Size{input.width, input.height};
+    options_.evaluation.tile |= options_.tile;
     DeviceTrainerOptions more{.shortest_burn_in = state_.shortest_burn_in,
                               .largest_size = augmentation.largest_size({input.width, input.height})};
     if (evaluates())
@@ -188,7 +194,8 @@ class TrainingRun {
               .size = options.size.value_or(Size{}),
               .history = std::move(state_.history),
               .shortest_burn_in = state_.shortest_burn_in,
-              .job = std::move(state_.job)};
+              .job = std::move(state_.job),
+              .tile = options_.tile ? 1 : 0};
 
     evaluation_period_ =
         std::max<std::int64_t>(100, options_.evaluation_epochs * std::ssize(checked.train.examples) / info().batch);

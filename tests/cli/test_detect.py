@@ -124,7 +124,7 @@ def test_drawing_again_neither_reads_its_results_nor_replaces_a_neighbour(tmp_pa
     for left_out in [2, 6]:
         result = detect(tmp_path, "--draw", tmp_path / "out")
         assert len(result.lines) == len(list((tmp_path / "out").iterdir())) == 4
-        assert f"Leaving out {left_out} files that --draw wrote" in result.err
+        assert f"Leaving out {left_out} files that nightglass wrote" in result.err
 
 
 @pytest.mark.parametrize(("scale", "offset", "remedy"), [(255, 0, "divide"), (2, -1.5, "mean"), (np.nan, 0, "numbers")])

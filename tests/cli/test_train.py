@@ -449,3 +449,14 @@ def test_a_classifier_learns():
     net = "[net]\nbatch=4\nwidth=8\nheight=8\nchannels=3\nlearning_rate=0.1\nangle=20\naspect=0.75\n"
     Path("colours.cfg").write_text(net + "[avgpool]\n[connected]\noutput=2\nactivation=linear\n[softmax]\n")
     assert train("--map", data="colours.data", cfg="colours.cfg", iterations=30).only["best_score"] == 1
+
+
+def test_a_resumed_run_goes_on_cutting_tiles():
+    train("--out", "out", iterations=2)
+    whole = FINAL.read_bytes()
+    train("--out", "out", "--overwrite", "--tile", "--map", iterations=2)
+    assert FINAL.read_bytes() != whole
+    shutil.copytree("out", "again")
+    train("--out", "out", "--resume", iterations=4)
+    train("--out", "again", "--resume", "--tile", iterations=4)
+    assert FINAL.read_bytes() == Path("again", FINAL.name).read_bytes()

@@ -124,5 +124,29 @@ TEST(Augmentation, DrawsASizeEveryTenIterations) {
   EXPECT_EQ(settings.largest_size({416, 416}), (Size{608, 608}));
 }
 
+TEST(Augment, TilesShowSmallObjectsAtTheirOwnSize) {
+  constexpr Size kLarge{960, 640};
+  std::vector<std::uint8_t> pixels(std::size_t{3} * kLarge.width * kLarge.height, 10);
+  for (int y = 400; y < 420; ++y) std::fill_n(&pixels[(y * kLarge.width + 700) * 3], 20 * 3, 250);
+  const LabelledSource source{std::make_shared<SourceImage>(ImageView{pixels.data(), kLarge.width, kLarge.height}, 3),
+                              {{1, to_fractions({700, 400, 20, 20}, kLarge)}}};
+  Augmentation settings = settings_of("", "[yolo]\njitter=0");
+  settings.tile_for = kSize;
+  int at_own_size = 0;
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    const Augmented sample = drawn(settings, seed, source);
+    for (const Truth& truth : sample.truths) {
+      const Box box = to_pixels(truth.box, kSize);
+      at_own_size += std::abs(box.width - 20) < 1 ? 1 : 0;
+      if (box.width < 4) continue;
+      EXPECT_GT(
+          level(sample.image, static_cast<int>(box.left + box.width / 2), static_cast<int>(box.top + box.height / 2)),
+          200);
+    }
+  }
+  EXPECT_GE(at_own_size, 15);
+  EXPECT_LT(at_own_size, 35);
+}
+
 }  // namespace
 }  // namespace nightglass

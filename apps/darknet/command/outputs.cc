@@ -1,11 +1,8 @@
 #include "command/outputs.h"
 
 #include <array>
-#include <fstream>
-#include <iterator>
 #include <utility>
 
-#include "base/checksum.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "command/messages.h"
@@ -20,18 +17,6 @@ fs::path resolved(const fs::path& path) {
   std::error_code ignored;
   const fs::path found = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
   return found.empty() ? path : found;
-}
-
-std::optional<std::string> read_if_present(const fs::path& path) {
-  constexpr std::uint64_t kMaxBytes = 1 << 30;
-  if (!os::file_id(path)) return std::nullopt;
-  return InputFile::open(path).read_all(kMaxBytes);
-}
-
-/// A line of the hidden list. One of another version matches nothing, so those labels are backed up.
-std::string label_checksum(const fs::path& labels, std::string_view lines) {
-  const std::string text = fmt::format("{}\n{}", labels.filename().string(), lines);
-  return fmt::format("v1:{:016x}", checksum(std::as_bytes(std::span(text))));
 }
 
 void back_up(const fs::path& labels, std::string_view lines) {
@@ -112,23 +97,10 @@ void LabelWriter::write(const std::string& image, std::string_view lines) {
                         owner.string(), labels.string());
   }
 
-  const std::optional<std::string> earlier = read_if_present(labels);
-  if (earlier == lines) return;
   make_folder(file.parent_path());
-  const fs::path list = file.parent_path() / ".darknet-saved-labels";
-  std::set<std::string>& ours = checksums_in(list);
-  if (earlier && !ours.contains(label_checksum(file, *earlier))) back_up(labels, *earlier);
-  write_file(labels, lines);
-  if (const auto [sum, is_new] = ours.insert(label_checksum(file, lines)); is_new) append_to_log(list, *sum + "\n");
-}
-
-std::set<std::string>& LabelWriter::checksums_in(const fs::path& list) {
-  const auto [entry, is_new] = checksums_.try_emplace(list);
-  if (is_new) {
-    std::ifstream stream(list);
-    entry->second.insert(std::istream_iterator<std::string>(stream), {});
-  }
-  return entry->second;
+  if (ledger_.write(file, lines)) return;
+  back_up(labels, read_if_present(file).value_or(""));
+  ledger_.replace(file, lines);
 }
 
 }  // namespace nightglass::compat

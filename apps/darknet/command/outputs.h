@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 
+#include "base/label_ledger.h"
 #include "base/output.h"
 
 // Darknet fixes the names of most outputs. These classes write under those names without costing the user a file.
@@ -48,8 +48,6 @@ class PredictionsFile {
 };
 
 /// The label files of -save_labels. Labels that it did not write itself are first copied to NAME.txt.bak.
-///
-/// A label file has no room for a comment, so each folder has a hidden list of the checksums of those written here.
 class LabelWriter {
  public:
   /// Where Darknet writes an image's labels, which is fewer places than training looks in.
@@ -59,10 +57,8 @@ class LabelWriter {
   void write(const std::string& image, std::string_view lines);
 
  private:
-  std::set<std::string>& checksums_in(const std::filesystem::path& list);
-
-  std::map<std::filesystem::path, std::filesystem::path> images_;     // by label file
-  std::map<std::filesystem::path, std::set<std::string>> checksums_;  // by the list that holds them
+  std::map<std::filesystem::path, std::filesystem::path> images_;  // by label file
+  LabelLedger ledger_;
 };
 
 }  // namespace nightglass::compat

@@ -1,0 +1,1 @@
+nightglass_test(tracking SOURCES tiles_test.cc tracking_test.cc LIBRARIES nightglass_detect nightglass_tracking)
