@@ -24,7 +24,7 @@ struct QuantizeOptions {
   std::optional<Size> size{};       ///< Replaces the cfg's width and height.
   std::filesystem::path data{};     ///< Labelled images, as `evaluate` takes them, for the scores before and after.
   std::optional<bool> letterbox{};  ///< The cfg's `letter_box` unless set.
-  float tolerance = 0.08F;          ///< Layers stay in float until `CalibrationFile::error` is at most this.
+  float tolerance = 0.05F;          ///< Layers stay in float until `CalibrationFile::error` is at most this.
   int threads = 0;                  ///< 0 for all that the process may use.
   ReadOptions read{};
   QuantizeProgress progress{};

@@ -48,7 +48,7 @@ def quantize(
     *,
     names: PathLike | None = None,
     letterbox: bool | None = None,
-    tolerance: float = 0.08,
+    tolerance: float = 0.05,
     threads: int | None = None,
     bgr: bool = False,
     ignore_exif: bool = False,

@@ -62,7 +62,8 @@ void Reference::compare(Outputs outputs, SquaredError& sums) const {
     const Slot found = read_slot(outputs, expected.head, expected.index, true);
     add_differences(expected.scores, found.scores, sums);
     const float overlap = ops::iou(ops::box_pair(expected.box, found.box));
-    const double lost = std::ranges::max(expected.scores) * (1 - overlap);
+    // A box may shift a little and still be right, while any change of a score can change the ranking.
+    const double lost = std::ranges::max(expected.scores) * (1 - overlap) / 2;
     if (overlap >= 0 && expected.box.width * expected.box.height > 0) sums.error += lost * lost;
   }
 }

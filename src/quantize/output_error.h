@@ -27,7 +27,7 @@ class Reference {
   /// The graph's outputs are isolated.
   Reference(const Graph& graph, Outputs outputs);
 
-  /// The error is that of the scores, plus each box's best score times the overlap that it loses.
+  /// The error is that of the scores, plus each box's best score times half the overlap that it loses.
   void compare(Outputs outputs, SquaredError& sums) const;
   float best_score() const;
 

@@ -116,7 +116,7 @@ def test_every_layer_keeps_its_values_through_calibration_and_export(case, tmp_p
     # With no error allowed, only equalisation is left, which must change nothing.
     assert relative_error(load(0, "cpu").forward(images), exact.forward(images)) < 1e-4
     rounded = load(1, "reference").forward(images)
-    assert relative_error(rounded, exact.forward(images)) < 0.08  # the default tolerance
+    assert relative_error(rounded, exact.forward(images)) < 0.08
     exported = ng.export_onnx(cfg, tmp_path / "net.onnx", calibration=path)
     assert relative_error(run_export(exported.path, images), rounded) < 0.003
 
