@@ -15,6 +15,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
+constexpr int kGainRuns = 10;
+
 /// Takes the frame with this number, out of an endless series, to its results.
 using FrameCall = std::function<void(std::size_t)>;
 
@@ -161,21 +163,21 @@ BenchReport time_model(const ModelChoice& choice, const BenchRequest& request) {
   return report;
 }
 
-double network_ms(const ModelChoice& choice, int batch, int runs) {
+std::vector<double> network_times(const ModelChoice& choice, int batch, int runs) {
   const Model model = Model::load(choice.path, choice.options);
-  return median(model.time_forward(random_batch(model.info().input, batch), {.runs = runs}).milliseconds);
+  return model.time_forward(random_batch(model.info().input, batch), {.runs = runs}).milliseconds;
 }
 
-}  // namespace
-
-std::vector<PrecisionGain> time_lower_precisions(ModelChoice choice, int batch, int runs, double fp32_ms) {
+/// For each of the CPU's lower precisions that can run the model. `time` gives milliseconds, as it gave `fp32_ms`.
+std::vector<PrecisionGain> time_lower_precisions(ModelChoice choice, double fp32_ms,
+                                                 const std::function<double(const ModelChoice&)>& time) {
   choice.options.device = "cpu";
   choice.options.make_up_calibration = true;
   std::vector<PrecisionGain> gains;
   for (const char* precision : {"bf16", "int8"}) {
     choice.options.precision = precision;
     try {
-      const double milliseconds = network_ms(choice, batch, runs);
+      const double milliseconds = time(choice);
       gains.push_back({precision, milliseconds, fp32_ms / milliseconds});
     } catch (const Error&) {
       continue;  // the processor lacks it, or the user would be told what is wrong on asking for it
@@ -184,10 +186,13 @@ std::vector<PrecisionGain> time_lower_precisions(ModelChoice choice, int batch, 
   return gains;
 }
 
+}  // namespace
+
 std::vector<PrecisionGain> time_demo_precisions() try {
-  constexpr int kRuns = 9;
+  // The fastest run, since a busy machine can spoil most of so few.
+  const auto time = [](const ModelChoice& choice) { return std::ranges::min(network_times(choice, 1, kGainRuns)); };
   const ModelChoice demo{"demo", {.device = "cpu", .precision = "fp32", .threads = 1}};
-  return time_lower_precisions(demo, 1, kRuns, network_ms(demo, 1, kRuns));
+  return time_lower_precisions(demo, time(demo), time);
 } catch (const Error&) {
   return {};  // `doctor` has more to say than this
 }
@@ -198,8 +203,9 @@ Status execute(const BenchRequest& request, Format format) {
   choice.options.make_up_calibration = true;
   BenchReport report = time_model(choice, request);
   if (choice.options.precision == "auto" && report.model.device == "cpu" && report.model.precision == "fp32") {
-    constexpr int kMostRuns = 10;
-    report.gains = time_lower_precisions(choice, request.batch, std::min(report.runs, kMostRuns), report.network_ms);
+    report.gains = time_lower_precisions(choice, report.network_ms, [&](const ModelChoice& lower) {
+      return median(network_times(lower, request.batch, std::min(report.runs, kGainRuns)));
+    });
   }
   print_report(report, format);
   return Status::success;

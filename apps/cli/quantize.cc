@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "console.h"
 #include "subcommands.h"
 
@@ -9,6 +11,7 @@ namespace nightglass::cli {
 
 Status execute(const QuantizeRequest& request, Format format) {
   std::vector<ImageInput> images;
+  images.reserve(request.inputs.size());
   for (const std::string& input : request.inputs) images.emplace_back(std::filesystem::path(input));
   if (images.empty()) {
     if (request.model.path != "demo") throw ArgumentError("expected pictures, a folder or a list file after the model");
@@ -27,6 +30,9 @@ Status execute(const QuantizeRequest& request, Format format) {
     return quantize(locate_watched(request.model.path, needs), images, request.output, options);
   }();
   for (const std::string& warning : file.warnings) note("warning: " + warning);
+  constexpr std::size_t kEnoughPictures = 20;
+  if (file.images < kEnoughPictures)
+    note(fmt::format("Other pictures may lose more than these. {} or more give a surer calibration", kEnoughPictures));
   print_report(file, format);
   return Status::success;
 }

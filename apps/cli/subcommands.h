@@ -23,9 +23,7 @@ Status execute(const ServeRequest& request, Format format);
 /// What `serve` runs on, for `doctor`. Throws Error if that is absent.
 std::string server_library();
 
-/// Times the network in each of the CPU's lower precisions that can run it, against `fp32_ms` for the same batch.
-std::vector<PrecisionGain> time_lower_precisions(ModelChoice choice, int batch, int runs, double fp32_ms);
-/// The same for the embedded model, for `doctor`.
+/// What the CPU's lower precisions do for the embedded model, for `doctor`.
 std::vector<PrecisionGain> time_demo_precisions();
 
 // What they share.

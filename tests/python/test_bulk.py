@@ -221,6 +221,7 @@ def test_hidden_classes_are_left_out_as_by_the_command(tmp_path):
         ({"cpus": 0}, ng.ArgumentError, "cpus is 0"),
         ({"gpus": 2}, ng.ArgumentError, "gpus is 2"),
         ({"weights": MESSY / "weights/nan.weights"}, ng.InputError, "layer 0"),
+        ({"precision": "int8"}, ng.InputError, "needs a calibration"),
         ({"images": []}, ng.ArgumentError, "images is empty"),
         ({"images": MESSY / "cfg"}, ng.InputError, "no images"),
     ],
@@ -245,6 +246,16 @@ def test_an_actor_refuses_weights_that_changed_during_the_job(tmp_path):
     weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\x80\x3f")
     with pytest.raises(ng.InputError, match="not those that the job began with"):
         actor(weights=weights, expected=expected)
+
+
+def test_an_actor_runs_int8_and_refuses_a_calibration_that_changed(tmp_path):
+    file = ng.quantize(LOADING["model"], PICTURE, tmp_path / "a.calibration", LOADING["weights"])
+    model = actor(calibration=file).model
+    assert model.info.precision == "int8"
+    expected = _bulk_actor.checksum(model.info)
+    ng.quantize(LOADING["model"], PICTURE, file, LOADING["weights"], tolerance=0)
+    with pytest.raises(ng.InputError, match="not those that the job began with"):
+        actor(calibration=file, expected=expected)
 
 
 def test_unfinished_rows_are_not_read_and_keep_a_second_job_out(tmp_path):
