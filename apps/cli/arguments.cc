@@ -7,9 +7,8 @@
 #include <CLI/Formatter.hpp>
 
 #include "base/strings.h"
-#include "nightglass/error.h"
-#include "nightglass/system.h"
-#include "requests.h"
+#include "console.h"
+#include "subcommands.h"
 
 namespace nightglass::cli {
 namespace {
@@ -378,13 +377,14 @@ void declare(Options& options, ServeRequest& request) {
 void declare(Options& /*options*/, DoctorRequest& /*request*/) {}
 
 template <class Request>
-void add_command(CLI::App& app, const std::string& name, const std::string& summary, CommandLine& line) {
+void add_command(CLI::App& app, const std::string& name, const std::string& summary, Status& status) {
   CLI::App& command = *app.add_subcommand(name, summary);
   const auto request = std::make_shared<Request>();
+  const auto format = std::make_shared<Format>(Format::text);
   Options options(command);
   declare(options, *request);
-  options.flag("--json", "Print one JSON object a line", line.format, Format::json);
-  command.callback([request, &line] { line.request = *request; });
+  options.flag("--json", "Print one JSON object a line", *format, Format::json);
+  command.final_callback([request, format, &status] { status = execute(*request, *format); });
 }
 
 /// CLI11 lists unexpected arguments backwards, and takes a misspelt command for a missing one.
@@ -404,36 +404,36 @@ std::string explain(const CLI::App& app, const CLI::ParseError& error) {
 
 }  // namespace
 
-CommandLine parse_arguments(const std::vector<std::string>& arguments) {
-  CommandLine line;
+Status dispatch(const std::vector<std::string>& arguments) {
+  Status status = Status::success;
   CLI::App app("Runs Darknet's YOLO models. Try: nightglass detect demo --draw .", "nightglass");
   app.require_subcommand(1);
   app.option_defaults()->take_last();
   app.set_version_flag("--version", "nightglass " + version(), "Print the version and exit");
-  add_command<DetectRequest>(app, "detect", "Find objects in images and videos", line);
-  add_command<ClassifyRequest>(app, "classify", "Name the best classes of images and videos", line);
-  add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", line);
-  add_command<ExportRequest>(app, "export", "Write a model as an ONNX file", line);
-  add_command<QuantizeRequest>(app, "quantize", "Calibrate a model for int8, on a few pictures", line);
-  add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", line);
-  add_command<BenchRequest>(app, "bench", "Time a model", line);
-  add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", line);
-  add_command<TrainRequest>(app, "train", "Train a network on labelled images", line);
-  add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", line);
-  add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", line);
-  add_command<ServeRequest>(app, "serve", "Serve models over HTTP", line);
-  add_command<PullRequest>(app, "pull", "Download a published model by its name", line);
-  add_command<DoctorRequest>(app, "doctor", "Show the devices and libraries, and what is wrong with any", line);
+  add_command<DetectRequest>(app, "detect", "Find objects in images and videos", status);
+  add_command<ClassifyRequest>(app, "classify", "Name the best classes of images and videos", status);
+  add_command<RunRequest>(app, "run", "Run the network alone, from and to .npy files", status);
+  add_command<ExportRequest>(app, "export", "Write a model as an ONNX file", status);
+  add_command<QuantizeRequest>(app, "quantize", "Calibrate a model for int8, on a few pictures", status);
+  add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", status);
+  add_command<BenchRequest>(app, "bench", "Time a model", status);
+  add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", status);
+  add_command<TrainRequest>(app, "train", "Train a network on labelled images", status);
+  add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", status);
+  add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", status);
+  add_command<ServeRequest>(app, "serve", "Serve models over HTTP", status);
+  add_command<PullRequest>(app, "pull", "Download a published model by its name", status);
+  add_command<DoctorRequest>(app, "doctor", "Show the devices and libraries, and what is wrong with any", status);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
-    line.request = PrintRequest{app.help()};
+    print(app.help());
   } catch (const CLI::CallForVersion&) {
-    line.request = PrintRequest{app.version() + "\n"};
+    print(app.version() + "\n");
   } catch (const CLI::ParseError& error) {
     throw ArgumentError(explain(app, error));
   }
-  return line;
+  return status;
 }
 
 }  // namespace nightglass::cli

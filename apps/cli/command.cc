@@ -22,11 +22,6 @@ ModelChoice located(ModelChoice choice, Needs needs) {
   return choice;
 }
 
-Status execute(const PrintRequest& request, Format /*format*/) {
-  print(request.text);
-  return Status::success;
-}
-
 std::vector<Tensor> forward_file(const Model& model, const std::filesystem::path& path) {
   const Tensor input = Tensor::read(path);
   try {
@@ -34,6 +29,46 @@ std::vector<Tensor> forward_file(const Model& model, const std::filesystem::path
   } catch (const ArgumentError& error) {  // the fault is the file's, and not the command line's
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));
   }
+}
+
+Feature try_feature(const std::string& name, std::string (*library)()) {
+  try {
+    return {name, library()};
+  } catch (const Error& error) {
+    return {.name = name, .problem = error.what()};
+  }
+}
+
+/// An address that was typed in the wrong place may be quoted by any message.
+void note_error(const std::exception& error, const std::vector<std::string>& arguments) {
+  std::string message = error.what();
+  for (std::string_view argument : arguments) {
+    if (argument.starts_with("--")) argument.remove_prefix(argument.find('=') + 1);
+    if (!argument.empty()) message = replace_all(message, argument, hide_passwords(argument));
+  }
+  note("error: " + message);
+}
+
+Status try_to_run(const std::vector<std::string>& arguments) {
+  try {
+    // A rank that fails before it has joined MPI would leave the others waiting.
+    if (!arguments.empty() && arguments[0] == "train") launched_rank();
+    return dispatch(arguments);
+  } catch (const ArgumentError& error) {
+    note_error(error, arguments);
+    return Status::wrong_usage;
+  } catch (const std::bad_alloc&) {
+    note("error: out of host memory");
+  } catch (const std::exception& error) {
+    note_error(error, arguments);
+  }
+  return Status::failure;
+}
+
+}  // namespace
+
+int run(const std::vector<std::string>& arguments) {
+  return static_cast<int>(try_to_run(arguments));
 }
 
 Status execute(const RunRequest& request, Format format) {
@@ -72,52 +107,11 @@ Status execute(const InfoRequest& request, Format format) {
   return Status::success;
 }
 
-Feature try_feature(const std::string& name, std::string (*library)()) {
-  try {
-    return {name, library()};
-  } catch (const Error& error) {
-    return {.name = name, .problem = error.what()};
-  }
-}
-
 Status execute(const DoctorRequest& /*request*/, Format format) {
   const std::vector features{try_feature("video", video_library), try_feature("downloads", download_library),
                              try_feature("serving", server_library)};
   print_report(DoctorReport{version(), devices(), features, time_demo_precisions()}, format);
   return Status::success;
-}
-
-/// An address that was typed in the wrong place may be quoted by any message.
-void note_error(const std::exception& error, const std::vector<std::string>& arguments) {
-  std::string message = error.what();
-  for (std::string_view argument : arguments) {
-    if (argument.starts_with("--")) argument.remove_prefix(argument.find('=') + 1);
-    if (!argument.empty()) message = replace_all(message, argument, hide_passwords(argument));
-  }
-  note("error: " + message);
-}
-
-Status try_to_run(const std::vector<std::string>& arguments) {
-  try {
-    // A rank that fails before it has joined MPI would leave the others waiting.
-    if (!arguments.empty() && arguments[0] == "train") launched_rank();
-    const CommandLine line = parse_arguments(arguments);
-    return std::visit([&](const auto& request) { return execute(request, line.format); }, line.request);
-  } catch (const ArgumentError& error) {
-    note_error(error, arguments);
-    return Status::wrong_usage;
-  } catch (const std::bad_alloc&) {
-    note("error: out of host memory");
-  } catch (const std::exception& error) {
-    note_error(error, arguments);
-  }
-  return Status::failure;
-}
-
-}  // namespace
-
-int run(const std::vector<std::string>& arguments) {
-  return static_cast<int>(try_to_run(arguments));
 }
 
 Model load_model(const ModelChoice& choice) {

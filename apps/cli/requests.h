@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "nightglass/dataset.h"
@@ -30,11 +29,6 @@ struct Inputs {
   ReadOptions options{};
   VideoOptions video{};
   std::int64_t most_frames = 0;  ///< Of each video. 0 takes all.
-};
-
-/// Help or the version.
-struct PrintRequest {
-  std::string text{};
 };
 
 struct DetectRequest {
@@ -136,16 +130,5 @@ struct ServeRequest {
 struct DoctorRequest {};
 
 enum class Format { text, json };
-
-struct CommandLine {
-  std::variant<PrintRequest, DetectRequest, ClassifyRequest, RunRequest, InfoRequest, BenchRequest, CheckRequest,
-               TrainRequest, EvalRequest, AnchorsRequest, PullRequest, ExportRequest, QuantizeRequest, ServeRequest,
-               DoctorRequest>
-      request{};
-  Format format = Format::text;
-};
-
-/// Throws ArgumentError for wrong usage.
-CommandLine parse_arguments(const std::vector<std::string>& arguments);
 
 }  // namespace nightglass::cli

@@ -9,9 +9,15 @@ namespace nightglass::cli {
 
 enum class Status { success = 0, failure = 1, wrong_usage = 2 };
 
+/// Parses the command line, and executes the subcommand that it names. Throws ArgumentError for wrong usage.
+Status dispatch(const std::vector<std::string>& arguments);
+
 Status execute(const DetectRequest& request, Format format);
 Status execute(const ClassifyRequest& request, Format format);
+Status execute(const RunRequest& request, Format format);
+Status execute(const ExportRequest& request, Format format);
 Status execute(const QuantizeRequest& request, Format format);
+Status execute(const InfoRequest& request, Format format);
 Status execute(const BenchRequest& request, Format format);
 Status execute(const CheckRequest& request, Format format);
 Status execute(const TrainRequest& request, Format format);
@@ -19,6 +25,7 @@ Status execute(const EvalRequest& request, Format format);
 Status execute(const AnchorsRequest& request, Format format);
 Status execute(const PullRequest& request, Format format);
 Status execute(const ServeRequest& request, Format format);
+Status execute(const DoctorRequest& request, Format format);
 
 /// What `serve` runs on, for `doctor`. Throws Error if that is absent.
 std::string server_library();
