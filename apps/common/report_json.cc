@@ -10,20 +10,32 @@ struct nlohmann::adl_serializer<std::optional<Value>> {
   }
 };
 
+/// The library's empty path stands for no file, and so is null.
+template <>
+struct nlohmann::adl_serializer<std::filesystem::path> {
+  static void to_json(nightglass::cli::Json& json, const std::filesystem::path& path) {
+    if (!path.empty()) json = path.string();
+  }
+};
+
 // nlohmann finds a type's to_json in that type's own namespace. These keys are public: docs/command.md lists them.
 namespace nightglass {
 
 using cli::Json;
 
-/// The to_json of a type whose members have the names of their keys.
-#define NIGHTGLASS_JSON_MEMBERS(Type, ...)                                   \
-  static void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {  \
+/// A JSON object of these members of `object`, each under its own name.
+#define NIGHTGLASS_MEMBERS(object, ...)                                      \
+  [](const auto& nlohmann_json_t) {                                          \
+    Json nlohmann_json_j;                                                    \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__)) \
-  }
+    return nlohmann_json_j;                                                  \
+  }(object)
 
-static Json or_null(const std::filesystem::path& path) {
-  return path.empty() ? Json() : Json(path.string());
-}
+/// The to_json of a type that has no other keys.
+#define NIGHTGLASS_JSON_MEMBERS(Type, ...)              \
+  static void to_json(Json& json, const Type& object) { \
+    json = NIGHTGLASS_MEMBERS(object, __VA_ARGS__);     \
+  }
 
 static void to_json(Json& json, const Shape& shape) {
   json = {shape.channels, shape.height, shape.width};
@@ -79,30 +91,20 @@ static void to_json(Json& json, const ZoneCount& count) {
 NIGHTGLASS_JSON_MEMBERS(ObjectCounts, lines, zones)
 
 static void to_json(Json& json, const StepTiming& step) {
-  json = {{"layer", step.layer},
-          {"kernel", step.kernel},
-          {"output", step.output},
-          {"bflops", step.bflops},
-          {"ms", step.milliseconds}};
+  json = NIGHTGLASS_MEMBERS(step, layer, kernel, output, bflops);
+  json["ms"] = step.milliseconds;
 }
 
 static void to_json(Json& json, const DeviceInfo& device) {
-  json = {{"id", device.id},
-          {"description", device.description},
-          {"usable", device.problem.empty()},
-          {"problem", device.problem},
-          {"precisions", device.precisions},
-          {"total_bytes", device.total_bytes},
-          {"free_bytes", device.free_bytes}};
+  json = NIGHTGLASS_MEMBERS(device, id, description);
+  json["usable"] = device.problem.empty();
+  json.update(NIGHTGLASS_MEMBERS(device, problem, precisions, total_bytes, free_bytes));
 }
 
 static void to_json(Json& json, const KnownModel& model) {
-  json = {{"name", model.name},
-          {"cfg", or_null(model.cfg)},
-          {"weights", or_null(model.weights)},
-          {"names_file", or_null(model.names)},
-          {"bytes", model.bytes},
-          {"pulled", model.pulled}};
+  json = NIGHTGLASS_MEMBERS(model, name, cfg, weights);
+  json["names_file"] = model.names;
+  json.update(NIGHTGLASS_MEMBERS(model, bytes, pulled));
 }
 
 static void to_json(Json& json, const std::vector<KnownModel>& models) {
@@ -110,49 +112,26 @@ static void to_json(Json& json, const std::vector<KnownModel>& models) {
 }
 
 static void to_json(Json& json, const Counts& counts) {
-  json = {{"tp", counts.true_positives},      {"fp", counts.false_positives}, {"fn", counts.false_negatives},
-          {"precision", counts.precision},    {"recall", counts.recall},      {"f1", counts.f1},
-          {"average_iou", counts.average_iou}};
+  json = {{"tp", counts.true_positives}, {"fp", counts.false_positives}, {"fn", counts.false_negatives}};
+  json.update(NIGHTGLASS_MEMBERS(counts, precision, recall, f1, average_iou));
 }
 
 static void to_json(Json& json, const DetectorFigures::Class& one) {
-  json = {{"truths", one.truths}, {"average_precision", one.average_precision}};
+  json = NIGHTGLASS_MEMBERS(one, truths, average_precision);
   json.update(one.counts);
   json.update(one.coco);
 }
 
 static void to_json(Json& json, const ModelInfo& model) {
-  json = {{"name", model.name},
-          {"cfg", or_null(model.cfg)},
-          {"weights", or_null(model.weights)},
-          {"names_file", or_null(model.names_file)},
-          {"input", model.input},
-          {"detector", model.detector},
-          {"classes", model.names.size()},
-          {"letterbox", model.letterbox},
-          {"bflops", model.bflops},
-          {"device", model.device},
-          {"precision", model.precision},
-          {"calibration", or_null(model.calibration)},
-          {"made_up_calibration", model.made_up_calibration},
-          {"int8_share", model.int8_share},
-          {"threads", model.threads},
-          {"max_contexts", model.max_contexts},
-          {"max_batch", model.max_batch},
-          {"weights_bytes", model.weights_bytes},
-          {"context_bytes", model.context_bytes},
-          {"max_bytes", model.max_bytes},
-          {"warnings", model.warnings},
-          {"layers", model.layers}};
+  json = NIGHTGLASS_MEMBERS(model, name, cfg, weights, names_file, input, detector);
+  json["classes"] = model.names.size();
+  json.update(NIGHTGLASS_MEMBERS(model, letterbox, bflops, device, precision, calibration, made_up_calibration,
+                                 int8_share, threads, max_contexts, max_batch, weights_bytes, context_bytes, max_bytes,
+                                 warnings, layers));
 }
 
 static void to_json(Json& json, const CalibrationFile& file) {
-  json = {{"path", file.path},
-          {"images", file.images},
-          {"int8_layers", file.int8_layers},
-          {"float_layers", file.float_layers},
-          {"int8_share", file.int8_share},
-          {"error", file.error}};
+  json = NIGHTGLASS_MEMBERS(file, path, images, int8_layers, float_layers, int8_share, error);
   if (!file.score_before) return;
   json[file.detector ? "map_before" : "top1_before"] = file.score_before;
   json[file.detector ? "map_after" : "top1_after"] = file.score_after;
@@ -160,11 +139,9 @@ static void to_json(Json& json, const CalibrationFile& file) {
 
 static void to_json(Json& json, const TrainResult& result) {
   constexpr std::array kEndings{"finished", "out_of_patience", "stopped"};
-  json = {{"ending", kEndings[static_cast<std::size_t>(result.ending)]},
-          {"weights", result.weights},
-          {"iteration", result.iteration},
-          {"average_loss", result.average_loss}};
-  if (result.best_score) json.update({{"best_score", *result.best_score}, {"best_weights", result.best_weights}});
+  json["ending"] = kEndings[static_cast<std::size_t>(result.ending)];
+  json.update(NIGHTGLASS_MEMBERS(result, weights, iteration, average_loss));
+  if (result.best_score) json.update(NIGHTGLASS_MEMBERS(result, best_score, best_weights));
 }
 
 template <class Class>
@@ -178,15 +155,10 @@ static Json by_class(const std::vector<Class>& classes, const std::vector<std::s
 }
 
 static void to_json(Json& json, const CheckReport& report) {
-  json = {{"ok", report.ok}, {"problems", report.problems}, {"detector", report.detector}};
+  json = NIGHTGLASS_MEMBERS(report, ok, problems, detector);
   for (const ListSummary& list : report.lists) {
-    json[list.key] = {{"path", list.path},
-                      {"images", list.images},
-                      {"left_out", list.left_out},
-                      {"backgrounds", list.backgrounds},
-                      {"boxes", list.boxes},
-                      {"boxes_over_edge", list.boxes_over_edge},
-                      {"classes", by_class(list.classes, report.names)}};
+    json[list.key] = NIGHTGLASS_MEMBERS(list, path, images, left_out, backgrounds, boxes, boxes_over_edge);
+    json[list.key]["classes"] = by_class(list.classes, report.names);
   }
 }
 
@@ -197,10 +169,8 @@ NIGHTGLASS_JSON_MEMBERS(RunReport::Output, path, shape)
 NIGHTGLASS_JSON_MEMBERS(RunReport, outputs)
 
 static void to_json(Json& json, const Feature& feature) {
-  json = {{"name", feature.name},
-          {"library", feature.library},
-          {"usable", feature.problem.empty()},
-          {"problem", feature.problem}};
+  json = NIGHTGLASS_MEMBERS(feature, name, library);
+  json.update({{"usable", feature.problem.empty()}, {"problem", feature.problem}});
 }
 
 NIGHTGLASS_JSON_MEMBERS(PrecisionGain, precision, network_ms, speedup)
@@ -216,7 +186,7 @@ static Json found_in(const Subject& subject, const char* key, Json found) {
 static void to_json(Json& json, const DetectReport& report) {
   json = found_in(report, "detections", report.detections);
   for (std::size_t i = 0; i < report.track_ids.size(); ++i) json["detections"][i]["track_id"] = report.track_ids[i];
-  for (std::size_t i = 0; i < report.crops.size(); ++i) json["detections"][i]["crop"] = or_null(report.crops[i]);
+  for (std::size_t i = 0; i < report.crops.size(); ++i) json["detections"][i]["crop"] = report.crops[i];
   if (!report.counts.empty()) json["counts"] = report.counts;
   if (!report.labels.empty()) json["labels"] = report.labels;
 }
@@ -226,24 +196,13 @@ static void to_json(Json& json, const ClassifyReport& report) {
 }
 
 static void to_json(Json& json, const BenchReport& report) {
-  json = {{"network_ms", report.network_ms},
-          {"frame_ms", report.frame_ms},
-          {"images_per_second", report.images_per_second},
-          {"device", report.model.device},
-          {"precision", report.model.precision},
-          {"device_description", report.model.device_description},
-          {"threads", report.model.threads},
-          {"model", report.model.name},
-          {"input", report.model.input},
-          {"bflops", report.model.bflops},
-          {"seeded_weights", report.model.seeded_weights},
-          {"made_up_calibration", report.model.made_up_calibration},
-          {"batch", report.batch},
-          {"runs", report.runs},
-          {"peak_resident_bytes", report.peak_resident_bytes}};
+  json = NIGHTGLASS_MEMBERS(report, network_ms, frame_ms, images_per_second);
+  json.update(NIGHTGLASS_MEMBERS(report.model, device, precision, device_description, threads));
+  json["model"] = report.model.name;
+  json.update(NIGHTGLASS_MEMBERS(report.model, input, bflops, seeded_weights, made_up_calibration));
+  json.update(NIGHTGLASS_MEMBERS(report, batch, runs, peak_resident_bytes));
   if (report.callers > 0) json["callers"] = report.callers;
-  if (const auto& load = report.workload)
-    json.update({{"threshold", load->threshold}, {"candidates", load->candidates}});
+  if (report.workload) json.update(NIGHTGLASS_MEMBERS(*report.workload, threshold, candidates));
   if (!report.steps.empty()) json["steps"] = report.steps;
   if (!report.gains.empty()) json["gains"] = report.gains;
 }
@@ -257,11 +216,10 @@ static void to_json(Json& json, const EvalReport& report) {
     json["classes"] = by_class(figures->classes, evaluation.names);
   }
   if (const auto& figures = evaluation.classifier) {
-    json = {{"top1", figures->top1}, {"topk", figures->topk}, {"k", figures->k}};
+    json = NIGHTGLASS_MEMBERS(*figures, top1, topk, k);
     json["classes"] = by_class(figures->classes, evaluation.names);
   }
-  json["images"] = evaluation.images;
-  json["problems"] = evaluation.problems;
+  json.update(NIGHTGLASS_MEMBERS(evaluation, images, problems));
 }
 
 static void to_json(Json& json, const AnchorsReport& report) {
