@@ -1,12 +1,13 @@
 """Loading and running models."""
 
+import functools
 import sys
 import warnings
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Self, TypeAlias, overload
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,8 +16,9 @@ from . import _arguments, _arrays, _native
 from ._arguments import PathLike
 from ._counts import Line, Shapes, Zone
 from ._errors import ArgumentError, Error, ModelWarning
-from ._images import ImageLike, Input, to_input
+from ._images import Input, to_input
 from ._info import ModelInfo, model_info
+from ._overloads import async_form_of, one_or_many
 from ._recipe import Recipe, Stamp, make_recipe, require_same_files, stamps_of
 from ._results import Classification, Classifications, Detections, Names
 from ._source import MemorySource, Reading, Source
@@ -51,38 +53,7 @@ class Model:
         """The classes' names, by class id."""
         return Names(self._info.names)
 
-    @overload
-    def detect(
-        self,
-        image: ImageLike,
-        threshold: float = ...,
-        nms: float = ...,
-        letterbox: bool | None = ...,
-        resize: Resize = ...,
-        *,
-        bgr: bool = ...,
-        timeout: float | None = ...,
-        ignore_exif: bool = ...,
-        tile: bool = ...,
-        classes: Classes = ...,
-        agnostic_nms: bool = ...,
-    ) -> Detections: ...
-    @overload
-    def detect(
-        self,
-        image: list[Any] | tuple[ImageLike, ...],
-        threshold: float = ...,
-        nms: float = ...,
-        letterbox: bool | None = ...,
-        resize: Resize = ...,
-        *,
-        bgr: bool = ...,
-        timeout: float | None = ...,
-        ignore_exif: bool = ...,
-        tile: bool = ...,
-        classes: Classes = ...,
-        agnostic_nms: bool = ...,
-    ) -> list[Detections]: ...
+    @one_or_many(Detections)
     def detect(
         self,
         image: Any,
@@ -116,73 +87,13 @@ class Model:
             results.append(Detections(boxes, scores, class_ids, self._info.names, source, None, (width, height)))
         return results if isinstance(image, (list, tuple)) else results[0]
 
-    @overload
-    async def detect_async(
-        self,
-        image: ImageLike,
-        threshold: float = ...,
-        nms: float = ...,
-        letterbox: bool | None = ...,
-        resize: Resize = ...,
-        *,
-        bgr: bool = ...,
-        timeout: float | None = ...,
-        ignore_exif: bool = ...,
-        tile: bool = ...,
-        classes: Classes = ...,
-        agnostic_nms: bool = ...,
-    ) -> Detections: ...
-    @overload
-    async def detect_async(
-        self,
-        image: list[Any] | tuple[ImageLike, ...],
-        threshold: float = ...,
-        nms: float = ...,
-        letterbox: bool | None = ...,
-        resize: Resize = ...,
-        *,
-        bgr: bool = ...,
-        timeout: float | None = ...,
-        ignore_exif: bool = ...,
-        tile: bool = ...,
-        classes: Classes = ...,
-        agnostic_nms: bool = ...,
-    ) -> list[Detections]: ...
-    async def detect_async(
-        self,
-        image: Any,
-        threshold: float = 0.25,
-        nms: float = 0.45,
-        letterbox: bool | None = None,
-        resize: Resize = "darknet",
-        *,
-        bgr: bool = False,
-        timeout: float | None = None,
-        ignore_exif: bool = False,
-        tile: bool = False,
-        classes: Classes = None,
-        agnostic_nms: bool = False,
-    ) -> Any:
+    @async_form_of(detect)
+    async def detect_async(self, image: Any, *options: Any, timeout: float | None = None, **keywords: Any) -> Any:
         """`detect` on another thread, decoding included. Leave an array unchanged until the call ends."""
         from . import _async  # asyncio is slow to import, and most programs do without it
 
-        return await _async.run(
-            self._async_queue,
-            lambda left: self.detect(
-                image,
-                threshold,
-                nms,
-                letterbox,
-                resize,
-                bgr=bgr,
-                timeout=left,
-                ignore_exif=ignore_exif,
-                tile=tile,
-                classes=classes,
-                agnostic_nms=agnostic_nms,
-            ),
-            _arguments.timeout(timeout),
-        )
+        detect = functools.partial(self.detect, image, *options, **keywords)
+        return await _async.run(self._async_queue, lambda left: detect(timeout=left), _arguments.timeout(timeout))
 
     def stream(
         self,
@@ -233,13 +144,8 @@ class Model:
         )
         return Stream(arguments, self._info.names, self._reading(False, False), shapes if track else None)
 
-    @overload
-    def classify(self, image: ImageLike, top: int = ..., resize: Resize = ..., **options: Any) -> Classifications: ...
-    @overload
+    @one_or_many(Classifications)
     def classify(
-        self, image: list[Any] | tuple[ImageLike, ...], top: int = ..., resize: Resize = ..., **options: Any
-    ) -> list[Classifications]: ...
-    def classify(  # type: ignore[misc]
         self,
         image: Any,
         top: int = 5,
@@ -248,7 +154,7 @@ class Model:
         bgr: bool = False,
         timeout: float | None = None,
         ignore_exif: bool = False,
-    ) -> Any:
+    ) -> Classifications | list[Classifications]:
         """The `top` best classes of an image, or of each of a list. The other arguments are those of `detect`."""
         options = _arguments.integer("top", top), _arguments.is_opencv(resize), _arguments.timeout(timeout)
         rows = self._run(image, _native.Stage.classify(self._native, *options), self._reading(bgr, ignore_exif))
