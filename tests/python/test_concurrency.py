@@ -32,7 +32,7 @@ def test_threads_get_what_they_would_alone(model):
 @pytest.mark.parametrize("call", ["load", "read_image", "detect", "list", "forward"])
 def test_the_interpreter_lock_is_released(model, call):
     """With switching turned off, another thread can run only while this one has given up the lock."""
-    options = ng._native.LoadOptions("", "", "cpu", "auto", 0, None, None, 0, 0, None)
+    options = ng._native.LoadOptions("", "", "cpu", "auto", 0, None, None, 0, 0, None, "", False)
     encoded, pixels, batch = np.fromfile(PICTURE, np.uint8), rgb(), np.zeros((1, 3, 64, 64), np.float32)
     run = {
         "load": lambda: ng._native.load("demo", options),
