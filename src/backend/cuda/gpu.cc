@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "backend/cuda/kernels/build.h"
-#include "backend/driver_gate.h"
 #include "backend/registry.h"
 #include "base/errors.h"
 #include "base/fault.h"
@@ -18,11 +17,7 @@ constexpr int kTensorCoreArchitecture = 75;
 constexpr int kBf16Architecture = 80;
 constexpr int kHopperArchitecture = 90;
 constexpr int kEarlyLaunchInGraphsVersion = 12030;
-constexpr const char* kForked =
-    "CUDA was started before this process was forked, and it does not survive a fork. Start workers with the "
-    "\"spawn\" method, or fork before the GPU is first used";
-
-FirstUse first_use;
+DriverGate gate("CUDA");
 std::atomic<bool> exit_is_guarded{false};
 thread_local const Gpu* current_gpu = nullptr;
 
@@ -63,26 +58,6 @@ void check_call(const std::string& device, const char* action, FunctionRef<cudaE
   const cudaError_t code = injected_fault() ? cudaErrorUnknown : collected(call());
   if (code != cudaSuccess) fail_call(device, action, code);
 }
-
-/// Holds the process's exit back while it lives.
-class Call {
- public:
-  explicit Call(const std::string& device) {
-    if (first_use.forked()) fail<DeviceError>("{}: {}", device, kForked);
-    require_call(device, "CUDA");
-  }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() {
-    if (open_) end_call();
-  }
-
-  /// Whoever calls this ends the call later.
-  void keep_open() { open_ = false; }
-
- private:
-  bool open_ = true;
-};
 
 std::string version_name(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
@@ -147,9 +122,9 @@ cudaError_t find_in_driver(const char* name, Function*& function) {
 }  // namespace
 
 std::vector<DeviceInfo> devices() {
-  if (first_use.forked()) return {{.id = "cuda", .problem = kForked}};
+  if (gate.forked()) return {{.id = "cuda", .problem = gate.explain_fork()}};
   try {
-    const Call call("cuda");
+    const DriverCall call(gate, "cuda");
     const int driver = driver_version();
     int count = 0;
     std::string problem = count_gpus(driver, count);
@@ -165,22 +140,19 @@ std::vector<DeviceInfo> devices() {
 
 Gpu::Scope::Scope(const Gpu& gpu) : outer_(current_gpu) {
   if (outer_ == &gpu) return;
-  Call call(gpu.id());
+  call_.emplace(gate, gpu.id());
   check_call(gpu.id(), "select the card", [&] { return gpu.make_current(callers_context_); });
-  call.keep_open();
   current_gpu = &gpu;
-  switched_ = true;
 }
 
 Gpu::Scope::~Scope() {
-  if (!switched_) return;
-  current_gpu->restore(callers_context_);
+  if (!call_) return;
+  current_gpu->driver_.set_context(callers_context_);
   current_gpu = outer_;
-  end_call();
 }
 
 Gpu::Gpu(int index) : index_(index) {
-  const Call call("cuda");
+  const DriverCall call(gate, "cuda");
   const int driver = driver_version();
   info_ = describe_gpu(index, driver);
   const auto find = [this](const char* name, auto& function) {
@@ -218,7 +190,7 @@ DeviceInfo Gpu::info() const {
 }
 
 void Gpu::require_usable() const {
-  if (first_use.forked()) fail<DeviceError>("{}: {}", id(), kForked);
+  gate.require_same_process(id());
 }
 
 void Gpu::check(const char* action, FunctionRef<cudaError_t()> call) const {
@@ -231,21 +203,16 @@ void Gpu::release(FunctionRef<cudaError_t()> call) const noexcept {
     collected(call());
     return;
   }
-  if (first_use.forked() || !begin_call()) return;
-  CUcontext previous = nullptr;
-  if (collected(make_current(previous)) == cudaSuccess) {
+  gate.call_if_usable([&] {
+    CUcontext previous = nullptr;
+    if (collected(make_current(previous)) != cudaSuccess) return;
     collected(call());
-    restore(previous);
-  }
-  end_call();
+    driver_.set_context(previous);
+  });
 }
 
 cudaError_t Gpu::make_current(CUcontext& previous) const {
   return driver_.get_context(&previous) == CUDA_SUCCESS ? cudaSetDevice(index_) : cudaErrorInitializationError;
-}
-
-void Gpu::restore(CUcontext previous) const {
-  driver_.set_context(previous);
 }
 
 }  // namespace nightglass::cuda

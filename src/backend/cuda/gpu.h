@@ -4,9 +4,11 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "backend/driver_gate.h"
 #include "base/function_ref.h"
 #include "nightglass/system.h"
 
@@ -47,7 +49,7 @@ class Gpu {
    private:
     const Gpu* outer_;
     CUcontext callers_context_ = nullptr;
-    bool switched_ = false;
+    std::optional<DriverCall> call_;  // none in an inner scope
   };
 
   explicit Gpu(int index);
@@ -71,7 +73,6 @@ class Gpu {
 
  private:
   cudaError_t make_current(CUcontext& previous) const;
-  void restore(CUcontext previous) const;
 
   int index_;
   DeviceInfo info_;

@@ -43,7 +43,7 @@ class OpenClDevice final : public Device {
   Precision precision() const override { return precision_; }
   /// Several queues fill a large device as a batch would, and leave each caller the very sums that it gets alone.
   Concurrency concurrency() const override { return {.contexts = std::clamp(traits().units / 16, 2, 4)}; }
-  void require_usable() const override { require_same_process(traits().id); }
+  void require_usable() const override { gate.require_same_process(traits().id); }
 
   Layout layout(const Shape& shape, Role /*role*/) const override {
     const int channels = round_up(shape.channels, kQuad);
@@ -98,7 +98,7 @@ class Machine {
  public:
   /// Throws DeviceError if there is no device.
   static Machine& get() {
-    require_same_process("opencl");
+    gate.require_same_process("opencl");
     // Never destroyed, because callers may still be at work when the process exits.
     static auto* const kMachine = new Machine;
     return *kMachine;

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "backend/backend.h"
-#include "backend/driver_gate.h"
 #include "base/errors.h"
 #include "base/fault.h"
 #include "base/os.h"
@@ -16,8 +15,6 @@ namespace {
 
 constexpr std::string_view kBackend = "opencl";
 constexpr cl_int kNoPlatform = -1001;  // CL_PLATFORM_NOT_FOUND_KHR
-
-FirstUse first_use;
 
 struct Meaning {
   cl_int code;
@@ -69,15 +66,9 @@ Functions load() {
   }
 }
 
-/// For the functions that take the room, the place for the answer, and the place for the room that it needs.
 template <class Function, class Handle>
 std::string text_of(Function* function, Handle handle, cl_uint name) {
-  std::size_t bytes = 0;
-  check(kBackend, "describe a device", [&] { return function(handle, name, 0, nullptr, &bytes); });
-  std::string text(bytes, '\0');
-  check(kBackend, "describe a device", [&] { return function(handle, name, bytes, text.data(), nullptr); });
-  text.erase(text.find_last_not_of(std::string_view(" \0", 2)) + 1);
-  return text.erase(0, text.find_first_not_of(' '));
+  return ask_for_text(kBackend, "describe a device", [&](auto... places) { return function(handle, name, places...); });
 }
 
 template <class T>
@@ -181,14 +172,6 @@ Functions& cl() {
   return functions;
 }
 
-void require_same_process(std::string_view device) {
-  if (!first_use.forked()) return;
-  fail<DeviceError>(
-      "{}: OpenCL was started before this process was forked, and it does not survive a fork. Start workers with the "
-      "\"spawn\" method, or fork before the device is first used",
-      device);
-}
-
 void fail_call(std::string_view device, std::string_view action, cl_int code) {
   const auto* found = std::ranges::find(kMeanings, code, &Meaning::code);
   const std::string message =
@@ -200,23 +183,20 @@ void fail_call(std::string_view device, std::string_view action, cl_int code) {
   throw DeviceError(message);
 }
 
-cl_int attempt(std::string_view device, FunctionRef<cl_int()> call) {
-  require_same_process(device);
-  require_call(device, "OpenCL");
-  struct Leave {
-    ~Leave() { end_call(); }
-  } const leave;
-  return injected_fault() ? CL_OUT_OF_RESOURCES : call();
-}
-
 void check(std::string_view device, std::string_view action, FunctionRef<cl_int()> call) {
-  if (const cl_int code = attempt(device, call); code != CL_SUCCESS) fail_call(device, action, code);
+  const DriverCall inside(gate, device);
+  const cl_int code = injected_fault() ? CL_OUT_OF_RESOURCES : call();
+  if (code != CL_SUCCESS) fail_call(device, action, code);
 }
 
-void release(FunctionRef<cl_int()> call) noexcept {
-  if (first_use.forked() || !begin_call()) return;
-  call();
-  end_call();
+std::string ask_for_text(std::string_view device, std::string_view action,
+                         FunctionRef<cl_int(std::size_t, void*, std::size_t*)> ask) {
+  std::size_t bytes = 0;
+  check(device, action, [&] { return ask(0, nullptr, &bytes); });
+  std::string text(bytes, '\0');
+  check(device, action, [&] { return ask(bytes, text.data(), nullptr); });
+  text.erase(text.find_last_not_of(std::string_view(" \0", 2)) + 1);
+  return text.erase(0, text.find_first_not_of(' '));
 }
 
 std::vector<Traits> list_devices() {

@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "backend/driver_gate.h"
 #include "base/function_ref.h"
 
 // The OpenCL library, which is loaded when it is first needed: its functions, its failures, its handles and its
@@ -37,28 +38,29 @@ struct Functions {
 /// Throws DeviceError if the library is absent. Tests replace entries, to count objects and to make calls fail.
 Functions& cl();
 
-/// Throws DeviceError in the child of a fork of a process that had loaded the library.
-void require_same_process(std::string_view device);
+inline DriverGate gate("OpenCL");
 
 /// Throws a MemoryError or a DeviceError with the device, the action ("run a kernel"), the code's meaning and a remedy.
 [[noreturn]] void fail_call(std::string_view device, std::string_view action, cl_int code);
 
-/// Every call goes through one of the next three. This one returns the code, unless the process has lost the driver.
-cl_int attempt(std::string_view device, FunctionRef<cl_int()> call);
+/// Every call goes through this, or in a destructor through `gate.call_if_usable`.
 void check(std::string_view device, std::string_view action, FunctionRef<cl_int()> call);
-/// For destructors. It does nothing if the process has lost the driver.
-void release(FunctionRef<cl_int()> call) noexcept;
+
+/// Asks for a text, without the blanks round it. `ask` takes the room, the place for the text, and the place for the
+/// room that it needs.
+std::string ask_for_text(std::string_view device, std::string_view action,
+                         FunctionRef<cl_int(std::size_t, void*, std::size_t*)> ask);
 
 /// The deleter of any kind of handle. For a queue, it first waits for the work.
 struct Releaser {
   template <class Handle>
   void operator()(Handle handle) const noexcept {
-    if constexpr (std::is_same_v<Handle, cl_command_queue>) release([&] { return cl().clFinish(handle); });
-    release([&] {
+    if constexpr (std::is_same_v<Handle, cl_command_queue>) gate.call_if_usable([&] { cl().clFinish(handle); });
+    gate.call_if_usable([&] {
       const Functions& all = cl();
       const std::tuple releases{all.clReleaseContext, all.clReleaseCommandQueue, all.clReleaseMemObject,
                                 all.clReleaseProgram, all.clReleaseKernel,       all.clReleaseEvent};
-      return std::get<cl_int (*)(Handle)>(releases)(handle);
+      std::get<cl_int (*)(Handle)>(releases)(handle);
     });
   }
 };

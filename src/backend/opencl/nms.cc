@@ -77,7 +77,7 @@ class OpenClNmsRunner final : public HostNmsRunner {
         write_rows_(accelerator.find_kernel(Source::combined_nms, "write_rows")) {}
 
   void run_from_host(const ops::NmsJob& job, int /*threads*/) const override {
-    require_same_process(accelerator_.id());
+    gate.require_same_process(accelerator_.id());
     if (job.images == 0) return;
     const std::int64_t images = images_at_once(job);
     const Placement placement(array_sizes(job, images), accelerator_.traits().bank_bytes);

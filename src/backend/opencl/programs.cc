@@ -128,26 +128,18 @@ class Builder {
         options_(std::move(options)) {}
 
   /// Null if the driver does not take it.
-  Owned<cl_program> from_binary(const std::string& binary) const {
+  Owned<cl_program> from_binary(const std::string& binary) const try {
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
     const std::size_t size = binary.size();
-    Owned<cl_program> program;
-    const cl_int created = attempt(device_.id, [&] {
-      cl_int code = CL_SUCCESS;
-      program.reset(cl().clCreateProgramWithBinary(context_, 1, &device_.device, &size, &bytes, nullptr, &code));
-      return code;
-    });
-    return created == CL_SUCCESS && build(program) == CL_SUCCESS ? std::move(program) : nullptr;
+    return build(create(device_.id, action_, cl().clCreateProgramWithBinary, context_, 1U, &device_.device, &size,
+                        &bytes, nullptr));
+  } catch (const Error&) {
+    return nullptr;
   }
 
   Owned<cl_program> from_source(const std::string& source) const {
     const char* text = source.c_str();
-    Owned<cl_program> program =
-        create(device_.id, action_, cl().clCreateProgramWithSource, context_, 1U, &text, nullptr);
-    const cl_int code = build(program);
-    if (code == CL_BUILD_PROGRAM_FAILURE) fail_call(device_.id, fmt::format("{} [{}]", action_, log_of(program)), code);
-    if (code != CL_SUCCESS) fail_call(device_.id, action_, code);
-    return program;
+    return build(create(device_.id, action_, cl().clCreateProgramWithSource, context_, 1U, &text, nullptr));
   }
 
   std::string binary_of(const Owned<cl_program>& program) const {
@@ -165,24 +157,19 @@ class Builder {
   }
 
  private:
-  cl_int build(const Owned<cl_program>& program) const {
-    return attempt(device_.id, [&] {
-      return cl().clBuildProgram(program.get(), 1, &device_.device, options_.c_str(), nullptr, nullptr);
+  Owned<cl_program> build(Owned<cl_program> program) const {
+    cl_int code = CL_SUCCESS;
+    check(device_.id, action_, [&] {
+      code = cl().clBuildProgram(program.get(), 1, &device_.device, options_.c_str(), nullptr, nullptr);
+      return code == CL_BUILD_PROGRAM_FAILURE ? CL_SUCCESS : code;
     });
-  }
+    if (code == CL_SUCCESS) return program;
 
-  /// The start of it.
-  std::string log_of(const Owned<cl_program>& program) const {
     constexpr std::size_t kMostCharacters = 2000;
-    std::size_t size = 0;
-    std::string log;
-    const auto ask = [&](char* place) {
-      return cl().clGetProgramBuildInfo(program.get(), device_.device, CL_PROGRAM_BUILD_LOG, log.size(), place, &size);
-    };
-    check(device_.id, action_, [&] { return ask(nullptr); });
-    log.resize(size);
-    check(device_.id, action_, [&] { return ask(log.data()); });
-    return log.substr(0, std::min(log.find('\0'), kMostCharacters));
+    const std::string log = ask_for_text(device_.id, action_, [&](auto... places) {
+      return cl().clGetProgramBuildInfo(program.get(), device_.device, CL_PROGRAM_BUILD_LOG, places...);
+    });
+    fail_call(device_.id, fmt::format("{} [{}]", action_, log.substr(0, kMostCharacters)), code);
   }
 
   const Traits& device_;

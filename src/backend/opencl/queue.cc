@@ -72,8 +72,9 @@ FrameUpload::FrameUpload(const Accelerator& accelerator, const Shape& input, Use
 }
 
 void FrameUpload::Unmapper::operator()(std::byte* bytes) const noexcept {
-  release([&] { return cl().clEnqueueUnmapMemObject(accelerator.transfers(), memory, bytes, 0, nullptr, nullptr); });
-  release([&] { return cl().clFinish(accelerator.transfers()); });
+  gate.call_if_usable(
+      [&] { cl().clEnqueueUnmapMemObject(accelerator.transfers(), memory, bytes, 0, nullptr, nullptr); });
+  gate.call_if_usable([&] { cl().clFinish(accelerator.transfers()); });
 }
 
 void FrameUpload::map() {
