@@ -29,38 +29,32 @@ constexpr std::array kBackends{
 
 constexpr std::array<std::string_view, 4> kPrecisionNames{"fp32", "fp16", "bf16", "int8"};
 
-std::shared_ptr<const Device> open_listed(const Backend& backend, const DeviceInfo& listed, DeviceOptions options,
-                                          const std::string& precision) {
-  if (!listed.problem.empty()) fail<DeviceError>("{} cannot be used: {}", listed.id, listed.problem);
-  if (precision != "auto") {
-    if (std::ranges::count(listed.precisions, precision) == 0) {
-      fail<DeviceError>("{} has no precision {}; it has {}", listed.id, precision, join(listed.precisions, ", "));
-    }
-    options.precision = static_cast<Precision>(std::ranges::find(kPrecisionNames, precision) - kPrecisionNames.begin());
-  }
-  if (options.precision == Precision::int8 && options.use == Use::training) {
-    fail<DeviceError>("int8 is only for running a model. Train with precision fp32 or auto");
-  }
-  return backend.open(options);
-}
+struct ListedDevice {
+  const Backend* backend;
+  int index;
+  DeviceInfo info;
+};
 
-std::shared_ptr<const Device> open_best(const std::string& precision, DeviceOptions options) {
+/// Those of the first back end that has any. `wanted` is "auto" or a back end's name.
+std::vector<ListedDevice> usable_devices(const std::string& wanted, bool needs_int8 = false) {
+  std::vector<ListedDevice> usable;
   for (const Backend& backend : kBackends) {
-    const std::size_t preferred = backend.preferred_devices();
-    if (preferred == 0) continue;
-    std::vector<DeviceInfo> listed = backend.devices();
-    listed.resize(std::min(listed.size(), preferred));
-    const auto usable = std::ranges::find_if(listed, [&](const DeviceInfo& info) {
-      return info.problem.empty() && (precision != "int8" || std::ranges::count(info.precisions, precision) > 0);
-    });
-    if (usable == listed.end()) continue;
-    options.index = static_cast<int>(usable - listed.begin());
-    return open_listed(backend, *usable, options, precision);
+    if (wanted != "auto" && wanted != backend.name) continue;
+    const int preferred = backend.preferred_devices();
+    if (preferred == 0 && wanted == "auto") continue;
+    const std::vector<DeviceInfo> listed = backend.devices();
+    for (int index = 0; index < std::ssize(listed) && (index < preferred || preferred == 0); ++index) {
+      const DeviceInfo& info = listed[index];
+      if (info.problem.empty() && (!needs_int8 || std::ranges::count(info.precisions, "int8") > 0))
+        usable.push_back({&backend, index, info});
+    }
+    if (!usable.empty()) break;
   }
-  fail<DeviceError>("no device can be used");
+  return usable;
 }
 
-std::shared_ptr<const Device> open_named(const std::string& name, const std::string& precision, DeviceOptions options) {
+ListedDevice find_device(const std::string& name, bool needs_int8) {
+  if (name == "auto") return usable_devices(name, needs_int8).at(0);  // the reference back end is always usable
   const std::size_t colon = std::min(name.find(':'), name.size());
   const auto* backend = std::ranges::find(kBackends, std::string_view(name).substr(0, colon), &Backend::name);
   const std::optional<unsigned> number = colon == name.size() ? 0 : parse_number<unsigned>(name.substr(colon + 1));
@@ -73,8 +67,8 @@ std::shared_ptr<const Device> open_named(const std::string& name, const std::str
     fail<DeviceError>("there is no device {}; the last one is {}", name, listed.back().id);
   }
   const DeviceInfo& info = listed[std::min<std::size_t>(*number, listed.size() - 1)];
-  options.index = static_cast<int>(*number);
-  return open_listed(*backend, info, options, precision);
+  if (!info.problem.empty()) fail<DeviceError>("{} cannot be used: {}", info.id, info.problem);
+  return {backend, static_cast<int>(*number), info};
 }
 
 }  // namespace
@@ -84,23 +78,23 @@ std::shared_ptr<const Device> open_device(const std::string& name, const std::st
   if (wanted != "auto" && std::ranges::count(kPrecisionNames, wanted) == 0) {
     fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32, fp16, bf16 or int8", precision);
   }
-  const std::string device = lower_case(name);
-  const DeviceOptions options{.threads = threads, .use = use};
-  return device == "auto" ? open_best(wanted, options) : open_named(device, wanted, options);
+  const auto [backend, index, info] = find_device(lower_case(name), wanted == "int8");
+  DeviceOptions options{.index = index, .threads = threads, .use = use};
+  if (wanted != "auto") {
+    if (std::ranges::count(info.precisions, wanted) == 0) {
+      fail<DeviceError>("{} has no precision {}; it has {}", info.id, wanted, join(info.precisions, ", "));
+    }
+    options.precision = static_cast<Precision>(std::ranges::find(kPrecisionNames, wanted) - kPrecisionNames.begin());
+  }
+  if (options.precision == Precision::int8 && use == Use::training) {
+    fail<DeviceError>("int8 is only for running a model. Train with precision fp32 or auto");
+  }
+  return backend->open(options);
 }
 
 std::string device_in_turn(const std::string& name, int place) {
-  const std::string wanted = lower_case(name);
-  for (const Backend& backend : kBackends) {
-    if (wanted != "auto" && wanted != backend.name) continue;
-    const std::size_t preferred = backend.preferred_devices();
-    if (preferred == 0 && wanted == "auto") continue;
-    std::vector<DeviceInfo> listed = backend.devices();
-    if (preferred > 0) listed.resize(std::min(listed.size(), preferred));
-    std::erase_if(listed, [](const DeviceInfo& info) { return !info.problem.empty(); });
-    if (!listed.empty()) return listed[place % listed.size()].id;
-  }
-  return name;
+  const std::vector<ListedDevice> usable = usable_devices(lower_case(name));
+  return usable.empty() ? name : usable[place % usable.size()].info.id;
 }
 
 std::string precision_name(Precision precision) {

@@ -97,33 +97,19 @@ ops::NmsJob make_job(const TensorView& boxes, const TensorView& scores, const Co
 }
 
 /// Opening a device takes far longer than a call, so each stays open.
-class OpenRunners {
- public:
-  static const NmsRunner& named(const std::string& device) {
-    return process_singleton<OpenRunners>().find_or_open(device);
-  }
-
- private:
+const NmsRunner& runner_on(const std::string& device) {
   struct Entry {
     std::shared_ptr<const Device> device;
     std::unique_ptr<NmsRunner> runner;
   };
-
-  const NmsRunner& find_or_open(const std::string& name) {
-    {
-      const std::lock_guard lock(mutex_);
-      if (const auto found = entries_.find(name); found != entries_.end()) return *found->second.runner;
-    }
-    // Outside the lock, so that a GPU's slow start holds up no caller of another device.
-    Entry entry{open_device(name, "fp32", 1), nullptr};
-    entry.runner = entry.device->make_nms_runner();
-    const std::lock_guard lock(mutex_);
-    return *entries_.try_emplace(name, std::move(entry)).first->second.runner;
-  }
-
-  std::mutex mutex_;
-  std::map<std::string, Entry> entries_;
-};
+  auto& [mutex, entries] = process_singleton<std::pair<std::mutex, std::map<std::string, Entry>>>();
+  if (const std::lock_guard lock(mutex); entries.contains(device)) return *entries.at(device).runner;
+  // Outside the lock, so that a GPU's slow start holds up no caller of another device.
+  Entry entry{open_device(device, "fp32", 1), nullptr};
+  entry.runner = entry.device->make_nms_runner();
+  const std::lock_guard lock(mutex);
+  return *entries.try_emplace(device, std::move(entry)).first->second.runner;
+}
 
 /// On a GPU, a stray address would end every other caller's work too.
 template <class Data>
@@ -151,8 +137,8 @@ std::int64_t combined_nms_rows(const TensorView& boxes, const TensorView& scores
 CombinedNmsResult combined_nms(const TensorView& boxes, const TensorView& scores, const CombinedNmsOptions& options) {
   return at_boundary([&] {
     ops::NmsJob job = make_job(boxes, scores, options);
-    for (const auto& input : inputs_of(job)) require_held(OpenRunners::named(kHost), input);
-    const NmsRunner& runner = OpenRunners::named(options.device.empty() ? kHost : options.device);
+    for (const auto& input : inputs_of(job)) require_held(runner_on(kHost), input);
+    const NmsRunner& runner = runner_on(options.device.empty() ? kHost : options.device);
 
     const std::int64_t rows = job.images * job.rows;
     CombinedNmsResult result{
@@ -172,11 +158,11 @@ void combined_nms(const TensorView& boxes, const TensorView& scores, const Combi
   at_boundary([&] {
     ops::NmsJob job = make_job(boxes, scores, options);
     job.out = outputs;
-    const NmsRunner& holder = OpenRunners::named(where.device);
+    const NmsRunner& holder = runner_on(where.device);
     for (const auto& input : inputs_of(job)) require_held(holder, input);
     for (const auto& output : outputs_of(job)) require_held(holder, output);
 
-    const NmsRunner& runner = options.device.empty() ? holder : OpenRunners::named(options.device);
+    const NmsRunner& runner = options.device.empty() ? holder : runner_on(options.device);
     if (runner.memory() == holder.memory()) return runner.run(job, options.threads, where.stream);
     if (holder.memory() == HostNmsRunner::kMemory) return runner.run_from_host(job, options.threads);
     std::vector<float> on_host(array_bytes(job) / sizeof(float));

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "backend/nms.h"
-#include "backend/opencl/device.h"
+#include "backend/opencl/accelerator.h"
 #include "backend/opencl/tiling.h"
 #include "base/os.h"
 #include "base/random.h"

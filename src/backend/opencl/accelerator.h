@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/backend.h"
 #include "backend/opencl/programs.h"
+#include "backend/registry.h"
 
 namespace nightglass::opencl {
 
@@ -70,6 +70,9 @@ class Accelerator {
   mutable std::map<std::pair<Source, std::string>, ClKernel::Program> programs_;
   mutable std::map<std::pair<ClKernel::Program*, std::string>, ClKernel> kernels_;
 };
+
+/// As `open`, on an accelerator of the caller's. Tests make one with other traits than the device reports.
+std::shared_ptr<const Device> open_on(std::shared_ptr<const Accelerator> accelerator, const DeviceOptions& options);
 
 /// A place in one allocation.
 struct Location {

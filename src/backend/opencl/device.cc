@@ -1,5 +1,3 @@
-#include "backend/opencl/device.h"
-
 #include <algorithm>
 #include <bit>
 
@@ -94,37 +92,26 @@ class OpenClDevice final : public Device {
 };
 
 /// The machine's devices. A context and its programs take long to make, so each stays for the life of the process.
-class Machine {
- public:
-  /// Throws DeviceError if there is no device.
-  static Machine& get() {
-    gate.require_same_process("opencl");
-    // Never destroyed, because callers may still be at work when the process exits.
-    static auto* const kMachine = new Machine;
-    return *kMachine;
-  }
-
-  const std::vector<Traits>& devices() const { return devices_; }
-
-  std::shared_ptr<const Accelerator> accelerator(int index) {
-    const std::lock_guard lock(mutex_);
-    std::shared_ptr<const Accelerator>& opened = opened_[index];
-    if (!opened) opened = std::make_shared<Accelerator>(devices_.at(index));
-    return opened;
-  }
-
- private:
-  const std::vector<Traits> devices_ = list_devices();
-  std::mutex mutex_;
-  std::map<int, std::shared_ptr<const Accelerator>> opened_;
+struct Machine {
+  const std::vector<Traits> devices = list_devices();
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<const Accelerator>> opened;
 };
+
+/// Throws DeviceError if there is no device.
+Machine& machine() {
+  gate.require_same_process("opencl");
+  // Never destroyed, because callers may still be at work when the process exits.
+  static auto* const kMachine = new Machine;
+  return *kMachine;
+}
 
 }  // namespace
 
 std::vector<DeviceInfo> devices() {
   try {
     std::vector<DeviceInfo> listed;
-    for (const Traits& traits : Machine::get().devices()) listed.push_back(describe(traits));
+    for (const Traits& traits : machine().devices) listed.push_back(describe(traits));
     return listed;
   } catch (const Error& error) {
     return {{.id = "opencl", .problem = error.what()}};
@@ -135,14 +122,18 @@ int preferred_devices() {
   // Merely listing the devices starts every driver, and PoCL's loads a compiler and starts threads.
   if (!os::may_have_gpu()) return 0;
   try {
-    return static_cast<int>(std::ranges::count(Machine::get().devices(), true, &Traits::is_gpu));
+    return static_cast<int>(std::ranges::count(machine().devices, true, &Traits::is_gpu));
   } catch (const Error&) {
     return 0;
   }
 }
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {
-  return open_on(Machine::get().accelerator(options.index), options);
+  auto& [listed, mutex, opened] = machine();
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<const Accelerator>& accelerator = opened[options.index];
+  if (!accelerator) accelerator = std::make_shared<Accelerator>(listed.at(options.index));
+  return open_on(accelerator, options);
 }
 
 std::shared_ptr<const Device> open_on(std::shared_ptr<const Accelerator> accelerator, const DeviceOptions& options) {

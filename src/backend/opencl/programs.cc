@@ -1,6 +1,7 @@
 #include "backend/opencl/programs.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -29,27 +30,18 @@ struct ProgramFiles {
 
 ProgramFiles files_of(Source source) {
   using namespace embedded;
-  switch (source) {
-    case Source::layers:
-      return {"layers", {box_h, head_h, evaluate_h, layers_cl}};
-    case Source::derivatives:
-      return {"derivatives", {derivatives_h}};
-    case Source::reductions:
-      return {"reductions", {reductions_h, reductions_cl}};
-    case Source::losses:
-      return {"losses", {box_h, head_h, box_losses_h, losses_h, losses_cl}};
-    case Source::gemm:
-      return {"gemm", {blocks_cl, gemm_cl}};
-    case Source::panels:
-      return {"panels", {blocks_cl, panels_cl}};
-    case Source::sampling:
-      return {"sampling", {sampling_h, sampling_cl}};
-    case Source::detection:
-      return {"detection", {selection_cl, box_h, head_h, detection_cl}};
-    case Source::combined_nms:
-      break;
-  }
-  return {"combined_nms", {selection_cl, box_h, combined_nms_cl}};
+  const std::map<Source, ProgramFiles> programs{
+      {Source::layers, {"layers", {box_h, head_h, evaluate_h, layers_cl}}},
+      {Source::derivatives, {"derivatives", {derivatives_h}}},
+      {Source::reductions, {"reductions", {reductions_h, reductions_cl}}},
+      {Source::losses, {"losses", {box_h, head_h, box_losses_h, losses_h, losses_cl}}},
+      {Source::gemm, {"gemm", {blocks_cl, gemm_cl}}},
+      {Source::panels, {"panels", {blocks_cl, panels_cl}}},
+      {Source::sampling, {"sampling", {sampling_h, sampling_cl}}},
+      {Source::detection, {"detection", {selection_cl, box_h, head_h, detection_cl}}},
+      {Source::combined_nms, {"combined_nms", {selection_cl, box_h, combined_nms_cl}}},
+  };
+  return programs.at(source);
 }
 
 std::string source_text(const ProgramFiles& parts) {
