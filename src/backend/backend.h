@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -143,8 +144,15 @@ class Queue {
   virtual void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) = 0;
   /// Waits for the result.
   virtual void read(Address from, std::span<std::byte> to) = 0;
-  /// Runs `launches`, waits, and returns how many milliseconds the device took over them.
-  virtual double time(FunctionRef<void()> launches) = 0;
+  /// Runs `launches`, waits, and returns how many milliseconds the device took over them. This one goes by the host's
+  /// clock, and needs a `settle` that waits for all the work.
+  virtual double time(FunctionRef<void()> launches) {
+    settle();
+    const auto start = std::chrono::steady_clock::now();
+    launches();
+    settle();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
 };
 
 enum class Precision : std::uint8_t { fp32, fp16, bf16, int8 };

@@ -1,6 +1,5 @@
 #include "backend/host.h"
 
-#include <chrono>
 #include <cstring>
 
 #include "base/errors.h"
@@ -53,12 +52,6 @@ void HostQueue::detect(const DetectionPlan& plan, std::span<DetectionJob* const>
 
 void HostQueue::read(Address from, std::span<std::byte> to) {
   std::memcpy(to.data(), from.as<std::byte>(), to.size());
-}
-
-double HostQueue::time(FunctionRef<void()> launches) {
-  const auto start = std::chrono::steady_clock::now();
-  launches();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
 std::unique_ptr<Buffer> HostDevice::allocate(std::size_t bytes) const {

@@ -25,7 +25,6 @@ class HostQueue : public Queue {
  public:
   void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) override;
   void read(Address from, std::span<std::byte> to) override;
-  double time(FunctionRef<void()> launches) override;
 };
 
 class HostDevice : public Device {

@@ -19,7 +19,7 @@ set_source_files_properties(kernels/frames.cu kernels/nms.cu PROPERTIES COMPILE_
 
 target_sources(nightglass_backend PRIVATE
   gpu.cc detector.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
-  select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
+  select_training.cc tensor_maps.cc tiling.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)
 
 # Only NCCL's header is needed here. Its library is loaded when several cards train together.

@@ -7,7 +7,6 @@
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
-#include "backend/cuda/upload.h"
 #include "backend/nms.h"
 #include "backend/registry.h"
 #include "base/errors.h"

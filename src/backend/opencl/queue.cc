@@ -1,8 +1,6 @@
 #include "backend/opencl/queue.h"
 
 #include <algorithm>
-#include <chrono>
-
 #include "backend/stored_weights.h"
 #include "base/errors.h"
 #include "ops/head.h"
@@ -188,15 +186,6 @@ bool StreamQueue::collect(Address report, std::size_t room, std::vector<ops::Hit
   hits.resize(hits.size() + rest);
   stream_.read(report + sizeof first, std::as_writable_bytes(std::span(hits).last(rest)));
   return first.tally.unfinished != 0;
-}
-
-/// By the host's clock, since a queue that can time its commands is slower at all of them.
-double StreamQueue::time(FunctionRef<void()> launches) {
-  stream_.finish();
-  const auto start = std::chrono::steady_clock::now();
-  launches();
-  stream_.finish();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace nightglass::opencl

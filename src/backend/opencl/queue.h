@@ -35,6 +35,7 @@ class FrameUpload final : public Upload {
   Picture picture_;
 };
 
+/// It is timed by the host's clock, since a queue that can time its commands is slower at all of them.
 class StreamQueue final : public Queue {
  public:
   static std::size_t detection_bytes(std::span<const DeviceHead> heads);
@@ -47,7 +48,6 @@ class StreamQueue final : public Queue {
   void settle() override { stream_.finish(); }
   void detect(const DetectionPlan& plan, std::span<DetectionJob* const> jobs) override;
   void read(Address from, std::span<std::byte> to) override { stream_.read(from, to); }
-  double time(FunctionRef<void()> launches) override;
 
  private:
   void detect_in_image(const DetectionPlan& plan, int image, DetectionJob& job);
