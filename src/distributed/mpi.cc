@@ -22,32 +22,9 @@ namespace {
 
 constexpr int kThreadSerialized = 2;
 
-/// Its handles are addresses. Their numbers for Fortran are fixed, and hold wherever a linker has put the objects.
-struct OpenMpiHandles {
-  using Handle = void*;
-
-  explicit OpenMpiHandles(const os::SharedLibrary& library)
-      : world(library.function<Handle(int)>("MPI_Comm_f2c")(0)),
-        byte(library.function<Handle(int)>("MPI_Type_f2c")(1)),
-        errors_return(library.function<Handle(int)>("MPI_Errhandler_f2c")(2)) {}
-
-  Handle world;
-  Handle byte;
-  Handle errors_return;
-};
-
-struct MpichHandles {
-  using Handle = int;
-
-  explicit MpichHandles(const os::SharedLibrary& /*library*/) {}
-
-  Handle world = 0x44000000;
-  Handle byte = 0x4C00010D;
-  Handle errors_return = 0x54000001;
-};
-
+/// A started MPI, and a communicator of our own. Open MPI's handles are addresses, and MPICH's are ints.
 template <class Handle>
-struct Functions {
+struct Session {
   os::SharedLibrary library;
   NIGHTGLASS_MPI(MPI_Initialized, int*);
   NIGHTGLASS_MPI(MPI_Init_thread, int*, char***, int, int*);
@@ -64,38 +41,45 @@ struct Functions {
   NIGHTGLASS_MPI(MPI_Ialltoallv, const void*, const int*, const int*, Handle, void*, const int*, const int*, Handle,
                  Handle, Handle*);
   NIGHTGLASS_MPI(MPI_Test, Handle*, int*, void*);
-};
 
-/// A started MPI, and a communicator of our own.
-template <class Handles>
-struct Session : Functions<typename Handles::Handle> {
-  explicit Session(const os::SharedLibrary& loaded) : Functions<typename Handles::Handle>{loaded} {
-    check(this->MPI_Initialized(&was_running));
+  explicit Session(os::SharedLibrary loaded) : library(std::move(loaded)) {
+    check(MPI_Initialized(&was_running));
     int threading = 0;
-    check(was_running != 0 ? this->MPI_Query_thread(&threading)
-                           : this->MPI_Init_thread(nullptr, nullptr, kThreadSerialized, &threading));
+    check(was_running != 0 ? MPI_Query_thread(&threading)
+                           : MPI_Init_thread(nullptr, nullptr, kThreadSerialized, &threading));
     if (threading < kThreadSerialized) fail<RankError>("it was started without MPI_THREAD_SERIALIZED");
-    const Handles handles(loaded);
-    byte = handles.byte;
-    check(this->MPI_Comm_dup(handles.world, &group));
-    check(this->MPI_Comm_set_errhandler(group, handles.errors_return));
-    check(this->MPI_Comm_rank(group, &rank));
-    check(this->MPI_Comm_size(group, &ranks));
+
+    Handle world{};
+    Handle errors_return{};
+    if constexpr (std::is_pointer_v<Handle>) {
+      // Their numbers for Fortran are fixed, and hold wherever a linker has put the objects.
+      world = library.function<Handle(int)>("MPI_Comm_f2c")(0);
+      byte = library.function<Handle(int)>("MPI_Type_f2c")(1);
+      errors_return = library.function<Handle(int)>("MPI_Errhandler_f2c")(2);
+    } else {
+      world = 0x44000000;
+      byte = 0x4C00010D;
+      errors_return = 0x54000001;
+    }
+    check(MPI_Comm_dup(world, &group));
+    check(MPI_Comm_set_errhandler(group, errors_return));
+    check(MPI_Comm_rank(group, &rank));
+    check(MPI_Comm_size(group, &ranks));
   }
 
   void check(int code) const {
     if (code == 0) return;
     std::array<char, 1024> text{};
     int length = 0;
-    this->MPI_Error_string(code, text.data(), &length);
+    MPI_Error_string(code, text.data(), &length);
     throw RankError(text.data());
   }
 
   int was_running = 0;
   int rank = 0;
   int ranks = 1;
-  typename Handles::Handle group{};
-  typename Handles::Handle byte{};
+  Handle group{};
+  Handle byte{};
 };
 
 /// The bytes of each rank's part of a buffer, and where they begin.
@@ -110,12 +94,12 @@ struct Parts {
 };
 
 /// Calls never block inside MPI, which would spin on a core that the backward pass wants.
-template <class Handles>
+template <class Handle>
 class MpiRanks final : public Ranks {
  public:
   /// The one instance, which lasts as long as the process.
   static Ranks* start(const os::SharedLibrary& library) {
-    static auto* const kInstance = new MpiRanks(Session<Handles>(library));
+    static auto* const kInstance = new MpiRanks(Session<Handle>(library));
     std::atexit([] { kInstance->leave(); });
     return kInstance;
   }
@@ -123,9 +107,7 @@ class MpiRanks final : public Ranks {
   std::string medium() const override { return "MPI"; }
 
  private:
-  using Handle = typename Handles::Handle;
-
-  explicit MpiRanks(const Session<Handles>& mpi) : Ranks(mpi.rank, mpi.ranks), mpi_(mpi), lengths_(mpi.ranks) {}
+  explicit MpiRanks(const Session<Handle>& mpi) : Ranks(mpi.rank, mpi.ranks), mpi_(mpi), lengths_(mpi.ranks) {}
 
   void leave() noexcept {
     const std::unique_lock lock(in_use, std::try_to_lock);
@@ -229,7 +211,7 @@ class MpiRanks final : public Ranks {
     return ended != 0;
   }
 
-  Session<Handles> mpi_;
+  Session<Handle> mpi_;
   unsigned generation_ = os::fork_generation();
   std::string closed_reason_;  // why there will be no more messages
   bool is_cut_off_ = false;
@@ -257,10 +239,10 @@ Ranks* start_mpi(MpiFamily family) {
   std::array<char, 8192> text{};
   int length = 0;
   library.function<int(char*, int*)>("MPI_Get_library_version")(text.data(), &length);
-  if (family == MpiFamily::open_mpi) return MpiRanks<OpenMpiHandles>::start(library);
+  if (family == MpiFamily::open_mpi) return MpiRanks<void*>::start(library);
   // Before version 2, Open MPI's library had the very name of MPICH's.
   if (std::string_view(text.data()).starts_with("Open MPI")) fail<RankError>("the library found is Open MPI's");
-  return MpiRanks<MpichHandles>::start(library);
+  return MpiRanks<int>::start(library);
 }
 
 [[noreturn]] void refuse(const Launch& launch, std::string_view reason, std::string_view remedy) {
