@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <algorithm>
+#include <array>
 #include <system_error>
 
 #include "base/address.h"
@@ -10,6 +11,22 @@
 #include "base/wrong_file_type.h"
 
 namespace nightglass {
+namespace {
+
+std::string drain(const os::ReadOnlyFile& pipe, const std::string& name) {
+  std::string bytes;
+  std::array<char, 16384> chunk{};
+  while (const std::size_t count = pipe.read_some(std::as_writable_bytes(std::span(chunk)), std::nullopt)) {
+    if (bytes.size() + count > limits::kPipeBytes) {
+      fail<InputError>("{}: gives more than {} bytes, which is the limit for a pipe. Save it as a file", name,
+                       limits::kPipeBytes);
+    }
+    bytes.append(chunk.data(), count);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 InputFile InputFile::open(const std::filesystem::path& path) {
   InputFile result;
@@ -20,14 +37,10 @@ InputFile InputFile::open(const std::filesystem::path& path) {
       result.size_ = *size;
       result.file_ = std::move(file);
     } else {
-      result = holding(result.name_, file->drain(limits::kPipeBytes));
+      result = holding(result.name_, drain(*file, result.name_));
       result.is_pipe_ = true;
     }
   } catch (const std::system_error& error) {
-    if (error.code() == std::errc::file_too_large) {
-      fail<InputError>("{}: gives more than {} bytes, which is the limit for a pipe. Save it as a file", result.name_,
-                       limits::kPipeBytes);
-    }
     fail<InputError>("{}: cannot be read: {}", result.name_, error.code().message());
   }
   return result;
@@ -63,8 +76,11 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
     return;
   }
   try {
-    if (file_->read_at(offset, out) < out.size()) {
-      fail<InputError>("{}: became shorter while it was read. Try again when nothing is writing to it", name_);
+    for (std::size_t done = 0; done < out.size();) {
+      const std::size_t count = file_->read_some(out.subspan(done), offset + done);
+      if (count == 0)
+        fail<InputError>("{}: became shorter while it was read. Try again when nothing is writing to it", name_);
+      done += count;
     }
   } catch (const std::system_error& error) {
     fail<InputError>("{}: cannot be read: {}", name_, error.code().message());

@@ -21,15 +21,10 @@ class ReadOnlyFile {
 
   /// None for a pipe.
   std::optional<std::uint64_t> size() const { return size_; }
-  /// Returns the bytes read, which are fewer only at the end of the file.
-  std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const;
-  /// Reads a pipe to its end.
-  std::string drain(std::size_t limit) const;
-
- private:
-  /// One call of the system. Returns 0 at the end.
+  /// One call of the system, which may give less than is there. Returns 0 at the end. A pipe takes no offset.
   std::size_t read_some(std::span<std::byte> out, std::optional<std::uint64_t> offset) const;
 
+ private:
   int descriptor_;
   std::optional<std::uint64_t> size_;
 };

@@ -111,8 +111,6 @@ bool link_as(const std::filesystem::path& file, const std::filesystem::path& nam
 
 std::atomic<unsigned> forks{0};
 
-std::atomic<bool> stop_has_come = false;
-
 void note_stop(int /*signal*/) {
   stop_has_come = true;
   std::signal(SIGINT, SIG_DFL);
@@ -392,10 +390,6 @@ StopRequest::StopRequest() {
   };
   stop_has_come = false;
   for (const int signal : kSignals) std::signal(signal, signal == SIGPIPE ? SIG_IGN : note_stop);
-}
-
-bool StopRequest::has_come() {
-  return stop_has_come;
 }
 
 bool standard_error_is_terminal() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <string>
@@ -14,6 +15,9 @@ std::vector<std::string> start_program(int count, char** words);
 
 bool standard_error_is_terminal();
 
+/// Set by the handlers that a StopRequest installs.
+inline std::atomic<bool> stop_has_come = false;
+
 /// While it lives, the first Ctrl-C or SIGTERM is only noted, so that work can be saved. A second ends the process.
 /// Ctrl-C also ends whatever reads our output, so a broken pipe is then an OutputError, and not the end.
 class StopRequest {
@@ -23,7 +27,7 @@ class StopRequest {
   StopRequest& operator=(const StopRequest&) = delete;
   ~StopRequest() { restore_handlers_(); }
 
-  static bool has_come();
+  static bool has_come() { return stop_has_come; }
 
  private:
   std::function<void()> restore_handlers_;

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -124,8 +123,6 @@ void rename_over(const fs::path& from, const fs::path& to) {
     ::Sleep(kPauseMilliseconds);
   }
 }
-
-std::atomic<bool> stop_has_come = false;
 
 /// Returning false leaves the event to the system, which ends the process.
 BOOL WINAPI note_stop(DWORD event) {
@@ -401,10 +398,6 @@ StopRequest::StopRequest() {
   };
   stop_has_come = false;
   ::SetConsoleCtrlHandler(note_stop, TRUE);
-}
-
-bool StopRequest::has_come() {
-  return stop_has_come;
 }
 
 bool standard_error_is_terminal() {

@@ -63,37 +63,30 @@ void DataFile::add(std::string_view text, int line, Problems& problems) {
   };
   const std::size_t equals = text.find('=');
   if (equals == text.npos) return ignore(fmt::format("found {}; expected key=value", excerpt(text)));
-  Entry entry{lower_case(trim(text.substr(0, equals))), std::string(unquote(trim(text.substr(equals + 1)))), line};
-  if (std::ranges::count(kKeys, entry.key) == 0) {
+  const std::string key = lower_case(trim(text.substr(0, equals)));
+  const std::string value(unquote(trim(text.substr(equals + 1))));
+  if (std::ranges::count(kKeys, key) == 0) {
     // Other tools say "val", which is too short to count as a slip.
-    const auto [key, close] =
-        entry.key.starts_with("val") ? NearestWord{"valid", true} : nearest_word(entry.key, kKeys);
-    ignore(fmt::format("unknown key {}{}", excerpt(entry.key), close ? fmt::format(". Did you mean {}?", key) : ""));
-  } else if (entry.value.empty()) {
-    ignore(entry.key + " has no value");
-  } else if (const Entry* first = find(entry.key)) {
-    ignore(fmt::format("{}={} on line {} comes first. Remove one of them", first->key, first->value, first->line));
-  } else {
-    entries_.push_back(std::move(entry));
+    const auto [meant, close] = key.starts_with("val") ? NearestWord{"valid", true} : nearest_word(key, kKeys);
+    ignore(fmt::format("unknown key {}{}", excerpt(key), close ? fmt::format(". Did you mean {}?", meant) : ""));
+  } else if (value.empty()) {
+    ignore(key + " has no value");
+  } else if (const auto [first, is_new] = entries_.emplace(key, Entry{value, line}); !is_new) {
+    ignore(
+        fmt::format("{}={} on line {} comes first. Remove one of them", key, first->second.value, first->second.line));
   }
 }
 
-const DataFile::Entry* DataFile::find(std::string_view key) const {
-  const auto found = std::ranges::find(entries_, key, &Entry::key);
-  return found == entries_.end() ? nullptr : &*found;
-}
-
-std::optional<int> DataFile::count(std::string_view key) const {
-  const Entry* entry = find(key);
-  if (entry == nullptr) return std::nullopt;
-  const double value = parse_decimal(entry->value).value_or(0);
+std::optional<int> DataFile::count(const std::string& key) const {
+  if (!has(key)) return std::nullopt;
+  const double value = parse_decimal(text(key)).value_or(0);
   if (value < 1 || value > limits::kClasses || value != static_cast<int>(value)) {
     fail<InputError>("{}; expected a whole number from 1 to {}", cite(key), limits::kClasses);
   }
   return static_cast<int>(value);
 }
 
-fs::path DataFile::file(std::string_view key) const {
+fs::path DataFile::file(const std::string& key) const {
   if (!has(key))
     fail<InputError>("{}: has no {} entry; expected a line such as {}={}.txt", path_.string(), key, key, key);
   std::vector<fs::path> tried = places(key);
@@ -106,12 +99,12 @@ fs::path DataFile::file(std::string_view key) const {
                    hint_if_moved(text(key), std::array{path_.parent_path()}));
 }
 
-std::vector<fs::path> DataFile::places(std::string_view key) const {
-  return places_for(find(key)->value, std::array{path_.parent_path()});
+std::vector<fs::path> DataFile::places(const std::string& key) const {
+  return places_for(text(key), std::array{path_.parent_path()});
 }
 
-std::string DataFile::cite(std::string_view key) const {
-  const Entry& entry = *find(key);
+std::string DataFile::cite(const std::string& key) const {
+  const Entry& entry = entries_.at(key);
   return fmt::format("{}:{}: {}={}", path_.string(), entry.line, key, entry.value);
 }
 
