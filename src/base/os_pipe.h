@@ -7,9 +7,8 @@
 #endif
 
 #include <array>
-#include <cstdint>
 #include <filesystem>
-#include <vector>
+#include <string>
 
 namespace nightglass::os {
 
@@ -38,8 +37,8 @@ class Pipe {
   }
 
   /// The bytes that have come so far, which stay in the pipe.
-  std::vector<std::uint8_t> peek(std::size_t most) const {
-    std::vector<std::uint8_t> bytes(most);
+  std::string peek(std::size_t most) const {
+    std::string bytes(most, '\0');
     std::array<int, 2> copy{};
     if (::pipe2(copy.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
     ::tee(descriptor_, copy[1], most, SPLICE_F_NONBLOCK);
@@ -51,7 +50,7 @@ class Pipe {
 #else
   explicit Pipe(const std::filesystem::path& /*path*/) {}
   bool wait(int /*milliseconds*/) const { return true; }
-  std::vector<std::uint8_t> peek(std::size_t /*most*/) const { return {}; }
+  std::string peek(std::size_t /*most*/) const { return {}; }
 #endif
 
  private:

@@ -15,23 +15,26 @@
 namespace nightglass {
 namespace {
 
-/// Catches libjpeg's errors, which leave by longjmp, and keeps it from printing.
-class ErrorTrap {
+/// Owns a decoder or an encoder, catches its errors, which leave by longjmp, and keeps it from printing.
+template <class Codec>
+class JpegSession {
  public:
-  template <class Codec>
-  explicit ErrorTrap(Codec& codec) {
+  Codec codec{};
+
+  JpegSession() {
     codec.err = jpeg_std_error(&manager_);
     codec.client_data = this;
     manager_.error_exit = leave;
     manager_.emit_message = [](j_common_ptr common, int level) {
-      auto& trap = *static_cast<ErrorTrap*>(common->client_data);
+      auto& self = *static_cast<JpegSession*>(common->client_data);
       const bool is_end = common->err->msg_code == JWRN_JPEG_EOF;
-      trap.met_end_ |= is_end;
-      if (level < 0 && loses_pixels(common->err->msg_code) && !(is_end && trap.excuses_end_)) leave(common);
+      self.met_end_ |= is_end;
+      if (level < 0 && loses_pixels(common->err->msg_code) && !(is_end && self.excuses_end_)) leave(common);
     };
   }
-  ErrorTrap(const ErrorTrap&) = delete;
-  ErrorTrap& operator=(const ErrorTrap&) = delete;
+  JpegSession(const JpegSession&) = delete;
+  JpegSession& operator=(const JpegSession&) = delete;
+  ~JpegSession() { jpeg_destroy(reinterpret_cast<j_common_ptr>(&codec)); }
 
   /// Returns whether `calls` came to its end. It must hold nothing that has a destructor.
   template <class Calls>
@@ -58,9 +61,9 @@ class ErrorTrap {
   }
 
   [[noreturn]] static void leave(j_common_ptr common) {
-    auto& trap = *static_cast<ErrorTrap*>(common->client_data);
-    common->err->format_message(common, trap.message_.data());
-    std::longjmp(trap.landing_, 1);
+    auto& self = *static_cast<JpegSession*>(common->client_data);
+    common->err->format_message(common, self.message_.data());
+    std::longjmp(self.landing_, 1);
   }
 
   jpeg_error_mgr manager_{};
@@ -68,14 +71,6 @@ class ErrorTrap {
   std::array<char, JMSG_LENGTH_MAX> message_{};
   bool excuses_end_ = false;
   bool met_end_ = false;
-};
-
-template <class Codec>
-struct Session {
-  Codec codec{};
-  ErrorTrap trap{codec};
-
-  ~Session() { jpeg_destroy(reinterpret_cast<j_common_ptr>(&codec)); }
 };
 
 void limit_scans(j_common_ptr common) {
@@ -138,12 +133,12 @@ struct Destination : jpeg_destination_mgr {
 }  // namespace
 
 DecodedImage decode_jpeg(const EncodedImage& file) {
-  Session<jpeg_decompress_struct> session;
+  JpegSession<jpeg_decompress_struct> session;
   jpeg_decompress_struct& codec = session.codec;
   const auto run = [&](const auto& calls) {
-    if (session.trap.attempt(calls)) return;
-    const int code = session.trap.code();
-    if (session.trap.met_end()) file.fail_cut_short();
+    if (session.attempt(calls)) return;
+    const int code = session.code();
+    if (session.met_end()) file.fail_cut_short();
     if (code == JERR_BAD_PRECISION) file.fail_unsupported(fmt::format("{} bits a sample", codec.data_precision));
     if (code == JERR_BAD_SCAN_SCRIPT) {
       fail<InputError>("{}: has more than {} scans, which is the limit. Save it again", file.source.name(),
@@ -151,7 +146,7 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
     }
     if (code == JERR_IMAGE_TOO_BIG) file.checked_size(codec.image_width, codec.image_height);
     if (code == JERR_SOF_UNSUPPORTED) file.fail_unsupported("lossless or hierarchical coding");
-    file.fail_damaged(session.trap.message());
+    file.fail_damaged(session.message());
   };
 
   jpeg_progress_mgr progress{};
@@ -162,7 +157,7 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
     jpeg_mem_src(&codec, file.bytes.data(), file.bytes.size());
     jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&codec, TRUE);
-    if (can_do_without_end(codec, file.bytes)) session.trap.excuse_end();
+    if (can_do_without_end(codec, file.bytes)) session.excuse_end();
   });
   if (codec.out_color_space == JCS_UNKNOWN) file.fail_unsupported(fmt::format("{} channels", codec.num_components));
   const int orientation = orientation_of(codec);
@@ -187,9 +182,9 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
 
 std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality) {
   Destination destination;
-  Session<jpeg_compress_struct> session;
+  JpegSession<jpeg_compress_struct> session;
   jpeg_compress_struct& codec = session.codec;
-  const bool done = session.trap.attempt([&] {
+  const bool done = session.attempt([&] {
     jpeg_create_compress(&codec);
     codec.dest = &destination;
     codec.image_width = rgb.size().width;
@@ -207,7 +202,7 @@ std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality) {
     }
     jpeg_finish_compress(&codec);
   });
-  if (!done) fail<OutputError>("{}", session.trap.message());
+  if (!done) fail<OutputError>("{}", session.message());
   return std::move(destination.bytes);
 }
 

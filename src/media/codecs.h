@@ -67,7 +67,7 @@ inline constexpr int kLossyQuality = 92;
 inline constexpr std::string_view kExifSignature{"Exif\0\0", 6};
 
 /// Whether a file's first bytes are those of a container that holds video.
-bool starts_as_video(std::span<const std::uint8_t> head);
+bool starts_as_video(std::string_view head);
 
 bool has_text(std::span<const std::uint8_t> bytes, std::uint64_t offset, std::string_view text);
 

@@ -82,30 +82,22 @@ constexpr std::array kUnreadable{
     Unreadable{0, "\0\x05\x16\x07"sv, "a macOS metadata file", "Delete it, or leave it out"},
 };
 
-const Unreadable* find_unreadable(std::span<const std::uint8_t> head) {
-  const auto* found = std::ranges::find_if(
-      kUnreadable, [&](const Unreadable& known) { return has_text(head, known.offset, known.signature); });
-  return found == kUnreadable.end() ? nullptr : found;
-}
+/// The start alone is looked at, so that a large video is never read.
+constexpr std::uint64_t kHeadBytes = 256;
 
-/// The start alone, so that a large video is never read.
-std::vector<std::uint8_t> head_of(const InputFile& file) {
-  std::vector<std::uint8_t> head(std::min<std::uint64_t>(file.size(), 256));
-  file.read(0, std::as_writable_bytes(std::span(head)));
-  return head;
-}
-
-const Readable* find_readable(std::span<const std::uint8_t> head) {
-  const auto* found = std::ranges::find_if(
-      kReadable, [&](const Readable& known) { return has_text(head, known.offset, known.signature); });
-  return found == kReadable.end() ? nullptr : found;
+/// The row of either table that a file's first bytes match, or null.
+const auto* find_signature(const auto& table, std::string_view head) {
+  const auto* found = std::ranges::find_if(table, [&](const auto& known) {
+    return known.offset < head.size() && head.substr(known.offset).starts_with(known.signature);
+  });
+  return found == table.end() ? nullptr : found;
 }
 
 const Readable& identify(const InputFile& file) {
-  const std::vector<std::uint8_t> head = head_of(file);
-  if (const Readable* known = find_readable(head)) return *known;
+  const std::string head = file.head(kHeadBytes);
+  if (const Readable* known = find_signature(kReadable, head)) return *known;
   file.reject_wrong_file_type("an image");
-  if (const Unreadable* known = find_unreadable(head)) {
+  if (const Unreadable* known = find_signature(kUnreadable, head)) {
     fail<InputError>("{}: is {}, which cannot be read{}. {}", file.name(), known->what,
                      known->remedy == kStream ? " as an image" : "", known->remedy);
   }
@@ -123,7 +115,7 @@ EncodedImage encoded(const InputFile& file, const Readable& kind, std::span<cons
 /// Tries the start of a large file alone, so that too many pixels are refused before the rest is read.
 void check_pixels(const InputFile& file, const Readable& kind, const ReadOptions& options) {
   constexpr std::uint64_t kStartBytes = 1 << 20;
-  if (file.size() < 64 * kStartBytes) return;
+  if (file.size() < 64 * kStartBytes || file.size() > limits::kImageFileBytes) return;
   const std::string start = file.head(kStartBytes);
   try {
     kind.decode(encoded(file, kind, std::as_bytes(std::span(start)), options, nullptr));
@@ -131,13 +123,6 @@ void check_pixels(const InputFile& file, const Readable& kind, const ReadOptions
     throw;
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the start is cut short, of course
   }
-}
-
-/// Empty for TIFF, whose header is often at the end and whose further pages are not needed.
-std::string bytes_to_decode(const InputFile& file, const Readable& kind, const ReadOptions& options) {
-  if (kind.decode == decode_tiff) return {};
-  if (file.size() <= limits::kImageFileBytes) check_pixels(file, kind, options);
-  return file.read_all(limits::kImageFileBytes);
 }
 
 Image decode_as(const InputFile& file, const Readable& kind, std::span<const std::byte> bytes,
@@ -161,19 +146,19 @@ Encoder encoder_for(const std::filesystem::path& path) {
 
 }  // namespace
 
-bool starts_as_video(std::span<const std::uint8_t> head) {
-  const Unreadable* known = find_unreadable(head);
+bool starts_as_video(std::string_view head) {
+  const Unreadable* known = find_signature(kUnreadable, head);
   return known != nullptr && known->remedy == kStream;
 }
 
 bool starts_as_image(const std::filesystem::path& path) try {
-  const std::vector<std::uint8_t> head = head_of(InputFile::open(path));
-  const Readable* kind = find_readable(head);
+  const std::string head = InputFile::open(path).head(kHeadBytes);
+  const Readable* kind = find_signature(kReadable, head);
   if (kind == nullptr) return false;
   // Their signatures are two letters, with which any text may start.
-  if (kind->decode == decode_bmp) return has_text(head, 15, "\0\0\0"sv);
+  if (kind->decode == decode_bmp) return head.find("\0\0\0"sv, 15) == 15;
   const auto in_header = [](char c) { return " \t\r\n0123456789"sv.find(c) != std::string_view::npos; };
-  return kind->decode != decode_pnm || has_text(head, 2, "\n#") ||
+  return kind->decode != decode_pnm || head.compare(2, 2, "\n#") == 0 ||
          (head.size() > 7 && std::all_of(&head[2], &head[7], in_header));
 } catch (const InputError&) {
   return false;
@@ -184,7 +169,10 @@ Image read_image(const std::filesystem::path& path, const ReadOptions& options, 
   const Readable& kind = identify(file);
   PixelLease file_lease(PixelLease::Kind::encoded);
   if (lease != nullptr) file_lease.reserve(file.size());
-  const std::string bytes = bytes_to_decode(file, kind, options);
+  // A TIFF's header is often at the end, and its further pages are not needed.
+  if (kind.decode == decode_tiff) return decode_as(file, kind, {}, options, lease);
+  check_pixels(file, kind, options);
+  const std::string bytes = file.read_all(limits::kImageFileBytes);
   return decode_as(file, kind, std::as_bytes(std::span(bytes)), options, lease);
 }
 

@@ -18,7 +18,7 @@ std::string video_library() {
   fail_left_out();
 }
 
-bool video::probe(const std::string& /*path*/, std::span<const std::uint8_t> /*head*/, bool /*is_pipe*/) {
+bool video::probe(const std::string& /*path*/, std::string_view /*head*/, bool /*is_pipe*/) {
   return false;
 }
 

@@ -237,7 +237,7 @@ bool Demuxer::ends_before_stated() const {
   return static_cast<double>(video_end_) + half_a_frame < start + static_cast<double>(stream_->duration);
 }
 
-bool probe(const std::string& path, std::span<const std::uint8_t> head, bool is_pipe) try {
+bool probe(const std::string& path, std::string_view head, bool is_pipe) try {
   std::vector<std::uint8_t> padded(head.size() + AVPROBE_PADDING_SIZE);
   std::ranges::copy(head, padded.begin());
   // Without the name, since FFmpeg would take any bytes with an extension such as .h261 for video.

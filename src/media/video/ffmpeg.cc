@@ -14,8 +14,6 @@ namespace nightglass {
 namespace video {
 namespace {
 
-thread_local const LogCapture* current_capture = nullptr;
-
 /// The layout of FFmpeg's structures is fixed within a major version, and grows with the minor one.
 os::SharedLibrary open_library(const std::string& name, unsigned built_for) {
   const os::SharedLibrary library(name, static_cast<int>(AV_VERSION_MAJOR(built_for)));
@@ -73,20 +71,8 @@ std::string error_text(int code) {
   return text.data();
 }
 
-LogCapture::LogCapture(LogListener* listener) : outer_(current_capture), listener_(listener) {
-  current_capture = this;
-}
-
-LogCapture::~LogCapture() {
-  current_capture = outer_;
-}
-
-LogListener* LogCapture::listener() {
-  return current_capture->listener_;
-}
-
 void LogCapture::log(void* object, int level, const char* format, va_list arguments) try {
-  if (current_capture == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
+  if (innermost == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
   if (listener() != nullptr) listener()->on_log(object, level, format, arguments);
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it cannot pass through FFmpeg
 }

@@ -12,6 +12,7 @@ extern "C" {
 #include <new>
 #include <string>
 #include <string_view>
+#include <utility>
 
 // FFmpeg's functions, found at run time, and owners for its objects.
 namespace nightglass::video {
@@ -77,16 +78,17 @@ class LogListener {
 /// What others in the process ask of FFmpeg is logged as before.
 class LogCapture {
  public:
-  explicit LogCapture(LogListener* listener = nullptr);
+  explicit LogCapture(LogListener* listener = nullptr) : outer_(std::exchange(innermost, this)), listener_(listener) {}
   LogCapture(const LogCapture&) = delete;
   LogCapture& operator=(const LogCapture&) = delete;
-  ~LogCapture();
+  ~LogCapture() { innermost = outer_; }
 
   /// That of this thread's innermost capture.
-  static LogListener* listener();
+  static LogListener* listener() { return innermost->listener_; }
   static void log(void* object, int level, const char* format, va_list arguments);
 
  private:
+  static inline thread_local const LogCapture* innermost = nullptr;
   const LogCapture* outer_;
   LogListener* listener_;
 };

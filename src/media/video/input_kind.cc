@@ -28,17 +28,14 @@ constexpr std::array kNeverVideo{".bmp", ".csv", ".jpeg", ".jpg", ".json", ".npy
 /// Enough for FFmpeg to find a stream behind a recorder's own header.
 constexpr std::size_t kHeadBytes = 64 << 10;
 
-std::vector<std::uint8_t> head_of_file(const fs::path& path) try {
-  const InputFile file = InputFile::open(path);
-  std::vector<std::uint8_t> head(std::min<std::uint64_t>(file.size(), kHeadBytes));
-  file.read(0, std::as_writable_bytes(std::span(head)));
-  return head;
+std::string head_of_file(const fs::path& path) try {
+  return InputFile::open(path).head(kHeadBytes);
 } catch (const InputError&) {
   return {};  // whoever reads it next reports that
 }
 
 /// Only for a pipe that this process holds anyway. To open and close a named one would end its writer.
-std::vector<std::uint8_t> head_of_pipe(const std::string& path) {
+std::string head_of_pipe(const std::string& path) {
   if (path != "/dev/stdin" && !path.starts_with("/dev/fd/") && !path.starts_with("/proc/self/fd/")) return {};
   const os::Pipe pipe(path);
   pipe.wait(-1);
@@ -48,11 +45,11 @@ std::vector<std::uint8_t> head_of_pipe(const std::string& path) {
 bool has_video_content(const std::string& path, const fs::file_status& status) {
   const bool is_pipe = fs::is_fifo(status);
   if (!is_pipe && !fs::is_regular_file(status)) return false;
-  const std::vector<std::uint8_t> head = is_pipe ? head_of_pipe(path) : head_of_file(path);
+  const std::string head = is_pipe ? head_of_pipe(path) : head_of_file(path);
   if (starts_as_video(head)) return true;
   // FFmpeg would show text as a film, and is slow to load for the sake of a JPEG or a PNG.
   const bool is_text = std::ranges::none_of(head, [](std::uint8_t byte) { return byte < '\t'; });
-  if (is_text || has_text(head, 0, "\xff\xd8") || has_text(head, 0, "\x89PNG")) return false;
+  if (is_text || head.starts_with("\xff\xd8") || head.starts_with("\x89PNG")) return false;
   return video::probe(path, head, is_pipe);
 }
 

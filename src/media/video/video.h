@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "base/os.h"
 #include "base/output.h"
@@ -79,7 +79,7 @@ std::unique_ptr<Source> open_numbered_frames(const std::filesystem::path& source
 /// Throws an InputError that names the kind of a source that only other programs take, such as a GStreamer pipeline.
 void reject_foreign_source(const std::string& source);
 /// Whether FFmpeg finds moving pictures in a file that starts with `head`. Of a pipe, only the head is looked at.
-bool probe(const std::string& path, std::span<const std::uint8_t> head, bool is_pipe);
+bool probe(const std::string& path, std::string_view head, bool is_pipe);
 
 class Encoder {
  public:
