@@ -87,17 +87,19 @@ void TrainingCanvas::paint_upright(const Rectangle& area, const SourceImage& sou
   const int beyond = source.size.width * channels_;
   std::vector<float> blended(beyond);
   blended.insert(blended.end(), source.mean.begin(), source.mean.end());
-  canvas_rows::Taps columns;
+  std::vector<std::int32_t> firsts;
+  std::vector<std::int32_t> seconds;
+  std::vector<float> weights;
   int begin = beyond;
   int end = 0;
   for (int x = area.left; x < area.right; ++x) {
     const ops::Tap tap = tap_at(projection.origin.x + static_cast<float>(x) * projection.across.x, source.size.width);
-    columns.firsts.push_back(is_outside(tap) ? beyond : tap.first * channels_);
-    columns.seconds.push_back(is_outside(tap) ? beyond : tap.second * channels_);
-    columns.weights.push_back(tap.weight);
+    firsts.push_back(is_outside(tap) ? beyond : tap.first * channels_);
+    seconds.push_back(is_outside(tap) ? beyond : tap.second * channels_);
+    weights.push_back(tap.weight);
     if (is_outside(tap)) continue;
-    begin = std::min(begin, columns.firsts.back());
-    end = std::max(end, columns.seconds.back() + channels_);
+    begin = std::min(begin, firsts.back());
+    end = std::max(end, seconds.back() + channels_);
   }
 
   const canvas_rows::Routines& routines = canvas_rows::routines();
@@ -107,9 +109,11 @@ void TrainingCanvas::paint_upright(const Rectangle& area, const SourceImage& sou
       for (int c = 0; c < channels_; ++c) std::fill(row(c, y) + area.left, row(c, y) + area.right, source.mean[c]);
       continue;
     }
-    routines.blend(source.row(line.first) + begin, source.row(line.second) + begin, line.weight, end - begin,
+    routines.blend(end - begin, source.row(line.first) + begin, source.row(line.second) + begin, line.weight,
                    &blended[begin]);
-    for (int c = 0; c < channels_; ++c) routines.resample(&blended[c], columns, row(c, y) + area.left);
+    for (int c = 0; c < channels_; ++c)
+      routines.resample(weights.size(), &blended[c], firsts.data(), seconds.data(), weights.data(),
+                        row(c, y) + area.left);
   }
 }
 
@@ -120,7 +124,7 @@ void TrainingCanvas::recolour(const Rectangle& area, const ColourChange& change)
   for (int y = area.top; y < area.bottom; ++y) {
     float* const first = row(0, y) + area.left;
     if (channels_ >= 3) {
-      canvas_rows::routines().recolour(first, plane(), count, within_a_turn);
+      canvas_rows::routines().recolour(count, first, plane(), within_a_turn);
     } else {
       for (float& value : std::span(first, count)) value = std::min(value * change.exposure, 255.F);
     }
@@ -171,7 +175,7 @@ Image TrainingCanvas::finish() const {
   Raster raster(size_, channels_);
   std::uint8_t* bytes = raster.row(0);
   if (channels_ == 3) {
-    canvas_rows::routines().to_rgb(values_.data(), plane(), bytes);
+    canvas_rows::routines().to_rgb(plane(), values_.data(), plane(), bytes);
   } else {
     for (std::size_t i = 0; i < plane(); ++i) {
       for (int c = 0; c < channels_; ++c) *bytes++ = to_byte(values_[c * plane() + i]);

@@ -15,7 +15,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// Calls `Loop::at(tag, index, arguments...)` for whole vectors, and then for the single values that are left.
 template <class Loop, class... Arguments>
-HWY_INLINE void for_vectors(std::size_t count, const Arguments&... arguments) {
+void for_vectors(std::size_t count, Arguments... arguments) {
   const hn::ScalableTag<float> whole;
   std::size_t i = 0;
   for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) Loop::at(whole, i, arguments...);
@@ -89,24 +89,9 @@ struct ToRgb {
   }
 };
 
-void blend(const std::uint8_t* upper, const std::uint8_t* lower, float weight, std::size_t count, float* out) {
-  for_vectors<Blend>(count, upper, lower, weight, out);
-}
-
-void resample(const float* source, const Taps& taps, float* out) {
-  for_vectors<Resample>(taps.weights.size(), source, taps.firsts.data(), taps.seconds.data(), taps.weights.data(), out);
-}
-
-void recolour(float* red, std::size_t plane, std::size_t count, const ColourChange& change) {
-  for_vectors<Recolour>(count, red, plane, change);
-}
-
-void to_rgb(const float* red, std::size_t plane, std::uint8_t* out) {
-  for_vectors<ToRgb>(plane, red, plane, out);
-}
-
 const Routines* table() {
-  static constexpr Routines kRoutines{blend, resample, recolour, to_rgb};
+  static constexpr Routines kRoutines{for_vectors<Blend>, for_vectors<Resample>, for_vectors<Recolour>,
+                                      for_vectors<ToRgb>};
   return &kRoutines;
 }
 

@@ -1,6 +1,7 @@
 #include "train/gradient_reducer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <ranges>
 #include <set>
@@ -67,7 +68,7 @@ void GradientReducer::prepare(const TrainingGraph& training, const ExecutionPlan
   steps_ = plan.entries.size() - training.update_nodes;
   find_deltas(training, plan);
   fill_buckets();
-  rolling_.emplace(plan, training.rolling_statistics, queue, parameters);
+  find_statistics(training, plan);
   if (!all_equal(ranks_.all_gather_value(deltas_.empty() ? 0 : deltas_.back().offset))) {
     fail<DeviceError>("the ranks' devices lay the network out differently, since their largest allocations differ");
   }
@@ -154,9 +155,49 @@ void GradientReducer::finish(const MiniBatchRange& share) {
   }
   // A communicator would wait for ever for a rank that has failed. The barrier throws that rank's error first.
   if (communicator_) ranks_.barrier();
-  rolling_->merge(ranks_, share);
+  merge_statistics(share);
   if (communicator_) return await_communicator();
   for (const Bucket& bucket : buckets_) parameters_->write(bucket.offset, std::as_bytes(std::span(bucket.on_host)));
+}
+
+void GradientReducer::find_statistics(const TrainingGraph& training, const ExecutionPlan& plan) {
+  statistics_.clear();
+  for (const ParameterId id : training.rolling_statistics) {
+    const auto moves = std::ranges::count_if(plan.graph.nodes, [id](const Node& node) {
+      return std::holds_alternative<ops::BatchStatistics>(node.op) && std::ranges::count(node.parameters, id) > 0;
+    });
+    statistics_.push_back({plan.parameter_offsets[id] / sizeof(float), plan.graph.parameters[id].size(),
+                           std::pow(1.0 - ops::BatchStatistics::kRollingRate, moves)});
+  }
+  if (!statistics_.empty()) agreed_ = read_statistics();
+}
+
+std::vector<float> GradientReducer::read_statistics() const {
+  std::vector<float> values(statistics_.back().first + statistics_.back().size);
+  queue_->read({parameters_}, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+/// Gives batch norm's rolling statistics the values that one rank would reach by taking all mini-batches in turn.
+///
+/// A mini-batch makes R into q·R + (1 - q)·statistic. That is linear, so a rank that took n of them from R to R' has
+/// added R' - qⁿ·R, and each mini-batch of a later rank would have multiplied that by q.
+void GradientReducer::merge_statistics(const MiniBatchRange& share) {
+  if (statistics_.empty()) return;
+  const std::vector<float> moved = read_statistics();
+  std::vector<float> added(moved.size());
+  for (const auto& [first, size, keep] : statistics_) {
+    const double own = std::pow(keep, share.count);
+    const double later = std::pow(keep, share.all - share.first - share.count);
+    for (std::size_t i = first; i < first + size; ++i)
+      added[i] = static_cast<float>(later * (moved[i] - own * agreed_[i]));
+  }
+  ranks_.all_reduce(added);
+  for (const auto& [first, size, keep] : statistics_) {
+    const double all = std::pow(keep, share.all);
+    for (std::size_t i = first; i < first + size; ++i) agreed_[i] = static_cast<float>(all * agreed_[i] + added[i]);
+  }
+  parameters_->write(0, std::as_bytes(std::span(agreed_)));
 }
 
 void GradientReducer::drop_held_deltas(std::int64_t iteration) {

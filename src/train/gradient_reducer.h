@@ -1,16 +1,28 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "backend/communicator.h"
 #include "base/task_queue.h"
-#include "train/rolling_statistics.h"
+#include "distributed/ranks.h"
+#include "runtime/execution_plan.h"
 #include "train/training_graph.h"
 
 namespace nightglass {
+
+/// The mini-batches of an iteration that one rank takes. They follow those of the ranks before it.
+struct MiniBatchRange {
+  int first = 0;
+  int count = 1;
+  int all = 1;
+
+  static MiniBatchRange of(int rank, int ranks, int subdivisions) {
+    const int begin = rank * subdivisions / ranks;
+    return {begin, (rank + 1) * subdivisions / ranks - begin, subdivisions};
+  }
+};
 
 /// The gradient all-reduce (allreduce) of data-parallel training. It sums the ranks' gradients, which Darknet calls
 /// deltas, and merges their rolling statistics.
@@ -60,11 +72,21 @@ class GradientReducer {
     std::vector<float> on_host{};
   };
 
+  /// An array of rolling statistics. These lie at the start of the parameters, and are counted in floats.
+  struct Statistic {
+    std::size_t first = 0;
+    std::size_t size = 0;
+    double keep = 1;  ///< In a mini-batch. It is 1 in a frozen layer, and less than usual where layers share weights.
+  };
+
   void open_communicator(const CommunicatingDevice& device, bool any_is_shared, std::vector<std::string>& warnings);
   void await_communicator();
   void find_deltas(const TrainingGraph& training, const ExecutionPlan& plan);
   void fill_buckets();
   void send(Bucket& bucket);
+  void find_statistics(const TrainingGraph& training, const ExecutionPlan& plan);
+  std::vector<float> read_statistics() const;
+  void merge_statistics(const MiniBatchRange& share);
 
   Ranks& ranks_;
   int sharers_ = 1;
@@ -76,8 +98,9 @@ class GradientReducer {
   std::size_t steps_ = 0;
   std::vector<Delta> deltas_;
   std::vector<Bucket> buckets_;  // by when they are ready
-  std::optional<RollingStatistics> rolling_;
-  bool holds_back_ = false;  // the buckets, until `finish`
+  std::vector<Statistic> statistics_;
+  std::vector<float> agreed_;  // their values, as all ranks had them before this iteration
+  bool holds_back_ = false;    // the buckets, until `finish`
 
   TaskQueue host_thread_{1};
   std::exception_ptr host_failure_;
