@@ -1,7 +1,7 @@
 nightglass_module(LOOPS
-  SOURCES calibration.cc cfg.cc darknet.cc data_file.cc file_kind.cc heads.cc image_list.cc labels.cc layers.cc
-          model_files.cc names.cc network.cc network_builder.cc npy.cc paths.cc seeded.cc text.cc vocabulary.cc
-          weights.cc
+  SOURCES calibration.cc cfg.cc darknet.cc data_file.cc file_kind.cc heads.cc image_list.cc initial_weights.cc labels.cc
+          layers.cc model_files.cc names.cc network.cc network_builder.cc npy.cc paths.cc seeded.cc text.cc
+          vocabulary.cc weights.cc
   USES graph)
 foreach(part cfg weights names)
   nightglass_embed(nightglass_formats demo_${part} ${PROJECT_SOURCE_DIR}/models/demo/demo.${part})

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/random.h"
-#include "formats/stored_source.h"
 #include "formats/weights.h"
 
 namespace nightglass {

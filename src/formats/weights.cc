@@ -10,7 +10,6 @@
 
 #include "base/errors.h"
 #include "formats/file_kind.h"
-#include "formats/stored_source.h"
 
 namespace nightglass {
 namespace {

@@ -32,7 +32,24 @@ void attach_leading_weights(Network& network, const InputFile& file, int layers)
 std::vector<std::byte> encode_weights(const Network& network, std::uint64_t seen,
                                       FunctionRef<std::vector<float>(const StoredArray&)> values_of);
 
+/// Gives the stored parameters the values that Darknet starts training from.
+void attach_initial_weights(Network& network, std::uint64_t seed);
+
 /// Gives the stored parameters reproducible values that keep every layer's output near 1, for timing and tests.
 void attach_seeded_weights(Network& network, std::uint32_t seed);
+
+/// Gives a parameter its values through `read(first, out)`, which counts them in the order of the weights file.
+template <class Read>
+void set_stored_source(Parameter& parameter, bool transposed, Read read) {
+  parameter.source = [rows = parameter.rows, columns = parameter.columns, transposed, read = std::move(read)](
+                         const Graph&, std::size_t first_row, std::span<float> out) {
+    if (!transposed) return read(first_row * columns, out);
+    std::vector<float> part(out.size() / columns);
+    for (std::size_t column = 0; column < columns; ++column) {
+      read(column * rows + first_row, std::span(part));
+      for (std::size_t row = 0; row < part.size(); ++row) out[row * columns + column] = part[row];
+    }
+  };
+}
 
 }  // namespace nightglass

@@ -142,10 +142,6 @@ Shape rule(const ops::Softmax& op, Inputs in) {
   return checked(elements(in[0]), 1, 1);
 }
 
-Shape rule(const ops::Constant& op, Inputs /*in*/) {
-  return checked(op.shape.channels, op.shape.height, op.shape.width);
-}
-
 Shape rule(const ops::Head& op, Inputs in) {
   static_assert(limits::kClasses <= 1 << 24, "tables hold their numbers as floats");
   require_range("number of classes", op.classes, 1, limits::kClasses);
@@ -179,15 +175,11 @@ Shape rule(const ops::Slice& op, Inputs in) {
   return checked(op.channels, in[0].height, in[0].width);
 }
 
-Shape rule(const ops::Embed& op, Inputs /*in*/) {
+Shape rule(const OneOf<ops::Constant, ops::Embed> auto& op, Inputs /*in*/) {
   return checked(op.shape.channels, op.shape.height, op.shape.width);
 }
 
-Shape rule(const ops::Interleave& op, Inputs /*in*/) {
-  return op.shape;
-}
-
-Shape rule(const ops::Reshape& op, Inputs /*in*/) {
+Shape rule(const OneOf<ops::Interleave, ops::Reshape> auto& op, Inputs /*in*/) {
   return op.shape;
 }
 

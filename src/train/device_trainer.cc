@@ -10,7 +10,6 @@
 #include "base/limits.h"
 #include "formats/weights.h"
 #include "runtime/fit.h"
-#include "train/initial_weights.h"
 #include "train/loss_settings.h"
 
 namespace nightglass {
