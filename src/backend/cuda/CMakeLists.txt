@@ -18,7 +18,7 @@ endif()
 set_source_files_properties(kernels/frames.cu kernels/nms.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 target_sources(nightglass_backend PRIVATE
-  gpu.cc detector.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
+  gpu.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
   select_training.cc tensor_maps.cc tiling.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)
 

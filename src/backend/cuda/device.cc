@@ -107,7 +107,7 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   }
 
   std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch) const override {
-    return Detector::scratch_bytes(heads, batch);
+    return StreamQueue::detection_bytes(heads, batch);
   }
 
   std::size_t upload_bytes(const Shape& input) const override {

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "backend/backend.h"
-#include "backend/cuda/detector.h"
 #include "backend/cuda/handles.h"
+#include "backend/cuda/kernels/frames.h"
 #include "backend/frame_packer.h"
 
 namespace nightglass::cuda {
@@ -31,6 +32,8 @@ class FrameUpload final : public Upload {
 /// A stream, with a CUDA graph for each key that it has replayed.
 class StreamQueue final : public Queue {
  public:
+  static std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch);
+
   StreamQueue(const Gpu& gpu, int batch);
 
   void sample(std::span<Upload* const> uploads, const DeviceTensor& input) override;
@@ -42,8 +45,14 @@ class StreamQueue final : public Queue {
   const Stream& stream() const { return stream_; }
 
  private:
+  /// Decodes and suppresses, and returns how it laid out the results.
+  Search search(const DetectionPlan& plan, std::span<DetectionJob* const> jobs, int first_image);
+  void make_room(std::size_t hits);
+
   std::map<int, Recording> recordings_;
-  Detector detector_;
+  std::vector<SearchedHead> heads_;
+  HostMemory results_;  // kImagesPerLaunch tallies, then hits
+  std::size_t hit_room_ = 0;
   Event began_;
   Event ended_;
   Stream stream_;
