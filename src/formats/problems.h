@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <iterator>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -53,10 +52,8 @@ class Problems {
 
   /// Errors first, and otherwise in the order met.
   std::vector<Problem> sorted() const {
-    std::vector<Problem> result;
-    for (const Severity severity : {Severity::error, Severity::warning, Severity::note}) {
-      std::ranges::copy_if(all_, std::back_inserter(result), [&](const Problem& p) { return p.severity == severity; });
-    }
+    std::vector<Problem> result = all_;
+    std::ranges::stable_sort(result, std::greater(), &Problem::severity);
     return result;
   }
 

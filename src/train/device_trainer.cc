@@ -18,7 +18,7 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
     : device_(std::move(device)),
       cfg_(std::move(cfg)),
       options_(std::move(options)),
-      network_(read(options_.size)),
+      network_(read_network(cfg_, options_.size, Use::training)),
       schedule_(network_.cfg.net, options_.iterations, options_.shortest_burn_in) {
   Section& net = network_.cfg.net;
   const int batch = net.integer("batch", 1);
@@ -69,10 +69,6 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
 
   const std::vector<std::string> warnings = network_.cfg.warnings();
   info_.warnings.insert(info_.warnings.end(), warnings.begin(), warnings.end());
-}
-
-Network DeviceTrainer::read(std::optional<Size> size) const {
-  return read_network(cfg_, size, Use::training);
 }
 
 std::unique_ptr<DeviceTrainer::TrainingPlan> DeviceTrainer::compile(Network& network, int stopped_layer) const {
@@ -131,7 +127,8 @@ bool DeviceTrainer::suits_ranks(int subdivisions) const {
 
 /// Raises the subdivisions until the largest plan fits.
 void DeviceTrainer::fit_memory() {
-  Network largest = read(pixels(info_.input) > 1 && options_.largest_size ? options_.largest_size : options_.size);
+  const bool varies = pixels(info_.input) > 1 && options_.largest_size;
+  Network largest = read_network(cfg_, varies ? options_.largest_size : options_.size, Use::training);
   for (std::size_t i = 0; i < largest.arrays.size(); ++i) {
     const ParameterId id = largest.arrays[i].parameter;
     if (largest.graph.parameters[id].size() == network_.graph.parameters[id].size()) continue;

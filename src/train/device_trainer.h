@@ -94,7 +94,6 @@ class DeviceTrainer {
     std::unique_ptr<Queue> queue{};  ///< Its recordings are of this plan alone.
   };
 
-  Network read(std::optional<Size> size) const;
   std::unique_ptr<TrainingPlan> compile(Network& network, int stopped_layer) const;
   void spread_over_ranks();
   bool suits_ranks(int subdivisions) const;

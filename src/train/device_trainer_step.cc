@@ -139,7 +139,7 @@ double DeviceTrainer::run_mini_batches(Batch batch, FunctionRef<Batch()> followi
   const Size size{batch[0].image.width, batch[0].image.height};
   const int stopped = stopped_layer(network_.cfg, iteration());
   if (size != compiled_->size || stopped != compiled_->stopped_layer) {
-    Network network = read(pixels(info_.input) > 1 ? std::optional(size) : std::nullopt);
+    Network network = read_network(cfg_, pixels(info_.input) > 1 ? std::optional(size) : std::nullopt, Use::training);
     enter(compile(network, stopped), compiled_->training.persistent_parameters);
   }
   // Dropout and the warm-up go by the count of images, so a rank counts those of the others too.

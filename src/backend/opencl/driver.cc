@@ -51,21 +51,6 @@ constexpr std::array kMeanings{
 };
 #undef NG_CODE
 
-Functions load() {
-  try {
-    const os::SharedLibrary library("OpenCL", 1);
-    Functions functions;
-#define NG_LOAD(name) functions.name = library.function<decltype(name)>(#name);
-    NG_OPENCL_FUNCTIONS(NG_LOAD)
-#undef NG_LOAD
-    return functions;
-  } catch (const std::runtime_error& error) {
-    fail<DeviceError>(
-        "OpenCL 1.2 is not installed ({}). Install its loader (ocl-icd-libopencl1 on Debian) and your GPU's driver",
-        error.what());
-  }
-}
-
 template <class Function, class Handle>
 std::string text_of(Function* function, Handle handle, cl_uint name) {
   return ask_for_text(kBackend, "describe a device", [&](auto... places) { return function(handle, name, places...); });
@@ -167,9 +152,18 @@ void list_platform(cl_platform_id platform, std::vector<Traits>& devices) {
 
 }  // namespace
 
-Functions& cl() {
-  static Functions functions = load();
+Functions& cl() try {
+  static Functions functions = [] {
+    const os::SharedLibrary library("OpenCL", 1);
+#define NG_LOAD(name) library.function<decltype(name)>(#name),
+    return Functions{NG_OPENCL_FUNCTIONS(NG_LOAD)};
+#undef NG_LOAD
+  }();
   return functions;
+} catch (const std::runtime_error& error) {
+  fail<DeviceError>(
+      "OpenCL 1.2 is not installed ({}). Install its loader (ocl-icd-libopencl1 on Debian) and your GPU's driver",
+      error.what());
 }
 
 void fail_call(std::string_view device, std::string_view action, cl_int code) {
