@@ -94,8 +94,13 @@ def crowd(count: int, frames: int = 200) -> None:
 def video(path: str, clip: str) -> None:
     model = ng.load(path, device="cpu", threads=1, seed_missing_weights=1)
 
+    # Seeded weights give boxes everywhere, so those get a threshold that about 100 pass.
+    threshold = 0.25
+    if model.info.seeded_weights:
+        threshold = float(next(model.stream(clip))[1].scores[:100].min(initial=1))
+
     def watch(**options: Any) -> None:
-        for _ in model.stream(clip, **options):
+        for _ in model.stream(clip, threshold, **options):
             pass
 
     ways: dict[str, Callable[[], None]] = {

@@ -95,8 +95,7 @@ bool run_images(DetectRun& run, std::size_t first, std::size_t count) {
     };
     if (attempt(run, index, save)) {
       drawn = report->drawn;
-      print_report(run.model.info().detector ? Report(std::move(*report)) : ClassifyReport{*report, item->classes},
-                   run.format);
+      print_report(run.model.info().detector ? Report(*report) : ClassifyReport{*report, item->classes}, run.format);
     } else {
       ++failed;
     }

@@ -33,19 +33,20 @@ std::string class_folder(const Detection& found) {
 }  // namespace
 
 struct CropFolder::State {
+  State(std::filesystem::path place, std::span<const Input> all)
+      : folder(std::move(place)), inputs(all.begin(), all.end()) {
+    make_folder(folder);
+    for (const Input& input : inputs) protected_inputs.add(input.path);
+  }
+
   std::filesystem::path folder;
   std::vector<Input> inputs;
   std::vector<std::string> stems = unique_stems(inputs);
   ProtectedInputs protected_inputs{};
 };
 
-CropFolder::CropFolder(const std::filesystem::path& folder, std::span<const Input> inputs) {
-  at_boundary([&] {
-    make_folder(folder);
-    state_.reset(new State{folder, {inputs.begin(), inputs.end()}});
-    for (const Input& input : inputs) state_->protected_inputs.add(input.path);
-  });
-}
+CropFolder::CropFolder(const std::filesystem::path& folder, std::span<const Input> inputs)
+    : state_(at_boundary([&] { return std::make_unique<State>(folder, inputs); })) {}
 
 CropFolder::~CropFolder() = default;
 

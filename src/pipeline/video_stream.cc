@@ -25,13 +25,26 @@ void check(const VideoOptions& options) {
   const Counter checked(options.lines, options.zones, {.max_gap = options.max_gap});
 }
 
+constexpr float kWeakScore = 0.1F;
+
+/// A barely trained model gives thousands of weak boxes for any picture, which cost much time and keep no track alive.
+bool has_useful_weak_boxes(const Model& model) {
+  constexpr std::size_t kMostOnBlank = 100;
+  const int channels = model.info().input.channels;
+  const std::vector<std::uint8_t> grey(channels, 128);
+  const Prediction blank = model.predict(ImageView{grey.data(), 1, 1, channels}, {.letterbox = false});
+  const auto is_hit = [](const Candidate& box) { return std::ranges::max(box.scores) > 0; };
+  return std::cmp_less_equal(std::ranges::count_if(blank.decode({kWeakScore}), is_hit), kMostOnBlank);
+}
+
 /// The tracker also wants the boxes that are too weak to report.
 std::vector<Stage> detection_stages(const Model& model, DetectOptions detect, const VideoOptions& options,
                                     std::vector<Stage> later) {
-  constexpr float kWeakScore = 0.1F;
-  require_fraction("threshold", detect.threshold);
-  if (wants_tracks(options)) detect.threshold = std::min(detect.threshold, kWeakScore);
   later.insert(later.begin(), detect_stage(model, detect));
+  if (wants_tracks(options) && detect.threshold > kWeakScore && has_useful_weak_boxes(model)) {
+    detect.threshold = kWeakScore;
+    later.front() = detect_stage(model, detect);
+  }
   return later;
 }
 
