@@ -107,11 +107,11 @@ def video(path: str, clip: str) -> None:
         "plain": watch,
         "counted": partial(watch, lines=[ng.Line(*LINE)], zones=[ng.Zone(*ZONE)]),
     }
-    times = [[cpu_ms(way) for way in ways.values()] for _ in range(5)]
+    times = [[cpu_ms(way) for way in ways.values()] for _ in range(3)]
     print("video, Python", json.dumps(dict(zip(ways, np.min(times, 0).tolist(), strict=True))))
     if not model.info.seeded_weights:
         shapes = "--line", ",".join(map(str, LINE)), "--zone", ",".join(map(str, ZONE))
-        times = [[command(path, clip, *options)["ms"] for options in ((), shapes)] for _ in range(5)]
+        times = [[command(path, clip, *options)["ms"] for options in ((), shapes)] for _ in range(3)]
         print("video, command", json.dumps(dict(zip(ways, np.min(times, 0).tolist(), strict=True))))
 
 
