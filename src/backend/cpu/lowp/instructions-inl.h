@@ -71,7 +71,7 @@ struct ArmDot {
   static HWY_INLINE Vector add(Vector sum, Vector input, Vector weights) {
     auto total = sum.raw;
     const Sums centred = as_integers(input) ^ hn::Set(kSums, static_cast<std::int32_t>(0x80808080));
-    asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(total) : "w"(centred.raw), "w"(weights.raw));
+    asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(total) : "w"(centred.raw), "w"(weights.raw));
     return Vector(total);
   }
 };
