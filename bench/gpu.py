@@ -1,17 +1,15 @@
 """Times nightglass beside PyTorch on a CUDA GPU, in fp16.
 
 The network alone is timed with its input and outputs on the device. PyTorch runs channels-last, with batch norm folded,
-as one CUDA graph. The rest is ours alone. A frame goes from 1280x720 bytes in host memory to boxes, and "Callers" is
-the frames a second of as many threads as the batch has images. Prints a Markdown table; times are median milliseconds.
+as one CUDA graph. "Frame" is ours alone: 1280x720 bytes in host memory to boxes. Prints a Markdown table of median
+milliseconds.
 """
 
 import argparse
-import itertools
 import json
 import statistics
 import subprocess
 import tempfile
-import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,8 +17,6 @@ import numpy as np
 import torch
 from networks import Floats, Layer, Network
 from torch.nn import functional
-
-import nightglass as ng
 
 Forward = Callable[[torch.Tensor], list[torch.Tensor]]
 TOLERANCE = 1e-2
@@ -95,13 +91,6 @@ def graph_ms(forward: Forward, x: torch.Tensor, runs: int) -> float:
     return statistics.median(times)
 
 
-def python_frame_ms(cfg: Path, weights: Path, threshold: float, runs: int) -> float:
-    """On the kind of frames that `nightglass bench` has."""
-    model = ng.load(cfg, weights, device="cuda", precision="fp16")
-    frames = itertools.cycle(np.random.default_rng(2).integers(0, 256, (4, 720, 1280, 3), np.uint8))
-    return 1000 * statistics.median(timeit.repeat(lambda: model.detect(next(frames), threshold), number=1, repeat=runs))
-
-
 def measure(network: Network, batch: int, folder: Path, options: argparse.Namespace) -> dict[str, float]:
     def nightglass(command: str, *arguments: object) -> str:
         model = [network.cfg, "--weights", folder / "model.weights", "--device", "cuda", "--precision", "fp16"]
@@ -116,7 +105,7 @@ def measure(network: Network, batch: int, folder: Path, options: argparse.Namesp
     if not error <= TOLERANCE:
         raise SystemExit(f"{network.name}: our outputs differ from PyTorch's in fp32 by {error:.2g}")
 
-    ours = json.loads(nightglass("bench", "--batch", batch, "--callers", batch, "--runs", options.runs, "--json"))
+    ours = json.loads(nightglass("bench", "--batch", batch, "--runs", options.runs, "--json"))
     forward = torch_network(network, torch.float16)
     if options.compile:
         torch.compiler.reset()
@@ -128,9 +117,7 @@ def measure(network: Network, batch: int, folder: Path, options: argparse.Namesp
         "PyTorch": peer,
         "Speed-up": ratio,
         "Error": error,
-        "Frame, C++": ours["frame_ms"],
-        "Frame, Python": python_frame_ms(network.cfg, folder / "model.weights", ours["threshold"], options.runs),
-        "Callers": ours["images_per_second"],
+        "Frame": ours["frame_ms"],
     }
 
 
@@ -146,15 +133,15 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__, end="\n\n")
-    print("| Network | Batch | nightglass | PyTorch | Speed-up | Error | Frame, C++ | Frame, Python | Callers |")
-    print("|" + "---|" * 9)
+    print("| Network | Batch | nightglass | PyTorch | Speed-up | Error | Frame |\n|" + "---|" * 7)
     for cfg in options.cfg:
         network = Network(cfg)
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             network.write_weights(Path(folder) / "model.weights")
             for batch in options.batch:
-                row = measure(network, batch, Path(folder), options)
-                figures = " | ".join(f"{value:.3g}" if value < 100 else f"{value:.0f}" for value in row.values())
+                figures = " | ".join(
+                    f"{value:.3g}" for value in measure(network, batch, Path(folder), options).values()
+                )
                 print(f"| {network.name} {network.input[2]}x{network.input[1]} | {batch} | {figures} |", flush=True)
 
 
