@@ -56,7 +56,7 @@ test-asan: test-asan-programs test-asan-commands
 
 # What is left out here would take minutes, and reaches little that the shorter cases do not. The release build runs it.
 test-asan-programs: build-asan
-	GTEST_FILTER='-Devices/*_SCALAR:Devices/*_SSE4:Gradients/*reference*' $(FIXED_ADDRESSES) ctest --preset asan
+	GTEST_FILTER='-Devices/*_SCALAR:Devices/*_SSE4:Multipliers/*SCALAR*:Multipliers/*SSE4*:Gradients/*reference*' $(FIXED_ADDRESSES) ctest --preset asan
 
 test-asan-commands: build-asan .venv/installed
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \
