@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <set>
 #include <unordered_set>
 
@@ -10,6 +11,7 @@
 #include "formats/image_list.h"
 #include "formats/names.h"
 #include "formats/text.h"
+#include "formats/voc.h"
 #include "nightglass/darknet.h"
 #include "nightglass/system.h"
 #include "pipeline/ordered_loop.h"
@@ -76,12 +78,37 @@ struct List {
 
 std::string explain_missing_labels(const fs::path& image) {
   std::string message = "tried " + list_places(label_places(image));
-  for (const char* extension : {".xml", ".json"}) {
-    if (const fs::path other = fs::path(image).replace_extension(extension); is_there(other)) {
-      message += fmt::format(". {} has to be converted to lines of class x y width height", other.string());
-    }
+  if (const fs::path other = fs::path(image).replace_extension(".json"); is_there(other)) {
+    message += fmt::format(". {} has to be converted to lines of class x y width height", other.string());
   }
   return message;
+}
+
+std::optional<fs::path> find_with_ending(const Paths& places, std::span<const std::string> endings) {
+  for (const fs::path& usual : places) {
+    for (const std::string& ending : endings) {
+      fs::path place = usual;
+      if (is_there(place.replace_extension(ending))) return place;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<fs::path> find_voc(const fs::path& image) {
+  return find_with_ending(voc_places(image), std::array{".xml"s, ".XML"s, image.extension().string() + ".xml"});
+}
+
+/// A resized image keeps its labels, but those of a turned one would be in the wrong places.
+void check_voc_size(const fs::path& file, Size stated, Size image, Problems& problems) {
+  if (stated == Size{} || image == Size{} || stated == image) return;
+  const std::string sizes = fmt::format("{}: gives the size {}x{}, and the upright image is {}x{}", file.string(),
+                                        stated.width, stated.height, image.width, image.height);
+  if (stated == Size{image.height, image.width}) {
+    problems.add(Severity::error, "labels of a turned image",
+                 sizes + ". Correct the size, or remove the image's EXIF orientation if it was labelled without it");
+  } else {
+    problems.add(Severity::warning, "labels for another size, scaled to the image", sizes);
+  }
 }
 
 /// Reads the examples of a list, each on whichever thread.
@@ -90,6 +117,7 @@ struct ExampleReader {
   const std::optional<List>& difficult;
   const Task& task;
   const ListOptions& options;
+  std::vector<std::string> names = with_numbers(task.names, task.classes);
   FileFinder finder{};
   std::size_t classless_bytes = 0;  // at the start of each entry
 
@@ -98,10 +126,8 @@ struct ExampleReader {
     const Paths places = list.places(index);
     Example example{.image = finder.find(places), .line = list.entries[index].line};
     try {
-      if (options.decodes || !is_there(example.image)) {
-        const Image image = Image::read(example.image, options.read);
-        example.size = {image.width(), image.height()};
-      }
+      if (options.decodes || !is_there(example.image)) decode_size(example);
+      if (task.detector) add_truths(index, example, problems);
     } catch (const InputError& error) {
       std::string why = error.what();
       if (!is_there(example.image)) {
@@ -111,12 +137,16 @@ struct ExampleReader {
       report_unreadable(list.path, example, why, problems);
       return {};
     }
-    if (task.detector) {
-      add_truths(index, example, problems);
-    } else if (!add_class(index, example, problems)) {
-      return {};
-    }
+    if (!task.detector && !add_class(index, example, problems)) return {};
     return example;
+  }
+
+  Size decode_size(Example& example) const {
+    if (example.size == Size{}) {
+      const Image image = Image::read(example.image, options.read);
+      example.size = {image.width(), image.height()};
+    }
+    return example.size;
   }
 
   /// In /home/cat/set/bird/1.png, the folders above the dataset say nothing of a class. But in a list of one class, its
@@ -129,11 +159,23 @@ struct ExampleReader {
     if (std::ranges::any_of(list.entries, has_class)) classless_bytes = shared;
   }
 
+  /// False if the image has no Pascal VOC file.
+  bool add_voc_truths(Example& example, Problems& problems) const {
+    const std::optional<fs::path> file = find_voc(example.image);
+    if (!file) return false;
+    VocLabels labels = read_voc(*file, names, [&] { return decode_size(example); }, problems);
+    check_voc_size(*file, labels.size, example.size, problems);
+    example.labelled = true;
+    example.truths = std::move(labels.truths);
+    example.difficult = std::move(labels.difficult);
+    return true;
+  }
+
   void add_truths(std::size_t index, Example& example, Problems& problems) const {
     if (const std::optional<fs::path> labels = find_labels(example.image)) {
       example.labelled = true;
       example.truths = read_labels(*labels, task.classes, problems);
-    } else if (options.needs_labels) {
+    } else if (options.needs_labels && !add_voc_truths(example, problems)) {
       problems.add(
           Severity::warning, "images without a label file, taken as background",
           fmt::format("{}: {}: {}", list.cite(index), example.image.string(), explain_missing_labels(example.image)));
@@ -142,7 +184,7 @@ struct ExampleReader {
     // That list names images that need not exist, only to lead to their labels.
     for (const fs::path& place : difficult->places(index)) {
       if (const std::optional<fs::path> labels = find_labels(place)) {
-        example.difficult = read_labels(*labels, task.classes, problems);
+        std::ranges::copy(read_labels(*labels, task.classes, problems), std::back_inserter(example.difficult));
         return;
       }
     }
@@ -265,8 +307,10 @@ Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& tas
   if (examples.empty()) {
     report_no_usable_image(dataset, problems);
   } else if (task.detector && options.needs_labels && summary.boxes == 0 && !has_wrong_boxes) {
-    problems.error("{}: no image has a box; {} tried. Expected a .txt file beside each image, or in a labels folder",
-                   list.string(), examples.size());
+    problems.error(
+        "{}: no image has a box; {} tried. Expected a .txt file, or Pascal VOC's .xml, beside each image or in a "
+        "labels folder",
+        list.string(), examples.size());
   } else if (constexpr std::size_t kEnough = 4;
              summary.boxes >= kEnough && 2 * summary.boxes_over_edge > summary.boxes) {
     problems.warning(
@@ -293,13 +337,7 @@ fs::path validation_list(const DataFile& data, const fs::path& given) {
 std::optional<fs::path> find_labels(const fs::path& image) {
   // Scripts append to the image's whole name, and so does Notepad where Windows hides extensions.
   const std::array endings{".txt"s, ".TXT"s, ".Txt"s, image.extension().string() + ".txt", ".txt.txt"s};
-  for (const fs::path& usual : label_places(image)) {
-    for (const std::string& ending : endings) {
-      fs::path place = usual;
-      if (is_there(place.replace_extension(ending))) return place;
-    }
-  }
-  return std::nullopt;
+  return find_with_ending(label_places(image), endings);
 }
 
 ListSummary summarize(const Dataset& dataset, const Task& task) {

@@ -16,7 +16,7 @@ namespace nightglass {
 /// An image, and what is in it.
 struct Example {
   std::filesystem::path image{};
-  Size size{};            ///< Known only if the list was read with decoding.
+  Size size{};            ///< Zero unless the image was decoded.
   bool labelled = false;  ///< It has a label file, or its path gives it a class.
   std::vector<Truth> truths{};
   std::vector<Truth> difficult{};  ///< Objects that mAP neither asks for nor holds against a detector.
@@ -74,7 +74,7 @@ void report_no_usable_image(const Dataset& dataset, Problems& problems);
 /// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
 std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);
 
-/// The image's label file, if it has one.
+/// The image's .txt label file, if it has one.
 std::optional<std::filesystem::path> find_labels(const std::filesystem::path& image);
 
 /// It has at least `task.classes` classes.

@@ -140,12 +140,26 @@ void add_label_folders(const fs::path& label, std::vector<fs::path>& places) {
   for (std::size_t folder = parts.size() - 1; folder-- > 0;) {
     const std::string name = lower_case(parts[folder].string());
     if (name != "images" && name != "jpegimages") continue;
-    for (const char* labels : {"labels", "Labels"}) {
+    std::vector<const char*> siblings{"labels"};
+    if (parts[folder] == "Images") siblings.push_back("Labels");
+    if (label.extension() == ".xml") siblings.insert(siblings.end(), {"Annotations", "annotations"});
+    for (const char* labels : siblings) {
       fs::path& place = places.emplace_back();
       for (std::size_t i = 0; i < parts.size(); ++i) place /= i == folder ? fs::path(labels) : parts[i];
-      if (parts[folder] != "Images") break;
     }
   }
+}
+
+std::vector<fs::path> places_with_extension(const fs::path& image, const char* extension) {
+  const fs::path beside = fs::path(image).replace_extension(extension);
+  std::vector<fs::path> places{beside};
+  add_label_folders(beside, places);
+  // The working folder may itself be the one called images.
+  std::error_code problem;
+  if (places.size() == 1 && beside.is_relative()) {
+    if (const fs::path whole = fs::absolute(beside, problem); !problem) add_label_folders(whole, places);
+  }
+  return places;
 }
 
 /// Whether these two neighbours are in one word or one number. A capital after a small letter starts a word.
@@ -177,15 +191,11 @@ bool is_over_edge(const CenterBox& box) {
 }
 
 std::vector<fs::path> label_places(const fs::path& image) {
-  const fs::path beside = fs::path(image).replace_extension(".txt");
-  std::vector<fs::path> places{beside};
-  add_label_folders(beside, places);
-  // The working folder may itself be the one called images.
-  std::error_code problem;
-  if (places.size() == 1 && beside.is_relative()) {
-    if (const fs::path whole = fs::absolute(beside, problem); !problem) add_label_folders(whole, places);
-  }
-  return places;
+  return places_with_extension(image, ".txt");
+}
+
+std::vector<fs::path> voc_places(const fs::path& image) {
+  return places_with_extension(image, ".xml");
 }
 
 std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& problems) {

@@ -19,6 +19,8 @@ bool is_over_edge(const CenterBox& box);
 /// Where an image's labels may be, best first: beside it, then in each `labels` folder that matches an `images` or
 /// `JPEGImages` folder of its path.
 std::vector<std::filesystem::path> label_places(const std::filesystem::path& image);
+/// The same for a Pascal VOC file, which may also be in an `Annotations` folder.
+std::vector<std::filesystem::path> voc_places(const std::filesystem::path& image);
 
 /// The boxes of the lines that are right: each has a size and touches the image, and is not clipped. `classes` is 0 if
 /// the number is not known.

@@ -128,10 +128,10 @@ def test_no_class_name_leads_outside_or_breaks_a_file(names):
     assert [c["name"] for c in json.loads(Path("coco/annotations.json").read_text())["categories"]] == list(names)
 
 
-def evaluation(*arguments):
+def evaluation(*arguments, iou=0.99):
     Path("set.data").write_text(f"classes=2\nvalid=list.txt\nnames={MESSY / 'names/clean.names'}\n")
     Path("list.txt").write_text("".join(f"{path.absolute()}\n" for path in sorted(Path("images").rglob("*.png"))))
-    return nightglass("eval", "set.data", *model(), "--json", "--iou", 0.99, *arguments).only
+    return nightglass("eval", "set.data", *model(), "--json", "--iou", iou, *arguments).only
 
 
 @pytest.mark.parametrize(("form", "more"), [("yolo", []), ("coco", ["--annotations", "labels/annotations.json"])])
@@ -141,6 +141,24 @@ def test_eval_reads_the_labels_back(form, more):
     assert files_in("labels") == (["annotations.json"] if more else ["classes.txt", "day/1.txt", "night/1.txt"])
     figures = evaluation(*more)
     assert (figures["map"], figures["tp"], figures["fn"]) == (1, 4, 0)
+
+
+def test_eval_reads_voc_labels_back():
+    photos("images/day/1.png", "images/night/1.png")
+    found = detect("images", "--labels", "labels", "--label-format", "voc").lines[0]["detections"]
+    assert files_in("labels") == ["day/1.xml", "night/1.xml"]
+    figures = evaluation(iou=0.9)  # the file has whole pixels
+    assert (figures["map"], figures["tp"], figures["fn"]) == (1, 4, 0)
+
+    rows = ""
+    for one in found:
+        x, y, w, h = one["box"]
+        left, top, right, bottom = round(x), round(y), round(x + w), round(y + h)
+        fractions = (left + right) / 256, (top + bottom) / 192, (right - left) / 128, (bottom - top) / 96
+        rows += " ".join(map(str, (one["class_id"], *fractions))) + "\n"
+    for time in "day", "night":
+        Path("labels", time, "1.txt").write_text(rows)
+    assert evaluation(iou=0.9)["average_iou"] == pytest.approx(figures["average_iou"], abs=1e-5)
 
 
 def test_labels_are_clipped_and_voc_counts_pixels_from_one():

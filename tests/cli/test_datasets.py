@@ -349,3 +349,84 @@ def test_anchors_repeat_and_can_be_pasted():
     head = "[net]\nwidth=64\nheight=64\nchannels=21\n[yolo]\nclasses=2\n"
     assert nightglass("info", write("my.cfg", head + anchors().out), "--json").only["warnings"] == []
     assert "pixels.txt:1" in nightglass("anchors", data(["labels/pixels.png"]), status=1).err
+
+
+SQUARE, DISC = ("red square", 12, 51, 41, 80), ("blue disc", 83, 39, 116, 72)
+
+
+def voc(*objects, size=(128, 96), more=""):
+    """The first object is on line 3. `more` goes into the last."""
+    lines = ["<annotation>", "<size><width>{}</width><height>{}</height></size>".format(*size) if size else ""]
+    corners = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    for one in objects:
+        lines.append(f"<object><name>{one[0]}</name>{more * (one is objects[-1])}{corners.format(*one[1:])}</object>")
+    return "\n".join([*lines, "</annotation>\n"])
+
+
+def voc_data(text, image="voc/a.png", labels="voc/a.xml", **changes):
+    shutil.copyfile("images/clean.png", write(image, ""))
+    Path(write(labels, "")).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return data([image], **changes)
+
+
+def hits(file):
+    figures = evaluate(file)
+    return figures["tp"], figures["fp"], figures["fn"]
+
+
+@pytest.mark.parametrize(
+    ("image", "labels"), [("voc/JPEGImages/a.png", "voc/Annotations/a.xml"), ("voc/images/a.png", "voc/labels/a.xml")]
+)
+def test_voc_files_are_found_and_txt_files_win(image, labels):
+    file = voc_data(voc(SQUARE, DISC), image, labels)
+    assert hits(file) == (2, 0, 0)
+    write(image.replace(".png", ".txt"), "0 0.203 0.677 0.234 0.312\n")
+    assert hits(file) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        voc(SQUARE, DISC, size=None),
+        voc(SQUARE, DISC, size=(0, 0)),
+        voc(("red square", 23, 101, 82, 160), ("blue disc", 165, 77, 232, 144), size=(256, 192)),
+        voc((" Red&#32;Square\n", "12.0", 51, 41, 80), DISC, more="<part><name>hand</name></part>"),
+        ('<?xml version="1.0"?>\n' + voc(SQUARE, DISC)).encode("utf-8-sig"),
+        voc(SQUARE, DISC).replace("\n", "\r\n").encode("utf-16"),
+    ],
+    ids=["no size", "size 0", "resized", "typed", "byte-order mark", "UTF-16"],
+)
+def test_voc_files_as_tools_write_them(text):
+    file = voc_data(text)
+    assert hits(file) == (2, 0, 0)
+    anchors = nightglass("anchors", file, "--count", 2, "--size", "128x96", "--json").only["anchors"]
+    assert anchors == [pytest.approx([30, 30]), pytest.approx([34, 34])]
+
+
+def test_difficult_voc_objects_count_neither_way():
+    assert hits(voc_data(voc(SQUARE, DISC, more="<difficult>1</difficult>"))) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        (voc(SQUARE, ("cat", 1, 1, 9, 9)), ["a.xml:4", "cat", "red square, blue disc"]),
+        ('<!DOCTYPE annotation [<!ENTITY a "red square">]>' + voc(("&a;", 1, 1, 9, 9)), ["a.xml:3", "&a;"]),
+        (voc(("red square", 1, "NaN", 9, 9)), ["a.xml:3", "<ymin>", "NaN"]),
+        (voc(("red square", 9, 1, 3, 9)), ["a.xml:3", "from 9,1 to 3,9"]),
+        (voc(("red square", 0.1, 0.1, 0.5, 0.5)), ["a.xml:3", "fractions"]),
+        (voc(SQUARE).replace("bndbox", "polygon"), ["a.xml:3", "<bndbox>"]),
+        (voc(SQUARE, more="<difficult>hard</difficult>"), ["a.xml:3", "0 or 1"]),
+        (voc(SQUARE, size=(-1, 96)), ["a.xml:2", "<width>"]),
+        (voc(SQUARE, size=(96, 128)), ["a.xml", "96x128", "EXIF"]),
+        (voc(SQUARE, DISC)[:-30], ["a.xml:4", "XML"]),
+        ("<annotations/>", ["a.xml:1", "<annotation>"]),
+    ],
+    ids=range(11),
+)
+def test_wrong_voc_files(text, parts):
+    assert_said(check(voc_data(text), status=1), "error", *parts)
+
+
+def test_voc_files_need_names():
+    assert_said(check(voc_data(voc(SQUARE), names=None), status=1), "error", "a.xml:3", "`names`")

@@ -6,6 +6,7 @@
 #include "formats/image_list.h"
 #include "formats/names.h"
 #include "formats/text.h"
+#include "formats/voc.h"
 #include "harness.h"
 
 namespace nightglass::fuzz {
@@ -31,7 +32,11 @@ void try_names_and_list(const InputFile& file) {
 
 void try_labels(const std::filesystem::path& path) {
   Problems problems;
-  for (const auto& [class_id, box] : read_labels(path, 3, problems)) {
+  std::vector<Truth> truths = read_labels(path, 3, problems);
+  const std::vector<std::string> names{"a", "b", "c"};
+  const VocLabels voc = read_voc(path, names, [] { return Size{128, 96}; }, problems);
+  truths.insert(truths.end(), voc.truths.begin(), voc.truths.end());
+  for (const auto& [class_id, box] : truths) {
     require(class_id >= 0 && class_id < 3, "a class is out of range");
     require(box.width > 0 && box.height > 0 && std::isfinite(box.x + box.y + box.width + box.height), "a box is void");
   }

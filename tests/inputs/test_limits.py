@@ -106,6 +106,16 @@ def test_past_the_limit(case):
     assert any(name in line and f" {limit}" in line for line in lines), lines
 
 
+@pytest.mark.parametrize(("objects", "size", "limit"), [(0, 32 * MIB + 1, 32 * MIB), (100_001, 0, 100_000)])
+def test_a_voc_file_past_the_limit(objects, size, limit):
+    Path("voc.data").write_text("classes=2\ntrain=voc.list\n")
+    Path("voc.list").write_text("voc.png\n")
+    Path("voc.png").write_bytes(Path("images/clean.png").read_bytes())
+    write("voc.xml", b"<annotation>" + b"<object/>" * objects + b"</annotation>", size)
+    lines = refusal("check", "voc.data", CFG).splitlines()
+    assert any("voc.xml" in line and f" {limit}" in line for line in lines), lines
+
+
 def test_a_file_without_an_end():
     assert f"/dev/zero: gives more than {256 * MIB} bytes" in refusal("info", "/dev/zero")
 
