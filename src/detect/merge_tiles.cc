@@ -13,7 +13,7 @@
 namespace nightglass {
 namespace {
 
-constexpr float kSeamWidth = 0.025F;  // of a tile: an edge this near to a seam may be the seam's and not the object's
+constexpr float kSeamWidth = 0.035F;  // of a tile: an edge this near to a seam may be the seam's and not the object's
 constexpr float kCutWeight = 0.7F;
 constexpr float kSameObject = 0.45F;  // the IoU, within the part that both could see
 
@@ -210,9 +210,9 @@ class TileMerger {
   }
 
   float score(const MergedObject& object) const {
-    constexpr float kPartShare = 0.5F;   // of the score of a sighting that shows only a part
+    constexpr float kPartShare = 0.7F;   // of the score of a sighting that shows only a part
     constexpr float kSupport = 0.7F;     // the weight of further sightings
-    constexpr float kMissCost = 0.4F;    // of a tile that shows the object large, and did not find it
+    constexpr float kMissCost = 0.25F;   // of a tile that shows the object large, and did not find it
     constexpr float kPlainSize = 48.0F;  // in the network's pixels: an object of this size makes half a miss
     float best = 0;
     float sum = 0;

@@ -10,7 +10,7 @@ namespace {
 /// The start and length of each tile along one axis. Tiles stretch or shrink a little, so that a whole number fits.
 std::vector<std::pair<int, int>> tile_spans(int extent, double side) {
   // A small overlap is enough, since an object that every tile of one grid cuts is whole in a larger tile.
-  constexpr double kOverlap = 0.1;
+  constexpr double kOverlap = 0.15;
   const int count = std::max(1, static_cast<int>(std::lround((extent / side - kOverlap) / (1 - kOverlap))));
   const int length = std::min(extent, static_cast<int>(std::ceil(extent / (count - (count - 1) * kOverlap))));
   std::vector<std::pair<int, int>> spans{{0, length}};
@@ -21,10 +21,11 @@ std::vector<std::pair<int, int>> tile_spans(int extent, double side) {
 }  // namespace
 
 std::vector<std::vector<Tile>> tile_pyramid(Size picture, Size network) {
+  constexpr double kGrowth = 2.25;  // a little over 2, which pays for the overlap
   std::vector<std::vector<Tile>> grids;
-  for (std::int64_t scale = 1; grids.empty() || grids.back().size() > 1; scale *= 2) {
-    const auto columns = tile_spans(picture.width, static_cast<double>(scale * network.width));
-    const auto rows = tile_spans(picture.height, static_cast<double>(scale * network.height));
+  for (double scale = 1; grids.empty() || grids.back().size() > 1; scale *= kGrowth) {
+    const auto columns = tile_spans(picture.width, scale * network.width);
+    const auto rows = tile_spans(picture.height, scale * network.height);
     if (scale > 1 && columns.size() * rows.size() == 2) continue;  // hardly better than the whole picture
     std::vector<Tile>& grid = grids.emplace_back();
     for (const auto& [top, height] : rows) {

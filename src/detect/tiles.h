@@ -16,7 +16,7 @@ struct Tile {
 };
 
 /// A pyramid of grids, each of which covers the picture with overlapping tiles. The first has tiles of about the
-/// network's size, each further one has tiles twice as large, and the last is the whole picture.
+/// network's size, each further one has tiles about twice as large, and the last is the whole picture.
 std::vector<std::vector<Tile>> tile_pyramid(Size picture, Size network);
 
 }  // namespace nightglass

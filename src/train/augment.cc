@@ -135,7 +135,7 @@ class Augmenter {
     const Size picture = source.image->size;
     if (!settings_.tile_for) return {0, 0, picture.width, picture.height};
     const std::vector<std::vector<Tile>> grids = tile_pyramid(picture, *settings_.tile_for);
-    // Each grid has a quarter of the tiles of the one before.
+    // Each grid has about a quarter of the tiles of the one before.
     std::size_t level = 0;
     while (level + 1 < grids.size() && rng_.unit() < 0.25) ++level;
     Box shown{rng_.between(0, static_cast<float>(picture.width)), rng_.between(0, static_cast<float>(picture.height))};
