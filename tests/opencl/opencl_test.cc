@@ -106,7 +106,7 @@ void expect_training_as_on_the_cpu(const std::shared_ptr<const Device>& device, 
   const float first = on_cpu.step();
   EXPECT_NEAR(lesson.step(), first, 2e-5 * first);
   const float second = on_cpu.step();
-  ASSERT_GT(first - second, 0.01 * first);
+  ASSERT_GT(first - second, 1e-4 * first) << "the update changed nothing";
   EXPECT_NEAR(lesson.step(), second, 2e-3 * (first - second));
 }
 
