@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -63,13 +64,16 @@ class Detector:
         self._names = pa.array(self.model.info.names, pa.string())
         self._ignore_exif = ignore_exif
         self._folder = os.fsencode(folder)
+        self._device_turn = threading.Lock()
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         paths = [os.fsencode(path or "") for path in batch["path"].to_pylist()]
         contents = batch["bytes"].to_pylist() if "bytes" in batch.column_names else [None] * len(paths)
         inputs = list(map(self._input, paths, contents))
         usable = [one for one in inputs if not isinstance(one, InputError)]
-        done = iter(_native.run_pipeline(self.model._native, usable, self._stages, self._ignore_exif, True))
+        # Batches that shared the device would end together, and leave it idle while both are converted and sent.
+        with self._device_turn:
+            done = iter(_native.run_pipeline(self.model._native, usable, self._stages, self._ignore_exif, True))
         return self._table(paths, [one if isinstance(one, InputError) else next(done) for one in inputs])
 
     def _input(self, path: bytes, content: bytes | None) -> Any:
