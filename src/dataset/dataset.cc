@@ -228,7 +228,10 @@ std::optional<List> read_difficult_list(const DataFile& data, const fs::path& pa
 void check_repeats(const Dataset& dataset, Problems& problems) {
   std::unordered_set<std::string> seen;
   for (const Example& example : dataset.examples) {
-    if (seen.insert(example.image.lexically_normal().string()).second) continue;
+    // Normalising is slow, and few paths need it.
+    const std::string path = example.image.generic_string();
+    const bool is_normal = path.find("./") == path.npos && path.find("//") == path.npos;
+    if (seen.insert(is_normal ? path : example.image.lexically_normal().generic_string()).second) continue;
     problems.add(Severity::warning, "images that are listed again, and count again",
                  fmt::format("{}: {}", cite_entry(dataset.list, example.line), example.image.string()));
   }

@@ -1,9 +1,12 @@
 #include "detect/suppress.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <ranges>
+#include <string_view>
+#include <tuple>
 
 #include "base/errors.h"
 #include "nightglass/darknet.h"
@@ -50,18 +53,40 @@ class Axis {
   int cells_ = 1;
 };
 
+/// For so many hits of a class, a grid is not worth its memory.
+constexpr std::ptrdiff_t kFewHits = 1024;
+
 constexpr auto kRanksBefore = [](const ops::Hit& a, const ops::Hit& b) { return ops::ranks_before(a, b); };
 
 /// These two take one class's hits, and write the survivors to `out`, best first. They return the end of those.
-/// Most hits fall to the first few survivors, so this one does not sort them.
+/// Each survivor first screens all weaker hits by their edges, which is vectorised and leaves few to compare.
 ops::Hit* suppress_few(std::span<ops::Hit> hits, ops::Hit* out, float threshold, float distance_power) {
-  for (; !hits.empty(); ++out) {
-    std::swap(hits.back(), *std::ranges::min_element(hits, kRanksBefore));
-    *out = hits.back();
-    const auto loses = [&, best = out->box](const ops::Hit& hit) {
-      return ops::overlaps(best, hit.box, threshold, distance_power);
-    };
-    hits = {hits.begin(), std::remove_if(hits.begin(), hits.end() - 1, loses)};
+  std::ranges::sort(hits, kRanksBefore);
+  const std::ptrdiff_t count = std::ssize(hits);
+  std::array<float, kFewHits> lefts;
+  std::array<float, kFewHits> rights;
+  std::array<float, kFewHits> tops;
+  std::array<float, kFewHits> bottoms;
+  for (std::ptrdiff_t i = 0; i < count; ++i) {
+    const ops::BoxPair edges = ops::box_pair(hits[i].box, hits[i].box);
+    std::tie(lefts[i], rights[i]) = std::tie(edges.across.low, edges.across.high);
+    std::tie(tops[i], bottoms[i]) = std::tie(edges.down.low, edges.down.high);
+  }
+  std::array<char, kFewHits> alive;
+  std::array<char, kFewHits> flags;
+  std::fill_n(alive.begin(), count, 1);
+  const std::string_view near(flags.data(), count);  // for its fast search
+  for (std::ptrdiff_t best = 0; best < count; ++best) {
+    if (alive[best] == 0) continue;
+    *out++ = hits[best];
+    const auto [left, right, top, bottom] = std::array{lefts[best], rights[best], tops[best], bottoms[best]};
+    for (std::ptrdiff_t i = best + 1; i < count; ++i) {
+      const int apart = int{lefts[i] > right} | int{rights[i] < left} | int{tops[i] > bottom} | int{bottoms[i] < top};
+      flags[i] = static_cast<char>(alive[i] & ~apart);
+    }
+    for (std::size_t i = best; (i = near.find('\1', i + 1)) != near.npos;) {
+      if (ops::overlaps(hits[best].box, hits[i].box, threshold, distance_power)) alive[i] = 0;
+    }
   }
   return out;
 }
@@ -147,11 +172,10 @@ bool darknet_ranks_before(const Candidate& a, const Candidate& b) {
 
 void suppress_hits(std::vector<ops::Hit>& hits, float threshold, float distance_power) {
   std::vector<ops::Hit> grouped = grouped_by_class(hits);
-  constexpr std::ptrdiff_t kFew = 256;  // for which a grid is not worth its memory
   ops::Hit* kept = hits.data();
   for (auto first = grouped.begin(); first != grouped.end();) {
     const auto last = std::ranges::upper_bound(first, grouped.end(), first->class_id, {}, &ops::Hit::class_id);
-    kept = (last - first <= kFew ? suppress_few : suppress_many)({first, last}, kept, threshold, distance_power);
+    kept = (last - first <= kFewHits ? suppress_few : suppress_many)({first, last}, kept, threshold, distance_power);
     first = last;
   }
   hits.resize(kept - hits.data());
