@@ -5,7 +5,7 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, TOP = 430, 135, 170, 34, 46
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, TOP = 370, 135, 110, 34, 46
 OURS, PEER, INK = "#1f6feb", "#b6bec8", "#24292f"
 
 Row = dict[str, str]
@@ -16,13 +16,15 @@ class Panel:
     title: str
     heading: str
     """The table is the first one after this."""
-    ours: str
+    ours: list[str]
     peers: list[str]
+    """On each side the fastest column counts."""
 
 
 PANELS = [
-    Panel("Two CPU cores in fp32, against the fastest other engine", "## CPU", "nightglass", ["fp32 peer"]),
-    Panel("H200 at batch 1, against compiled PyTorch", "### The network alone", "Batch 1", ["Compiled"]),
+    Panel("Two CPU cores, each engine at its fastest", "## CPU", ["int8"], ["fp32 peer", "bf16 peer", "int8 peer"]),
+    Panel("At their defaults: our fp32, OpenVINO's bf16", "## CPU", ["fp32"], ["fp32 peer", "bf16 peer"]),
+    Panel("H200 at batch 1, against compiled PyTorch", "### The network alone", ["Batch 1"], ["Compiled"]),
 ]
 
 
@@ -40,8 +42,8 @@ def draw_panel(panel: Panel, rows: list[Row], left: int) -> list[str]:
     """Each pair of bars has a scale of its own."""
     shapes = [text(left, 24, panel.title, ' font-weight="bold" font-size="14"')]
     for number, row in enumerate(rows):
-        top, ours = TOP + number * ROW_HEIGHT, row[panel.ours]
-        peer = min((row[name] for name in panel.peers), key=float)
+        top = TOP + number * ROW_HEIGHT
+        ours, peer = (min((row[name] for name in side), key=float) for side in (panel.ours, panel.peers))
         shapes.append(text(left, top + 16, row["Network"].split()[0]))
         for y, time, colour in (top, ours, OURS), (top + 13, peer, PEER):
             length = BAR_WIDTH * float(time) / max(float(ours), float(peer))
