@@ -23,7 +23,7 @@ class Panel:
 
 PANELS = [
     Panel("Two CPU cores, each engine at its fastest", "## CPU", ["int8"], ["fp32 peer", "bf16 peer", "int8 peer"]),
-    Panel("At their defaults: our fp32, OpenVINO's bf16", "## CPU", ["fp32"], ["fp32 peer", "bf16 peer"]),
+    Panel("The same, each engine at its default", "## CPU", ["fp32"], ["fp32 peer", "bf16 peer"]),
     Panel("H200 at batch 1, against compiled PyTorch", "### The network alone", ["Batch 1"], ["Compiled"]),
 ]
 
