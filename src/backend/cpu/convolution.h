@@ -58,6 +58,11 @@ inline int slab_steps(const Machine& machine, int vectors) {
   return greater(1, kSlabFloats / (vectors * machine.lanes() * machine.lanes()));
 }
 
+/// The output of a 3x3 convolution at stride 1, before any pooling in its epilogue.
+inline Size unpooled_size(const ops::Convolution& op, const Shape& input) {
+  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
+}
+
 bool is_depthwise(const Machine& machine, const Step& step);
 /// Whether `Microkernels::depthwise_3x3` can do it.
 bool is_usual_window(const ops::Convolution& op);

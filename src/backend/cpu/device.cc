@@ -103,11 +103,11 @@ class CpuDevice final : public HostDevice {
   }
 
   bool fuses_pool(const ops::Convolution& op, const Layout& input) const override {
-    // These kernels pool the sums, so the activation must keep their order.
-    using enum ops::Activation;
-    const auto keeps_order = [activation = op.epilogue.activation](ops::Activation one) { return activation == one; };
-    if (machine_.operand_type(op) != ElementType::float32)
-      return std::ranges::any_of(std::array{linear, leaky, relu, relu6}, keeps_order);
+    if (machine_.operand_type(op) != ElementType::float32) {
+      // These kernels pool the sums, so the activation must keep their order.
+      using enum ops::Activation;
+      return std::ranges::count(std::array{linear, leaky, relu, relu6}, op.epilogue.activation) > 0;
+    }
     return suits_narrow(op, input) || suits_winograd(machine_, op, input);
   }
 

@@ -15,10 +15,6 @@ namespace {
 
 constexpr int kManyTiles = 60;
 
-Size unpooled_size(const ops::Convolution& op, const Shape& input) {
-  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
-}
-
 int tile_count(Size size) {
   return ceil_div(size.width, kWinogradTile) * ceil_div(size.height, kWinogradTile);
 }

@@ -19,10 +19,6 @@ constexpr int kTilesAtOnce = 8;
 constexpr int kShortRun = 24;
 constexpr int kLongRun = 54;
 
-Size unpooled_output(const ops::Convolution& op, const Shape& input) {
-  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
-}
-
 int count_tiles(Size size) {
   return ceil_div(size.width, 2) * ceil_div(size.height, 2);
 }
@@ -42,7 +38,7 @@ class WinogradConvolution final : public ConvolutionKernel {
       : ConvolutionKernel(target, step),
         type_(machine.multiplier->type),
         input_(step.inputs[0].shape),
-        size_(unpooled_output(op, input_)),
+        size_(unpooled_size(op, input_)),
         across_(ceil_div(size_.width, 2)),
         words_(static_cast<int>(input_.channels * element_bytes(type_) / kWordBytes)),
         panels_(machine, op, words_, kPoints),
@@ -218,7 +214,7 @@ bool suits_winograd(const Machine& machine, const ops::Convolution& op, const Sh
   if (machine.multiplier->is_amx || machine.lowp->winograd_input == nullptr) return false;
   if (input.channels % (2 * machine.lanes()) != 0) return false;
   // In products for each pair of a channel and a filter. A transform costs about 20 in int8, and 6 in bf16.
-  const Size size = unpooled_output(op, input);
+  const Size size = unpooled_size(op, input);
   const double transforms = (op.quantization ? 20 : 6) * (1.0 / input.channels + 1.0 / op.filters);
   return kPoints * (1 + transforms) * count_tiles(size) < 9.0 * size.width * size.height;
 }
