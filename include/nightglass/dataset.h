@@ -17,6 +17,30 @@
 // Work on the labelled images that a Darknet .data file names. No function here changes a file of the dataset.
 namespace nightglass {
 
+/// An image, and what is in it. Boxes are in fractions of the upright image, and are not clipped.
+struct Example {
+  std::filesystem::path image{};
+  Size size{};            ///< Zero unless the image was decoded.
+  bool labelled = false;  ///< It has labels, even of no box, or its path gives it a class.
+  std::vector<Truth> truths{};
+  std::vector<Truth> difficult{};      ///< Objects that mAP neither asks for nor holds against a detector.
+  int class_id = 0;                    ///< For a classifier.
+  int line = 0;                        ///< In the list; 0 if there is none.
+  std::filesystem::path label_file{};  ///< Where the boxes come from, if anywhere.
+  std::vector<Truth> crowds{};         ///< COCO's regions of many objects.
+  std::vector<float> areas{};          ///< Of each of `truths`, in pixels, if they come from a COCO file.
+};
+
+/// One checked list of images. It holds no pixels, and any number of threads may read it.
+struct Split {
+  std::filesystem::path list{};  ///< The list, folder or COCO file that names the images. Empty if there are none.
+  ReadOptions read{};
+  std::size_t listed = 0;
+  std::vector<Example> examples{};  ///< Without the images that cannot be used.
+
+  Image image(std::size_t index) const { return Image::read(examples[index].image, read); }
+};
+
 struct CheckOptions {
   std::filesystem::path weights{};  ///< To start from. None are looked for.
   bool clear = false;               ///< Take the weights' count of iterations as 0.

@@ -69,7 +69,7 @@ std::string cfg_line(std::span<const Anchor> anchors, Size network) {
 
 }  // namespace
 
-Anchors cluster_boxes(const Dataset& dataset, int count, Size network, std::uint32_t seed) {
+Anchors cluster_boxes(const Split& dataset, int count, Size network, std::uint32_t seed) {
   std::vector<Anchor> boxes;
   for (const Example& example : dataset.examples) {
     for (const auto& [class_id, box] : example.truths) {
@@ -99,10 +99,10 @@ Anchors find_anchors(const std::filesystem::path& data, const AnchorOptions& opt
     Problems problems;
     const DataFile file = DataFile::read(data, problems);
     const Task task = read_task(file, {}, {}, problems);
-    Dataset train;
+    Split train;
     problems.attempt([&] {
       const ListOptions list{.threads = options.threads, .progress = options.progress};
-      train = read_dataset(file, file.file("train"), task, list, problems);
+      train = read_list(file, file.file("train"), task, list, problems);
     });
     problems.require_no_errors(fmt::format("{}: gives no anchors", data.string()));
 

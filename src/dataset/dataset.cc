@@ -225,7 +225,7 @@ std::optional<List> read_difficult_list(const DataFile& data, const fs::path& pa
   return list;
 }
 
-void check_repeats(const Dataset& dataset, Problems& problems) {
+void check_repeats(const Split& dataset, Problems& problems) {
   std::unordered_set<std::string> seen;
   for (const Example& example : dataset.examples) {
     // Normalising is slow, and few paths need it.
@@ -277,9 +277,9 @@ Task read_task(const DataFile& data, const fs::path& names, const NetworkClasses
   return task;
 }
 
-Dataset read_dataset(const DataFile& data, const fs::path& list, const Task& task, const ListOptions& options,
-                     Problems& problems) {
-  Dataset dataset{list, options.read};
+Split read_list(const DataFile& data, const fs::path& list, const Task& task, const ListOptions& options,
+                Problems& problems) {
+  Split dataset{list, options.read};
   std::optional<List> images;
   std::optional<List> difficult;
   problems.attempt([&] {
@@ -329,7 +329,7 @@ void report_unreadable(const fs::path& list, const Example& example, std::string
                fmt::format("{}: {}", cite_entry(list, example.line), why));
 }
 
-void report_no_usable_image(const Dataset& dataset, Problems& problems) {
+void report_no_usable_image(const Split& dataset, Problems& problems) {
   problems.error("{}: has no usable image; {} tried", dataset.list.string(), dataset.listed);
 }
 
@@ -343,7 +343,7 @@ std::optional<fs::path> find_labels(const fs::path& image) {
   return find_with_ending(label_places(image), endings);
 }
 
-ListSummary summarize(const Dataset& dataset, const Task& task) {
+ListSummary summarize(const Split& dataset, const Task& task) {
   const std::size_t images = dataset.examples.size();
   ListSummary summary{.path = dataset.list, .images = images, .left_out = dataset.listed - images};
   summary.classes.resize(task.classes);

@@ -13,27 +13,6 @@
 
 namespace nightglass {
 
-/// An image, and what is in it.
-struct Example {
-  std::filesystem::path image{};
-  Size size{};            ///< Zero unless the image was decoded.
-  bool labelled = false;  ///< It has a label file, or its path gives it a class.
-  std::vector<Truth> truths{};
-  std::vector<Truth> difficult{};  ///< Objects that mAP neither asks for nor holds against a detector.
-  int class_id = 0;                ///< For a classifier.
-  int line = 0;                    ///< In the list; 0 for a folder.
-};
-
-/// One checked list of images. It holds no pixels, and any number of threads may read it.
-struct Dataset {
-  std::filesystem::path list{};
-  ReadOptions read{};
-  std::size_t listed = 0;
-  std::vector<Example> examples{};  ///< In the order of the list, without the images that cannot be used.
-
-  Image image(std::size_t index) const { return Image::read(examples[index].image, read); }
-};
-
 /// What the images are labelled for.
 struct Task {
   bool detector = true;
@@ -63,13 +42,13 @@ struct ListOptions {
 };
 
 /// Reads a list file or a folder, decodes each image and reads its labels. It is fit for use if no error was added.
-Dataset read_dataset(const DataFile& data, const std::filesystem::path& list, const Task& task,
-                     const ListOptions& options, Problems& problems);
+Split read_list(const DataFile& data, const std::filesystem::path& list, const Task& task, const ListOptions& options,
+                Problems& problems);
 
-// The problems that read_dataset reports, for a caller that decodes the images itself.
+// The problems that read_list reports, for a caller that decodes the images itself.
 void report_unreadable(const std::filesystem::path& list, const Example& example, std::string_view why,
                        Problems& problems);
-void report_no_usable_image(const Dataset& dataset, Problems& problems);
+void report_no_usable_image(const Split& dataset, Problems& problems);
 
 /// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
 std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);
@@ -78,9 +57,9 @@ std::filesystem::path validation_list(const DataFile& data, const std::filesyste
 std::optional<std::filesystem::path> find_labels(const std::filesystem::path& image);
 
 /// It has at least `task.classes` classes.
-ListSummary summarize(const Dataset& dataset, const Task& task);
+ListSummary summarize(const Split& dataset, const Task& task);
 
 /// k-means over the dataset's box sizes, with 1 - IoU as the distance. Throws InputError if there are too few sizes.
-Anchors cluster_boxes(const Dataset& dataset, int count, Size network, std::uint32_t seed);
+Anchors cluster_boxes(const Split& dataset, int count, Size network, std::uint32_t seed);
 
 }  // namespace nightglass

@@ -249,7 +249,7 @@ Annotations read_annotations(const fs::path& path, std::span<const std::string> 
   return result;
 }
 
-std::vector<std::size_t> join_annotations(const Dataset& dataset, const Annotations& annotations, Problems& problems) {
+std::vector<std::size_t> join_annotations(const Split& dataset, const Annotations& annotations, Problems& problems) {
   // The frames of several videos have the same names, and only their folders tell them apart.
   std::map<std::string, std::vector<std::size_t>> by_ending;
   for (std::size_t i = 0; i < annotations.images.size(); ++i) {

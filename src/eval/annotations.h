@@ -27,7 +27,7 @@ Annotations read_annotations(const std::filesystem::path& path, std::span<const 
 
 /// For each example, its place among the annotated images, going by the file's name. The places are fit for use if no
 /// error was added.
-std::vector<std::size_t> join_annotations(const Dataset& dataset, const Annotations& annotations, Problems& problems);
+std::vector<std::size_t> join_annotations(const Split& dataset, const Annotations& annotations, Problems& problems);
 
 /// An image's boxes as its label file would have them.
 std::vector<Truth> as_labels(const AnnotatedImage& image, Size size);

@@ -49,7 +49,7 @@ EvalSet read_files(const fs::path& path, const ModelInfo& model, const EvaluateO
     if (options.list.empty() && data.has("difficult")) list.difficult = data.file("difficult");
   });
   problems.attempt(
-      [&] { set.dataset = read_dataset(data, validation_list(data, options.list), set.task, list, problems); });
+      [&] { set.dataset = read_list(data, validation_list(data, options.list), set.task, list, problems); });
   if (options.annotations.empty()) return set;
   problems.attempt([&] {
     set.annotations = read_annotations(options.annotations, names, problems);
@@ -199,7 +199,7 @@ class Evaluator {
 };
 
 /// Plots are pictures, so they must not replace one of the dataset's, nor be taken for one by the next run.
-void prepare_plots(const fs::path& folder, const Dataset& dataset, ProtectedInputs& inputs) {
+void prepare_plots(const fs::path& folder, const Split& dataset, ProtectedInputs& inputs) {
   std::error_code ignored;
   for (fs::path above = fs::weakly_canonical(fs::absolute(folder), ignored); above.has_relative_path();
        above = above.parent_path()) {

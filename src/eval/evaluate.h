@@ -10,7 +10,7 @@ struct EvalSet {
   std::filesystem::path data{};
   Problems problems{};  ///< Warnings and notes.
   Task task{};          ///< It has names: the model's, if the dataset has none.
-  Dataset dataset{};
+  Split dataset{};
   std::optional<Annotations> annotations{};
   std::vector<std::size_t> annotated{};  ///< Each example's place in the annotations.
   int top = 0;

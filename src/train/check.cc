@@ -180,7 +180,7 @@ void check_backup(const DataFile& data, Problems& problems) {
   }
 }
 
-void check_training_list(const Dataset& train, const Task& task, const Requirements& requirements, Problems& problems) {
+void check_training_list(const Split& train, const Task& task, const Requirements& requirements, Problems& problems) {
   const ListSummary summary = summarize(train, task);
   const bool has_any = std::ranges::any_of(summary.classes, [](const auto& row) { return row.images > 0; });
   for (std::size_t id = 0; has_any && id < summary.classes.size(); ++id) {
@@ -197,7 +197,7 @@ void check_training_list(const Dataset& train, const Task& task, const Requireme
   }
 }
 
-void check_overlap(const Dataset& train, const Dataset& valid, Problems& problems) {
+void check_overlap(const Split& train, const Split& valid, Problems& problems) {
   std::error_code ignored;
   const auto whole = [&](const Example& example) { return fs::absolute(example.image, ignored).lexically_normal(); };
   std::set<fs::path> trained;
@@ -230,15 +230,15 @@ void check_lists(DataFile data, const Requirements& requirements, const CheckOpt
   }
 
   ListOptions list_options{.threads = options.threads, .read = options.read, .progress = options.progress};
-  const auto report_on = [&](const char* key, const Dataset& dataset) {
+  const auto report_on = [&](const char* key, const Split& dataset) {
     report.lists.push_back(summarize(dataset, task));
     report.lists.back().key = key;
     checked.inputs.push_back(dataset.list);
     for (const Example& example : dataset.examples) checked.inputs.push_back(example.image);
   };
-  Dataset& train = checked.train;
+  Split& train = checked.train;
   problems.attempt([&] {
-    train = read_dataset(data, data.file("train"), task, list_options, problems);
+    train = read_list(data, data.file("train"), task, list_options, problems);
     check_training_list(train, task, requirements, problems);
     report_on("train", train);
   });
@@ -254,7 +254,7 @@ void check_lists(DataFile data, const Requirements& requirements, const CheckOpt
     of_valid.attempt([&] { list_options.difficult = data.has("difficult") ? data.file("difficult") : ""; });
     const fs::path list = data.file("valid");
     const bool is_train = list == train.list && list_options.difficult.empty();
-    const Dataset valid = is_train ? train : read_dataset(data, list, task, list_options, of_valid);
+    const Split valid = is_train ? train : read_list(data, list, task, list_options, of_valid);
     check_overlap(train, valid, of_valid);
     report_on("valid", valid);
   });

@@ -17,7 +17,7 @@ struct RunSettings {
 struct CheckedFiles {
   CheckReport report{};
   Problems problems{};  ///< Those of the report, to add to.
-  Dataset train{};
+  Split train{};
   std::vector<std::filesystem::path> inputs{};  ///< The lists, the names and the images.
 };
 

@@ -55,7 +55,7 @@ void compare_cfgs(const JobIdentity& then, const JobIdentity& now, Problems& pro
 }  // namespace
 
 JobIdentity JobIdentity::of(const std::filesystem::path& cfg, const InputFile& cfg_text,
-                            const std::vector<std::string>& names, const Dataset& train, int threads) {
+                            const std::vector<std::string>& names, const Split& train, int threads) {
   JobIdentity job{cfg.filename().string(), cfg_text.read_all(cfg_text.size()), join(names, ", ")};
   job.examples.resize(train.examples.size());
   for_each_index(job.examples.size(), threads, {}, [&](std::size_t i) {

@@ -24,7 +24,7 @@ struct JobIdentity {
   std::vector<ExampleChecksums> examples{};  ///< In the order of the training list.
 
   static JobIdentity of(const std::filesystem::path& cfg, const InputFile& cfg_text,
-                        const std::vector<std::string>& names, const Dataset& train, int threads);
+                        const std::vector<std::string>& names, const Split& train, int threads);
 
   /// How `now` differs from this. The errors make it another job. The rest are edits that a run can go on with.
   Problems differences(const JobIdentity& now) const;

@@ -6,7 +6,7 @@
 
 namespace nightglass {
 
-Loader::Loader(Dataset dataset, const LoaderSettings& settings, std::int64_t first_iteration)
+Loader::Loader(Split dataset, const LoaderSettings& settings, std::int64_t first_iteration)
     : dataset_(std::move(dataset)),
       settings_(settings),
       cache_(dataset_.examples.size()),

@@ -27,7 +27,7 @@ struct LoaderSettings {
 /// is no state to save. It must outlive the DeviceTrainer, which reads a batch until the next step.
 class Loader {
  public:
-  Loader(Dataset dataset, const LoaderSettings& settings, std::int64_t first_iteration);
+  Loader(Split dataset, const LoaderSettings& settings, std::int64_t first_iteration);
 
   /// This rank's share of the next batch. Throws InputError if an image can no longer be read.
   std::span<const TrainingImage> next();
@@ -49,7 +49,7 @@ class Loader {
   Batch make(std::int64_t iteration, ImageRange range);
   LabelledSource source(std::size_t index);
 
-  Dataset dataset_;
+  Split dataset_;
   LoaderSettings settings_;
 
   // The first images to be drawn stay until it is full. Every image is as likely as any other, so evicting gains

@@ -27,7 +27,7 @@ void require_same(Ranks& ranks, const std::vector<RankSetting>& settings) {
   }
 }
 
-void require_same(Ranks& ranks, const Dataset& dataset, const std::vector<ExampleChecksums>& own) {
+void require_same(Ranks& ranks, const Split& dataset, const std::vector<ExampleChecksums>& own) {
   const std::vector<Example>& examples = dataset.examples;
   require_same(ranks, {{dataset.list.string(), fmt::format("{} usable images", examples.size())}});
 

@@ -21,6 +21,6 @@ std::string fingerprint(const InputFile& file);
 void require_same(Ranks& ranks, const std::vector<RankSetting>& settings);
 
 /// Compares the images' files and their labels, in order. The error names the first that differs.
-void require_same(Ranks& ranks, const Dataset& dataset, const std::vector<ExampleChecksums>& own);
+void require_same(Ranks& ranks, const Split& dataset, const std::vector<ExampleChecksums>& own);
 
 }  // namespace nightglass

@@ -97,7 +97,7 @@ TEST(Labels, AClassifierTakesTheClassFromThePath) {
 
 TEST(Annotations, TellNamesakesApartByTheirFolders) {
   const Annotations annotations{"a.json", {{"left/1.jpg"}, {"right/1.jpg"}, {"2.jpg"}}};
-  Dataset dataset{.examples = {{"/set/right/1.jpg"}, {"left/1.jpg"}, {"set/2.jpg"}, {"other/1.jpg"}}};
+  Split dataset{.examples = {{"/set/right/1.jpg"}, {"left/1.jpg"}, {"set/2.jpg"}, {"other/1.jpg"}}};
   Problems problems;
   EXPECT_THAT(join_annotations(dataset, annotations, problems), ElementsAre(1, 0, 2));
   EXPECT_THAT(problems.sorted().at(0).text(), HasSubstr("other/1.jpg: a.json has 2 images of that file_name"));
@@ -333,7 +333,7 @@ TEST(Evaluate, GoesThroughTheImagesOnce) {
 }
 
 TEST(Anchors, AreTheMeansOfClustersByRisingArea) {
-  Dataset dataset{.examples = {{}}};
+  Split dataset{.examples = {{}}};
   for (const float side : {0.5F, 0.09F, 0.7F, 0.11F})
     dataset.examples[0].truths.push_back({0, {0.5F, 0.5F, side, side}});
   for (std::uint32_t seed = 0; seed < 8; ++seed) {
