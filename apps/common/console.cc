@@ -5,12 +5,33 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <mutex>
 #include <system_error>
 
 #include "base/os_program.h"
+#include "base/output.h"
 #include "nightglass/error.h"
 
 namespace nightglass::cli {
+namespace {
+
+struct ConsoleLog {
+  std::mutex mutex;
+  std::filesystem::path file;
+};
+
+/// It is never destroyed, because threads may still print at exit.
+ConsoleLog& console_log() {
+  static auto* const kLog = new ConsoleLog;
+  return *kLog;
+}
+
+std::filesystem::path log_file() {
+  const std::scoped_lock lock(console_log().mutex);
+  return console_log().file;
+}
+
+}  // namespace
 
 std::size_t printable_length(std::string_view text) {
   const std::string_view start = text.substr(0, 4);
@@ -36,6 +57,7 @@ std::string printable(std::string_view text) {
 }
 
 void print(std::string_view text) {
+  if (const std::filesystem::path file = log_file(); !file.empty()) return append_to_log(file, text);
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw OutputError("standard output cannot be written: " + std::generic_category().message(errno));
   }
@@ -44,7 +66,27 @@ void print(std::string_view text) {
 void note(std::string_view message) {
   std::string lines;
   for (const std::string_view line : split(message, '\n')) lines += printable(line) + "\n";
-  std::fputs(lines.c_str(), stderr);
+  note_verbatim(lines);
+}
+
+void note_verbatim(std::string_view text) {
+  const auto to_console = [&] { std::fwrite(text.data(), 1, text.size(), stderr); };
+  const std::filesystem::path file = log_file();
+  if (file.empty()) return to_console();
+  try {
+    append_to_log(file, text);
+  } catch (const Error&) {
+    to_console();
+  }
+}
+
+void log_to(const std::filesystem::path& file) {
+  const std::scoped_lock lock(console_log().mutex);
+  console_log().file = file.empty() ? file : std::filesystem::absolute(file);
+}
+
+bool is_logging() {
+  return !log_file().empty();
 }
 
 ProgressBar::ProgressBar(std::size_t total, std::size_t done)

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,14 @@ void print(std::string_view text);
 
 /// Writes a message and a line end to standard error.
 void note(std::string_view message);
+
+/// Writes the program's own text to standard error, as it is.
+void note_verbatim(std::string_view text);
+
+/// From now on, the three calls above append to this file. An empty path brings the console back. A note that cannot
+/// be written there goes to standard error.
+void log_to(const std::filesystem::path& file);
+bool is_logging();
 
 /// A bar on standard error if that is a terminal, and nothing otherwise.
 class ProgressBar {

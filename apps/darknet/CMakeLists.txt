@@ -4,11 +4,11 @@ include(GNUInstallDirs)
 # The library has some of the commands as calls.
 add_library(darknet_commands STATIC
   command/boxes.cc command/broadcast.cc command/demo.cc command/image_loop.cc command/inputs.cc command/messages.cc
-  command/metrics.cc command/outputs.cc command/predict.cc command/train.cc command/valid.cc)
+  command/metrics.cc command/outputs.cc command/predict.cc command/train.cc command/valid.cc command/version.cc)
 target_include_directories(darknet_commands PUBLIC .)
 target_link_libraries(darknet_commands PUBLIC nightglass_apps_common PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(darknet command/main.cc)
+add_executable(darknet command/arguments.cc command/main.cc)
 target_link_libraries(darknet PRIVATE darknet_commands)
 install(TARGETS darknet)
 
@@ -27,9 +27,9 @@ add_library(darknet_calls OBJECT ${only_on_request}
   library/network_calls.cc library/unsupported.cc library/utilities.cc)
 target_link_libraries(darknet_calls PUBLIC darknet_commands)
 
-# Builds lib/FOLDER/libdarknet.so.
+# Builds lib/FOLDER/libdarknet.so. Further arguments are sources that only this library has.
 function(darknet_library target folder definition)
-  add_library(${target} SHARED ${only_on_request} library/generation.cc)
+  add_library(${target} SHARED ${only_on_request} library/generation.cc ${ARGN})
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME darknet LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder})
   target_compile_definitions(${target} PRIVATE ${definition})
@@ -47,3 +47,4 @@ endfunction()
 darknet_library(libdarknet "" "")
 darknet_library(libdarknet_2020 darknet-2020 DARKNET_2020)
 darknet_library(libdarknet_pjreddie darknet-pjreddie DARKNET_PJREDDIE)
+darknet_library(libdarknet_hank_ai darknet-hank-ai DARKNET_HANK_AI library/hank_ai.cc)

@@ -11,14 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from darknet_clients import CURRENT, FLOAT, FLOATS, IMAGE, INT, JUNE_2020, PJREDDIE, TEXT, pixels, read
+from darknet_clients import CURRENT, FLOAT, FLOATS, HANK_AI, IMAGE, INT, JUNE_2020, PJREDDIE, TEXT, pixels, read
 from darknet_command import MODEL, ROOT, darknet, edit, read_until
 from PIL import Image
 
 LAYERS = ROOT / "tests/data/layers"
 FILES = [name.encode() for name in MODEL]
 dn = CURRENT
-each_client = pytest.mark.parametrize("client", [CURRENT, JUNE_2020, PJREDDIE], ids=["current", "2020", "pjreddie"])
+each_client = pytest.mark.parametrize(
+    "client", [CURRENT, JUNE_2020, PJREDDIE, HANK_AI], ids=["current", "2020", "pjreddie", "hank-ai"]
+)
 
 UNSUPPORTED = """
     get_network_layer free_layer free_layer_custom optimize_picture read_tree load_data load_data_in_thread load_thread

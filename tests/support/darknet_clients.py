@@ -28,6 +28,7 @@ FIELDS = [
     *[("objectness", FLOAT), ("sort_class", INT), ("uc", FLOATS), ("points", INT), ("embeddings", FLOATS)],
     *[("embedding_size", INT), ("sim", FLOAT), ("track_id", INT)],
 ]
+HANK_AI_FIELDS = [*FIELDS[:7], ("sort_score", FLOAT), *FIELDS[7:]]
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Client:
     def __init__(self, folder, fields, size):
         self.library = c.CDLL(BINARY.parents[1] / "lib" / folder / "libdarknet.so")
         self.letterboxes = folder == "darknet-pjreddie"
-        detection = structure(*FIELDS[:fields])
+        detection = structure(*fields)
         assert c.sizeof(detection) == size
         array = c.POINTER(detection)
         lists = c.POINTER(structure(("count", INT), ("array", array)))
@@ -113,4 +114,7 @@ def read(array, count):
     return [one for one in found if one.scores]
 
 
-CURRENT, JUNE_2020, PJREDDIE = Client("", 13, 88), Client("darknet-2020", 9, 64), Client("darknet-pjreddie", 7, 48)
+CURRENT = Client("", FIELDS, 88)
+JUNE_2020 = Client("darknet-2020", FIELDS[:9], 64)
+PJREDDIE = Client("darknet-pjreddie", FIELDS[:7], 48)
+HANK_AI = Client("darknet-hank-ai", HANK_AI_FIELDS, 96)

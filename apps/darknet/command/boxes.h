@@ -13,8 +13,6 @@ namespace nightglass::compat {
 
 using Names = std::span<const std::string>;
 
-inline constexpr float kNms = 0.45F;
-
 /// Those that have a score left after suppression, in Darknet's order.
 std::vector<Candidate> apply_nms(std::vector<Candidate> candidates, const SuppressOptions& options);
 

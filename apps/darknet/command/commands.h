@@ -14,12 +14,14 @@ struct Options {
   std::string data, cfg, weights;
   std::string input;  ///< An image or a video.
   std::string out;
+  std::string log;
   int layers = 0;
 
   std::vector<int> gpus{0};  ///< Never empty.
   bool no_gpu = false;
 
   float threshold = 0.25F;
+  float nms = 0.45F;
   float iou_threshold = 0.5F;
   int points = 0;
   int top = 0;
@@ -65,6 +67,7 @@ bool classifier_predict(const Options& options);
 bool classifier_valid(const Options& options);
 bool train_network(const Options& options);
 bool write_partial(const Options& options);
+bool print_version(const Options& options);
 
 /// What `detector map` prints, which training repeats at each evaluation.
 void print_map_heading(const ModelInfo& model);

@@ -152,7 +152,7 @@ bool detector_demo(const Options& options) {
 
   Outputs outputs(options, model.info().names);
   VideoStream stream(source, model,
-                     {options.threshold, kNms, options.letterbox || model.info().letterbox, Resize::opencv},
+                     {options.threshold, options.nms, options.letterbox || model.info().letterbox, Resize::opencv},
                      {.notice = [](const std::string& message) { warn(message); },
                       .tls_ca = options.tls_ca,
                       .verify_tls = !options.no_verify_tls});

@@ -74,14 +74,14 @@ void print_map(const Evaluation& evaluation, const Options& options, double seco
 Evaluation evaluate_and_print(const Options& options, const Model& model) {
   print_map_heading(model.info());
   const Clock::time_point start = Clock::now();
-  Evaluation evaluation =
-      evaluate(options.data, model,
-               {.iou = options.iou_threshold,
-                .threshold = options.threshold,
-                .points = options.points,
-                .progress = [](std::size_t done, std::size_t total) {
-                  std::fputs(fmt::format("\r{}{}", done, done == total ? "\n" : "").c_str(), stderr);
-                }});
+  Evaluation evaluation = evaluate(options.data, model,
+                                   {.iou = options.iou_threshold,
+                                    .threshold = options.threshold,
+                                    .points = options.points,
+                                    .progress = [](std::size_t done, std::size_t total) {
+                                      if (!cli::is_logging())
+                                        cli::note_verbatim(fmt::format("\r{}{}", done, done == total ? "\n" : ""));
+                                    }});
   report(evaluation.problems);
   print_map(evaluation, options, seconds_since(start));
   return evaluation;
@@ -118,10 +118,10 @@ bool detector_recall(const Options& options) {
         found += best > 0.5F ? 1 : 0;
       }
       proposals += candidates.size();
-      fmt::print(stderr, "{:5} {:5} {:5}\tRPs/Img: {}\tIOU: {}%\tRecall:{}%\n", index, found, objects,
-                 ratio_text(divided(static_cast<float>(proposals), ++done)),
-                 ratio_text(divided(100 * overlaps, objects)),
-                 ratio_text(divided(100 * static_cast<float>(found), objects)));
+      cli::note_verbatim(fmt::format("{:5} {:5} {:5}\tRPs/Img: {}\tIOU: {}%\tRecall:{}%\n", index, found, objects,
+                                     ratio_text(divided(static_cast<float>(proposals), ++done)),
+                                     ratio_text(divided(100 * overlaps, objects)),
+                                     ratio_text(divided(100 * static_cast<float>(found), objects))));
     };
   };
   return for_each_image(images, model, propose).failed == 0;

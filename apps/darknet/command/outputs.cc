@@ -1,5 +1,6 @@
 #include "command/outputs.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -35,6 +36,17 @@ void back_up(const fs::path& labels, std::string_view lines) {
 void require_different(const fs::path& one, const fs::path& other) {
   if (one.empty() || other.empty() || resolved(one) != resolved(other)) return;
   fail<ArgumentError>("{} is the name of two outputs. Choose another for one of them", one.string());
+}
+
+void start_log(const fs::path& file) {
+  // Whoever forgets the log's name names the next argument, which is a model's file or a picture.
+  const bool is_models = std::ranges::count(split(".cfg .data .names", ' '), lower_case(file.extension().string())) > 0;
+  if (os::file_id(file) && (is_models || InputFile::open(file).head(4096).find('\0') != std::string::npos)) {
+    fail<ArgumentError>("{}: is not a log, and the output would be added to it. Give a name such as output.log",
+                        file.string());
+  }
+  append_to_log(file, "");
+  cli::log_to(file);
 }
 
 JsonArrayFile::JsonArrayFile(const fs::path& path, std::string separator, std::string end)

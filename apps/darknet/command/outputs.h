@@ -15,6 +15,10 @@ namespace nightglass::compat {
 /// Throws ArgumentError if two outputs of one run are the same file. An empty path is no output.
 void require_different(const std::filesystem::path& one, const std::filesystem::path& other);
 
+/// Appends all further messages and results to a file. Throws if that cannot be written, is an input, or is plainly no
+/// log.
+void start_log(const std::filesystem::path& file);
+
 /// A JSON array that is written an element at a time. The file appears at `commit`.
 class JsonArrayFile {
  public:

@@ -89,7 +89,7 @@ bool detector_test(const Options& options) {
     const Prediction prediction = model.predict(image, {.letterbox = options.letterbox || info.letterbox});
     std::string text = head_lines(info) + time_line(path, start);
     const std::vector<Candidate> boxes =
-        apply_nms(prediction.decode({options.threshold}), {kNms, info.nms_distance_power});
+        apply_nms(prediction.decode({options.threshold}), {options.nms, info.nms_distance_power});
     std::vector<Detection> listed = as_listed(boxes, info.names, image);
     for (const Detection& one : listed) {
       text += fmt::format("{}: {:.0f}%{}\n", cli::printable(one.name), one.score * 100,

@@ -130,8 +130,10 @@ class TrainingLog {
                           100 * score_, 100 * best_score_);
     }
     const std::string scores = score_ > 0 ? fmt::format(" map={:.2f} best={:.2f}", score_, best_score_) : "";
-    text += fmt::format("\x1b[H\x1b[J{}/{}: loss={:.1f}{} hours left={:.1f}\a", progress.iteration, info_.iterations,
-                        progress.loss, scores, hours_left_);
+    if (!cli::is_logging()) {  // it clears the screen and rings the bell
+      text += fmt::format("\x1b[H\x1b[J{}/{}: loss={:.1f}{} hours left={:.1f}\a", progress.iteration, info_.iterations,
+                          progress.loss, scores, hours_left_);
+    }
     return text + fmt::format("\n {}: {:f}, {:f} avg loss, {:f} rate, {:f} seconds, {} images, {:f} hours left\n",
                               progress.iteration, progress.loss, progress.average_loss, progress.learning_rate, seconds,
                               progress.iteration * info_.batch, hours_left_);

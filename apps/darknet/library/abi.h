@@ -21,7 +21,7 @@ struct Metadata {
   char** names = nullptr;
 };
 
-/// The newest form. It grew at its end, so an older client's is the start of it.
+/// AlexeyAB's newest form. It grew at its end, so an older client's is the start of it.
 struct Detection {
   CenterBox box{};
   int classes = 0;
@@ -67,6 +67,12 @@ struct Generation {
   std::size_t detection_bytes = sizeof(Detection);
   /// pjreddie's Darknet always letterboxes, and gives the boxes of a `[region]` head their true objectness.
   bool pjreddie = false;
+  /// hank-ai's has a float for its own sorting after `sort_class`, which moves the rest back by so many bytes.
+  std::size_t gap_bytes = 0;
+  /// Whether `best_class` is set for every kind of head, and not only for `[region]`.
+  bool has_best_class = false;
+
+  std::size_t stride() const { return detection_bytes + gap_bytes; }
 };
 
 extern const Generation kGeneration;

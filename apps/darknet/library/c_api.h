@@ -53,6 +53,10 @@ T* required(T* pointer, const char* name) {
   return pointer;
 }
 
+inline std::string or_empty(const char* text) {
+  return text != nullptr ? text : "";
+}
+
 inline ImageView view_of(const abi::Image& image) {
   constexpr auto kFloat = static_cast<std::ptrdiff_t>(sizeof(float));
   return {.data = required(image.data, "the image's data"),

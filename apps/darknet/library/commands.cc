@@ -9,10 +9,6 @@
 namespace nightglass::compat {
 namespace {
 
-std::string or_empty(const char* text) {
-  return text != nullptr ? text : "";
-}
-
 Options options_for(const char* data, const char* cfg, const char* weights) {
   return {.data = required(data, "the .data file's path"),
           .cfg = or_empty(cfg),

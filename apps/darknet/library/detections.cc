@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cfloat>
-#include <cstring>
 #include <vector>
 
 #include "library/c_api.h"
@@ -13,6 +12,15 @@ namespace nightglass::compat {
 namespace {
 
 using abi::kGeneration;
+
+/// Where a generation's gap begins.
+constexpr std::size_t kBeforeGap = offsetof(abi::Detection, uncertainty);
+
+/// -1 if no class has a score.
+int best_class_of(const abi::Detection& detection) {
+  const float* best = std::max_element(detection.scores, detection.scores + detection.classes);
+  return *best > 0 ? static_cast<int>(best - detection.scores) : -1;
+}
 
 /// Adds what Darknet gives for a `[region]` or `[Gaussian_yolo]` head beyond the candidates. The head's detections
 /// start at `next`. Returns where the next head's start.
@@ -33,8 +41,7 @@ int add_head_details(const DetectionArray& array, int next, const CfgSection& he
     if (!region && !(objectness > threshold)) continue;
     abi::Detection detection = array.get(next);
     if (region) {
-      const float* best = std::max_element(detection.scores, detection.scores + detection.classes);
-      detection.best_class = *best > 0 ? static_cast<int>(best - detection.scores) : -1;
+      detection.best_class = best_class_of(detection);
       if (kGeneration.pjreddie) detection.objectness = objectness > threshold ? objectness : 0;
     } else if (gaussian && kGeneration.detection_bytes > offsetof(abi::Detection, uncertainty)) {
       const std::string& point = head.values.at("yolo_point");
@@ -69,12 +76,18 @@ DetectionArray::DetectionArray(void* data, int count)
 
 abi::Detection DetectionArray::get(std::size_t index) const {
   abi::Detection detection;
-  std::memcpy(static_cast<void*>(&detection), data_ + index * kGeneration.detection_bytes, kGeneration.detection_bytes);
+  auto* ours = reinterpret_cast<std::byte*>(&detection);
+  const std::byte* theirs = data_ + index * kGeneration.stride();
+  std::copy_n(theirs, kBeforeGap, ours);
+  std::copy(theirs + kBeforeGap + kGeneration.gap_bytes, theirs + kGeneration.stride(), ours + kBeforeGap);
   return detection;
 }
 
 void DetectionArray::set(std::size_t index, const abi::Detection& detection) const {
-  std::memcpy(data_ + index * kGeneration.detection_bytes, &detection, kGeneration.detection_bytes);
+  const auto* ours = reinterpret_cast<const std::byte*>(&detection);
+  std::byte* theirs = data_ + index * kGeneration.stride();
+  std::copy_n(ours, kBeforeGap, theirs);
+  std::copy(ours + kBeforeGap, ours + kGeneration.detection_bytes, theirs + kBeforeGap + kGeneration.gap_bytes);
 }
 
 std::vector<Candidate> DetectionArray::candidates(int classes) const {
@@ -101,13 +114,15 @@ abi::DetectionList make_detections(std::span<const Candidate> candidates, int cl
                                    std::span<const CfgSection> heads, std::span<const Tensor> outputs,
                                    float threshold) {
   const abi::DetectionList list{static_cast<int>(candidates.size()),
-                                allocate<std::byte>(candidates.size() * kGeneration.detection_bytes).release()};
+                                allocate<std::byte>(candidates.size() * kGeneration.stride()).release()};
   const DetectionArray array(list.detections, list.count);
   try {
     for (int i = 0; const auto& [box, objectness, scores] : candidates) {
       float* copy = allocate<float>(std::max<std::size_t>(classes, scores.size())).release();
       std::ranges::copy(scores, copy);
-      array.set(i++, {.box = box, .classes = classes, .scores = copy, .objectness = objectness});
+      abi::Detection detection{.box = box, .classes = classes, .scores = copy, .objectness = objectness};
+      if (kGeneration.has_best_class) detection.best_class = best_class_of(detection);
+      array.set(i++, detection);
     }
     int next = 0;
     for (std::size_t i = 0; i < heads.size() && next < list.count && heads[i].name != "detection"; ++i) {

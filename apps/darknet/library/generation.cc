@@ -8,6 +8,8 @@ namespace nightglass::compat::abi {
 const Generation kGeneration{.detection_bytes = offsetof(Detection, uncertainty), .pjreddie = true};
 #elif defined(DARKNET_2020)
 const Generation kGeneration{.detection_bytes = offsetof(Detection, embeddings)};
+#elif defined(DARKNET_HANK_AI)
+const Generation kGeneration{.gap_bytes = alignof(float*), .has_best_class = true};
 #else
 const Generation kGeneration{};
 #endif

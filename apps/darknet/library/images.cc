@@ -1,5 +1,7 @@
 // The calls that make and change images.
 
+#include "library/images.h"
+
 #include <cmath>
 #include <cstdint>
 #include <numeric>
@@ -90,8 +92,7 @@ abi::Image attention_map(const abi::Image& gradients, const float* input, float 
   return map;
 }
 
-/// With 0 channels, a grey file gives one and any other three.
-abi::Image read_image(const char* path, Size size, int channels) {
+abi::Image read_image(const char* path, Size size, int channels, Resize resize) {
   const Image file = Image::read(required(path, "the path"));
   const ImageView& view = file;
   const bool keeps_size = size.width == 0 || size.height == 0;
@@ -99,7 +100,7 @@ abi::Image read_image(const char* path, Size size, int channels) {
   if (channels == 0) channels = view.channels < 3 ? 1 : 3;
   if (!keeps_size || channels != 3 || view.channels != 3 || view.sample != Sample::uint8 || view.strides) {
     const Shape shape{channels, size.height, size.width};
-    return copy_of(to_input(view, shape).values, shape);
+    return copy_of(to_input(view, shape, false, resize).values, shape);
   }
   const abi::Image image = black_image(view.width, view.height, 3);
   fill_from_bytes(image, static_cast<const std::uint8_t*>(view.data));
@@ -108,14 +109,19 @@ abi::Image read_image(const char* path, Size size, int channels) {
 
 }  // namespace
 
+abi::Image load_image_file(const char* call, const char* path, Size size, int channels, Resize resize) noexcept {
+  const abi::Image image = guarded(call, [&] { return read_image(path, size, channels, resize); });
+  if (image.data != nullptr) return image;
+  // Clients read the pixels without looking, and those that do look know a failure by this size.
+  return guarded(call, [&] { return black_image(10, 10, channels > 0 ? channels : 3); });
+}
+
 DARKNET_API abi::Image make_image(int width, int height, int channels) {
   return guarded(__func__, [&] { return black_image(width, height, channels); });
 }
 
 DARKNET_API abi::Image load_image(const char* path, int width, int height, int channels) {
-  const abi::Image image = guarded(__func__, [&] { return read_image(path, {width, height}, channels); });
-  // Clients read the pixels without looking, and those that do look know a failure by this size.
-  return image.data != nullptr ? image : make_image(10, 10, channels > 0 ? channels : 3);
+  return load_image_file(__func__, path, {width, height}, channels, Resize::darknet);
 }
 
 DARKNET_API abi::Image load_image_color(const char* path, int width, int height) {

@@ -34,20 +34,24 @@ std::vector<CfgSection> unusual_heads(const ModelInfo& model) {
 
 }  // namespace
 
-Model load_model(const char* cfg, const char* weights, int gpu) {
+Model load_model(const char* cfg, LoadOptions options, int gpu) {
+  options.calibration = named_calibration();
   Model model = on_chosen_device({gpu}, [&](const std::string& device, const std::string& precision) {
-    return Model::load(required(cfg, "the cfg's path"), {.weights = weights != nullptr ? weights : "",
-                                                         .device = device,
-                                                         .precision = precision,
-                                                         .seed_missing_weights = 0,
-                                                         .calibration = named_calibration()});
+    options.device = device;
+    options.precision = precision;
+    return Model::load(required(cfg, "the cfg's path"), options);
   });
   const ModelInfo& info = model.info();
+  if (lists_layers) print_layers(info);
   for (const std::string& warning : info.warnings) log_line("warning", warning);
   if (info.seeded_weights) log_line("warning", "no weights were given or found, so they are random");
   const std::string file = info.weights.empty() ? info.name : info.weights.string();
   cli::note(fmt::format("nightglass: running {} on {}, {}", file, info.device, info.precision));
   return model;
+}
+
+Model load_model(const char* cfg, const char* weights, int gpu) {
+  return load_model(cfg, {.weights = or_empty(weights), .seed_missing_weights = 0}, gpu);
 }
 
 void* Network::open(Model model, int batch) {
@@ -73,6 +77,32 @@ void Network::close(const void* handle) {
 
 Network::Network(Model model, int batch)
     : model_(std::move(model)), batch_(batch), heads_(unusual_heads(model_.info())) {}
+
+void Network::set_skipped(int class_id, bool skipped) {
+  if (const auto classes = std::ssize(model_.info().names); class_id < 0 || class_id >= classes) {
+    fail<ArgumentError>("the class is {}; expected 0 to {}", class_id, classes - 1);
+  }
+  const std::scoped_lock lock(mutex_);
+  if (skipped) {
+    skipped_.insert(class_id);
+  } else {
+    skipped_.erase(class_id);
+  }
+}
+
+void Network::clear_skipped() {
+  const std::scoped_lock lock(mutex_);
+  skipped_.clear();
+}
+
+void Network::clear_skipped_scores(std::span<Candidate> candidates) const {
+  const std::scoped_lock lock(mutex_);
+  for (const int class_id : skipped_) {
+    for (Candidate& one : candidates) {
+      if (class_id < std::ssize(one.scores)) one.scores[class_id] = 0;
+    }
+  }
+}
 
 const float* Network::predict(const abi::Image& image, bool letterbox) {
   const auto previous = begin_prediction();
@@ -127,6 +157,7 @@ abi::DetectionList Network::boxes(const BoxRequest& request, int image) const {
     options.class_map.assign(request.class_map, request.class_map + kMappedClasses);
   }
   std::vector<Candidate> candidates = prediction.decode(options);
+  clear_skipped_scores(candidates);
   if (!request.relative) scale_to_pixels(candidates, request.image);
   const int classes = static_cast<int>(model_.info().names.size());
   return make_detections(candidates, classes, heads_, prediction.outputs(), options.threshold);

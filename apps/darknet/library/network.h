@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "library/abi.h"
@@ -14,6 +15,11 @@ namespace nightglass::compat {
 /// What `cuda_set_device` was last given.
 inline std::atomic<int> current_gpu{0};
 
+/// What `darknet_set_verbose` was last given.
+inline std::atomic<bool> lists_layers{false};
+
+/// The device and the precision come from `gpu` and the environment.
+Model load_model(const char* cfg, LoadOptions options, int gpu);
 /// Null or empty `weights` are looked for beside the cfg, and are else random.
 Model load_model(const char* cfg, const char* weights, int gpu);
 
@@ -45,6 +51,10 @@ class Network {
   int batch() const { return batch_; }
   void set_batch(int batch) { batch_ = batch; }
 
+  /// From now on, `boxes` gives a skipped class no score.
+  void set_skipped(int class_id, bool skipped);
+  void clear_skipped();
+
   /// These make the calling thread's prediction, and return the last layer's output for each image.
   const float* predict(const abi::Image& image, bool letterbox);
   const float* predict_inputs(const float* inputs, int count);
@@ -62,6 +72,7 @@ class Network {
   std::shared_ptr<const Result> begin_prediction();
   const float* keep(std::vector<Prediction> images);
   std::shared_ptr<const Result> result() const;
+  void clear_skipped_scores(std::span<Candidate> candidates) const;
 
   Model model_;
   std::atomic<int> batch_;
@@ -70,6 +81,7 @@ class Network {
   mutable std::mutex mutex_;
   std::map<std::weak_ptr<void>, std::shared_ptr<const Result>, std::owner_less<>> by_thread_;  // null after a failure
   std::shared_ptr<const Result> latest_;
+  std::set<int> skipped_;
 };
 
 }  // namespace nightglass::compat
