@@ -139,6 +139,7 @@ void bind(nb::module_& module) {
   bind_pull(module);
   module.def("version", version);
   module.def("devices", [] { return ToPython::of(without_gil(devices)); });
+  module.def("doctor", [] { return ToPython::of(without_gil(doctor)); });
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("run_command", [](const std::vector<nb::bytes>& encoded) {
     std::vector<std::string> arguments;

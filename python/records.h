@@ -44,6 +44,17 @@ struct ToPython {
   static nb::object of(const DeviceInfo& d) {
     return record(d.id, d.description, d.problem, d.precisions, d.total_bytes, d.free_bytes);
   }
+  static nb::object of(const DeviceChoice& c) { return record(c.device, c.chosen, c.reason); }
+  static nb::object of(const Feature& f) { return record(f.name, f.library, f.problem); }
+  static nb::object of(const BuildInfo& b) {
+    return record(b.type, b.compiler, b.target, b.cuda, b.cuda_architectures);
+  }
+  static nb::object of(const HostInfo& h) {
+    return record(h.system, h.cores, h.instruction_sets, h.int8_instructions, h.bf16_instructions, h.environment);
+  }
+  static nb::object of(const SystemReport& r) {
+    return record(r.version, r.build, r.host, r.devices, r.features, r.video_decoders);
+  }
   static nb::object of(const Problem& p) {
     return record(severity_name(p.severity), p.kind, p.count, p.messages, p.text());
   }

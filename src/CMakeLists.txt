@@ -18,6 +18,7 @@ add_subdirectory(eval)
 add_subdirectory(quantize)
 add_subdirectory(distributed)
 add_subdirectory(train)
+add_subdirectory(doctor)
 
 # All of them, to link a program with.
 get_property(modules GLOBAL PROPERTY NIGHTGLASS_MODULES)

@@ -423,7 +423,7 @@ Status dispatch(const std::vector<std::string>& arguments) {
   add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", status);
   add_command<ServeRequest>(app, "serve", "Serve models over HTTP", status);
   add_command<PullRequest>(app, "pull", "Download a published model by its name", status);
-  add_command<DoctorRequest>(app, "doctor", "Show the devices and libraries, and what is wrong with any", status);
+  add_command<DoctorRequest>(app, "doctor", "Show the build, the devices and the libraries, for a bug report", status);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {

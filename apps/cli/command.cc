@@ -31,11 +31,11 @@ std::vector<Tensor> forward_file(const Model& model, const std::filesystem::path
   }
 }
 
-Feature try_feature(const std::string& name, std::string (*library)()) {
+Feature serving_feature() {
   try {
-    return {name, library()};
+    return {"serving", server_library()};
   } catch (const Error& error) {
-    return {.name = name, .problem = error.what()};
+    return {.name = "serving", .problem = error.what()};
   }
 }
 
@@ -108,9 +108,9 @@ Status execute(const InfoRequest& request, Format format) {
 }
 
 Status execute(const DoctorRequest& /*request*/, Format format) {
-  const std::vector features{try_feature("video", video_library), try_feature("downloads", download_library),
-                             try_feature("serving", server_library)};
-  print_report(DoctorReport{version(), devices(), features, time_demo_precisions()}, format);
+  DoctorReport report{doctor(), time_demo_precisions()};
+  report.system.features.push_back(serving_feature());
+  print_report(report, format);
   return Status::success;
 }
 

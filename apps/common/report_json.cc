@@ -101,6 +101,19 @@ static void to_json(Json& json, const DeviceInfo& device) {
   json.update(NIGHTGLASS_MEMBERS(device, problem, precisions, total_bytes, free_bytes));
 }
 
+static void to_json(Json& json, const DeviceChoice& choice) {
+  json = choice.device;
+  json.update(NIGHTGLASS_MEMBERS(choice, chosen, reason));
+}
+
+static void to_json(Json& json, const Feature& feature) {
+  json = NIGHTGLASS_MEMBERS(feature, name, library);
+  json.update({{"usable", feature.problem.empty()}, {"problem", feature.problem}});
+}
+
+NIGHTGLASS_JSON_MEMBERS(BuildInfo, type, compiler, target, cuda, cuda_architectures)
+NIGHTGLASS_JSON_MEMBERS(HostInfo, system, cores, instruction_sets, int8_instructions, bf16_instructions, environment)
+
 static void to_json(Json& json, const KnownModel& model) {
   json = NIGHTGLASS_MEMBERS(model, name, cfg, weights);
   json["names_file"] = model.names;
@@ -168,13 +181,12 @@ NIGHTGLASS_JSON_MEMBERS(FailureReport, source, error)
 NIGHTGLASS_JSON_MEMBERS(RunReport::Output, path, shape)
 NIGHTGLASS_JSON_MEMBERS(RunReport, outputs)
 
-static void to_json(Json& json, const Feature& feature) {
-  json = NIGHTGLASS_MEMBERS(feature, name, library);
-  json.update({{"usable", feature.problem.empty()}, {"problem", feature.problem}});
-}
-
 NIGHTGLASS_JSON_MEMBERS(PrecisionGain, precision, network_ms, speedup)
-NIGHTGLASS_JSON_MEMBERS(DoctorReport, version, devices, features, gains)
+
+static void to_json(Json& json, const DoctorReport& report) {
+  json = NIGHTGLASS_MEMBERS(report.system, version, build, host, devices, features, video_decoders);
+  json["gains"] = report.gains;
+}
 
 static Json found_in(const Subject& subject, const char* key, Json found) {
   Json json{{"source", subject.source}, {"width", subject.size.width}, {"height", subject.size.height}};

@@ -301,29 +301,55 @@ std::string as_text(const std::vector<KnownModel>& models) {
   return table.text();
 }
 
-std::string as_text(const DoctorReport& report) {
+std::string list_text(const std::vector<std::string>& names) {
+  return names.empty() ? "none" : join(names, ", ");
+}
+
+std::string machine_text(const BuildInfo& build, const HostInfo& host) {
   Table table("<<");
-  std::string chosen;
-  for (const DeviceInfo& device : report.devices) {
+  table.add({"Build", fmt::format("{}, by {} for {}", build.type, build.compiler, build.target)});
+  if (!build.cuda.empty())
+    table.add({"", fmt::format("CUDA {} for {}", build.cuda, list_text(build.cuda_architectures))});
+  table.add({"System", fmt::format("{}; {}", host.system, count_of(host.cores, "core"))});
+  table.add({"Instructions", list_text(host.instruction_sets) + "; the first is in use"});
+  table.add({"  for int8", list_text(host.int8_instructions)});
+  table.add({"  for bf16", list_text(host.bf16_instructions)});
+  if (!host.environment.empty()) table.add({"Environment", join(host.environment, " ")});
+  return table.text();
+}
+
+std::string devices_text(const std::vector<DeviceChoice>& choices) {
+  Table table("<<");
+  for (const auto& [device, chosen, reason] : choices) {
     if (!device.problem.empty()) {
       table.add({device.id, device.description + (device.description.empty() ? "cannot be used" : ": cannot be used")});
-      table.add({"", device.problem});
+      table.add({"", reason});
       continue;
     }
-    if (chosen.empty()) chosen = device.id;
-    std::string details = fmt::to_string(fmt::join(device.precisions, ", "));
+    std::string details = list_text(device.precisions);
     if (device.total_bytes > 0) {
       details += fmt::format("; {} of {} free", memory_text(device.free_bytes), memory_text(device.total_bytes));
     }
     table.add({device.id, device.description});
     table.add({"", details});
+    table.add({"", fmt::format("used {}: {}", chosen ? "by default" : "only with --device " + device.id, reason)});
   }
+  return table.text();
+}
+
+std::string as_text(const DoctorReport& report) {
+  const SystemReport& system = report.system;
   Table features("<<");
-  for (const auto& [name, library, problem] : report.features) features.add({name, library + problem});
+  for (const auto& [name, library, problem] : system.features) {
+    features.add({name, library + problem});
+    if (name == "video" && problem.empty()) features.add({"", "decoders: " + list_text(system.video_decoders)});
+  }
   std::string gains = report.gains.empty() ? "" : "The CPU runs in fp32 unless told otherwise. With the demo model,\n";
   for (const PrecisionGain& gain : report.gains) gains += fmt::format("  {}\n", gain_text(gain));
-  return fmt::format("nightglass {}\n\n{}\n{}\n{}--device auto chooses {}.\n", report.version, table.text(),
-                     features.text(), gains.empty() ? "" : gains + "\n", chosen);
+  return fmt::format("nightglass {}\n\n{}\n{}\n{}\n{}--device auto chooses {}.\n", system.version,
+                     machine_text(system.build, system.host), devices_text(system.devices), features.text(),
+                     gains.empty() ? "" : gains + "\n",
+                     std::ranges::find(system.devices, true, &DeviceChoice::chosen)->device.id);
 }
 
 }  // namespace

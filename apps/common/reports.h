@@ -94,17 +94,8 @@ struct AnchorsReport {
   Size size{};
 };
 
-/// Something that needs a library which may be absent.
-struct Feature {
-  std::string name{};
-  std::string library{};
-  std::string problem{};
-};
-
 struct DoctorReport {
-  std::string version{};
-  std::vector<DeviceInfo> devices{};
-  std::vector<Feature> features{};
+  SystemReport system{};
   std::vector<PrecisionGain> gains{};  ///< For the embedded model.
 };
 

@@ -6,6 +6,7 @@
 #include "nightglass/darknet.h"
 #include "nightglass/dataset.h"
 #include "nightglass/detection.h"
+#include "nightglass/doctor.h"
 #include "nightglass/error.h"
 #include "nightglass/image.h"
 #include "nightglass/inputs.h"

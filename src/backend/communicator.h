@@ -39,4 +39,9 @@ class CommunicatingDevice {
   virtual std::unique_ptr<Communicator> make_communicator() const = 0;
 };
 
+namespace cuda {
+/// "NCCL 2.28.9". It needs no GPU. Throws DeviceError if the library is absent or too old.
+std::string communicator_name();
+}  // namespace cuda
+
 }  // namespace nightglass

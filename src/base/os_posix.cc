@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,6 +33,7 @@
 #include "base/os.h"
 #include "base/os_files.h"
 #include "base/os_program.h"
+#include "base/os_version.h"
 
 namespace nightglass::os {
 namespace {
@@ -310,6 +312,14 @@ MemoryStatus memory_status() {
   apply_limits("", "memory.max", "anon ");
   apply_limits("memory", "memory.limit_in_bytes", "total_rss ");
   return status;
+}
+
+std::string system_version() {
+  std::string distribution = find_line("/etc/os-release", "PRETTY_NAME=").value_or("An unknown distribution");
+  std::erase(distribution, '"');
+  utsname kernel{};
+  ::uname(&kernel);
+  return distribution + ", " + kernel.sysname + " " + kernel.release;
 }
 
 std::string host_name() {

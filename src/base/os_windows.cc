@@ -19,6 +19,7 @@
 #include "base/os.h"
 #include "base/os_files.h"
 #include "base/os_program.h"
+#include "base/os_version.h"
 
 // The C library's own parser of command lines, which no header declares.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
@@ -306,6 +307,17 @@ MemoryStatus memory_status() {
   if (::GlobalMemoryStatusEx(&status) == 0) throw_last_error();
   // The second is what this process may still commit.
   return {status.ullTotalPhys, std::min(status.ullAvailPhys, status.ullAvailPageFile)};
+}
+
+std::string system_version() {
+  // GetVersionEx gives only the version that a program's manifest names.
+  std::array<char, 32> build{};
+  DWORD bytes = sizeof build;
+  if (::RegGetValueA(HKEY_LOCAL_MACHINE, R"(SOFTWARE\Microsoft\Windows NT\CurrentVersion)", "CurrentBuildNumber",
+                     RRF_RT_REG_SZ, nullptr, build.data(), &bytes) != ERROR_SUCCESS) {
+    return "Windows";
+  }
+  return std::string("Windows, build ") + build.data();
 }
 
 std::string host_name() {

@@ -30,4 +30,7 @@ std::chrono::seconds rank_timeout();
 /// the process exits. A program that has started MPI itself also ends it itself. Throws RankError.
 Ranks& join_mpi(const Launch& launch);
 
+/// "Open MPI 4.1.4". It loads the library, and does not start it. Throws RankError.
+std::string mpi_library(MpiFamily family);
+
 }  // namespace nightglass

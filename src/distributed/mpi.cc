@@ -13,6 +13,7 @@
 
 #include "base/errors.h"
 #include "base/os.h"
+#include "base/strings.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
 #define NIGHTGLASS_MPI(name, ...) int (*name)(__VA_ARGS__) = library.function<int(__VA_ARGS__)>(#name)
@@ -234,15 +235,30 @@ os::SharedLibrary load(MpiFamily family) {
   }
 }
 
-Ranks* start_mpi(MpiFamily family) {
-  const os::SharedLibrary library = load(family);
+/// One of the few calls that may come before MPI_Init.
+std::string checked_version(const os::SharedLibrary& library, MpiFamily family) {
   std::array<char, 8192> text{};
   int length = 0;
   library.function<int(char*, int*)>("MPI_Get_library_version")(text.data(), &length);
-  if (family == MpiFamily::open_mpi) return MpiRanks<void*>::start(library);
   // Before version 2, Open MPI's library had the very name of MPICH's.
-  if (std::string_view(text.data()).starts_with("Open MPI")) fail<RankError>("the library found is Open MPI's");
-  return MpiRanks<int>::start(library);
+  if (family == MpiFamily::mpich && std::string_view(text.data()).starts_with("Open MPI"))
+    fail<RankError>("the library found is Open MPI's");
+  return text.data();
+}
+
+Ranks* start_mpi(MpiFamily family) {
+  const os::SharedLibrary library = load(family);
+  checked_version(library, family);
+  return family == MpiFamily::open_mpi ? MpiRanks<void*>::start(library) : MpiRanks<int>::start(library);
+}
+
+std::string unusable(MpiFamily family, const std::runtime_error& reason) {
+  return fmt::format("{} cannot be used: {}", family == MpiFamily::open_mpi ? "Open MPI" : "MPICH", reason.what());
+}
+
+std::string how_to_install(MpiFamily family) {
+  return fmt::format("Install it (on Debian: apt install {}), or add its folder to LD_LIBRARY_PATH",
+                     family == MpiFamily::open_mpi ? "openmpi-bin" : "mpich");
 }
 
 [[noreturn]] void refuse(const Launch& launch, std::string_view reason, std::string_view remedy) {
@@ -265,17 +281,26 @@ Ranks& join_mpi(const Launch& launch) {
   }();
   await_ranks([] { return kStarted.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
 
-  const bool is_open_mpi = launch.family == MpiFamily::open_mpi;
   try {
     Ranks& ranks = *kStarted.get();
     if (ranks.count() == launch.ranks.value_or(ranks.count()) && ranks.index() == launch.rank) return ranks;
   } catch (const std::runtime_error& error) {
-    refuse(launch, fmt::format("{} cannot be used: {}", is_open_mpi ? "Open MPI" : "MPICH", error.what()),
-           fmt::format("Install it (on Debian: apt install {}), or add its folder to LD_LIBRARY_PATH",
-                       is_open_mpi ? "openmpi-bin" : "mpich"));
+    refuse(launch, unusable(launch.family, error), how_to_install(launch.family));
   }
   refuse(launch, "MPI does not find the others",
          "Start it with the mpirun that belongs to the MPI library, or with srun --mpi=pmix or --mpi=pmi2");
+}
+
+std::string mpi_library(MpiFamily family) try {
+  // "Open MPI v4.1.4, package: ...", or "MPICH Version:\t4.0.2" and more lines.
+  const std::string text = checked_version(load(family), family);
+  const std::string line =
+      replace_all(replace_all(text.substr(0, text.find_first_of(",\n")), "Version:", ""), "\t", " ");
+  std::vector<std::string_view> words = split(line, ' ');
+  std::erase(words, "");
+  return replace_all(join(words, " "), "MPI v", "MPI ");
+} catch (const std::runtime_error& error) {
+  fail<RankError>("{}. {}", unusable(family, error), how_to_install(family));
 }
 
 }  // namespace nightglass

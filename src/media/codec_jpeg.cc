@@ -206,4 +206,10 @@ std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality) {
   return std::move(destination.bytes);
 }
 
+/// The library cannot be asked, so this is its header's version.
+std::string jpeg_library() {
+  constexpr int kVersion = LIBJPEG_TURBO_VERSION_NUMBER;
+  return fmt::format("libjpeg-turbo {}.{}.{}", kVersion / 1'000'000, kVersion / 1000 % 1000, kVersion % 1000);
+}
+
 }  // namespace nightglass

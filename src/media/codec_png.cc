@@ -129,4 +129,8 @@ std::vector<std::uint8_t> encode_png(Raster& rgb) {
   return bytes;
 }
 
+std::string png_library() {
+  return fmt::format("libpng {}", png_get_libpng_ver(nullptr));
+}
+
 }  // namespace nightglass

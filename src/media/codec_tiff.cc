@@ -23,6 +23,7 @@ struct Libtiff {
   NIGHTGLASS_FUNCTION(TIFFClientOpenExt);
   NIGHTGLASS_FUNCTION(TIFFClose);
   NIGHTGLASS_FUNCTION(TIFFGetFieldDefaulted);
+  NIGHTGLASS_FUNCTION(TIFFGetVersion);
   NIGHTGLASS_FUNCTION(TIFFIsTiled);
   NIGHTGLASS_FUNCTION(TIFFOpenOptionsAlloc);
   NIGHTGLASS_FUNCTION(TIFFOpenOptionsFree);
@@ -247,6 +248,14 @@ class TiffReader {
 
 DecodedImage decode_tiff(const EncodedImage& file) {
   return TiffReader(file).decode();
+}
+
+std::string tiff_library() try {
+  const std::string_view text = Libtiff().TIFFGetVersion();  // "LIBTIFF, Version 4.5.0\nCopyright ..."
+  const std::string_view line = text.substr(0, text.find('\n'));
+  return fmt::format("libtiff {}", line.substr(line.rfind(' ') + 1));
+} catch (const std::runtime_error& reason) {
+  fail<Error>("libtiff cannot be loaded: {}. Install it (on Debian: apt install libtiff6)", reason.what());
 }
 
 }  // namespace nightglass

@@ -63,4 +63,9 @@ std::vector<std::uint8_t> encode_webp(Raster& rgb) {
   return {bytes, bytes + length};
 }
 
+std::string webp_library() {
+  const int number = WebPGetDecoderVersion();
+  return fmt::format("libwebp {}.{}.{}", number >> 16, number >> 8 & 0xFF, number & 0xFF);
+}
+
 }  // namespace nightglass

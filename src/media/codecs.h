@@ -57,6 +57,12 @@ DecodedImage decode_pnm(const EncodedImage& file);
 DecodedImage decode_tiff(const EncodedImage& file);
 DecodedImage decode_webp(const EncodedImage& file);
 
+// The library behind each decoder, with its version. One that cannot be loaded throws Error.
+std::string jpeg_library();
+std::string png_library();
+std::string tiff_library();
+std::string webp_library();
+
 // These take 8-bit RGB, and throw an OutputError that gives the reason alone.
 std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality);
 std::vector<std::uint8_t> encode_png(Raster& rgb);

@@ -1,5 +1,6 @@
 // Stands in for the CUDA back end in a build without the toolkit.
 
+#include "backend/communicator.h"
 #include "backend/registry.h"
 
 namespace nightglass::cuda {
@@ -14,6 +15,10 @@ std::vector<DeviceInfo> devices() {
 }
 
 std::shared_ptr<const Device> open(const DeviceOptions& /*options*/) {
+  throw DeviceError(kProblem);
+}
+
+std::string communicator_name() {
   throw DeviceError(kProblem);
 }
 

@@ -18,6 +18,10 @@ std::string video_library() {
   fail_left_out();
 }
 
+std::vector<std::string> video::common_decoders() {
+  return {};
+}
+
 bool video::probe(const std::string& /*path*/, std::string_view /*head*/, bool /*is_pipe*/) {
   return false;
 }

@@ -121,4 +121,13 @@ std::optional<DecodedFrame> Decoder::receive() {
                       .time = stamp == AV_NOPTS_VALUE ? NAN : static_cast<double>(stamp) * av_q2d(track_->time_base)};
 }
 
+std::vector<std::string> common_decoders() {
+  std::vector<std::string> names;
+  for (const AVCodecID id : {AV_CODEC_ID_H264, AV_CODEC_ID_HEVC, AV_CODEC_ID_AV1, AV_CODEC_ID_VP8, AV_CODEC_ID_VP9,
+                             AV_CODEC_ID_MPEG2VIDEO, AV_CODEC_ID_MPEG4, AV_CODEC_ID_MJPEG, AV_CODEC_ID_GIF}) {
+    if (const AVCodec* codec = ffmpeg().avcodec_find_decoder(id)) names.emplace_back(codec->name);
+  }
+  return names;
+}
+
 }  // namespace nightglass::video

@@ -8,6 +8,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/os.h"
 #include "base/output.h"
@@ -80,6 +81,9 @@ std::unique_ptr<Source> open_numbered_frames(const std::filesystem::path& source
 void reject_foreign_source(const std::string& source);
 /// Whether FFmpeg finds moving pictures in a file that starts with `head`. Of a pipe, only the head is looked at.
 bool probe(const std::string& path, std::string_view head, bool is_pipe);
+
+/// The names of FFmpeg's decoders for the codecs that cameras and phones write, as far as it has them.
+std::vector<std::string> common_decoders();
 
 class Encoder {
  public:
