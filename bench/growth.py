@@ -4,11 +4,14 @@ python bench/growth.py [JOB...]
 """
 
 import argparse
+import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 Command = list[str | Path]
@@ -29,6 +32,37 @@ def dataset(images: int, boxes: int, listed_as: str = "png") -> str:
     Path("images.list").write_text("".join(f"{number}.{listed_as}\n" for number in range(images)))
     Path("set.data").write_text("classes=2\ntrain=images.list\nvalid=images.list\n")
     return "set.data"
+
+
+def published(form: str, images: int) -> Command:
+    """Small pictures that all differ, with four boxes each and no split, so that a fifth has to be chosen."""
+    chance = random.Random(0)
+    Path("images").mkdir()
+    Path("labels").mkdir()
+    annotations: list[dict[str, object]] = []
+    for number in range(images):
+        Path(f"images/{number}.ppm").write_bytes(b"P6 16 16 255\n" + chance.randbytes(768))
+        boxes = [(chance.randrange(20), 2 * n, chance.randrange(8)) for n in range(4)]
+        if form == "coco":
+            annotations += [{"image_id": number, "category_id": c, "bbox": [x, y, 4, 4]} for c, x, y in boxes]
+        elif form == "voc":
+            box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+            rows = [f"<object><name>c{c}</name>{box.format(x + 1, y + 1, x + 4, y + 4)}</object>" for c, x, y in boxes]
+            Path(f"labels/{number}.xml").write_text(f"<annotation>{''.join(rows)}</annotation>")
+        else:
+            rows = [f"{c} {(x + 2) / 16} {(y + 2) / 16} 0.25 0.25\n" for c, x, y in boxes]
+            Path(f"labels/{number}.txt").write_text("".join(rows))
+    if form == "coco":
+        listed = [{"id": n, "file_name": f"{n}.ppm", "width": 16, "height": 16} for n in range(images)]
+        categories = [{"id": n, "name": f"c{n}"} for n in range(20)]
+        Path("all.json").write_text(
+            json.dumps({"images": listed, "annotations": annotations, "categories": categories})
+        )
+    if form == "yaml":
+        Path("data.yaml").write_text(f"train: images\nnames: {[f'c{n}' for n in range(20)]}\n")
+    if form == "lists":
+        Path("train.txt").write_text("".join(f"images/{n}.ppm\n" for n in range(images)))
+    return ["check", ".", "--threads", "1"]
 
 
 def detect_a_list(images: int) -> Command:
@@ -61,6 +95,7 @@ JOBS: dict[str, tuple[int, Callable[[int], Command]]] = {
     "list": (1000, detect_a_list),
     "check": (1000, lambda images: ["check", dataset(images, 8), CFG, "--threads", "1"]),
     "other-case": (1000, lambda images: ["check", dataset(images, 8, "PNG"), CFG, "--threads", "1"]),
+    **{form: (10_000, partial(published, form)) for form in ("lists", "yolo", "yaml", "coco", "voc")},
     "eval": (1000, lambda images: ["eval", dataset(images, 8), *MODEL]),
     "labels": (200, lambda boxes: ["eval", dataset(100, boxes), *MODEL]),
     "crowd": (10_000, detect_a_crowd),

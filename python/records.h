@@ -59,7 +59,13 @@ struct ToPython {
     return record(severity_name(p.severity), p.kind, p.count, p.messages, p.text());
   }
   static nb::object of(const ListSummary::Class& c) { return record(c.images, c.boxes); }
-  static nb::object of(const CheckReport& r) { return record(r.ok, r.problems, r.detector, r.names, r.lists); }
+  static nb::object of(const CheckReport& r) {
+    return record(r.ok, r.problems, r.detector, r.names, r.lists, r.format, r.held_out);
+  }
+  static nb::object of(const Truth& t) { return record(t.class_id, t.box.x, t.box.y, t.box.width, t.box.height); }
+  static nb::object of(const Example& e) {
+    return record(e.image, e.size.width, e.size.height, e.label_file, e.class_id, e.truths, e.difficult, e.crowds);
+  }
   static nb::object of(const CurvePoint& p) { return record(p.recall, p.precision); }
   static nb::object of(const DetectorFigures& f) { return record(f.map, f.counts, f.coco, f.classes); }
   static nb::object of(const ClassifierFigures::Class& c) { return record(c.images, c.top1, c.topk); }

@@ -191,7 +191,7 @@ class Options {
   }
 
   void data(std::filesystem::path& file) {
-    path("DATA", "", "A .data file, which names the lists of images", file)->required();
+    path("DATA", "", "A dataset: a folder, a data.yaml, a COCO file or a .data file", file)->required();
   }
 
   void images(Inputs& inputs, Resize& resize) {
@@ -288,10 +288,10 @@ void declare(Options& options, BenchRequest& request) {
 void declare(Options& options, CheckRequest& request) {
   CheckOptions& check = request.options;
   options.data(request.data);
-  options.path("CFG", "", "The network's .cfg file", request.cfg)->required();
+  options.path("CFG", "", "The network's .cfg file, or the model to start from", request.cfg);
   options.path("--weights", "FILE", "Weights to start from: a whole network's, or a backbone", check.weights);
   options.flag("--clear", "Take the weights' count of iterations as 0", check.clear, true);
-  options.path("--names", "FILE", "Replaces the .data file's names", check.names);
+  options.path("--names", "FILE", "Replaces the dataset's class names", check.names);
   options.value("--size", "WxH", "Replaces the cfg's width and height",
                 [&check](const std::string& text) { check.size = parse_size(text); });
   options.number("--threads", "Threads that decode; 0 for all", check.threads, 0, kMostCallersOrImages);
@@ -324,7 +324,9 @@ void declare(Options& options, EvalRequest& request) {
   EvaluateOptions& eval = request.options;
   options.data(request.data);
   options.model(request.model);
-  options.path("--list", "FILE", "The images, in place of the .data file's valid list", eval.list);
+  options.value("--split", "NAME", "The images: train, valid, test or all [valid]",
+                [&eval](const std::string& text) { eval.split = text == "val" ? "valid" : text; });
+  options.path("--list", "FILE", "The images, in place of the dataset's", eval.list);
   options.path("--annotations", "FILE", "A COCO instances file, for COCO's figures", eval.annotations);
   options.path("--plots", "DIR", "Write precision-recall plots into this folder", eval.plots);
   options.number("--iou", "The overlap with its truth that mAP asks of a detection", eval.iou, 0.0F, 1.0F);
@@ -417,7 +419,7 @@ Status dispatch(const std::vector<std::string>& arguments) {
   add_command<QuantizeRequest>(app, "quantize", "Calibrate a model for int8, on a few pictures", status);
   add_command<InfoRequest>(app, "info", "Show a model's layers, and the memory it needs", status);
   add_command<BenchRequest>(app, "bench", "Time a model", status);
-  add_command<CheckRequest>(app, "check", "Check a dataset and a cfg for training", status);
+  add_command<CheckRequest>(app, "check", "Check a dataset, and a cfg for training on it", status);
   add_command<TrainRequest>(app, "train", "Train a network on labelled images", status);
   add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", status);
   add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", status);

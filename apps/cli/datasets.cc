@@ -1,4 +1,4 @@
-// The subcommands that take a .data file: check, eval and anchors.
+// The subcommands that take a dataset: check, eval and anchors.
 
 #include <optional>
 

@@ -168,7 +168,7 @@ static Json by_class(const std::vector<Class>& classes, const std::vector<std::s
 }
 
 static void to_json(Json& json, const CheckReport& report) {
-  json = NIGHTGLASS_MEMBERS(report, ok, problems, detector);
+  json = NIGHTGLASS_MEMBERS(report, ok, problems, detector, format, held_out);
   for (const ListSummary& list : report.lists) {
     json[list.key] = NIGHTGLASS_MEMBERS(list, path, images, left_out, backgrounds, boxes, boxes_over_edge);
     json[list.key]["classes"] = by_class(list.classes, report.names);

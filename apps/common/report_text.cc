@@ -186,11 +186,12 @@ std::string list_text(const ListSummary& list, bool detector) {
 }
 
 std::string as_text(const CheckReport& report) {
-  Table classes("><>>>>");
+  Table classes("><>>>>>>");
   Table lists("<<<");
   std::vector<std::string> heading{"id", "class"};
   for (const ListSummary& list : report.lists) {
-    lists.add({list.key, list.path.string(), list_text(list, report.detector)});
+    lists.add({list.key, report.held_out && list.key == "valid" ? "(held out)" : list.path.string(),
+               list_text(list, report.detector)});
     heading.push_back(list.key + " images");
     if (report.detector) heading.emplace_back("boxes");
   }

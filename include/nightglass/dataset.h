@@ -14,7 +14,7 @@
 #include "nightglass/pipeline.h"
 #include "nightglass/problem.h"
 
-// Work on the labelled images that a Darknet .data file names. No function here changes a file of the dataset.
+// Work on labelled images. A path to them is what `Dataset::read` takes. No function here changes a file of a dataset.
 namespace nightglass {
 
 /// An image, and what is in it. Boxes are in fractions of the upright image, and are not clipped.
@@ -41,10 +41,34 @@ struct Split {
   Image image(std::size_t index) const { return Image::read(examples[index].image, read); }
 };
 
+struct DatasetOptions {
+  std::filesystem::path names{};  ///< Replaces the dataset's class names, or gives it some.
+  int threads = 0;                ///< 0 for all that the process may use.
+  ReadOptions read{};
+  Progress progress{};
+};
+
+/// Labelled images, whichever way they were published.
+struct NIGHTGLASS_API Dataset {
+  /// Reads a folder, a data.yaml, a COCO file, or Darknet's .data file or list, and decodes every image once. An
+  /// InputError lists all that is wrong.
+  static Dataset read(const std::filesystem::path& path, const DatasetOptions& options = {});
+
+  std::filesystem::path path{};
+  std::string format{};  ///< "darknet", "yolo", "yaml", "coco" or "voc".
+  bool detector = true;
+  std::vector<std::string> names{};  ///< One for each class. An example's class is a place in here.
+  bool named = false;                ///< False if `names` are only the classes' numbers.
+  Split train{}, valid{}, test{};    ///< Each in the order of its images' file names.
+  bool held_out = false;             ///< It has no validation split of its own, so `valid` is a fifth of its images.
+  std::vector<Problem> problems{};   ///< Warnings, and notes that say what was found and decided.
+  std::vector<std::filesystem::path> files{};  ///< What was read besides the images and their label files.
+};
+
 struct CheckOptions {
   std::filesystem::path weights{};  ///< To start from. None are looked for.
   bool clear = false;               ///< Take the weights' count of iterations as 0.
-  std::filesystem::path names{};    ///< Replaces the .data file's.
+  std::filesystem::path names{};    ///< Replaces the dataset's.
   std::optional<Size> size{};       ///< Replaces the cfg's width and height.
   int threads = 0;                  ///< 0 for all that the process may use.
   ReadOptions read{};
@@ -58,7 +82,7 @@ struct ListSummary {
     std::size_t boxes = 0;
   };
 
-  std::string key{};  ///< "train" or "valid".
+  std::string key{};  ///< "train", "valid" or "test".
   std::filesystem::path path{};
   std::size_t images = 0;
   std::size_t left_out = 0;     ///< Listed, and not among `images`.
@@ -74,15 +98,21 @@ struct CheckReport {
   bool detector = false;
   std::vector<std::string> names{};
   std::vector<ListSummary> lists{};
+  std::string format{};  ///< As in Dataset.
+  bool held_out = false;
 };
 
 /// Checks that these files are fit for training, and decodes every image. What is wrong is reported, not thrown.
-NIGHTGLASS_API CheckReport check_dataset(const std::filesystem::path& data, const std::filesystem::path& cfg,
+/// With a .data file, `cfg` has to be ready for training. With any other dataset it is the model to start from. If it
+/// is empty, the dataset is checked alone.
+NIGHTGLASS_API CheckReport check_dataset(const std::filesystem::path& data, const std::filesystem::path& cfg = {},
+                                         const CheckOptions& options = {});
+NIGHTGLASS_API CheckReport check_dataset(const Dataset& dataset, const std::filesystem::path& cfg = {},
                                          const CheckOptions& options = {});
 
 struct EvaluateOptions {
-  std::filesystem::path list{};         ///< Replaces the .data file's `valid`.
-  std::filesystem::path names{};        ///< Replaces the .data file's.
+  std::filesystem::path list{};         ///< Replaces the dataset's validation images.
+  std::filesystem::path names{};        ///< The model's. They replace a .data file's.
   std::filesystem::path annotations{};  ///< A COCO instances file. Without it, COCO's figures come from the labels.
   std::filesystem::path plots{};        ///< A folder to write precision-recall plots into.
   float iou = 0.5F;                     ///< For mAP, a detection must overlap its truth by more than this.
@@ -92,7 +122,8 @@ struct EvaluateOptions {
   std::optional<bool> letterbox{};      ///< The cfg's `letter_box` unless set.
   ReadOptions read{};
   Progress progress{};
-  bool tile = false;  ///< As in DetectOptions.
+  bool tile = false;    ///< As in DetectOptions.
+  std::string split{};  ///< "train", "valid", "test" or "all". If empty, a COCO file's own, and otherwise "valid".
 };
 
 /// Of the detections above the threshold, as `darknet detector map` counts them. A ratio of nothing is 0.
@@ -157,9 +188,11 @@ struct Evaluation {
   std::optional<ClassifierFigures> classifier{};
 };
 
-/// Measures a model on the `valid` list. It checks the files first, and an InputError lists all that is wrong.
+/// Measures a model on the validation images. It checks the files first, and an InputError lists all that is wrong.
+/// The model's classes are matched with the dataset's by name, and the figures are in the dataset's order.
 NIGHTGLASS_API Evaluation evaluate(const std::filesystem::path& data, const Model& model,
                                    const EvaluateOptions& options = {});
+NIGHTGLASS_API Evaluation evaluate(const Dataset& dataset, const Model& model, const EvaluateOptions& options = {});
 
 struct AnchorOptions {
   int count = 5;
@@ -187,5 +220,6 @@ struct Anchors {
 /// Clusters the boxes of the `train` list as `darknet detector calc_anchors` does. The same seed gives the same
 /// anchors.
 NIGHTGLASS_API Anchors find_anchors(const std::filesystem::path& data, const AnchorOptions& options = {});
+NIGHTGLASS_API Anchors find_anchors(const Dataset& dataset, const AnchorOptions& options = {});
 
 }  // namespace nightglass

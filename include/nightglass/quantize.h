@@ -44,7 +44,7 @@ struct CalibrationFile {
 };
 
 /// Calibrates `model`, which is what `Model::load` takes, on pictures like those that it will see. They need no labels.
-/// A path may also be a folder, a list file or a video file.
+/// A path may also be a folder, a list file, a video file, or a dataset's file, which stands for its training images.
 ///
 /// Without `output`, the file goes beside the weights, where `Model::load` finds it. It appears whole or not at all.
 NIGHTGLASS_API CalibrationFile quantize(const std::filesystem::path& model, std::span<const ImageInput> images,

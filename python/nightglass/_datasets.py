@@ -1,10 +1,12 @@
-"""Work on the labelled images that a Darknet .data file names."""
+"""Datasets, and work on their labelled images."""
 
+import os
 import warnings
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import starmap
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from . import _arguments, _native
 from ._arguments import PathLike
@@ -27,6 +29,87 @@ class Problem:
 
     def __str__(self) -> str:
         return self.text
+
+
+class Truth(NamedTuple):
+    """A labelled object: its centre and size, as fractions of the upright image."""
+
+    class_id: int
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image, and what is in it."""
+
+    image: Path
+    size: tuple[int, int]
+    label_file: Path | None
+    class_id: int | None
+    """For a classifier."""
+    truths: tuple[Truth, ...]
+    difficult: tuple[Truth, ...]
+    """Objects that count neither for nor against a detector."""
+    crowds: tuple[Truth, ...]
+
+
+class Dataset:
+    """Labelled images: a folder, a data.yaml, a COCO file, or Darknet's .data file or list.
+
+    Every image is decoded once, and an InputError lists all that is wrong. `names` is a file that replaces the class
+    names. Without a validation split, a fifth of the images is `held_out` as one.
+    """
+
+    def __init__(
+        self, path: PathLike, names: PathLike | None = None, *, threads: int | None = None, ignore_exif: bool = False
+    ) -> None:
+        given = _arguments.path("path", path)
+        self._native = _native.read_dataset(
+            given,
+            _arguments.optional_path("names", names),
+            _arguments.count_or_zero("threads", threads),
+            _arguments.flag("ignore_exif", ignore_exif),
+        )
+        format_name, detector, class_names, held_out, problems = self._native.describe()
+        self.path = Path(os.fsdecode(given))
+        self.format: Literal["darknet", "yolo", "yaml", "coco", "voc"] = format_name
+        self.detector: bool = detector
+        self.names: tuple[str, ...] = class_names
+        self.held_out: bool = held_out
+        self.problems = _warn_of(problems)
+
+    @cached_property
+    def train(self) -> tuple[Example, ...]:
+        return self._examples("train")
+
+    @cached_property
+    def valid(self) -> tuple[Example, ...]:
+        return self._examples("valid")
+
+    @cached_property
+    def test(self) -> tuple[Example, ...]:
+        return self._examples("test")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {str(self.path)!r}: {self.format}, {len(self.names)} classes>"
+
+    def _examples(self, split: str) -> tuple[Example, ...]:
+        return tuple(
+            Example(
+                Path(image),
+                (width, height),
+                Path(labels) if labels else None,
+                None if self.detector else class_id,
+                *(tuple(starmap(Truth, boxes)) for boxes in groups),
+            )
+            for image, width, height, labels, class_id, *groups in self._native.examples(split)
+        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +138,9 @@ class CheckReport:
     names: tuple[str, ...] = field(repr=False)
     train: ListSummary | None = None
     valid: ListSummary | None = None
+    test: ListSummary | None = None
+    format: str = ""
+    held_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,7 +227,7 @@ class Anchors:
 
 def check(
     data: PathLike,
-    cfg: PathLike,
+    cfg: PathLike | None = None,
     weights: PathLike | None = None,
     *,
     clear: bool = False,
@@ -152,11 +238,12 @@ def check(
 ) -> CheckReport:
     """Checks that these files are fit for training, and decodes every image. What is wrong is reported, not raised.
 
+    With a .data file, `cfg` has to be ready for training. With any other dataset it is the model to start from.
     `clear` takes the weights' count of iterations as 0.
     """
-    ok, problems, detector, class_names, lists = _native.check(
-        _arguments.path("data", data),
-        locate(_arguments.path("cfg", cfg), Needs.CFG),
+    ok, problems, detector, class_names, lists, format_name, held_out = _native.check(
+        _native_data(data),
+        locate(_arguments.optional_path("cfg", cfg), Needs.CFG),
         locate(_arguments.optional_path("weights", weights), Needs.WEIGHTS),
         _arguments.flag("clear", clear),
         _arguments.optional_path("names", names),
@@ -165,7 +252,15 @@ def check(
         _arguments.flag("ignore_exif", ignore_exif),
     )
     summaries = {key: _summary(*fields) for key, *fields in lists}
-    return CheckReport(ok, tuple(Problem(*fields) for fields in problems), detector, class_names, **summaries)
+    return CheckReport(
+        ok,
+        tuple(Problem(*fields) for fields in problems),
+        detector,
+        class_names,
+        format=format_name,
+        held_out=held_out,
+        **summaries,
+    )
 
 
 def evaluate(
@@ -183,8 +278,9 @@ def evaluate(
     letterbox: bool | None = None,
     ignore_exif: bool = False,
     tile: bool = False,
+    split: Literal["train", "valid", "test", "all"] | None = None,
 ) -> DetectorEvaluation | ClassifierEvaluation:
-    """Measures a model on the `valid` list, or on `list`. An InputError lists all that is wrong in the files.
+    """Measures a model on the validation images, `split` or `list`. An InputError lists all that is wrong in the files.
 
     `annotations` is a COCO instances file, and `plots` a folder for precision-recall plots. mAP asks for an overlap
     above `iou`, at `points` levels of recall or over the whole area. Scores above `threshold` enter the counts.
@@ -192,7 +288,7 @@ def evaluate(
     if not isinstance(model, Model):
         raise _arguments.wrong_type("model", model, "a Model, as load returns it")
     problems, images, class_names, detector, classifier = _native.evaluate(
-        _arguments.path("data", data),
+        _native_data(data),
         model._native,
         _arguments.optional_path("list", list),
         _arguments.optional_path("names", names),
@@ -205,6 +301,7 @@ def evaluate(
         _arguments.optional_flag("letterbox", letterbox),
         _arguments.flag("ignore_exif", ignore_exif),
         _arguments.flag("tile", tile),
+        _arguments.word("split", "" if split is None else split),
     )
     if classifier:
         k, top1, topk, rows = classifier
@@ -220,13 +317,17 @@ def anchors(
 ) -> Anchors:
     """Clusters the boxes of the `train` list for a network of this width and height. A seed repeats its anchors."""
     problems, *fields = _native.anchors(
-        _arguments.path("data", data),
+        _native_data(data),
         _arguments.integer("count", count),
         _native.Size(*_arguments.size(size)),
         _arguments.integer("seed", seed, 0, 2**32 - 1),
         _arguments.count_or_zero("threads", threads),
     )
     return Anchors(_warn_of(problems), *fields)
+
+
+def _native_data(data: PathLike) -> str | _native.Dataset:
+    return data._native if isinstance(data, Dataset) else _arguments.path("data", data)
 
 
 def _summary(path: str, images: int, left_out: int, backgrounds: int, boxes: int, over: int, rows: Any) -> ListSummary:

@@ -11,6 +11,9 @@ inline constexpr std::int64_t kTextFileLines = std::int64_t{1} << 23;
 inline constexpr std::int64_t kLineBytes = std::int64_t{1} << 20;
 inline constexpr std::int64_t kAnnotationFileBytes = std::int64_t{1} << 30;
 inline constexpr std::int64_t kVocFileBytes = std::int64_t{32} << 20;
+inline constexpr std::int64_t kYamlFileBytes = std::int64_t{4} << 20;  ///< Also with its aliases written out.
+inline constexpr int kNesting = 64;                                    ///< Of XML, YAML and JSON.
+inline constexpr std::int64_t kCocoEntries = std::int64_t{1} << 23;    ///< Images, annotations and categories.
 inline constexpr std::int64_t kImageFileBytes = std::int64_t{1} << 30;
 /// A pipe has no size to ask for, so this much is held before one can be refused.
 inline constexpr std::int64_t kPipeBytes = std::int64_t{256} << 20;

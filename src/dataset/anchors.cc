@@ -67,6 +67,20 @@ std::string cfg_line(std::span<const Anchor> anchors, Size network) {
   return line;
 }
 
+void check_anchor_options(const AnchorOptions& options) {
+  constexpr int kMostAnchors = 1000;
+  require_range("count", options.count, 1, kMostAnchors);
+  require_range("threads", options.threads, 0, limits::kThreads);
+  check_size(options.size);
+}
+
+Anchors anchors_of(const Split& train, const Task& task, std::vector<Problem> problems, const AnchorOptions& options) {
+  Anchors anchors = cluster_boxes(train, options.count, options.size, options.seed);
+  anchors.problems = std::move(problems);
+  for (const ListSummary::Class& one : summarize(train, task).classes) anchors.boxes_by_class.push_back(one.boxes);
+  return anchors;
+}
+
 }  // namespace
 
 Anchors cluster_boxes(const Split& dataset, int count, Size network, std::uint32_t seed) {
@@ -90,12 +104,20 @@ Anchors cluster_boxes(const Split& dataset, int count, Size network, std::uint32
   return result;
 }
 
+Anchors find_anchors(const Dataset& dataset, const AnchorOptions& options) {
+  return at_boundary([&] {
+    check_anchor_options(options);
+    if (dataset.train.examples.empty())
+      fail<InputError>("{}: has no training images to fit anchors to", dataset.path.string());
+    return anchors_of(dataset.train, task_of(dataset), dataset.problems, options);
+  });
+}
+
 Anchors find_anchors(const std::filesystem::path& data, const AnchorOptions& options) {
   return at_boundary([&] {
-    constexpr int kMostAnchors = 1000;
-    require_range("count", options.count, 1, kMostAnchors);
-    require_range("threads", options.threads, 0, limits::kThreads);
-    check_size(options.size);
+    check_anchor_options(options);
+    if (!is_data_file(data))
+      return find_anchors(Dataset::read(data, {.threads = options.threads, .progress = options.progress}), options);
     Problems problems;
     const DataFile file = DataFile::read(data, problems);
     const Task task = read_task(file, {}, {}, problems);
@@ -105,11 +127,7 @@ Anchors find_anchors(const std::filesystem::path& data, const AnchorOptions& opt
       train = read_list(file, file.file("train"), task, list, problems);
     });
     problems.require_no_errors(fmt::format("{}: gives no anchors", data.string()));
-
-    Anchors anchors = cluster_boxes(train, options.count, options.size, options.seed);
-    anchors.problems = problems.sorted();
-    for (const ListSummary::Class& one : summarize(train, task).classes) anchors.boxes_by_class.push_back(one.boxes);
-    return anchors;
+    return anchors_of(train, task, problems.sorted(), options);
   });
 }
 

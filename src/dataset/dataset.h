@@ -6,12 +6,35 @@
 #include <string>
 #include <vector>
 
+#include "base/output.h"
+#include "dataset/copies.h"
 #include "formats/data_file.h"
 #include "formats/labels.h"
 #include "formats/problems.h"
 #include "nightglass/dataset.h"
 
 namespace nightglass {
+
+/// Whether `path` is to be read as Darknet's .data file. A folder is not, even if it holds one.
+bool is_data_file(const std::filesystem::path& path);
+
+/// What a caller needs of a dataset, where that is less than `Dataset::read` gives.
+struct DatasetRequest {
+  DatasetOptions options{};
+  bool own_names_win = false;  ///< `options.names` serves only if the dataset has none.
+  /// "train", "valid" or "test": the others may stay empty. "scored" stands for the one that `scored_split` gives.
+  std::string split{};
+  std::filesystem::path list{};  ///< Images that take the place of all of the dataset's, as `valid`.
+};
+
+/// It is fit for use if no error was added, and its `problems` are left empty.
+Dataset read_dataset(const std::filesystem::path& path, const DatasetRequest& request, Problems& problems);
+
+/// The split that a model is measured on unless another is asked for: "valid", or that of a file that was named.
+std::string scored_split(const Dataset& dataset);
+
+/// Adds all its images and files.
+void protect(const Dataset& dataset, ProtectedInputs& inputs);
 
 /// What the images are labelled for.
 struct Task {
@@ -20,6 +43,8 @@ struct Task {
   std::vector<std::string> names{};   ///< One for each class, or none.
   std::vector<std::string> labels{};  ///< For a classifier: the part of a path that stands for each class.
 };
+
+Task task_of(const Dataset& dataset);
 
 /// What a cfg says of the task.
 struct NetworkClasses {
@@ -39,6 +64,8 @@ struct ListOptions {
   int threads = 0;                    ///< 0 for all.
   ReadOptions read{};
   Progress progress{};
+  LongRows rows{};
+  std::vector<Fingerprint>* fingerprints = nullptr;  ///< Gets one for each example, if the images are decoded.
 };
 
 /// Reads a list file or a folder, decodes each image and reads its labels. It is fit for use if no error was added.

@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 
 nightglass_module(
-  SOURCES annotations.cc average_precision.cc evaluate.cc plot.cc
+  SOURCES annotations.cc average_precision.cc eval_set.cc evaluate.cc plot.cc
   USES dataset
   LIBRARIES nlohmann_json::nlohmann_json)
 # A fused multiply-add would move COCO's thresholds in the last digit.

@@ -23,7 +23,8 @@ struct Annotations {
 
 /// `names` are the classes that its categories have to be matched with. Throws InputError if it is no such file;
 /// entries that are wrong are added to `problems`.
-Annotations read_annotations(const std::filesystem::path& path, std::span<const std::string> names, Problems& problems);
+Annotations read_annotations(const std::filesystem::path& path, const std::vector<std::string>& names,
+                             Problems& problems);
 
 /// For each example, its place among the annotated images, going by the file's name. The places are fit for use if no
 /// error was added.

@@ -303,12 +303,14 @@ std::vector<CocoDetection> CocoPrecision::detections(std::vector<ops::Hit> hits,
 
 std::vector<CocoTruth> CocoPrecision::truths(const Example& example) {
   std::vector<CocoTruth> all;
-  for (const std::vector<Truth>* group : {&example.truths, &example.difficult}) {
+  for (const std::vector<Truth>* group : {&example.truths, &example.difficult, &example.crowds}) {
     for (const Truth& truth : *group) {
       const CocoBox box = from_corner(truth.box, example.size);
-      all.push_back({truth.class_id, box, box.width * box.height, group == &example.difficult});
+      all.push_back({truth.class_id, box, box.width * box.height, group != &example.truths});
     }
   }
+  for (std::size_t i = 0; i < std::min(example.areas.size(), example.truths.size()); ++i)
+    all[i].area = example.areas[i];
   return all;
 }
 

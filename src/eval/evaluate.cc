@@ -4,8 +4,6 @@
 #include <atomic>
 
 #include "base/errors.h"
-#include "base/limits.h"
-#include "base/options.h"
 #include "base/output.h"
 #include "eval/plot.h"
 #include "nightglass/pipeline.h"
@@ -15,48 +13,6 @@ namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
-
-void check_model(const ModelInfo& model, const EvaluateOptions& options) {
-  if (model.names.empty()) fail<ArgumentError>("{} gives neither boxes nor classes to evaluate", model.name);
-  if (!model.detector && options.tile) fail<ArgumentError>("{} is a classifier; tiles are for detectors", model.name);
-  if (!model.detector && !(options.annotations.empty() && options.plots.empty())) {
-    fail<ArgumentError>("{} is a classifier; annotations and plots are for detectors", model.name);
-  }
-}
-
-EvalSet read_files(const fs::path& path, const ModelInfo& model, const EvaluateOptions& options, bool decodes) {
-  EvalSet set{path};
-  Problems& problems = set.problems;
-  const DataFile data = DataFile::read(path, problems);
-  const std::string cfg = model.cfg.empty() ? model.name : model.cfg.string();
-  set.task = read_task(data, options.names, {model.detector, static_cast<int>(model.names.size()), cfg}, problems);
-  std::vector<std::string>& names = set.task.names;
-  if (names.empty()) names = model.names;
-  if (names != model.names && std::ranges::is_permutation(names, model.names)) {
-    problems.warning(
-        "{}: has the names of {} in another order. Classes are compared by number, so one of them is wrong",
-        path.string(), model.names_file.empty() ? model.name : model.names_file.string());
-  }
-  problems.attempt(
-      [&] { set.top = options.top > 0 ? options.top : data.count("top").value_or(ClassifyOptions().top); });
-
-  ListOptions list{.needs_labels = options.annotations.empty(),
-                   .decodes = decodes,
-                   .threads = model.threads,
-                   .read = options.read,
-                   .progress = options.progress};
-  problems.attempt([&] {
-    if (options.list.empty() && data.has("difficult")) list.difficult = data.file("difficult");
-  });
-  problems.attempt(
-      [&] { set.dataset = read_list(data, validation_list(data, options.list), set.task, list, problems); });
-  if (options.annotations.empty()) return set;
-  problems.attempt([&] {
-    set.annotations = read_annotations(options.annotations, names, problems);
-    set.annotated = join_annotations(set.dataset, *set.annotations, problems);
-  });
-  return set;
-}
 
 /// One pass over the images of an EvalSet.
 class Evaluator {
@@ -119,6 +75,14 @@ class Evaluator {
     return false;
   }
 
+  /// With the dataset's classes, and only with those.
+  std::vector<ops::Hit> find(const HitFinder& finder, const Image& image, float threshold) const {
+    std::vector<ops::Hit> hits = finder.find(image, threshold);
+    for (ops::Hit& hit : hits) hit.class_id = set_.class_of[hit.class_id];
+    std::erase_if(hits, [](const ops::Hit& hit) { return hit.class_id == kNoClass; });
+    return hits;
+  }
+
   Matches match(const DarknetMap& darknet, const Image& image, const PipelineItem& item) const {
     Example example = examples_[item.index];
     example.size = item.size;
@@ -126,8 +90,8 @@ class Evaluator {
     if (coco != nullptr && !example.labelled) example.truths = as_labels(*coco, item.size);
 
     const HitFinder finder{model_, options_.letterbox, options_.tile};
-    std::vector<ops::Hit> hits = finder.find(image, CocoPrecision::kLeastScore);
-    std::vector<ops::Hit> strong = finder.thresholds_scores() ? hits : finder.find(image, DarknetMap::kLeastScore);
+    std::vector<ops::Hit> hits = find(finder, image, CocoPrecision::kLeastScore);
+    std::vector<ops::Hit> strong = finder.thresholds_scores() ? hits : find(finder, image, DarknetMap::kLeastScore);
     std::erase_if(strong, [](const ops::Hit& hit) { return hit.score <= DarknetMap::kLeastScore; });
 
     Matches matches{example.truths, coco != nullptr ? coco->truths : CocoPrecision::truths(example),
@@ -213,30 +177,16 @@ void prepare_plots(const fs::path& folder, const Split& dataset, ProtectedInputs
 
 }  // namespace
 
-void check_evaluation(const EvaluateOptions& options) {
-  constexpr int kMostPoints = 100'000;
-  require_fraction("iou", options.iou);
-  require_fraction("threshold", options.threshold);
-  require_range("top", options.top, 0, limits::kClasses);
-  if (options.points != 0) require_range("points", options.points, 2, kMostPoints);
-}
-
-EvalSet read_eval_set(const fs::path& data, const ModelInfo& model, const EvaluateOptions& options) {
-  check_evaluation(options);
-  check_model(model, options);
-  EvalSet set = read_files(data, model, options, false);
-  // Errors may concern images that are left out anyway, and only decoding tells which those are.
-  if (set.problems.has_errors()) set = read_files(data, model, options, true);
-  set.problems.require_no_errors(fmt::format("{}: cannot be evaluated", data.string()));
-  return set;
-}
-
 Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options) {
   ProtectedInputs inputs;
   if (!options.plots.empty()) prepare_plots(options.plots, set.dataset, inputs);
   Evaluation result = Evaluator(set, model, options).run();
   if (!options.plots.empty()) write_plots(options.plots, *result.detector, result.names, options.iou);
   return result;
+}
+
+Evaluation evaluate(const Dataset& dataset, const Model& model, const EvaluateOptions& options) {
+  return at_boundary([&] { return evaluate(read_eval_set(dataset, model.info(), options), model, options); });
 }
 
 Evaluation evaluate(const fs::path& data, const Model& model, const EvaluateOptions& options) {

@@ -2,6 +2,7 @@
 
 #include "dataset/dataset.h"
 #include "eval/annotations.h"
+#include "formats/names.h"
 
 namespace nightglass {
 
@@ -14,13 +15,19 @@ struct EvalSet {
   std::optional<Annotations> annotations{};
   std::vector<std::size_t> annotated{};  ///< Each example's place in the annotations.
   int top = 0;
+  std::vector<int> class_of{};  ///< For each class of the model, the task's class of that name, or kNoClass.
 };
 
 /// Throws ArgumentError for an option that is out of range.
 void check_evaluation(const EvaluateOptions& options);
 
+/// A model in training learns the dataset's numbers, whatever names lie beside its cfg.
+enum class ClassMatch : std::uint8_t { by_name, by_number };
+
 /// Throws an InputError that lists all that is wrong.
-EvalSet read_eval_set(const std::filesystem::path& data, const ModelInfo& model, const EvaluateOptions& options);
+EvalSet read_eval_set(const std::filesystem::path& data, const ModelInfo& model, const EvaluateOptions& options,
+                      ClassMatch match = ClassMatch::by_name);
+EvalSet read_eval_set(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options);
 
 /// Decodes each image once. One that cannot be read is left out with a warning.
 Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options);

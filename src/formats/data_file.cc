@@ -49,7 +49,7 @@ DataFile DataFile::read(const fs::path& path, Problems& problems) {
     fail<InputError>(
         "{}: has none of the keys of a .data file; expected lines such as classes=2 and train=train.txt. {}",
         file.name(),
-        is_yaml ? "This is YAML: give its image folders as train= and valid=, and a file of its names as names="
+        is_yaml ? "This is YAML, which the nightglass command reads if its name ends in .yaml"
                 : "Check the order of the arguments");
   }
   problems.add(std::move(found));

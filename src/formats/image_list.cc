@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
+#include <set>
 
 #include "base/errors.h"
 #include "formats/file_kind.h"
@@ -32,6 +34,31 @@ bool has_image_extension(const fs::path& path) {
 
 bool has_list_extension(const fs::path& path) {
   return has_extension(path, kListExtensions);
+}
+
+std::vector<fs::path> files_below(const fs::path& root) try {
+  // A link to a folder is followed last and once, and not at all if it leads to a folder above.
+  std::set<fs::path> seen;
+  for (fs::path above = fs::canonical(root); above.has_relative_path();) seen.insert(above = above.parent_path());
+  std::vector<fs::path> files;
+  for (std::deque<fs::path> folders{root}; !folders.empty();) {
+    const fs::path folder = folders.front();
+    folders.pop_front();
+    if (!seen.insert(fs::canonical(folder)).second) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      std::error_code ignored;
+      if (entry.path().filename().string().starts_with('.') || entry.is_other(ignored)) continue;
+      if (entry.is_directory(ignored)) {
+        folders.insert(entry.is_symlink() ? folders.end() : folders.begin(), entry.path());
+      } else {
+        files.push_back(entry.path());
+      }
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+} catch (const fs::filesystem_error& error) {
+  fail<InputError>("{}: cannot be read: {}", error.path1().string(), error.code().message());
 }
 
 std::vector<ListEntry> list_entries(const InputFile& file) {

@@ -13,6 +13,10 @@ namespace nightglass {
 bool has_image_extension(const std::filesystem::path& path);
 bool has_list_extension(const std::filesystem::path& path);
 
+/// In order of their paths. Hidden files are left out, with the "._" twins that macOS leaves, and so are pipes.
+/// Throws InputError.
+std::vector<std::filesystem::path> files_below(const std::filesystem::path& root);
+
 struct ListEntry {
   std::string written;
   int line = 0;

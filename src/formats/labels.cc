@@ -70,6 +70,7 @@ struct Line {
   const std::string& file;
   int number;
   Problems& problems;
+  LongRows rows;
 
   template <class... Args>
   std::nullopt_t report(Severity severity, std::string_view kind, fmt::format_string<Args...> format,
@@ -103,21 +104,54 @@ struct Line {
       return report(Severity::warning, "boxes of no size, skipped", "the {} is zero",
                     box.width < box.height ? "width" : "height");
     }
-    if (std::abs(box.x - 0.5F) >= (1 + box.width) / 2 || std::abs(box.y - 0.5F) >= (1 + box.height) / 2) {
+    if (!touches_image(box)) {
       return report(Severity::warning, "boxes wholly outside their image, skipped",
                     "the centre is at {}, {}; expected 0 to 1", fields[1], fields[2]);
     }
     return box;
   }
 
+  /// The five fields of the box around the points. None if one of them is not a number.
+  static std::optional<std::array<std::string, 5>> around_outline(const Fields& fields) {
+    std::array<double, 2> least{HUGE_VAL, HUGE_VAL};
+    std::array<double, 2> most{-HUGE_VAL, -HUGE_VAL};
+    for (std::size_t i = 1; i < fields.size(); ++i) {
+      const std::optional<double> value = parse_decimal(fields[i]);
+      if (!value) return std::nullopt;
+      const std::size_t axis = (i - 1) % 2;
+      least[axis] = std::min(least[axis], *value);
+      most[axis] = std::max(most[axis], *value);
+    }
+    const auto text = [](double value) { return fmt::format("{:.9g}", value); };
+    return std::array{std::string(fields[0]), text((least[0] + most[0]) / 2), text((least[1] + most[1]) / 2),
+                      text(most[0] - least[0]), text(most[1] - least[1])};
+  }
+
+  std::optional<Truth> truth_of_long_row(const Fields& fields, int classes) const {
+    const bool is_outline = fields.size() % 2 == 1;
+    if (rows.keypoints) return truth({fields.begin(), fields.begin() + kFieldNames.size()}, classes);
+    if (const auto box = rows.outlines && is_outline ? around_outline(fields) : std::nullopt) {
+      problems.note(
+          "label lines of more than five numbers are read as outlines or turned boxes, and the upright box around each "
+          "is used. If they are keypoints, give kpt_shape in a data.yaml");
+      return truth({box->begin(), box->end()}, classes);
+    }
+    const char* hint = ". If these are keypoints, give kpt_shape in a data.yaml";
+    if (is_outline) hint = ". It may be an outline, which is read if the dataset's folder or data.yaml is named";
+    if (!std::ranges::all_of(fields, [](std::string_view field) { return parse_decimal(field).has_value(); }))
+      hint = ". Lines with words, as KITTI and DOTA have, must be converted";
+    return wrong_count(fields, fields.size() == 6 ? ". The sixth may be a detector's score" : hint);
+  }
+
+  std::nullopt_t wrong_count(const Fields& fields, std::string_view hint) const {
+    return report(Severity::error, "label lines without five fields", "found {}; expected 5: class x y width height{}",
+                  count_of(fields.size(), "field"), hint);
+  }
+
   std::optional<Truth> truth(const Fields& fields, int classes) const {
     std::array<double, kFieldNames.size()> values{};
-    if (fields.size() != values.size()) {
-      const char* hint = fields.size() == 6 ? ". The sixth may be a detector's score" : "";
-      if (fields.size() > 6 && fields.size() % 2 == 1) hint = ". It may be an outline, which has to become a box";
-      return report(Severity::error, "label lines without five fields",
-                    "found {}; expected 5: class x y width height{}", count_of(fields.size(), "field"), hint);
-    }
+    if (fields.size() < values.size()) return wrong_count(fields, "");
+    if (fields.size() > values.size()) return truth_of_long_row(fields, classes);
     for (std::size_t i = 0; i < values.size(); ++i) {
       const std::optional<double> value = parse_decimal(fields[i]);
       if (!value) {
@@ -190,6 +224,10 @@ bool is_over_edge(const CenterBox& box) {
   return std::max(std::abs(box.x - 0.5F) + box.width / 2, std::abs(box.y - 0.5F) + box.height / 2) > 0.5F + kRounding;
 }
 
+bool touches_image(const CenterBox& box) {
+  return std::abs(box.x - 0.5F) < (1 + box.width) / 2 && std::abs(box.y - 0.5F) < (1 + box.height) / 2;
+}
+
 std::vector<fs::path> label_places(const fs::path& image) {
   return places_with_extension(image, ".txt");
 }
@@ -198,7 +236,7 @@ std::vector<fs::path> voc_places(const fs::path& image) {
   return places_with_extension(image, ".xml");
 }
 
-std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& problems) {
+std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& problems, LongRows rows) {
   const std::string file = path.string();
   std::vector<Truth> truths;
   std::set<std::tuple<int, float, float, float, float>> seen;
@@ -211,7 +249,7 @@ std::vector<Truth> read_labels(const fs::path& path, int classes, Problems& prob
     if (++boxes > limits::kBoxesOfImage) {
       fail<InputError>("{}: has more than {} boxes, which is the limit for one image", file, limits::kBoxesOfImage);
     }
-    const Line line{file, whole.number, problems};
+    const Line line{file, whole.number, problems, rows};
     const std::optional<Truth> truth = line.truth(fields, classes);
     if (!truth) return;
     if (!seen.emplace(truth->class_id, truth->box.x, truth->box.y, truth->box.width, truth->box.height).second) {

@@ -104,4 +104,34 @@ Names with_numbers(Names names, int classes) {
   return names;
 }
 
+std::string list_names(std::span<const std::string> names) {
+  constexpr std::size_t kMostListed = 20;
+  const std::string first = join(names.first(std::min(names.size(), kMostListed)), ", ");
+  return names.size() > kMostListed ? fmt::format("{} and {} more", first, names.size() - kMostListed) : first;
+}
+
+std::string plain_name(std::string_view name) {
+  std::string plain = lower_case(name);
+  std::erase_if(plain, [](char c) { return c == ' ' || c == '_' || c == '-'; });
+  return plain.empty() ? std::string(name) : plain;
+}
+
+ClassIndex::ClassIndex(Names names) : names_(std::move(names)) {
+  for (int id = 0; id < std::ssize(names_); ++id) {
+    ++exact_.try_emplace(names_[id], Namesakes{id}).first->second.count;
+    ++plain_.try_emplace(plain_name(names_[id]), Namesakes{id}).first->second.count;
+  }
+}
+
+int ClassIndex::find(const std::string& name) const {
+  if (const auto same = exact_.find(name); same != exact_.end() && same->second.count == 1) return same->second.first;
+  const auto alike = plain_.find(plain_name(name));
+  return alike != plain_.end() && alike->second.count == 1 ? alike->second.first : kNoClass;
+}
+
+int ClassIndex::find_first(const std::string& name) const {
+  const auto same = exact_.find(name);
+  return same != exact_.end() ? same->second.first : find(name);
+}
+
 }  // namespace nightglass

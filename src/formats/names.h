@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/file.h"
@@ -18,5 +20,35 @@ inline constexpr std::string_view kOneNameEach = "; expected one name on a line 
 
 /// One for each class: its number, where it has no name.
 std::vector<std::string> with_numbers(std::vector<std::string> names, int classes);
+
+/// "cat, dog and 78 more"
+std::string list_names(std::span<const std::string> names);
+
+inline constexpr int kNoClass = -1;
+
+/// Finds a class by its name. Any thread may ask.
+class ClassIndex {
+ public:
+  explicit ClassIndex(std::vector<std::string> names);
+
+  const std::vector<std::string>& names() const { return names_; }
+  /// The only class of that name, or else the only one that differs in case, spaces, `_` and `-`. Or kNoClass.
+  int find(const std::string& name) const;
+  /// The same, but the first of several that have just that name.
+  int find_first(const std::string& name) const;
+
+ private:
+  struct Namesakes {
+    int first = 0;
+    int count = 0;
+  };
+
+  std::vector<std::string> names_;
+  std::unordered_map<std::string, Namesakes> exact_;
+  std::unordered_map<std::string, Namesakes> plain_;
+};
+
+/// So that "Potted plant" meets "pottedplant".
+std::string plain_name(std::string_view name);
 
 }  // namespace nightglass

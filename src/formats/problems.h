@@ -16,12 +16,14 @@ class Problems {
  public:
   /// Cases with the same `kind` are counted together, unless it is empty.
   void add(Severity severity, std::string_view kind, std::string message) {
-    add({severity, std::string(kind), 1, {std::move(message)}});
+    add(Problem{severity, std::string(kind), 1, {std::move(message)}});
   }
 
-  void add(Problems others) {
-    for (Problem& problem : others.all_) add(std::move(problem));
+  void add(std::vector<Problem> others) {
+    for (Problem& problem : others) add(std::move(problem));
   }
+
+  void add(Problems others) { add(std::move(others.all_)); }
 
   template <class... Args>
   void error(fmt::format_string<Args...> format, Args&&... args) {

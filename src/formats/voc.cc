@@ -18,12 +18,31 @@
 namespace nightglass {
 namespace {
 
+/// Stops at the first element that lies too deep.
+struct NestingCheck : pugi::xml_tree_walker {
+  pugi::xml_node too_deep;
+
+  bool for_each(pugi::xml_node& node) override {
+    if (depth() >= limits::kNesting && node.type() == pugi::node_element) too_deep = node;
+    return too_deep.empty();
+  }
+};
+
 class VocReader {
  public:
-  VocReader(std::filesystem::path path, std::span<const std::string> names, Problems& problems)
-      : path_(std::move(path)), names_(names), problems_(problems) {}
+  VocReader(std::filesystem::path path, Problems& problems) : path_(std::move(path)), problems_(problems) {}
 
-  VocLabels read(FunctionRef<Size()> image_size) {
+  /// Throws InputError.
+  std::vector<std::string> object_names() {
+    parse();
+    std::vector<std::string> names;
+    for (const pugi::xml_node object : document_.document_element().children("object")) {
+      if (const std::string_view name = text_of(object.child("name")); !name.empty()) names.emplace_back(name);
+    }
+    return names;
+  }
+
+  VocLabels read(const ClassIndex& classes, FunctionRef<Size()> image_size) {
     try {
       parse();
     } catch (const InputError& error) {
@@ -38,7 +57,7 @@ class VocReader {
 
     std::set<std::tuple<int, float, float, float, float>> seen;
     for (const pugi::xml_node object : root.children("object")) {
-      const std::optional<int> id = class_of(object);
+      const std::optional<int> id = class_of(object, classes);
       const std::optional<bool> difficult = is_difficult(object.child("difficult"));
       const std::optional<CenterBox> box = box_of(object, labels.size);
       if (!id || !difficult || !box) continue;
@@ -59,6 +78,10 @@ class VocReader {
     const pugi::xml_parse_result parsed =
         document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
     if (!parsed) fail<InputError>("{}: {}; expected Pascal VOC's XML", cite(parsed.offset), parsed.description());
+    if (NestingCheck check; !document_.traverse(check)) {
+      fail<InputError>("{}: is nested more than {} deep, which is the limit", cite(check.too_deep.offset_debug()),
+                       limits::kNesting);
+    }
     const pugi::xml_node root = document_.document_element();
     if (lower_case(root.name()) != "annotation") {
       fail<InputError>(
@@ -99,19 +122,14 @@ class VocReader {
                   node.name(), excerpt(text_of(node)));
   }
 
-  /// By the exact name, or else by the only one that differs in case.
-  std::optional<int> class_of(pugi::xml_node object) {
-    constexpr std::size_t kMostListed = 20;
+  std::optional<int> class_of(pugi::xml_node object, const ClassIndex& classes) {
     const pugi::xml_node node = object.child("name");
-    const std::string_view name = text_of(node);
-    auto found = std::ranges::find(names_, name);
-    if (found == names_.end() && std::ranges::count(names_, lower_case(name), lower_case) == 1) {
-      found = std::ranges::find(names_, lower_case(name), lower_case);
-    }
-    if (found != names_.end()) return static_cast<int>(found - names_.begin());
-    std::string known = "one of " + join(names_.first(std::min(names_.size(), kMostListed)), ", ");
-    if (names_.size() > kMostListed) known += fmt::format(" and {} more", names_.size() - kMostListed);
-    if (names_.empty() || names_.front() == "0") known = "the .data file to have `names`, with a file that lists it";
+    const std::string name(text_of(node));
+    if (const int id = classes.find_first(name); id != kNoClass) return id;
+    const std::vector<std::string>& names = classes.names();
+    std::string known = "one of " + list_names(names);
+    if (names.empty() || names.front() == "0") known = "the .data file to have `names`, with a file that lists it";
+    if (name.empty()) known = "a <name>";
     return report(node.empty() ? object : node, Severity::error, "objects of an unknown class",
                   "found the class {}; expected {}", excerpt(name), known);
   }
@@ -158,12 +176,13 @@ class VocReader {
       return wrong(Severity::warning, "boxes wholly outside their image, skipped",
                    fmt::format("pixels within {}x{}", image.width, image.height));
     }
-    if (xmax <= left || ymax <= top) return wrong(Severity::warning, "boxes of no size, skipped", "a pixel or more");
+    // A stray click in a labelling tool leaves a point.
+    if (xmax <= left || ymax <= top || (xmin == xmax && ymin == ymax))
+      return wrong(Severity::warning, "boxes of no size, skipped", "two corners that lie apart");
     return to_fractions({left, top, xmax - left, ymax - top}, image);
   }
 
   std::filesystem::path path_;
-  std::span<const std::string> names_;
   Problems& problems_;
   std::string text_;
   pugi::xml_document document_;
@@ -173,9 +192,16 @@ class VocReader {
 
 }  // namespace
 
-VocLabels read_voc(const std::filesystem::path& path, std::span<const std::string> names,
-                   FunctionRef<Size()> image_size, Problems& problems) {
-  return VocReader(path, names, problems).read(image_size);
+VocLabels read_voc(const std::filesystem::path& path, const ClassIndex& classes, FunctionRef<Size()> image_size,
+                   Problems& problems) {
+  return VocReader(path, problems).read(classes, image_size);
+}
+
+std::vector<std::string> read_voc_names(const std::filesystem::path& path) {
+  Problems problems;
+  std::vector<std::string> names;
+  problems.attempt([&] { names = VocReader(path, problems).object_names(); });
+  return names;
 }
 
 }  // namespace nightglass

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "base/function_ref.h"
+#include "formats/names.h"
 #include "formats/problems.h"
 #include "nightglass/detection.h"
 #include "nightglass/image.h"
@@ -19,9 +19,11 @@ struct VocLabels {
   std::vector<Truth> difficult{};
 };
 
-/// Classes are looked up in `names`. `image_size` is called only if the file gives no size, and what it throws is
-/// passed on.
-VocLabels read_voc(const std::filesystem::path& path, std::span<const std::string> names,
-                   FunctionRef<Size()> image_size, Problems& problems);
+/// `image_size` is called only if the file gives no size, and what it throws is passed on.
+VocLabels read_voc(const std::filesystem::path& path, const ClassIndex& classes, FunctionRef<Size()> image_size,
+                   Problems& problems);
+
+/// The names of its objects. None if it cannot be read, which `read_voc` reports.
+std::vector<std::string> read_voc_names(const std::filesystem::path& path);
 
 }  // namespace nightglass

@@ -3,8 +3,6 @@
 #include "nightglass/inputs.h"
 
 #include <algorithm>
-#include <deque>
-#include <set>
 
 #include "base/errors.h"
 #include "base/numeric.h"
@@ -19,32 +17,6 @@ namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// In order of their paths. Hidden files are left out, with the "._" twins that macOS leaves, and so are pipes.
-std::vector<fs::path> files_below(const fs::path& root) try {
-  // A link to a folder is followed last and once, and not at all if it leads to a folder above.
-  std::set<fs::path> seen;
-  for (fs::path above = fs::canonical(root); above.has_relative_path();) seen.insert(above = above.parent_path());
-  std::vector<fs::path> files;
-  for (std::deque<fs::path> folders{root}; !folders.empty();) {
-    const fs::path folder = folders.front();
-    folders.pop_front();
-    if (!seen.insert(fs::canonical(folder)).second) continue;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-      std::error_code ignored;
-      if (entry.path().filename().string().starts_with('.') || entry.is_other(ignored)) continue;
-      if (entry.is_directory(ignored)) {
-        folders.insert(entry.is_symlink() ? folders.end() : folders.begin(), entry.path());
-      } else {
-        files.push_back(entry.path());
-      }
-    }
-  }
-  std::ranges::sort(files);
-  return files;
-} catch (const fs::filesystem_error& error) {
-  fail<InputError>("{}: cannot be read: {}", error.path1().string(), error.code().message());
-}
 
 /// Takes the inputs for which `is_drawn` holds out of the list, unless they are all that there is.
 void leave_out_drawn(InputList& list, FunctionRef<bool(const Input&)> is_drawn) {

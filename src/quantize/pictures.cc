@@ -5,6 +5,8 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/strings.h"
+#include "dataset/dataset.h"
 #include "media/frame.h"
 #include "media/raster.h"
 #include "nightglass/inputs.h"
@@ -127,6 +129,14 @@ std::vector<ImageInput> list_pictures(std::span<const ImageInput> given, Protect
       continue;
     }
     inputs.add(*path);
+    if (const std::string extension = lower_case(path->extension().string());
+        extension == ".yaml" || extension == ".yml" || extension == ".json" || extension == ".data") {
+      const Dataset dataset = Dataset::read(*path);
+      protect(dataset, inputs);
+      for (const Example& example : (dataset.train.examples.empty() ? dataset.valid : dataset.train).examples)
+        listed.emplace_back(example.image);
+      continue;
+    }
     for (const Input& input : list_inputs(std::array{path->string()}).inputs) {
       if (input.failure) std::rethrow_exception(input.failure);
       if (input.is_stream())

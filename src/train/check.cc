@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "base/options.h"
 #include "formats/image_list.h"
@@ -12,6 +11,7 @@
 #include "formats/weights.h"
 #include "nightglass/pull.h"
 #include "train/augment.h"
+#include "train/fit_checks.h"
 #include "train/loss_settings.h"
 #include "train/schedule.h"
 
@@ -100,6 +100,7 @@ struct Requirements {
   NetworkClasses network{};
   std::size_t most_boxes = 0;  ///< In one image; 0 if it is not known.
   std::string most_boxes_source{};
+  std::optional<BoxNeeds> boxes{};
 };
 
 /// From the text alone, so that a cfg whose layers do not fit together still serves to check the labels.
@@ -146,6 +147,8 @@ std::optional<Requirements> check_model(const fs::path& model, const CheckOption
     problems.attempt([&] { requirements = requirements_of(text); });
     for (const std::string& warning : text.warnings()) problems.warning("{}", warning);
   }
+  if (network && requirements && requirements->network.detector && !run.tile)
+    problems.attempt([&] { requirements->boxes = BoxNeeds::of(*network); });
   if (network && requirements && !requirements->network.detector) {
     requirements->network.classes = network->classes;
     if (network->classes == 0) {
@@ -195,18 +198,9 @@ void check_training_list(const Split& train, const Task& task, const Requirement
                  fmt::format("{}: has {} boxes, and {}", example.image.string(), example.truths.size(),
                              requirements.most_boxes_source));
   }
-}
-
-void check_overlap(const Split& train, const Split& valid, Problems& problems) {
-  std::error_code ignored;
-  const auto whole = [&](const Example& example) { return fs::absolute(example.image, ignored).lexically_normal(); };
-  std::set<fs::path> trained;
-  for (const Example& example : train.examples) trained.insert(whole(example));
-  const auto shared =
-      std::ranges::count_if(valid.examples, [&](const Example& e) { return trained.contains(whole(e)); });
-  if (shared == 0) return;
-  problems.note("{}: {} of its {} images are also trained on, so figures on it will flatter the model",
-                valid.list.string(), shared, valid.examples.size());
+  if (!requirements.boxes) return;
+  check_anchors(*requirements.boxes, train, problems);
+  check_box_sizes(*requirements.boxes, train, task, problems);
 }
 
 void add_as_warnings(const Problems& unused, Problems& problems) {
@@ -237,7 +231,10 @@ void check_lists(DataFile data, const Requirements& requirements, const CheckOpt
     for (const Example& example : dataset.examples) checked.inputs.push_back(example.image);
   };
   Split& train = checked.train;
+  std::vector<Fingerprint> trained;
+  std::vector<Fingerprint> scored;
   problems.attempt([&] {
+    list_options.fingerprints = &trained;
     train = read_list(data, data.file("train"), task, list_options, problems);
     check_training_list(train, task, requirements, problems);
     report_on("train", train);
@@ -254,18 +251,84 @@ void check_lists(DataFile data, const Requirements& requirements, const CheckOpt
     of_valid.attempt([&] { list_options.difficult = data.has("difficult") ? data.file("difficult") : ""; });
     const fs::path list = data.file("valid");
     const bool is_train = list == train.list && list_options.difficult.empty();
+    list_options.fingerprints = &scored;
     const Split valid = is_train ? train : read_list(data, list, task, list_options, of_valid);
-    check_overlap(train, valid, of_valid);
+    Problems overlap;
+    check_overlap(pictures_of(train, trained), pictures_of(valid, is_train ? trained : scored), "validation", overlap);
+    // Darknet's tutorials evaluate on the training images, so that much is meant.
+    std::vector<Problem> shared = overlap.sorted();
+    if (!shared.empty() && shared[0].count == valid.examples.size()) {
+      of_valid.note("{}: all its images are also trained on, so figures on it will flatter the model. {}",
+                    list.string(), shared[0].messages[0]);
+    } else {
+      of_valid.add(std::move(shared));
+    }
     report_on("valid", valid);
   });
   add_as_warnings(unused, problems);
 
+  report.format = "darknet";
   report.detector = task.detector;
   report.names = task.names;
   std::size_t classes = task.classes;
   for (const ListSummary& list : report.lists) classes = std::max(classes, list.classes.size());
   for (ListSummary& list : report.lists) list.classes.resize(classes);
   while (report.names.size() < classes) report.names.push_back(std::to_string(report.names.size()));
+}
+
+CheckReport report_of(const Dataset& dataset, const Problems& problems) {
+  CheckReport report{!problems.has_errors(), problems.sorted(), dataset.detector, dataset.names};
+  report.format = dataset.format;
+  report.held_out = dataset.held_out;
+  for (const auto& [key, split] :
+       {std::pair{"train", &dataset.train}, {"valid", &dataset.valid}, {"test", &dataset.test}}) {
+    if (!split->list.empty()) report.lists.emplace_back(summarize(*split, task_of(dataset))).key = key;
+  }
+  return report;
+}
+
+/// What training derives from a model to start from, such as its classes and its batch, need not suit the dataset.
+std::optional<Requirements> check_starting_model(const fs::path& model, const CheckOptions& options,
+                                                 Problems& problems) {
+  std::optional<Requirements> requirements;
+  problems.attempt([&] {
+    Network network = read_network(find_model(model, {}, {}).cfg.file, options.size);
+    for (const std::string& warning : network.warnings) problems.warning("{}", warning);
+    requirements = requirements_of(network.cfg);
+    if (requirements->network.detector) requirements->boxes = BoxNeeds::of(network);
+    requirements->network.classes = network.classes;
+    if (!options.weights.empty()) check_weights(network, 0, options, {}, problems);
+  });
+  return requirements;
+}
+
+CheckReport check_read_dataset(const Dataset& dataset, const fs::path& model, const CheckOptions& options,
+                               Problems& problems) {
+  require_range("threads", options.threads, 0, limits::kThreads);
+  check_size(options.size);
+  const Task task = task_of(dataset);
+  const std::string path = dataset.path.string();
+  if (dataset.train.examples.empty() && !problems.has_errors())
+    problems.warning("{}: has no training split, so it serves only to evaluate on", path);
+  std::optional<Requirements> requirements;
+  if (!model.empty()) {
+    CheckOptions located = options;
+    located.weights = locate(options.weights, Needs::weights);
+    requirements = check_starting_model(locate(model, Needs::cfg), located, problems);
+  }
+  if (requirements && !dataset.names.empty()) {
+    const NetworkClasses& network = requirements->network;
+    if (network.detector != dataset.detector) {
+      problems.error("{}: is labelled for a {}, and {} is none", path, dataset.detector ? "detector" : "classifier",
+                     network.cfg);
+    } else if (network.classes != task.classes) {
+      problems.note("{}: has {}. Training on {} changes that to {}", network.cfg, count_of(network.classes, "class"),
+                    path, task.classes);
+    }
+  }
+  check_training_list(dataset.train, task, requirements.value_or(Requirements{}), problems);
+
+  return report_of(dataset, problems);
 }
 
 }  // namespace
@@ -288,8 +351,45 @@ CheckedFiles check_for_training(const fs::path& data, const fs::path& cfg, const
   return checked;
 }
 
+CheckedFiles check_for_training(const Dataset& dataset, const fs::path& cfg, const CheckOptions& options,
+                                const RunSettings& run) {
+  CheckedFiles checked{.train = dataset.train, .inputs = dataset.files};
+  Problems& problems = checked.problems;
+  problems.add(dataset.problems);
+  const std::string path = dataset.path.string();
+  if (dataset.train.examples.empty()) problems.error("{}: has no training split", path);
+  if (run.uses_valid && dataset.valid.examples.empty()) problems.error("{}: has no images to evaluate on", path);
+  if (const std::optional<Requirements> requirements = check_model(cfg, options, run, problems)) {
+    const NetworkClasses& network = requirements->network;
+    if (network.classes != std::ssize(dataset.names)) {
+      problems.error("{}: has {}, and {} has {}; expected the same number", path,
+                     count_of(dataset.names.size(), "class"), network.cfg, network.classes);
+    }
+    check_training_list(dataset.train, task_of(dataset), *requirements, problems);
+  }
+  for (const Split* split : {&dataset.train, &dataset.valid, &dataset.test}) {
+    for (const Example& example : split->examples) checked.inputs.push_back(example.image);
+  }
+  checked.report = report_of(dataset, problems);
+  return checked;
+}
+
+CheckReport check_dataset(const Dataset& dataset, const fs::path& cfg, const CheckOptions& options) {
+  return at_boundary([&] {
+    Problems problems;
+    problems.add(dataset.problems);
+    return check_read_dataset(dataset, cfg, options, problems);
+  });
+}
+
 CheckReport check_dataset(const fs::path& data, const fs::path& cfg, const CheckOptions& options) {
   return at_boundary([&] {
+    if (cfg.empty() || !is_data_file(data)) {
+      Problems problems;
+      const Dataset dataset =
+          read_dataset(data, {{options.names, options.threads, options.read, options.progress}}, problems);
+      return check_read_dataset(dataset, cfg, options, problems);
+    }
     require_range("threads", options.threads, 0, limits::kThreads);
     CheckOptions located = options;
     located.weights = locate(options.weights, Needs::weights);

@@ -12,6 +12,7 @@ struct RunSettings {
   bool uses_backup = true;
   bool uses_names = true;
   bool uses_valid = true;
+  bool tile = false;  ///< The boxes then do not shrink with their images.
 };
 
 struct CheckedFiles {
@@ -25,5 +26,9 @@ struct CheckedFiles {
 /// are only warnings.
 CheckedFiles check_for_training(const std::filesystem::path& data, const std::filesystem::path& cfg,
                                 const CheckOptions& options, const std::optional<RunSettings>& run = {});
+
+/// The same for a dataset that has been read, and a cfg that was made for it.
+CheckedFiles check_for_training(const Dataset& dataset, const std::filesystem::path& cfg, const CheckOptions& options,
+                                const RunSettings& run);
 
 }  // namespace nightglass

@@ -113,7 +113,8 @@ class TrainingRun {
         RunSettings{.iterations = resumes ? Section::kLargestInteger : trainer.iterations,
                     .uses_backup = ranks_.is_root() && options_.out.empty(),
                     .uses_names = evaluates(),
-                    .uses_valid = evaluates() && options_.evaluation.list.empty()});
+                    .uses_valid = evaluates() && options_.evaluation.list.empty(),
+                    .tile = options_.tile});
     if (const fs::path& list = options_.evaluation.list;
         evaluates() && !list.empty() && !is_there(validation_list(data_, list)))
       checked.problems.error("{}: does not exist; expected a list or a folder of images to evaluate on", list.string());

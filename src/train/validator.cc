@@ -19,7 +19,7 @@ Validator::Validator(const std::filesystem::path& data, ModelFile cfg, const std
   options_.read = options.read;
   const ModelInfo model = Model::inspect(cfg_.path, load_);
   bytes_ = model.max_bytes;
-  set_ = read_eval_set(data, model, options_);
+  set_ = read_eval_set(data, model, options_, ClassMatch::by_number);
 }
 
 float Validator::score(const InputFile& weights, const std::function<void(const Evaluation&)>& listener) const {

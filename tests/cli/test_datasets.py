@@ -281,7 +281,10 @@ def test_a_class_without_a_truth_is_named():
 
 def test_names_in_another_order_than_the_models():
     write("cfg/clean.names", "blue disc\nred square\n")
-    assert_said(evaluate(), "warning", "cfg/clean.names in another order")
+    rewrite_labels(lambda n, *box: (1 - n, *box))
+    figures = evaluate()
+    assert figures["map"] == 1
+    assert_said(figures, "warning", "cfg/clean.names in another order", "by name")
 
 
 def test_a_broken_image_with_right_labels_is_left_out():

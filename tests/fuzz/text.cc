@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "dataset/yaml_file.h"
 #include "eval/annotations.h"
 #include "formats/image_list.h"
 #include "formats/names.h"
@@ -32,8 +33,8 @@ void try_names_and_list(const InputFile& file) {
 
 void try_labels(const std::filesystem::path& path) {
   Problems problems;
-  std::vector<Truth> truths = read_labels(path, 3, problems);
-  const std::vector<std::string> names{"a", "b", "c"};
+  std::vector<Truth> truths = read_labels(path, 3, problems, {.outlines = true});
+  const ClassIndex names({"a", "b", "c"});
   const VocLabels voc = read_voc(path, names, [] { return Size{128, 96}; }, problems);
   truths.insert(truths.end(), voc.truths.begin(), voc.truths.end());
   for (const auto& [class_id, box] : truths) {
@@ -45,6 +46,10 @@ void try_labels(const std::filesystem::path& path) {
 void try_data(const std::filesystem::path& path) {
   Problems problems;
   require(DataFile::read(path, problems).count("classes").value_or(1) >= 1, "there are no classes");
+}
+
+void try_yaml(const std::filesystem::path& path) {
+  for (const auto& [key, value] : read_yaml(path)) require(value != nullptr, "a key has no value");
 }
 
 void try_annotations(const std::filesystem::path& path) {
@@ -63,7 +68,7 @@ void test_one(std::string_view bytes) {
   constexpr const char* kName = "a.txt";
   for (const auto parse : {try_lines, try_names_and_list}) attempt(kName, [&] { parse(in_memory(kName, bytes)); });
   const std::filesystem::path path = on_disk(kName, bytes);
-  for (const auto parse : {try_labels, try_data, try_annotations}) attempt(kName, [&] { parse(path); });
+  for (const auto parse : {try_labels, try_data, try_yaml, try_annotations}) attempt(kName, [&] { parse(path); });
 }
 
 }  // namespace nightglass::fuzz

@@ -77,7 +77,7 @@ EVALUATION = {
     "data/ansi.data": refused("ansi.data:1", "no such file"),
     "data/cvat.data": refused("cvat.data:2", 'remove "data/"'),
     "data/too-few.data": refused("too-few.names: has 1 name", "clean.cfg has 2 classes"),
-    "names/data.yaml": refused("data.yaml", "This is YAML"),
+    "names/data.yaml": refused("data.yaml"),
     **each("lists/{}.txt", LISTS, Expected(FOUR)),
     **each("lists/{}.txt", "ansi bytes", Expected(ONE)),
     "lists/one-missing.txt": Expected(FOUR, ("one-missing.txt:5", "set/gone.png", "No such file", "1 in all")),

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from samples import MESSY
 
@@ -54,3 +56,33 @@ def test_anchors():
     assert found.cfg_line == "anchors=" + ", ".join(f"{width:.0f},{height:.0f}" for width, height in found.anchors)
     assert found.boxes_by_class == (4, 4)
     assert 0.5 < found.average_iou < 1
+
+
+def test_a_dataset_is_read_once_and_taken_by_all(model):
+    dataset = ng.Dataset("set", "names/clean.names")
+    assert (dataset.format, dataset.names, dataset.held_out) == ("yolo", ("red square", "blue disc"), True)
+    assert (len(dataset.train), len(dataset.valid), dataset.test) == (3, 1, ())
+    (example,) = dataset.valid
+    assert (example.size, example.label_file) == ((128, 96), example.image.with_suffix(".txt"))
+    written = [tuple(map(float, line.split())) for line in example.label_file.read_text().splitlines()]
+    assert list(example.truths) == [pytest.approx(row) for row in written]
+    assert (ng.check(dataset).held_out, ng.check(dataset, "cfg/clean.cfg").train.images) == (True, 3)
+    assert [ng.evaluate(dataset, model, split=split).images for split in (None, "train", "all")] == [1, 3, 4]
+    assert ng.anchors(dataset, 2).boxes_by_class == (3, 3)
+    with pytest.raises(ng.InputError, match="no images"):
+        ng.Dataset("cfg")
+
+
+def test_the_same_images_are_held_out_in_any_place_and_order(tmp_path):
+    colours = random.Random(1)
+    for n in range(30):
+        picture = b"P6 2 2 255\n" + colours.randbytes(12)
+        # Roboflow's copies of one picture differ in their pixels.
+        name = f"{n // 3}_jpg.rf.{n}"
+        for folder, class_id in [(tmp_path / "a", n % 2), (tmp_path / f"b/{29 - n}", 1 - n % 2)]:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{name}.ppm").write_bytes(picture)
+            (folder / f"{name}.txt").write_text(f"{class_id} 0.5 0.5 0.5 0.5")
+    first, second = ([example.image.name for example in ng.Dataset(tmp_path / name).valid] for name in "ab")
+    assert first == second
+    assert (len(first), len({name.split("_")[0] for name in first})) == (6, 2)

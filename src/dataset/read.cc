@@ -1,0 +1,273 @@
+// From a dataset's layout to its checked splits.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/options.h"
+#include "dataset/examples.h"
+#include "dataset/layout.h"
+#include "formats/text.h"
+
+namespace nightglass {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct DecodedSplit {
+  Split split{};
+  std::vector<Fingerprint> fingerprints{};
+
+  std::vector<Picture> pictures() const { return pictures_of(split, fingerprints); }
+
+  /// Moves these examples out.
+  DecodedSplit take(std::span<const std::size_t> places) {
+    DecodedSplit part{{split.list, split.read, split.listed}};
+    part.split.examples.reserve(places.size());
+    part.fingerprints.reserve(places.size());
+    for (const std::size_t i : places) {
+      part.split.examples.push_back(std::move(split.examples[i]));
+      part.fingerprints.push_back(fingerprints[i]);
+    }
+    return part;
+  }
+
+  /// So that the order, and with it a training, is the same in every format.
+  void sort_by_name() {
+    std::vector<std::string> names;
+    for (const Example& example : split.examples) names.push_back(example.image.filename().string());
+    std::vector<std::size_t> order(names.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
+      return names[a] != names[b] ? names[a] < names[b] : split.examples[a].image < split.examples[b].image;
+    });
+    *this = take(order);
+  }
+};
+
+Part part_named_by(const fs::path& path, const std::array<fs::path, 3>& lists) {
+  std::error_code ignored;
+  for (const Part part : {kValid, kTest, kTrain}) {
+    if (fs::is_regular_file(path, ignored) && fs::equivalent(path, lists[part], ignored)) return part;
+  }
+  return kValid;
+}
+
+class DatasetReader {
+ public:
+  DatasetReader(const fs::path& path, const DatasetRequest& request, Problems& problems)
+      : request_(request), dataset_{path}, problems_(problems) {}
+
+  Dataset read() && {
+    Layout layout = find_layout(dataset_.path, request_, problems_);
+    if (layout.only_darknet_reads) {
+      read_data_file(layout.source);
+    } else {
+      read_layout(layout);
+    }
+    name_classes();
+    for (DecodedSplit& one : splits_) one.sort_by_name();
+    if (!problems_.has_errors()) {
+      if (needs_holding_out_) hold_out();
+      if (!dataset_.held_out)
+        check_overlap(splits_[kTrain].pictures(), splits_[kValid].pictures(), "validation", problems_);
+      check_overlap(splits_[kTrain].pictures(), splits_[kTest].pictures(), "test", problems_);
+      say_what_was_found(layout);
+    }
+    dataset_.train = std::move(splits_[kTrain].split);
+    dataset_.valid = std::move(splits_[kValid].split);
+    dataset_.test = std::move(splits_[kTest].split);
+    return std::move(dataset_);
+  }
+
+ private:
+  ListOptions options_for(Part part) {
+    const DatasetOptions& given = request_.options;
+    return {.threads = given.threads,
+            .read = given.read,
+            .progress = given.progress,
+            .fingerprints = &splits_[part].fingerprints};
+  }
+
+  void read_data_file(const fs::path& path) {
+    const DataFile data = DataFile::read(path, problems_);
+    task_ = read_task(data, request_.options.names, {.detector = !data.has("labels")}, problems_);
+    dataset_.format = "darknet";
+    dataset_.files = {path, request_.options.names};
+    for (const char* key : {"names", "labels", "difficult", "train", "valid"}) {
+      if (data.has(key)) dataset_.files.push_back(first_existing(data.places(key)));
+    }
+    std::erase(dataset_.files, fs::path());
+    needs_holding_out_ = !data.has("valid") && request_.list.empty();
+    problems_.attempt([&] {
+      if (!data.has("train") && !needs_holding_out_) return;
+      splits_[kTrain].split = read_list(data, data.file("train"), task_, options_for(kTrain), problems_);
+    });
+    problems_.attempt([&] {
+      if (needs_holding_out_) return;
+      ListOptions options = options_for(kValid);
+      if (data.has("difficult") && request_.list.empty()) options.difficult = data.file("difficult");
+      splits_[kValid].split = read_list(data, validation_list(data, request_.list), task_, options, problems_);
+    });
+  }
+
+  void read_layout(Layout& layout) {
+    task_ = {.classes = layout.names.empty() ? layout.classes : static_cast<int>(layout.names.size())};
+    if (!layout.names.empty()) task_.names = with_numbers(layout.names, task_.classes);
+    dataset_.format = layout.format;
+    dataset_.files = layout.files;
+    if (!layout.has(kValid) && layout.has(kTest)) {
+      if (layout.has(kTrain)) {
+        problems_.note("{}: has no validation split, so the test split {} serves as one", layout.source.string(),
+                       layout.splits[kTest][0].path.string());
+      }
+      std::swap(layout.splits[kValid], layout.splits[kTest]);
+    }
+    needs_holding_out_ = !layout.has(kValid);
+
+    std::array<fs::path, 3> lists;
+    for (const Part part : {kTrain, kValid, kTest}) {
+      for (const Listing& listing : layout.splits[part]) dataset_.files.push_back(listing.path);
+      if (layout.has(part)) lists[part] = layout.splits[part][0].path;
+    }
+    const std::string wanted =
+        request_.split == "scored" ? part_name(part_named_by(dataset_.path, lists)) : request_.split;
+    for (const Part part : {kTrain, kValid, kTest}) {
+      if (!layout.has(part) || !(wanted.empty() || wanted == part_name(part) || needs_holding_out_)) continue;
+      read_listings(part, std::move(layout.splits[part]), layout.rows);
+    }
+  }
+
+  void read_listings(Part part, std::vector<Listing> listings, LongRows rows) {
+    ListOptions options = options_for(part);
+    options.rows = rows;
+    Split& split = splits_[part].split;
+    split = {listings[0].path, options.read};
+    const LabelReader labels(task_, options);
+    Problems found;
+    for (Listing& listing : listings) {
+      const auto read_one = [&](std::size_t i, Fingerprint* fingerprint, Problems& own) {
+        Example example = std::move(listing.examples[i]);
+        try {
+          decode_example(example, options.read, fingerprint);
+        } catch (const InputError& error) {
+          report_unreadable(listing.path, example, error.what(), own);
+          return Example();
+        }
+        if (listing.annotated.empty()) {
+          labels.read(listing.path, example, own);
+        } else {
+          take_coco_boxes(std::exchange(listing.annotated[i], {}), example, own);
+        }
+        return example;
+      };
+      add_examples(split, listing.examples.size(), options, found, read_one);
+      listing = {};
+    }
+    const auto is_labelled = [](const Example& example) { return example.labelled; };
+    if (part == kTest && std::ranges::none_of(split.examples, is_labelled)) {
+      // As in a competition.
+      problems_.note("{}: has no labels, so there is no test split", split.list.string());
+      splits_[part] = {};
+      return;
+    }
+    options.needs_labels = part != kTest;
+    check_split(split, task_, options, found);
+    problems_.add(std::move(found));
+  }
+
+  void name_classes() {
+    int classes = task_.classes;
+    for (const DecodedSplit& one : splits_) {
+      for (const Example& example : one.split.examples) {
+        for (const Truth& truth : example.truths) classes = std::max(classes, truth.class_id + 1);
+      }
+    }
+    dataset_.detector = task_.detector;
+    dataset_.named = !task_.names.empty();
+    dataset_.names = with_numbers(task_.names, classes);
+  }
+
+  void hold_out() {
+    DecodedSplit all = std::move(splits_[kTrain]);
+    const std::vector<bool> held_out = choose_held_out(all.pictures(), task_.detector);
+    std::array<std::vector<std::size_t>, 2> places;
+    for (std::size_t i = 0; i < held_out.size(); ++i) places[held_out[i] ? kValid : kTrain].push_back(i);
+    splits_[kTrain] = all.take(places[kTrain]);
+    const std::string name = dataset_.path.string();
+    if (places[kValid].empty()) {
+      return problems_.warning(
+          "{}: has no validation split, and none of its {} can be held out: they are copies of each other, or each is "
+          "the only one of a class",
+          name, count_of(held_out.size(), "image"));
+    }
+    dataset_.held_out = true;
+    splits_[kValid] = all.take(places[kValid]);
+    splits_[kTrain].split.listed -= places[kValid].size();
+    splits_[kValid].split.listed = places[kValid].size();
+    problems_.note("{}: has no validation split, so {} of its {} images are held out as one, the same ones every time",
+                   name, places[kValid].size(), held_out.size());
+    const ListSummary train = summarize(splits_[kTrain].split, task_of(dataset_));
+    const ListSummary valid = summarize(splits_[kValid].split, task_of(dataset_));
+    for (std::size_t id = 0; id < dataset_.names.size(); ++id) {
+      if (train.classes[id].images == 0 || valid.classes[id].images > 0) continue;
+      problems_.add(Severity::warning, "classes with too few different images to hold one out",
+                    fmt::format("{}: class {} ({}) is in {}", name, id, dataset_.names[id],
+                                count_of(train.classes[id].images, "image")));
+    }
+  }
+
+  void say_what_was_found(const Layout& layout) {
+    const std::map<std::string, const char*> kinds{{"darknet", "Darknet's lists"},
+                                                   {"yolo", "YOLO labels"},
+                                                   {"yaml", "a data.yaml"},
+                                                   {"coco", "COCO annotations"},
+                                                   {"voc", "Pascal VOC files"}};
+    std::vector<std::string> parts;
+    for (const Part part : {kTrain, kValid, kTest}) {
+      const Split& split = splits_[part].split;
+      if (split.examples.empty()) continue;
+      parts.push_back(fmt::format("{} {} ({})", part_name(part), count_of(split.examples.size(), "image"),
+                                  part == kValid && dataset_.held_out ? "held out" : split.list.string()));
+    }
+    std::string classes = "no names for the classes, such as a classes.txt, so they go by their numbers";
+    if (dataset_.named) {
+      const bool has_own_file = !layout.names_file.empty() && layout.names_file != layout.source;
+      classes = fmt::format("{}{}: {}", count_of(dataset_.names.size(), "class"),
+                            has_own_file ? " from " + layout.names_file.string() : "", list_names(dataset_.names));
+    }
+    problems_.note("{}: read as {}: {}; {}", layout.source.string(), kinds.at(dataset_.format), join(parts, ", "),
+                   classes);
+  }
+
+  const DatasetRequest& request_;
+  Dataset dataset_;
+  Problems& problems_;
+  Task task_;
+  std::array<DecodedSplit, 3> splits_;
+  bool needs_holding_out_ = false;
+};
+
+}  // namespace
+
+Dataset read_dataset(const fs::path& path, const DatasetRequest& request, Problems& problems) {
+  require_range("threads", request.options.threads, 0, limits::kThreads);
+  Dataset dataset{path};
+  problems.attempt([&] { dataset = DatasetReader(path, request, problems).read(); });
+  return dataset;
+}
+
+std::string scored_split(const Dataset& dataset) {
+  return part_name(part_named_by(dataset.path, {dataset.train.list, dataset.valid.list, dataset.test.list}));
+}
+
+Dataset Dataset::read(const fs::path& path, const DatasetOptions& options) {
+  return at_boundary([&] {
+    Problems problems;
+    Dataset dataset = read_dataset(path, {options}, problems);
+    problems.require_no_errors(fmt::format("{}: cannot be read as a dataset", path.string()));
+    dataset.problems = problems.sorted();
+    return dataset;
+  });
+}
+
+}  // namespace nightglass
