@@ -1,21 +1,33 @@
 # Only FFmpeg's headers are needed here. Its libraries are loaded when the first video is opened.
 option(NIGHTGLASS_VIDEO "Read and write video if FFmpeg's headers are there" ON)
-find_path(FFMPEG_INCLUDE_DIR libavformat/avformat.h PATH_SUFFIXES ffmpeg)
+find_path(FFMPEG_INCLUDE_DIR libavformat/avformat.h PATH_SUFFIXES ffmpeg
+  DOC "FFmpeg's headers. With a folder for each major version, video works with any of them, the first for choice")
 
 set(missing "")
-foreach(library avcodec avdevice avformat avutil swscale)
-  if(NOT EXISTS "${FFMPEG_INCLUDE_DIR}/lib${library}/version.h")
-    list(APPEND missing lib${library})
-  endif()
+foreach(headers ${FFMPEG_INCLUDE_DIR})
+  foreach(library avcodec avdevice avformat avutil swscale)
+    if(NOT EXISTS "${headers}/lib${library}/version.h")
+      list(APPEND missing lib${library})
+    endif()
+  endforeach()
 endforeach()
 
 if(NIGHTGLASS_VIDEO AND NOT missing)
   message(STATUS "Video: FFmpeg's headers in ${FFMPEG_INCLUDE_DIR}")
-  nightglass_module(
-    SOURCES connection.cc decoder.cc demuxer.cc encoder.cc ffmpeg.cc input_kind.cc live_source.cc numbered_frames.cc
-      source.cc writer.cc
-    USES formats media)
-  target_include_directories(nightglass_video SYSTEM PRIVATE ${FFMPEG_INCLUDE_DIR})
+  nightglass_module(SOURCES ffmpeg_versions.cc input_kind.cc numbered_frames.cc writer.cc USES formats media)
+  set(versions "")
+  foreach(headers ${FFMPEG_INCLUDE_DIR})
+    list(FIND FFMPEG_INCLUDE_DIR ${headers} index)
+    set(version ffmpeg${index})
+    add_library(nightglass_${version} OBJECT
+      connection.cc decoder.cc demuxer.cc encoder.cc ffmpeg.cc live_source.cc source.cc)
+    target_compile_definitions(nightglass_${version} PRIVATE NIGHTGLASS_FFMPEG=${version})
+    target_include_directories(nightglass_${version} SYSTEM PRIVATE ${headers})
+    target_link_libraries(nightglass_${version} PRIVATE nightglass_formats nightglass_media)
+    target_sources(nightglass_video PRIVATE $<TARGET_OBJECTS:nightglass_${version}>)
+    string(APPEND versions "NIGHTGLASS_EACH(${version})")
+  endforeach()
+  target_compile_definitions(nightglass_video PRIVATE NIGHTGLASS_FFMPEG_VERSIONS=${versions})
   return()
 endif()
 

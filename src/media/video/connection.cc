@@ -12,7 +12,7 @@
 #include "base/limits.h"
 #include "base/strings.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 constexpr std::string_view kUncheckable =
@@ -278,6 +278,13 @@ void Connection::on_log(void* object, int level, std::string_view format, va_lis
 
 void Connection::on_tls_log(void* object, std::string_view format, va_list arguments) {
   if (format.starts_with("Protocol '%s' on blacklist")) trust_error_ = kUncheckable;
+  // The FFmpeg of Ubuntu 22.04 and 24.04 may open DASH's segments without our ban on TLS. It then logs this first.
+  if (options_.verify_tls && format.starts_with("Setting default whitelist")) {
+    const AVFormatContext* source = opening_ != nullptr ? opening_ : format_.get();
+    if (source != nullptr && source->iformat != nullptr && source->iformat->name == std::string_view("dash")) {
+      ffmpeg().av_opt_set(object, "protocol_blacklist", "tls", 0);
+    }
+  }
   if (!options_.verify_tls || (*static_cast<const AVClass**>(object))->item_name == nullptr ||
       (*static_cast<const AVClass**>(object))->item_name(object) != std::string_view("tls")) {
     return;
@@ -317,4 +324,4 @@ void Connection::on_gap_log(std::string_view format) {
   }
 }
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

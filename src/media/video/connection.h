@@ -10,7 +10,7 @@
 #include "media/video/ffmpeg.h"
 #include "media/video/video.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
@@ -96,4 +96,4 @@ class Connection final : LogListener {
   Owned<AVFormatContext> format_;  // last, since closing it runs the callbacks
 };
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

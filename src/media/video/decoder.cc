@@ -10,7 +10,7 @@
 #include "media/codecs.h"
 #include "media/raster.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 /// All that decides how a frame's numbers become RGB.
@@ -130,4 +130,4 @@ std::vector<std::string> common_decoders() {
   return names;
 }
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -7,7 +7,7 @@
 #include "media/video/demuxer.h"
 #include "media/video/video.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 
 /// Turns one stream's packets into frames. Those that are too damaged to decode are skipped.
 class Decoder {
@@ -34,4 +34,4 @@ class Decoder {
   bool saw_damage_ = false;
 };
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -11,7 +11,7 @@
 #include "base/errors.h"
 #include "media/codecs.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 std::span<AVStream*> streams_of(const AVFormatContext& format) {
@@ -237,7 +237,7 @@ bool Demuxer::ends_before_stated() const {
   return static_cast<double>(video_end_) + half_a_frame < start + static_cast<double>(stream_->duration);
 }
 
-bool probe(const std::string& path, std::string_view head, bool is_pipe) try {
+bool probe(const std::string& path, std::string_view head, bool is_pipe) {
   std::vector<std::uint8_t> padded(head.size() + AVPROBE_PADDING_SIZE);
   std::ranges::copy(head, padded.begin());
   // Without the name, since FFmpeg would take any bytes with an extension such as .h261 for video.
@@ -251,8 +251,6 @@ bool probe(const std::string& path, std::string_view head, bool is_pipe) try {
   // Only decoding tells a film from sound or from a chance match, and only a second frame tells it from a still GIF.
   Demuxer demuxer(path, {}, {});
   return demuxer.read() && demuxer.read() && demuxer.track()->parameters->format >= 0;
-} catch (const Error&) {
-  return false;
 }
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -9,7 +9,7 @@
 
 #include "media/video/connection.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 
 /// Returns early at a request to stop.
 void sleep_for(Seconds time, const std::stop_token& stop);
@@ -78,4 +78,4 @@ std::unique_ptr<Source> open_live_source(std::unique_ptr<Demuxer> connection, co
 /// The EXIF orientation that comes nearest to one of FFmpeg's display matrices.
 int orientation_of(const std::uint8_t* display_matrix);
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -10,7 +10,7 @@
 #include "media/video/ffmpeg.h"
 #include "media/video/video.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 struct Codec {
@@ -215,4 +215,4 @@ std::unique_ptr<Encoder> open_encoder(const std::filesystem::path& path, Size si
   return std::make_unique<FfmpegEncoder>(path, size, frame_rate, comment);
 }
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -8,10 +8,8 @@
 
 #include "base/errors.h"
 #include "base/os.h"
-#include "nightglass/video.h"
 
-namespace nightglass {
-namespace video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 /// The layout of FFmpeg's structures is fixed within a major version, and grows with the minor one.
@@ -26,26 +24,17 @@ os::SharedLibrary open_library(const std::string& name, unsigned built_for) {
   return library;
 }
 
-[[noreturn]] void fail_to_load(const char* feature, const std::runtime_error& reason) {
-  fail<Error>(
-      "{} needs FFmpeg, which cannot be loaded: {}. Install the version that nightglass was built with (on Debian: "
-      "apt install ffmpeg), or build again with the one that you have",
-      feature, reason.what());
-}
-
-Functions load() try {
+Functions load() {
   const os::SharedLibrary avutil = open_library("avutil", LIBAVUTIL_VERSION_INT);
   const os::SharedLibrary avcodec = open_library("avcodec", LIBAVCODEC_VERSION_INT);
   const os::SharedLibrary avformat = open_library("avformat", LIBAVFORMAT_VERSION_INT);
   const os::SharedLibrary swscale = open_library("swscale", LIBSWSCALE_VERSION_INT);
-#define NIGHTGLASS_FIND(library, name) (library).function<decltype(::name)>(#name),
+#define NIGHTGLASS_FIND(library, name) (library).function<decltype(name)>(#name),
   const Functions functions{NIGHTGLASS_FFMPEG_FUNCTIONS(NIGHTGLASS_FIND)};
 #undef NIGHTGLASS_FIND
   functions.av_log_set_callback(LogCapture::log);
   functions.avformat_network_init();
   return functions;
-} catch (const std::runtime_error& reason) {
-  fail_to_load("video", reason);
 }
 
 }  // namespace
@@ -61,7 +50,10 @@ void enable_cameras() try {
     return true;
   }();
 } catch (const std::runtime_error& reason) {
-  fail_to_load("a camera", reason);
+  fail<Error>(
+      "a camera needs FFmpeg's libavdevice, which cannot be loaded: {}. Install it (on Debian or Ubuntu: apt install "
+      "ffmpeg)",
+      reason.what());
 }
 
 std::string error_text(int code) {
@@ -91,10 +83,9 @@ Owned<AVCodecContext> make_codec_context(const AVCodec* codec) {
   return context;
 }
 
-}  // namespace video
-
-std::string video_library() {
-  return at_boundary([] { return fmt::format("FFmpeg {}", video::ffmpeg().av_version_info()); });
+FfmpegVersion version() {
+  constexpr int kMajor = LIBAVCODEC_VERSION_MAJOR - 54;
+  return {kMajor, [] { return ffmpeg().av_version_info(); }, open_source, probe, common_decoders, open_encoder};
 }
 
-}  // namespace nightglass
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -1,5 +1,29 @@
 #pragma once
 
+// All the standard headers that FFmpeg's include come first, so that they stay out of the namespace below.
+#include <math.h>    // NOLINT(modernize-deprecated-headers)
+#include <stdlib.h>  // NOLINT(modernize-deprecated-headers)
+
+#include <cerrno>
+#include <cinttypes>
+#include <climits>
+#include <cstdarg>
+#include <cstddef>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+#include <memory>
+#include <new>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "media/video/ffmpeg_versions.h"
+
+// FFmpeg's functions, found at run time, and owners for its objects.
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
+
+// In the namespace, or the linker would take one version's std::span<AVPacketSideData> for another's.
 extern "C" {
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
@@ -8,14 +32,10 @@ extern "C" {
 #include <libswscale/swscale.h>
 }
 
-#include <memory>
-#include <new>
-#include <string>
-#include <string_view>
-#include <utility>
-
-// FFmpeg's functions, found at run time, and owners for its objects.
-namespace nightglass::video {
+decltype(video::open_source) open_source;
+decltype(video::probe) probe;
+decltype(video::common_decoders) common_decoders;
+decltype(video::open_encoder) open_encoder;
 
 // clang-format off
 #define NIGHTGLASS_FFMPEG_FUNCTIONS(X) \
@@ -48,7 +68,7 @@ namespace nightglass::video {
 
 struct Functions {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name
-#define NIGHTGLASS_DECLARE(library, name) decltype(::name)* name;
+#define NIGHTGLASS_DECLARE(library, name) decltype(NIGHTGLASS_FFMPEG::name)* name;
   NIGHTGLASS_FFMPEG_FUNCTIONS(NIGHTGLASS_DECLARE)
 #undef NIGHTGLASS_DECLARE
 };
@@ -56,7 +76,7 @@ struct Functions {
 /// It became a pointer to const in FFmpeg 5.
 using InputFormat = decltype(av_find_input_format(""));
 
-/// Loads the libraries on first use. Throws Error if they are absent or too old.
+/// Loads the libraries on first use. Throws std::runtime_error if they are absent or too old.
 const Functions& ffmpeg();
 /// Also loads the library for cameras, which brings in many others.
 void enable_cameras();
@@ -134,4 +154,4 @@ class Dictionary {
   AVDictionary* dictionary_ = nullptr;
 };
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "media/video/decoder.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 /// Holds back the packets of a source that comes in bursts, until their time.
@@ -292,4 +292,4 @@ std::unique_ptr<Source> open_live_source(std::unique_ptr<Demuxer> connection, co
   return live;
 }
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG

@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "media/video/decoder.h"
 
-namespace nightglass::video {
+namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
 /// Gives every frame, and decodes on the thread that asks for one.
@@ -93,12 +93,10 @@ class FileSource final : public Source {
 }  // namespace
 
 std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options) {
-  reject_foreign_source(source);
-  if (is_frame_pattern(source)) return open_numbered_frames(source, options);
   const std::stop_source stop;
   auto demuxer = std::make_unique<Demuxer>(source, options, stop.get_token());
   if (demuxer->live()) return open_live_source(std::move(demuxer), source, options, stop);
   return std::make_unique<FileSource>(std::move(demuxer), source, options, stop);
 }
 
-}  // namespace nightglass::video
+}  // namespace nightglass::video::NIGHTGLASS_FFMPEG
