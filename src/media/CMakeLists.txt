@@ -1,6 +1,6 @@
 find_package(JPEG REQUIRED)
 find_package(PNG 1.6.32 REQUIRED)
-find_package(TIFF 4.5 REQUIRED)
+find_package(TIFF 4.0 REQUIRED)
 find_library(WEBP_LIBRARY webp REQUIRED)
 find_path(WEBP_INCLUDE_DIR webp/decode.h REQUIRED)
 find_path(STB_INCLUDE_DIR stb_truetype.h PATH_SUFFIXES stb REQUIRED)
@@ -10,7 +10,8 @@ find_file(NIGHTGLASS_FONT DejaVuSans.ttf REQUIRED DOC "The TrueType font of labe
 
 nightglass_module(LOOPS
   SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc crop.cc
-          draw.cc drawn_mark.cc frame.cc image_file.cc lettering.cc orientation.cc pixel_budget.cc raster.cc
+          draw.cc drawn_mark.cc frame.cc image_file.cc lettering.cc libtiff.cc orientation.cc pixel_budget.cc
+          raster.cc
   USES ops
   LIBRARIES JPEG::JPEG PNG::PNG ${WEBP_LIBRARY})
 target_include_directories(nightglass_media SYSTEM PRIVATE ${TIFF_INCLUDE_DIRS} ${WEBP_INCLUDE_DIR} ${STB_INCLUDE_DIR})

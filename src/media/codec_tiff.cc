@@ -1,101 +1,72 @@
-#include <tiffio.h>
-
 #include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
 #include <exception>
-#include <memory>
-#include <new>
 #include <stdexcept>
 
 #include "base/errors.h"
-#include "base/limits.h"
-#include "base/os.h"
 #include "media/codecs.h"
+#include "media/libtiff.h"
 
 namespace nightglass {
 namespace {
 
-/// Loaded for the first TIFF. Distributions link it with many codecs, some of which a wheel could not carry.
-struct Libtiff {
-  os::SharedLibrary library{"tiff", 6};
-  NIGHTGLASS_FUNCTION(TIFFClientOpenExt);
-  NIGHTGLASS_FUNCTION(TIFFClose);
-  NIGHTGLASS_FUNCTION(TIFFGetFieldDefaulted);
-  NIGHTGLASS_FUNCTION(TIFFGetVersion);
-  NIGHTGLASS_FUNCTION(TIFFIsTiled);
-  NIGHTGLASS_FUNCTION(TIFFOpenOptionsAlloc);
-  NIGHTGLASS_FUNCTION(TIFFOpenOptionsFree);
-  NIGHTGLASS_FUNCTION(TIFFOpenOptionsSetErrorHandlerExtR);
-  NIGHTGLASS_FUNCTION(TIFFOpenOptionsSetMaxSingleMemAlloc);
-  NIGHTGLASS_FUNCTION(TIFFOpenOptionsSetWarningHandlerExtR);
-  NIGHTGLASS_FUNCTION(TIFFRGBAImageOK);
-  NIGHTGLASS_FUNCTION(TIFFReadEncodedStrip);
-  NIGHTGLASS_FUNCTION(TIFFReadEncodedTile);
-  NIGHTGLASS_FUNCTION(TIFFReadRGBAImageOriented);
-};
+constexpr std::string_view kLibtiffRemedy = "Install it (on Debian: apt install libtiff6; on Ubuntu 22.04: libtiff5)";
 
 const Libtiff& load_libtiff(const EncodedImage& file) try {
-  static const Libtiff kLibrary;
-  return kLibrary;
+  return Libtiff::get();
 } catch (const std::runtime_error& reason) {
-  fail<InputError>(
-      "{}: is a TIFF image, and libtiff 4.5 or later cannot be loaded: {}. Install it (on Debian: apt install "
-      "libtiff6)",
-      file.source.name(), reason.what());
+  fail<InputError>("{}: is a TIFF image, and libtiff cannot be loaded: {}. {}", file.source.name(), reason.what(),
+                   kLibtiffRemedy);
 }
 
 /// libtiff's view of a file, and what went wrong with it.
-struct Stream {
+struct Stream final : TiffClient {
   const InputFile& file;
   std::uint64_t position = 0;
   bool cut_short = false;
   bool lost_pixels = false;
   std::array<char, 200> first_error{};
-  std::exception_ptr read_failure{};  // it must not pass through libtiff
+  std::exception_ptr read_failure;  // it must not pass through libtiff
 
-  static tmsize_t read(thandle_t handle, void* out, tmsize_t wanted) {
-    auto& self = *static_cast<Stream*>(handle);
-    const std::uint64_t start = lesser(self.position, self.file.size());
-    const tmsize_t count = lesser(wanted, static_cast<tmsize_t>(self.file.size() - start));
+  explicit Stream(const InputFile& source) : file(source) {}
+
+  tmsize_t read(void* out, tmsize_t wanted) override {
+    const std::uint64_t start = lesser(position, file.size());
+    const tmsize_t count = lesser(wanted, static_cast<tmsize_t>(file.size() - start));
     try {
-      self.file.read(start, {static_cast<std::byte*>(out), static_cast<std::size_t>(count)});
+      file.read(start, {static_cast<std::byte*>(out), static_cast<std::size_t>(count)});
     } catch (...) {
-      self.read_failure = std::current_exception();
+      read_failure = std::current_exception();
       return -1;
     }
-    self.position += count;
-    self.cut_short |= count < wanted;
+    position += count;
+    cut_short |= count < wanted;
     return count;
   }
 
-  static toff_t seek(thandle_t handle, toff_t offset, int whence) {
-    auto& self = *static_cast<Stream*>(handle);
-    if (whence == SEEK_CUR) offset += self.position;
-    if (whence == SEEK_END) offset += self.file.size();
-    return self.position = offset;
+  toff_t seek(toff_t offset, int whence) override {
+    if (whence == SEEK_CUR) offset += position;
+    if (whence == SEEK_END) offset += file.size();
+    return position = offset;
   }
 
-  static toff_t size(thandle_t handle) { return static_cast<Stream*>(handle)->file.size(); }
+  toff_t size() const override { return file.size(); }
 
-  static int on_error(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
-    auto& message = static_cast<Stream*>(handle)->first_error;
-    if (message[0] == '\0') std::vsnprintf(message.data(), message.size(), format, arguments);
-    return 1;  // handled, so that libtiff prints nothing
+  void on_error(const char* format, va_list arguments) override {
+    if (first_error[0] == '\0') std::vsnprintf(first_error.data(), first_error.size(), format, arguments);
   }
 
   /// Most warnings are about unknown tags. Those of the JPEG and fax decoders can mean that pixels were made up.
-  static int on_warning(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
-    auto& self = *static_cast<Stream*>(handle);
+  void on_warning(const char* format, va_list arguments) override {
     decltype(first_error) message{};
     std::vsnprintf(message.data(), message.size(), format, arguments);
     for (const char* sign : {"remature", "bad Huffman code"}) {
       if (std::strstr(message.data(), sign) == nullptr) continue;
-      self.lost_pixels = true;
-      self.first_error = message;
+      lost_pixels = true;
+      first_error = message;
     }
-    return 1;
   }
 };
 
@@ -103,17 +74,7 @@ struct Stream {
 class TiffReader {
  public:
   explicit TiffReader(const EncodedImage& file)
-      : libtiff_(load_libtiff(file)), file_(file), stream_{.file = file.source} {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(libtiff_.TIFFOpenOptionsAlloc(),
-                                                                               libtiff_.TIFFOpenOptionsFree);
-    if (!options) throw std::bad_alloc();
-    libtiff_.TIFFOpenOptionsSetErrorHandlerExtR(options.get(), Stream::on_error, &stream_);
-    libtiff_.TIFFOpenOptionsSetWarningHandlerExtR(options.get(), Stream::on_warning, &stream_);
-    libtiff_.TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 2 * limits::kImageFileBytes);
-    const auto no_writing = [](thandle_t, void*, tmsize_t) { return tmsize_t{0}; };
-    const auto no_closing = [](thandle_t) { return 0; };
-    tiff_.reset(libtiff_.TIFFClientOpenExt("the file", "rm", &stream_, Stream::read, no_writing, Stream::seek,
-                                           no_closing, Stream::size, nullptr, nullptr, options.get()));
+      : libtiff_(load_libtiff(file)), file_(file), stream_(file.source), tiff_(libtiff_.open(stream_)) {
     require(tiff_ != nullptr);
   }
 
@@ -241,7 +202,7 @@ class TiffReader {
   const Libtiff& libtiff_;
   const EncodedImage& file_;
   Stream stream_;
-  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, libtiff_.TIFFClose};
+  Libtiff::File tiff_;
 };
 
 }  // namespace
@@ -251,11 +212,11 @@ DecodedImage decode_tiff(const EncodedImage& file) {
 }
 
 std::string tiff_library() try {
-  const std::string_view text = Libtiff().TIFFGetVersion();  // "LIBTIFF, Version 4.5.0\nCopyright ..."
+  const std::string_view text = Libtiff::get().TIFFGetVersion();  // "LIBTIFF, Version 4.5.0\nCopyright ..."
   const std::string_view line = text.substr(0, text.find('\n'));
   return fmt::format("libtiff {}", line.substr(line.rfind(' ') + 1));
 } catch (const std::runtime_error& reason) {
-  fail<Error>("libtiff cannot be loaded: {}. Install it (on Debian: apt install libtiff6)", reason.what());
+  fail<Error>("libtiff cannot be loaded: {}. {}", reason.what(), kLibtiffRemedy);
 }
 
 }  // namespace nightglass
