@@ -42,8 +42,11 @@ def checksum(model: ModelInfo) -> str:
     """Of the model's files."""
     digest = hashlib.sha256()
     for path in filter(None, (model.cfg, model.weights, model.names_file, model.calibration)):
+        of_file = hashlib.sha256()
         with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+            while block := file.read(1 << 20):
+                of_file.update(block)
+        digest.update(of_file.digest())
     return digest.hexdigest()
 
 
@@ -56,7 +59,8 @@ class Detector:
     def __init__(
         self, loading: dict[str, Any], expected: str, detecting: tuple[Any, ...], ignore_exif: bool, folder: Path
     ) -> None:
-        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the driver has shown them
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ModelWarning)  # the driver has shown them
             self.model = load(**loading)
         if checksum(self.model.info) != expected:
             raise InputError(f"{loading['model']}: its files are not those that the job began with. Start it again")

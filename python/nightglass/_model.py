@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Self, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -186,7 +186,10 @@ class Model:
                 yield from zip(images[first:index], inputs, rows, strict=True)
         except Error as error:
             if images is image:
-                error.add_note(f"This is about the image at index {index} of the list.")
+                # As add_note does, which Python 3.10 lacks.
+                error.__dict__.setdefault("__notes__", []).append(
+                    f"This is about the image at index {index} of the list."
+                )
             raise
 
     def _reading(self, bgr: object, ignore_exif: object) -> Reading:
@@ -196,10 +199,10 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, self._origin
 
-    def __copy__(self) -> Self:
+    def __copy__(self) -> "Model":
         return self
 
-    def __deepcopy__(self, memo: object) -> Self:
+    def __deepcopy__(self, memo: object) -> "Model":
         return self
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """The arguments of `load`, checked. Stored pickles of models name these classes."""
 
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from . import _arguments, _native
 from ._errors import InputError
@@ -28,12 +28,12 @@ class Recipe(NamedTuple):
     def options(self) -> _native.LoadOptions:
         return _native.LoadOptions(*self[1:6], _arguments.optional_size(self.size), *self[7:])
 
-    def located(self, with_weights: bool) -> Self:
+    def located(self, with_weights: bool) -> "Recipe":
         """With files for the names of known models."""
         needs = Needs.MODEL if with_weights and not self.weights and self.seed_missing_weights is None else Needs.CFG
         return self._replace(model=locate(self.model, needs), weights=locate(self.weights, Needs.WEIGHTS))
 
-    def with_absolute_paths(self, info: ModelInfo) -> Self:
+    def with_absolute_paths(self, info: ModelInfo) -> "Recipe":
         """Names the files that loading found, so that it means the same in any working folder."""
         model = str(Path(self.model).absolute()) if info.cfg else self.model
         weights, names, calibration = (str(file or "") for file in (info.weights, info.names_file, info.calibration))
@@ -80,7 +80,7 @@ class Stamp(NamedTuple):
     """Size and time of modification. None if the file is gone."""
 
     @classmethod
-    def of(cls, path: Path) -> Self:
+    def of(cls, path: Path) -> "Stamp":
         try:
             status = path.stat()
         except OSError:

@@ -89,7 +89,8 @@ def _cannot_draw(reason: str) -> ArgumentError:
 
 def _probe(array: NDArray[Any]) -> NDArray[Any]:
     """A grid of at most 8 x 8 pixels."""
-    return array[tuple(slice(None, None, side // 8 + 1) for side in array.shape[:2])].copy()
+    grid: NDArray[Any] = array[tuple(slice(None, None, side // 8 + 1) for side in array.shape[:2])].copy()
+    return grid
 
 
 class _Buffer:

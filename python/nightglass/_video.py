@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Stream:
         self.counts = shapes.nothing_yet if shapes else ObjectCounts()
         """Up to the last frame that was returned."""
 
-    def __iter__(self) -> Self:
+    def __iter__(self) -> "Stream":
         return self
 
     def __next__(self) -> tuple[Frame, Detections]:
@@ -121,7 +121,7 @@ class Stream:
         if native:
             native.stop()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Stream":
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -162,7 +162,7 @@ class VideoWriter:
             if native:
                 how(native)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "VideoWriter":
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:

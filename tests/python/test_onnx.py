@@ -304,5 +304,6 @@ def test_wrong_options_are_named(options, words, tmp_path):
 
 def test_doubts_about_the_files_are_warnings(tmp_path):
     (tmp_path / "net.cfg").write_text("[net]\nchannels=3\nheight=4\nwidth=4\n[maxpool]\nstrid=2\n")
-    with warnings.catch_warnings(action="error"), pytest.raises(ng.ModelWarning, match="strid"):
+    with warnings.catch_warnings(), pytest.raises(ng.ModelWarning, match="strid"):  # noqa: PT012
+        warnings.simplefilter("error")
         ng.export_onnx(tmp_path / "net.cfg", tmp_path / "x.onnx")
