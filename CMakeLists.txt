@@ -28,7 +28,12 @@ include(cmake/Embed.cmake)
 include(cmake/Notices.cmake)
 
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
+find_package(fmt 8 REQUIRED)
+if(fmt_VERSION VERSION_LESS 9)
+  # Its format.h does not compile once core.h has formatted a string, as happens among the files of a unity build.
+  target_compile_options(nightglass_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include fmt/format.h>")
+endif()
+include(cmake/Highway.cmake)
 include(cmake/Cuda.cmake)
 
 if(NIGHTGLASS_FUZZ)

@@ -1,5 +1,3 @@
-find_package(hwy REQUIRED)
-
 nightglass_module(
   SOURCES augment.cc batch_uploader.cc canvas.cc canvas_rows.cc check.cc checkpoint.cc checkpoint_saver.cc
           device_trainer.cc device_trainer_step.cc fit_checks.cc gradient_reducer.cc history.cc job_identity.cc

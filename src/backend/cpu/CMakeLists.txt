@@ -1,5 +1,3 @@
-find_package(hwy REQUIRED)
-
 target_sources(nightglass_backend PRIVATE
   batch_norm.cc convolution.cc depthwise.cc device.cc im2col.cc kernel.cc weight_gradient.cc
   narrow.cc nms.cc packed_colour.cc planes.cc pointwise.cc queue.cc microkernels.cc separable.cc winograd.cc

@@ -17,6 +17,8 @@
 #include <hwy/highway.h>
 
 // These have no include guards, for the same reason. Each may use those before it.
+#include "base/old_highway-inl.h"
+
 #include "backend/cpu/vector-inl.h"
 #include "backend/cpu/winograd-inl.h"
 
@@ -49,6 +51,26 @@ namespace nightglass::cpu {
 
 HWY_EXPORT(table);
 
+namespace {
+
+/// Highway 0.16 overlooks AVX-512 on a processor without MPX, which only some older ones of Intel's have.
+void detect_instruction_sets() noexcept {
+  hwy::SetSupportedTargetsForTest(0);
+#if HWY_ARCH_X86 && HWY_MAJOR == 0
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw")) {
+    hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() | HWY_AVX3);
+  }
+#endif
+}
+
+#if HWY_MAJOR == 0
+[[maybe_unused]] const bool kDetected = (detect_instruction_sets(), true);
+#endif
+
+}  // namespace
+
 const Microkernels& microkernels() {
   return *HWY_DYNAMIC_DISPATCH(table)();
 }
@@ -60,7 +82,7 @@ std::vector<std::string> instruction_sets() {
 }
 
 void force_instruction_set(const std::string& name) {
-  hwy::SetSupportedTargetsForTest(0);
+  detect_instruction_sets();
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
     if (name == hwy::TargetName(target)) hwy::SetSupportedTargetsForTest(target);
   }

@@ -11,6 +11,8 @@
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
 #include <hwy/highway.h>
 
+#include "base/old_highway-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {

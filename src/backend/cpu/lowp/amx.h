@@ -18,7 +18,7 @@ class TileRegisters {
   ~TileRegisters();
 
  private:
-  [[maybe_unused]] bool is_amx_;
+  bool is_amx_;
 };
 
 }  // namespace nightglass::cpu::lowp

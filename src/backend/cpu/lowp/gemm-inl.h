@@ -68,7 +68,7 @@ std::vector<lowp::Multiplier> multipliers() {
 #endif
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   found.push_back({"pairwise", kBytes, multiply<PairwiseDot>});
-#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+#elif NG_TARGET_IS_NEON
   if (os::has_arm_dot_products()) found.push_back({"dotprod", kBytes, multiply<ArmDot>, false, 128});
   found.push_back({"widening", kBytes, multiply<WideningDot>, false, 128});
 #else

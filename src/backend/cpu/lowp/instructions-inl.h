@@ -64,7 +64,7 @@ struct VnniDot {
 };
 
 #endif
-#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+#if NG_TARGET_IS_NEON
 
 /// It takes only signed bytes.
 struct ArmDot {

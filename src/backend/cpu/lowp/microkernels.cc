@@ -14,6 +14,8 @@
 #include <hwy/highway.h>
 
 // These have no include guards, for the same reason. Each may use those before it.
+#include "base/old_highway-inl.h"
+
 #include "backend/cpu/vector-inl.h"
 
 #include "backend/cpu/lowp/instructions-inl.h"
