@@ -97,6 +97,7 @@ JOBS: dict[str, tuple[int, Callable[[int], Command]]] = {
     "other-case": (1000, lambda images: ["check", dataset(images, 8, "PNG"), CFG, "--threads", "1"]),
     **{form: (10_000, partial(published, form)) for form in ("lists", "yolo", "yaml", "coco", "voc")},
     "eval": (1000, lambda images: ["eval", dataset(images, 8), *MODEL]),
+    "report": (10_000, lambda images: ["eval", dataset(images, 8), *MODEL, "--report", "report"]),
     "labels": (200, lambda boxes: ["eval", dataset(100, boxes), *MODEL]),
     "crowd": (10_000, detect_a_crowd),
     "layers": (300, detect_with_layers),

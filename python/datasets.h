@@ -33,15 +33,17 @@ inline void bind_datasets(nb::module_& module) {
     const CheckOptions options{weights, clear, names, size, threads, {ignore_exif}, interruptible()};
     return with_dataset(data, [&](const auto& given) { return check_dataset(given, cfg, options); });
   });
-  module.def("evaluate", [](nb::handle data, const Model& model, const Path& list, const Path& names,
-                            const Path& annotations, const Path& plots, float iou, float threshold, int points, int top,
-                            std::optional<bool> letterbox, bool ignore_exif, bool tile, const std::string& split) {
-    EvaluateOptions options{list, names, annotations, plots, iou, threshold, points, top, letterbox, {ignore_exif}};
-    options.progress = interruptible();
-    options.tile = tile;
-    options.split = split;
-    return with_dataset(data, [&](const auto& given) { return evaluate(given, model, options); });
-  });
+  module.def(
+      "evaluate", [](nb::handle data, const Model& model, const Path& list, const Path& names, const Path& annotations,
+                     const Path& plots, float iou, float threshold, int points, int top, std::optional<bool> letterbox,
+                     bool ignore_exif, bool tile, const std::string& split, const Path& report) {
+        EvaluateOptions options{list, names, annotations, plots, iou, threshold, points, top, letterbox, {ignore_exif}};
+        options.progress = interruptible();
+        options.tile = tile;
+        options.split = split;
+        options.report = report;
+        return with_dataset(data, [&](const auto& given) { return evaluate(given, model, options); });
+      });
   module.def("anchors", [](nb::handle data, int count, Size size, std::uint32_t seed, int threads) {
     const AnchorOptions options{count, size, seed, threads, interruptible()};
     return with_dataset(data, [&](const auto& given) { return find_anchors(given, options); });

@@ -67,10 +67,13 @@ struct ToPython {
     return record(e.image, e.size.width, e.size.height, e.label_file, e.class_id, e.truths, e.difficult, e.crowds);
   }
   static nb::object of(const CurvePoint& p) { return record(p.recall, p.precision); }
-  static nb::object of(const DetectorFigures& f) { return record(f.map, f.counts, f.coco, f.classes); }
   static nb::object of(const ClassifierFigures::Class& c) { return record(c.images, c.top1, c.topk); }
-  static nb::object of(const ClassifierFigures& f) { return record(f.k, f.top1, f.topk, f.classes); }
-  static nb::object of(const Evaluation& e) { return record(e.problems, e.images, e.names, e.detector, e.classifier); }
+  static nb::object of(const ClassifierFigures& f) {
+    return record(f.k, f.top1, f.topk, f.classes, f.confusion, f.worst_images);
+  }
+  static nb::object of(const Evaluation& e) {
+    return record(e.problems, e.images, e.names, e.detector, e.classifier, e.report);
+  }
   static nb::object of(const Anchor& a) { return record(a.width, a.height); }
 
   static nb::object of(const Anchors& a) {
@@ -91,7 +94,36 @@ struct ToPython {
   }
 
   static nb::object of(const DetectorFigures::Class& c) {
-    return record(c.truths, c.average_precision, c.counts, c.coco, c.curve);
+    return record(c.truths, c.average_precision, c.counts, c.coco, c.curve, c.best_threshold);
+  }
+
+  static nb::object of(const DetectorFigures& f) {
+    nb::dict suspect_counts;
+    for (const auto& [kind, count] : f.suspect_counts) suspect_counts[of(suspicion_name(kind))] = count;
+    const auto [least, middle, most] = f.truths_by_size;
+    return record(f.map, f.counts, f.coco, f.classes, f.best_threshold, f.threshold_curve, f.confusion, f.worst_images,
+                  f.suspect_labels, nb::object(suspect_counts), record(least, middle, most));
+  }
+
+  static nb::object of(nb::object made) { return made; }
+  static nb::object of(const Box& b) { return record(b.left, b.top, b.width, b.height); }
+  static nb::object of(const Detection& d) { return record(d.class_id, d.name, d.score, d.box); }
+  static nb::object of(const OperatingPoint& p) { return record(p.threshold, p.precision, p.recall, p.f1); }
+  static nb::object of(const ConfusionCell& c) { return record(c.labelled, c.predicted, c.count); }
+  static nb::object of(const LabelledBox& l) { return record(l.class_id, l.name, l.box); }
+  static nb::object of(const JudgedBox& b) { return record(verdict_name(b.verdict), b.label, b.detection); }
+
+  static nb::object of(const WorstImage& w) {
+    return record(w.source, w.size.width, w.size.height, record(w.right, w.missed, w.false_positives, w.confused),
+                  w.boxes);
+  }
+
+  static nb::object of(const SuspectLabel& s) {
+    return record(suspicion_name(s.kind), s.source, s.label_file, s.label, s.detection, s.twin);
+  }
+
+  static nb::object of(const MisclassifiedImage& m) {
+    return record(m.source, m.class_id, m.name, record(m.predicted.class_id, m.predicted.name, m.predicted.score));
   }
 };
 

@@ -329,8 +329,10 @@ void declare(Options& options, EvalRequest& request) {
   options.path("--list", "FILE", "The images, in place of the dataset's", eval.list);
   options.path("--annotations", "FILE", "A COCO instances file, for COCO's figures", eval.annotations);
   options.path("--plots", "DIR", "Write precision-recall plots into this folder", eval.plots);
+  options.path("--report", "DIR", "Write DIR/index.html, a page that shows where the model fails", eval.report);
   options.number("--iou", "The overlap with its truth that mAP asks of a detection", eval.iou, 0.0F, 1.0F);
-  options.number("--threshold", "Scores above this count for precision, recall and F1", eval.threshold, 0.0F, 1.0F);
+  options.number("--threshold", "Scores above this count for precision, recall, F1 and confusion", eval.threshold, 0.0F,
+                 1.0F);
   options.number("--points", "Levels of recall for mAP, such as 11 or 101; 0 for the whole area", eval.points, 0,
                  100'000);
   options.number("--top", "A classifier's k [the .data file's top, or 5]", eval.top, 1, 1'000'000);

@@ -46,6 +46,7 @@ Status execute(const EvalRequest& request, Format format) {
   note_problems(evaluation.problems);
   print_report(EvalReport{evaluation, options.iou, options.threshold}, format);
   if (!options.plots.empty()) note("The plots are in " + options.plots.string());
+  if (!evaluation.report.empty()) note("The report is " + evaluation.report.string());
   return Status::success;
 }
 

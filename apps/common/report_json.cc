@@ -53,6 +53,18 @@ static void to_json(Json& json, Severity severity) {
   json = severity_name(severity);
 }
 
+static void to_json(Json& json, Verdict verdict) {
+  json = verdict_name(verdict);
+}
+
+static void to_json(Json& json, Suspicion kind) {
+  json = suspicion_name(kind);
+}
+
+static void to_json(Json& json, const ConfusionCell& cell) {
+  json = {cell.labelled, cell.predicted, cell.count};
+}
+
 NIGHTGLASS_JSON_MEMBERS(Detection, class_id, name, score, box)
 NIGHTGLASS_JSON_MEMBERS(Classification, class_id, name, score)
 NIGHTGLASS_JSON_MEMBERS(LineCount::Class, class_id, name, forward, backward)
@@ -66,6 +78,44 @@ NIGHTGLASS_JSON_MEMBERS(CocoFigures, ap, ap50, ap75, ap_small, ap_medium, ap_lar
                         ar_medium, ar_large)
 NIGHTGLASS_JSON_MEMBERS(ListSummary::Class, images, boxes)
 NIGHTGLASS_JSON_MEMBERS(ClassifierFigures::Class, images, top1, topk)
+NIGHTGLASS_JSON_MEMBERS(OperatingPoint, threshold, precision, recall, f1)
+NIGHTGLASS_JSON_MEMBERS(LabelledBox, class_id, name, box)
+NIGHTGLASS_JSON_MEMBERS(JudgedBox, verdict, label, detection)
+NIGHTGLASS_JSON_MEMBERS(SuspectLabel, kind, source, label_file, label, detection, twin)
+NIGHTGLASS_JSON_MEMBERS(MisclassifiedImage, source, class_id, name, predicted)
+
+static void to_json(Json& json, const WorstImage& image) {
+  json = {{"source", image.source}, {"width", image.size.width}, {"height", image.size.height}};
+  json.update(NIGHTGLASS_MEMBERS(image, right, missed, false_positives, confused, boxes));
+}
+
+static Json best_threshold_keys(const std::optional<OperatingPoint>& best) {
+  const auto key = [&](auto member) { return best ? Json((*best).*member) : Json(); };
+  return {{"best_threshold", key(&OperatingPoint::threshold)},
+          {"best_precision", key(&OperatingPoint::precision)},
+          {"best_recall", key(&OperatingPoint::recall)},
+          {"best_f1", key(&OperatingPoint::f1)}};
+}
+
+/// Only the last point of each level stretch, from which the others follow.
+static Json curve_corners(const std::vector<CurvePoint>& curve) {
+  Json corners = Json::array();
+  for (std::size_t i = 0; i < curve.size(); ++i) {
+    if (i + 1 == curve.size() || curve[i + 1].precision != curve[i].precision)
+      corners.push_back({curve[i].recall, curve[i].precision});
+  }
+  return corners;
+}
+
+/// Null where it would be millions of zeros.
+static Json dense_matrix(const std::vector<ConfusionCell>& cells, std::size_t classes, bool background) {
+  constexpr std::size_t kMostClasses = 2000;
+  if (classes > kMostClasses) return {};
+  const std::size_t side = classes + (background ? 1 : 0);
+  Json rows = Json::array_t(side, Json::array_t(side, 0));
+  for (const auto& [labelled, predicted, count] : cells) rows[labelled][predicted] = count;
+  return rows;
+}
 
 static void to_json(Json& json, const Point& point) {
   json = {point.x, point.y};
@@ -133,6 +183,8 @@ static void to_json(Json& json, const DetectorFigures::Class& one) {
   json = NIGHTGLASS_MEMBERS(one, truths, average_precision);
   json.update(one.counts);
   json.update(one.coco);
+  json.update(best_threshold_keys(one.best_threshold));
+  json["curve"] = curve_corners(one.curve);
 }
 
 static void to_json(Json& json, const ModelInfo& model) {
@@ -225,13 +277,21 @@ static void to_json(Json& json, const EvalReport& report) {
     json["map"] = figures->map;
     json.update(figures->coco);
     json.update(figures->counts);
+    json.update(best_threshold_keys(figures->best_threshold));
     json["classes"] = by_class(figures->classes, evaluation.names);
+    json.update(NIGHTGLASS_MEMBERS(*figures, truths_by_size, threshold_curve, worst_images, suspect_labels));
+    for (const auto& [kind, count] : figures->suspect_counts) json["suspect_counts"][suspicion_name(kind)] = count;
+    json["confusion_cells"] = figures->confusion;
+    json["confusion"] = dense_matrix(figures->confusion, figures->classes.size(), true);
   }
   if (const auto& figures = evaluation.classifier) {
     json = NIGHTGLASS_MEMBERS(*figures, top1, topk, k);
     json["classes"] = by_class(figures->classes, evaluation.names);
+    json["worst_images"] = figures->worst_images;
+    json["confusion_cells"] = figures->confusion;
+    json["confusion"] = dense_matrix(figures->confusion, figures->classes.size(), false);
   }
-  json.update(NIGHTGLASS_MEMBERS(evaluation, images, problems));
+  json.update(NIGHTGLASS_MEMBERS(evaluation, images, problems, report));
 }
 
 static void to_json(Json& json, const AnchorsReport& report) {

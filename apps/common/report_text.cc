@@ -246,6 +246,17 @@ std::string detector_text(const DetectorFigures& figures, const EvalReport& repo
                                  figure(coco.ap75), figure(coco.ar100))});
   facts.add({"", fmt::format("AP by size: small {}, medium {}, large {}", figure(coco.ap_small), figure(coco.ap_medium),
                              figure(coco.ap_large))});
+  if (const auto& best = figures.best_threshold) {
+    facts.add(
+        {"Best F1", fmt::format("above a score of {}, matched as for AP: precision {:.2f}, recall {:.2f}, F1 {:.2f}",
+                                best->threshold, best->precision, best->recall, best->f1)});
+  }
+  std::size_t suspects = 0;
+  for (const auto& [kind, count] : figures.suspect_counts) suspects += count;
+  if (suspects > 0) {
+    facts.add({"Labels", fmt::format("{} suspect", suspects) +
+                             (report.evaluation.report.empty() ? "; --report DIR shows them" : "")});
+  }
   return table.text() + "\n" + facts.text();
 }
 

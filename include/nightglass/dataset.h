@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "nightglass/error_analysis.h"
 #include "nightglass/export.h"
 #include "nightglass/image.h"
 #include "nightglass/model.h"
@@ -116,7 +119,7 @@ struct EvaluateOptions {
   std::filesystem::path annotations{};  ///< A COCO instances file. Without it, COCO's figures come from the labels.
   std::filesystem::path plots{};        ///< A folder to write precision-recall plots into.
   float iou = 0.5F;                     ///< For mAP, a detection must overlap its truth by more than this.
-  float threshold = 0.25F;              ///< Scores above this enter the `Counts`. No AP depends on it.
+  float threshold = 0.25F;              ///< For the `Counts`, `confusion` and `worst_images`. No AP depends on it.
   int points = 0;                       ///< Levels of recall for mAP, such as 11 or 101. 0 takes the whole area.
   int top = 0;                          ///< A classifier's k. 0 takes the .data file's `top`, or else 5.
   std::optional<bool> letterbox{};      ///< The cfg's `letter_box` unless set.
@@ -124,6 +127,7 @@ struct EvaluateOptions {
   Progress progress{};
   bool tile = false;    ///< As in DetectOptions.
   std::string split{};  ///< "train", "valid", "test" or "all". If empty, a COCO file's own, and otherwise "valid".
+  std::filesystem::path report{};  ///< A folder to write index.html into, which shows where the model fails.
 };
 
 /// Of the detections above the threshold, as `darknet detector map` counts them. A ratio of nothing is 0.
@@ -157,6 +161,7 @@ struct DetectorFigures {
     Counts counts{};
     std::vector<CurvePoint> curve{};  ///< A point for each truth that was found.
     CocoFigures coco{};
+    std::optional<OperatingPoint> best_threshold{};
   };
 
   double map = 0;  ///< Darknet's: the mean over all classes, those without a truth counting as 0.
@@ -164,6 +169,14 @@ struct DetectorFigures {
   CocoFigures coco{};  ///< Means over the classes that have a truth.
   std::vector<Class> classes{};
   std::size_t detections = 0;  ///< All that entered `map`, down to a score of 0.005.
+
+  std::optional<OperatingPoint> best_threshold{};     ///< For F1 over all classes. None if no detection is right.
+  std::vector<OperatingPoint> threshold_curve{};      ///< At 0.01, 0.02, ... 0.99.
+  std::vector<ConfusionCell> confusion{};             ///< Row by row.
+  std::vector<WorstImage> worst_images{};             ///< The 48 with the most mistakes.
+  std::vector<SuspectLabel> suspect_labels{};         ///< Kind by kind, the 200 likeliest of each.
+  std::map<Suspicion, std::size_t> suspect_counts{};  ///< Of all, listed or not.
+  std::array<std::size_t, 3> truths_by_size{};        ///< Small, medium and large, as COCO's figures take them.
 };
 
 struct ClassifierFigures {
@@ -178,6 +191,8 @@ struct ClassifierFigures {
   double topk = 0;  ///< The share whose class is among the first `k`.
   std::vector<Class> classes{};
   std::vector<int> ranks{};  ///< For each image, the place of its class from 0, or `k` if that is further down.
+  std::vector<ConfusionCell> confusion{};          ///< Row by row, of the class that comes first.
+  std::vector<MisclassifiedImage> worst_images{};  ///< The 48 most confident mistakes.
 };
 
 struct Evaluation {
@@ -186,6 +201,7 @@ struct Evaluation {
   std::vector<std::string> names{};
   std::optional<DetectorFigures> detector{};  ///< One of these two is set.
   std::optional<ClassifierFigures> classifier{};
+  std::filesystem::path report{};  ///< The page, if one was asked for.
 };
 
 /// Measures a model on the validation images. It checks the files first, and an InputError lists all that is wrong.

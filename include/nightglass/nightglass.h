@@ -8,6 +8,7 @@
 #include "nightglass/detection.h"
 #include "nightglass/doctor.h"
 #include "nightglass/error.h"
+#include "nightglass/error_analysis.h"
 #include "nightglass/image.h"
 #include "nightglass/inputs.h"
 #include "nightglass/labels.h"

@@ -1,6 +1,7 @@
 """Runs Darknet's YOLO models. Start with `load`."""
 
 from . import _exit, _native
+from ._analysis import JudgedBox, LabelledBox, MisclassifiedImage, SuspectLabel, WorstImage
 from ._counts import Line, LineClass, LineCount, ObjectCounts, Zone, ZoneClass, ZoneCount
 from ._datasets import (
     Anchors,
@@ -16,7 +17,6 @@ from ._datasets import (
     Truth,
     anchors,
     check,
-    evaluate,
 )
 from ._doctor import BuildInfo, DeviceChoice, Feature, HostInfo, SystemReport, doctor
 from ._errors import (
@@ -34,6 +34,7 @@ from ._errors import (
 )
 from ._errors import MemoryError as MemoryError
 from ._errors import TimeoutError as TimeoutError
+from ._evaluation import evaluate
 from ._images import Image, ImageLike, demo_image
 from ._info import DeviceInfo, LayerInfo, ModelInfo, Shape, devices
 from ._model import Model, inspect, load
@@ -80,12 +81,15 @@ __all__ = [
     "Image",
     "ImageLike",
     "InputError",
+    "JudgedBox",
     "KnownModel",
+    "LabelledBox",
     "LayerInfo",
     "Line",
     "LineClass",
     "LineCount",
     "ListSummary",
+    "MisclassifiedImage",
     "Model",
     "ModelInfo",
     "ModelWarning",
@@ -98,6 +102,7 @@ __all__ = [
     "RankError",
     "Shape",
     "Stream",
+    "SuspectLabel",
     "SystemReport",
     "Tracker",
     "TrainProgress",
@@ -108,6 +113,7 @@ __all__ = [
     "VideoInfo",
     "VideoWarning",
     "VideoWriter",
+    "WorstImage",
     "Zone",
     "ZoneClass",
     "ZoneCount",

@@ -8,10 +8,13 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from . import _arguments, _native
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _analysis, _arguments, _native
+from ._analysis import ConfusionCell, MisclassifiedImage, OperatingPoint, SuspectCounts, SuspectLabel, WorstImage
 from ._arguments import PathLike
 from ._errors import DatasetWarning
-from ._model import Model
 from ._pull import Needs, locate
 
 
@@ -184,6 +187,11 @@ class DetectorClass:
     coco: CocoFigures
     curve: tuple[tuple[float, float], ...] = field(repr=False)
     """Recall, and the best precision from there on."""
+    best_threshold: float | None = None
+    """The one with the best F1. None if no detection is right."""
+    best_precision: float | None = None
+    best_recall: float | None = None
+    best_f1: float | None = None
 
 
 @dataclass(frozen=True)
@@ -195,6 +203,24 @@ class DetectorEvaluation:
     counts: Counts
     coco: CocoFigures
     classes: tuple[DetectorClass, ...] = field(repr=False)
+    best_threshold: float | None = None
+    """The one with the best F1. None if no detection is right."""
+    best_precision: float | None = None
+    best_recall: float | None = None
+    best_f1: float | None = None
+    threshold_curve: tuple[OperatingPoint, ...] = field(default=(), repr=False)
+    confusion_cells: tuple[ConfusionCell, ...] = field(default=(), repr=False)
+    worst_images: tuple[WorstImage, ...] = field(default=(), repr=False)
+    suspect_labels: tuple[SuspectLabel, ...] = field(default=(), repr=False)
+    """Kind by kind, the 200 likeliest of each."""
+    suspect_counts: SuspectCounts = field(default=SuspectCounts(), repr=False)
+    truths_by_size: tuple[int, int, int] = field(default=(0, 0, 0), repr=False)
+    report: Path | None = None
+
+    @property
+    def confusion(self) -> NDArray[np.int64]:
+        """A row for each labelled class, and a column for each predicted one. The last of both is the background."""
+        return _analysis.dense_matrix(self.confusion_cells, len(self.classes) + 1)
 
 
 @dataclass(frozen=True)
@@ -213,6 +239,14 @@ class ClassifierEvaluation:
     top1: float
     topk: float
     classes: tuple[ClassifierClass, ...] = field(repr=False)
+    confusion_cells: tuple[ConfusionCell, ...] = field(default=(), repr=False)
+    worst_images: tuple[MisclassifiedImage, ...] = field(default=(), repr=False)
+    report: Path | None = None
+
+    @property
+    def confusion(self) -> NDArray[np.int64]:
+        """A row for each labelled class, and a column for each that came first."""
+        return _analysis.dense_matrix(self.confusion_cells, len(self.classes))
 
 
 @dataclass(frozen=True)
@@ -263,55 +297,6 @@ def check(
     )
 
 
-def evaluate(
-    data: PathLike,
-    model: Model,
-    *,
-    list: PathLike | None = None,
-    names: PathLike | None = None,
-    annotations: PathLike | None = None,
-    plots: PathLike | None = None,
-    iou: float = 0.5,
-    threshold: float = 0.25,
-    points: int = 0,
-    top: int | None = None,
-    letterbox: bool | None = None,
-    ignore_exif: bool = False,
-    tile: bool = False,
-    split: Literal["train", "valid", "test", "all"] | None = None,
-) -> DetectorEvaluation | ClassifierEvaluation:
-    """Measures a model on the validation images, `split` or `list`. An InputError lists all that is wrong in the files.
-
-    `annotations` is a COCO instances file, and `plots` a folder for precision-recall plots. mAP asks for an overlap
-    above `iou`, at `points` levels of recall or over the whole area. Scores above `threshold` enter the counts.
-    """
-    if not isinstance(model, Model):
-        raise _arguments.wrong_type("model", model, "a Model, as load returns it")
-    problems, images, class_names, detector, classifier = _native.evaluate(
-        _native_data(data),
-        model._native,
-        _arguments.optional_path("list", list),
-        _arguments.optional_path("names", names),
-        _arguments.optional_path("annotations", annotations),
-        _arguments.optional_path("plots", plots),
-        _arguments.number("iou", iou),
-        _arguments.number("threshold", threshold),
-        _arguments.integer("points", points, 0),
-        _arguments.count_or_zero("top", top),
-        _arguments.optional_flag("letterbox", letterbox),
-        _arguments.flag("ignore_exif", ignore_exif),
-        _arguments.flag("tile", tile),
-        _arguments.word("split", "" if split is None else split),
-    )
-    if classifier:
-        k, top1, topk, rows = classifier
-        ranked = tuple(ClassifierClass(name, *row) for name, row in zip(class_names, rows, strict=True))
-        return ClassifierEvaluation(_warn_of(problems), images, k, top1, topk, ranked)
-    mean, counts, coco, rows = detector
-    classes = tuple(_detector_class(name, *row) for name, row in zip(class_names, rows, strict=True))
-    return DetectorEvaluation(_warn_of(problems), images, mean, Counts(*counts), CocoFigures(*coco), classes)
-
-
 def anchors(
     data: PathLike, count: int = 5, size: tuple[int, int] = (416, 416), seed: int = 0, *, threads: int | None = None
 ) -> Anchors:
@@ -332,10 +317,6 @@ def _native_data(data: PathLike) -> str | _native.Dataset:
 
 def _summary(path: str, images: int, left_out: int, backgrounds: int, boxes: int, over: int, rows: Any) -> ListSummary:
     return ListSummary(Path(path), images, left_out, backgrounds, boxes, over, tuple(starmap(ClassSummary, rows)))
-
-
-def _detector_class(name: str, truths: int, average: float, counts: Any, coco: Any, curve: Any) -> DetectorClass:
-    return DetectorClass(name, truths, average, Counts(*counts), CocoFigures(*coco), curve)
 
 
 def _warn_of(rows: Any, stacklevel: int = 3) -> tuple[Problem, ...]:

@@ -56,19 +56,8 @@ CocoBox from_corner(const CenterBox& box, Size image = {1, 1}) {
 
 // Darknet's mAP
 
-struct Claim {
-  int truth = -1;
-  float iou = 0;
-};
-
-Claim best_truth(const CenterBox& box, int class_id, std::span<const Truth> truths, float least_iou) {
-  Claim best;
-  for (int i = 0; i < std::ssize(truths); ++i) {
-    if (truths[i].class_id != class_id) continue;
-    const auto iou = static_cast<float>(overlap(from_corner(box), from_corner(truths[i].box)));
-    if (iou > std::max(least_iou, best.iou)) best = {i, iou};
-  }
-  return best;
+Nearest best_truth(const CenterBox& box, int class_id, std::span<const Truth> truths, float least_iou) {
+  return nearest_truth(box, truths, least_iou, [&](int i) { return truths[i].class_id == class_id; });
 }
 
 /// Renumbers the slots in the order of `darknet_order`, on which Darknet's counts depend.
@@ -205,6 +194,10 @@ double precision_at(std::span<const CurvePoint> curve, double recall) {
   return point == curve.end() ? 0 : point->precision;
 }
 
+float truth_overlap(const CenterBox& a, const CenterBox& b) {
+  return static_cast<float>(overlap(from_corner(a), from_corner(b)));
+}
+
 void DarknetMap::Tally::add(const Match& match) {
   ++reported;
   right += match.first_claim ? 1 : 0;
@@ -232,7 +225,7 @@ std::vector<DarknetMap::Match> DarknetMap::match(const Example& example, std::ve
   for (const auto& [box, score, class_id, slot] : hits) {
     const auto [truth, iou] = best_truth(box, class_id, example.truths, settings_.iou);
     if (truth < 0 && best_truth(box, class_id, example.difficult, settings_.iou).truth >= 0) continue;
-    matches.push_back({score, class_id, iou});
+    matches.push_back({.score = score, .class_id = class_id, .iou = iou, .truth = truth, .box = box});
     if (truth < 0) continue;
     std::optional<std::size_t>& best = best_claims[truth];
     matches.back().first_claim = !best;
@@ -257,6 +250,20 @@ void DarknetMap::add(std::span<const Truth> truths, std::span<const Match> match
   }
 }
 
+ThresholdSweep DarknetMap::sweep(std::span<const Class> classes) {
+  std::vector<float> right;
+  std::size_t truths = 0;
+  for (const Class& one : classes) {
+    truths += one.tally.truths;
+    for (const Ranking& ranking : one.right) right.push_back(ranking.score);
+  }
+  ThresholdSweep result(std::move(right), truths, kLeastScore);
+  for (const Class& one : classes) {
+    for (const Ranking& ranking : one.wrong) result.add_wrong(ranking.score);
+  }
+  return result;
+}
+
 DetectorFigures DarknetMap::figures(int threads) {
   DetectorFigures figures{.counts = total_.counts()};
   figures.classes.resize(classes_.size());
@@ -274,7 +281,11 @@ DetectorFigures DarknetMap::figures(int threads) {
     std::vector<CurvePoint> curve = std::move(builder).finish();
     const double average = darknet_average(curve, tally.truths, settings_.points);
     figures.classes[id] = {tally.truths, average, tally.counts(), std::move(curve)};
+    figures.classes[id].best_threshold = sweep({&classes_[id], 1}).best();
   });
+  const ThresholdSweep all = sweep(classes_);
+  figures.best_threshold = all.best();
+  figures.threshold_curve = all.curve();
   for (const Class& one : classes_) figures.detections += one.right.size() + one.wrong.size();
   for (const DetectorFigures::Class& one : figures.classes) figures.map += one.average_precision;
   figures.map /= settings_.classes;
@@ -393,7 +404,11 @@ CocoFigures CocoPrecision::Class::figures() {
 CocoPrecision::Figures CocoPrecision::figures(int threads) {
   std::vector<CocoFigures> classes(classes_.size());
   for_each_index(classes.size(), threads, {}, [&](std::size_t id) { classes[id] = classes_[id].figures(); });
-  return {mean_of(classes), classes};
+  Figures result{mean_of(classes), classes};
+  for (const Class& one : classes_) {
+    for (std::size_t range = 1; range < kAreaRanges; ++range) result.truths_by_size[range - 1] += one.truths[range];
+  }
+  return result;
 }
 
 }  // namespace nightglass

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "dataset/dataset.h"
+#include "eval/thresholds.h"
 #include "ops/box.h"
 
 // The two measures of a detector. Any thread may match an image's detections with its truths. One thread then adds the
@@ -14,6 +16,26 @@ namespace nightglass {
 
 /// The best precision at this recall or a higher one, or 0 if it is never reached.
 double precision_at(std::span<const CurvePoint> curve, double recall);
+
+/// IoU, as mAP has it.
+float truth_overlap(const CenterBox& a, const CenterBox& b);
+
+struct Nearest {
+  int truth = -1;
+  float iou = 0;
+};
+
+/// Of the truths whose places are `wanted`, the first that overlaps the box most, if that is by more than `least_iou`.
+template <class Wanted>
+Nearest nearest_truth(const CenterBox& box, std::span<const Truth> truths, float least_iou, const Wanted& wanted) {
+  Nearest best;
+  for (int i = 0; i < std::ssize(truths); ++i) {
+    if (!wanted(i)) continue;
+    const float iou = truth_overlap(box, truths[i].box);
+    if (iou > std::max(least_iou, best.iou)) best = {i, iou};
+  }
+  return best;
+}
 
 /// A detection's place among all of its class: by falling score, and then by `order`.
 struct Ranking {
@@ -45,6 +67,8 @@ class DarknetMap {
     float iou = 0;
     bool best_claim = false;   ///< No better detection has its truth, which is what AP asks.
     bool first_claim = false;  ///< No earlier one has, which is what the counts ask.
+    int truth = -1;            ///< The place of the one that it claims.
+    CenterBox box{};
   };
 
   explicit DarknetMap(const Settings& settings) : settings_(settings), classes_(settings.classes) {}
@@ -52,7 +76,7 @@ class DarknetMap {
   /// `hits` have not been suppressed.
   std::vector<Match> match(const Example& example, std::vector<ops::Hit> hits) const;
   void add(std::span<const Truth> truths, std::span<const Match> matches);
-  /// All but COCO's.
+  /// Darknet's own, and the best thresholds.
   DetectorFigures figures(int threads);
 
  private:
@@ -72,6 +96,8 @@ class DarknetMap {
     std::vector<Ranking> right;
     std::vector<Ranking> wrong;
   };
+
+  static ThresholdSweep sweep(std::span<const Class> classes);
 
   Settings settings_;
   Tally total_;
@@ -113,6 +139,7 @@ class CocoPrecision {
   struct Figures {
     CocoFigures mean;
     std::vector<CocoFigures> classes;
+    std::array<std::size_t, 3> truths_by_size{};
   };
 
   /// The masks have a bit for each range of areas and each threshold of overlap.

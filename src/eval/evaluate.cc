@@ -5,7 +5,10 @@
 
 #include "base/errors.h"
 #include "base/output.h"
+#include "eval/confusion.h"
 #include "eval/plot.h"
+#include "eval/report.h"
+#include "eval/suspect_labels.h"
 #include "nightglass/pipeline.h"
 #include "runtime/hit_finder.h"
 
@@ -35,10 +38,12 @@ class Evaluator {
  private:
   /// What a worker makes of one image.
   struct Matches {
-    std::vector<Truth> truths;
+    Example example;
     std::vector<CocoTruth> coco_truths;
     std::vector<DarknetMap::Match> darknet;
     std::vector<CocoPrecision::Match> coco;
+    std::vector<Pairing> pairings;
+    std::vector<Suspect> suspects;
   };
 
   /// Runs `stage` on the workers, and then `use` here, in order, for each image that can be read.
@@ -94,11 +99,13 @@ class Evaluator {
     std::vector<ops::Hit> strong = finder.thresholds_scores() ? hits : find(finder, image, DarknetMap::kLeastScore);
     std::erase_if(strong, [](const ops::Hit& hit) { return hit.score <= DarknetMap::kLeastScore; });
 
-    Matches matches{example.truths, coco != nullptr ? coco->truths : CocoPrecision::truths(example),
+    Matches matches{example, coco != nullptr ? coco->truths : CocoPrecision::truths(example),
                     darknet.match(example, std::move(strong))};
     const float power = model_.info().nms_distance_power;
     matches.coco =
         CocoPrecision::match(matches.coco_truths, CocoPrecision::detections(std::move(hits), item.size, power));
+    matches.pairings = judge(example.truths, matches.darknet, options_.threshold, options_.iou);
+    matches.suspects = find_suspects(example, matches.coco_truths, matches.darknet);
     return matches;
   }
 
@@ -106,6 +113,8 @@ class Evaluator {
     const ModelInfo& info = model_.info();
     DarknetMap darknet({set_.task.classes, info.nms_distance_power, options_.iou, options_.threshold, options_.points});
     CocoPrecision coco(set_.task.classes);
+    DetectorErrors errors(set_.task.names);
+    SuspectLabels suspects(set_.task.names);
     // After an error the other images are only decoded, to report all such errors soon.
     std::atomic<bool> failed = false;
     const auto stage = [&](const Image& image, PipelineItem& item) {
@@ -115,13 +124,18 @@ class Evaluator {
       if (!has_annotated_size(item)) failed = true;
       if (failed) return;
       const auto& matches = std::any_cast<const Matches&>(item.extra);
-      darknet.add(matches.truths, matches.darknet);
+      darknet.add(matches.example.truths, matches.darknet);
+      errors.add(matches.example, matches.darknet, matches.pairings);
+      suspects.add(matches.example, matches.darknet, matches.suspects);
       coco.add(set_.annotations ? set_.annotated[item.index] : item.index, matches.coco_truths, matches.coco);
     });
 
     DetectorFigures figures = darknet.figures(info.threads);
-    const auto [mean, classes] = coco.figures(info.threads);
+    errors.fill(figures);
+    suspects.fill(figures);
+    const auto [mean, classes, truths_by_size] = coco.figures(info.threads);
     figures.coco = mean;
+    figures.truths_by_size = truths_by_size;
     for (std::size_t id = 0; id < classes.size(); ++id) {
       figures.classes[id].coco = classes[id];
       if (figures.classes[id].truths > 0) continue;
@@ -134,6 +148,7 @@ class Evaluator {
   ClassifierFigures measure_classifier() {
     ClassifierFigures figures{.k = std::min(set_.top, set_.task.classes)};
     figures.classes.resize(set_.task.classes);
+    ClassifierErrors errors(set_.task.names);
     for_each_image(classify_stage(model_, {.top = figures.k}), [&](const PipelineItem& item) {
       const int class_id = examples_[item.index].class_id;
       const auto rank = std::ranges::find(item.classes, class_id, &Classification::class_id) - item.classes.begin();
@@ -142,7 +157,9 @@ class Evaluator {
       ++images;
       top1 += rank == 0 ? 1 : 0;
       topk += rank < figures.k ? 1 : 0;
+      errors.add(examples_[item.index], item.classes.front().class_id, item.classes.front().score);
     });
+    errors.fill(figures);
     for (auto& [images, top1, topk] : figures.classes) {
       figures.top1 += top1;
       figures.topk += topk;
@@ -180,8 +197,10 @@ void prepare_plots(const fs::path& folder, const Split& dataset, ProtectedInputs
 Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options) {
   ProtectedInputs inputs;
   if (!options.plots.empty()) prepare_plots(options.plots, set.dataset, inputs);
+  if (!options.report.empty()) prepare_report(options.report);
   Evaluation result = Evaluator(set, model, options).run();
   if (!options.plots.empty()) write_plots(options.plots, *result.detector, result.names, options.iou);
+  if (!options.report.empty()) result.report = write_report(set, model.info(), options, result);
   return result;
 }
 

@@ -48,6 +48,8 @@ def test_evaluate_a_classifier(tmp_path):
     result = ng.evaluate(tmp_path / "rgb.data", ng.load(tmp_path / "rgb.cfg", device="cpu"), top=2)
     assert (result.k, result.top1, result.topk) == (2, 0.5, 1)
     assert vars(result.classes[1]) == {"name": "green", "images": 1, "top1": 0, "topk": 1}
+    assert result.confusion.tolist() == [[1, 0, 0], [1, 0, 0], [0, 0, 0]]
+    assert [(one.source.name, one.predicted.name) for one in result.worst_images] == [("green.ppm", "red")]
 
 
 def test_anchors():

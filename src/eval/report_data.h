@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "eval/evaluate.h"
+
+namespace nightglass {
+
+/// All that the report's scripts show, pictures included, as JSON. Its size does not grow with the number of images.
+std::string report_data(const EvalSet& set, const ModelInfo& model, const EvaluateOptions& options,
+                        const Evaluation& evaluation);
+
+}  // namespace nightglass
