@@ -246,7 +246,7 @@ TEST(CocoPrecision, ExcusesDetectionsInACrowdAndSortsTruthsByArea) {
   coco.add(0, truths,
            CocoPrecision::match(
                truths, {{0, {110, 10, 20, 20}, 0.9F}, {0, {150, 10, 20, 20}, 0.8F}, {0, {0, 0, 10, 7.2}, 0.5F}}));
-  const auto [mean, classes] = coco.figures(2);
+  const auto [mean, classes, truths_by_size] = coco.figures(2);
   EXPECT_THAT(mean, testing::FieldsAre(0.5, 1, 0, 0.5, std::nullopt, std::nullopt, 0, 0.5, 0.5, 0.5, std::nullopt,
                                        std::nullopt));
   EXPECT_EQ(classes[1].ap, std::nullopt);
