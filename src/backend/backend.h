@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/group_role.h"
 #include "base/function_ref.h"
 #include "graph/graph.h"
 #include "nightglass/system.h"
@@ -67,6 +68,15 @@ struct Step {
   bool trainable = false;
 };
 
+/// What a kernel may know of the steps round it. All of it is only for speed.
+struct Neighbours {
+  GroupRole role = GroupRole::alone;  ///< One that follows need not wait for the others of its group.
+  /// Steps take turns to go through the batch backwards, and so begin with what is still in the cache.
+  bool backwards = false;
+  Address next_weights{};  ///< Worth fetching into the cache meanwhile.
+  std::size_t next_weight_bytes = 0;
+};
+
 struct Arguments {
   int batch = 1;
   std::vector<DeviceTensor> inputs{};
@@ -74,6 +84,8 @@ struct Arguments {
   Address weights{};                  ///< As `Kernel::load` left them.
   Address scratch{};                  ///< Arbitrary contents, and this launch's alone.
   std::vector<Address> parameters{};  ///< Of a trainable step: floats, in the graph's order.
+  DeviceTensor second_output{};       ///< Of a kernel from `Device::merge`.
+  Neighbours neighbours{};
 };
 
 class NmsRunner;
@@ -90,6 +102,8 @@ class Kernel {
   /// Reads the step's parameters a few rows at a time, and stores them in the kernel's own order.
   virtual void load(const Graph& /*graph*/, Address /*weights*/) const {}
   virtual void launch(Queue& queue, const Arguments& arguments) const = 0;
+  /// Whether it heeds `Neighbours::role`. The plan then puts it next to others that it does not depend on.
+  virtual bool can_overlap() const { return false; }
 };
 
 /// One kernel for several steps. It gets the first one's input, and the last one's output and further inputs.
@@ -197,6 +211,11 @@ class Device {
   /// Does the first steps of a chain in one kernel, if that is faster. A chain has at least two steps, none of them
   /// trainable. Each but the last has one input, and an output that is only read as the first input of the next.
   virtual Fusion fuse(std::span<const Step> /*chain*/) const { return {}; }
+  /// One kernel that writes the outputs of both steps, if that is faster. Neither is trainable. The second has one
+  /// input, which is the first's input or its output.
+  virtual std::unique_ptr<Kernel> merge(const Step& /*first*/, const Step& /*second*/) const { return nullptr; }
+  /// Whether it can so merge any convolution that `fuses_pool` with the pool of its output.
+  virtual bool merges_pool() const { return false; }
   /// For `DetectionPlan::scratch`. The heads have no addresses yet.
   virtual std::size_t detection_bytes(std::span<const DeviceHead> /*heads*/, int /*batch*/) const { return 0; }
   /// Device memory that an upload and a queue hold, and that `allocate` really takes.

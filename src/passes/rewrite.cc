@@ -1,7 +1,9 @@
 #include "passes/rewrite.h"
+#include "ops/pooling.h"
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace nightglass::passes {
 namespace {
@@ -45,8 +47,7 @@ bool fuse_residual(const Graph& graph, Node& producer, const Node& node) {
 
 bool halves_exactly(const Operation& op, const Shape& input) {
   const auto* pool = std::get_if<ops::Pool>(&op);
-  return pool != nullptr && pool->kind == ops::Pool::Kind::max && pool->size == 2 && pool->stride == Size{2, 2} &&
-         pool->padding < 2 && input.height % 2 == 0 && input.width % 2 == 0;
+  return pool != nullptr && ops::halves_exactly(*pool, input);
 }
 
 void keep_nodes(Graph& graph, const std::vector<bool>& keep) {
@@ -112,6 +113,29 @@ void fuse_pooling(Graph& graph, FunctionRef<bool(const ops::Convolution&, Tensor
     convolution->epilogue.pool = worthwhile(*convolution, producer.inputs[0]);
     return convolution->epilogue.pool;
   });
+}
+
+void pool_before_concatenating(Graph& graph, FunctionRef<bool(const ops::Convolution&, TensorId)> worthwhile) {
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  std::vector<const Node*> producers(graph.shapes.size());
+  const auto can_pool = [&](TensorId part) {
+    const Node* producer = producers[part];
+    const auto* op = producer != nullptr ? std::get_if<ops::Convolution>(&producer->op) : nullptr;
+    return op != nullptr && !op->epilogue.residual && worthwhile(*op, producer->inputs[0]);
+  };
+  for (const Node& node : nodes) {
+    producers[node.output] = &node;
+    const Node* whole = node.inputs.empty() ? nullptr : producers[node.inputs[0]];
+    if (whole == nullptr || !std::holds_alternative<ops::Concat>(whole->op) ||
+        !halves_exactly(node.op, graph.shapes[whole->output]) || !std::ranges::all_of(whole->inputs, can_pool)) {
+      graph.nodes.push_back(node);
+      continue;
+    }
+    Node joined{ops::Concat{}, {}, {}, node.output, node.layer};
+    for (const TensorId part : whole->inputs) joined.inputs.push_back(graph.add(node.op, {part}, {}, node.layer));
+    graph.nodes.push_back(std::move(joined));
+  }
+  prune(graph);
 }
 
 void isolate_outputs(Graph& graph) {

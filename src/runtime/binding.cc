@@ -14,7 +14,25 @@ Binding::Binding(const ExecutionPlan& plan, ArenaPlan arena_plan, Address arena,
       for (const ParameterId id : step.node.parameters)
         arguments.parameters.push_back(weights + plan.parameter_offsets[id]);
     }
+    if (entry.second_output) arguments.second_output = tensor(*entry.second_output);
     arguments_.push_back(std::move(arguments));
+  }
+  describe_neighbours(weights);
+}
+
+void Binding::describe_neighbours(Address weights) {
+  const ExecutionPlan::Entry* next_with_weights = nullptr;
+  bool backwards = false;
+  for (std::size_t step = arguments_.size(); step-- > 0;) {
+    const ExecutionPlan::Entry& entry = plan_.entries[step];
+    Neighbours& neighbours = arguments_[step].neighbours;
+    neighbours.backwards = backwards;
+    if (entry.role != GroupRole::follows) backwards = !backwards;
+    if (next_with_weights != nullptr) {
+      neighbours.next_weights = weights + next_with_weights->weights_offset;
+      neighbours.next_weight_bytes = next_with_weights->kernel->weight_bytes();
+    }
+    if (entry.kernel->weight_bytes() > 0) next_with_weights = &entry;
   }
 }
 
@@ -24,7 +42,10 @@ DeviceTensor Binding::tensor(TensorId id) const {
 
 void Binding::launch(Queue& queue, std::size_t first, std::size_t last, int batch) {
   for (std::size_t step = first; step < last; ++step) {
+    const GroupRole role = plan_.entries[step].role;
     arguments_[step].batch = batch;
+    // The first has other work in front of it than its group.
+    arguments_[step].neighbours.role = step == first && role == GroupRole::follows ? GroupRole::leads : role;
     plan_.entries[step].kernel->launch(queue, arguments_[step]);
   }
 }

@@ -19,6 +19,8 @@ class Binding {
   void launch(Queue& queue, std::size_t first, std::size_t last, int batch);
 
  private:
+  void describe_neighbours(Address weights);
+
   const ExecutionPlan& plan_;
   ArenaPlan arena_plan_;
   Address arena_;

@@ -7,6 +7,7 @@
 #include "passes/quantize.h"
 #include "passes/rewrite.h"
 #include "passes/tensor_types.h"
+#include "runtime/steps.h"
 
 namespace nightglass {
 namespace {
@@ -35,46 +36,11 @@ void rewrite_for_inference(const Device& device, Graph& graph, const Calibration
   passes::fold_weights(graph);
   passes::fuse_epilogues(graph);
   if (calibration != nullptr) passes::apply_calibration(graph, *calibration);
-  passes::fuse_pooling(graph, [&](const ops::Convolution& convolution, TensorId input) {
+  const auto fuses_pool = [&](const ops::Convolution& convolution, TensorId input) {
     return device.fuses_pool(convolution, storage_layout(device, graph, input));
-  });
-}
-
-double convolution_flops(const Step& step) {
-  const auto* op = std::get_if<ops::Convolution>(&step.node.op);
-  if (op == nullptr) return 0;
-  const int channels = step.inputs[0].shape.channels / op->groups;
-  const std::int64_t sums = elements(step.output.shape) * (op->epilogue.pool ? 4 : 1);
-  return 2.0 * channels * op->size.width * op->size.height * static_cast<double>(sums);
-}
-
-ExecutionPlan::Entry entry_for(std::span<const Step> steps, std::unique_ptr<Kernel> kernel) {
-  ExecutionPlan::Entry entry{steps.back(), std::move(kernel)};
-  if (steps.size() > 1) {
-    entry.step.node.inputs[0] = steps[0].node.inputs[0];
-    entry.step.inputs[0] = steps[0].inputs[0];
-  }
-  for (const Step& step : steps) entry.flops += convolution_flops(step);
-  return entry;
-}
-
-std::vector<ExecutionPlan::Entry> select_kernels(const ExecutionPlan& plan) {
-  const bool trainable = plan.options.use == Use::training;
-  std::vector<Step> steps;
-  for (const Node& node : plan.graph.nodes) {
-    Step& step = steps.emplace_back(Step{node, {}, plan.layouts[node.output], trainable});
-    for (const TensorId input : node.inputs) step.inputs.push_back(plan.layouts[input]);
-  }
-  const std::vector<std::size_t> lengths = passes::chain_lengths(plan.graph, plan.placements);
-  std::vector<ExecutionPlan::Entry> entries;
-  for (std::size_t i = 0; i < steps.size();) {
-    const std::span<const Step> chain(&steps[i], trainable || !plan.options.fuse_steps ? 1 : lengths[i]);
-    Fusion fusion = chain.size() > 1 ? plan.device->fuse(chain) : Fusion{};
-    if (!fusion.kernel) fusion = {plan.device->select(plan.graph, chain[0], plan.options.lean), 1};
-    entries.push_back(entry_for(chain.first(fusion.steps), std::move(fusion.kernel)));
-    i += fusion.steps;
-  }
-  return entries;
+  };
+  if (device.merges_pool()) passes::pool_before_concatenating(graph, fuses_pool);
+  passes::fuse_pooling(graph, fuses_pool);
 }
 
 }  // namespace
@@ -106,6 +72,7 @@ ExecutionPlan::ExecutionPlan(std::shared_ptr<const Device> target, Graph source,
     for (ParameterId id = 0; id < graph.parameters.size(); ++id) place(id);
   }
   entries = select_kernels(*this);
+  if (!training && !options.lean) group_independent_steps(*this);
   for (Entry& entry : entries) entry.weights_offset = reserve_weights(entry.kernel->weight_bytes());
   for (const Node& node : std::span(graph.nodes).last(graph.outputs.size())) {
     if (const auto* head = std::get_if<ops::Head>(&node.op)) {
@@ -118,7 +85,6 @@ ExecutionPlan::ExecutionPlan(std::shared_ptr<const Device> target, Graph source,
 ArenaPlan ExecutionPlan::plan_arena(int batch) const {
   // Detection takes a moment of its own after the trunk: the heads' inputs are alive then, and the outputs are not.
   const std::size_t detection_time = trunk_size();
-  const auto time_of = [&](std::size_t step) { return step < detection_time ? step : step + 1; };
   const std::size_t end_time = entries.size() + 1;
 
   std::vector<passes::Lifetime> blocks(layouts.size(), {0, std::numeric_limits<std::size_t>::max(), 0});
@@ -129,10 +95,14 @@ ArenaPlan ExecutionPlan::plan_arena(int batch) const {
              std::max(block.last, time)};
   };
   use(Graph::kInput, 0);
+  std::size_t time = 0;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    for (const TensorId input : entries[i].step.node.inputs) use(input, time_of(i));
-    use(entries[i].step.node.output, time_of(i));
-    blocks.push_back({entries[i].kernel->scratch_bytes(batch), time_of(i), time_of(i)});
+    const Entry& entry = entries[i];
+    if (entry.role != GroupRole::follows) time = i < detection_time ? i : i + 1;
+    for (const TensorId input : entry.step.node.inputs) use(input, time);
+    use(entry.step.node.output, time);
+    if (entry.second_output) use(*entry.second_output, time);
+    blocks.push_back({entry.kernel->scratch_bytes(batch), time, time});
   }
   for (const TensorId output : graph.outputs) use(output, end_time);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backend/backend.h"
@@ -41,7 +42,9 @@ struct ExecutionPlan {
     Step step;  ///< For a Fusion, its last step with the input of its first.
     std::unique_ptr<Kernel> kernel;
     std::size_t weights_offset = 0;
-    double flops = 0;  ///< Of its convolutions, for one image.
+    double flops = 0;                         ///< Of its convolutions, for one image.
+    std::optional<TensorId> second_output{};  ///< Of a step that was merged into this one.
+    GroupRole role = GroupRole::alone;
   };
 
   struct Head {

@@ -74,15 +74,13 @@ TEST(Tiling, FitsEveryCard) {
     const Gemm gemm{.type = i % 2 == 0 ? ElementType::float16 : ElementType::float32,
                     .rows = between(random, 1, 1 << between(random, 0, 30)),
                     .columns = kBlock * between(random, 1, 200),
-                    .steps = between(random, 1, 1 << between(random, 0, 9)),
-                    .residual = i % 3 == 0,
-                    .hopper = i % 4 == 0};
+                    .steps = between(random, 1, 1 << between(random, 0, 9))};
     const Capabilities gpu{.multiprocessors = between(random, 1, 200),
                            .shared_bytes = static_cast<std::size_t>(between(random, 48, 227)) << 10,
                            .clusters = i % 5 == 0};
     const bool may_split = i % 7 != 0;
     const Tiling tiling = choose_tiling(gemm, gpu, may_split);
-    ASSERT_LE(tiling.shared_bytes(gemm.steps, gemm.residual ? element_bytes(gemm.type) : 0), gpu.shared_bytes);
+    ASSERT_LE(tiling.shared_bytes(gemm.steps), gpu.shared_bytes);
     ASSERT_LE(tiling.splits, may_split ? std::min(kMaxSplits, gemm.steps) : 1);
     ASSERT_THAT(tiling.stages, testing::AllOf(testing::Ge(2), testing::Le(kMaxStages)));
   }

@@ -26,6 +26,7 @@ class Kernels : public OnCard {
         gpu.clusters = real.clusters && i % 2 == 0;
         gpu.hopper = real.hopper && i % 5 > 0;
         if (i % 3 == 0) gpu.shared_bytes = 64 << 10;
+        gpu.tiling = between(0, 1000);
         test();
         free_tensors();
       }
@@ -42,13 +43,14 @@ class Kernels : public OnCard {
 
   Layer random_convolution() {
     const int groups = between(0, 3) == 0 ? between(2, 8) : 1;
+    const int most_stride = between(1, 2);
     const int size = between(1, 3);
     const ops::Convolution op{.filters = groups * between(1, 300 / groups),
                               .size = {size, size},
-                              .stride = {between(1, 2), between(1, 2)},
+                              .stride = {between(1, most_stride), between(1, most_stride)},
                               .padding = between(0, size - 1),
                               .groups = groups};
-    const int channels = groups * (between(0, 1) == 0 ? 32 * between(1, 4) : between(1, 1 << between(2, 7)));
+    const int channels = groups * (between(0, 1) == 0 ? 16 * between(1, 8) : between(1, 1 << between(2, 7)));
     return with_output(op, {channels, between(3, 24), between(3, 24)});
   }
 
@@ -77,7 +79,7 @@ class Kernels : public OnCard {
       };
       step.node.parameters.push_back(graph.add_parameter({rows, columns, rows_from}));
     }
-    Arguments arguments{.batch = between(1, 3)};
+    Arguments arguments{.batch = between(1, 3), .neighbours = {.backwards = between(0, 1) == 0}};
     for (const Layout& input : inputs) arguments.inputs.push_back(random_tensor(input, arguments.batch));
 
     std::unique_ptr<Kernel> tuned = select_per_channel(step, gpu);
@@ -132,6 +134,11 @@ class Kernels : public OnCard {
                                       : arguments.batch * step.output.image_stride * element_bytes(step.output.type);
     std::vector<std::uint16_t> words(bytes / 2);
     queue->read(reduces ? arguments.parameters[0] : arguments.output.address, std::as_writable_bytes(std::span(words)));
+    // The padding may hold anything finite.
+    const std::size_t element_words = element_bytes(step.output.type) / 2;
+    for (std::size_t i = 0; i < words.size() && !reduces; ++i) {
+      if (static_cast<int>(i / element_words % step.output.pixel_stride) >= step.output.shape.channels) words[i] = 0;
+    }
     return words;
   }
 };

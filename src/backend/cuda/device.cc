@@ -1,3 +1,5 @@
+#include "backend/cuda/device.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -42,7 +44,7 @@ Precision choose_precision(const Gpu& gpu, const DeviceOptions& options) {
   const bool is_built = trains ? gpu.capabilities().bf16 : gpu.capabilities().tensor_cores;
   const Precision chosen = options.precision.value_or(is_built ? narrow : Precision::fp32);
   if (chosen == Precision::fp32) return chosen;
-  if (chosen != narrow) {
+  if (chosen != narrow && (trains || chosen != Precision::int8)) {
     fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", gpu.id(), trains ? "train" : "detect",
                       precision_name(chosen), is_built ? precision_name(narrow) + " or " : "");
   }
@@ -55,15 +57,16 @@ Precision choose_precision(const Gpu& gpu, const DeviceOptions& options) {
   return chosen;
 }
 
+/// Of the tensors that are not in bytes.
 ElementType element_type(Precision precision) {
   if (precision == Precision::fp32) return ElementType::float32;
-  return precision == Precision::fp16 ? ElementType::float16 : ElementType::bfloat16;
+  return precision == Precision::bf16 ? ElementType::bfloat16 : ElementType::float16;
 }
 
 class CudaDevice final : public Device, public CommunicatingDevice {
  public:
-  explicit CudaDevice(const DeviceOptions& options)
-      : gpu_(options.index),
+  CudaDevice(const DeviceOptions& options, const std::optional<Capabilities>& pretended)
+      : gpu_(options.index, pretended),
         transfers_(gpu_),
         precision_(choose_precision(gpu_, options)),
         use_(options.use),
@@ -78,7 +81,7 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   Layout layout(const Shape& shape, Role role) const override {
     // A weight gradient reads whole chunks, which a thin block of 16-bit values is not.
     const bool thin = role == Role::input && shape.channels <= kThinBlock && precision_ != Precision::bf16;
-    const int block = thin ? kThinBlock : kBlock;
+    const int block = thin ? kThinBlock : precision_ == Precision::int8 ? kByteBlock : kBlock;
     const int channels = round_up(shape.channels, block);
     return {.shape = shape,
             .type = element_type(precision_),
@@ -89,13 +92,31 @@ class CudaDevice final : public Device, public CommunicatingDevice {
             .padding = channels - shape.channels};
   }
 
+  /// A GEMM in fp16 can write bytes too. One in int8 whose input is not in bytes runs in fp16, which costs less than a
+  /// pass to round that input.
+  ElementType operand_type(const ops::Convolution& convolution, const Shape& /*input*/) const override {
+    if (precision_ != Precision::int8 || convolution.groups > 1) return ElementType::float32;
+    return convolution.quantization ? ElementType::uint8 : ElementType::float16;
+  }
+
   bool fuses_pool(const ops::Convolution& convolution, const Layout& input) const override {
-    // Hopper's kernel cannot pool, and gains more than a separate pooling costs.
-    ops::Convolution alone = convolution;
-    alone.epilogue.pool = false;
+    // Hopper's kernel gains more than a separate pooling costs.
+    const ElementType type = convolution.quantization ? ElementType::uint8 : input.type;
     const bool on_hopper =
-        gpu_.capabilities().hopper && is_readable(input, ElementType::float16) && suits_hopper(alone, input.shape);
-    return convolution.groups == 1 && input.starts_on_block() && !on_hopper;
+        gpu_.capabilities().hopper && input.block() >= kBlock && suits_hopper(convolution, input.shape, type);
+    return convolution.groups == 1 && input.starts_on_block() &&
+           (!on_hopper || pools_well_on_hopper(convolution, input.shape, type));
+  }
+
+  bool merges_pool() const override { return gpu_.capabilities().hopper && precision_ != Precision::fp32; }
+
+  Fusion fuse(std::span<const Step> chain) const override {
+    if (auto kernel = fuse_stem(chain[0], chain[1], gpu_.capabilities())) return {std::move(kernel), 2};
+    return {fuse_upsampling(chain[0], chain[1], gpu_.capabilities()), 2};
+  }
+
+  std::unique_ptr<Kernel> merge(const Step& first, const Step& second) const override {
+    return merge_on_hopper(first, second, gpu_.capabilities());
   }
 
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
@@ -149,7 +170,11 @@ class CudaDevice final : public Device, public CommunicatingDevice {
 }  // namespace
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {
-  return std::make_shared<CudaDevice>(options);
+  return std::make_shared<CudaDevice>(options, std::nullopt);
+}
+
+std::shared_ptr<const Device> open_as(const DeviceOptions& options, const Capabilities& pretended) {
+  return std::make_shared<CudaDevice>(options, pretended);
 }
 
 }  // namespace nightglass::cuda

@@ -104,6 +104,7 @@ DeviceInfo describe_gpu(int index, int driver) {
   if (architecture >= kTensorCoreArchitecture) info.precisions.emplace_back("fp16");
   if (architecture >= kBf16Architecture) info.precisions.emplace_back("bf16");
   info.precisions.emplace_back("fp32");
+  if (architecture >= kTensorCoreArchitecture) info.precisions.emplace_back("int8");
   return info;
 }
 
@@ -151,7 +152,7 @@ Gpu::Scope::~Scope() {
   current_gpu = outer_;
 }
 
-Gpu::Gpu(int index) : index_(index) {
+Gpu::Gpu(int index, const std::optional<Capabilities>& pretended) : index_(index) {
   const DriverCall call(gate, "cuda");
   const int driver = driver_version();
   info_ = describe_gpu(index, driver);
@@ -180,6 +181,7 @@ Gpu::Gpu(int index) : index_(index) {
                    .clusters = since_hopper && attribute(cudaDevAttrClusterLaunch) != 0,
                    .early_launch = since_hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion,
                    .hopper = code.maxThreadsPerBlock == kHopperMarkerThreads};
+  if (pretended) capabilities_ = *pretended;
   if (!exit_is_guarded.exchange(true)) guard_exit();
 }
 

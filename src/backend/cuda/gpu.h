@@ -14,6 +14,9 @@
 
 namespace nightglass::cuda {
 
+/// What the system takes of a multiprocessor's shared memory for each block.
+inline constexpr std::size_t kReservedSharedBytes = 1024;
+
 /// What the choice of kernels depends on.
 struct Capabilities {
   int multiprocessors = 1;
@@ -23,6 +26,8 @@ struct Capabilities {
   bool clusters = false;      ///< Blocks can read each other's shared memory.
   bool early_launch = false;  ///< A kernel can start while the one before it runs.
   bool hopper = false;        ///< The code for sm_90a is loaded.
+  /// For tests and tuning: which of a Hopper GEMM's tilings to take instead of the best, counted round and round.
+  std::optional<std::size_t> tiling{};
 };
 
 /// What the runtime lacks. The driver is not linked, so that the program starts without it.
@@ -52,7 +57,8 @@ class Gpu {
     std::optional<DriverCall> call_;  // none in an inner scope
   };
 
-  explicit Gpu(int index);
+  /// For tests, kernels may be chosen as if it had only the `pretended` capabilities.
+  explicit Gpu(int index, const std::optional<Capabilities>& pretended = {});
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu() = default;

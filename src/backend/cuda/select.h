@@ -11,6 +11,21 @@ namespace nightglass::cuda {
 /// An implicit GEMM, for all convolutions but those with very small groups.
 std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& gpu, bool lean);
 
+/// Those of them that Hopper's own kernel can do.
+std::unique_ptr<Kernel> select_hopper(const Step& step, const Capabilities& gpu);
+
+/// Whether that kernel gains by pooling the convolution's results itself.
+bool pools_well_on_hopper(const ops::Convolution& op, const Shape& input, ElementType type);
+
+/// That kernel for a convolution and the upsampling of its output.
+std::unique_ptr<Kernel> fuse_upsampling(const Step& first, const Step& second, const Capabilities& gpu);
+
+/// That kernel for two convolutions of one input, or for a convolution whose output is also pooled.
+std::unique_ptr<Kernel> merge_on_hopper(const Step& first, const Step& second, const Capabilities& gpu);
+
+/// One kernel for a network's first two convolutions.
+std::unique_ptr<Kernel> fuse_stem(const Step& first, const Step& second, const Capabilities& gpu);
+
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
 std::unique_ptr<Kernel> select_layer(const Step& step);
 

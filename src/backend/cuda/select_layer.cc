@@ -20,7 +20,8 @@ LayerTensors layer_tensors(const Arguments& arguments) {
           .input = view_of(arguments.inputs[0]),
           .other = arguments.inputs.size() > 1 ? view_of(arguments.inputs[1]) : View{},
           .output = view_of(arguments.output),
-          .scratch = arguments.scratch.as<std::byte>()};
+          .scratch = arguments.scratch.as<std::byte>(),
+          .role = arguments.neighbours.role};
 }
 
 template <class Op>
@@ -30,6 +31,7 @@ class BlockKernel final : public Kernel {
       : op_(op), image_scratch_bytes_(image_scratch_bytes) {}
 
   std::string name() const override { return operation_name(op_); }
+  bool can_overlap() const override { return true; }
   std::size_t scratch_bytes(int batch) const override { return batch * image_scratch_bytes_; }
   void launch(Queue& queue, const Arguments& arguments) const override {
     launch_layer(stream_of(queue), op_, layer_tensors(arguments));
@@ -86,6 +88,7 @@ class OutputKernel final : public Kernel {
   explicit OutputKernel(std::optional<ops::Head> head) : head_(head) {}
 
   std::string name() const override { return head_ ? "yolo head" : "output"; }
+  bool can_overlap() const override { return true; }
   void launch(Queue& queue, const Arguments& arguments) const override {
     launch_output(stream_of(queue), head_ ? &*head_ : nullptr, layer_tensors(arguments));
   }
@@ -116,7 +119,7 @@ std::unique_ptr<Kernel> select_blockwise(const Op& op, const Step& /*step*/) {
 }
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Convolution& op, const Step& step) {
-  const bool depthwise = op.groups == op.filters && op.groups == step.inputs[0].shape.channels;
+  const bool depthwise = op.groups > 1 && op.groups == op.filters && op.groups == step.inputs[0].shape.channels;
   return depthwise && !op.epilogue.pool ? trainable_if(step.trainable, std::make_unique<DepthwiseKernel>(op, step))
                                         : nullptr;
 }

@@ -1,11 +1,11 @@
 #include "backend/cuda/tensor_maps.h"
 
+#include <algorithm>
 #include <array>
 
 namespace nightglass::cuda {
 namespace {
 
-constexpr cuuint64_t kHalfBytes = 2;
 // The engine's limits.
 constexpr int kMaxReach = 127;
 constexpr int kMaxStride = 8;
@@ -26,55 +26,98 @@ cudaError_t as_runtime_code(CUresult code) {
   return code == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 
+int pixel_chunks(const ops::Convolution& op, const Shape& input, ElementType type) {
+  return ceil_div(input.channels / op.groups * static_cast<int>(element_bytes(type)), kChunkBytes);
+}
+
+CUtensorMapSwizzle swizzle_for(int row_bytes) {
+  if (row_bytes == kStepBytes) return CU_TENSOR_MAP_SWIZZLE_128B;
+  return row_bytes == kStepBytes / 2 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
+}
+
+/// Of bytes, which it swizzles, or else of 64-bit words.
+template <std::size_t kRank>
+CUtensorMap map_boxes(const Gpu& gpu, const void* data, const std::array<cuuint64_t, kRank>& sizes,
+                      const std::array<cuuint64_t, kRank - 1>& strides, const std::array<cuuint32_t, kRank>& box,
+                      bool of_bytes = true) {
+  std::array<cuuint32_t, kRank> steps{};
+  steps.fill(1);
+  CUtensorMap map{};
+  gpu.check("describe a tensor", [&] {
+    return as_runtime_code(gpu.driver().encode_matrix(
+        &map, of_bytes ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT64, kRank, const_cast<void*>(data),
+        sizes.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+        of_bytes ? swizzle_for(static_cast<int>(box[0])) : CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  });
+  return map;
+}
+
 }  // namespace
 
-bool suits_hopper(const ops::Convolution& op, const Shape& input) {
-  const bool whole_runs = op.size.width == 1 || ceil_div(input.channels / op.groups, kBlock) % (kStepChunks / 2) == 0;
-  return whole_runs && !op.epilogue.pool && op.size.width == op.size.height && op.padding <= kMaxReach &&
-         reach(op) <= kMaxReach && reach(op) < std::min(input.width, input.height) + 2 * op.padding &&
+bool suits_hopper(const ops::Convolution& op, const Shape& input, ElementType type) {
+  const int chunks = pixel_chunks(op, input, type);
+  const bool whole_runs = op.size.width == 1 || chunks % (kStepChunks / 2) == 0 || (chunks == 2 && op.groups == 1);
+  const bool whole_panels = op.groups == 1 || op.filters / op.groups % kPanelColumns == 0;
+  const ops::Activation last = op.epilogue.after_residual;
+  const bool ends_simply =
+      last == ops::Activation::linear || last == ops::Activation::leaky || last == ops::Activation::relu;
+  return type != ElementType::float32 && ends_simply && whole_runs && whole_panels && op.size.width == op.size.height &&
+         op.padding <= kMaxReach && reach(op) <= kMaxReach &&
+         reach(op) < std::min(input.width, input.height) + 2 * op.padding &&
          std::max(op.stride.width, op.stride.height) <= kMaxStride;
 }
 
-int hopper_run_bytes(const ConvolutionJob& job) {
-  // With one tap, the runs follow each other in the pixel, whatever their length.
-  return job.op.size.width == 1 ? kStepBytes : job.order.run.value() * kChunkBytes;
+bool suits_patches(const ops::Convolution& op, const Shape& input, ElementType type) {
+  const int chunks = pixel_chunks(op, input, type);
+  // Or else a step would take terms from two patches.
+  const bool whole_steps = op.size.width == 1 || chunks % kStepChunks == 0 || chunks < kStepChunks;
+  return suits_hopper(op, input, type) && whole_steps && op.stride == Size{1, 1} && op.dilation == 1 &&
+         op.size.width * op.size.height <= kMaxPatchSteps;
 }
 
-CUtensorMap map_windows(const Gpu& gpu, const ConvolutionJob& job, int tile_rows) {
+CUtensorMap map_input(const Gpu& gpu, const HopperConvolution& job, const HopperTiling& tiling) {
   const View& input = job.input;
-  const std::array sizes{wide(input.shape.channels), wide(input.shape.width), wide(input.shape.height),
-                         wide(job.rows / job.output_pixels.value())};
-  const cuuint64_t pixel_bytes = input.pixel_stride * kHalfBytes;
-  const std::array strides{pixel_bytes, pixel_bytes * input.shape.width, input.image_stride * kHalfBytes};
+  const cuuint64_t bytes = element_bytes(job.type);
+  const std::array sizes{input.shape.channels * bytes, wide(input.shape.width), wide(input.shape.height),
+                         wide(job.batch)};
+  const cuuint64_t pixel_bytes = input.pixel_stride * bytes;
+  const std::array strides{pixel_bytes, pixel_bytes * input.shape.width, input.image_stride * bytes};
+  const int run_bytes = Strips(job, tiling.gather).run_bytes;
+  if (tiling.gather == Gather::patches) {
+    const cuuint32_t side = kPatchSide + reach(job.op);
+    return map_boxes(gpu, input.data, sizes, strides, {narrow(run_bytes), side, side, 1U});
+  }
+
   // How far the first and the last window's corners lie from the image's.
   const std::array first{-job.op.padding, -job.op.padding};
   const std::array last{job.op.padding - reach(job.op), job.op.padding - reach(job.op)};
   const std::array steps{1U, narrow(job.op.stride.width), narrow(job.op.stride.height), 1U};
-  const int run_bytes = hopper_run_bytes(job);
   CUtensorMap map{};
   gpu.check("describe a tensor", [&] {
     return as_runtime_code(gpu.driver().encode_windows(
-        &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, sizes.size(), input.data, sizes.data(), strides.data(), first.data(),
-        last.data(), run_bytes / kHalfBytes, tile_rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        run_bytes == kStepBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+        &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes.size(), input.data, sizes.data(), strides.data(), first.data(),
+        last.data(), run_bytes, tiling.tile.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(run_bytes),
         CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   });
   return map;
 }
 
-CUtensorMap map_weights(const Gpu& gpu, const ConvolutionJob& job, int tile_columns) {
-  const cuuint64_t filter_bytes = wide(job.order.steps()) * kStepBytes;
-  const std::array sizes{filter_bytes / kHalfBytes, wide(job.op.groups) * job.group_filters};
-  const std::array box{narrow(kStepBytes / kHalfBytes), narrow(tile_columns)};
-  const std::array steps{1U, 1U};
-  CUtensorMap map{};
-  gpu.check("describe a tensor", [&] {
-    return as_runtime_code(gpu.driver().encode_matrix(
-        &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, sizes.size(), const_cast<void*>(job.weights), sizes.data(),
-        &filter_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
-  });
-  return map;
+CUtensorMap map_thin_input(const Gpu& gpu, const View& input, int batch, Size square) {
+  const cuuint64_t row_bytes = input.shape.width * sizeof(std::uint64_t);
+  const cuuint64_t image_bytes = row_bytes * input.shape.height;
+  return map_boxes<4>(gpu, input.data, {wide(input.shape.width), wide(input.shape.height), 1, wide(batch)},
+                      {row_bytes, image_bytes, image_bytes}, {narrow(square.width), narrow(square.height), 1, 1},
+                      false);
+}
+
+CUtensorMap map_weights(const Gpu& gpu, const HopperConvolution& job, int tile_columns) {
+  const cuuint64_t filter = wide(job.order.steps()) * kStepBytes;
+  const cuuint64_t panels = ceil_div(job.op.groups * job.group_filters, kPanelColumns);
+  // The columns of wgmma go through a pair, then the four threads of a quad, then the four fragments of a panel.
+  return map_boxes<5>(gpu, job.weights, {filter, 2, 4, 4, panels},
+                      {filter, kBlock * filter, 2 * filter, kPanelColumns * filter},
+                      {kStepBytes, 2, 4, 4, narrow(tile_columns / kPanelColumns)});
 }
 
 }  // namespace nightglass::cuda

@@ -2,19 +2,25 @@
 
 #include <cuda.h>
 
-#include "backend/cuda/gpu.h"
-#include "backend/cuda/kernels/convolution.h"
+#include "backend/cuda/kernels/hopper.h"
 
-// A convolution's 16-bit operands, as Hopper's copy engine is told of them. It copies bf16 as it does fp16.
+// How Hopper's copy engine (TMA) sees a convolution's operands. It is told of bytes, whatever their type.
 namespace nightglass::cuda {
 
-/// Whether the engine can gather its windows, from an input of this shape.
-bool suits_hopper(const ops::Convolution& op, const Shape& input);
+/// Whether the engine can gather the windows, and the kernel has the epilogue. The groups of `op` have whole blocks, if
+/// there are several.
+bool suits_hopper(const ops::Convolution& op, const Shape& input, ElementType type);
 
-/// How much of a pixel one copy takes.
-int hopper_run_bytes(const ConvolutionJob& job);
+/// Whether it can gather them as patches too.
+bool suits_patches(const ops::Convolution& op, const Shape& input, ElementType type);
 
-CUtensorMap map_windows(const Gpu& gpu, const ConvolutionJob& job, int tile_rows);
-CUtensorMap map_weights(const Gpu& gpu, const ConvolutionJob& job, int tile_columns);
+CUtensorMap map_input(const Gpu& gpu, const HopperConvolution& job, const HopperTiling& tiling);
+
+/// For squares of an input in thin blocks, whose width is even. The first column of each must be even too.
+CUtensorMap map_thin_input(const Gpu& gpu, const View& input, int batch, Size square);
+
+/// It deals out the filters of each panel so that a thread's sums are those of eight consecutive ones. It reads the
+/// last panel whole, so memory must follow the weights.
+CUtensorMap map_weights(const Gpu& gpu, const HopperConvolution& job, int tile_columns);
 
 }  // namespace nightglass::cuda

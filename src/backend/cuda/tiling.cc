@@ -21,7 +21,6 @@ struct Costs {
   double split_sum;  ///< Adding their 64x64 sums.
 };
 
-constexpr Costs kHopperCosts{1.0, 0.53, 0.076, 0.06, 0.17, 0.26, 0.58, 0.85};
 constexpr Costs kHalfCosts{2.0, 0.46, 0.27, 0.25, 0.17, 0.1, 0.16, 0.43};
 constexpr Costs kFloatCosts{3.7, 1.1, 0.76, 0.95, 0.17, 0.48, 0.1, 0.4};
 /// Without clusters, a split takes a second kernel.
@@ -34,11 +33,7 @@ constexpr std::array kStageCounts{2, 3, 4, 6, kMaxStages};
 class Estimator {
  public:
   Estimator(const Gemm& gemm, const Capabilities& gpu)
-      : gemm_(gemm),
-        gpu_(gpu),
-        costs_(gemm.hopper                         ? kHopperCosts
-               : gemm.type == ElementType::float32 ? kFloatCosts
-                                                   : kHalfCosts) {}
+      : gemm_(gemm), gpu_(gpu), costs_(gemm.type == ElementType::float32 ? kFloatCosts : kHalfCosts) {}
 
   bool allows(const Tiling& tiling) const {
     if (shared_bytes(tiling) > gpu_.shared_bytes) return false;
@@ -74,14 +69,12 @@ class Estimator {
     return row_tiles * ceil_div(gemm_.columns, tiling.tile.columns) * gemm_.groups * tiling.splits;
   }
 
-  std::size_t shared_bytes(const Tiling& tiling) const {
-    return tiling.shared_bytes(gemm_.steps, gemm_.residual ? element_bytes(gemm_.type) : 0);
-  }
+  std::size_t shared_bytes(const Tiling& tiling) const { return tiling.shared_bytes(gemm_.steps); }
 
   int resident_blocks(const Tiling& tiling) const {
-    constexpr std::size_t kReserved = 1024;  // by the system, for each block
-    const auto by_memory = static_cast<int>((gpu_.shared_bytes + kReserved) / (shared_bytes(tiling) + kReserved));
-    return std::min(by_memory, gemm_.hopper ? tiling.tile.hopper_blocks() : tiling.tile.blocks());
+    const auto by_memory =
+        static_cast<int>((gpu_.shared_bytes + kReservedSharedBytes) / (shared_bytes(tiling) + kReservedSharedBytes));
+    return std::min(by_memory, tiling.tile.blocks());
   }
 
   const Gemm& gemm_;
@@ -90,7 +83,6 @@ class Estimator {
 };
 
 std::span<const Tile> tiles_for(const Gemm& gemm) {
-  if (gemm.hopper) return kHopperTiles;
   if (gemm.type == ElementType::float32) return kFloatTiles;
   return kHalfTiles;
 }

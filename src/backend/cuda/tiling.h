@@ -12,8 +12,6 @@ struct Gemm {
   int columns = 1;
   int groups = 1;
   int steps = 1;
-  bool residual = false;
-  bool hopper = false;  ///< For `launch_hopper_gemm`.
 };
 
 /// The tiling with the least estimated time. It is a rule and not a measurement, so results repeat from run to run.

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backend/backend.h"
+#include "backend/cuda/gemm_weights.h"
 #include "backend/cuda/kernels/trainable_weights.h"
 #include "backend/cuda/queue.h"
 
@@ -13,6 +14,22 @@ class ConvolutionKernel : public Kernel {
  public:
   /// Does on the GPU what `load` does from the host.
   virtual void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const = 0;
+};
+
+/// One whose weights are those of a GEMM.
+class GemmConvolution : public ConvolutionKernel {
+ public:
+  explicit GemmConvolution(GemmWeights gemm) : gemm_(std::move(gemm)) {}
+
+  const GemmWeights& gemm() const { return gemm_; }
+  std::size_t weight_bytes() const override { return gemm_.bytes(); }
+  void load(const Graph& graph, Address weights) const override { gemm_.load(graph, weights); }
+  void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const override {
+    gemm_.pack(stream, trainable, weights);
+  }
+
+ private:
+  GemmWeights gemm_;
 };
 
 /// Packs the weights into the scratch before each launch.

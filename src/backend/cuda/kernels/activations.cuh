@@ -26,11 +26,21 @@ NG_DEVICE float quick_logistic(float v) {
   return quick_reciprocal(1 + quick_exp(-v));
 }
 
-/// As in ops/activation.h. From 20 on the fraction is 1.
+NG_DEVICE float quick_swish(float v) {
+#if __CUDA_ARCH__ >= 750
+  const float half = v / 2;
+  float tanh = 0;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(half));
+  return fmaf(half, tanh, half);
+#else
+  return v * quick_logistic(v);
+#endif
+}
+
+/// As in ops/activation.h, but in a form that bears an infinite exponential.
 NG_DEVICE float quick_mish(float v) {
-  const float e = quick_exp(fminf(v, 20.F));
-  const float n = e * (e + 2);
-  return v * (n * quick_reciprocal(n + 2));
+  const float e = quick_exp(v);
+  return v * fmaf(-2, quick_reciprocal(fmaf(e, e + 2, 2)), 1);
 }
 
 NG_DEVICE float quick_mish_slope(float v) {
@@ -48,14 +58,17 @@ NG_DEVICE void replace_each(Block (&blocks)[kCount], const Function& function) {
 /// The same for a long function. The values rotate past one copy of it, and so stay in registers.
 template <int kCount, class Function>
 NG_DEVICE void replace_in_turn(Block (&blocks)[kCount], const Function& function) {
-  constexpr int kValues = kCount * kBlock;
-  const auto value = [&](int i) -> float& { return blocks[i / kBlock].values[i % kBlock]; };
 #pragma unroll 1
-  for (int turn = 0; turn < kValues; ++turn) {
-    const float last = function(value(0));
+  for (int done = 0; done < kCount; ++done) {
+    Block block = blocks[0];
+#pragma unroll 1
+    for (int turn = 0; turn < kBlock; ++turn) {
+      const float last = function(block[0]);
+      block = Block::of([&](int i) { return i + 1 < kBlock ? block[(i + 1) % kBlock] : last; });
+    }
 #pragma unroll
-    for (int i = 1; i < kValues; ++i) value(i - 1) = value(i);
-    value(kValues - 1) = last;
+    for (int i = 1; i < kCount; ++i) blocks[i - 1] = blocks[i];
+    blocks[kCount - 1] = block;
   }
 }
 
@@ -67,7 +80,7 @@ NG_DEVICE void activate(ops::Activation activation, Block (&blocks)[kCount]) {
   if (activation == Activation::leaky) return apply([](float v) { return fmaxf(v, 0.1F * v); });
   if constexpr (!std::is_same_v<T, float>) {
     if (activation == Activation::mish) return apply([](float v) { return quick_mish(v); });
-    if (activation == Activation::swish) return apply([](float v) { return v * quick_logistic(v); });
+    if (activation == Activation::swish) return apply([](float v) { return quick_swish(v); });
     if (activation == Activation::logistic) return apply([](float v) { return quick_logistic(v); });
     if (activation == Activation::relu) return apply([](float v) { return greater(v, 0.F); });
   }

@@ -34,7 +34,7 @@ struct Column {
 
 template <class T, class Op>
 __global__ void __launch_bounds__(kLayerThreads) layer_kernel(NG_JOB LayerJob<Op> job) {
-  begin_kernel();
+  const GroupScope scope(job.role);
   const auto [pixel, block] = job.blocks.divide(index_in_grid());
   const auto [y, x] = job.width.divide(pixel);
   if (y >= job.output.shape.height) return;

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "backend/cuda/kernels/view.h"
+#include "backend/group_role.h"
 
 // Lets a kernel take references into its argument without copying it to the stack.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
@@ -19,6 +20,9 @@
 
 namespace nightglass::cuda {
 
+using Bfloat16 = __nv_bfloat16;
+using Byte = std::uint8_t;
+
 /// Of the code being compiled: 75 for compute capability 7.5, and 0 for the host.
 #if defined(__CUDA_ARCH__)
 inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
@@ -28,9 +32,9 @@ inline constexpr int kArchitecture = 0;
 
 /// Whether this architecture is offered T. Kernels for the other types are left empty.
 template <class T>
-inline constexpr bool kHasType = kArchitecture >= (std::is_same_v<T, float>    ? 0
-                                                   : std::is_same_v<T, __half> ? 75
-                                                                               : 80);
+inline constexpr bool kHasType = kArchitecture >= (std::is_same_v<T, float>      ? 0
+                                                   : std::is_same_v<T, Bfloat16> ? 80
+                                                                                 : 75);
 
 /// Every kernel calls this before it touches memory that another kernel uses. What comes before it overlaps the end
 /// of the kernel in front.
@@ -65,6 +69,25 @@ NG_DEVICE int index_in_grid() {
   return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
 }
 
+/// `begin_kernel` for a kernel that can overlap. One that leads lets the others start when all before the group is
+/// done. One that follows waits only as it ends, so that what waits for it has waited for the whole group.
+class GroupScope {
+ public:
+  NG_DEVICE explicit GroupScope(GroupRole role) : follows_(role == GroupRole::follows) {
+    if (role == GroupRole::leads) await_inputs();
+    admit_next_kernel();
+    if (role == GroupRole::alone) await_inputs();
+  }
+  GroupScope(const GroupScope&) = delete;
+  GroupScope& operator=(const GroupScope&) = delete;
+  NG_DEVICE ~GroupScope() {
+    if (follows_ && index_in_grid() == 0 && blockIdx.y == 0) await_inputs();
+  }
+
+ private:
+  bool follows_;
+};
+
 /// The same sum in every lane.
 template <class Number>
 NG_DEVICE Number sum_over_warp(Number value) {
@@ -73,8 +96,6 @@ NG_DEVICE Number sum_over_warp(Number value) {
   return value;
 }
 
-using Bfloat16 = __nv_bfloat16;
-
 /// Calls `body(T{})` with the C++ type of `type`, which is one that training uses.
 template <class Body>
 void with_training_type(ElementType type, const Body& body) {
@@ -82,7 +103,7 @@ void with_training_type(ElementType type, const Body& body) {
   body(float{});
 }
 
-/// The same for any type.
+/// The same for any type of floats.
 template <class Body>
 void with_element_type(ElementType type, const Body& body) {
   if (type == ElementType::float16) return body(__half{});
@@ -98,6 +119,8 @@ struct Reader {
   NG_PORTABLE float operator()(int channel, int y, int x) const {
     const std::int64_t index = tensor->layout.index(image, channel, y, x);
     if (tensor->layout.type == ElementType::float32) return static_cast<const float*>(tensor->data)[index];
+    if (const ops::Quantization& bytes = tensor->layout.quantization; tensor->layout.type == ElementType::uint8)
+      return static_cast<float>(static_cast<const Byte*>(tensor->data)[index] - bytes.zero_point) * bytes.scale;
     if (tensor->layout.type == ElementType::bfloat16)
       return __bfloat162float(static_cast<const Bfloat16*>(tensor->data)[index]);
     return __half2float(static_cast<const __half*>(tensor->data)[index]);
@@ -110,6 +133,9 @@ NG_DEVICE void write(const Storage& tensor, int image, int channel, int y, int x
     static_cast<float*>(tensor.data)[index] = value;
   } else if (tensor.layout.type == ElementType::bfloat16) {
     static_cast<Bfloat16*>(tensor.data)[index] = __float2bfloat16_rn(value);
+  } else if (const ops::Quantization& bytes = tensor.layout.quantization; tensor.layout.type == ElementType::uint8) {
+    const float level = fmaf(value, 1 / bytes.scale, static_cast<float>(bytes.zero_point));
+    static_cast<Byte*>(tensor.data)[index] = static_cast<Byte>(min(max(__float2int_rn(level), 0), 255));
   } else {
     static_cast<__half*>(tensor.data)[index] = __float2half_rn(value);
   }
@@ -160,20 +186,32 @@ NG_DEVICE Block load(const float* from) {
   return Block::join(vectors[0], vectors[1]);
 }
 
-NG_DEVICE Block load(const __half* from) {
-  const uint4 bits = *reinterpret_cast<const uint4*>(from);
-  const auto widen = [](const unsigned& low, const unsigned& high) {
-    const float2 first = __half22float2(reinterpret_cast<const __half2&>(low));
-    const float2 second = __half22float2(reinterpret_cast<const __half2&>(high));
-    return make_float4(first.x, first.y, second.x, second.y);
-  };
-  return Block::join(widen(bits.x, bits.y), widen(bits.z, bits.w));
+/// A block of T, from the bits that it has in memory. Bytes take half of them, and give their levels above `zero`.
+template <OneOf<__half, Bfloat16, Byte> T>
+NG_DEVICE Block widen(const uint4& bits, [[maybe_unused]] int zero = 0) {
+  const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
+  return Block::of([&](int i) {
+    if constexpr (std::is_same_v<T, Byte>) {
+      // As the last bits of 2^23, since a conversion is eight times slower than an addition.
+      return __uint_as_float(__byte_perm(words[i / 4], 0x4B000000, 0x7440 + i % 4)) -
+             __uint_as_float(0x4B000000 + zero);
+    } else if constexpr (std::is_same_v<T, __half>) {
+      const auto pair = reinterpret_cast<const __half2&>(words[i / 2]);
+      return i % 2 == 0 ? __low2float(pair) : __high2float(pair);
+    } else {
+      return __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000);
+    }
+  });
 }
 
-NG_DEVICE Block load(const Bfloat16* from) {
-  const uint4 bits = *reinterpret_cast<const uint4*>(from);
-  const unsigned pairs[] = {bits.x, bits.y, bits.z, bits.w};
-  return Block::of([&](int i) { return __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xFFFF0000); });
+template <OneOf<__half, Bfloat16> T>
+NG_DEVICE Block load(const T* from) {
+  return widen<T>(*reinterpret_cast<const uint4*>(from));
+}
+
+NG_DEVICE Block load(const Byte* from) {
+  const uint2 bits = *reinterpret_cast<const uint2*>(from);
+  return widen<Byte>(make_uint4(bits.x, bits.y, 0, 0));
 }
 
 NG_DEVICE void store(float* to, const Block& block) {
@@ -182,18 +220,35 @@ NG_DEVICE void store(float* to, const Block& block) {
   vectors[1] = make_float4(block[4], block[5], block[6], block[7]);
 }
 
-template <OneOf<__half, Bfloat16> T>
-NG_DEVICE void store(T* to, const Block& block) {
-  const auto narrow = [&](int i) {
+/// The reverse of `widen`. Levels are rounded to the nearest byte.
+template <OneOf<__half, Bfloat16, Byte> T>
+NG_DEVICE uint4 narrow(const Block& block) {
+  unsigned words[4] = {};
+#pragma unroll
+  for (int i = kBlock - 2; i >= 0; i -= 2) {
     if constexpr (std::is_same_v<T, __half>) {
       const __half2 pair = __floats2half2_rn(block[i], block[i + 1]);
-      return reinterpret_cast<const unsigned&>(pair);
-    } else {
+      words[i / 2] = reinterpret_cast<const unsigned&>(pair);
+    } else if constexpr (std::is_same_v<T, Bfloat16>) {
       const __nv_bfloat162 pair = __floats2bfloat162_rn(block[i], block[i + 1]);
-      return reinterpret_cast<const unsigned&>(pair);
+      words[i / 2] = reinterpret_cast<const unsigned&>(pair);
+    } else if constexpr (kHasType<T>) {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+          : "+r"(words[i / 4])
+          : "r"(__float2int_rn(block[i + 1])), "r"(__float2int_rn(block[i])));
     }
-  };
-  *reinterpret_cast<uint4*>(to) = make_uint4(narrow(0), narrow(2), narrow(4), narrow(6));
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
+template <OneOf<__half, Bfloat16> T>
+NG_DEVICE void store(T* to, const Block& block) {
+  *reinterpret_cast<uint4*>(to) = narrow<T>(block);
+}
+
+NG_DEVICE void store(Byte* to, const Block& block) {
+  const uint4 bits = narrow<Byte>(block);
+  *reinterpret_cast<uint2*>(to) = make_uint2(bits.x, bits.y);
 }
 
 /// With zeros from `count` on.

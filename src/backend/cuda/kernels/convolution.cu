@@ -72,15 +72,16 @@ __global__ void __launch_bounds__(kSimpleThreads) add_splits_kernel(NG_JOB GemmJ
   const int pixel = index_in_grid() / (filters / kBlock);
   const int filter = index_in_grid() % (filters / kBlock) * kBlock;
   if (pixel >= job.rows >> pool_shift(job)) return;
+  const Bias<T> bias(job, filter);
   const Block block = activate_and_pool<T>(job, [&](int i) {
     const int row = (pixel << pool_shift(job)) + i;
-    Block total = load(job.bias + filter);
+    Block total{};
     for (int split = 0; split < job.splits.value(); ++split) {
       total = total + load(job.partial_sums + (std::int64_t{split} * job.rows + row) * filters + filter);
     }
-    return total;
+    return bias(total);
   });
-  add_residual_and_write(job, pixel, filter, block, job.residual.at<const T>(0, pixel, filter));
+  add_residual_and_write<T>(job, pixel, filter, block);
 }
 
 template <class T, const auto& kTiles>
@@ -143,12 +144,13 @@ NG_DEVICE void prepare(const ConvolutionJob& job, Step* steps) {
 }
 
 /// The biased sums of this lane's two rows, which are 8 apart in the fragment.
+template <class T>
 NG_DEVICE void sum(const ConvolutionJob& job, const Step* steps, const Window (&windows)[2], const Block& bias,
                    Block (&blocks)[2]) {
   const int lane = thread_index() % kWarp;
   const auto corner = [&](const Window& window) {
     const int pixel = window.top * job.input.shape.width + window.left;
-    return reinterpret_cast<const uint2*>(job.input.at<const __half>(window.image, pixel, 0));
+    return reinterpret_cast<const uint2*>(job.input.at<const T>(window.image, pixel, 0));
   };
   const uint2* corners[2] = {corner(windows[0]), corner(windows[1])};
   float sums[kFragments][4];
@@ -172,14 +174,14 @@ NG_DEVICE void sum(const ConvolutionJob& job, const Step* steps, const Window (&
 #pragma unroll
     for (int i = 0; i < kRound; ++i) {
 #pragma unroll
-      for (int j = 0; j < kFragments; ++j) multiply_fragments<__half>(sums[j], inputs[i], round[i].weights[j][lane]);
+      for (int j = 0; j < kFragments; ++j) multiply_fragments<T>(sums[j], inputs[i], round[i].weights[j][lane]);
     }
   }
   blocks[0] = Block::of([&](int i) { return sums[i / 2][i % 2]; });
   blocks[1] = Block::of([&](int i) { return sums[i / 2][2 + i % 2]; });
 }
 
-template <bool kPool>
+template <class T, bool kPool>
 __global__ void __launch_bounds__(kSimpleThreads, kPool ? 2 : kBlocksPerMultiprocessor)
     kernel(NG_JOB ConvolutionJob job) {
   extern __shared__ Step steps[];
@@ -201,15 +203,15 @@ __global__ void __launch_bounds__(kSimpleThreads, kPool ? 2 : kBlocksPerMultipro
       const Window windows[2] = {window_at(job, min(own[0], pixels - 1) * kPositions + i, kPool),
                                  window_at(job, min(own[1], pixels - 1) * kPositions + i, kPool)};
       Block blocks[2];
-      sum(job, steps, windows, bias, blocks);
-      activate<__half>(job.op.epilogue.activation, blocks);
+      sum<T>(job, steps, windows, bias, blocks);
+      activate<T>(job.op.epilogue.activation, blocks);
 #pragma unroll
       for (int k = 0; k < 2; ++k) results[k] = i == 0 ? blocks[k] : maximum(results[k], blocks[k]);
     }
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
       if (own[k] >= pixels || filter >= job.group_filters) continue;
-      add_residual_and_write(job, own[k], filter, results[k], job.residual.at<const __half>(0, own[k], filter));
+      add_residual_and_write<T>(job, own[k], filter, results[k]);
     }
   }
 }
@@ -221,15 +223,18 @@ void launch_gemm(const Stream& stream, ElementType type, const ConvolutionJob& j
   const GemmJob gemm(job, tiling);
   const auto launch = type == ElementType::float32   ? launch_typed<float, kFloatTiles>
                       : type == ElementType::float16 ? launch_typed<__half, kHalfTiles>
+                      : type == ElementType::uint8   ? launch_typed<Byte, kHalfTiles>
                                                      : launch_typed<Bfloat16, kHalfTiles>;
-  launch(stream, gemm, tiling.tile, gemm.grid(type, tiling));
+  launch(stream, gemm, tiling.tile, gemm.grid(tiling));
 }
 
-void launch_first_layer(const Stream& stream, const ConvolutionJob& job) {
+void launch_first_layer(const Stream& stream, ElementType type, const ConvolutionJob& job) {
   const bool pool = job.op.epilogue.pool;
   const int needed = ceil_div(job.rows >> pool_shift(job), kSimpleThreads / kWarp * first_layer::kPixels);
   const int resident = stream.gpu().capabilities().multiprocessors * (pool ? 2 : first_layer::kBlocksPerMultiprocessor);
-  stream.launch(pool ? first_layer::kernel<true> : first_layer::kernel<false>,
+  stream.launch(type == ElementType::bfloat16 ? first_layer::kernel<Bfloat16, false>
+                : pool                        ? first_layer::kernel<__half, true>
+                                              : first_layer::kernel<__half, false>,
                 {.blocks = dim3(std::min(needed, resident), ceil_div(job.group_filters, first_layer::kFilters)),
                  .threads = kSimpleThreads,
                  .shared_bytes = first_layer::step_count(job) * sizeof(first_layer::Step)},

@@ -74,26 +74,19 @@ struct Tile {
   NG_PORTABLE constexpr int sum_bytes() const { return rows * sum_stride() * static_cast<int>(sizeof(float)); }
   /// How many blocks a multiprocessor's registers hold, at 128 for each thread.
   NG_PORTABLE constexpr int blocks() const { return kRegisters / (threads() * 128); }
-  /// The same for Hopper's kernel, which has one more warp. Its threads need about 48 besides their sums.
-  NG_PORTABLE constexpr int hopper_blocks() const { return kRegisters / ((threads() + 32) * (columns / 2 + 48)); }
 };
 
 inline constexpr std::array kFloatTiles{Tile{64, 32}, Tile{64, 64}, Tile{128, 64}};
 inline constexpr std::array kHalfTiles{Tile{64, 32}, Tile{64, 64}, Tile{128, 64}, Tile{128, 128}};
-inline constexpr std::array kHopperTiles{Tile{64, 32},  Tile{64, 64},  Tile{64, 128},
-                                         Tile{128, 32}, Tile{128, 64}, Tile{128, 128}};
 
 struct Tiling {
-  static constexpr std::size_t kBarrierBytes = sizeof(std::uint64_t) * 2 * kMaxStages;
-
   Tile tile;
   int splits = 1;  ///< Split-K: blocks that share a tile's sum. Their parts are added in a fixed order.
   int stages = 2;  ///< Steps that are in shared memory or on their way there.
 
-  /// The stages, and later in their place the sums and the residual. Then Hopper's barriers.
-  std::size_t shared_bytes(int steps, std::size_t residual_element_bytes) const {
-    const std::size_t ring = static_cast<std::size_t>(std::min(stages, ceil_div(steps, splits))) * tile.stage_bytes();
-    return std::max(ring, tile.sum_bytes() + residual_element_bytes * tile.rows * tile.columns) + kBarrierBytes;
+  /// The stages, and later in their place the sums.
+  std::size_t shared_bytes(int steps) const {
+    return std::max(std::min(stages, ceil_div(steps, splits)) * tile.stage_bytes(), tile.sum_bytes());
   }
 };
 
@@ -104,7 +97,9 @@ struct ConvolutionJob {
   View output;
   const void* weights = nullptr;
   const float* bias = nullptr;
-  bool fresh_weights = false;  ///< The kernel in front writes them, so they cannot be fetched early.
+  const float* scales = nullptr;  ///< In int8: for each filter, what a sum of 1 is worth.
+  const void* padding = nullptr;  ///< In int8: a chunk of the input's zero points.
+  bool fresh_weights = false;     ///< The kernel in front writes them, so they cannot be fetched early.
   SumOrder order;
   int group_filters = 0;  ///< Padded to whole blocks, in the weights and the bias too.
   int rows = 0;
@@ -114,15 +109,13 @@ struct ConvolutionJob {
   float* partial_sums = nullptr;
 };
 
+/// `type` is that of the operands. In fp16 and int8, the residual and the output may each be fp16 or bytes.
 void launch_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
-
-/// In a 16-bit type, for a GPU with `Capabilities::hopper` and a job that `suits_hopper`.
-void launch_hopper_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling);
 
 /// The most taps that `launch_first_layer` takes: their weights fill its shared memory.
 inline constexpr int kMaxFirstLayerTaps = 128;
 
-/// For fp16 input in thin blocks, without groups. A chunk of `job.order` is here one tap.
-void launch_first_layer(const Stream& stream, const ConvolutionJob& job);
+/// For 16-bit input in thin blocks, without groups. Only fp16 can pool. A chunk of `job.order` is here one tap.
+void launch_first_layer(const Stream& stream, ElementType type, const ConvolutionJob& job);
 
 }  // namespace nightglass::cuda

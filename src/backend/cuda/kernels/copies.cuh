@@ -120,7 +120,10 @@ class InputLoader {
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) {
       const bool wanted = chunk < job_.order.chunks && is_inside(job_.input.shape, tops_[i] + down, lefts_[i] + right);
-      copies_.start(i, to + i * kPassRows * kStepBytes, corners_[i] + offset, wanted);
+      // In bytes, the zeros round the image are its zero point.
+      constexpr bool kPads = std::is_same_v<T, Byte>;
+      copies_.start(i, to + i * kPassRows * kStepBytes, kPads && !wanted ? job_.padding : corners_[i] + offset,
+                    kPads || wanted);
     }
   }
 

@@ -3,6 +3,7 @@
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/copies.cuh"
 #include "backend/cuda/kernels/gemm.cuh"
+#include "backend/cuda/kernels/real.cuh"
 
 // From a GEMM's sums to its output.
 namespace nightglass::cuda {
@@ -11,6 +12,24 @@ namespace nightglass::cuda {
 NG_PORTABLE int pool_shift(const ConvolutionJob& job) {
   return job.op.epilogue.pool ? 2 : 0;
 }
+
+/// From the sums of a block of filters to what is activated.
+template <class T>
+class Bias {
+ public:
+  Bias() = default;
+  NG_DEVICE Bias(const ConvolutionJob& job, int filter) : bias_(load(job.bias + filter)) {
+    if constexpr (std::is_same_v<T, Byte>) scales_ = load(job.scales + filter);
+  }
+
+  NG_DEVICE Block operator()(const Block& sums) const {
+    return std::is_same_v<T, Byte> ? sums * scales_ + bias_ : sums + bias_;
+  }
+
+ private:
+  Block bias_{};
+  Block scales_{};
+};
 
 /// Activates `biased_sum(i)` for each of a pixel's rows, and pools them.
 template <class T, class BiasedSum>
@@ -24,12 +43,15 @@ NG_DEVICE Block activate_and_pool(const ConvolutionJob& job, const BiasedSum& bi
   return result;
 }
 
-/// `residual` is read only if the epilogue has one. `pixel` counts through the batch.
+/// `pixel` counts through the batch.
 template <class T>
-NG_DEVICE void add_residual_and_write(const ConvolutionJob& job, int pixel, int filter, Block block,
-                                      const T* residual) {
-  if (job.op.epilogue.residual) block = activate<T>(job.op.epilogue.after_residual, block + load(residual));
-  write<T>(job.output, 0, pixel, filter, block);
+NG_DEVICE void add_residual_and_write(const ConvolutionJob& job, int pixel, int filter, const Block& block) {
+  Block one[] = {block};
+  if (job.op.epilogue.residual) {
+    add_real<T>(job.residual, {pixel}, filter, one);
+    activate<T>(job.op.epilogue.after_residual, one);
+  }
+  write_real<T>(job.output, {pixel}, filter, one);
 }
 
 /// A tile's sums in shared memory. The low halves of a row's blocks come first and then the high halves, so that
@@ -46,11 +68,13 @@ struct SharedSums {
   }
 
   /// An mma instruction's 16x8 result.
-  NG_DEVICE void put_fragment(int row, int column, const float* fragment) const {
+  template <class Number>
+  NG_DEVICE void put_fragment(int row, int column, const Number* fragment) const {
     const int lane = thread_index() % kWarp;
     float* first = at(row + lane / 4, lane % 4 * 2) + column / 2;
-    *reinterpret_cast<float2*>(first) = make_float2(fragment[0], fragment[1]);
-    *reinterpret_cast<float2*>(first + 8 * kStride) = make_float2(fragment[2], fragment[3]);
+    *reinterpret_cast<float2*>(first) = make_float2(static_cast<float>(fragment[0]), static_cast<float>(fragment[1]));
+    *reinterpret_cast<float2*>(first + 8 * kStride) =
+        make_float2(static_cast<float>(fragment[2]), static_cast<float>(fragment[3]));
   }
 
   NG_DEVICE Block block(int row, int column) const {
@@ -85,21 +109,18 @@ NG_DEVICE float* in_block(float* shared, [[maybe_unused]] int rank) {
 template <class T, int kRows, int kColumns>
 class TileWriter {
  public:
-  /// It reads only the bias, so it may come before `await_inputs`.
   NG_DEVICE TileWriter(const GemmJob& job, const Share& share, std::byte* shared)
-      : job_(job), share_(share), shared_(shared), bias_(has_filters() ? load(job.bias + filter()) : Block{}) {}
+      : job_(job), share_(share), shared_(shared), bias_(has_filters() ? Bias<T>(job, filter()) : Bias<T>()) {}
 
   /// For the tile's threads, once each has added its last stage.
   template <class Mma>
   NG_DEVICE void write_from(const Mma& mma) const {
-    synchronize_tile();
-    if (job_.partial_sums == nullptr && job_.op.epilogue.residual) fetch_residual();
+    __syncthreads();
     mma.spill(sums());
-    await_copies(0);
     if (in_cluster()) {
       synchronize_cluster();
     } else {
-      synchronize_tile();
+      __syncthreads();
     }
     if (has_filters()) write_output();
     if (in_cluster()) leave_cluster();
@@ -107,39 +128,8 @@ class TileWriter {
 
  private:
   static constexpr int kThreads = Tile{kRows, kColumns}.threads();
-  static constexpr int kSumBytes = Tile{kRows, kColumns}.sum_bytes();
   static constexpr int kAcross = kColumns / kBlock;
   static constexpr int kDown = kThreads / kAcross;
-
-  /// The block may have other threads.
-  static NG_DEVICE void synchronize_tile() { asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory"); }
-
-  /// Calls `visit(pixel of the tile, pixel of the batch)` for this thread's pixels. Splits take turns.
-  template <class Visit>
-  NG_DEVICE void for_each_pixel(const Visit& visit) const {
-    const int pixels = rows() >> pool_shift(job_);
-    const int first = share_.first_row >> pool_shift(job_);
-    const int splits = job_.splits.value();
-#pragma unroll 1
-    for (int pixel = first_own_row() * splits + share_.split; pixel < pixels; pixel += kDown * splits) {
-      visit(pixel, first + pixel);
-    }
-  }
-
-  /// All at once, since the epilogue would wait for each block in turn.
-  NG_DEVICE void fetch_residual() const {
-    if (!has_filters()) return;
-    for_each_pixel([&](int pixel, int in_batch) {
-      constexpr int kChunks = kBlock * sizeof(T) / kChunkBytes;
-      const auto* from = reinterpret_cast<const std::byte*>(job_.residual.at<const T>(0, in_batch, filter()));
-      auto* to = reinterpret_cast<std::byte*>(residual(pixel));
-      Copies<kChunks> copies;
-#pragma unroll
-      for (int i = 0; i < kChunks; ++i) copies.start(i, to + i * kChunkBytes, from + i * kChunkBytes, true);
-      copies.land();
-    });
-    commit_copies();
-  }
 
   NG_DEVICE void write_output() const {
     if (job_.partial_sums != nullptr) return write_partial_sums();
@@ -147,41 +137,42 @@ class TileWriter {
       const ops::Epilogue& epilogue = job_.op.epilogue;
       if (!in_cluster() && !epilogue.pool && epilogue.after_residual == ops::Activation::linear) return write_in_bulk();
     }
-    for_each_pixel([&](int pixel, int in_batch) {
-      const Block block =
-          activate_and_pool<T>(job_, [&](int i) { return biased_sum((pixel << pool_shift(job_)) + i); });
-      add_residual_and_write(job_, in_batch, filter(), block, residual(pixel));
-    });
+    // Splits take turns at the pixels.
+    const int shift = pool_shift(job_);
+    const int splits = job_.splits.value();
+#pragma unroll 1
+    for (int pixel = first_own_row() * splits + share_.split; pixel < rows() >> shift; pixel += kDown * splits) {
+      const Block block = activate_and_pool<T>(job_, [&](int i) { return bias_(total((pixel << shift) + i)); });
+      add_residual_and_write<T>(job_, (share_.first_row >> shift) + pixel, filter(), block);
+    }
   }
 
-  NG_DEVICE Block biased_sum(int row) const {
-    if (!in_cluster()) return bias_ + sums().block(row, column());
-    Block total = bias_;
+  NG_DEVICE Block total(int row) const {
+    if (!in_cluster()) return sums().block(row, column());
+    Block sum{};
 #pragma unroll 4
     for (int split = 0; split < job_.splits.value(); ++split) {
-      total = total + SharedSums<kColumns>{in_block(sums().data, split)}.block(row, column());
+      sum = sum + SharedSums<kColumns>{in_block(sums().data, split)}.block(row, column());
     }
-    return total;
+    return sum;
   }
 
   /// The usual case, several pixels at a time: a tile has too few warps to hide the latency of one.
   NG_DEVICE void write_in_bulk() const {
     constexpr int kCount = lesser(kRows / kDown, 4);
-    const int channels_left = job_.output.shape.channels - filter();
 #pragma unroll 1
-    for (int row = first_own_row(); row < rows(); row += kCount * kDown) {
+    for (int first = first_own_row(); first < rows(); first += kCount * kDown) {
+      int pixels[kCount];
       Block blocks[kCount];
-      const auto for_each_block = [&](const auto& visit) {
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) visit(blocks[i], row + i * kDown);
-      };
-      for_each_block([&](Block& block, int at) { block = bias_ + sums().block(at, column()); });
+      for (int i = 0; i < kCount; ++i) {
+        const int row = first + i * kDown;
+        pixels[i] = row < rows() ? share_.first_row + row : -1;
+        blocks[i] = bias_(sums().block(row, column()));
+      }
       activate<T>(job_.op.epilogue.activation, blocks);
-      if (job_.op.epilogue.residual) for_each_block([&](Block& block, int at) { block = block + load(residual(at)); });
-      if (channels_left < kBlock) for_each_block([&](Block& block, int) { block = trimmed(block, channels_left); });
-      for_each_block([&](const Block& block, int at) {
-        if (at < rows()) store(job_.output.at<T>(0, share_.first_row + at, filter()), block);
-      });
+      if (job_.op.epilogue.residual) add_real<T>(job_.residual, pixels, filter(), blocks);
+      write_real<T>(job_.output, pixels, filter(), blocks);
     }
   }
 
@@ -200,14 +191,11 @@ class TileWriter {
   NG_DEVICE bool has_filters() const { return column() < share_.filters; }
   NG_DEVICE bool in_cluster() const { return job_.splits.value() > 1 && job_.partial_sums == nullptr; }
   NG_DEVICE SharedSums<kColumns> sums() const { return {reinterpret_cast<float*>(shared_)}; }
-  NG_DEVICE T* residual(int pixel) const {
-    return reinterpret_cast<T*>(shared_ + kSumBytes) + pixel * kColumns + column();
-  }
 
   const GemmJob& job_;
   Share share_;
   std::byte* shared_;
-  Block bias_;
+  Bias<T> bias_;
 };
 
 }  // namespace nightglass::cuda

@@ -25,10 +25,10 @@ struct GemmJob : ConvolutionJob {
         group_channels(job.input.shape.channels / job.op.groups),
         stages(tiling.stages) {}
 
-  Grid grid(ElementType type, const Tiling& tiling) const {
+  Grid grid(const Tiling& tiling) const {
     return {.blocks = dim3(ceil_div(rows, tiling.tile.rows) * op.groups * column_tiles.value() * tiling.splits),
             .threads = tiling.tile.threads(),
-            .shared_bytes = tiling.shared_bytes(order.steps(), op.epilogue.residual ? element_bytes(type) : 0),
+            .shared_bytes = tiling.shared_bytes(order.steps()),
             .cluster = partial_sums == nullptr ? tiling.splits : 1,
             .may_start_early = !fresh_weights};
   }

@@ -1,196 +1,251 @@
-// The 16-bit GEMM on Hopper. One thread drives the copy engine (TMA), which gathers the windows by itself, and the
-// others only wait for stages and hand them to the tensor cores.
-
-#include <cuda.h>
+// The GEMM on Hopper. In a block's first warp group, single threads drive the copy engine (TMA), which gathers the
+// windows by itself. The other groups wait for stages, and hand them to the tensor cores.
 
 #include "backend/cuda/kernels/build.h"
-#include "backend/cuda/kernels/convolution.h"
-#include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/gemm.cuh"
+#include "backend/cuda/kernels/hopper_job.h"
 #include "backend/cuda/tensor_maps.h"
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#include "backend/cuda/kernels/hopper.cuh"
+#include "backend/cuda/kernels/hopper_epilogue.cuh"
 #endif
 
 namespace nightglass::cuda {
 namespace {
 
-struct HopperJob {
-  CUtensorMap input;
-  CUtensorMap weights;
-  GemmJob gemm;
-  int run_bytes;       ///< Of one copy of a tap: a step, or half of one.
-  int barrier_offset;  ///< In shared memory.
-};
-
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 
 constexpr int kMarkerThreads = kHopperMarkerThreads;
 
-/// A place in the ring of stages.
-template <int kStageBytes>
-class Cursor {
- public:
-  NG_DEVICE Cursor(const HopperJob& job, const std::byte* ring)
-      : ring_(shared_address(ring)), barriers_(ring_ + job.barrier_offset), stages_(job.gemm.stages) {}
+/// The jobs of the first group's warps. Those before `kWeightWarp` fetch the input of a multiplying group each.
+constexpr int kWeightWarp = 2;
+constexpr int kSpareWarp = 3;
 
-  NG_DEVICE int offset() const { return index_ * kStageBytes; }
-  NG_DEVICE unsigned stage() const { return ring_ + offset(); }
-  NG_DEVICE Barrier filled() const { return {barriers_ + index_ * kBarrierBytes}; }
-  NG_DEVICE Barrier emptied() const { return {barriers_ + (kMaxStages + index_) * kBarrierBytes}; }
-  /// Flips with each turn of the ring.
-  NG_DEVICE int phase() const { return phase_; }
-
-  NG_DEVICE void advance() {
-    if (++index_ < stages_) return;
-    index_ = 0;
-    phase_ ^= 1;
-  }
-
- private:
-  static constexpr unsigned kBarrierBytes = sizeof(std::uint64_t);
-
-  unsigned ring_;
-  unsigned barriers_;
-  int stages_;
-  int index_ = 0;
-  int phase_ = 0;
-};
-
-template <int kRows, int kColumns>
-class Producer {
- public:
-  using Place = Cursor<Tile{kRows, kColumns}.stage_bytes()>;
-
-  NG_DEVICE Producer(const HopperJob& job, const Share& share, const std::byte* ring)
-      : job_(job), share_(share), start_(job, ring), first_turn_(min(job.gemm.stages, share.steps)) {}
-
-  /// Sets up the barriers, and fetches the weights of the ring's first turn.
-  NG_DEVICE void prepare() const {
-    prefetch_map(job_.weights);
-    prefetch_map(job_.input);
-    Place place = start_;
+/// It needs nothing of the kernel in front, so the ring is full by the time that one ends.
+NG_DEVICE void fetch_weights(const HopperJob& job, const BlockShare& share) {
+  Cursor place(job.weight_ring, shared_origin());
+  const int first = share.first_load * job.strips.load_steps;
+  const int end = first + share.loads * job.strips.load_steps;
+  bool is_needed = true;
+  share.for_each_tile(job, 0, [&](int /*tile*/) {
 #pragma unroll 1
-    for (int step = 0; step < first_turn_; ++step, place.advance()) {
-      place.filled().initialize(1);
-      place.emptied().initialize(Tile{kRows, kColumns}.threads() / kWarp);
-    }
-    publish_shared_memory();
-    place = start_;
+    for (int step = first; step < end && is_needed; place.advance()) {
+      place.await_emptied();
+      place.filled().arrive_expecting(job.weight_ring.stage_chunks * kChunkBytes);
 #pragma unroll 1
-    for (int step = 0; step < first_turn_; ++step, place.advance()) fetch_weights(step, place);
-  }
-
-  NG_DEVICE void run() const {
-    const GemmJob& job = job_.gemm;
-    const Window first = window_at(job, share_.first_row, false);
-    SumOrder::Term term = job.order.term(share_.first_step * kStepChunks);
-    const auto fetch_run = [&](unsigned to, Barrier filled) {
-      copy_tap(to, job_.input, first, term.row * job.op.dilation, term.column * job.op.dilation,
-               share_.first_channel + term.chunk * kBlock, filled);
-      if (++term.column < job.op.size.width) return;
-      term.column = 0;
-      if (++term.row < job.op.size.height) return;
-      term.row = 0;
-      term.chunk += job_.run_bytes / kChunkBytes;
-    };
-    await_inputs();
-    Place place = start_;
-#pragma unroll 1
-    for (int step = 0; step < share_.steps; ++step, place.advance()) {
-      if (step >= first_turn_) {
-        place.emptied().await(place.phase() ^ 1);
-        fetch_weights(step, place);
+      for (int i = 0; i < job.tiling.round_steps; ++i, ++step) {
+        copy_weights(place.stage() + i * job.tiling.tile.columns * kStepBytes, job.weight_map, step,
+                     share.first_filter / kPanelColumns, place.filled());
       }
-      fetch_run(place.stage(), place.filled());
-      if (job_.run_bytes < kStepBytes) fetch_run(place.stage() + kRows * kStepBytes / 2, place.filled());
+    }
+    is_needed = !job.keeps_weights;
+  });
+}
+
+template <int kRows>
+NG_DEVICE void fetch_im2col(const HopperJob& job, const BlockShare& share, int warp_group) {
+  Cursor place(job.input_rings[warp_group], shared_origin());
+  const SumOrder::Term first_term = job.order.term(share.first_load * job.strips.load_steps * kStepChunks);
+  const int run_bytes = job.strips.run_bytes;
+  const int round_bytes = job.strips.load_steps * kStepBytes;
+  share.for_each_tile(job, warp_group, [&](int tile) {
+    const Window first = window_at(job, tile * kRows, false);
+    SumOrder::Term term = first_term;
+    await_own_inputs(job);
+#pragma unroll 1
+    for (int load = 0; load < share.loads; ++load, place.advance()) {
+      place.await_emptied();
+      place.filled().arrive_expecting(kRows * round_bytes);
+#pragma unroll 1
+      for (int done = 0; done < round_bytes; done += run_bytes) {
+        copy_tap(place.stage() + done * kRows, job.input_map, first, term.row * job.op.dilation,
+                 term.column * job.op.dilation, share.first_byte + term.chunk * kChunkBytes, place.filled());
+        if (++term.column < job.op.size.width) continue;
+        term.column = 0;
+        if (++term.row < job.op.size.height) continue;
+        term.row = 0;
+        term.chunk += run_bytes / kChunkBytes;
+      }
+    }
+  });
+}
+
+template <int kStrips>
+NG_DEVICE void fetch_patches(const HopperJob& job, const BlockShare& share, int warp_group) {
+  Cursor place(job.input_rings[warp_group], shared_origin());
+  share.for_each_tile(job, warp_group, [&](int tile) {
+    Window corners[kStrips];
+#pragma unroll
+    for (int i = 0; i < kStrips; ++i) {
+      const Window first = patch_at(job, tile * kStrips + i);
+      corners[i] = {first.image, first.top - job.op.padding, first.left - job.op.padding};
+    }
+    await_own_inputs(job);
+#pragma unroll 1
+    for (int load = share.first_load; load < share.first_load + share.loads; ++load, place.advance()) {
+      place.await_emptied();
+      place.filled().arrive_expecting(kStrips * job.strips.copy_bytes);
+#pragma unroll
+      for (int i = 0; i < kStrips; ++i) {
+        copy_patch(place.stage() + i * job.strips.load_bytes, job.input_map, corners[i],
+                   share.first_byte + load * kStepBytes, place.filled());
+      }
+    }
+  });
+}
+
+template <int kRows>
+NG_DEVICE void produce(const HopperJob& job, int warp) {
+  const BlockShare share(job);
+  if (warp == kSpareWarp) return prepare_next_kernel(job);
+  if (warp == kWeightWarp) return fetch_weights(job, share);
+  if (warp >= job.tiling.warp_groups) return;
+  if (job.tiling.gather == Gather::im2col) return fetch_im2col<kRows>(job, share, warp);
+  fetch_patches<kRows / kStripRows>(job, share, warp);
+}
+
+/// A warp group's way through its stages.
+template <class T, int kRows, int kColumns>
+class Consumer {
+ public:
+  using Sums = WarpGroupSums<T, kColumns>[kRows / kStripRows];
+
+  NG_DEVICE Consumer(const HopperJob& job, const BlockShare& share, int warp_group, unsigned origin)
+      : job_(job),
+        loads_(kept(share.loads)),
+        weights_(job.weight_ring, origin),
+        inputs_(job.input_rings[warp_group], origin),
+        input_form_(kept(matrix_form(job.strips.run_bytes, job.group_rows))),
+        is_refilled_(kept(job.keeps_weights ? 0 : 1)),
+        head_start_(warp_group == 0 ? job.tiling.lag : 0) {
+    if (warp_group > 0 && job.tiling.lag > 0) asm volatile("bar.sync 1, %0;" ::"n"(2 * kGroupThreads) : "memory");
+  }
+
+  /// A round is started before the one in front of it is done, and its stages are released.
+  NG_DEVICE void multiply(Sums& sums) {
+    Barrier used_weights{};
+    Barrier used_inputs{};
+#pragma unroll 1
+    for (int load = 0; load < loads_; ++load, inputs_.advance()) {
+      inputs_.await_filled();
+      const unsigned inputs = inputs_.stage_chunk();
+      int step = 0;
+#pragma unroll 1
+      do {
+        unsigned weights = weights_.stage_chunk();
+        const int end = step + job_.tiling.round_steps;
+        weights_.await_filled();
+        start_step(sums, inputs, step++, weights);
+        await_multiplying<1>();
+        release(used_weights, used_inputs);
+#pragma unroll 1
+        while (step < end) start_step(sums, inputs, step++, weights += kStepChunks * kColumns);
+        used_weights = {is_refilled_ != 0 ? weights_.emptied().address : 0};
+        used_inputs = {};
+        weights_.advance(is_refilled_);
+        if (is_large(Tile{kRows, kColumns}) && head_start_ > 0 && --head_start_ == 0)
+          asm volatile("bar.arrive 1, %0;" ::"n"(2 * kGroupThreads) : "memory");
+      } while (step < job_.strips.load_steps);
+      used_inputs = inputs_.emptied();
+    }
+    await_multiplying<0>();
+#pragma unroll
+    for (auto& strip : sums) strip.pin();
+    release(used_weights, used_inputs);
+  }
+
+  /// For a turn in which only the other group has a tile.
+  NG_DEVICE void pass() {
+#pragma unroll 1
+    for (int round = 0; round < loads_ * job_.load_rounds * is_refilled_; ++round, weights_.advance()) {
+      weights_.await_filled();
+      __syncwarp();
+      release(weights_.emptied(), {});
     }
   }
 
  private:
-  NG_DEVICE void fetch_weights(int step, const Place& place) const {
-    place.filled().arrive_expecting(Tile{kRows, kColumns}.stage_bytes());
-    copy_matrix(place.stage() + kRows * kStepBytes, job_.weights, (share_.first_step + step) * kStepChunks * kBlock,
-                share_.first_filter, place.filled());
+  /// Two lanes tell the two barriers, unless they are null.
+  static NG_DEVICE void release(Barrier weights, Barrier inputs) {
+    const int lane = thread_index() % kWarp;
+    const Barrier own = lane == 0 ? weights : inputs;
+    if (lane < 2 && own.address != 0) own.arrive();
+  }
+
+  NG_DEVICE void start_step(Sums& sums, unsigned inputs, int step, unsigned weights) const {
+    constexpr int kStrips = kRows / kStripRows;
+    start_multiplying([&] {
+#pragma unroll
+      for (int i = 0; i < 4 * kStrips; ++i) {
+        const unsigned chunk = inputs + i % kStrips * job_.strip_chunks + job_.slices[step][i / kStrips];
+        sums[i % kStrips].add(matrix_at(input_form_, chunk),
+                              matrix_at(matrix_form(kStepBytes), weights + 2 * (i / kStrips)));
+      }
+    });
   }
 
   const HopperJob& job_;
-  Share share_;
-  Place start_;
-  int first_turn_;
-};
-
-/// Each group of four warps has 64 rows.
-template <class T, int kColumns>
-class WarpGroupMma {
- public:
-  /// Starts on a step whose input is in two halves, and returns when the step before it is done.
-  NG_DEVICE void add(std::uint64_t first_half, std::uint64_t second_half, std::uint64_t weights) {
-    start_multiplying([&] {
-      sums_.add(first_half, weights);
-      sums_.add(first_half + 2, weights + 2);
-      sums_.add(second_half, weights + 4);
-      sums_.add(second_half + 2, weights + 6);
-    });
-    await_multiplying<1>();
-  }
-
-  NG_DEVICE void finish() {
-    await_multiplying<0>();
-    sums_.pin();
-  }
-
-  NG_DEVICE void spill(const SharedSums<kColumns>& sums) const {
-#pragma unroll
-    for (int j = 0; j < kColumns / 8; ++j) sums.put_fragment(thread_index() / kWarp * 16, j * 8, sums_.fragment(j));
-  }
-
- private:
-  WarpGroupSums<T, kColumns> sums_;
+  int loads_;
+  Cursor weights_;
+  Cursor inputs_;
+  unsigned input_form_;
+  int is_refilled_;
+  int head_start_;
 };
 
 template <class T, int kRows, int kColumns>
-NG_DEVICE void consume(const HopperJob& job, const Share& share, std::byte* ring, int warp) {
-  const TileWriter<T, kRows, kColumns> writer(job.gemm, share, ring);
-  const unsigned rows = shared_address(ring) + warp / 4 * 64 * job.run_bytes;
-  const int to_second_half = job.run_bytes == kStepBytes ? kStepBytes / 2 : kRows * kStepBytes / 2;
-  const std::uint64_t first_half = describe_matrix(rows, job.run_bytes);
-  const std::uint64_t second_half = describe_matrix(rows + to_second_half, job.run_bytes);
-  const std::uint64_t weights = describe_matrix(shared_address(ring) + kRows * kStepBytes, kStepBytes);
-  await_inputs();
-  admit_next_kernel();
+NG_DEVICE void consume(const HopperJob& job, int warp_group, int warp) {
+  BlockShare share(job);
+  share.first_filter = kept(share.first_filter);
+  share.filters = kept(share.filters);
+  share.split = kept(share.split);
+  const int threads = job.tiling.warp_groups * kGroupThreads;
+  HopperTile<T, kRows, kColumns>::stage_constants(job, share, thread_index() - kGroupThreads, threads);
+  asm volatile("bar.sync 2, %0;" ::"r"(threads) : "memory");
+  const unsigned origin = kept(shared_origin());
+  Consumer<T, kRows, kColumns> consumer(job, share, warp_group, origin);
+  const bool sits_out = share.for_each_tile(job, warp_group, [&](int index) {
+    HopperTile<T, kRows, kColumns> tile(job, share, origin, warp, index);
+    tile.fetch_residual();
+    consumer.multiply(tile.sums);
+    tile.write(warp_group);
+  });
+  if (sits_out) consumer.pass();
+}
 
-  WarpGroupMma<T, kColumns> mma;
-  typename Producer<kRows, kColumns>::Place place(job, ring);
-  Barrier previous{};
-#pragma unroll 1
-  for (int step = 0; step < share.steps; ++step, place.advance()) {
-    place.filled().await(place.phase());
-    const unsigned chunks = place.offset() / kChunkBytes;
-    mma.add(first_half + chunks, second_half + chunks, weights + chunks);
-    if (step > 0 && thread_index() % kWarp == 0) previous.arrive();
-    previous = place.emptied();
+template <class T, int kRows, int kColumns>
+NG_DEVICE void set_up_barriers(const HopperJob& job, int warp) {
+  constexpr int kReaders = kGroupThreads / kWarp;
+  if (warp == kWeightWarp) {
+    if (is_elected()) prefetch_map(job.weight_map);
+    Cursor(job.weight_ring, shared_origin()).initialize(job.tiling.warp_groups * kReaders);
+  } else if (warp < job.tiling.warp_groups) {
+    if (is_elected()) prefetch_map(job.input_map);
+    Cursor(job.input_rings[warp], shared_origin()).initialize(kReaders);
+    if (job.splits.value() > 1 && is_elected()) {
+      const Barrier exchanged{shared_origin() + job.exchange_barriers[warp]};
+      exchanged.initialize(1);
+      exchanged.arrive_expecting(HopperTile<T, kRows, kColumns>::expected_bytes(job, BlockShare(job)));
+    }
   }
-  mma.finish();
-  writer.write_from(mma);
+  publish_shared_memory();
+  if (job.splits.value() == 1) return __syncthreads();
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
 }
 
 template <class T, int kRows, int kColumns>
 NG_DEVICE void run_block(const HopperJob& job) {
-  extern __shared__ __align__(1024) std::byte ring[];
-  constexpr Tile kTile{kRows, kColumns};
-  const Share share = share_of_block(job.gemm, kTile);
-  // The shuffle tells the compiler that the warp agrees.
-  const int warp = __shfl_sync(kAllLanes, thread_index() / kWarp, 0);
-  const bool produces = warp == kTile.threads() / kWarp;
-  const Producer<kRows, kColumns> producer(job, share, ring);
-  if (produces && is_elected()) producer.prepare();
-  __syncthreads();
-  if (!produces) {
-    consume<T, kRows, kColumns>(job, share, ring, warp);
-  } else if (is_elected()) {
-    producer.run();
+  constexpr int kFirst = first_registers(Tile{kRows, kColumns});
+  constexpr int kKept = is_large(Tile{kRows, kColumns}) ? 40 : 32;
+  const int warp = kept(thread_index() / kWarp);
+  set_up_barriers<T, kRows, kColumns>(job, warp);
+  if (warp < 4) {
+    release_registers<kKept>();
+    if (is_elected()) produce<kRows>(job, warp);
+  } else {
+    claim_registers<kFirst + (kFirst - kKept) / 2>();
+    consume<T, kRows, kColumns>(job, (warp >> 2) - 1, warp & 3);
   }
 }
 
@@ -205,8 +260,13 @@ NG_DEVICE void run_block(const HopperJob& /*job*/) {
 
 #endif
 
+/// A limit on registers, stated as the threads that would fill a multiprocessor with that many.
+NG_PORTABLE constexpr int threads_for(int registers) {
+  return Tile::kRegisters / registers / kGroupThreads * kGroupThreads;
+}
+
 template <class T, int kRows, int kColumns>
-__global__ void __launch_bounds__(2 * kRows + kWarp, Tile{kRows, kColumns}.hopper_blocks())
+__global__ void __launch_bounds__(threads_for(first_registers(Tile{kRows, kColumns})), 1)
     hopper_gemm_kernel(NG_JOB HopperJob job) {
   run_block<T, kRows, kColumns>(job);
 }
@@ -215,20 +275,16 @@ __global__ void __launch_bounds__(kMarkerThreads) marker() {}
 
 }  // namespace
 
-void launch_hopper_gemm(const Stream& stream, ElementType type, const ConvolutionJob& job, const Tiling& tiling) {
-  const GemmJob gemm(job, tiling);
-  Grid grid = gemm.grid(type, tiling);
-  const HopperJob whole{.input = map_windows(stream.gpu(), job, tiling.tile.rows),
-                        .weights = map_weights(stream.gpu(), job, tiling.tile.columns),
-                        .gemm = gemm,
-                        .run_bytes = hopper_run_bytes(job),
-                        .barrier_offset = static_cast<int>(grid.shared_bytes - Tiling::kBarrierBytes)};
-  grid.threads += kWarp;
+void launch_hopper_gemm(const Stream& stream, const HopperConvolution& job, const HopperTiling& tiling) {
+  HopperJob whole(job, tiling);
+  whole.input_map = map_input(stream.gpu(), job, tiling);
+  whole.weight_map = map_weights(stream.gpu(), job, tiling.tile.columns);
   with_tile<kHopperTiles>(tiling.tile, [&](auto rows, auto columns) {
     constexpr Tile kTile{decltype(rows)::value, decltype(columns)::value};
-    stream.launch(type == ElementType::float16 ? hopper_gemm_kernel<__half, kTile.rows, kTile.columns>
-                                               : hopper_gemm_kernel<Bfloat16, kTile.rows, kTile.columns>,
-                  grid, whole);
+    stream.launch(job.type == ElementType::float16 ? hopper_gemm_kernel<__half, kTile.rows, kTile.columns>
+                  : job.type == ElementType::uint8 ? hopper_gemm_kernel<Byte, kTile.rows, kTile.columns>
+                                                   : hopper_gemm_kernel<Bfloat16, kTile.rows, kTile.columns>,
+                  whole.grid, whole);
   });
 }
 

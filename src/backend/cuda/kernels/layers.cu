@@ -43,6 +43,11 @@ NG_DEVICE Block compute(const LayerJob<ops::Activate>& job, const Column<T>& rea
 }
 
 template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Copy>& job, const Column<T>& read, int y, int x) {
+  return read(job.input, y, x);
+}
+
+template <class T>
 NG_DEVICE Block compute(const LayerJob<ops::Pool>& job, const Column<T>& read, int y, int x) {
   const ops::Span rows = ops::pool_span(job.op, y, job.op.stride.height, job.input.shape.height);
   const ops::Span columns = ops::pool_span(job.op, x, job.op.stride.width, job.input.shape.width);
@@ -94,45 +99,80 @@ namespace {
 
 template <class Op>
 void launch_blockwise(const Stream& stream, const Op& op, const LayerTensors& tensors) {
+  if constexpr (OneOf<Op, ops::Pool, ops::Upsample, ops::Copy>) {
+    if (tensors.type == ElementType::uint8) return launch_blocks<Byte>(stream, op, tensors);
+  }
   with_element_type(tensors.type, [&](auto element) { launch_blocks<decltype(element)>(stream, op, tensors); });
 }
 
 constexpr int kWidePoolThreads = 512;
-constexpr int kWidePoolPixels = (48 << 10) / sizeof(Block);
+/// Of each pixel, for one thread block: a sector of the cache.
+constexpr int kWidePoolChunks = 2;
+/// Of shared memory, for each pixel.
+constexpr int kWidePoolBytes = 2 * kWidePoolChunks * sizeof(uint4);
 
-/// A wide maximum over a small map, first along the rows and then down the columns. A thread block has one block of
-/// channels.
+/// Of 16 bytes of T, which are never widened.
+template <class T>
+NG_DEVICE uint4 packed_maximum(const uint4& a, const uint4& b) {
+  const auto larger = [](unsigned first, unsigned second) {
+    if constexpr (std::is_same_v<T, Byte>) {
+      return __vmaxu4(first, second);
+    } else if constexpr (std::is_same_v<T, float>) {
+      return __float_as_uint(fmaxf(__uint_as_float(first), __uint_as_float(second)));
+    } else {
+      using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+      const Pair pair = __hmax2(reinterpret_cast<const Pair&>(first), reinterpret_cast<const Pair&>(second));
+      return reinterpret_cast<const unsigned&>(pair);
+    }
+  };
+  return {larger(a.x, b.x), larger(a.y, b.y), larger(a.z, b.z), larger(a.w, b.w)};
+}
+
+/// A wide maximum over a small map, which a thread block holds in shared memory: first along the rows, and then down
+/// the columns.
 template <class T>
 __global__ void __launch_bounds__(kWidePoolThreads) wide_pool_kernel(NG_JOB LayerJob<ops::Pool> job) {
   extern __shared__ uint4 pool_storage[];
-  T* row_maxima = reinterpret_cast<T*>(pool_storage);
-  begin_kernel();
-  const Column<T> read{static_cast<int>(blockIdx.y), static_cast<int>(blockIdx.x) * kBlock};
+  const GroupScope scope(job.role);
   const Shape& shape = job.output.shape;
-  for (int pixel = thread_index(); pixel < pixels(shape); pixel += kWidePoolThreads) {
-    const auto [y, x] = job.width.divide(pixel);
-    const ops::Span columns = ops::pool_span(job.op, x, 1, shape.width);
-    Block result = Block::all(-FLT_MAX);
+  const auto count = static_cast<int>(pixels(shape));
+  const int chunk = thread_index() % kWidePoolChunks;
+  const int channel = static_cast<int>((blockIdx.x * kWidePoolChunks + chunk) * sizeof(uint4) / sizeof(T));
+  const auto for_each_pixel = [&](const auto& visit) {
+    if (channel >= round_up(shape.channels, kBlock)) return;
+    for (int pixel = thread_index() / kWidePoolChunks; pixel < count; pixel += kWidePoolThreads / kWidePoolChunks)
+      visit(pixel, job.width.divide(pixel));
+  };
+  const auto largest = [&](const uint4* line, int step, ops::Span span) {
+    uint4 result = line[span.begin * step];
 #pragma unroll 4
-    for (int j = columns.begin; j < columns.end; ++j) result = maximum(result, read(job.input, y, j));
-    store(row_maxima + pixel * kBlock, result);
-  }
+    for (int i = span.begin + 1; i < span.end; ++i) result = packed_maximum<T>(result, line[i * step]);
+    return result;
+  };
+  uint4* values = pool_storage + chunk * count;
+  uint4* row_maxima = values + kWidePoolChunks * count;
+  const auto image = static_cast<int>(blockIdx.y);
+
+  for_each_pixel([&](int pixel, Divisor::Result /*place*/) {
+    values[pixel] = *reinterpret_cast<const uint4*>(job.input.at<const T>(image, pixel, channel));
+  });
   __syncthreads();
-  for (int pixel = thread_index(); pixel < pixels(shape); pixel += kWidePoolThreads) {
-    const auto [y, x] = job.width.divide(pixel);
-    const ops::Span rows = ops::pool_span(job.op, y, 1, shape.height);
-    Block result = Block::all(-FLT_MAX);
-    for (int i = rows.begin; i < rows.end; ++i)
-      result = maximum(result, load(row_maxima + (i * shape.width + x) * kBlock));
-    write<T>(job.output, read.image, pixel, read.channel, result);
-  }
+  for_each_pixel([&](int pixel, Divisor::Result place) {
+    row_maxima[pixel] =
+        largest(values + pixel - place.remainder, 1, ops::pool_span(job.op, place.remainder, 1, shape.width));
+  });
+  __syncthreads();
+  for_each_pixel([&](int pixel, Divisor::Result place) {
+    *reinterpret_cast<uint4*>(job.output.at<T>(image, pixel, channel)) =
+        largest(row_maxima + place.remainder, shape.width, ops::pool_span(job.op, place.quotient, 1, shape.height));
+  });
 }
 
 /// A thread block has one block of channels.
 template <class T>
 __global__ void __launch_bounds__(kLayerThreads) global_average_kernel(NG_JOB LayerTensors job) {
   __shared__ Block sums[kLayerThreads];
-  begin_kernel();
+  const GroupScope scope(job.role);
   const Column<T> read{static_cast<int>(blockIdx.y), static_cast<int>(blockIdx.x) * kBlock};
   const auto count = static_cast<int>(pixels(job.input.shape));
   Block sum{};
@@ -158,7 +198,7 @@ struct OutputJob : LayerTensors {
 /// Neighbouring threads have neighbouring pixels, so that the writes are whole.
 template <class T>
 __global__ void __launch_bounds__(kLayerThreads) output_kernel(NG_JOB OutputJob job) {
-  begin_kernel();
+  const GroupScope scope(job.role);
   const auto [block, pixel] = job.pixels.divide(index_in_grid());
   const Column<T> read{static_cast<int>(blockIdx.y), block * kBlock};
   if (read.channel >= job.input.shape.channels) return;
@@ -189,15 +229,20 @@ void launch_layer(const Stream& stream, const ops::Activate& op, const LayerTens
 
 void launch_layer(const Stream& stream, const ops::Pool& op, const LayerTensors& tensors) {
   const Shape& shape = tensors.output.shape;
-  const bool wide = op.kind == ops::Pool::Kind::max && op.size > 3 && op.stride == Size{1, 1} &&
-                    shape == tensors.input.shape && pixels(shape) <= kWidePoolPixels;
+  const bool wide =
+      op.kind == ops::Pool::Kind::max && op.size > 3 && op.stride == Size{1, 1} && shape == tensors.input.shape &&
+      pixels(shape) * kWidePoolBytes <= static_cast<std::int64_t>(stream.gpu().capabilities().shared_bytes);
   if (!wide) return launch_blockwise(stream, op, tensors);
-  const Grid grid{.blocks = dim3(ceil_div(shape.channels, kBlock), tensors.batch),
+  constexpr std::size_t kBytes = kWidePoolChunks * sizeof(uint4);
+  const std::size_t pixel_bytes = round_up(shape.channels, kBlock) * element_bytes(tensors.type);
+  const Grid grid{.blocks = dim3(ceil_div(pixel_bytes, kBytes), tensors.batch),
                   .threads = kWidePoolThreads,
-                  .shared_bytes = pixels(shape) * kBlock * element_bytes(tensors.type)};
-  with_element_type(tensors.type, [&](auto element) {
+                  .shared_bytes = static_cast<std::size_t>(pixels(shape)) * kWidePoolBytes};
+  const auto launch = [&](auto element) {
     stream.launch(wide_pool_kernel<decltype(element)>, grid, job_for(op, tensors));
-  });
+  };
+  if (tensors.type == ElementType::uint8) return launch(Byte{});
+  with_element_type(tensors.type, launch);
 }
 
 void launch_layer(const Stream& stream, const ops::GlobalAverage& /*op*/, const LayerTensors& tensors) {
@@ -222,8 +267,8 @@ void launch_layer(const Stream& stream, const ops::Downsample& op, const LayerTe
   launch_blockwise(stream, op, tensors);
 }
 
-void launch_layer(const Stream& stream, const ops::Copy& /*op*/, const LayerTensors& tensors) {
-  launch_blockwise(stream, ops::Activate{ops::Activation::linear}, tensors);
+void launch_layer(const Stream& stream, const ops::Copy& op, const LayerTensors& tensors) {
+  launch_blockwise(stream, op, tensors);
 }
 
 void launch_output(const Stream& stream, const ops::Head* head, const LayerTensors& tensors) {

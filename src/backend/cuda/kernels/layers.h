@@ -2,9 +2,11 @@
 
 #include "backend/cuda/handles.h"
 #include "backend/cuda/kernels/view.h"
+#include "backend/group_role.h"
 #include "ops/training.h"
 
-// Tuned kernels for the layers that are bound by memory. A thread takes a block of channels at a time.
+// Tuned kernels for the layers that are bound by memory. A thread takes a block of channels at a time. Pooling,
+// upsampling and copying take bytes too, and work on their levels.
 namespace nightglass::cuda {
 
 struct LayerTensors {
@@ -17,6 +19,7 @@ struct LayerTensors {
   const float* weights = nullptr;
   const float* bias = nullptr;
   void* scratch = nullptr;
+  GroupRole role = GroupRole::alone;
 };
 
 /// Depthwise, with one filter for each channel and no pooling.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 
 #include "backend/cuda/kernels/common.cuh"
@@ -79,6 +80,28 @@ NG_DEVICE void multiply_fragments([[maybe_unused]] float* sums, [[maybe_unused]]
 #undef NG_WIDE_MMA
 #undef NG_MMA
 
+/// The same with twice the terms, of unsigned bytes in `a` and signed ones in `b`.
+template <std::same_as<Byte> T>
+NG_DEVICE void multiply_fragments([[maybe_unused]] int* sums, [[maybe_unused]] const uint4& a,
+                                  [[maybe_unused]] const uint2& b) {
+  if constexpr (kArchitecture >= 80) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  } else if constexpr (kHasType<T>) {
+    const auto add_quarter = [](int* pair, unsigned rows, unsigned columns) {
+      asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+          : "+r"(pair[0]), "+r"(pair[1])
+          : "r"(rows), "r"(columns));
+    };
+    add_quarter(sums, a.x, b.x);
+    add_quarter(sums + 2, a.y, b.x);
+    add_quarter(sums, a.z, b.y);
+    add_quarter(sums + 2, a.w, b.y);
+  }
+}
+
 /// Four 8x8 matrices. Each lane names one row.
 template <bool kTransposed = false>
 NG_DEVICE uint4 load_matrices([[maybe_unused]] const std::byte* row) {
@@ -97,7 +120,7 @@ NG_DEVICE uint4 load_matrices([[maybe_unused]] const std::byte* row) {
   return matrices;
 }
 
-/// fp16 from Turing on, and bf16 from Ampere. Each warp has 32 rows and half of the columns.
+/// fp16 and int8 from Turing on, and bf16 from Ampere. Each warp has 32 rows and half of the columns.
 template <class T, int kRows, int kColumns>
 class WarpMma {
  public:
@@ -135,7 +158,7 @@ class WarpMma {
   static NG_DEVICE int first_row() { return thread_index() / kWarp / 2 * 32; }
   static NG_DEVICE int first_column() { return thread_index() / kWarp % 2 * (kColumns / 2); }
 
-  float sums_[2][kFragments][4] = {};
+  Sum<T> sums_[2][kFragments][4] = {};
 };
 
 template <class T, int kRows, int kColumns>

@@ -13,6 +13,9 @@ inline constexpr int kBlock = 8;
 /// The block of a network's input that has no more channels than this.
 inline constexpr int kThinBlock = 4;
 
+/// The block of a device in int8, whose GEMMs read 16 bytes at a time too.
+inline constexpr int kByteBlock = 16;
+
 /// A tensor in any layout.
 struct Storage {
   void* data = nullptr;
@@ -26,6 +29,9 @@ struct View {
   Shape shape;
   std::int64_t image_stride = 0;
   int pixel_stride = 0;
+  ops::Quantization quantization{};  ///< If it is in bytes.
+  float levels_in_one = 0;           ///< The inverse of their scale.
+  float zero_level = 0;              ///< Their zero point.
 
   template <class T>
   NG_PORTABLE T* at(int image, int pixel, int channel) const {

@@ -1,0 +1,124 @@
+#pragma once
+
+#include "backend/cuda/kernels/hopper.cuh"
+#include "backend/cuda/kernels/hopper_job.h"
+
+// What a thread block of Hopper's GEMM does, and where it keeps it.
+namespace nightglass::cuda {
+
+NG_DEVICE std::byte* shared_memory() {
+  extern __shared__ __align__(1024) std::byte all_shared[];
+  return all_shared;
+}
+
+NG_DEVICE unsigned shared_origin() {
+  return shared_address(shared_memory());
+}
+
+/// For a value on which the warp agrees. The compiler then knows that, and keeps it instead of computing it anew.
+template <class Number>
+NG_DEVICE Number kept(Number value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
+/// A place in a ring of stages.
+class Cursor {
+ public:
+  /// `origin` is the address of shared memory.
+  NG_DEVICE Cursor(const HopperJob::Ring& ring, unsigned origin)
+      : first_chunk_(origin / kChunkBytes + ring.first_chunk),
+        first_barrier_(origin + ring.barriers),
+        stage_chunks_(ring.stage_chunks),
+        stages_(ring.stages) {}
+
+  NG_DEVICE unsigned stage_chunk() const { return first_chunk_ + index_ * stage_chunks_; }
+  NG_DEVICE unsigned stage() const { return stage_chunk() * kChunkBytes; }
+  NG_DEVICE Barrier filled() const { return {first_barrier_ + index_ * 2 * kBarrierBytes}; }
+  NG_DEVICE Barrier emptied() const { return {filled().address + kBarrierBytes}; }
+  NG_DEVICE void await_filled() const { filled().await(phase_); }
+  /// On the ring's first turn, it returns at once.
+  NG_DEVICE void await_emptied() const { emptied().await(phase_ ^ 1); }
+
+  /// A ring that is not refilled keeps its phase.
+  NG_DEVICE void advance(int is_refilled = 1) {
+    const bool wraps = index_ + 1 == stages_;
+    index_ = wraps ? 0 : index_ + 1;
+    phase_ ^= wraps ? is_refilled : 0;
+  }
+
+  /// By a whole warp.
+  NG_DEVICE void initialize(int readers) const {
+#pragma unroll 1
+    for (int i = thread_index() % kWarp; i < 2 * stages_; i += kWarp)
+      Barrier{first_barrier_ + i * kBarrierBytes}.initialize(i % 2 == 0 ? 1 : readers);
+  }
+
+ private:
+  static constexpr unsigned kBarrierBytes = sizeof(std::uint64_t);
+
+  unsigned first_chunk_;
+  unsigned first_barrier_;
+  int stage_chunks_;
+  int stages_;
+  int index_ = 0;
+  int phase_ = 0;
+};
+
+/// One block's share of the GEMM.
+struct BlockShare {
+  int split;
+  int row_block;
+  int first_byte;  ///< Of a pixel of the input.
+  int first_filter;
+  int filters;  ///< From the first to the end of the group.
+  int first_load;
+  int loads;
+
+  NG_DEVICE explicit BlockShare(const HopperJob& job) {
+    const auto [tile, own_split] = job.splits.divide(static_cast<int>(blockIdx.x));
+    const auto [rest, column_tile] = job.column_tiles.divide(tile);
+    const auto [rows, group] = job.groups.divide(rest);
+    split = own_split;
+    row_block = rows;
+    first_byte = group * job.group_bytes;
+    first_filter = group * job.group_filters + column_tile * job.tiling.tile.columns;
+    filters = job.group_filters - column_tile * job.tiling.tile.columns;
+    first_load = job.splits.divide(split * job.strips.loads).quotient;
+    loads = job.splits.divide((split + 1) * job.strips.loads).quotient - first_load;
+  }
+
+  /// Calls `visit(tile)` for each of a warp group's turns. The first groups of all blocks get a tile before any second
+  /// one does, so a last turn that is not full is short. Returns whether the group sits that turn out.
+  template <class Visit>
+  NG_DEVICE bool for_each_tile(const HopperJob& job, int warp_group, const Visit& visit) const {
+    const int ahead = warp_group * job.tiling.row_blocks;
+    int tile = row_block + ahead;
+#pragma unroll 1
+    for (; tile < job.tiles; tile += job.tiling.warp_groups * job.tiling.row_blocks)
+      visit(job.backwards ? job.tiles - 1 - tile : tile);
+    return tile - ahead < job.tiles;
+  }
+};
+
+NG_DEVICE void await_own_inputs(const HopperJob& job) {
+  if (job.role != GroupRole::follows) await_inputs();
+}
+
+/// Lets the next kernel start, as `GroupScope` does, and brings its weights into the cache.
+NG_DEVICE void prepare_next_kernel(const HopperJob& job) {
+  await_own_inputs(job);
+  admit_next_kernel();
+  const int first = static_cast<int>(blockIdx.x) * job.prefetch_bytes;
+  if (const int bytes = min(job.prefetch_bytes, job.next_weight_bytes - first); bytes > 0)
+    prefetch_bytes(static_cast<const std::byte*>(job.next_weights) + first, bytes);
+  if (blockIdx.x == 0) await_inputs();
+}
+
+/// The first of the window's positions in a strip that is a patch.
+NG_DEVICE Window patch_at(const HopperJob& job, int strip) {
+  const auto [line, across] = job.patches_across.divide(strip);
+  const auto [image, down] = job.patches_down.divide(line);
+  return {image, down * kPatchSide, across * kPatchSide};
+}
+
+}  // namespace nightglass::cuda
