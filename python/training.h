@@ -1,15 +1,23 @@
 #pragma once
 
-// Trainer and train.
+// Trainer, train and prepare.
 
 #include "arrays.h"
+#include "pull.h"
 #include "records.h"
 
 namespace nightglass::python {
 
+inline TrainOptions interruptibly(TrainOptions options) {
+  options.checking = interruptible();
+  options.pull = pull_options("", Py_None);
+  return options;
+}
+
 /// `started` and `progress` are Python functions. Ctrl-C, or an exception from `progress`, first saves a checkpoint.
-inline TrainResult train_with_callbacks(const Path& data, const Path& cfg, TrainOptions options, nb::handle started,
-                                        nb::handle progress) {
+template <class Data>
+nb::object train_with_callbacks(const Data& data, const Path& model, const TrainOptions& given, nb::handle started,
+                                nb::handle progress) {
   std::exception_ptr interruption;
   const auto report = [&](nb::handle function, const auto&... fields) {
     try {
@@ -19,14 +27,23 @@ inline TrainResult train_with_callbacks(const Path& data, const Path& cfg, Train
     }
     return !interruption;
   };
-  options.checking = interruptible();
+  TrainOptions options = interruptibly(given);
   options.started = [&](const TrainStart& run) { report(started, run.problems); };
   options.progress = [&](const TrainProgress& p) {
-    return report(progress, p.iteration, p.loss, p.average_loss, p.learning_rate, p.score);
+    return report(progress, p.iteration, p.loss, p.average_loss, p.learning_rate, p.score, p.iterations);
   };
-  TrainResult result = without_gil([&] { return train(data, cfg, options); });
+  const TrainResult r = without_gil([&] { return train(data, model, options); });
   if (interruption) std::rethrow_exception(interruption);
-  return result;
+  return ToPython::record(static_cast<int>(r.ending), r.weights, r.iteration, r.average_loss, r.best_score,
+                          r.best_weights, r.folder, r.report);
+}
+
+template <class Data>
+nb::object prepare_files(const Data& data, const Path& model, const TrainOptions& given) {
+  const TrainOptions options = interruptibly(given);
+  const PreparedRun r = without_gil([&] { return prepare(data, model, options); });
+  return ToPython::record(r.folder, r.data, r.cfg, r.names, r.weights, r.size.width, r.size.height, r.batch,
+                          r.iterations, r.problems);
 }
 
 inline void bind_training(nb::module_& module) {
@@ -58,15 +75,26 @@ inline void bind_training(nb::module_& module) {
       });
 
   module.def("launched_rank", [] { return without_gil([] { return launched_rank(); }); });
-  module.def("train", [](const Path& data, const Path& cfg, const TrainerOptions& trainer, const Path& out, bool resume,
-                         bool overwrite, bool evaluate, int patience, const Path& samples, bool ignore_exif, bool tile,
-                         const nb::callable& started, const nb::callable& progress) {
-    TrainOptions options{trainer, out, resume, overwrite, evaluate, patience, samples, {ignore_exif}};
-    options.tile = tile;
-    const TrainResult r = train_with_callbacks(data, cfg, options, started, progress);
-    return ToPython::record(static_cast<int>(r.ending), r.weights, r.iteration, r.average_loss, r.best_score,
-                            r.best_weights);
-  });
+  nb::class_<TrainOptions>(module, "TrainOptions")
+      .def("__init__",
+           [](TrainOptions* self, const TrainerOptions& trainer, const Path& out, bool overwrite, bool ignore_exif,
+              bool tile, int batch, const Path& names, bool resume, bool evaluate, int patience, const Path& samples) {
+             new (self) TrainOptions{.trainer = trainer,
+                                     .out = out,
+                                     .resume = resume,
+                                     .overwrite = overwrite,
+                                     .evaluate = evaluate,
+                                     .patience = patience,
+                                     .samples = samples,
+                                     .read = {ignore_exif},
+                                     .tile = tile,
+                                     .batch = batch,
+                                     .names = names};
+           });
+  module.def("train", &train_with_callbacks<Dataset>);
+  module.def("train", &train_with_callbacks<Path>);
+  module.def("prepare", &prepare_files<Dataset>);
+  module.def("prepare", &prepare_files<Path>);
 }
 
 }  // namespace nightglass::python

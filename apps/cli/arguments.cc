@@ -298,26 +298,41 @@ void declare(Options& options, CheckRequest& request) {
   options.reading(check.read);
 }
 
-void declare(Options& options, TrainRequest& request) {
+/// What decides the files that a run begins with.
+void declare_preparation(Options& options, TrainRequest& request) {
   TrainOptions& train = request.options;
-  options.data(request.data);
-  options.path("CFG", "", "The network's .cfg file", request.cfg)->required();
+  options.path("DATASET", "", "A folder of labelled pictures, a data.yaml, a COCO file or a .data file", request.data)
+      ->required();
+  options.path("MODEL", "", "The detector to start from, as in yolov4-tiny", request.model)->required();
+  options.path("--out", "DIR", "The folder for the files [run]", train.out);
   options.path("--weights", "FILE", "Weights to start from: a whole network's, or a backbone", train.trainer.weights);
-  options.flag("--clear", "Take the weights' count of iterations as 0", train.trainer.clear, true);
-  options.path("--out", "DIR", "The folder for the results [the .data file's backup]", train.out);
-  options.number("--iterations", "Replaces max_batches, and scales burn_in and steps with it", request.iterations, 1,
-                 1'000'000'000);
+  options.path("--names", "FILE", "The class names, if the dataset has none", train.names);
+  options.number("--iterations", "The length of the schedule", request.iterations, 1, 1'000'000'000);
+  options.number("--batch", "Images in one iteration", train.batch, 2, 1024);
   options.number("--seed", "The same seed gives the same weights", train.trainer.seed, std::uint64_t{0},
                  ~std::uint64_t{0});
-  options.flag("--resume", "Go on from the folder's checkpoint", train.resume, true);
   options.flag("--overwrite", "Replace an earlier run in the folder", train.overwrite, true);
-  options.flag("--map", "Evaluate on the valid list now and then, and keep the best weights", train.evaluate, true);
-  options.number("--patience", "End after so many evaluations without a gain", train.patience, 1, 1'000'000);
-  options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
   options.flag("--tile", "Train on the tiles that detect --tile looks at", train.tile, true);
   options.device(train.trainer, "auto, fp32 or bf16; auto is bf16 on a CUDA card that has it [auto]");
   options.describe("--device", "auto, cpu, cuda, cuda:N, opencl, opencl:N or reference; several as in cuda:0,1 [auto]");
   options.reading(train.read);
+}
+
+void declare(Options& options, PrepareRequest& request) {
+  declare_preparation(options, request);
+}
+
+void declare(Options& options, TrainRequest& request) {
+  TrainOptions& train = request.options;
+  declare_preparation(options, request);
+  options.describe("MODEL", "The detector to start from, as in yolov4-tiny. After a .data file, the cfg to follow");
+  options.describe("--out", "The folder for the results [run, or the .data file's backup]");
+  options.flag("--resume", "Go on from the folder's checkpoint", train.resume, true);
+  options.number("--patience", "End after so many evaluations without a gain [12; never for a .data file]",
+                 train.patience, 1, 1'000'000);
+  options.path("--samples", "DIR", "Write the first batch as the network gets it, with its boxes", train.samples);
+  options.flag("--map", "For a .data file: evaluate now and then, and keep the best weights", train.evaluate, true);
+  options.flag("--clear", "For a .data file: take the weights' count of iterations as 0", train.trainer.clear, true);
 }
 
 void declare(Options& options, EvalRequest& request) {
@@ -423,6 +438,7 @@ Status dispatch(const std::vector<std::string>& arguments) {
   add_command<BenchRequest>(app, "bench", "Time a model", status);
   add_command<CheckRequest>(app, "check", "Check a dataset, and a cfg for training on it", status);
   add_command<TrainRequest>(app, "train", "Train a network on labelled images", status);
+  add_command<PrepareRequest>(app, "prepare", "Write the files that train would start from", status);
   add_command<EvalRequest>(app, "eval", "Measure a model on labelled images", status);
   add_command<AnchorsRequest>(app, "anchors", "Fit anchors to a dataset's boxes", status);
   add_command<ServeRequest>(app, "serve", "Serve models over HTTP", status);

@@ -36,16 +36,16 @@ class PullWatcher {
   std::optional<ProgressBar> bar_;
 };
 
+}  // namespace
+
 /// The bar goes with the options, so an error finds the line clear.
-PullOptions watched(const std::string& mirror = "") {
+PullOptions watched_downloads(const std::string& mirror) {
   return {mirror,
           [watcher = std::make_shared<PullWatcher>()](const PullProgress& progress) { watcher->show(progress); }};
 }
 
-}  // namespace
-
 std::filesystem::path locate_watched(const std::filesystem::path& given, Needs needs) {
-  return locate(given, needs, watched());
+  return locate(given, needs, watched_downloads());
 }
 
 Status execute(const PullRequest& request, Format format) {
@@ -56,7 +56,7 @@ Status execute(const PullRequest& request, Format format) {
   Status status = Status::success;
   for (const std::string& name : request.names) {
     try {
-      const KnownModel model = pull(name, watched(request.mirror));
+      const KnownModel model = pull(name, watched_downloads(request.mirror));
       print_report(model, format);
     } catch (const InputError& error) {
       print_failure({hide_passwords(name), error.what()}, format);

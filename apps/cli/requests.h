@@ -85,10 +85,12 @@ struct CheckRequest {
 
 struct TrainRequest {
   std::filesystem::path data{};
-  std::filesystem::path cfg{};
+  std::filesystem::path model{};
   TrainOptions options{};
-  int iterations = 0;  ///< 0 leaves the cfg's.
+  int iterations = 0;  ///< 0 leaves the cfg's, or derives them.
 };
+
+struct PrepareRequest : TrainRequest {};
 
 struct EvalRequest {
   std::filesystem::path data{};

@@ -21,6 +21,7 @@ Status execute(const InfoRequest& request, Format format);
 Status execute(const BenchRequest& request, Format format);
 Status execute(const CheckRequest& request, Format format);
 Status execute(const TrainRequest& request, Format format);
+Status execute(const PrepareRequest& request, Format format);
 Status execute(const EvalRequest& request, Format format);
 Status execute(const AnchorsRequest& request, Format format);
 Status execute(const PullRequest& request, Format format);
@@ -39,6 +40,8 @@ std::vector<PrecisionGain> time_demo_precisions();
 Model load_model(const ModelChoice& choice);
 /// `locate`, with word of any download.
 std::filesystem::path locate_watched(const std::filesystem::path& given, Needs needs);
+/// With a line and a bar for each download.
+PullOptions watched_downloads(const std::string& mirror = "");
 /// A bar for each pass over the images.
 Progress progress_bars();
 void print_report(const Report& report, Format format);

@@ -1,4 +1,4 @@
-// The subcommand train.
+// The subcommands train and prepare.
 
 #include <fmt/core.h>
 
@@ -55,16 +55,20 @@ class ProgressPrinter {
   std::optional<os::StopRequest> stop_request_;
 };
 
-std::optional<TrainResult> train_watched(const TrainRequest& request) {
-  ProgressPrinter printer;
+TrainOptions options_of(const TrainRequest& request) {
   TrainOptions options = request.options;
   if (request.iterations > 0) options.trainer.iterations = request.iterations;
-  options.trainer.weights = locate_watched(options.trainer.weights, Needs::weights);
+  options.pull = watched_downloads();
+  return options;
+}
+
+std::optional<TrainResult> train_watched(const TrainRequest& request) {
+  ProgressPrinter printer;
+  TrainOptions options = options_of(request);
   if (launched_rank() == 0) options.checking = progress_bars();
   options.started = [&](const TrainStart& run) { printer.start(run); };
   options.progress = [&](const TrainProgress& progress) { return printer.show(progress); };
-  const std::filesystem::path cfg = locate_watched(request.cfg, Needs::cfg);
-  return leaving_errors_to_rank_0([&] { return train(request.data, cfg, options); });
+  return leaving_errors_to_rank_0([&] { return train(request.data, request.model, options); });
 }
 
 }  // namespace
@@ -73,6 +77,17 @@ Status execute(const TrainRequest& request, Format format) {
   const std::optional<TrainResult> result = train_watched(request);
   if (result && launched_rank() == 0) print_report(*result, format);
   return !result || result->ending == TrainResult::Ending::stopped ? Status::failure : Status::success;
+}
+
+Status execute(const PrepareRequest& request, Format format) {
+  const PreparedRun run = [&] {
+    TrainOptions options = options_of(request);
+    options.checking = progress_bars();
+    return prepare(request.data, request.model, options);
+  }();
+  for (const Problem& problem : run.problems) note(problem.text());
+  print_report(run, format);
+  return Status::success;
 }
 
 }  // namespace nightglass::cli

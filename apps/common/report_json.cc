@@ -207,6 +207,12 @@ static void to_json(Json& json, const TrainResult& result) {
   json["ending"] = kEndings[static_cast<std::size_t>(result.ending)];
   json.update(NIGHTGLASS_MEMBERS(result, weights, iteration, average_loss));
   if (result.best_score) json.update(NIGHTGLASS_MEMBERS(result, best_score, best_weights));
+  if (!result.report.empty()) json.update(NIGHTGLASS_MEMBERS(result, folder, report));
+}
+
+static void to_json(Json& json, const PreparedRun& run) {
+  json = NIGHTGLASS_MEMBERS(run, folder, data, cfg, names, weights, batch, iterations, problems);
+  json.update(NIGHTGLASS_MEMBERS(run.size, width, height));
 }
 
 template <class Class>

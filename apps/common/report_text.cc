@@ -275,6 +275,15 @@ std::string as_text(const EvalReport& report) {
   return table.text();
 }
 
+/// For a command that the user may paste.
+std::string shell_word(const std::filesystem::path& path) {
+  const std::string text = printable(path.generic_string());
+  const auto is_plain = [](char c) {
+    return is_alphanumeric(c) || std::string_view("/._-+:").find(c) != std::string_view::npos;
+  };
+  return std::ranges::all_of(text, is_plain) ? text : "'" + replace_all(text, "'", "'\\''") + "'";
+}
+
 std::string as_text(const TrainResult& result) {
   using Ending = TrainResult::Ending;
   const char* ending = result.ending == Ending::stopped ? "Stopped" : "Finished";
@@ -283,7 +292,20 @@ std::string as_text(const TrainResult& result) {
                                  result.average_loss, printable(result.weights.string()));
   if (result.best_score)
     text += fmt::format("The best score was {:.4f}: {}\n", *result.best_score, printable(result.best_weights.string()));
+  if (!result.report.empty()) {
+    text += fmt::format("See where it fails in {}, and use it with: nightglass detect {} PICTURE\n",
+                        printable(result.report.string()), shell_word(result.folder));
+  }
   return result.ending == Ending::stopped ? text + "The same command with --resume goes on from there\n" : text;
+}
+
+std::string as_text(const PreparedRun& run) {
+  return fmt::format(
+      "Prepared {0} of {1} at {2}x{3} in {4}. To train from these files, run one of\n"
+      "  nightglass train {5} {6} --weights {7} --map\n"
+      "  darknet detector train {5} {6} {7} -map\n",
+      count_of(run.iterations, "iteration"), count_of(run.batch, "image"), run.size.width, run.size.height,
+      printable(run.folder.string()), shell_word(run.data), shell_word(run.cfg), shell_word(run.weights));
 }
 
 /// All of it can be pasted into a cfg.

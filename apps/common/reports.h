@@ -101,7 +101,7 @@ struct DoctorReport {
 
 using Report = std::variant<DetectReport, ClassifyReport, FailureReport, RunReport, ModelInfo, BenchReport, CheckReport,
                             TrainResult, EvalReport, AnchorsReport, KnownModel, std::vector<KnownModel>, DoctorReport,
-                            OnnxFile, CalibrationFile>;
+                            OnnxFile, CalibrationFile, PreparedRun>;
 
 /// Whole lines, safe to show on a terminal.
 std::string to_text(const Report& report);

@@ -8,6 +8,7 @@
 
 #include "nightglass/dataset.h"
 #include "nightglass/export.h"
+#include "nightglass/pull.h"
 #include "nightglass/trainer.h"
 
 namespace nightglass {
@@ -47,11 +48,12 @@ struct TrainProgress {
   Size size{};                       ///< Of this iteration's images.
   double loading_seconds = 0;        ///< How long it had to wait for them.
   std::vector<HeadReport> heads{};   ///< Mini-batch by mini-batch.
+  int iterations = 0;                ///< Where the schedule ends.
 };
 
 struct TrainOptions {
   TrainerOptions trainer{};
-  std::filesystem::path out{};      ///< The folder for the results. The .data file's `backup` unless set.
+  std::filesystem::path out{};      ///< The folder for the results. "run", or a .data file's `backup`, unless set.
   bool resume = false;              ///< Go on from that folder's checkpoint, if it has one.
   bool overwrite = false;           ///< Start anew, and keep the folder's earlier run under other names.
   bool evaluate = false;            ///< Measure on the `valid` list now and then, and keep the best weights.
@@ -75,6 +77,12 @@ struct TrainOptions {
 
   /// Cut the cfg's name at its first dot, as Darknet does, to name the run's files. Otherwise only ".cfg" is cut.
   bool darknet_names = false;
+
+  // For a dataset. With a .data file and a cfg, those say both.
+  int batch = 0;                  ///< Images in one iteration. 0 derives it.
+  std::filesystem::path names{};  ///< Replaces the dataset's names file, or gives one.
+
+  PullOptions pull{};  ///< For a model or weights that are given by a known name.
 };
 
 struct TrainResult {
@@ -86,12 +94,41 @@ struct TrainResult {
   float average_loss = 0;
   std::optional<double> best_score{};
   std::filesystem::path best_weights{};
+  std::filesystem::path folder{};  ///< After a run on a dataset, `Model::load` takes it.
+  std::filesystem::path report{};  ///< The page on the best weights. Empty for a .data file, and after a stop.
+};
+
+/// The files that a run on a dataset begins with. Darknet can train from them too.
+struct PreparedRun {
+  std::filesystem::path folder{};
+  std::filesystem::path data{};
+  std::filesystem::path cfg{};
+  std::filesystem::path names{};
+  std::filesystem::path weights{};  ///< To start from.
+  Size size{};
+  int batch = 0;
+  int iterations = 0;
+  std::vector<Problem> problems{};  ///< Warnings, and notes on what was found and decided.
 };
 
 /// The whole job: checks the files, trains, and saves as it goes. An InputError lists all that is wrong in the files.
+///
+/// If `data` is a .data file, `model` is a cfg, and training follows it as Darknet does. Any other dataset goes through
+/// `prepare`. That run always evaluates, ends when it no longer improves, and leaves a report.
+///
 /// However often a run is stopped or killed and resumed, it ends with the same bytes.
 /// Under mpirun, every process calls it, and they train together.
-NIGHTGLASS_API TrainResult train(const std::filesystem::path& data, const std::filesystem::path& cfg,
+NIGHTGLASS_API TrainResult train(const std::filesystem::path& data, const std::filesystem::path& model,
                                  const TrainOptions& options = {});
+/// Always goes through `prepare`, also for a dataset that was read from a .data file.
+NIGHTGLASS_API TrainResult train(const Dataset& dataset, const std::filesystem::path& model,
+                                 const TrainOptions& options = {});
+
+/// Adapts the detector `model` to a dataset, and writes the files into `options.out`. It trains nothing, so it ignores
+/// the options that only steer a run.
+NIGHTGLASS_API PreparedRun prepare(const std::filesystem::path& dataset, const std::filesystem::path& model,
+                                   const TrainOptions& options = {});
+NIGHTGLASS_API PreparedRun prepare(const Dataset& dataset, const std::filesystem::path& model,
+                                   const TrainOptions& options = {});
 
 }  // namespace nightglass

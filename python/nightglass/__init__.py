@@ -44,7 +44,7 @@ from ._pull import KnownModel, PullProgress, known_models, pull
 from ._quantize import CalibrationFile, quantize
 from ._results import Box, Classification, Detection, Detections
 from ._tracking import Counter, Tracker
-from ._training import Trainer, TrainerInfo, TrainProgress, TrainResult, launched_rank, train
+from ._training import PreparedRun, Trainer, TrainerInfo, TrainProgress, TrainResult, launched_rank, prepare, train
 from ._video import Frame, Stream, VideoInfo, VideoWriter
 
 __version__ = _native.version()
@@ -97,6 +97,7 @@ __all__ = [
     "OnnxFile",
     "OnnxTensor",
     "OutputError",
+    "PreparedRun",
     "Problem",
     "PullProgress",
     "RankError",
@@ -129,6 +130,7 @@ __all__ = [
     "known_models",
     "launched_rank",
     "load",
+    "prepare",
     "pull",
     "quantize",
     "train",

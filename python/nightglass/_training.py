@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
-from ._datasets import Problem, _warn_of
+from ._datasets import Dataset, Problem, _native_data, _warn_of
 from ._errors import ArgumentError, ModelWarning
 from ._info import Shape
 from ._pull import Needs, locate
@@ -53,6 +53,25 @@ class TrainProgress:
     learning_rate: float
     score: float | None
     """After an evaluation: a detector's mAP, or a classifier's top-1 share."""
+    iterations: int = 0
+    """Where the schedule ends."""
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """The files that a run on a dataset begins with. Darknet can train from them too."""
+
+    folder: Path
+    data: Path
+    cfg: Path
+    names: Path
+    weights: Path
+    """To start from."""
+    size: tuple[int, int]
+    batch: int
+    iterations: int
+    problems: tuple[Problem, ...]
+    """Warnings, and notes on what was found and decided."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +84,10 @@ class TrainResult:
     best_weights: Path | None
     problems: tuple[Problem, ...]
     """Warnings and notes about the files, such as the layers that came from the weights."""
+    folder: Path = Path()
+    """After a run on a dataset, `load` takes it."""
+    report: Path | None = None
+    """The page on the best weights. None for a .data file."""
 
 
 def launched_rank() -> int:
@@ -94,6 +117,7 @@ class Trainer:
         iterations: int | None = None,
     ) -> None:
         rank = launched_rank()
+        weights = locate(_arguments.optional_path("weights", weights), Needs.WEIGHTS) or None
         options = _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations)
         self._native = _native.Trainer(locate(_arguments.path("cfg", cfg), Needs.CFG), options)
         self._lock = threading.Lock()
@@ -139,8 +163,8 @@ class Trainer:
 
 
 def train(
-    data: PathLike,
-    cfg: PathLike,
+    data: Dataset | PathLike,
+    model: PathLike | None = None,
     weights: PathLike | None = None,
     *,
     device: str = "auto",
@@ -159,26 +183,32 @@ def train(
     samples: PathLike | None = None,
     ignore_exif: bool = False,
     tile: bool = False,
+    batch: int | None = None,
+    names: PathLike | None = None,
     progress: Callable[[TrainProgress], object] | None = None,
+    cfg: PathLike | None = None,
 ) -> TrainResult:
     """The whole job, as `nightglass train` does it.
 
+    `data` is a dataset, and `model` the detector to start from. If `data` is the path of a .data file, `model` is a
+    cfg, also called `cfg`, and training follows that as Darknet does.
     `progress` hears of each iteration. An exception from it, Ctrl-C or SIGTERM saves a checkpoint and is passed on.
     Under mpirun, every process calls this and gets the result, and only rank 0 hears the progress and the warnings.
     """
     is_first = launched_rank() == 0  # joins the others now, so that they hear if this one fails early
+    if model is not None and cfg is not None:
+        raise ArgumentError("model and cfg are two names for one argument; expected only one of them")
     arguments = (
-        _arguments.path("data", data),
-        locate(_arguments.path("cfg", cfg), Needs.CFG),
-        _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations),
-        _arguments.optional_path("out", out),
-        _arguments.flag("resume", resume),
-        _arguments.flag("overwrite", overwrite),
-        _arguments.flag("evaluate", evaluate),
-        _arguments.integer("patience", patience, 0),
-        _arguments.optional_path("samples", samples),
-        _arguments.flag("ignore_exif", ignore_exif),
-        _arguments.flag("tile", tile),
+        _native_data(data),
+        _arguments.path("model", model) if cfg is None else _arguments.path("cfg", cfg),
+        _native.TrainOptions(
+            _options(weights, device, precision, threads, size, memory_limit, seed, clear, iterations),
+            *_preparation(out, overwrite, ignore_exif, tile, batch, names),
+            _arguments.flag("resume", resume),
+            _arguments.flag("evaluate", evaluate),
+            _arguments.integer("patience", patience, 0),
+            _arguments.optional_path("samples", samples),
+        ),
     )
 
     problems: list[Problem] = []
@@ -192,9 +222,63 @@ def train(
             progress(TrainProgress(*fields))
 
     with _sigterm_as_exit():
-        ending, final, iteration, loss, score, best = _native.train(*arguments, started, stepped)
+        ending, final, iteration, loss, score, best, folder, report = _native.train(*arguments, started, stepped)
     return TrainResult(
-        _ENDINGS[ending], Path(final), iteration, loss, score, Path(best) if best else None, tuple(problems)
+        _ENDINGS[ending],
+        Path(final),
+        iteration,
+        loss,
+        score,
+        Path(best) if best else None,
+        tuple(problems),
+        Path(folder),
+        Path(report) if report else None,
+    )
+
+
+def prepare(
+    data: Dataset | PathLike,
+    model: PathLike,
+    weights: PathLike | None = None,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    size: tuple[int, int] | None = None,
+    memory_limit: int | str | None = None,
+    out: PathLike | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    ignore_exif: bool = False,
+    tile: bool = False,
+    batch: int | None = None,
+    names: PathLike | None = None,
+) -> PreparedRun:
+    """Writes the files that `train` would begin with for this dataset, as `nightglass prepare` does."""
+    trainer = _options(weights, device, precision, threads, size, memory_limit, seed, False, iterations)
+    options = _native.TrainOptions(
+        trainer, *_preparation(out, overwrite, ignore_exif, tile, batch, names), False, False, 0, ""
+    )
+    *paths, width, height, used_batch, length, problems = _native.prepare(
+        _native_data(data), _arguments.path("model", model), options
+    )
+    folder, data_file, cfg, names_file, start = map(Path, paths)
+    return PreparedRun(
+        folder, data_file, cfg, names_file, start, (width, height), used_batch, length, _warn_of(problems)
+    )
+
+
+def _preparation(
+    out: object, overwrite: object, ignore_exif: object, tile: object, batch: object, names: object
+) -> tuple[object, ...]:
+    return (
+        _arguments.optional_path("out", out),
+        _arguments.flag("overwrite", overwrite),
+        _arguments.flag("ignore_exif", ignore_exif),
+        _arguments.flag("tile", tile),
+        _arguments.count_or_zero("batch", batch),
+        _arguments.optional_path("names", names),
     )
 
 
@@ -228,7 +312,7 @@ def _options(
     iterations: int | None,
 ) -> _native.TrainerOptions:
     return _native.TrainerOptions(
-        locate(_arguments.optional_path("weights", weights), Needs.WEIGHTS),
+        _arguments.optional_path("weights", weights),
         _arguments.device(device),
         _arguments.word("precision", precision),
         _arguments.count_or_zero("threads", threads),

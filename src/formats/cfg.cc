@@ -127,6 +127,16 @@ void Section::finish() {
   unknown_.clear();
 }
 
+void Section::set(std::string_view key, std::string value) {
+  auto entry = std::ranges::find(entries_, key, &Entry::key);
+  if (entry == entries_.end()) entry = entries_.insert(entry, {std::string(key), "", "", line_});
+  entry->written = entry->value = std::move(value);
+}
+
+void Section::erase(std::string_view key) {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.key == key; });
+}
+
 const Section::Entry* Section::find(std::string_view key) const {
   const auto found = std::ranges::find(entries_, key, &Entry::key);
   return found == entries_.end() ? nullptr : &*found;
@@ -261,6 +271,17 @@ Cfg read_cfg(const InputFile& file) {
   cfg->net.finish();
   for (Section& layer : cfg->layers) layer.finish();
   return std::move(*cfg);
+}
+
+std::string write_cfg(const Cfg& cfg) {
+  std::string text;
+  const auto write = [&](const Section& section) {
+    text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section.name());
+    for (const Section::Entry& entry : section.entries()) text += fmt::format("{}={}\n", entry.key, entry.value);
+  };
+  write(cfg.net);
+  std::ranges::for_each(cfg.layers, write);
+  return text;
 }
 
 void fail_with_warnings(std::string message, const Cfg& cfg) {

@@ -40,6 +40,11 @@ class Section {
   /// Warns of unknown keys, which takes knowing all the others.
   void finish();
 
+  /// For a cfg that is going to be written. `key` is one that Darknet knows here.
+  void set(std::string_view key, std::string value);
+  void erase(std::string_view key);
+  const std::vector<Entry>& entries() const { return entries_; }
+
   /// Null if it is absent.
   const Entry* find(std::string_view key) const;
   bool has(std::string_view key) const { return find(key) != nullptr; }
@@ -88,6 +93,9 @@ struct Cfg {
 
 /// Throws InputError with the file and the line.
 Cfg read_cfg(const InputFile& file);
+
+/// The text of a cfg file, without the comments and unknown keys of the one that was read.
+std::string write_cfg(const Cfg& cfg);
 
 /// Throws InputError with the cfg's first warnings after the message, since a misspelt key is often the real cause.
 [[noreturn]] void fail_with_warnings(std::string message, const Cfg& cfg);

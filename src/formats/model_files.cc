@@ -83,9 +83,27 @@ Paths trained_weights(const std::string& run, const Paths& folders) {
   return found;
 }
 
+bool is_prepared(const InputFile& cfg) {
+  return cfg.head(kPreparedMark.size()) == kPreparedMark;
+}
+
 void find_weights(ModelFiles& files) {
   const fs::path& cfg = files.cfg.path;
   const fs::path folder = cfg.parent_path();
+  // The files in a run's own folder are all of one run, so there is no doubt to warn of.
+  if (is_prepared(files.cfg.file) && !sibling_file(cfg, ".weights")) {
+    if (const Paths trained = trained_weights(run_name(cfg), {folder}); !trained.empty()) {
+      files.weights = open(trained.front());
+      return;
+    }
+    if (is_file(folder / (run_name(cfg) + "_start.weights"))) {
+      files.missing_weights = fmt::format(
+          "{0}: has not been trained yet: there is no {1}_best, _final or _last.weights beside it. Train it, or name "
+          "the weights file",
+          cfg.string(), run_name(cfg));
+      return;
+    }
+  }
   // Darknet's own layout has cfg/ and backup/ side by side.
   Paths folders{folder, folder / "backup"};
   if (folder.filename() == "cfg") folders.push_back(folder.parent_path() / "backup");
@@ -153,6 +171,9 @@ ModelFiles find_cfg(const fs::path& model) {
                        mention_foreign_model(model));
     }
     if (cfgs.size() > 1) {
+      if (const fs::path own = model / fmt::format("{}.cfg", kPreparedName);
+          is_file(own) && is_prepared(open(own).file))
+        return {folder_name(model), open(own)};
       fail<InputError>("{}: holds {} cfg files; expected one. Name one of {}", model.string(), cfgs.size(), list(cfgs));
     }
     return {folder_name(model), open(cfgs.front())};

@@ -36,24 +36,6 @@ void add_layers(Network& network) {
   }
 }
 
-/// By how much the network shrinks its input at most.
-Size total_stride(const Graph& graph) {
-  const auto along = [&](int Size::* axis) {
-    std::vector<double> strides(graph.shapes.size(), 1);
-    for (const Node& node : graph.nodes) {
-      double stride = node.inputs.empty() ? 1 : strides[node.inputs[0]];
-      if (const auto* op = std::get_if<ops::Convolution>(&node.op)) stride *= op->stride.*axis;
-      if (const auto* op = std::get_if<ops::Pool>(&node.op)) stride *= op->stride.*axis;
-      if (const auto* op = std::get_if<ops::Downsample>(&node.op)) stride *= op->stride;
-      if (const auto* op = std::get_if<ops::Upsample>(&node.op)) stride /= op->stride;
-      if (const auto* op = std::get_if<ops::Reorg>(&node.op)) stride *= std::pow(op->stride, op->reverse ? -1 : 1);
-      strides[node.output] = stride;
-    }
-    return static_cast<int>(std::min(std::ranges::max(strides), 1e6));
-  };
-  return {along(&Size::width), along(&Size::height)};
-}
-
 /// The total stride, if the layers fit together with a square input of this side.
 std::optional<int> try_side(const Cfg& cfg, int channels, int side) {
   try {
@@ -155,6 +137,23 @@ void build(Network& network, std::optional<Size> size, Use use) {
 }
 
 }  // namespace
+
+Size total_stride(const Graph& graph) {
+  const auto along = [&](int Size::* axis) {
+    std::vector<double> strides(graph.shapes.size(), 1);
+    for (const Node& node : graph.nodes) {
+      double stride = node.inputs.empty() ? 1 : strides[node.inputs[0]];
+      if (const auto* op = std::get_if<ops::Convolution>(&node.op)) stride *= op->stride.*axis;
+      if (const auto* op = std::get_if<ops::Pool>(&node.op)) stride *= op->stride.*axis;
+      if (const auto* op = std::get_if<ops::Downsample>(&node.op)) stride *= op->stride;
+      if (const auto* op = std::get_if<ops::Upsample>(&node.op)) stride /= op->stride;
+      if (const auto* op = std::get_if<ops::Reorg>(&node.op)) stride *= std::pow(op->stride, op->reverse ? -1 : 1);
+      strides[node.output] = stride;
+    }
+    return static_cast<int>(std::min(std::ranges::max(strides), 1e6));
+  };
+  return {along(&Size::width), along(&Size::height)};
+}
 
 Network read_network(const InputFile& cfg, std::optional<Size> size, Use use) {
   Network network{Graph({1, 1, 1}), read_cfg(cfg), cfg.name()};

@@ -46,6 +46,9 @@ struct Network {
   std::optional<ParameterId> controls{};
 };
 
+/// By how much the network shrinks its input at most.
+Size total_stride(const Graph& graph);
+
 /// `size` replaces the cfg's own. For training, dropout gets a node, and so does the normalising of a shortcut's
 /// weights. Throws InputError with the file and the line.
 Network read_network(const InputFile& cfg, std::optional<Size> size = {}, Use use = Use::inference);

@@ -201,6 +201,8 @@ class Augmenter {
       // A sliver of an object is left to the tiles that show more of it.
       const float whole = box.width * width / std::abs(step_x) * box.height * height / step_y;
       if (settings_.tile_for && (right - left) * (bottom - top) < whole / 5) continue;
+      const float labelled = whole * share_inside(box.x, box.width) * share_inside(box.y, box.height);
+      if (!settings_.tile_for && (right - left) * (bottom - top) < labelled * settings_.least_visible) continue;
       const auto w = static_cast<float>(size_.width);
       const auto h = static_cast<float>(size_.height);
       truths_.push_back(
@@ -209,6 +211,11 @@ class Augmenter {
           {static_cast<int>(left), static_cast<int>(top), static_cast<int>(right), static_cast<int>(bottom)});
     }
     degrade(canvas, area, boxes);
+  }
+
+  /// Of a box that may overhang its image, along one axis.
+  static float share_inside(float centre, float size) {
+    return (std::min(centre + size / 2, 1.F) - std::max(centre - size / 2, 0.F)) / size;
   }
 
   /// A box's two edges along one axis, clipped to its image, in pixels of the canvas, and clipped again.

@@ -33,6 +33,7 @@ struct Augmentation {
   float multi_scale = 0;  ///< The largest factor on the input's size, or 0.
   int size_step = 32;
   std::optional<Size> tile_for{};  ///< The network's usual size, if it learns from tiles and not from whole pictures.
+  float least_visible = 0;         ///< The share of a box that must be left after cropping. Darknet keeps any.
 
   // For classifiers. Crops are lengths of the shorter side; 0 stands for Darknet's default.
   float aspect = 1;

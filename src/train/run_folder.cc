@@ -12,6 +12,7 @@ namespace nightglass {
 namespace fs = std::filesystem;
 
 void RunFolder::lock() {
+  if (lock_) return;
   make_folder(folder_);
   if (const std::error_code refusal = os::write_refusal(folder_))
     fail<OutputError>("{}: cannot be written: {}", folder_.string(), refusal.message());
@@ -31,6 +32,24 @@ fs::path RunFolder::earlier_result() const {
   return {};
 }
 
+void RunFolder::require_no_earlier_run(bool wants_to_resume) const {
+  const fs::path earlier = earlier_result();
+  if (earlier.empty()) return;
+  fail<InputError>(
+      "{}: is from an earlier run. {}Choose another folder with --out, or replace that run with --overwrite",
+      earlier.string(),
+      wants_to_resume ? "It has no .state file to resume from. " : "To go on with it, give --resume. ");
+}
+
+bool RunFolder::holds_run_of(const JobIdentity& job) const {
+  bool is_same = false;
+  Problems().attempt([&] {  // without a readable state, the files may be anyone's
+    const JobIdentity earlier = Checkpoint::read(InputFile::open(state())).job;
+    is_same = !earlier.cfg_name.empty() && !earlier.differences(job).has_errors();
+  });
+  return is_same;
+}
+
 std::vector<fs::path> RunFolder::files_at_risk(std::int64_t iteration) const {
   std::vector paths{state(), metrics(), chart(), weights("last"), weights("best"), weights("final"), weights("ema")};
   std::error_code ignored;
@@ -46,11 +65,7 @@ std::vector<fs::path> RunFolder::files_at_risk(std::int64_t iteration) const {
 
 void RunFolder::back_up_earlier_run(const JobIdentity& job, const fs::path& starting_weights, std::int64_t iteration,
                                     Problems& problems) const try {
-  bool is_same_job = false;
-  Problems().attempt([&] {  // without a readable state, the files may be anyone's
-    const JobIdentity earlier = Checkpoint::read(InputFile::open(state())).job;
-    is_same_job = !earlier.cfg_name.empty() && !earlier.differences(job).has_errors();
-  });
+  const bool is_same_job = holds_run_of(job);
   const auto is_start = [start = os::file_id(starting_weights)](const fs::path& path) {
     return start && os::file_id(path) == start;
   };

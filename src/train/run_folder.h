@@ -20,6 +20,8 @@ class RunFolder {
   const std::string& name() const { return name_; }
   /// NAME_kind.weights
   std::filesystem::path weights(std::string_view kind) const { return file(std::string(kind) + ".weights"); }
+  /// NAME.cfg for ".cfg"
+  std::filesystem::path named(std::string_view extension) const { return folder_ / (name_ + std::string(extension)); }
   std::filesystem::path state() const { return file("last.state"); }
   std::filesystem::path metrics() const { return file("metrics.csv"); }
   std::filesystem::path chart() const { return file("chart.png"); }
@@ -28,6 +30,10 @@ class RunFolder {
   void lock();
   /// A file that shows an earlier run of this name, or nothing.
   std::filesystem::path earlier_result() const;
+  /// Throws an InputError with the remedies if there is one.
+  void require_no_earlier_run(bool wants_to_resume) const;
+  /// Whether the folder has a checkpoint that `job` could resume.
+  bool holds_run_of(const JobIdentity& job) const;
   /// The files in the folder that a run from `iteration` on may write over.
   std::vector<std::filesystem::path> files_at_risk(std::int64_t iteration) const;
   /// Gives those files other names before a new run of `job` begins, and notes each in `problems`. Only an earlier

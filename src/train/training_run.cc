@@ -7,11 +7,13 @@
 
 #include "base/output.h"
 #include "distributed/local_ranks.h"
-#include "nightglass/pull.h"
+#include "eval/report.h"
 #include "train/check.h"
 #include "train/checkpoint_saver.h"
 #include "train/loader.h"
+#include "train/prepare.h"
 #include "train/rank_consistency.h"
+#include "train/recipe.h"
 #include "train/trainer.h"
 #include "train/validator.h"
 
@@ -32,30 +34,43 @@ template <class... Kinds>
 class TrainingRun {
  public:
   TrainingRun(Ranks& ranks, TrainOptions options)
-      : ranks_(ranks), options_(std::move(options)), placement_(place_rank(ranks, options_.trainer)) {}
+      : ranks_(ranks), options_(std::move(options)), placement_(place_rank(ranks, options_.trainer)) {
+    if (options_.patience < 0) fail<ArgumentError>("patience is {}; expected 0 or more", options_.patience);
+    check_evaluation(options_.evaluation);
+  }
 
+  /// With a .data file, the cfg says how to train.
   void start(const fs::path& data, const fs::path& cfg) {
+    if (options_.batch != 0 || !options_.names.empty()) {
+      fail<ArgumentError>("{}: is a .data file, so the batch is the cfg's and the names are its own. Edit those files",
+                          data.string());
+    }
     Problems reported_by_the_check;
     data_ = DataFile::read(data, reported_by_the_check);
-    cfg_ = locate(cfg, Needs::cfg);
+    cfg_ = locate(cfg, Needs::cfg, options_.pull);
     const bool resumes = choose_files();
     CheckedFiles checked = check_files(resumes);
     cfg_text_ = snapshot_of_cfg(cfg_);
-    const JobIdentity job = JobIdentity::of(cfg_, *cfg_text_, checked.report.names, checked.train, placement_.threads);
-    if (ranks_.count() > 1) {
-      require_same(ranks_, {{"patience", std::to_string(options_.patience)},
-                            {"ignore_exif", options_.read.ignore_exif ? "it on" : "it off"},
-                            {"tile", options_.tile ? "it on" : "it off"}});
-      require_same(ranks_, checked.train, job.examples);
-    }
-    if (ranks_.is_root()) claim_files(resumes);
-    if (resumes) restore(job, checked.problems);
-    state_.job = job;
-    open_trainer(resumes, checked);
-    ranks_.barrier();  // nothing is replaced unless all ranks can start
-    if (ranks_.is_root()) begin_writing(resumes, checked);
-    if (options_.started)
-      options_.started({info(), checked.problems.sorted(), files_->folder(), iteration(), files_->name()});
+    begin(resumes, checked);
+  }
+
+  /// The root prepares the folder, and the other ranks get the cfg and the weights from it.
+  void start(const Dataset& dataset, const fs::path& model) {
+    dataset_ = &dataset;
+    if (options_.patience == 0) options_.patience = kUsualPatience;
+    files_.emplace(prepared_folder(options_), std::string(kPreparedName));
+    cfg_ = files_->named(".cfg");
+    const bool can_resume = ranks_.is_root() && options_.resume && is_there(files_->state());
+    const bool resumes = ranks_.all_gather_value(can_resume ? 1 : 0).front() != 0;
+    CheckedFiles checked =
+        ranks_.is_root() ? prepare_files(model, resumes) : CheckedFiles{{.names = dataset.names}, {}, dataset.train};
+    cfg_text_ = from_root(cfg_);
+    if (!resumes) starting_weights_ = from_root(files_->weights("start"));
+    // The prepared files hold these now.
+    options_.trainer.weights.clear();
+    options_.trainer.size.reset();
+    if (!resumes) options_.trainer.iterations.reset();
+    begin(resumes, checked);
   }
 
   TrainResult run() try {
@@ -69,6 +84,8 @@ class TrainingRun {
       result.best_score = roots;
       result.best_weights = files_->weights("best");
     }
+    result.folder = files_->folder();
+    if (dataset_ != nullptr && ending != Ending::stopped && result.best_score) result.report = leave_report();
     return result;
   } catch (const Error& error) {
     if (!saver_) throw;
@@ -90,6 +107,52 @@ class TrainingRun {
 
   // Starting
 
+  void begin(bool resumes, CheckedFiles& checked) {
+    const JobIdentity job = JobIdentity::of(cfg_, *cfg_text_, checked.report.names, checked.train, placement_.threads);
+    if (ranks_.count() > 1) {
+      require_same(ranks_, {{"patience", std::to_string(options_.patience)},
+                            {"ignore_exif", options_.read.ignore_exif ? "it on" : "it off"},
+                            {"tile", options_.tile ? "it on" : "it off"}});
+      require_same(ranks_, checked.train, job.examples);
+    }
+    if (ranks_.is_root()) files_->lock();
+    if (ranks_.is_root() && !resumes && !options_.overwrite) files_->require_no_earlier_run(options_.resume);
+    if (resumes) restore(job, checked.problems);
+    state_.job = job;
+    open_trainer(resumes, checked);
+    ranks_.barrier();  // nothing is replaced unless all ranks can start
+    if (ranks_.is_root()) begin_writing(resumes, checked);
+    if (options_.started)
+      options_.started({info(), checked.problems.sorted(), files_->folder(), iteration(), files_->name()});
+  }
+
+  CheckedFiles prepare_files(const fs::path& model, bool resumes) {
+    Problems notes;
+    if (resumes) {
+      require_prepared_as_asked(cfg_, options_);
+      notes.note("{}: is not read, because the run has its own cfg and weights", model.string());
+    } else {
+      prepare_run(*dataset_, model, options_, placement_, ranks_.count(), *files_, notes);
+    }
+    CheckedFiles checked = check_for_training(*dataset_, cfg_, {.threads = placement_.threads, .read = options_.read},
+                                              RunSettings{.uses_backup = false, .tile = options_.tile});
+    checked.problems.add(std::move(notes));
+    checked.problems.require_no_errors(fmt::format("{}: cannot be trained on", dataset_->path.string()));
+    prepare_report(report_folder());
+    return checked;
+  }
+
+  InputFile from_root(const fs::path& path) {
+    std::vector<std::byte> bytes;
+    if (ranks_.is_root()) {
+      const InputFile file = InputFile::open(path);
+      bytes.resize(file.size());
+      file.read(0, bytes);
+    }
+    ranks_.broadcast(bytes);
+    return InputFile::from_memory(path.string(), bytes).snapshot(bytes.size());
+  }
+
   /// Returns whether there is a run to resume. Only the root needs to see the folder.
   bool choose_files() {
     const fs::path backup = data_.has("backup") ? first_existing(data_.places("backup")) : "backup";
@@ -102,11 +165,9 @@ class TrainingRun {
   }
 
   CheckedFiles check_files(bool resumes) {
-    if (options_.patience < 0) fail<ArgumentError>("patience is {}; expected 0 or more", options_.patience);
-    check_evaluation(options_.evaluation);
     TrainerOptions& trainer = options_.trainer;
     const fs::path given_weights = trainer.weights;
-    trainer.weights = resumes ? fs::path() : locate(given_weights, Needs::weights);
+    trainer.weights = resumes ? fs::path() : locate(given_weights, Needs::weights, options_.pull);
     CheckedFiles checked = check_for_training(
         data_.path(), cfg_,
         {trainer.weights, trainer.clear, {}, trainer.size, placement_.threads, options_.read, options_.checking},
@@ -124,16 +185,6 @@ class TrainingRun {
     if (resumes && !given_weights.empty())
       checked.problems.note("{}: is not read, because the checkpoint has the weights", given_weights.string());
     return checked;
-  }
-
-  void claim_files(bool resumes) {
-    files_->lock();
-    if (const fs::path earlier = files_->earlier_result(); !earlier.empty() && !resumes && !options_.overwrite) {
-      fail<InputError>(
-          "{}: is from an earlier run. {}Choose another folder with --out, or replace that run with --overwrite",
-          earlier.string(),
-          options_.resume ? "It has no .state file to resume from. " : "To go on with it, give --resume. ");
-    }
   }
 
   /// The options that began the run hold, unless they are given anew.
@@ -167,12 +218,16 @@ class TrainingRun {
     if (options_.tile && !augmentation.detector)
       fail<ArgumentError>("{} is a classifier; tiles are for detectors", cfg_.string());
     if (options_.tile) augmentation.tile_for = Size{input.width, input.height};
+    if (dataset_ != nullptr) augmentation.least_visible = kLeastVisibleShare;
     options_.evaluation.tile |= options_.tile;
     DeviceTrainerOptions more{.shortest_burn_in = state_.shortest_burn_in,
                               .largest_size = augmentation.largest_size({input.width, input.height})};
-    if (evaluates())
+    if (evaluates()) {
+      const Validator::Source source = dataset_ != nullptr ? Validator::Source(dataset_) : data_.path();
       more.reserved_bytes =
-          validator_.emplace(data_.path(), ModelFile{*cfg_text_, cfg_}, placement_.device, options_).bytes();
+          validator_.emplace(source, ModelFile{*cfg_text_, cfg_}, placement_.device, options_).bytes();
+    }
+    more.weights = std::exchange(starting_weights_, {});
     if (resumes) {
       more.weights = InputFile::from_memory(files_->state().string(), state_.weights);
       more.subdivisions = state_.subdivisions;
@@ -200,6 +255,9 @@ class TrainingRun {
 
     evaluation_period_ =
         std::max<std::int64_t>(100, options_.evaluation_epochs * std::ssize(checked.train.examples) / info().batch);
+    // A large dataset is gone through only a few times, and should still be evaluated often.
+    if (dataset_ != nullptr)
+      evaluation_period_ = std::min<std::int64_t>(evaluation_period_, std::max(100, info().iterations / 20));
     const std::size_t cache_bytes = std::min(os::memory_status().available / 4 / placement_.local_size,
                                              options.memory_limit.value_or(std::size_t{16} << 30) / 4);
     loader_.emplace(std::move(checked.train),
@@ -245,6 +303,13 @@ class TrainingRun {
     const InputFile in_memory = InputFile::from_memory(files_->weights("last").string(), weights);
     history().back().score = saving_if_it_fails([&] { return validator_->score(in_memory, options_.evaluated); });
     save_checkpoint();
+  }
+
+  fs::path report_folder() const { return files_->folder() / "report"; }
+
+  fs::path leave_report() {
+    const std::string page = validator_ ? validator_->report(files_->weights("best"), report_folder()).string() : "";
+    return ranks_.all_gather(page).front();
   }
 
   bool is_best_so_far() {
@@ -303,17 +368,20 @@ class TrainingRun {
             .next_evaluation = next_evaluation(),
             .size = {batch[0].image.width, batch[0].image.height},
             .loading_seconds = loader_->waited_seconds(),
-            .heads = trainer_->head_reports()};
+            .heads = trainer_->head_reports(),
+            .iterations = info().iterations};
   }
 
   // Saving
 
   void save_what_is_due() {
     saver_->poll();
-    if (iteration() % data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000) == 0)
+    if (dataset_ == nullptr &&
+        iteration() % data_.count("saveweights").value_or(info().iterations < 10'000 ? 1000 : 10'000) == 0)
       saver_->save_weights(std::to_string(iteration()), trainer_->weights_file());
     if (is_evaluation_due()) return evaluate_and_save();
-    if (iteration() % data_.count("savelast").value_or(100) == 0) save_checkpoint();
+    if (iteration() % data_.count("savelast").value_or(dataset_ != nullptr ? save_period(info().iterations) : 100) == 0)
+      save_checkpoint();
   }
 
   /// For what can fail without harm to the weights, such as a file that went bad or a callback whose pipe broke, on
@@ -343,9 +411,11 @@ class TrainingRun {
   Ranks& ranks_;
   TrainOptions options_;
   RankPlacement placement_;
-  DataFile data_;
+  DataFile data_;  // empty if there is a dataset
+  const Dataset* dataset_ = nullptr;
   fs::path cfg_;
   std::optional<InputFile> cfg_text_;
+  std::optional<InputFile> starting_weights_;  // of a dataset's run, until the trainer has them
   std::optional<RunFolder> files_;
   std::optional<CheckpointSaver> saver_;  // on the root alone
   Checkpoint state_{.shortest_burn_in = Schedule::kShortestBurnIn};
@@ -356,25 +426,48 @@ class TrainingRun {
   std::int64_t last_checkpoint_ = -1;  // that this process saved
 };
 
-}  // namespace
-
-TrainResult train(const fs::path& data, const fs::path& cfg, const TrainOptions& options) {
+/// `work` starts the run that it is given, and runs it.
+TrainResult on_local_ranks(const TrainOptions& options,
+                           FunctionRef<TrainResult(TrainingRun&, const TrainOptions&)> work) {
   return at_boundary([&] {
     TrainOptions for_other_threads = options;
     for_other_threads.checking = {};
     for_other_threads.started = {};
     for_other_threads.progress = {};
+    for_other_threads.pull.progress = {};
     TrainResult result;
     LocalRanks(static_cast<int>(listed_devices(options.trainer.device).size())).run([&](Ranks& ranks, int local_rank) {
-      TrainingRun run(ranks, local_rank == 0 ? options : for_other_threads);
+      const TrainOptions& own_options = local_rank == 0 ? options : for_other_threads;
+      TrainingRun run(ranks, own_options);
       // All ranks learn of an error before any closes its communicator, which may wait for the others.
       ranks.together([&] {
-        run.start(data, cfg);
-        TrainResult own = run.run();
+        TrainResult own = work(run, own_options);
         if (local_rank == 0) result = std::move(own);
       });
     });
     return result;
+  });
+}
+
+}  // namespace
+
+TrainResult train(const fs::path& data, const fs::path& model, const TrainOptions& options) {
+  return on_local_ranks(options, [&](TrainingRun& run, const TrainOptions& own_options) {
+    std::optional<Dataset> dataset;
+    // The darknet command takes nothing but a .data file.
+    if (options.darknet_names || is_data_file(data)) {
+      run.start(data, model);
+    } else {
+      run.start(dataset.emplace(read_for_training(data, own_options)), model);
+    }
+    return run.run();
+  });
+}
+
+TrainResult train(const Dataset& dataset, const fs::path& model, const TrainOptions& options) {
+  return on_local_ranks(options, [&](TrainingRun& run, const TrainOptions& /*own_options*/) {
+    run.start(dataset, model);
+    return run.run();
   });
 }
 

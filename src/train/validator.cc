@@ -6,8 +6,7 @@
 
 namespace nightglass {
 
-Validator::Validator(const std::filesystem::path& data, ModelFile cfg, const std::string& device,
-                     const TrainOptions& options)
+Validator::Validator(const Source& source, ModelFile cfg, const std::string& device, const TrainOptions& options)
     : cfg_(std::move(cfg)),
       load_{.device = device,
             .precision = "fp32",  // weights that are far from trained can leave the range of fp16
@@ -17,9 +16,14 @@ Validator::Validator(const std::filesystem::path& data, ModelFile cfg, const std
             .max_batch = 1},
       options_(options.evaluation) {
   options_.read = options.read;
-  const ModelInfo model = Model::inspect(cfg_.path, load_);
+  ModelInfo model = Model::inspect(cfg_.path, load_);
   bytes_ = model.max_bytes;
-  set_ = read_eval_set(data, model, options_, ClassMatch::by_number);
+  if (const auto* dataset = std::get_if<const Dataset*>(&source)) {
+    model.names = (*dataset)->names;  // they may have been corrected since the run began
+    set_ = read_eval_set(**dataset, model, options_);
+  } else {
+    set_ = read_eval_set(std::get<std::filesystem::path>(source), model, options_, ClassMatch::by_number);
+  }
 }
 
 float Validator::score(const InputFile& weights, const std::function<void(const Evaluation&)>& listener) const {
@@ -27,6 +31,14 @@ float Validator::score(const InputFile& weights, const std::function<void(const 
   const Evaluation result = evaluate(set_, model, options_);
   if (listener) listener(result);
   return static_cast<float>(result.detector ? result.detector->map : result.classifier->top1);
+}
+
+std::filesystem::path Validator::report(const std::filesystem::path& weights,
+                                        const std::filesystem::path& folder) const {
+  EvaluateOptions options = options_;
+  options.report = folder;
+  const std::string name = std::filesystem::absolute(folder).lexically_normal().parent_path().filename().string();
+  return evaluate(set_, load_found({name, cfg_, ModelFile{InputFile::open(weights), weights}}, load_), options).report;
 }
 
 void Validator::confirm_best_score(const std::filesystem::path& weights, History& history, Problems& problems) const {

@@ -31,6 +31,7 @@ def prepare(folder):
     with PIL.Image.open(demo / "demo.jpg") as picture:
         for name in "photo.jpg", "photo.png", "dog.jpg", "a.jpg", "b.jpg", "photos/a.jpg", "photos/b.jpg":
             picture.convert("RGB").save(folder / name)
+    shutil.copytree(ROOT / "tests/data/messy/set", folder / "cells", copy_function=shutil.copyfile)
     with ng.VideoWriter(folder / "clip.mp4") as clip:
         clip.write(folder / "photo.png")
 

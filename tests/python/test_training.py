@@ -103,3 +103,24 @@ def test_sigterm_saves(tmp_path, monkeypatch):
         ng.train("data/clean.data", "cfg/clean.cfg", device="cpu", out=tmp_path, iterations=100_000, progress=terminate)
     assert (tmp_path / "clean_last.state").exists()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_dataset_trains_to_a_folder_that_loads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pictures = shutil.copytree(DATA / "messy/set", tmp_path / "pictures", copy_function=shutil.copyfile)
+    names = DATA / "messy/names/clean.names"
+    options = {"device": "cpu", "iterations": 3, "batch": 2, "size": (64, 32)}
+    prepared = ng.prepare(pictures, DATA / "shapes", out="prepared", names=names, **options)
+    assert (prepared.size, prepared.batch, prepared.iterations) == ((64, 32), 2, 3)
+    assert any("anchors" in problem.text for problem in prepared.problems)
+
+    steps = []
+    result = ng.train(ng.Dataset(pictures, names=names), DATA / "shapes", progress=steps.append, **options)
+    assert [(step.iteration, step.iterations) for step in steps] == [(1, 3), (2, 3), (3, 3)]
+    assert steps[-1].score == pytest.approx(result.best_score)
+    assert (result.folder, result.report.is_file()) == (Path("run"), True)
+    assert (result.folder / "model.cfg").read_text() == prepared.cfg.read_text()
+    assert list(ng.load("run", device="cpu").info.names) == ["red square", "blue disc"]
+
+    by_keyword = ng.train(data=prepared.data, cfg=prepared.cfg, weights=prepared.weights, device="cpu")
+    assert (by_keyword.iteration, by_keyword.folder.name, by_keyword.report) == (3, "prepared", None)

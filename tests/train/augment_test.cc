@@ -70,6 +70,25 @@ TEST(Augmentation, KeepsBoxesOnTheirObjects) {
   }
 }
 
+TEST(Augmentation, DropsTheBoxesOfWhichTooLittleIsLeft) {
+  Augmentation settings = settings_of("flip=0", "[yolo]\njitter=0.4");
+  const auto kept = [&](const LabelledSource& source) {
+    std::size_t count = 0;
+    for (unsigned seed = 0; seed < 40; ++seed) count += drawn(settings, seed, source).truths.size();
+    return count;
+  };
+  const std::size_t by_darknet = kept(scene());
+  settings.least_visible = 0.5F;
+  EXPECT_LT(kept(scene()), by_darknet);
+  EXPECT_GT(kept(scene()), by_darknet / 2);
+
+  // What a label has outside its picture was never visible.
+  settings.jitter = 0;
+  LabelledSource overhanging = scene();
+  overhanging.truths[0].box = {0, 0, 0.5F, 0.5F};
+  EXPECT_EQ(kept(overhanging), 40);
+}
+
 TEST(Augmentation, FlipsHalfOfTheImagesUnlessToldNotTo) {
   int flipped = 0;
   for (unsigned seed = 0; seed < 100; ++seed) {
