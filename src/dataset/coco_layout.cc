@@ -29,7 +29,7 @@ bool is_no_class(const CocoCategory& category, const std::set<std::string>& pare
 }
 
 /// The categories of all files, by name, since each file may number them in its own way.
-void gather_classes(CocoFiles& files, Layout& layout) {
+void gather_classes(CocoFiles& files, Layout& layout, Problems& problems) {
   const auto name_of = [](const CocoCategory& category) { return category.name.empty() ? category.id : category.name; };
   std::map<std::string, int> ids;
   bool is_named = false;
@@ -46,6 +46,10 @@ void gather_classes(CocoFiles& files, Layout& layout) {
       const CocoCategory& category = coco.categories[place];
       is_named = is_named || !category.name.empty();
       if (is_no_class(category, parents)) continue;
+      if (category.name.empty()) {
+        problems.add(Severity::warning, "categories without a name, called by their id",
+                     fmt::format("{}: category {}", coco.path.string(), category.id));
+      }
       const auto [known, is_new] = ids.emplace(name_of(category), static_cast<int>(layout.names.size()));
       if (is_new) layout.names.push_back(known->first);
       classes[place] = known->second;
@@ -75,7 +79,7 @@ class CocoImageFinder {
     }
     if (missing.empty()) return listing;
 
-    if (!index_) index_.emplace(root_, images_ ? std::move(*images_) : images_among(files_below(root_)));
+    if (!index_) index_.emplace(root_, images_ ? std::move(*images_) : images_among(files_of_dataset(root_)));
     std::size_t found = 0;
     for (std::size_t i = 0; FileIndex::Found & one : index_->find(sought, part, folder)) {
       Example& example = listing.examples[i++];
@@ -108,7 +112,7 @@ Layout layout_of(const fs::path& source, CocoFiles files, CocoImageFinder finder
   Layout layout{source, "coco"};
   find_names({}, request, layout, problems);
   if (layout.names.empty()) {
-    gather_classes(files, layout);
+    gather_classes(files, layout, problems);
   } else {
     for (auto& [part, coco] : files) renumber_objects(coco, match_categories(coco, layout.names, problems));
   }

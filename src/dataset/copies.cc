@@ -34,26 +34,38 @@ bool has_features(const Fingerprint& print) {
   return false;
 }
 
-bool look_alike(const Fingerprint& a, const Fingerprint& b) {
+/// That of the cell that differs most. None if they do not look alike.
+std::optional<int> difference_of(const Fingerprint& a, const Fingerprint& b) {
   int total = 0;
+  int most = 0;
   for (std::size_t i = 0; i < a.colours.size(); ++i) {
     const int difference = std::abs(a.colours[i] - b.colours[i]);
-    if (difference > kCellTolerance) return false;
+    if (difference > kCellTolerance) return std::nullopt;
     total += difference;
+    most = std::max(most, difference);
   }
-  return total <= 4 * kQuarterTolerance;
+  return total <= 4 * kQuarterTolerance ? std::optional(most) : std::nullopt;
+}
+
+bool has_largest_box_of(const Example& one, const Example& other, float iou) {
+  const Truth largest = std::ranges::max(other.truths, {}, [](const Truth& t) { return t.box.width * t.box.height; });
+  return std::ranges::any_of(one.truths, [&](const Truth& truth) {
+    return truth.class_id == largest.class_id && ops::iou(ops::box_pair(largest.box, truth.box)) > iou;
+  });
 }
 
 /// A fixed camera's frames differ only in small objects, which the grid misses and the labels do not.
-bool labelled_alike(const Example& a, const Example& b) {
+bool are_copies(const Picture& first, const Picture& second) {
+  const std::optional<int> difference = difference_of(*first.fingerprint, *second.fingerprint);
+  if (!difference) return false;
+  const Example& a = *first.example;
+  const Example& b = *second.example;
   if (a.truths.empty() || b.truths.empty()) return a.truths.empty() && b.truths.empty();
-  const auto largest_is_in = [](const Example& one, const Example& other) {
-    const auto area = [](const Truth& truth) { return truth.box.width * truth.box.height; };
-    const CenterBox largest = std::ranges::max(one.truths, {}, area).box;
-    return std::ranges::any_of(other.truths,
-                               [&](const Truth& truth) { return ops::iou(ops::box_pair(largest, truth.box)) > 0.5F; });
-  };
-  return largest_is_in(a, b) || largest_is_in(b, a);
+  // A close copy may have been labelled anew. A rough one must have kept its labels.
+  const bool is_close = *difference <= kCellTolerance / 3;
+  if (!is_close && a.truths.size() != b.truths.size()) return false;
+  const float iou = is_close ? 0.5F : 0.9F;
+  return has_largest_box_of(a, b, iou) || has_largest_box_of(b, a, iou);
 }
 
 /// The first of each set of similar pictures, in bins by their brightness, so that a search takes constant time.
@@ -70,10 +82,7 @@ class Originals {
       for (unsigned i = 0; i < 4; ++i) moved[i] += (corner >> i & 1) != 0 ? kQuarterTolerance : -kQuarterTolerance;
       if (std::ranges::count(near, bin_of(moved)) == 0) near.push_back(bin_of(moved));
     }
-    const auto is_original = [&](std::size_t other) {
-      return look_alike(*pictures_[index].fingerprint, *pictures_[other].fingerprint) &&
-             labelled_alike(*pictures_[index].example, *pictures_[other].example);
-    };
+    const auto is_original = [&](std::size_t other) { return are_copies(pictures_[index], pictures_[other]); };
     for (const std::uint32_t key : near) {
       const auto bin = bins_.find(key);
       if (bin == bins_.end()) continue;
@@ -108,35 +117,39 @@ Fingerprint Fingerprint::of(const ImageView& image) {
     const std::string_view bytes(reinterpret_cast<const char*>(row(y)), std::size_t{3} * image.width);
     print.pixels = print.pixels * 0x9E3779B1 + std::hash<std::string_view>()(bytes);
   }
-  // A cell has at least one pixel, and of a large one some thousands are enough.
-  const auto samples = [](int cell, std::int64_t side) {
-    const auto first = static_cast<int>((cell * side + kGrid / 2) / kGrid);
-    const auto end = static_cast<int>(((cell + 1) * side + kGrid / 2) / kGrid);
-    return std::array{std::min(first, std::max(end - 1, 0)), std::max(end, 1), 1 + (end - first) / 64};
+  // Evenly spaced points, and several in a small picture's pixel, so that a cell covers the same part at any size.
+  const auto points_along = [](std::int64_t side) {
+    std::vector<int> points(kGrid * std::min<std::int64_t>(48, 4 + side / 4));
+    for (std::int64_t i = 0; i < std::ssize(points); ++i)
+      points[i] = static_cast<int>((2 * i + 1) * side / (2 * std::ssize(points)));
+    return points;
   };
+  const std::vector<int> xs = points_along(image.width);
+  const std::vector<int> ys = points_along(image.height);
+  const std::size_t across = xs.size() / kGrid;
+  const std::size_t down = ys.size() / kGrid;
+  const auto count = static_cast<int>(across * down);
   for (int cell = 0; cell < kGrid * kGrid; ++cell) {
-    const auto [left, right, x_step] = samples(cell % kGrid, image.width);
-    const auto [top, bottom, y_step] = samples(cell / kGrid, image.height);
     int red = 0;
     int green = 0;
     int blue = 0;
-    int count = 0;
-    for (int y = top; y < bottom; y += y_step) {
+    for (const int y : std::span(ys).subspan(cell / kGrid * down, down)) {
       const std::uint8_t* pixels = row(y);
-      for (std::ptrdiff_t x = left; x < right; x += x_step, ++count) {
+      for (const std::ptrdiff_t x : std::span(xs).subspan(cell % kGrid * across, across)) {
         red += pixels[3 * x];
         green += pixels[3 * x + 1];
         blue += pixels[3 * x + 2];
       }
     }
     for (int at = 3 * cell; const int sum : {red, green, blue})
-      print.colours[at++] = static_cast<std::uint8_t>((sum + count / 2) / std::max(count, 1));
+      print.colours[at++] = static_cast<std::uint8_t>((sum + count / 2) / count);
   }
   return print;
 }
 
 std::vector<Picture> pictures_of(const Split& split, std::span<const Fingerprint> fingerprints) {
   std::vector<Picture> pictures;
+  pictures.reserve(split.examples.size());
   for (std::size_t i = 0; i < split.examples.size(); ++i) pictures.push_back({&split.examples[i], &fingerprints[i]});
   return pictures;
 }

@@ -23,6 +23,7 @@ struct DatasetRequest {
   DatasetOptions options{};
   bool own_names_win = false;  ///< `options.names` serves only if the dataset has none.
   /// "train", "valid" or "test": the others may stay empty. "scored" stands for the one that `scored_split` gives.
+  /// With "all", none is held out.
   std::string split{};
   std::filesystem::path list{};  ///< Images that take the place of all of the dataset's, as `valid`.
 };
@@ -75,7 +76,7 @@ Split read_list(const DataFile& data, const std::filesystem::path& list, const T
 // The problems that read_list reports, for a caller that decodes the images itself.
 void report_unreadable(const std::filesystem::path& list, const Example& example, std::string_view why,
                        Problems& problems);
-void report_no_usable_image(const Split& dataset, Problems& problems);
+void report_no_usable_image(const Split& split, Problems& problems);
 
 /// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
 std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);

@@ -152,7 +152,7 @@ class YamlReader {
     } else if (node.kind == YamlNode::Kind::sequence) {
       for (const auto& child : node.children) {
         if (child->kind == YamlNode::Kind::mapping) {
-          fail<InputError>("{}: found a dash and a colon; expected either \"- cat\" or \"0: cat\"", cite(*child));
+          fail<InputError>(R"({}: found a dash and a colon; expected either "- cat" or "0: cat")", cite(*child));
         }
         names.push_back(scalar(*child, "a name"));
       }
@@ -236,7 +236,7 @@ void add_sibling_lists(const fs::path& list, std::span<const fs::path> folders, 
 Listing listing_of(const fs::path& path, std::span<const fs::path> folders, Problems& problems) {
   Listing listing{path};
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    for (fs::path& image : images_among(files_below(path))) listing.examples.push_back({std::move(image)});
+    for (fs::path& image : images_among(files_of_dataset(path))) listing.examples.push_back({std::move(image)});
     if (listing.examples.empty())
       fail<InputError>("{}: has no images; expected files such as .jpg or .png", path.string());
     attach_labels(listing.examples);

@@ -16,36 +16,14 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
-/// A run's folder has lists, labels and images of its own, which the next run must not take for the dataset's.
-void leave_out_runs(const fs::path& root, Paths& files) {
-  std::set<fs::path> with_cfg;
-  std::set<fs::path> runs;
-  for (const fs::path& file : files) {
-    if (extension_of(file) == ".cfg" && file.parent_path() != root) with_cfg.insert(file.parent_path());
-  }
-  for (const fs::path& file : files) {
-    const std::string extension = extension_of(file);
-    if ((extension == ".data" || extension == ".weights") && with_cfg.contains(file.parent_path()))
-      runs.insert(file.parent_path());
-  }
-  if (runs.empty()) return;
-  const auto is_of_a_run = [&](const fs::path& file) {
-    for (fs::path above = file.parent_path(); above != root && above.has_relative_path(); above = above.parent_path()) {
-      if (runs.contains(above)) return true;
-    }
-    return false;
-  };
-  // Unless the dataset itself is in such a folder.
-  if (std::ranges::any_of(files, [&](const fs::path& file) { return has_image_extension(file) && !is_of_a_run(file); }))
-    std::erase_if(files, is_of_a_run);
-}
-
 bool is_description(const fs::path& file) {
   const std::string extension = extension_of(file);
   if (extension == ".data") return starts_with_any(file, {"train", "valid"});
   const std::string name = lower_case(file.filename().string());
   if (extension != ".yaml" && extension != ".yml" && !name.ends_with(".yaml.txt")) return false;
-  return starts_with_any(file, {"names:", "nc:", "names\":", "names :"}) || name.starts_with("data.");
+  // A model's own YAML has nc too, and many others have names of some kind.
+  return name.starts_with("data.") || starts_with_any(file, {"\nnames:"}) ||
+         (starts_with_any(file, {"names", "\nnc:"}) && starts_with_any(file, {"\ntrain:", "\"train\":"}));
 }
 
 /// The data.yaml or .data file that stands for the folder, if any. One further down must have most images below it.
@@ -101,6 +79,8 @@ std::string hint_of_other_format(const Paths& files) {
     if (extension == ".tfrecord" || extension == ".record") what = "a TFRecord file";
     if (extension == ".json")
       what = starts_with_any(file, {"\"shapes\""}) ? "LabelMe's JSON" : "JSON other than COCO's";
+    if (std::error_code ignored; extension == ".json" && fs::file_size(file, ignored) == 0)
+      return fmt::format(". {} is empty", file.string());
     if (extension == ".xml" && starts_with_any(file, {"<annotations>"})) what = "CVAT's own XML";
     if (extension == ".txt" && starts_with_any(file, {".jpg ", ".png "})) what = "a list with boxes in its lines";
     if (what == nullptr) continue;
@@ -113,8 +93,7 @@ std::string hint_of_other_format(const Paths& files) {
 
 Layout folder_layout(const fs::path& folder, const DatasetRequest& request, Problems& problems) {
   const fs::path root = (folder / "x").parent_path();  // without a last slash, as the files' parents are
-  Paths files = files_below(root);
-  leave_out_runs(root, files);
+  const Paths files = files_of_dataset(root);
 
   Layout layout{root};
   if (const std::optional<fs::path> file = find_description(root, files)) {

@@ -80,6 +80,7 @@ class Chooser {
   void choose() {
     // Rare classes have the least choice. Their numbers must not matter, since those differ between formats.
     std::vector<const Class*> by_rarity;
+    by_rarity.reserve(classes_.size());
     for (const auto& [id, one] : classes_) by_rarity.push_back(&one);
     std::ranges::sort(by_rarity, [](const Class* a, const Class* b) {
       return a->families.size() != b->families.size() ? a->families.size() < b->families.size()

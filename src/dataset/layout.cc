@@ -154,6 +154,31 @@ Paths files_in(const fs::path& folder) {
   return files;
 }
 
+Paths files_of_dataset(const fs::path& root) {
+  Paths files = files_below(root);
+  std::set<fs::path> with_cfg;
+  std::set<fs::path> runs;
+  for (const fs::path& file : files) {
+    if (extension_of(file) == ".cfg" && file.parent_path() != root) with_cfg.insert(file.parent_path());
+  }
+  for (const fs::path& file : files) {
+    const std::string extension = extension_of(file);
+    if ((extension == ".data" || extension == ".weights") && with_cfg.contains(file.parent_path()))
+      runs.insert(file.parent_path());
+  }
+  if (runs.empty()) return files;
+  const auto is_of_a_run = [&](const fs::path& file) {
+    for (fs::path above = file.parent_path(); above != root && above.has_relative_path(); above = above.parent_path()) {
+      if (runs.contains(above)) return true;
+    }
+    return false;
+  };
+  // Unless the dataset itself is in such a folder.
+  if (std::ranges::any_of(files, [&](const fs::path& file) { return has_image_extension(file) && !is_of_a_run(file); }))
+    std::erase_if(files, is_of_a_run);
+  return files;
+}
+
 Paths images_among(std::span<const fs::path> files) {
   Paths images;
   for (const fs::path& file : files) {
@@ -163,7 +188,7 @@ Paths images_among(std::span<const fs::path> files) {
 }
 
 bool starts_with_any(const fs::path& file, std::initializer_list<std::string_view> texts) {
-  const std::string head = text_at_start(file);
+  const std::string head = "\n" + replace_all(text_at_start(file), "\r", "\n");
   return std::ranges::any_of(texts, [&](std::string_view text) { return head.find(text) != head.npos; });
 }
 

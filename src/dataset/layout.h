@@ -57,9 +57,11 @@ std::string extension_of(const std::filesystem::path& path);
 std::filesystem::path folder_of(const std::filesystem::path& file);
 /// The files directly in a folder, sorted, without hidden ones.
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
+/// The files in and below a folder, without those of training runs: a run has lists, labels and images of its own.
+std::vector<std::filesystem::path> files_of_dataset(const std::filesystem::path& root);
 /// Those that are images, without the drawn copies that we write.
 std::vector<std::filesystem::path> images_among(std::span<const std::filesystem::path> files);
-/// Whether the start of the file has one of the texts. False if it cannot be read.
+/// Whether the start of the file has one of the texts. Every line starts with \n. False if it cannot be read.
 bool starts_with_any(const std::filesystem::path& file, std::initializer_list<std::string_view> texts);
 /// "a, b and 3 more"
 std::string list_choices(std::span<const std::filesystem::path> paths);

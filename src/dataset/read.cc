@@ -34,6 +34,7 @@ struct DecodedSplit {
   /// So that the order, and with it a training, is the same in every format.
   void sort_by_name() {
     std::vector<std::string> names;
+    names.reserve(split.examples.size());
     for (const Example& example : split.examples) names.push_back(example.image.filename().string());
     std::vector<std::size_t> order(names.size());
     std::iota(order.begin(), order.end(), 0);
@@ -67,7 +68,7 @@ class DatasetReader {
     name_classes();
     for (DecodedSplit& one : splits_) one.sort_by_name();
     if (!problems_.has_errors()) {
-      if (needs_holding_out_) hold_out();
+      if (needs_holding_out_ && request_.split != "all") hold_out();
       if (!dataset_.held_out)
         check_overlap(splits_[kTrain].pictures(), splits_[kValid].pictures(), "validation", problems_);
       check_overlap(splits_[kTrain].pictures(), splits_[kTest].pictures(), "test", problems_);
@@ -132,7 +133,8 @@ class DatasetReader {
     const std::string wanted =
         request_.split == "scored" ? part_name(part_named_by(dataset_.path, lists)) : request_.split;
     for (const Part part : {kTrain, kValid, kTest}) {
-      if (!layout.has(part) || !(wanted.empty() || wanted == part_name(part) || needs_holding_out_)) continue;
+      if (!layout.has(part) || !(wanted.empty() || wanted == "all" || wanted == part_name(part) || needs_holding_out_))
+        continue;
       read_listings(part, std::move(layout.splits[part]), layout.rows);
     }
   }

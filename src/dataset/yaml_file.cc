@@ -18,6 +18,7 @@ class YamlParser {
 
   explicit YamlParser(const InputFile& file)
       : file_(file.name()), text_(as_utf8(decode_text(file, limits::kYamlFileBytes))) {
+    text_ = replace_all(text_, "\u00A0", " ");  // as in text that is copied from a web page
     if (yaml_parser_initialize(&parser_) == 0) throw std::bad_alloc();
     yaml_parser_set_input_string(&parser_, reinterpret_cast<const unsigned char*>(text_.data()), text_.size());
   }

@@ -200,7 +200,7 @@ Dataset read_for_evaluation(const fs::path& path, const ModelInfo& model, const 
                          .own_names_win = true,
                          .split = options.split.empty() ? "scored" : options.split,
                          .list = options.list};
-  if (options.split == "all" || !options.list.empty()) request.split.clear();
+  if (!options.list.empty()) request.split.clear();
   Problems problems;
   Dataset dataset = read_dataset(path, request, problems);
   problems.require_no_errors(fmt::format("{}: cannot be evaluated", path.string()));

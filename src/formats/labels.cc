@@ -127,9 +127,24 @@ struct Line {
                       text(most[0] - least[0]), text(most[1] - least[1])};
   }
 
+  /// Whether the box is followed by keypoints of x, y and 0, 1 or 2, where an outline would have other numbers.
+  static bool has_visibilities(const Fields& fields) {
+    if ((fields.size() - kFieldNames.size()) % 3 != 0) return false;
+    bool any_visible = false;
+    bool all_zero = true;
+    for (std::size_t i = kFieldNames.size(); i < fields.size(); i += 3) {
+      const double visibility = parse_decimal(fields[i + 2]).value_or(-1);
+      if (visibility != 0 && visibility != 1 && visibility != 2) return false;
+      any_visible = any_visible || visibility == 2;
+      all_zero = all_zero && visibility == 0 && parse_decimal(fields[i]) == 0 && parse_decimal(fields[i + 1]) == 0;
+    }
+    return any_visible || all_zero || fields.size() % 2 == 0;
+  }
+
   std::optional<Truth> truth_of_long_row(const Fields& fields, int classes) const {
     const bool is_outline = fields.size() % 2 == 1;
-    if (rows.keypoints) return truth({fields.begin(), fields.begin() + kFieldNames.size()}, classes);
+    if (rows.keypoints || (rows.outlines && has_visibilities(fields)))
+      return truth({fields.begin(), fields.begin() + kFieldNames.size()}, classes);
     if (const auto box = rows.outlines && is_outline ? around_outline(fields) : std::nullopt) {
       problems.note(
           "label lines of more than five numbers are read as outlines or turned boxes, and the upright box around each "

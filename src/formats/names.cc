@@ -111,7 +111,7 @@ std::string list_names(std::span<const std::string> names) {
 }
 
 std::string plain_name(std::string_view name) {
-  std::string plain = lower_case(name);
+  std::string plain = lower_case(with_plain_signs(name));
   std::erase_if(plain, [](char c) { return c == ' ' || c == '_' || c == '-'; });
   return plain.empty() ? std::string(name) : plain;
 }

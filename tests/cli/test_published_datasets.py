@@ -135,6 +135,7 @@ def cvat():
 def in_a_subfolder():
     ultralytics()
     picture("set/example.png", 0)
+    write("set/yolov5s.yaml", "nc: 80\nbackbone: []\n")
     Path("set/unpacked").mkdir()
     for name in ["images", "labels", "data.yaml"]:
         Path("set", name).rename(f"set/unpacked/{name}")
@@ -206,7 +207,7 @@ def test_every_form_is_the_same_dataset(make, format):
         "train: 'D:\\set\\images\\train'\r\nval: val.txt\r\nnc: '2'\r\nnames: {red square: 0, blue disc: 1}\r\n",
         "---\nall: &a [“red square”, 'blue disc']\nnames: *a\nTrain: images/train\nval: Images/Val\n"
         "download: |\n  rm -r .\n",
-        "train: images/train\nval: images/val\nnames: shapes.list\n".encode("utf-16"),
+        "train:\u00a0images/train\nval: images/val\nnames: shapes.list\n".encode("utf-16"),
     ],
     ids=range(5),
 )
@@ -260,7 +261,12 @@ def diamond(c, x, y, w, h):
 
 
 @pytest.mark.parametrize(
-    ("more", "change"), [("", diamond), ("kpt_shape: [2, 3]\n", lambda *row: (*row, *[0, 0, 2] * 2))]
+    ("more", "change"),
+    [
+        ("", diamond),
+        ("", lambda *row: (*row, 0.5, 0.5, 2, 0, 0, 0)),
+        ("kpt_shape: [2, 2]\n", lambda *row: (*row, 0.1, 0.2, 0.3, 0.4)),
+    ],
 )
 def test_outlines_and_keypoints_give_their_boxes(more, change):
     yaml = "train: images/train\nval: images/val\n" + YAML_NAMES + more
@@ -370,6 +376,7 @@ def test_pictures_in_both_splits(through):
     noise("set/val/same", 0, [1])
     noise("set/val/larger", 1, [0, 1], scale=3, brighter=1)
     noise("set/val/new", 9, [0, 1])
+    noise("set/val/same scene with another object", 2, [1], brighter=4)
     report = check() if through == "folder" else check(write("a.data", "train=set/train\nvalid=set/val"), CFG)
     assert len([text for text in said(report, "warning") if "also trained on" in text]) == 2
     assert_said(report, "warning", "val/same.ppm: is a copy of set/train/0.ppm")
