@@ -21,18 +21,26 @@ Binding::Binding(const ExecutionPlan& plan, ArenaPlan arena_plan, Address arena,
 }
 
 void Binding::describe_neighbours(Address weights) {
-  const ExecutionPlan::Entry* next_with_weights = nullptr;
+  // From the last step back, with the weights that no later step is to fetch. A step with far fewer of its own is too
+  // short for that, and leaves them to the one before it.
+  constexpr std::size_t kFarFewer = 4;
+  std::size_t first = plan_.weights_size;
+  std::size_t bytes = 0;
+  bool was_passed_on = false;
   bool backwards = false;
   for (std::size_t step = arguments_.size(); step-- > 0;) {
     const ExecutionPlan::Entry& entry = plan_.entries[step];
     Neighbours& neighbours = arguments_[step].neighbours;
     neighbours.backwards = backwards;
     if (entry.role != GroupRole::follows) backwards = !backwards;
-    if (next_with_weights != nullptr) {
-      neighbours.next_weights = weights + next_with_weights->weights_offset;
-      neighbours.next_weight_bytes = next_with_weights->kernel->weight_bytes();
-    }
-    if (entry.kernel->weight_bytes() > 0) next_with_weights = &entry;
+    const std::size_t own = entry.kernel->weight_bytes();
+    if (own == 0) continue;
+    const bool fetches = kFarFewer * own >= bytes || was_passed_on;
+    if (fetches) neighbours.next_weights = weights + first;
+    if (fetches) neighbours.next_weight_bytes = bytes;
+    was_passed_on = !fetches;
+    bytes = fetches ? own : first + bytes - entry.weights_offset;
+    first = entry.weights_offset;
   }
 }
 

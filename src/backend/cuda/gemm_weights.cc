@@ -60,10 +60,13 @@ GemmWeights::GemmWeights(const Step& step, int chunk_channels, const Node* sibli
 }
 
 std::size_t GemmWeights::bytes() const {
-  // Hopper's kernel reads whole tiles of the padding's sums.
-  const std::size_t sums = filters() * row_classes_.count * column_classes_.count + kHopperTiles.back().columns;
-  const std::size_t used = type_ == ElementType::uint8 ? padding_sums_offset() + sums * sizeof(int) : scales_offset();
-  return std::max(used, round_up(filters(), kPanelColumns) * filter_bytes());  // see `map_weights`
+  return filters_offset() + round_up(filters(), kPanelColumns) * filter_bytes();  // see `map_weights`
+}
+
+std::size_t GemmWeights::filters_offset() const {
+  // Hopper's kernel reads whole tiles of the padding's sums, and so perhaps into the filters.
+  const std::size_t sum_bytes = filters() * row_classes_.count * column_classes_.count * sizeof(int);
+  return round_up(type_ == ElementType::uint8 ? padding_sums_offset() + sum_bytes : scales_offset(), kStepBytes);
 }
 
 ConvolutionJob GemmWeights::job_for(const Arguments& arguments) const {
@@ -71,8 +74,8 @@ ConvolutionJob GemmWeights::job_for(const Arguments& arguments) const {
   job.input = view_of(arguments.inputs[0]);
   if (op_.epilogue.residual) job.residual = view_of(arguments.inputs[1]);
   job.output = view_of(arguments.output);
-  job.weights = arguments.weights.as<std::byte>();
-  job.bias = (arguments.weights + bias_offset()).as<float>();
+  job.weights = (arguments.weights + filters_offset()).as<std::byte>();
+  job.bias = arguments.weights.as<float>();
   if (type_ == ElementType::uint8) {
     job.scales = (arguments.weights + scales_offset()).as<float>();
     job.padding = (arguments.weights + padding_offset()).as<std::byte>();
@@ -87,9 +90,10 @@ void GemmWeights::load(const Graph& graph, Address weights) const {
 }
 
 void GemmWeights::pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const {
-  launch_packing(stream, type_,
-                 {trainable, op_, input_.channels / op_.groups, joined_, outline_.order,
-                  static_cast<int>(filter_length()), weights.as<std::byte>(), (weights + bias_offset()).as<float>()});
+  launch_packing(
+      stream, type_,
+      {trainable, op_, input_.channels / op_.groups, joined_, outline_.order, static_cast<int>(filter_length()),
+       (weights + filters_offset()).as<std::byte>(), weights.as<float>()});
 }
 
 std::size_t GemmWeights::filter_length() const {
@@ -122,7 +126,7 @@ void GemmWeights::load_floats(const Graph& graph, Address weights) const {
   const std::vector<int> places = weight_places();
   const std::size_t group_filters = op_.filters / op_.groups;
   std::vector<float> packed;
-  for (Address to = weights; const Node& node : nodes_) {
+  for (Address to = weights + filters_offset(); const Node& node : nodes_) {
     read_in_pieces(graph, node.parameters[0], kBlock, [&](std::size_t first, std::span<const float> values) {
       const std::size_t count = values.size() / columns;
       packed.assign(round_up(count, kBlock) * filter_length(), 0);
@@ -135,7 +139,7 @@ void GemmWeights::load_floats(const Graph& graph, Address weights) const {
     });
     to = to + graph.parameters[node.parameters[0]].rows * filter_bytes();
   }
-  write_array(read_all(graph, 1), weights + bias_offset());
+  write_array(read_all(graph, 1), weights);
 }
 
 void GemmWeights::load_bytes(const Graph& graph, Address weights) const {
@@ -159,7 +163,7 @@ void GemmWeights::load_bytes(const Graph& graph, Address weights) const {
           }
         }
       }
-      write_array(packed, weights + done * filter_bytes());
+      write_array(packed, weights + filters_offset() + done * filter_bytes());
       done += count;
     });
   }
@@ -172,7 +176,7 @@ void GemmWeights::load_bytes(const Graph& graph, Address weights) const {
     const std::span sums = std::span(tap_sums).subspan(filter * taps, taps);
     bias[filter] -= static_cast<float>(zero_point * std::accumulate(sums.begin(), sums.end(), 0)) * scales[filter];
   }
-  write_array(bias, weights + bias_offset());
+  write_array(bias, weights);
   write_array(scales, weights + scales_offset());
   write_array(std::vector(kChunkBytes, static_cast<std::uint8_t>(zero_point)), weights + padding_offset());
 }

@@ -11,8 +11,9 @@ namespace nightglass::cuda {
 /// How many neighbouring groups of a convolution one GEMM takes.
 int groups_to_join(const ops::Convolution& op, int channels);
 
-/// A convolution as a GEMM for each group, and its parameters on the device: the filters in the order of the sum, then
-/// the bias. In int8 there follow the filters' scales, a chunk of zero points, and the padding's sums.
+/// A convolution as a GEMM for each group, and its parameters on the device. The bias comes first, since a kernel
+/// starts with it. In int8 there follow the filters' scales, a chunk of zero points, and the padding's sums. Last are
+/// the filters, in the order of the sum.
 class GemmWeights {
  public:
   /// The sum takes `chunk_channels` channels at a time. The filters of a `sibling`, which has the same input and
@@ -40,10 +41,10 @@ class GemmWeights {
  private:
   std::size_t filter_length() const;
   std::size_t filter_bytes() const { return filter_length() * element_bytes(type_); }
-  std::size_t bias_offset() const { return filters() * filter_bytes(); }
-  std::size_t scales_offset() const { return bias_offset() + filters() * sizeof(float); }
+  std::size_t scales_offset() const { return filters() * sizeof(float); }
   std::size_t padding_offset() const { return scales_offset() + filters() * sizeof(float); }
   std::size_t padding_sums_offset() const { return padding_offset() + kChunkBytes; }
+  std::size_t filters_offset() const;
 
   /// Where in a packed filter each weight goes, by [channel of the joined group][row][column].
   std::vector<int> weight_places() const;

@@ -101,6 +101,12 @@ void Stream::launch_untyped(const void* kernel, const Grid& grid, const void* jo
     gpu_.check("reserve shared memory",
                [&] { return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most); });
   }
+  if (grid.leaves_room) {
+    gpu_.check("reserve shared memory", [&] {
+      return cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                  cudaSharedmemCarveoutMaxShared);
+    });
+  }
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   cudaLaunchConfig_t config{.gridDim = grid.blocks,

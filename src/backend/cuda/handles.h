@@ -39,6 +39,7 @@ struct Grid {
   std::size_t shared_bytes = 0;
   int cluster = 1;
   bool may_start_early = true;
+  bool leaves_room = false;  ///< Shared memory gets all it can of the cache, so that another kernel's blocks fit too.
 };
 
 /// Work in order, independent of every other stream. Destroying it waits for the work, so declare it after the memory

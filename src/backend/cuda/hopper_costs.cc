@@ -9,33 +9,42 @@ namespace {
 /// Cycles, unless they are factors. They were fitted on an H200 to the times of every tiling of the layers of
 /// yolov4-tiny, yolov3, yolov4 and yolov7, at batches from 1 to 32, in fp16 and int8.
 namespace cost {
-constexpr double kStart = 5010;       // of a wave of blocks
-constexpr double kLatency = 782;      // of a copy
-constexpr double kIngest = 2.72;      // a KiB into one multiprocessor
-constexpr double kCache = 14.8;       // the same when all read the second-level cache
-constexpr double kSharedWrite = 4.29; // what that KiB keeps the tensor cores from shared memory
-constexpr double kMemory = 0.498;     // a KiB of the tensors, from or to the card's memory
-constexpr double kStep = 129;         // the least for a step
-constexpr double kRound = 66.3;       // passing a stage on
-constexpr double kTile = 282;         // finding a tile's pixels
-constexpr double kColumn = 0.389;     // finishing a column of a strip
-constexpr double kExponential = 2.22; // more for an activation that has one
-constexpr double kResidual = 5.62;    // more for a residual
-constexpr double kInt8 = 1.57;        // more in int8
-constexpr double kAloneFactor = 4.29; // how much longer one warp group takes to finish than its instructions do
-constexpr double kLagShare = 0.293;   // of that, what a lag hides
-constexpr double kSplit = 1390;       // meeting the other splits
-constexpr double kSplitColumn = 6.14; // adding a column of one of them
-constexpr double kFull = 745;         // if no block of the next kernel has room to start early
-constexpr double kNeighbour = 34.3;   // for each further warp group on a multiprocessor
-constexpr double kClusterFactor = 1.29;  // large clusters leave some multiprocessors over
+constexpr double kStart = 3780;          // of a wave of blocks
+constexpr double kFirstInput = 7;        // for each KiB that the first round waits for
+constexpr double kLatency = 564;         // of a copy
+constexpr double kStage = 1.4;           // more for each KiB of its stage
+constexpr double kCache = 18.2;          // a KiB out of the second-level cache, when every multiprocessor reads
+constexpr double kIm2colFactor = 1.34;   // how much more a KiB costs that way
+constexpr double kSharedWrite = 5.9;     // what a KiB keeps the tensor cores from shared memory
+constexpr double kMemory = 0.47;         // a KiB of the tensors, from or to the card's memory
+constexpr double kStep = 127;            // the least for a step
+constexpr double kRound = 162;           // passing a stage on
+constexpr double kTile = 240;            // finding a tile's pixels
+constexpr double kColumn = 1.36;         // finishing a column of a strip
+constexpr double kExponential = 5.25;    // more for an activation that has one
+constexpr double kResidual = 2.35;       // more for a residual
+constexpr double kInt8 = 2.5;            // more in int8
+constexpr double kAloneFactor = 2.76;    // how much longer one warp group takes to finish than its instructions do
+constexpr double kLagShare = 0.63;       // of that, what a lag hides
+constexpr double kSplit = 1490;          // meeting the other splits
+constexpr double kSplitColumn = 6.5;     // adding a column of one of them
+constexpr double kClusterFactor = 1.21;  // large clusters leave some multiprocessors over
+constexpr double kNeighbour = 88;        // for each further block on a multiprocessor
+/// If it has no room to start beside its neighbours. This one is from the times within a network.
+constexpr double kLateStart = 500;
 }  // namespace cost
 
 /// The limits overlap in part, so the time is somewhat more than the largest of them.
 double blend(std::initializer_list<double> limits) {
-  double cubes = 0;
-  for (const double limit : limits) cubes += limit * limit * limit;
-  return std::cbrt(cubes);
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
+}
+
+/// The least time of a step for which a ring that is refilled keeps up. A stage is released a step after its last.
+double ring_cycles(int stages, int stage_steps, double step_kibibytes) {
+  return (cost::kLatency + cost::kStage * step_kibibytes * stage_steps) /
+         std::max((stages - 1) * stage_steps - 1.0, 0.5);
 }
 
 double column_cycles(const HopperConvolution& job) {
@@ -65,8 +74,8 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
   const int turns = ceil_div(block_tiles, tiling.warp_groups);
 
   // Blocks for each multiprocessor.
-  const double average = 1.0 * tiling.row_blocks * job.op.groups * ceil_div(job.group_filters, columns) * tiling.splits /
-                         gpu.multiprocessors;
+  const double average = 1.0 * tiling.row_blocks * job.op.groups * ceil_div(job.group_filters, columns) *
+                         tiling.splits / gpu.multiprocessors;
   const double busiest = std::ceil(average * (tiling.splits > 2 ? cost::kClusterFactor : 1));
   const auto by_memory = static_cast<int>((gpu.shared_bytes + kReservedSharedBytes) /
                                           (tiling.shared_bytes(strips) + kReservedSharedBytes));
@@ -76,30 +85,36 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
 
   // For one step of one tile.
   const bool holds_weights = tiling.weight_stages >= rounds;
-  const int input_bytes = tiling.gather == Gather::patches ? strips.copy_bytes : strips.load_bytes;
-  const double kibibytes = (1.0 * tile_strips * input_bytes / strips.load_steps +
-                            1.0 * columns * kStepBytes * (holds_weights ? 1 : turns) / block_tiles) / 1024;
+  const double input_bytes =
+      tiling.gather == Gather::patches ? strips.copy_bytes : cost::kIm2colFactor * strips.load_bytes;
+  const double input_kibibytes = tile_strips * input_bytes / strips.load_steps / 1024;
+  const double weight_kibibytes = columns * kStepBytes / 1024.0;
+  const double kibibytes = input_kibibytes + weight_kibibytes * (holds_weights ? 1 : turns) / block_tiles;
   const double multiplying = 2.0 * columns * tile_strips;
   const double reading = tile_strips * (kStripRows + columns) + cost::kSharedWrite * kibibytes;
-  const int inputs_ahead = tiling.input_stages >= loads * turns ? INT_MAX : (tiling.input_stages - 1) * strips.load_steps;
-  const int weights_ahead = holds_weights ? INT_MAX : (tiling.weight_stages - 1) * tiling.round_steps;
-  const double step = std::max({multiplying * (is_large(tiling.tile) ? tiling.warp_groups : 1),
-                                cost::kStep + cost::kRound / tiling.round_steps,
-                                cost::kLatency / std::min(inputs_ahead, weights_ahead)});
+  const double block_inputs = input_kibibytes * tiling.warp_groups;
+  const double step = std::max({
+      multiplying * tiling.warp_groups,
+      cost::kStep + cost::kRound / tiling.round_steps,
+      tiling.input_stages >= loads * turns ? 0 : ring_cycles(tiling.input_stages, strips.load_steps, block_inputs),
+      holds_weights ? 0 : ring_cycles(tiling.weight_stages, tiling.round_steps, weight_kibibytes),
+  });
 
   const double finishing = tile_strips * columns * column_cycles(job);
   const double exposed = finishing * (tiling.lag > 0 ? 1 - cost::kLagShare : 1) + cost::kTile;
   const double work = blend({
       tiles * steps * std::max(multiplying, reading),
       tiles * (finishing / std::min(tiling.splits, 4) + cost::kTile + rounds * cost::kRound / 4),
-      tiles * steps * kibibytes * cost::kIngest,
       average * block_tiles * steps * kibibytes * cost::kCache,
       waves * turns * (steps * step + cost::kAloneFactor * exposed),
       memory_cycles(job),
   });
-  return work + cost::kStart * std::sqrt(waves) + (busiest >= resident ? cost::kFull : 0) +
-         (tiling.splits > 1 ? cost::kSplit + cost::kSplitColumn * columns * tiling.splits : 0) +
-         cost::kNeighbour * busiest * tiling.warp_groups;
+  // See `spread_blocks`.
+  const bool leaves_room = busiest <= 1 && tiling.shared_bytes(strips) <= half_shared_bytes(gpu) &&
+                           (tiling.warp_groups == 1 || !job.backwards);
+  return work + cost::kStart * waves + cost::kFirstInput * block_inputs * strips.load_steps +
+         cost::kNeighbour * busiest + (leaves_room ? 0 : cost::kLateStart) +
+         (tiling.splits > 1 ? cost::kSplit + cost::kSplitColumn * columns * tiling.splits : 0);
 }
 
 }  // namespace nightglass::cuda

@@ -9,8 +9,10 @@ namespace {
 /// The swizzle repeats after this many bytes, so every copy begins on a multiple.
 constexpr int kSwizzleBytes = 1024;
 constexpr int kSliceBytes = 2 * kChunkBytes;
-/// More would push the tensors out of the cache.
-constexpr int kMostPrefetchBytes = 12 << 20;
+/// The cycles that a piece of the prefetch is given, and how many pieces even the shortest kernel has time for.
+constexpr int kPieceCycles = 256;
+constexpr int kFewestPieces = 4;
+constexpr int kMostPieces = 24;
 
 void lay_out_shared_memory(HopperJob& job) {
   const HopperTiling& tiling = job.tiling;
@@ -51,6 +53,20 @@ void find_slices(HopperJob& job) {
   }
 }
 
+/// A kernel starts while the one before it runs, and the GPU would then put two of its blocks on each idle
+/// multiprocessor, where they take twice as long. So steps take turns: the blocks of one ask for more than half of the
+/// shared memory, and those of the next for more than half of the registers. Each has room only beside one of the
+/// others.
+void spread_blocks(HopperJob& job, const Capabilities& gpu) {
+  job.grid.shared_bytes = half_shared_bytes(gpu);
+  if (job.backwards) {
+    job.grid.shared_bytes += 2 * kReservedSharedBytes;
+  } else {
+    const int threads = round_up(Tile::kRegisters / 2 / first_registers(job.tiling.tile) + 1, kGroupThreads);
+    job.grid.threads = std::max(job.grid.threads, threads);
+  }
+}
+
 }  // namespace
 
 Strips::Strips(const HopperConvolution& job, Gather gather, int round_steps) {
@@ -71,7 +87,7 @@ Strips::Strips(const HopperConvolution& job, Gather gather, int round_steps) {
   loads = job.order.steps() / load_steps;
 }
 
-HopperJob::HopperJob(const HopperConvolution& job, const HopperTiling& chosen)
+HopperJob::HopperJob(const HopperConvolution& job, const HopperTiling& chosen, const Capabilities& gpu)
     : HopperConvolution(job),
       tiling(chosen),
       strips(job, chosen.gather, chosen.round_steps),
@@ -88,13 +104,19 @@ HopperJob::HopperJob(const HopperConvolution& job, const HopperTiling& chosen)
   lay_out_shared_memory(*this);
   find_slices(*this);
   const int blocks = chosen.row_blocks * job.op.groups * column_tiles.value() * chosen.splits;
-  next_weight_bytes = std::min(next_weight_bytes, kMostPrefetchBytes) / kChunkBytes * kChunkBytes;
-  prefetch_bytes = round_up(ceil_div(next_weight_bytes, blocks), kStepBytes);
+  const int cycles =
+      job.order.steps() / chosen.splits * chosen.warp_groups * chosen.tile.rows * chosen.tile.columns / 32;
+  const int pieces = std::min(kFewestPieces + cycles / kPieceCycles, kMostPieces);
+  next_weight_bytes = static_cast<int>(std::min<std::int64_t>(next_weight_bytes / kChunkBytes * kChunkBytes,
+                                                              std::int64_t{blocks} * pieces * kPrefetchPiece));
   grid = {.blocks = dim3(blocks),
           .threads = (1 + chosen.warp_groups) * kGroupThreads,
           .shared_bytes = chosen.shared_bytes(strips),
           .cluster = chosen.splits,
-          .may_start_early = !job.fresh_weights};
+          .may_start_early = !job.fresh_weights,
+          .leaves_room = true};
+  if (blocks <= gpu.multiprocessors && grid.shared_bytes <= half_shared_bytes(gpu) && role != GroupRole::follows)
+    spread_blocks(*this, gpu);
 }
 
 }  // namespace nightglass::cuda

@@ -34,7 +34,8 @@ std::optional<HopperTiling> with_stages(HopperTiling tiling, const Strips& strip
     if (inputs_are_behind && grow(&HopperTiling::input_stages, most_inputs)) continue;
     if (!grow(&HopperTiling::weight_stages, most_weights) && !grow(&HopperTiling::input_stages, most_inputs)) break;
   }
-  return tiling;
+  const bool is_coarse = tiling.round_steps == kMaxPatchSteps && tiling.weight_stages < rounds;
+  return is_coarse ? std::nullopt : std::optional(tiling);
 }
 
 /// Adds the ways to spread `tiling`, whose tile, gather and warp groups are set, over the GPU.
@@ -44,8 +45,11 @@ void add_grids(const HopperConvolution& job, const Capabilities& gpu, HopperTili
   const int tiles = ceil_div(strips.count, tiling.tile.rows / kStripRows);
   const int column_tiles = job.op.groups * ceil_div(job.group_filters, tiling.tile.columns);
   if (tiles < tiling.warp_groups) return;
-  for (int resident = 1; resident <= tiling.blocks_by_registers(); ++resident) {
-    const std::size_t room = (gpu.shared_bytes + kReservedSharedBytes) / resident - kReservedSharedBytes;
+  // Blocks on each multiprocessor, and the parts of its shared memory that there is one of for each.
+  for (const auto& [resident, parts] : {std::pair(1, 1), std::pair(1, 2), std::pair(2, 2), std::pair(3, 3)}) {
+    if (resident > tiling.blocks_by_registers() || (parts > 1 && is_large(tiling.tile))) break;
+    const std::size_t room =
+        parts == 2 ? half_shared_bytes(gpu) : (gpu.shared_bytes + kReservedSharedBytes) / parts - kReservedSharedBytes;
     const int places = resident * gpu.multiprocessors;
     tiling.row_blocks = std::clamp(places / column_tiles, 1, ceil_div(tiles, tiling.warp_groups));
     const int turns = ceil_div(tiles, tiling.row_blocks * tiling.warp_groups);
@@ -53,6 +57,7 @@ void add_grids(const HopperConvolution& job, const Capabilities& gpu, HopperTili
       const bool may_split = turns == 1 && !is_large(tiling.tile) && splits <= strips.loads &&
                              splits * tiling.row_blocks * column_tiles <= places;
       if (splits > 1 && !may_split) break;
+      if (splits * tiling.row_blocks * column_tiles <= places - gpu.multiprocessors) continue;
       tiling.splits = splits;
       std::optional<HopperTiling> staged = with_stages(tiling, strips, turns, room);
       if (!staged) continue;

@@ -51,7 +51,7 @@ class HopperKernel final : public GemmConvolution {
     job.role = neighbours.role;
     job.backwards = neighbours.backwards;
     if (neighbours.next_weight_bytes > 0) job.next_weights = neighbours.next_weights.as<std::byte>();
-    job.next_weight_bytes = static_cast<int>(std::min<std::size_t>(neighbours.next_weight_bytes, INT_MAX));
+    job.next_weight_bytes = static_cast<int>(std::min<std::size_t>(neighbours.next_weight_bytes, INT_MAX / 2));
     return job;
   }
 

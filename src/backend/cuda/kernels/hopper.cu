@@ -201,7 +201,8 @@ NG_DEVICE void consume(const HopperJob& job, int warp_group, int warp) {
   share.split = kept(share.split);
   const int threads = job.tiling.warp_groups * kGroupThreads;
   HopperTile<T, kRows, kColumns>::stage_constants(job, share, thread_index() - kGroupThreads, threads);
-  asm volatile("bar.sync 2, %0;" ::"r"(threads) : "memory");
+  asm volatile("bar.sync 2, %0;" ::"r"(threads + kGroupThreads) : "memory");
+  if (job.splits.value() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
   const unsigned origin = kept(shared_origin());
   Consumer<T, kRows, kColumns> consumer(job, share, warp_group, origin);
   const bool sits_out = share.for_each_tile(job, warp_group, [&](int index) {
@@ -213,6 +214,7 @@ NG_DEVICE void consume(const HopperJob& job, int warp_group, int warp) {
   if (sits_out) consumer.pass();
 }
 
+/// By the first group. Each warp has the barriers of its own ring, so only the other groups wait for this.
 template <class T, int kRows, int kColumns>
 NG_DEVICE void set_up_barriers(const HopperJob& job, int warp) {
   constexpr int kReaders = kGroupThreads / kWarp;
@@ -229,9 +231,8 @@ NG_DEVICE void set_up_barriers(const HopperJob& job, int warp) {
     }
   }
   publish_shared_memory();
-  if (job.splits.value() == 1) return __syncthreads();
-  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
-                   : "memory");
+  __syncwarp();
+  asm volatile("bar.arrive 2, %0;" ::"r"((1 + job.tiling.warp_groups) * kGroupThreads) : "memory");
 }
 
 template <class T, int kRows, int kColumns>
@@ -239,10 +240,14 @@ NG_DEVICE void run_block(const HopperJob& job) {
   constexpr int kFirst = first_registers(Tile{kRows, kColumns});
   constexpr int kKept = is_large(Tile{kRows, kColumns}) ? 40 : 32;
   const int warp = kept(thread_index() / kWarp);
-  set_up_barriers<T, kRows, kColumns>(job, warp);
+  if (warp < 4) set_up_barriers<T, kRows, kColumns>(job, warp);
+  if (job.splits.value() > 1)
+    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
   if (warp < 4) {
     release_registers<kKept>();
     if (is_elected()) produce<kRows>(job, warp);
+  } else if (warp >= 4 * (1 + job.tiling.warp_groups)) {
+    await_inputs();  // They only hold registers until all blocks are placed. See `spread_blocks`.
   } else {
     claim_registers<kFirst + (kFirst - kKept) / 2>();
     consume<T, kRows, kColumns>(job, (warp >> 2) - 1, warp & 3);
@@ -276,7 +281,7 @@ __global__ void __launch_bounds__(kMarkerThreads) marker() {}
 }  // namespace
 
 void launch_hopper_gemm(const Stream& stream, const HopperConvolution& job, const HopperTiling& tiling) {
-  HopperJob whole(job, tiling);
+  HopperJob whole(job, tiling, stream.gpu().capabilities());
   whole.input_map = map_input(stream.gpu(), job, tiling);
   whole.weight_map = map_weights(stream.gpu(), job, tiling.tile.columns);
   with_tile<kHopperTiles>(tiling.tile, [&](auto rows, auto columns) {

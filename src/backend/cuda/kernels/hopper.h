@@ -121,6 +121,11 @@ struct HopperTiling {
   }
 };
 
+/// The shared memory of a block that leaves room for a block of the next kernel.
+inline std::size_t half_shared_bytes(const Capabilities& gpu) {
+  return (gpu.shared_bytes - 3 * kReservedSharedBytes) / 2;
+}
+
 /// For a GPU with `Capabilities::hopper`, and a job that `suits_hopper`.
 void launch_hopper_gemm(const Stream& stream, const HopperConvolution& job, const HopperTiling& tiling);
 

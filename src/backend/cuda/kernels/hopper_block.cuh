@@ -108,9 +108,14 @@ NG_DEVICE void await_own_inputs(const HopperJob& job) {
 NG_DEVICE void prepare_next_kernel(const HopperJob& job) {
   await_own_inputs(job);
   admit_next_kernel();
-  const int first = static_cast<int>(blockIdx.x) * job.prefetch_bytes;
-  if (const int bytes = min(job.prefetch_bytes, job.next_weight_bytes - first); bytes > 0)
-    prefetch_bytes(static_cast<const std::byte*>(job.next_weights) + first, bytes);
+  // Slowly, since the block's own copies queue behind these.
+  const int first = static_cast<int>(blockIdx.x) * HopperJob::kPrefetchPiece;
+  const int end = job.next_weight_bytes;
+#pragma unroll 1
+  for (int at = first; at < end; at += static_cast<int>(gridDim.x) * HopperJob::kPrefetchPiece) {
+    __nanosleep(at == first ? 200 : 100);
+    prefetch_bytes(static_cast<const std::byte*>(job.next_weights) + at, min(HopperJob::kPrefetchPiece, end - at));
+  }
   if (blockIdx.x == 0) await_inputs();
 }
 

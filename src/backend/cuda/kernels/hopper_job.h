@@ -8,6 +8,8 @@ namespace nightglass::cuda {
 
 /// All that Hopper's kernel is told. Blocks are numbered by row block, then group, then column tile, then split.
 struct HopperJob : HopperConvolution {
+  static constexpr int kPrefetchPiece = 4096;
+
   /// A ring of stages in shared memory. Each has a barrier that says "filled", and then one that says "emptied".
   struct Ring {
     int first_chunk;
@@ -17,7 +19,7 @@ struct HopperJob : HopperConvolution {
   };
 
   /// It leaves the maps to the caller.
-  HopperJob(const HopperConvolution& job, const HopperTiling& chosen);
+  HopperJob(const HopperConvolution& job, const HopperTiling& chosen, const Capabilities& gpu);
 
   CUtensorMap input_map{};
   CUtensorMap weight_map{};
@@ -44,7 +46,6 @@ struct HopperJob : HopperConvolution {
   int strip_chunks;  ///< From one strip to the next.
   /// For each step of a load, the chunk of the stage at which each of its four wgmma begins.
   alignas(16) int slices[kMaxPatchSteps][4];
-  int prefetch_bytes;  ///< Each block's share of the next weights.
 
   Grid grid;
 };

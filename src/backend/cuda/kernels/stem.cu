@@ -246,15 +246,18 @@ void launch_stem(const Stream& stream, const ConvolutionJob& first, const Hopper
       .gather = Gather::patches,
       .warp_groups = kWarpGroups,
       .row_blocks = std::min(ceil_div(tiles, kWarpGroups), kResidentBlocks * gpu.capabilities().multiprocessors)};
-  StemJob stem{HopperJob(second, tiling), static_cast<const uint2*>(first.weights), first.bias,
+  StemJob stem{HopperJob(second, tiling, gpu.capabilities()), static_cast<const uint2*>(first.weights), first.bias,
                first.op.epilogue.activation};
   const int stride = first.op.stride.width;
   stem.second.constant_offset = kConstantOffset;
   stem.second.input_map = map_thin_input(gpu, first.input, second.batch, image_square(stride));
   stem.second.weight_map = map_weights(gpu, second, kStemFilters);
-  stream.launch(
-      stride == 1 ? stem_kernel<1> : stem_kernel<2>,
-      {.blocks = dim3(tiling.row_blocks), .threads = kWarpGroups * kGroupThreads, .shared_bytes = kSharedBytes}, stem);
+  stream.launch(stride == 1 ? stem_kernel<1> : stem_kernel<2>,
+                {.blocks = dim3(tiling.row_blocks),
+                 .threads = kWarpGroups * kGroupThreads,
+                 .shared_bytes = kSharedBytes,
+                 .leaves_room = true},
+                stem);
 }
 
 }  // namespace nightglass::cuda
