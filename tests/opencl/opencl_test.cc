@@ -17,6 +17,7 @@
 #include "base/random.h"
 #include "conformance/harness.h"
 #include "conformance/random_graph.h"
+#include "opencl/fixture.h"
 #include "opencl/watched_driver.h"
 #include "runtime/fit.h"
 #include "runtime/scenes.h"
@@ -33,29 +34,11 @@ namespace nightglass::test {
 namespace {
 
 namespace fs = std::filesystem;
-using opencl::Accelerator;
 using opencl::Traits;
 using testing::AllOf;
 using testing::HasSubstr;
 
 constexpr std::array kCodes{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY};
-
-class OpenCl : public testing::Test {
- protected:
-  void SetUp() override {
-    if (const std::string problem = opencl::devices()[0].problem; !problem.empty()) GTEST_SKIP() << problem;
-    traits = opencl::list_devices()[0];
-  }
-
-  /// With a context of its own, and `traits` as the test has changed them.
-  std::shared_ptr<const Device> fresh_device(Use use = Use::inference) const {
-    return opencl::open_on(std::make_shared<Accelerator>(traits), {.precision = Precision::fp32, .use = use});
-  }
-
-  static Model shapes_model() { return Model::load(data_path("shapes"), {.device = "opencl"}); }
-
-  Traits traits;
-};
 
 void expect_as_reference(const std::shared_ptr<const Device>& device, const GraphWithInput& example, Memory memory) {
   const std::vector<Tensor> expected = run_graph({"reference", "fp32"}, example.graph, example.input, Memory::reused);
@@ -140,13 +123,19 @@ TEST_F(OpenCl, IsChosenByItselfOnlyOnAGpu) {
 
 TEST_F(OpenCl, TilesKeepToTheDevicesLimits) {
   traits.is_cpu = false;
+  traits.mma_architecture = 80;
   for (const int items : {1, 64, 256, 512, 1024}) {
     for (const std::size_t local_bytes : {1 << 10, 8 << 10, 16 << 10, 48 << 10}) {
       traits.most_group_items = items;
       traits.local_bytes = local_bytes;
-      const std::vector<opencl::Tile> tiles = opencl::tiles_for(traits);
-      ASSERT_FALSE(tiles.empty());
-      for (const opencl::Tile& tile : tiles) EXPECT_TRUE(tile.items() <= items && tile.local_bytes() <= local_bytes);
+      for (const bool suits_mma : {false, true}) {
+        const std::vector<opencl::Tile> tiles = opencl::tiles_for(traits, suits_mma);
+        ASSERT_FALSE(tiles.empty());
+        for (const opencl::Tile& tile : tiles) {
+          EXPECT_TRUE(tile.items() <= items && tile.local_bytes() <= local_bytes);
+          EXPECT_EQ(tile.on_tensor_cores(), tiles[0].on_tensor_cores());
+        }
+      }
     }
   }
 }
@@ -365,7 +354,9 @@ TEST_F(OpenCl, AWarmIterationCreatesNothingAndRunsLittleAhead) {
 
 TEST_F(OpenCl, SixteenThreadsGetTheirSingleThreadedResults) {
   const long calls = std::stol(os::environment("NIGHTGLASS_STRESS_CALLS").value_or("64"));
-  const Model model = shapes_model();
+  // Elsewhere, a GPU's batches change the rounding.
+  const bool is_exact_in_batches = traits.is_cpu || traits.mma_architecture != 0;
+  const Model model = Model::load(data_path("shapes"), {.device = "opencl", .max_batch = is_exact_in_batches ? 0 : 1});
   const std::vector<Image> images = scenes(8);
   std::vector<std::vector<Detection>> expected;
   expected.reserve(images.size());

@@ -8,7 +8,8 @@ if(NOT NIGHTGLASS_OPENCL OR NOT OPENCL_INCLUDE_DIR)
 endif()
 
 add_library(nightglass_opencl_kernels OBJECT)
-foreach(name blocks combined_nms common detection gemm layers losses panels portable reductions sampling selection step)
+foreach(name blocks combined_nms common detection gemm layers losses mma panels portable reductions sampling selection
+    step tile)
   nightglass_embed(nightglass_opencl_kernels ${name}_cl ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cl)
 endforeach()
 foreach(name activation box box_losses derivatives evaluate head losses operands reductions sampling softmax)
@@ -16,6 +17,6 @@ foreach(name activation box box_losses derivatives evaluate head losses operands
 endforeach()
 
 target_sources(nightglass_backend PRIVATE
-  accelerator.cc declarations.cc device.cc driver.cc nms.cc programs.cc queue.cc select_gemm.cc select_step.cc
-  stream.cc tiling.cc $<TARGET_OBJECTS:nightglass_opencl_kernels>)
+  accelerator.cc declarations.cc device.cc driver.cc host_buffer.cc nms.cc programs.cc queue.cc select_gemm.cc
+  select_step.cc stream.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_opencl_kernels>)
 target_include_directories(nightglass_backend SYSTEM PUBLIC ${OPENCL_INCLUDE_DIR})

@@ -47,10 +47,11 @@ class Accelerator {
   const Traits& traits() const { return traits_; }
   const std::string& id() const { return traits_.id; }
   cl_context context() const { return context_.get(); }
-  /// For work that its caller waits for at once.
+  /// For frames, and for work that its caller waits for at once.
   cl_command_queue transfers() const { return transfers_.get(); }
   /// The size of a work-group, unless a kernel has its own: GROUP in the kernels.
   int group_items() const { return group_items_; }
+  std::mutex& turns() const { return turns_; }
   /// OpenCL does not tell what other processes hold, so this counts our own allocations and the host's.
   std::size_t free_bytes() const;
 
@@ -66,6 +67,7 @@ class Accelerator {
   Owned<cl_context> context_;
   Owned<cl_command_queue> transfers_;
   mutable std::atomic<std::size_t> allocated_bytes_ = 0;
+  mutable std::mutex turns_;
   mutable std::mutex mutex_;
   mutable std::map<std::pair<Source, std::string>, ClKernel::Program> programs_;
   mutable std::map<std::pair<ClKernel::Program*, std::string>, ClKernel> kernels_;

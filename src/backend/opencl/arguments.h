@@ -16,6 +16,9 @@ inline constexpr int kQuad = 4;
 /// The filters whose weights lie together.
 inline constexpr int kPanel = 16;
 
+/// The rows and columns of a window that kernels/mma.cl keeps in one word of bits.
+inline constexpr int kLargestMmaWindow = 15;
+
 /// A Layout within a bank. Offset and strides count elements.
 struct View {
   Shape shape;
@@ -29,6 +32,13 @@ struct View {
   bool writes_quads = false;
 };
 
+/// A term of a convolution: a channel in a row and a column of the window.
+struct Cursor {
+  int c = 0;
+  int i = 0;
+  int j = 0;
+};
+
 /// The GEMM of each of a convolution's groups. See kernels/gemm.cl.
 struct Gemm {
   ops::Convolution op;
@@ -38,6 +48,7 @@ struct Gemm {
   int columns = 0;
   int terms = 0;
   int slice_terms = 0;
+  Cursor stage{};  ///< From one stage of a convolution to the next.
 };
 
 /// A packed frame. Its row taps come first. Distances are in bytes.
@@ -58,14 +69,23 @@ struct Candidate {
   int index = 0;
 };
 
-/// Detection in one image.
+/// The most images of a search. Their queries are one argument, and a kernel's may have 1 KiB in all.
+inline constexpr int kMostSearched = 16;
+
+/// Detection in some images of a batch.
 struct Search {
-  int image = 0;
+  int first_image = 0;
+  int images = 0;
   int slots = 0;  ///< Of all heads.
+  int classes = 0;
   int rounds = 0;
+  float distance_power = 0;
+};
+
+/// What one image's caller asks for.
+struct Query {
   float threshold = 0;
   float nms = 0;
-  float distance_power = 0;
   ops::BoxMapping to_image;
 };
 

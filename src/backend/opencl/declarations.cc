@@ -163,10 +163,13 @@ void write_arguments(Writer& out) {
   NG_CONSTANT(Tap, kOutside)
   out.constant("kLetterboxGrey", kLetterboxGrey);
   out.constant("kPanel", kPanel);
+  out.constant("kLargestMmaWindow", kLargestMmaWindow);
+  out.constant("kMostSearched", kMostSearched);
 
   NG_RECORD(View, shape, padding, offset, image_stride, channel_stride, pixel_stride, is_half, reads_quads,
             writes_quads)
-  NG_RECORD(Gemm, op, output, channels, rows, columns, terms, slice_terms)
+  NG_RECORD(Cursor, c, i, j)
+  NG_RECORD(Gemm, op, output, channels, rows, columns, terms, slice_terms, stage)
   NG_RECORD(Tap, first, second, weight)
   NG_RECORD(Picture, first_column_tap, first_sample, row_stride, pixel_stride, channel_stride, sample, white,
             round_to_byte)
@@ -174,7 +177,8 @@ void write_arguments(Writer& out) {
   NG_RECORD(CenterBox, x, y, width, height)
   NG_RECORD(Hit, box, score, class_id, slot)
   NG_RECORD(BoxMapping, offset_x, offset_y, scale_x, scale_y)
-  NG_RECORD(Search, image, slots, rounds, threshold, nms, distance_power, to_image)
+  NG_RECORD(Search, first_image, images, slots, classes, rounds, distance_power)
+  NG_RECORD(Query, threshold, nms, to_image)
   NG_RECORD(Tally, hits, unfinished, overflowed)
   NG_RECORD(NmsTask, images, boxes, classes, variants, rows, class_limit, iou_threshold, score_threshold, clip)
 }

@@ -4,6 +4,7 @@
 #include "backend/nms.h"
 #include "backend/opencl/queue.h"
 #include "backend/opencl/select.h"
+#include "backend/opencl/upload.h"
 #include "base/errors.h"
 #include "base/os.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 /// Any device can store halves, but only a GPU that computes with them converts them for nothing.
 Precision usual_precision(const Traits& traits) {
-  return traits.has_half && !traits.is_cpu ? Precision::fp16 : Precision::fp32;
+  return (traits.has_half || traits.mma_architecture != 0) && !traits.is_cpu ? Precision::fp16 : Precision::fp32;
 }
 
 DeviceInfo describe(const Traits& traits) {
@@ -39,8 +40,8 @@ class OpenClDevice final : public Device {
   }
 
   Precision precision() const override { return precision_; }
-  /// Several queues fill a large device as a batch would, and leave each caller the very sums that it gets alone.
-  Concurrency concurrency() const override { return {.contexts = std::clamp(traits().units / 16, 2, 4)}; }
+  /// On a GPU, one batch runs while the next gathers. One image fills a processor.
+  Concurrency concurrency() const override { return {.contexts = 2, .batch = traits().is_cpu ? 1 : kMostSearched}; }
   void require_usable() const override { gate.require_same_process(traits().id); }
 
   Layout layout(const Shape& shape, Role /*role*/) const override {
@@ -63,8 +64,8 @@ class OpenClDevice final : public Device {
     return select_step(*accelerator_, graph, step);
   }
 
-  std::size_t detection_bytes(std::span<const DeviceHead> heads, int /*batch*/) const override {
-    return StreamQueue::detection_bytes(heads);
+  std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch) const override {
+    return StreamQueue::detection_bytes(traits(), heads, batch);
   }
 
   std::size_t upload_bytes(const Shape& input) const override { return FramePacker::capacity(input, use_); }

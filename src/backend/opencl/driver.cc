@@ -1,5 +1,7 @@
 #include "backend/opencl/driver.h"
 
+#include <CL/cl_ext.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -92,6 +94,22 @@ void read_limits(Traits& traits) {
   traits.launch_effort = kLaunchSeconds * traits.units * megahertz * 1e6;
 }
 
+void read_half_support(Traits& traits) {
+  const std::string extensions = text_of(cl().clGetDeviceInfo, traits.device, CL_DEVICE_EXTENSIONS);
+  constexpr cl_device_fp_config kNeeded = CL_FP_DENORM | CL_FP_ROUND_TO_NEAREST;
+  traits.has_half = extensions.find("cl_khr_fp16") != std::string::npos;
+  traits.multiplies_halves =
+      traits.has_half && !traits.is_cpu &&
+      (value_of<cl_device_fp_config>(traits.device, CL_DEVICE_HALF_FP_CONFIG) & kNeeded) == kNeeded;
+
+  // Other platforms run on NVIDIA's cards too, and have compilers of their own.
+  if (text_of(cl().clGetPlatformInfo, traits.platform, CL_PLATFORM_NAME) != "NVIDIA CUDA") return;
+  constexpr cl_uint kTuring = 75;
+  const cl_uint architecture = 10 * value_of<cl_uint>(traits.device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
+                               value_of<cl_uint>(traits.device, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
+  if (architecture >= kTuring) traits.mma_architecture = static_cast<int>(architecture);
+}
+
 Traits describe(cl_platform_id platform, cl_device_id device) {
   const auto text = [&](cl_device_info name) { return text_of(cl().clGetDeviceInfo, device, name); };
   const auto type = value_of<cl_device_type>(device, CL_DEVICE_TYPE);
@@ -115,7 +133,7 @@ Traits describe(cl_platform_id platform, cl_device_id device) {
     traits.problem = fmt::format("its driver has no compiler. {}", kUpdate);
   } else {
     traits.shares_host_memory = value_of<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE;
-    traits.has_half = text(CL_DEVICE_EXTENSIONS).find("cl_khr_fp16") != std::string::npos;
+    read_half_support(traits);
     traits.divides_exactly =
         (value_of<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     read_limits(traits);

@@ -93,6 +93,10 @@ struct Traits {
   bool is_gpu = false;
   bool shares_host_memory = false;
   bool has_half = false;
+  /// Its arithmetic on halves rounds to nearest and keeps subnormal numbers, of which a layer's products have many.
+  bool multiplies_halves = false;
+  /// Of a card with tensor cores under NVIDIA's own driver, as 75 for Turing. Otherwise 0.
+  int mma_architecture = 0;
   bool divides_exactly = false;
   int units = 1;
   int most_group_items = 1;

@@ -131,8 +131,7 @@ class OpenClNmsRunner final : public HostNmsRunner {
                        job.clip};
 
     for (int array = coordinates; const auto& input : inputs_of(job)) {
-      stream.write(at(array), {static_cast<const std::byte*>(input.data) + before[array], sizes[array]},
-                   Stream::Wait::yes);
+      stream.write(at(array), {static_cast<const std::byte*>(input.data) + before[array], sizes[array]});
       ++array;
     }
     stream.clear(at(counts), placement.bytes - placement.offsets[counts]);

@@ -14,8 +14,8 @@
 
 namespace nightglass::embedded {
 using Text = std::span<const std::byte>();
-Text blocks_cl, combined_nms_cl, common_cl, detection_cl, layers_cl, losses_cl, panels_cl, portable_cl, gemm_cl,
-    reductions_cl, sampling_cl, selection_cl, step_cl;
+Text blocks_cl, combined_nms_cl, common_cl, detection_cl, layers_cl, losses_cl, panels_cl, portable_cl, gemm_cl, mma_cl,
+    reductions_cl, sampling_cl, selection_cl, step_cl, tile_cl;
 Text activation_h, box_h, box_losses_h, derivatives_h, evaluate_h, head_h, losses_h, operands_h, reductions_h,
     sampling_h, softmax_h;
 }  // namespace nightglass::embedded
@@ -35,7 +35,8 @@ ProgramFiles files_of(Source source) {
       {Source::derivatives, {"derivatives", {derivatives_h}}},
       {Source::reductions, {"reductions", {reductions_h, reductions_cl}}},
       {Source::losses, {"losses", {box_h, head_h, box_losses_h, losses_h, losses_cl}}},
-      {Source::gemm, {"gemm", {blocks_cl, gemm_cl}}},
+      {Source::gemm, {"gemm", {blocks_cl, tile_cl, gemm_cl}}},
+      {Source::mma, {"mma", {blocks_cl, tile_cl, mma_cl}}},
       {Source::panels, {"panels", {blocks_cl, panels_cl}}},
       {Source::sampling, {"sampling", {sampling_h, sampling_cl}}},
       {Source::detection, {"detection", {selection_cl, box_h, head_h, detection_cl}}},

@@ -14,6 +14,7 @@ enum class Source : std::uint8_t {
   reductions,
   losses,
   gemm,
+  mma,
   panels,
   sampling,
   detection,

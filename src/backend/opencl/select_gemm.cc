@@ -1,8 +1,9 @@
-// A convolution and its weight gradient, on the tiled kernels of kernels/gemm.cl.
+// A convolution and its weight gradient, on the tiled kernels of kernels/gemm.cl and kernels/mma.cl.
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/generic_kernel.h"
 #include "backend/opencl/queue.h"
@@ -14,9 +15,15 @@ namespace nightglass::opencl {
 namespace {
 
 constexpr double kSmallItemEffort = 200;
+/// Of a multiply-add. Any unit with tensor cores does far more than 16 in a cycle.
+constexpr double kMmaEffort = 1.0 / 16;
 
 bool reads_quads(const Layout& layout) {
   return layout.block() == kQuad && layout.starts_on_block();
+}
+
+bool suits_mma(const ops::Convolution& op, const Layout& input) {
+  return input.type == ElementType::float16 && std::max(op.size.width, op.size.height) <= kLargestMmaWindow;
 }
 
 /// What the two kinds of GEMM have in common: a tiling for each batch, and a program for each tile.
@@ -36,11 +43,12 @@ class GemmKernel : public Kernel {
         channels_(input.shape.channels / op.groups),
         gemm_{op, output, round_up(channels_, kQuad)},
         pixels_are_(pixels_are),
-        tiles_(tiles_for(accelerator.traits())) {
+        tiles_(tiles_for(accelerator.traits(), suits_mma(op, input))) {
     constexpr std::size_t kMostSliceBytes = 64 << 20;
     if (!lean) most_slice_bytes_ = std::min(kMostSliceBytes, accelerator.traits().bank_bytes / 4);
     gemm_.columns = op.filters / op.groups;
     gemm_.rows = gemm_.terms = op.size.width * op.size.height * gemm_.channels;
+    if (on_tensor_cores()) gemm_.terms = round_up(gemm_.terms, kLongestStage);
     if (step.trainable) {
       // Training changes its size as it goes. With a tile that no size changes, it builds no program after its start.
       constexpr int kManyPixels = 1 << 17;
@@ -48,16 +56,10 @@ class GemmKernel : public Kernel {
       large.*pixels_are = kManyPixels;
       tiles_ = {tiles_[choose_tiling(accelerator.traits(), tiles_, large, most_slice_bytes_).tile]};
     }
-    const bool is_gradient = pixels_are == &Gemm::terms;
-    for (const Tile& tile : tiles_) {
-      kernels_.push_back(&accelerator.find_kernel(
-          Source::gemm, is_gradient ? "weight_gradient" : "convolve",
-          fmt::format("-DGROUP_ROWS={} -DGROUP_COLUMNS={} -DROW_QUADS={} -DCOLUMN_QUADS={} -DSTAGE={} -DGRADIENT={:d} "
-                      "-DHALF={:d}",
-                      tile.group_rows, tile.group_columns, tile.row_quads, tile.column_quads, tile.stage, is_gradient,
-                      input.type == ElementType::float16)));
-    }
+    for (const Tile& tile : tiles_) kernels_.push_back(&kernel_for(tile, input));
   }
+
+  bool on_tensor_cores() const { return tiles_[0].on_tensor_cores(); }
 
   Plan plan_for(int batch) const {
     Gemm gemm = gemm_;
@@ -67,6 +69,9 @@ class GemmKernel : public Kernel {
         static_cast<int>(std::min(std::int64_t{batch} * gemm.output.width * gemm.output.height, kMostPixels));
     const Tiling tiling = choose_tiling(accelerator_.traits(), tiles_, gemm, most_slice_bytes_);
     gemm.slice_terms = tiling.slice_terms;
+    const int stage = tiles_[tiling.tile].stage;
+    const int taps = stage / gemm.channels;
+    gemm.stage = {stage % gemm.channels, taps / gemm.op.size.width, taps % gemm.op.size.width};
     return {gemm, tiling.tile};
   }
 
@@ -82,7 +87,7 @@ class GemmKernel : public Kernel {
 
   void multiply(Stream& stream, const Plan& plan, std::initializer_list<Argument> arguments) const {
     const Tile& tile = tiles_[plan.tile];
-    const double effort = 1.0 * tile.rows() * tile.columns() * plan.gemm.slice_terms;
+    const double effort = (on_tensor_cores() ? kMmaEffort : 1) * tile.rows() * tile.columns() * plan.gemm.slice_terms;
     stream.launch(*kernels_[plan.tile], {tile.count_in(plan.gemm) * plan.slices(), tile.items(), effort}, arguments);
   }
 
@@ -91,6 +96,26 @@ class GemmKernel : public Kernel {
   Gemm gemm_;
 
  private:
+  const ClKernel& kernel_for(const Tile& tile, const Layout& input) const {
+    const Traits& traits = accelerator_.traits();
+    const bool is_half = input.type == ElementType::float16;
+    const std::string shape =
+        fmt::format("-DGROUP_ROWS={} -DGROUP_COLUMNS={} -DROW_QUADS={} -DCOLUMN_QUADS={} -DSTAGE={} -DHALF={:d}",
+                    tile.group_rows, tile.group_columns, tile.row_quads, tile.column_quads, tile.stage, is_half);
+    if (tile.on_tensor_cores()) {
+      // A copy must be aligned to its size.
+      const auto piece =
+          std::gcd(std::gcd(2 * kQuad, gemm_.channels), std::gcd(input.pixel_stride, input.first_channel));
+      return accelerator_.find_kernel(Source::mma, "convolve",
+                                      fmt::format("{} -DSTAGES={} -DPIECE={} -DARCHITECTURE={}", shape, tile.stages,
+                                                  piece, traits.mma_architecture));
+    }
+    const bool is_gradient = pixels_are_ == &Gemm::terms;
+    return accelerator_.find_kernel(Source::gemm, is_gradient ? "weight_gradient" : "convolve",
+                                    fmt::format("{} -DGRADIENT={:d} -DHALF_PRODUCTS={:d}", shape, is_gradient,
+                                                is_half && traits.multiplies_halves));
+  }
+
   int Gemm::* pixels_are_;
   std::size_t most_slice_bytes_ = 0;
   std::vector<Tile> tiles_;
@@ -114,7 +139,9 @@ class TiledConvolution final : public GemmKernel {
         pack_(accelerator.find_kernel(Source::panels, "pack_panels")),
         finish_(accelerator.find_kernel(Source::panels, "finish_convolve")) {}
 
-  std::string name() const override { return gemm_.op.epilogue.pool ? "tiled convolution, pool" : "tiled convolution"; }
+  std::string name() const override {
+    return fmt::format("{} convolution{}", on_tensor_cores() ? "mma" : "tiled", gemm_.op.epilogue.pool ? ", pool" : "");
+  }
   std::size_t weight_bytes() const override {
     return trainable_ ? 0 : panel_bytes() + gemm_.op.filters * sizeof(float);
   }
@@ -167,7 +194,9 @@ class TiledConvolution final : public GemmKernel {
   std::size_t place_of(std::size_t filter) const {
     const std::size_t columns = gemm_.columns;
     const std::size_t panel = filter / columns * ceil_div(columns, kPanel) + filter % columns / kPanel;
-    return panel * panel_values() + filter % columns % kPanel;
+    const std::size_t column = filter % columns % kPanel;
+    // kernels/mma.cl takes the first pair of each quad from one half of the panel, and the second from the other.
+    return panel * panel_values() + (on_tensor_cores() ? column / 2 % 2 * 8 + column / 4 * 2 + column % 2 : column);
   }
 
   /// From [channel][tap] to a panel's column.

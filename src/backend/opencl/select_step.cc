@@ -101,6 +101,10 @@ Passes passes_of(const ops::Convolution& op, const Step& step) {
   return for_each_quad(op, step, is_depthwise(op, step.inputs[0].shape) ? "depthwise_convolution" : "convolution");
 }
 
+Passes passes_of(const ops::Head& op, const Step& step) {
+  return for_each_quad(op, step, ops::is_yolo(op) ? "yolo_head" : "head");
+}
+
 Passes passes_of(const ops::Softmax& op, const Step& step) {
   if (op.tree) return for_each_quad(op, step, "softmax");
   return {{Source::layers, "run_long_softmax", op.groups, 3.0 * step.output.shape.channels / op.groups, true,

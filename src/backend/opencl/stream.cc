@@ -10,6 +10,11 @@ Grid grid_of(const Accelerator& accelerator, std::int64_t items, double item_eff
   return {ceil_div(items, group), group, group * item_effort};
 }
 
+void wait_for(const Accelerator& accelerator, Owned<cl_event> event) {
+  cl_event handle = event.get();
+  if (event) check(accelerator.id(), "wait for the device", [&] { return cl().clWaitForEvents(1, &handle); });
+}
+
 Argument::Argument(const Address& address) : kind_(Kind::address), location_(BankedBuffer::locate(address)) {}
 
 Argument::Argument(const DeviceTensor& tensor) : kind_(Kind::tensor), location_(BankedBuffer::locate(tensor.address)) {
@@ -38,7 +43,8 @@ cl_int Argument::set(cl_kernel kernel, cl_uint& index) const {
   return kind_ == Kind::tensor ? next(sizeof view_, &view_) : next(sizeof offset, &offset);
 }
 
-void Stream::launch(const ClKernel& compiled, const Grid& grid, std::initializer_list<Argument> arguments) {
+void Stream::launch(const ClKernel& compiled, const Grid& grid, std::initializer_list<Argument> arguments,
+                    cl_event after) {
   const Traits& traits = accelerator_.traits();
   // A work-group on each unit takes no longer than one alone.
   const double most_groups = std::max<double>(traits.launch_effort / grid.group_effort, traits.units);
@@ -55,12 +61,20 @@ void Stream::launch(const ClKernel& compiled, const Grid& grid, std::initializer
         if (code == CL_SUCCESS) code = argument.set(kernel, index);
       }
       if (code != CL_SUCCESS) return code;
-      return cl().clEnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &items, &group_items, 0, nullptr, event);
+      return cl().clEnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &items, &group_items,
+                                         after != nullptr ? 1 : 0, after != nullptr ? &after : nullptr, event);
     };
     enqueue(static_cast<double>(groups) * grid.group_effort, [&](cl_event* event) {
       compiled.use([&](cl_kernel kernel) { check(traits.id, compiled.action(), [&] { return call(kernel, event); }); });
     });
   }
+}
+
+void Stream::take_turn(FunctionRef<void()> launches) {
+  std::unique_lock turn(accelerator_.turns());
+  const std::unique_ptr<Stream, void (*)(Stream*)> end(this, [](Stream* stream) { stream->turn_ = nullptr; });
+  turn_ = &turn;
+  launches();
 }
 
 void Stream::clear(Address address, std::size_t bytes) {
@@ -75,12 +89,12 @@ void Stream::clear(Address address, std::size_t bytes) {
   });
 }
 
-void Stream::write(Address to, std::span<const std::byte> bytes, Wait wait) {
+void Stream::write(Address to, std::span<const std::byte> bytes) {
   BankedBuffer::for_each_part(to, bytes.size(), [&](Location part, std::size_t first, std::size_t count) {
     enqueue(0, [&](cl_event* event) {
       check(accelerator_.id(), "write to the device", [&] {
-        return cl().clEnqueueWriteBuffer(queue_.get(), part.bank, wait == Wait::yes ? CL_TRUE : CL_FALSE, part.offset,
-                                         count, &bytes[first], 0, nullptr, event);
+        return cl().clEnqueueWriteBuffer(queue_.get(), part.bank, CL_TRUE, part.offset, count, &bytes[first], 0,
+                                         nullptr, event);
       });
     });
   });
@@ -112,10 +126,10 @@ void Stream::enqueue(double effort, FunctionRef<void(cl_event*)> command) {
   bundle_ends_[bundle_].reset(end);
   check(accelerator_.id(), "submit work", [&] { return cl().clFlush(queue_.get()); });
   bundle_ = (bundle_ + 1) % kBundles;
-  if (const Owned<cl_event> oldest = std::move(bundle_ends_[bundle_])) {
-    cl_event event = oldest.get();
-    check(accelerator_.id(), "wait for the device", [&] { return cl().clWaitForEvents(1, &event); });
-  }
+  if (!bundle_ends_[bundle_]) return;
+  if (turn_ != nullptr) turn_->unlock();
+  wait_for(accelerator_, std::move(bundle_ends_[bundle_]));
+  if (turn_ != nullptr) turn_->lock();
 }
 
 void Stream::forget_bundles() {

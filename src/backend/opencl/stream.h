@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 #include <span>
 
 #include "backend/opencl/accelerator.h"
@@ -43,6 +44,9 @@ class Argument {
   View view_;
 };
 
+/// Does nothing for no event.
+void wait_for(const Accelerator& accelerator, Owned<cl_event> event);
+
 /// A command queue that never runs far ahead of the device, and whose launches are short. One thread uses it at a time.
 class Stream {
  public:
@@ -50,13 +54,16 @@ class Stream {
 
   const Accelerator& accelerator() const { return accelerator_; }
 
-  void launch(const ClKernel& compiled, const Grid& grid, std::initializer_list<Argument> arguments);
+  /// `after` is a command of another queue, which must have been flushed.
+  void launch(const ClKernel& compiled, const Grid& grid, std::initializer_list<Argument> arguments,
+              cl_event after = nullptr);
+  /// Keeps other streams from doing the same meanwhile, except while this one waits for the device. Threads that enter
+  /// a driver together put each other to sleep, and each launch then takes several times as long.
+  void take_turn(FunctionRef<void()> launches);
   void clear(Address address, std::size_t bytes);
 
-  enum class Wait : bool { no, yes };
-  /// Without waiting, `bytes` must stay as they are until the stream has been waited for.
-  void write(Address to, std::span<const std::byte> bytes, Wait wait);
-  /// Waits.
+  /// Both wait.
+  void write(Address to, std::span<const std::byte> bytes);
   void read(Address from, std::span<std::byte> to);
   void finish();
 
@@ -74,6 +81,7 @@ class Stream {
   std::size_t bundle_ = 0;
   int commands_ = 0;  // in this bundle
   double effort_ = 0;
+  std::unique_lock<std::mutex>* turn_ = nullptr;
   Owned<cl_command_queue> queue_;
 };
 

@@ -1,4 +1,4 @@
-// What the tiled kernels of gemm.cl share with the small ones of panels.cl.
+// What the tiled kernels of gemm.cl and mma.cl share with the small ones of panels.cl.
 
 /// Four rows of four columns of a GEMM.
 typedef struct {
@@ -46,21 +46,25 @@ int slice_index(Gemm job, int slice, int group, int row, int column) {
 }
 
 /// A convolution's epilogue. The images of a channels-last tensor follow each other, so a row needs no position.
-void finish_block(Gemm job, Tensor other, Tensor output, const global float* bias, int group, int row, int column,
-                  Block sums) {
+void finish_block(Gemm job, Tensor other, Tensor output, float4 biases, int group, int row, int column, Block sums) {
   if (row >= job.rows || column >= job.columns) return;
   const Epilogue epilogue = job.op.epilogue;
   const int c = group * job.columns + column;
-  const float4 biases = gather_pack(bias, 1, c, job.op.filters);
+  // Before any store, which a load could not overtake.
+  Block residuals = zero_block();
+  UNROLL
+  for (int r = 0; r < 4; ++r) {
+    if (!epilogue.residual) continue;
+    const int pixel = min(row + r, job.rows - 1);
+    residuals.rows[r] =
+        load_pack(other.data, other.view.is_half, other.view.offset + pixel * other.view.pixel_stride + c);
+  }
   float4 largest;
   UNROLL
   for (int r = 0; r < 4; ++r) {
     if (row + r >= job.rows) return;
     float4 value = activate(epilogue.activation, sums.rows[r] + biases);
-    if (epilogue.residual) {
-      value += load_pack(other.data, other.view.is_half, other.view.offset + (row + r) * other.view.pixel_stride + c);
-      value = activate(epilogue.after_residual, value);
-    }
+    if (epilogue.residual) value = activate(epilogue.after_residual, value + residuals.rows[r]);
     largest = r == 0 || !epilogue.pool ? value : greater(largest, value);
     if (epilogue.pool && r < 3) continue;
     const int pixel = epilogue.pool ? row / 4 : row + r;

@@ -65,14 +65,31 @@ void put(Tensor t, int c, int y, int x, float value) {
 
 // A pack is a quad of neighbouring channels, from a multiple of four. Those past the last hold any finite value.
 
+/// Halves are converted in private memory, since NVIDIA's compiler would move them one at a time.
+typedef union {
+  uint2 bits;
+  ushort halves[4];
+} HalfQuad;
+
+float4 widened(uint2 bits) {
+  const HalfQuad quad = {bits};
+  return vloada_half4(0, (const half*)quad.halves);
+}
+
+uint2 narrowed(float4 value) {
+  HalfQuad quad;
+  vstorea_half4_rte(value, 0, (half*)quad.halves);
+  return quad.bits;
+}
+
 float4 load_pack(const global uchar* data, bool is_half, int index) {
-  return is_half ? vloada_half4(0, (const global half*)data + index)
+  return is_half ? widened(*(const global uint2*)((const global ushort*)data + index))
                  : *(const global float4*)((const global float*)data + index);
 }
 
 void store_pack(global uchar* data, bool is_half, int index, float4 value) {
   if (is_half) {
-    vstorea_half4_rte(value, 0, (global half*)data + index);
+    *(global uint2*)((global ushort*)data + index) = narrowed(value);
   } else {
     *(global float4*)((global float*)data + index) = value;
   }

@@ -5,47 +5,13 @@
 //   convolution    pixels          filters   taps · channels
 //   gradient       taps · channels filters   pixels
 //
-// A work-group of GROUP_ROWS x GROUP_COLUMNS items takes a tile, STAGE terms at a time: it fetches the next stage into
-// registers while it multiplies the one in local memory. Each item sums ROW_QUADS x COLUMN_QUADS blocks of 4 x 4.
-// Where there are too few tiles to fill the device, several slices of the sum go to scratch memory, and a kernel of
-// panels.cl adds them in order.
+// A work-group fetches the next stage of its tile into registers while it multiplies the one in local memory.
 
-#define ITEMS (GROUP_ROWS * GROUP_COLUMNS)
-#define TILE_ROW_QUADS (GROUP_ROWS * ROW_QUADS)
-#define TILE_COLUMN_QUADS (GROUP_COLUMNS * COLUMN_QUADS)
 /// One quad more, so that the terms of a row fall into different banks of local memory.
 #define LEFT_PITCH (TILE_ROW_QUADS + 1)
 /// The quads that each item fetches for a stage.
 #define LEFT_FETCHES ((STAGE * TILE_ROW_QUADS + ITEMS - 1) / ITEMS)
 #define RIGHT_FETCHES ((STAGE * TILE_COLUMN_QUADS + ITEMS - 1) / ITEMS)
-
-typedef struct {
-  int row, column;  ///< The tile's first.
-  int group;
-  int slice, begin, end;
-} Tile;
-
-Tile tile_of(Gemm job, int index) {
-  const int column_tiles = ceil_div(job.columns, 4 * TILE_COLUMN_QUADS);
-  const int row_tiles = ceil_div(job.rows, 4 * TILE_ROW_QUADS);
-  const int layer = index / column_tiles / row_tiles;
-  const int slice = layer / job.op.groups;
-  const Tile tile = {index / column_tiles % row_tiles * 4 * TILE_ROW_QUADS,
-                     index % column_tiles * 4 * TILE_COLUMN_QUADS,
-                     layer % job.op.groups,
-                     slice,
-                     slice * job.slice_terms,
-                     min((slice + 1) * job.slice_terms, job.terms)};
-  return tile;
-}
-
-typedef struct {
-  Block blocks[ROW_QUADS][COLUMN_QUADS];
-} Sums;
-
-// clang-format off
-#define FOR_EACH_BLOCK(i, j) UNROLL for (int i = 0; i < ROW_QUADS; ++i) UNROLL for (int j = 0; j < COLUMN_QUADS; ++j)
-// clang-format on
 
 // An item's blocks are spread over the tile, so that neighbouring items read neighbouring quads.
 
@@ -57,34 +23,50 @@ int column_quad(int j) {
   return j * GROUP_COLUMNS + LANE % GROUP_COLUMNS;
 }
 
-void multiply_stage(const local float4* left, const local float4* right, Sums* sums) {
+// A fetched quad stays as it is stored until its stage is due, since converting it would mean waiting for it.
+#if HALF_PRODUCTS
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+typedef uint2 Fetched;
+typedef half Staged;
+typedef half4 StagedQuad;
+#define staged as_half4
+#elif HALF
+typedef uint2 Fetched;
+typedef float Staged;
+typedef float4 StagedQuad;
+#define staged widened
+#else
+typedef float4 Fetched;
+typedef float Staged;
+typedef float4 StagedQuad;
+#define staged as_float4
+#endif
+
+/// Products of halves are added as halves in runs this short, which keeps their rounding near that of the operands.
+#define RUN_TERMS (STAGE < 8 ? STAGE : 8)
+
+void multiply_stage(const local StagedQuad* left, const local StagedQuad* right, Sums* sums) {
+#if HALF_PRODUCTS
+  half4 runs[ROW_QUADS][COLUMN_QUADS][4];
+#endif
   UNROLL
   for (int term = 0; term < STAGE; ++term) {
     FOR_EACH_BLOCK (i, j) {
-      const float4 a = left[term * LEFT_PITCH + row_quad(i)];
-      const float4 b = right[term * TILE_COLUMN_QUADS + column_quad(j)];
-      sums->blocks[i][j].rows[0] += a.x * b;
-      sums->blocks[i][j].rows[1] += a.y * b;
-      sums->blocks[i][j].rows[2] += a.z * b;
-      sums->blocks[i][j].rows[3] += a.w * b;
+      const StagedQuad a = left[term * LEFT_PITCH + row_quad(i)];
+      const StagedQuad b = right[term * TILE_COLUMN_QUADS + column_quad(j)];
+      const Staged rows[4] = {a.x, a.y, a.z, a.w};
+      UNROLL
+      for (int r = 0; r < 4; ++r) {
+#if HALF_PRODUCTS
+        runs[i][j][r] = term % RUN_TERMS == 0 ? rows[r] * b : rows[r] * b + runs[i][j][r];
+        if (term % RUN_TERMS == RUN_TERMS - 1) sums->blocks[i][j].rows[r] += convert_float4(runs[i][j][r]);
+#else
+        sums->blocks[i][j].rows[r] += rows[r] * b;
+#endif
+      }
     }
   }
 }
-
-// A fetched quad stays as it is stored until its stage is due, since converting it would mean waiting for it.
-#if HALF
-typedef uint2 Fetched;
-
-float4 widened(Fetched bits) {
-  return vloada_half4(0, (const half*)&bits);
-}
-#else
-typedef float4 Fetched;
-
-float4 widened(Fetched bits) {
-  return bits;
-}
-#endif
 
 Fetched fetch(const global uchar* data, int index) {
   return *(const global Fetched*)(data + (uint)index * (uint)(sizeof(Fetched) / 4));
@@ -100,56 +82,24 @@ bool is_fetched(int i, int count) {
   return count % ITEMS == 0 || fetched_quad(i) < count;
 }
 
-void stage_right(local float4* right, const Fetched* fetched) {
+void stage_right(local StagedQuad* right, const Fetched* fetched) {
   UNROLL
   for (int i = 0; i < RIGHT_FETCHES; ++i) {
-    if (is_fetched(i, STAGE * TILE_COLUMN_QUADS)) right[fetched_quad(i)] = widened(fetched[i]);
-  }
-}
-
-void store_slice(Gemm job, Tile tile, global float4* slices, const Sums* sums) {
-  FOR_EACH_BLOCK (i, j) {
-    const int row = tile.row + 4 * row_quad(i);
-    const int column = tile.column + 4 * column_quad(j);
-    if (row >= job.rows || column >= job.columns) continue;
-    UNROLL
-    for (int r = 0; r < 4; ++r) {
-      slices[slice_index(job, tile.slice, tile.group, row + r, column)] = sums->blocks[i][j].rows[r];
-    }
+    if (is_fetched(i, STAGE * TILE_COLUMN_QUADS)) right[fetched_quad(i)] = staged(fetched[i]);
   }
 }
 
 #if !GRADIENT
 
-/// A quad of channels in one tap of the window.
-typedef struct {
-  int c, i, j;
-} Cursor;
-
-KERNEL(ITEMS)
-convolve(int first_group, Gemm job, TENSOR(input), TENSOR(other), TENSOR(output), ADDRESS(panels), ADDRESS(bias),
-         ADDRESS(slices)) {
-  local float4 left[STAGE * LEFT_PITCH];
-  local float4 right[STAGE * TILE_COLUMN_QUADS];
-  const Convolution op = job.op;
+KERNEL(ITEMS) convolve(CONVOLVE_ARGUMENTS) {
+  local StagedQuad left[STAGE * LEFT_PITCH];
+  local StagedQuad right[STAGE * TILE_COLUMN_QUADS];
   const Tile tile = tile_of(job, THIS_GROUP);
-  const View in = input_view;
-  other_view.is_half = output_view.is_half = HALF;
 
-  // The corner of each window that this item gathers from. Rows past the last lie outside every image.
-  int top[LEFT_FETCHES], leftmost[LEFT_FETCHES], corner[LEFT_FETCHES];
+  Window windows[LEFT_FETCHES];
   UNROLL
-  for (int i = 0; i < LEFT_FETCHES; ++i) {
-    const int row = tile.row + fetched_quad(i) / (STAGE / 4);
-    const Position p = position_of(job, min(row, job.rows - 1));
-    top[i] = p.y * op.stride.height - op.padding;
-    leftmost[i] = p.x * op.stride.width - op.padding;
-    corner[i] = index_of(IMAGE(input, p.image), tile.group * job.channels, top[i], leftmost[i]);
-    if (row >= job.rows) top[i] = in.shape.height;
-  }
-  const int first_term = tile.begin + LANE % (STAGE / 4) * 4;
-  const int first_tap = first_term / job.channels;
-  Cursor cursor = {first_term % job.channels, first_tap / op.size.width, first_tap % op.size.width};
+  for (int i = 0; i < LEFT_FETCHES; ++i) windows[i] = window_of(job, tile, input_view, fetched_quad(i) / (STAGE / 4));
+  Cursor cursor = cursor_at(job, tile.begin + LANE % (STAGE / 4) * 4);
   // Columns past the last repeat it, and are not stored.
   const int column = min(tile.column + LANE % TILE_COLUMN_QUADS * 4, (job.columns - 1) & ~3);
   int weight = panel_index(job, tile.group, tile.begin + LANE / TILE_COLUMN_QUADS, column);
@@ -159,13 +109,14 @@ convolve(int first_group, Gemm job, TENSOR(input), TENSOR(other), TENSOR(output)
   Fetched values[LEFT_FETCHES], weights[RIGHT_FETCHES];
   for (int term = tile.begin; term < tile.end + STAGE; term += STAGE) {
     if (term < tile.end) {
-      const int down = cursor.i * op.dilation;
-      const int across = cursor.j * op.dilation;
-      const int offset = (down * in.shape.width + across) * in.pixel_stride + cursor.c;
+      const int down = cursor.i * job.op.dilation;
+      const int across = cursor.j * job.op.dilation;
+      const int offset = offset_of(job, input_view, cursor);
       UNROLL
       for (int i = 0; i < LEFT_FETCHES; ++i) {
-        const bool inside = (cursor.i < op.size.height) & contains(in.shape, top[i] + down, leftmost[i] + across);
-        values[i] = inside ? fetch(input_buffer, corner[i] + offset) : (Fetched)0;
+        const bool inside = (cursor.i < job.op.size.height) &
+                            contains(input_view.shape, windows[i].top + down, windows[i].left + across);
+        values[i] = inside ? fetch(input_buffer, windows[i].corner + offset) : (Fetched)0;
       }
       UNROLL
       for (int i = 0; i < RIGHT_FETCHES; ++i) {
@@ -173,18 +124,15 @@ convolve(int first_group, Gemm job, TENSOR(input), TENSOR(other), TENSOR(output)
         weights[i] = fetch(POINTER(uchar, panels), weight + i * (ITEMS / TILE_COLUMN_QUADS) * kPanel);
       }
       weight += STAGE * kPanel;
-      for (cursor.c += STAGE; cursor.c >= job.channels; cursor.c -= job.channels) {
-        cursor.j = cursor.j + 1 == op.size.width ? 0 : cursor.j + 1;
-        cursor.i += cursor.j == 0;
-      }
+      cursor = next_stage(job, cursor);
     }
     if (term > tile.begin) multiply_stage(left, right, &sums);
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL
     for (int i = 0; i < LEFT_FETCHES; ++i) {
       if (!is_fetched(i, STAGE * TILE_ROW_QUADS)) continue;
-      local float* to = (local float*)(left + LANE % (STAGE / 4) * 4 * LEFT_PITCH) + fetched_quad(i) / (STAGE / 4);
-      const float4 value = widened(values[i]);
+      local Staged* to = (local Staged*)(left + LANE % (STAGE / 4) * 4 * LEFT_PITCH) + fetched_quad(i) / (STAGE / 4);
+      const StagedQuad value = staged(values[i]);
       to[0 * 4 * LEFT_PITCH] = value.x;
       to[1 * 4 * LEFT_PITCH] = value.y;
       to[2 * 4 * LEFT_PITCH] = value.z;
@@ -193,15 +141,8 @@ convolve(int first_group, Gemm job, TENSOR(input), TENSOR(other), TENSOR(output)
     stage_right(right, weights);
     barrier(CLK_LOCAL_MEM_FENCE);
   }
-
-  if (job.slice_terms < job.terms) {
-    store_slice(job, tile, POINTER(float4, slices), &sums);
-    return;
-  }
-  FOR_EACH_BLOCK (i, j) {
-    finish_block(job, IMAGE(other, 0), IMAGE(output, 0), POINTER(float, bias), tile.group, tile.row + 4 * row_quad(i),
-                 tile.column + 4 * column_quad(j), sums.blocks[i][j]);
-  }
+  finish_tile(job, tile, IMAGE(other, 0), IMAGE(output, 0), biases_of(job, tile, POINTER(float, bias)),
+              POINTER(float4, slices), &sums);
 }
 
 #else

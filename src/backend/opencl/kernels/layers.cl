@@ -1,6 +1,6 @@
 // The forward operations that OpenCL does in its own way. The others are in ops/evaluate.h.
 
-/// Without pooling, which only gemm.cl fuses.
+/// Without pooling, which only the tiled kernels fuse.
 float4 finish_convolution(Convolution op, Operands in, int c, int y, int x, float4 sum) {
   const float4 value = activate(op.epilogue.activation, sum + gather_pack(in.parameters[1], 1, c, op.filters));
   return op.epilogue.residual ? activate(op.epilogue.after_residual, value + pack_at(in.other, c, y, x)) : value;
@@ -26,6 +26,17 @@ NG_PACK(depthwise_convolution, Convolution) {
     }
   }
   return finish_convolution(op, in, c, y, x, sum);
+}
+
+/// Each field on its own, without the slot that other heads need.
+NG_PACK(yolo_head, Head) {
+  float4 value = pack_at(in.input, c, y, x);
+  UNROLL
+  for (int k = 0; k < 4; ++k) {
+    const FieldRule rule = yolo_field_rule(op, (c + k) % slot_fields(op));
+    value = (float4)(value.yzw, (rule.logistic ? logistic(value.x) : value.x) * rule.scale + rule.shift);
+  }
+  return value;
 }
 
 /// A work-group shares each run, where an item for each element would go through all of it.

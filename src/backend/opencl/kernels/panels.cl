@@ -37,6 +37,7 @@ finish_convolve(int first_group, Gemm job, TENSOR(other), TENSOR(output), ADDRES
   const int row = THIS_ITEM / column_quads % row_quads * 4;
   const int group = THIS_ITEM / column_quads / row_quads;
   if (group >= job.op.groups) return;
+  const float4 biases = gather_pack(POINTER(float, bias), 1, group * job.columns + column, job.op.filters);
   // All four rows in one loop, so that their loads are under way together.
   const int count = ceil_div(job.terms, job.slice_terms);
   Block sums = zero_block();
@@ -46,7 +47,7 @@ finish_convolve(int first_group, Gemm job, TENSOR(other), TENSOR(output), ADDRES
     for (int r = 0; r < 4; ++r)
       sums.rows[r] += POINTER(float4, slices)[slice_index(job, slice, group, row + r, column)];
   }
-  finish_block(job, IMAGE(other, 0), IMAGE(output, 0), POINTER(float, bias), group, row, column, sums);
+  finish_block(job, IMAGE(other, 0), IMAGE(output, 0), biases, group, row, column, sums);
 }
 
 /// An item is a quad of filters for one weight of each. Neighbouring items have neighbouring weights.
