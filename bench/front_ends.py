@@ -3,7 +3,8 @@
 PYTHONPATH=build/python python bench/front_ends.py MODEL JPEG... [--device cuda]
 
 Each front end runs as a process on N files and on 10 N. Its rate is 9 N over the difference of the best times, which
-leaves out starting and loading the model. Memory is the peak of the largest process.
+leaves out starting and loading the model. Memory is the peak of the largest process. Run it under `taskset` for
+fewer cores.
 """
 
 import argparse
@@ -139,6 +140,7 @@ def main() -> None:
     options = parser.parse_args()
     jpegs = [jpeg for given in options.jpegs for jpeg in (sorted(given.glob("*.jpg")) if given.is_dir() else [given])]
 
+    print(f"{CORES} cores, and files of {sum(jpeg.stat().st_size for jpeg in jpegs) // len(jpegs)} bytes\n")
     print("| Front end | Images a second | Of the command's | MiB at N | MiB at 10 N |\n|" + "---|" * 5)
     with tempfile.TemporaryDirectory() as folder:
         counts = options.count, SCALE * options.count

@@ -1,7 +1,10 @@
 """Times what lies round the network on a CUDA GPU: frames from C++ and Python, many callers, a folder, and starting."""
 
 import argparse
+import importlib
+import importlib.util
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -9,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from networks import Network
@@ -34,11 +38,17 @@ def output_of(*words: object) -> str:
     return subprocess.run([str(word) for word in words], check=True, capture_output=True, text=True).stdout
 
 
-def python_frame_ms(cfg: Path, threshold: float) -> float:
-    """With the weights and the kind of frames that `nightglass bench` has."""
+def python_frame_ms(cfg: Path, threshold: float) -> str:
+    """With the weights and the kind of frames that `nightglass bench` has: in host memory, and CuPy's on the GPU."""
     model = ng.load(cfg, device="cuda", seed_missing_weights=1)
-    frames = np.random.default_rng(2).integers(0, 256, (4, 720, 1280, 3), np.uint8)
-    return 1000 * median_seconds(lambda number: model.detect(frames[number % 4], threshold=threshold), 300)
+
+    def milliseconds(frames: Any) -> str:
+        return f"{1000 * median_seconds(lambda number: model.detect(frames[number % 4], threshold), 300):.3f}"
+
+    on_host = np.random.default_rng(2).integers(0, 256, (4, 720, 1280, 3), np.uint8)
+    if importlib.util.find_spec("cupy") is None:
+        return f"{milliseconds(on_host)} | needs CuPy"
+    return f"{milliseconds(on_host)} | {milliseconds(importlib.import_module('cupy').asarray(on_host))}"
 
 
 def print_frames(command: str, cfg: Path) -> None:
@@ -49,7 +59,7 @@ def print_frames(command: str, cfg: Path) -> None:
         return figures
 
     alone, many = bench("--runs", 300), bench("--batch", CALLERS, "--callers", CALLERS, "--runs", 30)
-    frames = f"{alone['frame_ms']:.3f} | {python_frame_ms(cfg, alone['threshold']):.3f}"
+    frames = f"{alone['frame_ms']:.3f} | {python_frame_ms(cfg, alone['threshold'])}"
     rates = f"{many['images_per_second']:.0f} | {1000 * CALLERS / many['network_ms']:.0f}"
     print(f"| {cfg.stem} | {alone['network_ms']:.3f} | {frames} | {rates} |", flush=True)
 
@@ -75,7 +85,8 @@ def main() -> None:
     parser.add_argument("--command", default="build/bin/nightglass")
     options = parser.parse_args()
 
-    print("| Network | Alone | Frame, C++ | Frame, Python | 32 callers | Batch 32 |\n|" + "---|" * 6)
+    print(f"{len(os.sched_getaffinity(0))} host cores\n")
+    print("| Network | Alone | Frame, C++ | Frame, Python | On the GPU | 32 callers | Batch 32 |\n|" + "---|" * 7)
     for cfg in options.cfg:
         print_frames(options.command, cfg)
     if options.jpegs:

@@ -1,6 +1,9 @@
 """Measures video: a long file's rate against the model's own, its memory, and the delay of a live stream.
 
 python bench/video.py MODEL CLIP
+
+With `--device cuda` it takes the clip as it is, and gives the rates of the command, of Python and of NVDEC alone.
+Run it under `taskset` for fewer cores.
 """
 
 import argparse
@@ -8,6 +11,8 @@ import http.server
 import io
 import itertools
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -60,6 +65,26 @@ def measure_file(program: str, model: str, clip: str, frames: int, rounds: int) 
             print(f"file: {rate:.0f} frames a second, {rate / alone:.0%} of bench's {alone:.0f}; MiB: {quarters}")
 
 
+def measure_on_gpu(options: argparse.Namespace) -> None:
+    """Each rate is from the first frame to the last."""
+    model = ng.load(options.model, options.weights, device=options.device)
+    with model.stream(options.clip, options.threshold) as stream:
+        next(stream)
+        start = time.perf_counter()
+        frames = sum(1 for _ in stream)
+        in_python = frames / (time.perf_counter() - start)
+    detect = [options.program, "detect", options.model, options.clip, "--json", "--device", options.device]
+    weights = ["--weights", options.weights] if options.weights else []
+    rate, _ = file_rate([*detect, "--threshold", str(options.threshold), *weights], frames)
+    print(f"{len(os.sched_getaffinity(0))} cores: the command {rate:.0f} frames a second, and Python {in_python:.0f}")
+    if shutil.which("ffmpeg"):
+        engine = ["-hwaccel", "cuda", "-hwaccel_output_format", "cuda"]
+        alone = ["ffmpeg", "-v", "error", *engine, "-i", options.clip, "-f", "null", "-"]
+        start = time.perf_counter()
+        subprocess.run(alone, check=True)
+        print(f"NVDEC alone: {frames / (time.perf_counter() - start):.0f}, with FFmpeg's start")
+
+
 def numbered_jpeg(number: int) -> bytes:
     bits = bytes(255 * (number >> bit & 1) for bit in range(BITS))
     picture = PIL.Image.frombytes("L", (BITS, 1), bits).resize((BITS * BIT_PIXELS, 288), PIL.Image.Resampling.NEAREST)
@@ -107,10 +132,16 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("clip")
     parser.add_argument("--program", default="build/bin/nightglass")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--weights", help="on a GPU")
+    parser.add_argument("--threshold", type=float, default=0.25, help="on a GPU")
     parser.add_argument("--frames", type=int, default=4000, help="of the long file")
     parser.add_argument("--rounds", type=int, default=3, help="through the long file")
     parser.add_argument("--seconds", type=float, default=30, help="of the live stream")
     options = parser.parse_args()
+    if options.device != "cpu":
+        measure_on_gpu(options)
+        return
     if options.rounds > 0:
         measure_file(options.program, options.model, options.clip, options.frames, options.rounds)
     if options.seconds > 0:

@@ -23,15 +23,30 @@ template <class T>
 using Contiguous = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 using NumpyArray = nb::ndarray<nb::numpy>;
 
-inline ImageView image_view(const Pixels& pixels, bool bgr) {
+/// The same in a GPU's memory, from a DLPack capsule. It may lack the axis of the channels.
+struct CudaImage {
+  nb::ndarray<nb::ro> pixels;
+  bool bgr;
+  std::uintptr_t stream;
+};
+
+inline ImageView image_view(const auto& pixels, bool bgr) {
+  const bool has_channels = pixels.ndim() == 3;
   const auto bytes = static_cast<std::ptrdiff_t>(pixels.itemsize());
   return {.data = pixels.data(),
           .width = static_cast<int>(pixels.shape(1)),
           .height = static_cast<int>(pixels.shape(0)),
-          .channels = static_cast<int>(pixels.shape(2)),
+          .channels = has_channels ? static_cast<int>(pixels.shape(2)) : 1,
           .sample = bytes == 1 ? Sample::uint8 : (bytes == 2 ? Sample::uint16 : Sample::float32),
           .bgr = bgr,
-          .strides = Strides{pixels.stride(0) * bytes, pixels.stride(1) * bytes, pixels.stride(2) * bytes}};
+          .strides =
+              Strides{pixels.stride(0) * bytes, pixels.stride(1) * bytes, has_channels ? pixels.stride(2) * bytes : 0}};
+}
+
+inline ImageView image_view(const CudaImage& image) {
+  ImageView view = image_view(image.pixels, image.bgr);
+  view.cuda = CudaMemory{reinterpret_cast<void*>(image.stream)};  // NOLINT(performance-no-int-to-ptr)
+  return view;
 }
 
 inline TensorView tensor_view(const Contiguous<float>& array) {

@@ -9,14 +9,15 @@
 
 namespace nightglass::python {
 
-/// A file's name, its contents, or pixels and whether blue comes first.
-using Input = std::variant<nb::bytes, Contiguous<std::uint8_t>, std::pair<Pixels, bool>>;
+/// A file's name, its contents, pixels and whether blue comes first, or an image on a GPU.
+using Input = std::variant<nb::bytes, Contiguous<std::uint8_t>, std::pair<Pixels, bool>, CudaImage>;
 
 /// Needs no GIL.
 inline ImageInput image_input(const Input& input) {
   if (const auto* name = std::get_if<0>(&input)) return Path(name->c_str());
   if (const auto* file = std::get_if<1>(&input))
     return ImageBytes{std::as_bytes(std::span(file->data(), file->size()))};
+  if (const auto* on_gpu = std::get_if<CudaImage>(&input)) return image_view(*on_gpu);
   return image_view(std::get<2>(input).first, std::get<2>(input).second);
 }
 
@@ -95,6 +96,12 @@ inline void bind_pipeline(nb::module_& module) {
                           bool agnostic_nms) {
         new (self)
             DetectOptions{threshold, nms, letterbox, to_resize(opencv), Timeout(timeout), tile, classes, agnostic_nms};
+      });
+  nb::class_<CudaImage>(module, "CudaImage")
+      .def(nb::init<nb::ndarray<nb::ro>, bool, std::uintptr_t>())
+      .def("describe", [](const CudaImage& self) {
+        const std::vector shape(self.pixels.shape_ptr(), self.pixels.shape_ptr() + self.pixels.ndim());
+        return std::tuple(shape, int{self.pixels.dtype().code}, int{self.pixels.dtype().bits});
       });
   nb::class_<Stage>(module, "Stage")
       .def_static("detect", detect_stage)

@@ -12,7 +12,11 @@ namespace nightglass::python {
 
 /// None at the end. The wait is short, so that the caller can attend to Ctrl-C.
 inline nb::object next_frame(VideoStream& stream) {
-  std::optional<VideoFrame> frame = without_gil([&] { return stream.next(std::chrono::milliseconds(100)); });
+  std::optional<VideoFrame> frame = without_gil([&] {
+    std::optional<VideoFrame> next = stream.next(std::chrono::milliseconds(100));
+    if (next) next->image.view();  // which may have to convert it
+    return next;
+  });
   if (!frame) return nb::none();
   const std::size_t ids = frame->track_ids.size();
   return nb::make_tuple(to_numpy(std::move(frame->image)), frame->index, frame->time, frame->dropped,

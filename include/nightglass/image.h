@@ -31,6 +31,12 @@ struct Strides {
   std::ptrdiff_t channel = 0;
 };
 
+/// Marks pixels that are in the memory of a CUDA GPU. Only a model on that GPU can read them.
+struct CudaMemory {
+  /// The `cudaStream_t` whose work writes them. A call waits for that work. Null is the legacy default stream.
+  void* stream = nullptr;
+};
+
 /// Pixels that the caller owns, and keeps alive for the call.
 struct ImageView {
   const void* data = nullptr;  ///< The first channel of the top left pixel.
@@ -40,6 +46,7 @@ struct ImageView {
   Sample sample = Sample::uint8;
   bool bgr = false;                  ///< Blue comes first, as in OpenCV.
   std::optional<Strides> strides{};  ///< Without them, rows of interleaved pixels follow each other with no gaps.
+  std::optional<CudaMemory> cuda{};  ///< Without it, they are in host memory.
 };
 
 /// How an image is brought to a network's size.
@@ -73,12 +80,18 @@ class NIGHTGLASS_API Image {
 
   int width() const { return view_.width; }
   int height() const { return view_.height; }
-  const ImageView& view() const { return view_; }
-  operator const ImageView&() const { return view_; }  // NOLINT(google-explicit-constructor): as string to string_view
+  /// A pipeline may leave decoding to its model's GPU. The host then decodes when the pixels are first asked for.
+  const ImageView& view() const { return deferred_ ? decoded_view() : view_; }
+  operator const ImageView&() const { return view(); }  // NOLINT(google-explicit-constructor): as string to string_view
 
  private:
+  friend class DeferredPixels;
+  Image() = default;
+  const ImageView& decoded_view() const;
+
   ImageView view_;
   std::shared_ptr<const void> owner_;
+  std::shared_ptr<class DeferredPixels> deferred_;
 };
 
 /// The bytes of a JPEG file. `quality` is 1 to 100.

@@ -132,6 +132,7 @@ class NIGHTGLASS_API Model {
   Timing time_forward(const TensorView& input, const TimingOptions& options = {}) const;
 
  private:
+  friend struct DecodingModel;
   friend struct HitFinder;
   friend Model load_found(const struct ModelFiles& files, const LoadOptions& options);
   struct State;

@@ -53,6 +53,17 @@ def on_host(name: str, array: Any) -> NDArray[Any]:
         raise ArgumentTypeError(f"{name} cannot be read as an array: {error}") from error
 
 
+def can_download(array: Any) -> bool:
+    return is_instance(array, "torch", "Tensor") or is_instance(array, "cupy", "ndarray")
+
+
+def downloaded(array: Any) -> Any:
+    """A copy in host memory, if it is on a GPU and its library is known."""
+    if is_instance(array, "torch", "Tensor"):
+        return array.detach().cpu()
+    return array.get() if is_instance(array, "cupy", "ndarray") else array
+
+
 def allocation(array: Any) -> tuple[int, int]:
     """The identity and the size of the memory that an array keeps alive, which for a view is more than its own."""
     size = 0
@@ -60,6 +71,8 @@ def allocation(array: Any) -> tuple[int, int]:
         owner = array
         if is_instance(array, "torch", "Tensor"):
             return array.untyped_storage().data_ptr(), array.untyped_storage().nbytes()
+        if is_instance(array, "cupy", "ndarray"):
+            return array.data.mem.ptr, array.data.mem.size
         if isinstance(array, np.ndarray):
             # DLPack hides the owner. The strides still show how long its rows are.
             size = max(size, array.nbytes, *map(abs, map(operator.mul, array.shape, array.strides)))

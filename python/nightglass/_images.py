@@ -52,8 +52,9 @@ _UINT8 = np.dtype(np.uint8)
 _EXIF_ORIENTATION = 0x0112
 
 
-# What the extension takes: a file's name, its contents, or pixels and whether blue comes first.
-Input: TypeAlias = bytes | NDArray[np.uint8] | tuple[NDArray[Any], bool]
+# What the extension takes: a file's name, its contents, pixels and whether blue comes first, or an image on a GPU.
+HostInput: TypeAlias = bytes | NDArray[np.uint8] | tuple[NDArray[Any], bool]
+Input: TypeAlias = HostInput | _native.CudaImage
 
 
 def demo_image() -> bytes:
@@ -62,11 +63,11 @@ def demo_image() -> bytes:
 
 
 def to_pixels(image: Any, channels: int, bgr: bool, ignore_exif: bool) -> tuple[NDArray[Any], bool]:
-    given = to_input(image, channels, bgr, ignore_exif)
+    given = to_input(_arrays.downloaded(image), channels, bgr, ignore_exif)
     return given if isinstance(given, tuple) else (_native.read_image(given, ignore_exif), False)
 
 
-def to_input(image: Any, channels: int, bgr: bool, ignore_exif: bool) -> Input:
+def to_input(image: Any, channels: int, bgr: bool, ignore_exif: bool) -> HostInput:
     """`channels` are the network's, which an array may have however many."""
     if isinstance(image, np.ndarray):
         array = image
@@ -95,11 +96,15 @@ def _from_buffer(image: Any) -> NDArray[Any]:
 def _checked(array: NDArray[Any], channels: int) -> NDArray[Any]:
     if type(array) is not np.ndarray:
         array = np.asarray(array)
+    check_shape(array.shape, channels)
     pixels = array[:, :, np.newaxis] if array.ndim == 2 else array
-    shape = pixels.shape
-    if len(shape) != 3 or (shape[2] > 4 and shape[2] != channels) or pixels.size == 0 or max(shape) > INT_MAX:
-        raise _wrong_shape(array.shape, channels)
     return pixels if pixels.dtype == _UINT8 else _wide_samples(pixels)
+
+
+def check_shape(shape: tuple[int, ...], channels: int) -> None:
+    has_channels = len(shape) == 2 or (len(shape) == 3 and (shape[2] <= 4 or shape[2] == channels))
+    if not has_channels or 0 in shape or max(shape) > INT_MAX:
+        raise _wrong_shape(shape, channels)
 
 
 def _wrong_shape(shape: tuple[int, ...], channels: int) -> ArgumentError:

@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike, NDArray
 from . import _arguments, _arrays, _native
 from ._arguments import PathLike
 from ._counts import Line, Shapes, Zone
+from ._cuda_images import OnStream, to_cuda_input, with_current_streams
 from ._errors import ArgumentError, Error, ModelWarning
 from ._images import Input, to_input
 from ._info import ModelInfo, model_info
 from ._overloads import async_form_of, one_or_many
 from ._recipe import Recipe, Stamp, make_recipe, require_same_files, stamps_of
 from ._results import Classification, Classifications, Detections, Names
-from ._source import MemorySource, Reading, Source
+from ._source import Reading, Source, source_in_memory
 from ._video import Stream, encode_source
 
 Resize: TypeAlias = Literal["darknet", "opencv"]
@@ -72,6 +73,7 @@ class Model:
         """Finds objects in an image, or in each of a list.
 
         An image is a path, encoded bytes, a PIL image, or a height x width x channels array, in RGB order unless `bgr`.
+        An array on the model's GPU, such as PyTorch's or CuPy's, is read there, after the work of the current stream.
         `nms` is the overlap above which the weaker of two boxes goes. `letterbox` is by default the cfg's `letter_box`.
         `timeout` is how many seconds the call may wait for its turn. `tile` finds small objects in a large picture.
         `classes` keeps only these, by name or number. With `agnostic_nms` a box suppresses those of other classes too.
@@ -83,7 +85,8 @@ class Model:
         for one, given, ((boxes, scores, class_ids), _, width, height, file, version) in self._run(
             image, stage, reading
         ):
-            source = Source(file, version, reading) if file else MemorySource(one, given, reading)
+            original = one.array if isinstance(one, OnStream) else one
+            source = Source(file, version, reading) if file else source_in_memory(original, given, reading)
             results.append(Detections(boxes, scores, class_ids, self._info.names, source, None, (width, height)))
         return results if isinstance(image, (list, tuple)) else results[0]
 
@@ -92,7 +95,7 @@ class Model:
         """`detect` on another thread, decoding included. Leave an array unchanged until the call ends."""
         from . import _async  # asyncio is slow to import, and most programs do without it
 
-        detect = functools.partial(self.detect, image, *options, **keywords)
+        detect = functools.partial(self.detect, with_current_streams(image), *options, **keywords)
         return await _async.run(self._async_queue, lambda left: detect(timeout=left), _arguments.timeout(timeout))
 
     def stream(
@@ -176,8 +179,13 @@ class Model:
             while index < len(images):
                 first, inputs, converted = index, [], 0
                 while index < len(images) and converted < _CONVERTED_BYTES:
-                    inputs.append(given := to_input(images[index], *reading))
-                    converted += given[0].nbytes if type(given) is tuple and given[0] is not images[index] else 0
+                    one = images[index]
+                    given = to_cuda_input(one, self._info.device, reading.channels, reading.bgr) or to_input(
+                        one, *reading
+                    )
+                    inputs.append(given)
+                    converted += given[0].nbytes if type(given) is tuple and given[0] is not one else 0
+                    converted += getattr(one, "nbytes", 0) if type(given) is _native.CudaImage else 0
                     index += 1
                 rows = _native.run_pipeline(self._native, inputs, [stage], reading.ignore_exif, False)
                 if isinstance(rows[-1], BaseException):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 _Pixels: TypeAlias = NDArray[Any]
 _Columns: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]
-_Input: TypeAlias = bytes | NDArray[np.uint8] | tuple[_Pixels, bool]
+_Input: TypeAlias = bytes | NDArray[np.uint8] | tuple[_Pixels, bool] | CudaImage
 _Record: TypeAlias = tuple[Any, ...]
 
 @final
@@ -41,6 +41,11 @@ class Model:
     def info(self) -> _Record: ...
     def worker_count(self) -> int: ...
     def forward(self, input: NDArray[np.float32], timeout: float | None, /) -> list[NDArray[np.float32]]: ...
+
+@final
+class CudaImage:
+    def __init__(self, capsule: object, bgr: bool, stream: int, /) -> None: ...
+    def describe(self) -> tuple[list[int], int, int]: ...
 
 @final
 class Stage:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _arrays, _native
@@ -16,7 +17,7 @@ from ._images import to_input
 # Results keep callers' memory alive up to about this much in all, so that those of a whole video can be collected.
 KEPT_BYTES = 256 << 20
 
-_GONE = "this result no longer has its image, since it was pickled or many others were kept after it"
+_GONE = "this result no longer has its image, since it was pickled, many others were kept after it, or it is on a GPU"
 
 
 class Reading(NamedTuple):
@@ -46,6 +47,12 @@ class Source:
         return Source, (self.file, 0, self.reading)
 
 
+def source_in_memory(image: Any, given: Any, reading: Reading) -> Source:
+    if not isinstance(given, _native.CudaImage):
+        return MemorySource(image, given, reading)
+    return MemorySource(image, image, reading) if _arrays.can_download(image) else Source(None, 0, reading)
+
+
 class MemorySource(Source):
     """The array that the network read. Once there is no room to keep that, the caller's object, while it lives."""
 
@@ -57,7 +64,7 @@ class MemorySource(Source):
         super().__init__(Path(os.fsdecode(name)).absolute() if name else None, 0, reading._replace(bgr=bgr))
         key, size = _arrays.allocation(array)
         if size > KEPT_BYTES > 64 * array.nbytes:  # a small part of what is too large to keep
-            key, size = _arrays.allocation(array := array.copy())
+            key, size = _arrays.allocation(array := _copy(array))
         self._original = weakref.ref(image) if type(image).__weakrefoffset__ else None
         self._array, self._probe = array, _probe(array)
         self._buffer: _Buffer | None = _buffer_for(key, size)
@@ -69,10 +76,12 @@ class MemorySource(Source):
         if (array := self._array) is None:
             if (original := self._original and self._original()) is None:
                 raise _cannot_draw(_GONE)
-            given: Any = to_input(original, *self.reading)
+            given: Any = to_input(_arrays.downloaded(original), *self.reading)
             array = given[0] if isinstance(given, tuple) else given
+        array = _as_host_array(array)
+        now, before = np.atleast_3d(_probe(array), _as_host_array(self._probe))
         # A caller may have drawn on it, but the next frame of a camera changes most pixels.
-        if (now := _probe(array)).shape != self._probe.shape or (now != self._probe).mean() > 0.5:
+        if now.shape != before.shape or (now != before).mean() > 0.5:
             raise _cannot_draw("this result's image has been overwritten since it was made")
         return array
 
@@ -87,10 +96,17 @@ def _cannot_draw(reason: str) -> ArgumentError:
     return ArgumentError(f"{reason}. Pass the image to draw")
 
 
-def _probe(array: NDArray[Any]) -> NDArray[Any]:
-    """A grid of at most 8 x 8 pixels."""
-    grid: NDArray[Any] = array[tuple(slice(None, None, side // 8 + 1) for side in array.shape[:2])].copy()
-    return grid
+def _probe(array: Any) -> Any:
+    """A grid of at most 8 x 8 pixels. That of an array on a GPU stays there."""
+    return _copy(array[tuple(slice(None, None, side // 8 + 1) for side in array.shape[:2])])
+
+
+def _copy(array: Any) -> Any:
+    return array.detach().clone() if _arrays.is_instance(array, "torch", "Tensor") else array.copy()
+
+
+def _as_host_array(array: Any) -> NDArray[Any]:
+    return _arrays.on_host("the image", _arrays.downloaded(array))
 
 
 class _Buffer:

@@ -118,6 +118,8 @@ class Upload {
   virtual ~Upload() = default;
   /// `frame` and its pixels stay valid until the batch that samples it has finished.
   virtual void start(const Frame& frame) = 0;
+  /// After that batch: whether a coded frame turned out to be beyond the device, so that its results mean nothing.
+  virtual bool failed_to_decode() const { return false; }
 };
 
 struct DeviceHead {
@@ -188,6 +190,14 @@ class Device {
   virtual Concurrency concurrency() const = 0;
   /// Throws if this process cannot use the device, as a GPU after a fork.
   virtual void require_usable() const {}
+
+  /// Whether it decodes any pictures itself, and whether an upload for this input takes this one.
+  virtual bool decodes() const { return false; }
+  virtual bool can_decode(const CodedPicture& /*picture*/, const Shape& /*input*/) const { return false; }
+  /// For one that `decodes`: runs `calls` of another library on it. They get its CUcontext.
+  virtual void lend_context(FunctionRef<void(void* context)> /*calls*/) const {}
+  /// Waits for the work that writes an image in a GPU's memory. Returns false if that is not this device's memory.
+  virtual bool await_image(const ImageView& /*image*/) const { return false; }
 
   // Planning, which allocates nothing.
 

@@ -19,6 +19,13 @@ void fail_out_of_host_memory() {
   throw MemoryError(*kOutOfHostMemory);
 }
 
+std::string explain_pixel_value(std::string_view subject, float value) {
+  return fmt::format("{} holds floats such as {:g}; expected the range 0 to 1. {}", subject, value,
+                     value > 0   ? "If white is 255, divide by it or use 8-bit pixels"
+                     : value < 0 ? "Give the pixels without subtracting a mean"
+                                 : "Replace those that are not numbers");
+}
+
 std::string describe_bytes(std::size_t bytes) {
   return fmt::format("{} bytes ({:.1f} MiB)", bytes, static_cast<double>(bytes) / (1 << 20));
 }

@@ -4,6 +4,7 @@
 
 #include <new>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "nightglass/error.h"
@@ -30,6 +31,9 @@ decltype(auto) at_boundary(Body&& body) {
     fail_out_of_host_memory();
   }
 }
+
+/// The message for a float that is no pixel's. `subject` starts it.
+std::string explain_pixel_value(std::string_view subject, float value);
 
 /// An amount of memory for a message: "204472320 bytes (195.0 MiB)".
 std::string describe_bytes(std::size_t bytes);

@@ -10,6 +10,7 @@
 #include "eval/report.h"
 #include "eval/suspect_labels.h"
 #include "nightglass/pipeline.h"
+#include "pipeline/model_stage.h"
 #include "runtime/hit_finder.h"
 
 namespace nightglass {
@@ -120,7 +121,7 @@ class Evaluator {
     const auto stage = [&](const Image& image, PipelineItem& item) {
       if (!failed) item.extra = match(darknet, image, item);
     };
-    for_each_image(stage, [&](const PipelineItem& item) {
+    for_each_image(ModelStage{{model_}, stage}, [&](const PipelineItem& item) {
       if (!has_annotated_size(item)) failed = true;
       if (failed) return;
       const auto& matches = std::any_cast<const Matches&>(item.extra);

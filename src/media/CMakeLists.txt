@@ -10,8 +10,8 @@ find_file(NIGHTGLASS_FONT DejaVuSans.ttf REQUIRED DOC "The TrueType font of labe
 
 nightglass_module(LOOPS
   SOURCES codec_bmp.cc codec_jpeg.cc codec_png.cc codec_pnm.cc codec_tiff.cc codec_webp.cc codecs.cc crop.cc
-          draw.cc drawn_mark.cc frame.cc image_file.cc lettering.cc libtiff.cc orientation.cc pixel_budget.cc
-          raster.cc
+          deferred_pixels.cc draw.cc drawn_mark.cc frame.cc image_file.cc jpeg_scan.cc lettering.cc libtiff.cc
+          orientation.cc pixel_budget.cc raster.cc
   USES ops
   LIBRARIES JPEG::JPEG PNG::PNG ${WEBP_LIBRARY})
 target_include_directories(nightglass_media SYSTEM PRIVATE ${TIFF_INCLUDE_DIRS} ${WEBP_INCLUDE_DIR} ${STB_INCLUDE_DIR})

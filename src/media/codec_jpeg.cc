@@ -11,6 +11,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "media/codecs.h"
+#include "media/jpeg_scan.h"
 
 namespace nightglass {
 namespace {
@@ -130,7 +131,33 @@ struct Destination : jpeg_destination_mgr {
   }
 };
 
+void read_header(jpeg_decompress_struct& codec, std::span<const std::uint8_t> bytes) {
+  jpeg_create_decompress(&codec);
+  jpeg_mem_src(&codec, bytes.data(), bytes.size());
+  jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
+  jpeg_read_header(&codec, TRUE);
+}
+
+/// Several scans need two bytes for each coefficient, and turning the picture needs a copy.
+int bytes_of_pixel(jpeg_decompress_struct& codec, int orientation) {
+  return codec.num_components * (jpeg_has_multiple_scans(&codec) != 0 ? 3 : (orientation != kUpright ? 2 : 1));
+}
+
 }  // namespace
+
+std::optional<CodedPicture> read_coded_jpeg(const EncodedImage& file) {
+  JpegSession<jpeg_decompress_struct> session;
+  jpeg_decompress_struct& codec = session.codec;
+  if (!session.attempt([&] { read_header(codec, file.bytes); })) return std::nullopt;
+  const Size size = file.checked_size(codec.image_width, codec.image_height);
+  std::optional<JpegScan> scan = extract_scan(codec);
+  if (!scan) return std::nullopt;
+  const int orientation = orientation_of(codec);
+  // The host may have to decode it after all, so the file is kept.
+  const std::size_t pixel_bytes = std::size_t{1} * size.width * size.height * bytes_of_pixel(codec, orientation);
+  if (file.lease != nullptr) file.lease->reserve(pixel_bytes + file.bytes.size());
+  return CodedPicture{size, orientation, std::move(*scan)};
+}
 
 DecodedImage decode_jpeg(const EncodedImage& file) {
   JpegSession<jpeg_decompress_struct> session;
@@ -152,20 +179,15 @@ DecodedImage decode_jpeg(const EncodedImage& file) {
   jpeg_progress_mgr progress{};
   progress.progress_monitor = limit_scans;
   run([&] {
-    jpeg_create_decompress(&codec);
+    read_header(codec, file.bytes);
     codec.progress = &progress;
-    jpeg_mem_src(&codec, file.bytes.data(), file.bytes.size());
-    jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
-    jpeg_read_header(&codec, TRUE);
     if (can_do_without_end(codec, file.bytes)) session.excuse_end();
   });
   if (codec.out_color_space == JCS_UNKNOWN) file.fail_unsupported(fmt::format("{} channels", codec.num_components));
   const int orientation = orientation_of(codec);
   const bool inks = codec.out_color_space == JCS_CMYK;
   const Size size = file.checked_size(codec.image_width, codec.image_height);
-  // Several scans need two bytes for each coefficient, and turning the picture needs a copy.
-  const int copies = jpeg_has_multiple_scans(&codec) != 0 ? 3 : (orientation != kUpright ? 2 : 1);
-  file.reserve(size, copies * codec.num_components);
+  file.reserve(size, bytes_of_pixel(codec, orientation));
   Raster raster(size, inks ? 3 : codec.num_components);
   std::vector<std::uint8_t> ink_row(inks ? codec.image_width * 4 : 0);
   run([&] {

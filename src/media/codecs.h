@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include "media/raster.h"
 #include "nightglass/error.h"
 #include "nightglass/image.h"
+#include "ops/coded_picture.h"
 
 // Each file format has a source file of its own. None keeps any state, so any thread may call them.
 namespace nightglass {
@@ -62,6 +64,12 @@ std::string jpeg_library();
 std::string png_library();
 std::string tiff_library();
 std::string webp_library();
+
+/// For `read_coded_jpeg`, so that 32 bits count a file's bits.
+inline constexpr std::size_t kMostCodedBytes = 64 << 20;
+/// A JPEG in the form that a device decodes, which points into the file.
+/// None for other kinds, and for those with faults that show at once.
+std::optional<CodedPicture> read_coded_jpeg(const EncodedImage& file);
 
 // These take 8-bit RGB, and throw an OutputError that gives the reason alone.
 std::vector<std::uint8_t> encode_jpeg(Raster& rgb, int quality);

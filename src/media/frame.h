@@ -31,5 +31,7 @@ struct NetworkPixels {
 /// Darknet, and alpha is dropped unless the network takes it. Throws ArgumentError, or InputError if the channels
 /// cannot be converted.
 NetworkPixels pixels_for_network(const ImageView& image, int channels);
+/// The same without reading a pixel, so they may be on a device. It has no data if they would have to be computed.
+ops::Pixels pixels_by_strides(const ImageView& image, int channels);
 
 }  // namespace nightglass

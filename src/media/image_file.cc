@@ -132,6 +132,23 @@ Image decode_as(const InputFile& file, const Readable& kind, std::span<const std
   return turn_upright(image, options.ignore_exif ? kUpright : orientation);
 }
 
+bool may_defer(const InputFile& file, const Readable& kind, const PixelDemand& demand) {
+  return demand && !*demand && kind.decode == decode_jpeg && file.size() <= kMostCodedBytes;
+}
+
+Image defer_or_decode(const InputFile& file, const Readable& kind, std::string contents, const ReadOptions& options,
+                      PixelLease* lease, const PixelDemand& demand) {
+  const auto kept = std::make_shared<const std::string>(std::move(contents));
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(*kept));
+  std::optional<CodedPicture> coded = read_coded_jpeg(encoded(file, kind, bytes, options, lease));
+  if (!coded) return decode_as(file, kind, bytes, options, lease);
+  if (options.ignore_exif) coded->orientation = kUpright;
+  const auto decode = [kept, bytes, options, name = file.name()] {
+    return decode_image(bytes, options, name, nullptr);
+  };
+  return DeferredPixels::image(std::move(*coded), decode, demand);
+}
+
 using Encoder = std::vector<std::uint8_t> (*)(Raster&);
 
 Encoder encoder_for(const std::filesystem::path& path) {
@@ -164,7 +181,8 @@ bool starts_as_image(const std::filesystem::path& path) try {
   return false;
 }
 
-Image read_image(const std::filesystem::path& path, const ReadOptions& options, PixelLease* lease) {
+Image read_image(const std::filesystem::path& path, const ReadOptions& options, PixelLease* lease,
+                 const PixelDemand& demand) {
   const InputFile file = InputFile::open(path);
   const Readable& kind = identify(file);
   PixelLease file_lease(PixelLease::Kind::encoded);
@@ -172,14 +190,19 @@ Image read_image(const std::filesystem::path& path, const ReadOptions& options, 
   // A TIFF's header is often at the end, and its further pages are not needed.
   if (kind.decode == decode_tiff) return decode_as(file, kind, {}, options, lease);
   check_pixels(file, kind, options);
-  const std::string bytes = file.read_all(limits::kImageFileBytes);
+  std::string bytes = file.read_all(limits::kImageFileBytes);
+  if (may_defer(file, kind, demand)) return defer_or_decode(file, kind, std::move(bytes), options, lease, demand);
   return decode_as(file, kind, std::as_bytes(std::span(bytes)), options, lease);
 }
 
 Image decode_image(std::span<const std::byte> bytes, const ReadOptions& options, const std::string& name,
-                   PixelLease* lease) {
+                   PixelLease* lease, const PixelDemand& demand) {
   const InputFile file = InputFile::from_memory(name, bytes);
-  return decode_as(file, identify(file), bytes, options, lease);
+  const Readable& kind = identify(file);
+  if (!may_defer(file, kind, demand)) return decode_as(file, kind, bytes, options, lease);
+  // A copy, since the image may outlive the caller's bytes.
+  return defer_or_decode(file, kind, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, options, lease,
+                         demand);
 }
 
 Image Image::read(const std::filesystem::path& path, const ReadOptions& options) {

@@ -39,14 +39,13 @@ Image turn_upright(const Image& stored, int orientation) {
     view.data = static_cast<const std::byte*>(view.data) + (extent - 1) * stride;
     stride = -stride;
   };
-  if (orientation >= 5) {
+  const Turn turn = Turn::of(orientation);
+  if (turn.transposes) {
     std::swap(view.width, view.height);
     std::swap(strides.row, strides.pixel);
   }
-  // After that transposition, each half of the numbers goes round the same four corners.
-  const int corner = (orientation - 1) % 4;
-  if (corner == 1 || corner == 2) reverse(strides.pixel, view.width);
-  if (corner == 2 || corner == 3) reverse(strides.row, view.height);
+  if (turn.mirrors_columns) reverse(strides.pixel, view.width);
+  if (turn.mirrors_rows) reverse(strides.row, view.height);
   view.strides = strides;
   return Image(view);
 }

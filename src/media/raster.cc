@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "ops/coded_picture.h"
 
 namespace nightglass {
 namespace {
@@ -41,12 +42,6 @@ void for_each_rgba(const ImageView& view, const Visit& visit) {
       visit(std::array<T, 4>{load(red), load(green), load(blue), has_alpha ? load(alpha) : kWhite<T>});
     }
   }
-}
-
-/// The weights and the truncation of stb_image, through which Darknet reads.
-template <class T>
-T luma(const std::array<T, 4>& rgba) {
-  return static_cast<T>((77 * rgba[0] + 150 * rgba[1] + 29 * rgba[2]) / 256);
 }
 
 std::uint8_t to_byte(std::uint8_t value) {
@@ -90,12 +85,10 @@ std::optional<float> find_out_of_range(const std::byte* first, int count, std::p
     std::memcpy(&value, first + i * stride, sizeof value);
     return value;
   };
-  // Resampling overshoots black and white a little, but never this far.
-  const auto is_inside = [](float value) { return static_cast<int>(value >= -0.5F) & static_cast<int>(value <= 2); };
   int inside = 0;
-  for (int i = 0; i < count; ++i) inside += is_inside(at(i));
+  for (int i = 0; i < count; ++i) inside += ops::is_near_unit_range(at(i));
   for (int i = 0; inside < count; ++i) {
-    if (is_inside(at(i)) == 0) return at(i);
+    if (ops::is_near_unit_range(at(i)) == 0) return at(i);
   }
   return std::nullopt;
 }
@@ -121,10 +114,16 @@ Image Raster::finish() && {
 Image::Image(const ImageView& view) : Image(at_boundary([&] { return copy_of(view); })) {}
 
 Image::Image(const ImageView& view, std::shared_ptr<const void> owner) : view_(view), owner_(std::move(owner)) {
-  at_boundary([&] { check_view(view); });
+  at_boundary([&] { check_view_anywhere(view); });
 }
 
 void check_view(const ImageView& view) {
+  check_view_anywhere(view);
+  if (view.cuda)
+    fail<ArgumentError>("the image is on a GPU, where only a model can read it. Copy it to the host first");
+}
+
+void check_view_anywhere(const ImageView& view) {
   if (view.width < 1 || view.height < 1 || view.channels < 1) {
     fail<ArgumentError>("the image is {}x{} with {} channels; each must be at least 1", view.width, view.height,
                         view.channels);
@@ -143,7 +142,7 @@ void check_view(const ImageView& view) {
 
 template <class E>
 void require_unit_range(const ImageView& view, std::string_view subject) {
-  if (view.sample != Sample::float32) return;
+  if (view.sample != Sample::float32 || view.cuda) return;
   const Strides strides = strides_of(view);
   // Packed rows are one run of values, which the compiler vectorises.
   const bool packed = strides.channel == sizeof(float) && strides.pixel == view.channels * strides.channel;
@@ -153,11 +152,7 @@ void require_unit_range(const ImageView& view, std::string_view subject) {
       const std::optional<float> value =
           packed ? find_out_of_range(row, view.width * view.channels, sizeof(float))
                  : find_out_of_range(row + channel * strides.channel, view.width, strides.pixel);
-      if (!value) continue;
-      fail<E>("{} holds floats such as {:g}; expected the range 0 to 1. {}", subject, *value,
-              *value > 0   ? "If white is 255, divide by it or use 8-bit pixels"
-              : *value < 0 ? "Give the pixels without subtracting a mean"
-                           : "Replace those that are not numbers");
+      if (value) throw E(explain_pixel_value(subject, *value));
     }
   }
 }
@@ -173,7 +168,7 @@ Strides strides_of(const ImageView& view) {
 ImageView view_of_part(const ImageView& view, int left, int top, Size size) {
   const Strides strides = strides_of(view);
   const std::byte* first = static_cast<const std::byte*>(view.data) + top * strides.row + left * strides.pixel;
-  return {first, size.width, size.height, view.channels, view.sample, view.bgr, strides};
+  return {first, size.width, size.height, view.channels, view.sample, view.bgr, strides, view.cuda};
 }
 
 Image convert_channels(const ImageView& view, int channels) {
@@ -181,7 +176,7 @@ Image convert_channels(const ImageView& view, int channels) {
   with_sample_type(view.sample, [&]<class T>(T) {
     std::uint8_t* out = result.row(0);
     for_each_rgba<T>(view, [&](std::array<T, 4> pixel) {
-      if (channels < 3) pixel = {view.channels < 3 ? pixel[0] : luma(pixel), pixel[3]};
+      if (channels < 3) pixel = {view.channels < 3 ? pixel[0] : ops::grey_of(pixel[0], pixel[1], pixel[2]), pixel[3]};
       for (int channel = 0; channel < channels; ++channel, out += sizeof(T)) {
         std::memcpy(out, &pixel[channel], sizeof(T));
       }

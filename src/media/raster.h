@@ -31,10 +31,12 @@ class Raster {
 };
 
 /// Throws ArgumentError if the view cannot be one of pixels.
+void check_view_anywhere(const ImageView& view);
+/// The same, and if they are not in host memory.
 void check_view(const ImageView& view);
 
 /// Throws `E` if the pixels are floats and far outside 0 to 1, as they are where white is 255. `subject` starts the
-/// message.
+/// message. Pixels on a GPU are left for it to check.
 template <class E>
 void require_unit_range(const ImageView& view, std::string_view subject = "the image");
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "nightglass/image.h"
@@ -40,6 +41,12 @@ NG_PORTABLE int sample_bytes(Sample sample) {
 NG_PORTABLE float white_level(Sample sample) {
   if (sample == Sample::uint8) return 255;
   return sample == Sample::uint16 ? 65535 : 1;
+}
+
+/// Whether a float can be a pixel's. Resampling overshoots black and white a little, but never this far. It has no
+/// branch, so that loops over it are vectorised.
+NG_PORTABLE int is_near_unit_range(float value) {
+  return static_cast<int>(value >= -0.5F) & static_cast<int>(value <= 2);
 }
 
 /// A caller's pixels need not be aligned.
@@ -82,12 +89,17 @@ NG_PORTABLE float sample(const Pixels& image, int channel, const Tap& row, const
 
 namespace nightglass {
 
+struct CodedPicture;
+
 /// An image, and how to fit it to the network.
 struct Frame {
-  ops::Pixels pixels;
+  ops::Pixels pixels;          ///< Without data, if the device computes them from `coded` or `on_device`.
   std::vector<ops::Tap> rows;  ///< One for each row of the network's input.
   std::vector<ops::Tap> columns;
   bool round_to_byte = false;
+  const CodedPicture* coded = nullptr;   ///< See `Device::can_decode`.
+  int callers = 1;                       ///< The threads that are in the model as this frame enters, its own included.
+  std::optional<ImageView> on_device{};  ///< The caller's image, if it is there already. See `Device::await_image`.
 };
 
 }  // namespace nightglass

@@ -64,10 +64,12 @@ struct OrderedLoop::State : std::enable_shared_from_this<State> {
     } catch (...) {
       result.failure = std::current_exception();
     }
-    const std::lock_guard lock(mutex);
+    std::unique_lock lock(mutex);
     exhausted |= !result.item;
     *slot = std::move(result);
-    if (slot == &slots.front()) changed.notify_all();
+    const bool is_awaited = slot == &slots.front();
+    lock.unlock();  // or the consumer would wake only to wait for it
+    if (is_awaited) changed.notify_all();
     return true;
   }
 

@@ -4,15 +4,17 @@
 
 #include "base/options.h"
 #include "media/image_file.h"
+#include "pipeline/model_stage.h"
 #include "pipeline/ordered_loop.h"
 #include "runtime/scheduler.h"
 
 namespace nightglass {
 namespace {
 
-Image load(const ImageInput& input, const ReadOptions& options, PixelLease& lease) {
-  if (const auto* path = std::get_if<std::filesystem::path>(&input)) return read_image(*path, options, &lease);
-  if (const auto* file = std::get_if<ImageBytes>(&input)) return decode_image(file->bytes, options, file->name, &lease);
+Image load(const ImageInput& input, const ReadOptions& options, PixelLease& lease, const PixelDemand& demand) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&input)) return read_image(*path, options, &lease, demand);
+  if (const auto* file = std::get_if<ImageBytes>(&input))
+    return decode_image(file->bytes, options, file->name, &lease, demand);
   return {std::get<ImageView>(input), nullptr};
 }
 
@@ -25,14 +27,22 @@ struct Pipeline::State {
     try {
       at_boundary([&] {
         PixelLease lease;
-        const Image image = load(source(index), options.read, lease);
-        item.size = {image.width(), image.height()};
-        for (const Stage& stage : stages) stage(image, item);
+        run_stages(load(source(index), options.read, lease, demand), item);
       });
     } catch (const std::exception&) {
       item.error = std::current_exception();
     }
     return item;
+  }
+
+  void run_stages(const Image& image, PipelineItem& item) const try {
+    item.size = {image.width(), image.height()};
+    for (const Stage& stage : stages) stage(image, item);
+  } catch (const InputError&) {
+    // As if it had failed before the first stage.
+    const DeferredPixels* deferred = DeferredPixels::of(image);
+    if (deferred != nullptr && deferred->is_damaged()) item = {item.index};
+    throw;
   }
 
   OrderedLoop::Job next_job() {
@@ -44,6 +54,7 @@ struct Pipeline::State {
   ImageSource source;
   std::vector<Stage> stages;
   PipelineOptions options;
+  PixelDemand demand = demand_for(stages);
   std::size_t taken = 0;
   bool has_begun = false;
   OrderedLoop loop{[this] { return next_job(); }, limits_for(count, thread_count(options.workers))};

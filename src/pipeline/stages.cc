@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "nightglass/pipeline.h"
+#include "pipeline/model_stage.h"
 
 namespace nightglass {
 namespace {
@@ -39,24 +40,38 @@ Stage timing_the_first(TimedStage stage, Timeout timeout) {
 
 }  // namespace
 
+const DecodingModel* decoding_model(std::span<const Stage> stages) {
+  for (const Stage& stage : stages) {
+    if (const auto* found = stage.target<ModelStage>(); found != nullptr && found->model.decodes())
+      return &found->model;
+  }
+  return nullptr;
+}
+
+PixelDemand demand_for(std::span<const Stage> stages) {
+  return decoding_model(stages) != nullptr ? std::make_shared<std::atomic<bool>>() : nullptr;
+}
+
 Stage detect_stage(const Model& model, const DetectOptions& options) {
   return at_boundary([&] {
     model.detect(std::span<const ImageView>(), options);  // checks the options
-    const auto detect = [model, options](const Image& image, PipelineItem& item, Timeout timeout) {
+    const auto detect = [decoding = DecodingModel{model}, options](const Image& image, PipelineItem& item,
+                                                                   Timeout timeout) {
       DetectOptions timed = options;
       timed.timeout = timeout;
-      item.detections = model.detect(image, timed);
+      item.detections = at_boundary([&] { return decoding.detect(image, timed); });
     };
-    return timing_the_first(detect, options.timeout);
+    return Stage(ModelStage{{model}, timing_the_first(detect, options.timeout)});
   });
 }
 
 Stage classify_stage(const Model& model, const ClassifyOptions& options) {
   return at_boundary([&] {
-    const auto classify = [model, options](const Image& image, PipelineItem& item, Timeout timeout) {
-      item.classes = model.classify(image, {options.top, options.resize, timeout});
+    const auto classify = [decoding = DecodingModel{model}, options](const Image& image, PipelineItem& item,
+                                                                     Timeout timeout) {
+      item.classes = at_boundary([&] { return decoding.classify(image, {options.top, options.resize, timeout}); });
     };
-    return timing_the_first(classify, options.timeout);
+    return Stage(ModelStage{{model}, timing_the_first(classify, options.timeout)});
   });
 }
 

@@ -10,6 +10,7 @@
 #include "base/options.h"
 #include "media/video/video.h"
 #include "pipeline/frame_tracker.h"
+#include "pipeline/model_stage.h"
 #include "pipeline/ordered_loop.h"
 #include "runtime/scheduler.h"
 
@@ -48,6 +49,18 @@ std::vector<Stage> detection_stages(const Model& model, DetectOptions detect, co
   return later;
 }
 
+/// Each result holds a frame, so there are few.
+int video_workers(int wanted) {
+  constexpr int kMostWorkers = 16;
+  return std::clamp(wanted, 1, std::min(3 * os::usable_cores(), kMostWorkers));
+}
+
+video::VideoEngine video_engine(const DecodingModel* model, int workers) {
+  constexpr int kMostCores = 8;  // with more, a fast host outruns the engine
+  if (model == nullptr || !model->offers_video_engine() || os::usable_cores() > kMostCores) return {};
+  return {[lender = *model](FunctionRef<void(void*)> calls) { lender.lend_context(calls); }, workers + 1};
+}
+
 }  // namespace
 
 /// Workers take turns at the decoder, and then each converts its frame and takes it through the stages.
@@ -57,8 +70,9 @@ class VideoStream::State : public video::ForkGuard {
       : notice_(options.notice),
         every_(options.every),
         stages_(std::move(stages)),
+        workers_(video_workers(workers)),
         source_(open(source, options)),
-        loop_([this] { return next_job(); }, loop_limits(workers)) {
+        loop_([this] { return next_job(); }, loop_limits()) {
     if (wants_tracks(options)) tracker_.emplace(info(), options, threshold);
   }
 
@@ -102,14 +116,12 @@ class VideoStream::State : public video::ForkGuard {
   std::unique_ptr<video::Source> open(const std::string& source, VideoOptions options) {
     check(options);
     options.notice = [this](const std::string& message) { post(message); };
-    return video::open_source(source, options);
+    return video::open_source(source, options, video_engine(decoding_model(stages_), workers_));
   }
 
-  /// Each result holds a frame, so there are few. A live frame is taken only when it is asked for, to be fresh.
-  OrderedLoop::Limits loop_limits(int workers) const {
-    constexpr int kMostWorkers = 16;
-    workers = std::clamp(workers, 1, kMostWorkers);
-    return info().live ? OrderedLoop::Limits{1, 0} : OrderedLoop::Limits{workers, workers + std::size_t{1}};
+  /// A live frame is taken only when it is asked for, to be fresh.
+  OrderedLoop::Limits loop_limits() const {
+    return info().live ? OrderedLoop::Limits{1, 0} : OrderedLoop::Limits{workers_, workers_ + std::size_t{1}};
   }
 
   OrderedLoop::Job next_job() {
@@ -117,10 +129,14 @@ class VideoStream::State : public video::ForkGuard {
     while (decoded && decoded->index < next_wanted_) decoded = source_->next();
     if (!decoded) return nullptr;
     next_wanted_ = every_ > 1 ? decoded->index + every_ : 0;
-    return [this, picture = std::move(*decoded)] {
-      const Image image = picture.to_rgb();
+    return [this, picture = std::move(*decoded)]() mutable {
+      // At once, since the decoder may be waiting for the frame's memory.
+      Image image = std::exchange(picture.to_rgb, nullptr)(demand_);
       PipelineItem item{static_cast<std::size_t>(picture.index), picture.size};
       for (const Stage& stage : stages_) stage(image, item);
+      // A caller who has asked for pixels would otherwise convert each frame on its own thread.
+      if (DeferredPixels* deferred = DeferredPixels::of(image); deferred != nullptr && *demand_)
+        image = Image(deferred->decoded());
       return PipelineItem{.extra = VideoFrame{image, picture.index, picture.time, picture.dropped,
                                               std::move(item.detections), std::move(item.classes)}};
     };
@@ -144,6 +160,8 @@ class VideoStream::State : public video::ForkGuard {
   int every_;
   std::int64_t next_wanted_ = 0;
   std::vector<Stage> stages_;
+  PixelDemand demand_ = demand_for(stages_);
+  int workers_;
   std::optional<FrameTracker> tracker_;
   std::mutex mutex_;
   std::deque<std::string> notices_;

@@ -16,6 +16,7 @@ struct Request {
   std::optional<DetectionJob> detection{};
   std::vector<std::span<float>> outputs{};  ///< Where each output goes, unless there is a detection job.
   Upload* upload = nullptr;                 ///< Already started on `frame` when a context gets the request.
+  bool failed_to_decode = false;            ///< Set by the Scheduler. The results then mean nothing.
 };
 
 /// All that changes while a program runs: an arena and a queue. One thread uses it at a time.

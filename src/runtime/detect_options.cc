@@ -77,7 +77,7 @@ void suppress_across_classes(std::vector<Detection>& found, Size image, float nm
 std::vector<Detection> detect_in_tiles(const Model& model, const ImageView& image, const DetectOptions& options) {
   constexpr std::size_t kTilesInCall = 64;
   constexpr std::size_t kMostOfTile = 1000;  // bounds the memory at a threshold near 0
-  check_view(image);
+  check_view_anywhere(image);
   const ModelInfo& info = model.info();
   const Size network{info.input.width, info.input.height};
   std::vector<TileResult> results;

@@ -16,6 +16,8 @@ struct HitFinder {
 
   /// In any order.
   std::vector<ops::Hit> find(const ImageView& image, float threshold) const;
+  /// The image may be deferred, as for a DecodingModel.
+  std::vector<ops::Hit> find(const Image& image, float threshold) const;
   /// False for a head with a class tree, where the threshold applies to the objectness.
   bool thresholds_scores() const;
 };

@@ -6,40 +6,17 @@
 
 #include "base/errors.h"
 #include "detect/decode.h"
-#include "media/frame.h"
+#include "media/deferred_pixels.h"
 #include "media/raster.h"
 #include "ops/softmax.h"
+#include "runtime/decoding_model.h"
 #include "runtime/detect_options.h"
 #include "runtime/hit_finder.h"
+#include "runtime/image_requests.h"
 #include "runtime/model_state.h"
 
 namespace nightglass {
 namespace {
-
-/// Requests for images, with the pixels that had to be converted for them.
-class ImageRequests {
- public:
-  ImageRequests(const ModelInfo& info, Fit fit, Resize resize)
-      : input_(info.input), network_{input_.width, input_.height}, fit_(fit), resize_(resize) {}
-
-  Request& add(const ImageView& image) {
-    const NetworkPixels& pixels = pixels_.emplace_back(pixels_for_network(image, input_.channels));
-    return requests.emplace_back(Request{make_frame(pixels.pixels, network_, fit_, resize_)});
-  }
-
-  ops::BoxMapping to_image(const Request& request) const {
-    return fit_ == Fit::letterbox ? undo_letterbox(request.frame.pixels.size, network_) : ops::BoxMapping{};
-  }
-
-  std::vector<Request> requests;
-
- private:
-  Shape input_;
-  Size network_;
-  Fit fit_;
-  Resize resize_;
-  std::vector<NetworkPixels> pixels_;
-};
 
 Fit detector_fit(const ModelInfo& info, std::optional<bool> letterbox) {
   return letterbox.value_or(info.letterbox) ? Fit::letterbox : Fit::stretch;
@@ -49,6 +26,15 @@ void check(const ModelInfo& info, const DetectOptions& options) {
   if (!info.detector) fail<ArgumentError>("{} has no detection layer, so it gives no boxes. Use classify", info.name);
   require_fraction("threshold", options.threshold);
   require_fraction("nms", options.nms);
+}
+
+void check(const ModelInfo& info, const ClassifyOptions& options) {
+  if (info.detector) fail<ArgumentError>("{} is a detector, not a classifier. Use detect", info.name);
+  if (options.top < 1) fail<ArgumentError>("top is {}; expected at least 1", options.top);
+}
+
+DetectionJob detection_job(const DetectOptions& options, const ops::BoxMapping& to_image) {
+  return {options.threshold, options.agnostic_nms ? 0 : options.nms, to_image, {}};
 }
 
 std::vector<Detection> detections(Request& request, const ModelInfo& info, const DetectOptions& options,
@@ -98,6 +84,25 @@ std::vector<Detection> detect_by(std::chrono::steady_clock::time_point deadline,
   }
 }
 
+/// The pixels, without telling whoever deferred them that a stage wants them.
+const ImageView& on_host(const Image& image) {
+  DeferredPixels* deferred = DeferredPixels::of(image);
+  return deferred != nullptr ? deferred->decoded() : image;
+}
+
+/// Lets the device decode a deferred image, and returns whether it did. `run` takes the request through the scheduler.
+/// If that was in vain, the call has had its turn, and `timeout` goes.
+bool run_coded(const auto& model, const Image& image, ImageRequests& one, Timeout& timeout,
+               FunctionRef<void(Request&)> run) {
+  DeferredPixels* deferred = DeferredPixels::of(image);
+  if (deferred == nullptr || !model.program.device().can_decode(deferred->coded(), model.info.input)) return false;
+  Request& request = one.add(deferred->coded());
+  run(request);
+  timeout = {};
+  if (!request.failed_to_decode) deferred->mark_sound();
+  return !request.failed_to_decode;
+}
+
 }  // namespace
 
 int Model::worker_count() const {
@@ -107,7 +112,9 @@ int Model::worker_count() const {
   if (state_->program.device().upload_bytes(info().input) == 0) return std::min(cores, calls_at_once) + 1;
   // Workers that wait for a GPU need no core, but each holds an image.
   constexpr int kMostWorkers = 48;
-  return std::min({cores + calls_at_once, 3 * cores, kMostWorkers});
+  const int most = std::min(cores + calls_at_once, kMostWorkers);
+  // Few cores can fill the batches only if the device decodes.
+  return state_->program.device().decodes() ? most : std::min(most, 3 * cores);
 }
 
 std::vector<Detection> Model::detect(const ImageView& image, const DetectOptions& options) const {
@@ -127,11 +134,11 @@ std::vector<std::vector<Detection>> Model::detect(std::span<const ImageView> ima
     // A batch at a time, so that a long list takes no more memory than a short one.
     while (results.size() < images.size()) {
       const auto rest = images.subspan(results.size());
-      ImageRequests batch(info(), detector_fit(info(), options.letterbox), options.resize);
+      ImageRequests batch(info(), state_->program.device(), detector_fit(info(), options.letterbox), options.resize);
       for (const ImageView& image : rest.first(std::min<std::size_t>(rest.size(), info().max_batch))) {
         Request& request = batch.add(image);
         require_unit_range<ArgumentError>(image);
-        request.detection = {options.threshold, options.agnostic_nms ? 0 : options.nms, batch.to_image(request), {}};
+        request.detection = detection_job(options, batch.to_image(request));
       }
       state_->scheduler().run(batch.requests, options.timeout);
       for (Request& request : batch.requests) results.push_back(detections(request, info(), options, chosen));
@@ -149,11 +156,24 @@ std::vector<ops::Hit> HitFinder::find(const ImageView& image, float threshold) c
     }
     return hits;
   }
-  ImageRequests one(model.info(), detector_fit(model.info(), letterbox), Resize::darknet);
+  ImageRequests one(model.info(), model.state_->program.device(), detector_fit(model.info(), letterbox),
+                    Resize::darknet);
   Request& request = one.add(image);
   request.detection = {threshold, 0, one.to_image(request), {}};
   model.state_->scheduler().run(one.requests, {});
   return std::move(request.detection->hits);
+}
+
+std::vector<ops::Hit> HitFinder::find(const Image& image, float threshold) const {
+  const Model::State& state = *model.state_;
+  ImageRequests one(state.info, state.program.device(), detector_fit(state.info, letterbox), Resize::darknet);
+  Timeout none;
+  const auto run = [&](Request& request) {
+    request.detection = {threshold, 0, one.to_image(request), {}};
+    state.scheduler().run(one.requests, none);
+  };
+  if (tile || !run_coded(state, image, one, none, run)) return find(on_host(image), threshold);
+  return std::move(one.requests[0].detection->hits);
 }
 
 bool HitFinder::thresholds_scores() const {
@@ -182,9 +202,8 @@ std::future<std::vector<Detection>> Model::detect_async(Image image, const Detec
 
 std::vector<Classification> Model::classify(const ImageView& image, const ClassifyOptions& options) const {
   return at_boundary([&] {
-    if (info().detector) fail<ArgumentError>("{} is a detector, not a classifier. Use detect", info().name);
-    if (options.top < 1) fail<ArgumentError>("top is {}; expected at least 1", options.top);
-    ImageRequests one(info(), Fit::center_crop, options.resize);
+    check(info(), options);
+    ImageRequests one(info(), state_->program.device(), Fit::center_crop, options.resize);
     one.add(image);
     require_unit_range<ArgumentError>(image);
     std::vector<Tensor> outputs =
@@ -193,9 +212,45 @@ std::vector<Classification> Model::classify(const ImageView& image, const Classi
   });
 }
 
+bool DecodingModel::decodes() const {
+  return model.state_->program.device().decodes();
+}
+
+bool DecodingModel::offers_video_engine() const {
+  return decodes() && !model.state_->memory_limit;
+}
+
+void DecodingModel::lend_context(FunctionRef<void(void*)> calls) const {
+  model.state_->program.device().lend_context(calls);
+}
+
+std::vector<Detection> DecodingModel::detect(const Image& image, DetectOptions options) const {
+  const Model::State& state = *model.state_;
+  check(state.info, options);
+  ImageRequests one(state.info, state.program.device(), detector_fit(state.info, options.letterbox), options.resize);
+  const auto run = [&](Request& request) {
+    request.detection = detection_job(options, one.to_image(request));
+    state.scheduler().run(one.requests, options.timeout);
+  };
+  if (options.tile || !run_coded(state, image, one, options.timeout, run)) return model.detect(on_host(image), options);
+  return detections(one.requests[0], state.info, options, chosen_classes(state.info, options.classes));
+}
+
+std::vector<Classification> DecodingModel::classify(const Image& image, ClassifyOptions options) const {
+  const Model::State& state = *model.state_;
+  check(state.info, options);
+  ImageRequests one(state.info, state.program.device(), Fit::center_crop, options.resize);
+  std::vector<Tensor> outputs;
+  const auto run = [&](Request& /*request*/) {
+    outputs = run_for_outputs(state.scheduler(), *state.decoding, one.requests, options.timeout);
+  };
+  if (!run_coded(state, image, one, options.timeout, run)) return model.classify(on_host(image), options);
+  return best_classes(std::move(outputs[0].values), state.decoding->class_tree, options.top, state.info.names);
+}
+
 Prediction Model::predict(const ImageView& image, const PredictOptions& options) const {
   return at_boundary([&] {
-    ImageRequests one(info(), detector_fit(info(), options.letterbox), options.resize);
+    ImageRequests one(info(), state_->program.device(), detector_fit(info(), options.letterbox), options.resize);
     const ops::BoxMapping to_image = one.to_image(one.add(image));
     std::vector<Tensor> outputs =
         run_for_outputs(state_->scheduler(), *state_->decoding, one.requests, options.timeout);

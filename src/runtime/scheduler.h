@@ -36,15 +36,18 @@ class Scheduler {
  private:
   struct Call;
 
-  void admit(Call& call, Timeout timeout, bool again);
+  // Shared, so that a call can be woken after the lock is released, when its thread may have left already.
+  using Calls = std::list<std::shared_ptr<Call>>;
+
+  void admit(const std::shared_ptr<Call>& shared, Timeout timeout, bool again);
   void upload(Call& call);
-  void execute(Call& call);
+  void execute(const std::shared_ptr<Call>& call);
   void run_batch(std::unique_lock<std::mutex>& lock);
   void leave(Call& call);
 
-  std::list<Call*> take_batch();
+  Calls take_batch();
   bool shrink_limits(int capacity);
-  void wake_next_queued();
+  void unlock_and_wake_next(std::unique_lock<std::mutex>& lock);
 
   const Program& program_;
 
@@ -52,11 +55,12 @@ class Scheduler {
   Concurrency limits_;
   int busy_contexts_ = 0;
   int taken_slots_ = 0;
+  int admitted_calls_ = 0;
   // Stacks, so that a light load keeps using the same few.
   std::vector<std::unique_ptr<Context>> idle_contexts_;
   std::vector<std::unique_ptr<Upload>> idle_uploads_;
-  std::list<Call*> awaiting_slots_;
-  std::list<Call*> awaiting_context_;
+  Calls awaiting_slots_;
+  Calls awaiting_context_;
 };
 
 }  // namespace nightglass

@@ -117,7 +117,7 @@ void expect_every_sample_kept(const Frame& frame, const Shape& input, Use use = 
     ASSERT_LE(offset + bytes, buffer.size());
     std::memcpy(sent.data() + offset, buffer.data() + offset, bytes);
   };
-  const DeviceFrame packed = FramePacker(input, use, 3).pack(frame, buffer.data(), sent.data(), send);
+  const DeviceFrame packed = FramePacker(input, use, frame.callers + 2).pack(frame, buffer.data(), sent.data(), send);
   for (int at = 0; at < elements(input); ++at) {
     const int x = at % input.width;
     const int y = at / input.width % input.height;
@@ -140,6 +140,31 @@ TEST(FramePacker, KeepsEverySampleInAFixedBuffer) {
     if (i % 10 > 0) continue;
     expect_every_sample_kept(make_frame(image, image.size, Fit::stretch, Resize::darknet),
                              {image.channels, image.size.height, image.size.width}, Use::training);
+  }
+}
+
+TEST(FramePacker, LeavesOutTheColumnsThatAreNotRead) {
+  std::mt19937 random(4);
+  for (int i = 0; i < 100; ++i) {
+    SCOPED_TRACE(i);
+    const Shape input{3, 3, between(random, 40, 80)};
+    const Size size{between(random, 3, 7) * input.width + i, 4};
+    const std::ptrdiff_t pixel = between(random, 3, 4);
+    std::vector<std::byte> bytes(pixel * size.width * size.height - pixel + 3);
+    std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
+    const bool bgr = i % 2 == 0;
+    const ops::Pixels image{&bytes[bgr ? 2 : 0], size, 3, Sample::uint8, {pixel * size.width, pixel, bgr ? -1 : 1}};
+    Frame frame =
+        make_frame(image, {input.width, input.height}, Fit::stretch, i % 3 == 0 ? Resize::opencv : Resize::darknet);
+    frame.callers = 32;
+    expect_every_sample_kept(frame, input);
+
+    std::vector<std::byte> buffer(FramePacker::capacity(input));
+    const auto ignore = [](std::size_t /*offset*/, std::size_t /*bytes*/) {};
+    const DeviceFrame packed = FramePacker(input, Use::inference, 16).pack(frame, buffer.data(), buffer.data(), ignore);
+    if (size.width > 4 * input.width) {
+      EXPECT_LE(packed.pixels.size.width, 2 * input.width);
+    }
   }
 }
 

@@ -9,6 +9,7 @@
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
+#include "backend/cuda/upload.h"
 #include "backend/nms.h"
 #include "backend/registry.h"
 #include "base/errors.h"
@@ -78,6 +79,23 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   Concurrency concurrency() const override { return {.contexts = 2, .batch = kImagesPerLaunch}; }
   void require_usable() const override { gpu_.require_usable(); }
 
+  bool decodes() const override { return true; }
+  bool can_decode(const CodedPicture& picture, const Shape& input) const override {
+    return FrameUpload::can_decode(picture, input, use_);
+  }
+  void lend_context(FunctionRef<void(void*)> calls) const override {
+    const Gpu::Scope scope(gpu_);
+    CUcontext context = nullptr;
+    gpu_.driver().get_context(&context);
+    calls(context);
+  }
+  /// The host waits, and not a stream of ours, so that the other callers of a batch are not held up.
+  bool await_image(const ImageView& image) const override {
+    if (!gpu_.holds(image.data)) return false;
+    Stream(gpu_, static_cast<cudaStream_t>(image.cuda->stream)).finish();
+    return true;
+  }
+
   Layout layout(const Shape& shape, Role role) const override {
     // A weight gradient reads whole chunks, which a thin block of 16-bit values is not.
     const bool thin = role == Role::input && shape.channels <= kThinBlock && precision_ != Precision::bf16;
@@ -132,7 +150,7 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   }
 
   std::size_t upload_bytes(const Shape& input) const override {
-    return allocation_bytes(FramePacker::capacity(input, use_));
+    return allocation_bytes(FrameUpload::capacity(input, use_));
   }
   /// For its graphs.
   std::size_t queue_bytes(int /*batch*/) const override { return kPageBytes; }

@@ -195,6 +195,12 @@ void Gpu::require_usable() const {
   gate.require_same_process(id());
 }
 
+bool Gpu::holds(const void* address) const {
+  cudaPointerAttributes found{};
+  check("look up an address", [&] { return cudaPointerGetAttributes(&found, address); });
+  return found.type == cudaMemoryTypeManaged || (found.type == cudaMemoryTypeDevice && found.device == index_);
+}
+
 void Gpu::check(const char* action, FunctionRef<cudaError_t()> call) const {
   const Scope scope(*this);
   check_call(id(), action, call);

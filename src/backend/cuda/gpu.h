@@ -71,6 +71,8 @@ class Gpu {
   const Driver& driver() const { return driver_; }
   /// Throws DeviceError in the child of a fork.
   void require_usable() const;
+  /// Whether the address is in this GPU's memory, or in managed memory.
+  bool holds(const void* address) const;
 
   /// Makes a CUDA call on this GPU. If it fails, throws an error that says "could not `action`", why, and what to do.
   void check(const char* action, FunctionRef<cudaError_t()> call) const;

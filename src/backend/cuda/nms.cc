@@ -60,11 +60,7 @@ class CudaNmsRunner final : public NmsRunner {
 
   std::string_view memory() const override { return gpu_.id(); }
 
-  bool holds(const void* address) const override {
-    cudaPointerAttributes found{};
-    gpu_.check("look up an address", [&] { return cudaPointerGetAttributes(&found, address); });
-    return found.type == cudaMemoryTypeManaged || (found.type == cudaMemoryTypeDevice && found.device == gpu_.index());
-  }
+  bool holds(const void* address) const override { return gpu_.holds(address); }
 
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override {
     const Stream callers(gpu_, static_cast<cudaStream_t>(stream));

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backend/cuda/tensors.h"
+#include "backend/cuda/upload.h"
 #include "backend/stored_weights.h"
 #include "base/errors.h"
 #include "ops/head.h"
@@ -55,43 +56,30 @@ bool collect(const Search& search, std::size_t image, DetectionJob& job) {
 
 }  // namespace
 
-FrameUpload::FrameUpload(const Gpu& gpu, const Shape& input, Use use, int threads)
-    : packer_(input, use, threads),
-      staging_(allocate_on_host(gpu, FramePacker::capacity(input, use))),
-      memory_(allocate_on_device(gpu, FramePacker::capacity(input, use))),
-      arrived_(make_event(gpu, cudaEventDisableTiming)),
-      stream_(gpu) {}
-
-void FrameUpload::start(const Frame& frame) {
-  const Gpu::Scope scope(stream_.gpu());
-  stream_.finish();  // A call that failed may have left copies that read the staging buffer.
-  auto* staging = static_cast<std::byte*>(staging_.get());
-  auto* memory = static_cast<std::byte*>(memory_.get());
-  frame_ = packer_.pack(frame, staging, memory, [&](std::size_t offset, std::size_t bytes) {
-    stream_.copy(memory + offset, staging + offset, bytes, cudaMemcpyHostToDevice);
-  });
-  stream_.signal(arrived_);
-}
-
-DeviceFrame FrameUpload::deliver_to(const Stream& stream) const {
-  stream.await(arrived_);
-  return frame_;
-}
-
 std::size_t StreamQueue::detection_bytes(std::span<const DeviceHead> heads, int batch) {
   return heads.empty() ? 0 : Scratch(heads, std::min(batch, kImagesPerLaunch)).bytes;
 }
 
 StreamQueue::StreamQueue(const Gpu& gpu, int batch)
-    : began_(make_event(gpu, cudaEventDefault)), ended_(make_event(gpu, cudaEventDefault)), stream_(gpu) {
+    : began_(make_event(gpu, cudaEventDefault)),
+      ended_(make_event(gpu, cudaEventDefault)),
+      wakes_(make_event(gpu, cudaEventBlockingSync | cudaEventDisableTiming)),
+      stream_(gpu) {
   make_room(std::min(batch, kImagesPerLaunch) * kUsualCandidates);
 }
 
 void StreamQueue::sample(std::span<Upload* const> uploads, const DeviceTensor& input) {
   const Gpu::Scope scope(stream_.gpu());
+  lacks_cores_ = !uploads.empty() && static_cast<const FrameUpload*>(uploads.back())->lacks_cores();
   std::array<DeviceFrame, kImagesPerLaunch> frames;
+  std::array<StagedJpeg, kImagesPerLaunch> jpegs;
   for (std::size_t first = 0; first < uploads.size(); first += frames.size()) {
     const std::size_t count = std::min(frames.size(), uploads.size() - first);
+    std::size_t coded = 0;
+    for (const Upload* upload : uploads.subspan(first, count)) {
+      if (const auto& jpeg = static_cast<const FrameUpload*>(upload)->jpeg()) jpegs[coded++] = *jpeg;
+    }
+    if (coded > 0) launch_decode(stream_, std::span(jpegs).first(coded));
     for (std::size_t i = 0; i < count; ++i) {
       frames[i] = static_cast<const FrameUpload*>(uploads[first + i])->deliver_to(stream_);
     }
@@ -156,11 +144,19 @@ Search StreamQueue::search(const DetectionPlan& plan, std::span<DetectionJob* co
     search.images[i] = {jobs[i]->threshold, jobs[i]->nms, jobs[i]->to_image};
   }
   launch_search(stream_, heads_, search);
+  wait_asleep_if_needed();
   stream_.finish();
   for (const Tally& tally : std::span(search.final_tallies, jobs.size())) {
     if (tally.overflowed != 0) fail_fp16_overflow(stream_.gpu().id());
   }
   return search;
+}
+
+/// CUDA's usual wait spins, which returns soonest but keeps a core from the other callers.
+void StreamQueue::wait_asleep_if_needed() const {
+  if (!lacks_cores_) return;
+  stream_.signal(wakes_);
+  stream_.gpu().check("finish its work", [&] { return cudaEventSynchronize(wakes_.get()); });
 }
 
 void StreamQueue::make_room(std::size_t hits) {
@@ -170,6 +166,8 @@ void StreamQueue::make_room(std::size_t hits) {
 
 void StreamQueue::read(Address from, std::span<std::byte> to) {
   const Gpu::Scope scope(stream_.gpu());
+  wait_asleep_if_needed();
+  lacks_cores_ = false;  // further outputs are ready too
   stream_.copy(to.data(), from.as<std::byte>(), to.size(), cudaMemcpyDeviceToHost);
   stream_.finish();
 }

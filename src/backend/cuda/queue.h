@@ -6,28 +6,8 @@
 #include "backend/backend.h"
 #include "backend/cuda/handles.h"
 #include "backend/cuda/kernels/frames.h"
-#include "backend/frame_packer.h"
 
 namespace nightglass::cuda {
-
-/// Packs a frame into page-locked memory, and sends each piece while it packs the next.
-class FrameUpload final : public Upload {
- public:
-  FrameUpload(const Gpu& gpu, const Shape& input, Use use, int threads);
-
-  void start(const Frame& frame) override;
-
-  /// Makes `stream` wait for the frame.
-  DeviceFrame deliver_to(const Stream& stream) const;
-
- private:
-  FramePacker packer_;
-  DeviceFrame frame_;
-  HostMemory staging_;
-  DeviceMemory memory_;
-  Event arrived_;
-  Stream stream_;
-};
 
 /// A stream, with a CUDA graph for each key that it has replayed.
 class StreamQueue final : public Queue {
@@ -48,6 +28,7 @@ class StreamQueue final : public Queue {
   /// Decodes and suppresses, and returns how it laid out the results.
   Search search(const DetectionPlan& plan, std::span<DetectionJob* const> jobs, int first_image);
   void make_room(std::size_t hits);
+  void wait_asleep_if_needed() const;
 
   std::map<int, Recording> recordings_;
   std::vector<SearchedHead> heads_;
@@ -55,6 +36,8 @@ class StreamQueue final : public Queue {
   std::size_t hit_room_ = 0;
   Event began_;
   Event ended_;
+  Event wakes_;
+  bool lacks_cores_ = false;  // as the batch's last caller found it
   Stream stream_;
 };
 

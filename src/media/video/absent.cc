@@ -26,7 +26,8 @@ bool video::probe(const std::string& /*path*/, std::string_view /*head*/, bool /
   return false;
 }
 
-std::unique_ptr<video::Source> video::open_source(const std::string& /*source*/, const VideoOptions& /*options*/) {
+std::unique_ptr<video::Source> video::open_source(const std::string& /*source*/, const VideoOptions& /*options*/,
+                                                  const VideoEngine& /*engine*/) {
   fail_left_out();
 }
 

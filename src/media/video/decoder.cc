@@ -1,72 +1,54 @@
 #include "media/video/decoder.h"
 
-#include <array>
 #include <cmath>
 
 #include "base/errors.h"
 #include "base/limits.h"
-#include "base/numeric.h"
-#include "base/per_thread.h"
 #include "media/codecs.h"
-#include "media/raster.h"
+#include "media/video/colours.h"
 
 namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
 
-/// All that decides how a frame's numbers become RGB.
-struct PixelFormat {
-  Size size;
-  int format = AV_PIX_FMT_NONE;
-  AVColorSpace matrix = AVCOL_SPC_UNSPECIFIED;
-  AVColorRange range = AVCOL_RANGE_UNSPECIFIED;
-
-  bool operator==(const PixelFormat&) const = default;
-};
-
-Owned<SwsContext> make_scaler(const PixelFormat& colours) {
-  const Functions& av = ffmpeg();
-  const auto format = static_cast<AVPixelFormat>(colours.format);
-  const auto [width, height] = colours.size;
-  Owned<SwsContext> scaler(av.sws_getContext(width, height, format, width, height, AV_PIX_FMT_RGB24, SWS_BICUBIC,
-                                             nullptr, nullptr, nullptr));
-  if (!scaler) return nullptr;
-  // Without tags it is BT.601, and in the narrow range unless it is JPEG's or grey, as FFmpeg and OpenCV have it.
-  const AVPixFmtDescriptor& layout = *av.av_pix_fmt_desc_get(format);
-  const bool is_full_by_default = std::string_view(layout.name).starts_with("yuvj") || layout.nb_components < 3;
-  const bool is_full =
-      colours.range == AVCOL_RANGE_UNSPECIFIED ? is_full_by_default : colours.range == AVCOL_RANGE_JPEG;
-  const int* matrix = av.sws_getCoefficients(colours.matrix);
-  constexpr int kUnchanged = 1 << 16;
-  av.sws_setColorspaceDetails(scaler.get(), matrix, is_full ? 1 : 0, matrix, 1, 0, kUnchanged, kUnchanged);
-  return scaler;
+/// Returns what `call` does, which may use the engine's GPU.
+int call_with(const VideoEngine& engine, FunctionRef<int()> call) {
+  if (!engine.use) return call();
+  int code = 0;
+  engine.use([&](void* /*context*/) { code = call(); });
+  return code;
 }
 
-Image to_rgb(const std::string& name, const AVFrame& frame, int orientation) {
+/// A copy in host memory. The engine has few frames, and gets this one back.
+std::shared_ptr<const AVFrame> download(const std::string& name, const VideoEngine& engine, const AVFrame& frame) {
+  const Functions& av = ffmpeg();
   const LogCapture log;
-  auto& [colours, scaler] = per_thread<std::pair<PixelFormat, Owned<SwsContext>>>();
-  const PixelFormat wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
-  if (!scaler || colours != wanted) scaler = make_scaler(colours = wanted);
-  if (!scaler) fail<InputError>("{}: FFmpeg cannot turn its kind of pixels into RGB", name);
-
-  // FFmpeg's vector loops need whole vectors in each row, and write a little past the last.
-  constexpr int kVectorPixels = 16;
-  Raster rgb({round_up(frame.width, kVectorPixels), frame.height + ceil_div(kVectorPixels * 2, frame.width)}, 3);
-  const std::array<std::uint8_t*, 4> planes{rgb.row(0)};
-  const std::array<int, 4> strides{static_cast<int>(rgb.row_bytes())};
-  ffmpeg().sws_scale(scaler.get(), frame.data, frame.linesize, 0, frame.height, planes.data(), strides.data());
-
-  const bool has_gaps = rgb.size().width != frame.width;
-  const ImageView view{
-      .data = planes[0], .width = frame.width, .height = frame.height, .strides = Strides{strides[0], 3, 1}};
-  const Image stored(view, std::make_shared<Raster>(std::move(rgb)));
-  return has_gaps && orientation == kUpright ? Image(view) : turn_upright(stored, orientation);
+  const std::shared_ptr<AVFrame> copy = own(av.av_frame_alloc());
+  int code = call_with(engine, [&] { return av.av_hwframe_transfer_data(copy.get(), &frame, 0); });
+  if (code >= 0) code = av.av_frame_copy_props(copy.get(), &frame);
+  if (code >= 0) code = av.av_frame_apply_cropping(copy.get(), AV_FRAME_CROP_UNALIGNED);
+  if (code < 0) fail<DeviceError>("{}: a frame cannot be copied from the GPU: {}", name, error_text(code));
+  return copy;
 }
 
 }  // namespace
 
+bool suits_video_engine(const AVCodecParameters& video, std::optional<std::int64_t> frames) {
+  // The host is as fast with small frames, and takes about as long over this many pixels as the engine takes to start.
+  constexpr std::int64_t kLeastPixels = 500'000;
+  constexpr std::int64_t kLeastPixelsInAll = 50'000'000;
+  const std::int64_t pixels = std::int64_t{video.width} * video.height;
+  return (video.codec_id == AV_CODEC_ID_H264 || video.codec_id == AV_CODEC_ID_HEVC) &&
+         (video.format == AV_PIX_FMT_YUV420P || video.format == AV_PIX_FMT_YUVJ420P) && pixels >= kLeastPixels &&
+         (!frames || *frames >= kLeastPixelsInAll / pixels);
+}
+
 Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live,
-                 bool ignore_rotation)
-    : name_(name), track_(std::move(track)), ignore_rotation_(ignore_rotation), orientation_(track_->orientation) {
+                 bool ignore_rotation, VideoEngine engine)
+    : name_(name),
+      track_(std::move(track)),
+      engine_(std::move(engine)),
+      ignore_rotation_(ignore_rotation),
+      orientation_(track_->orientation) {
   const Functions& av = ffmpeg();
   const LogCapture log;
   const AVCodecID id = track_->parameters->codec_id;
@@ -80,8 +62,24 @@ Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters
   codec_->max_pixels = limits::kImagePixels;
   // Threads that take a frame each would delay a live source by as many frames.
   if (live) codec_->thread_type = FF_THREAD_SLICE;
+  if (engine_.use) attach_engine();
   if (code >= 0) code = av.avcodec_open2(codec_.get(), codec, nullptr);
   if (code < 0) fail<InputError>("{}: its {} video cannot be decoded: {}", name, codec->name, error_text(code));
+}
+
+/// FFmpeg goes back to its own decoder where it was built without NVDEC, or where the driver or the GPU refuses.
+void Decoder::attach_engine() {
+  const Functions& av = ffmpeg();
+  AVBufferRef* device = av.av_hwdevice_ctx_alloc(AV_HWDEVICE_TYPE_CUDA);
+  if (device == nullptr) return;
+  engine_.use([&](void* context) {
+    // The model's context, as the first member of an AVCUDADeviceContext. FFmpeg's own would take hundreds of
+    // megabytes.
+    *static_cast<void**>(reinterpret_cast<AVHWDeviceContext*>(device->data)->hwctx) = context;
+    if (av.av_hwdevice_ctx_init(device) < 0) av.av_buffer_unref(&device);
+  });
+  codec_->hw_device_ctx = device;
+  codec_->extra_hw_frames = engine_.frames_held;
 }
 
 double Decoder::frame_rate() const {
@@ -95,15 +93,16 @@ double Decoder::frame_rate() const {
 
 void Decoder::send(const AVPacket* packet) {
   const LogCapture log;
-  const int code = ffmpeg().avcodec_send_packet(codec_.get(), packet);
+  const int code = call_with(engine_, [&] { return ffmpeg().avcodec_send_packet(codec_.get(), packet); });
   if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
   saw_damage_ |= code < 0 && code != AVERROR_EOF;
 }
 
 std::optional<DecodedFrame> Decoder::receive() {
   const LogCapture log;
-  const std::shared_ptr<AVFrame> frame = own(ffmpeg().av_frame_alloc());
-  while (const int code = ffmpeg().avcodec_receive_frame(codec_.get(), frame.get())) {
+  std::shared_ptr<AVFrame> frame = own(ffmpeg().av_frame_alloc());
+  while (const int code =
+             call_with(engine_, [&] { return ffmpeg().avcodec_receive_frame(codec_.get(), frame.get()); })) {
     if (code == AVERROR(EAGAIN) || code == AVERROR_EOF) return std::nullopt;
     if (code == AVERROR(ENOMEM)) throw std::bad_alloc();
     saw_damage_ = true;
@@ -114,10 +113,17 @@ std::optional<DecodedFrame> Decoder::receive() {
     orientation_ = orientation_of(matrix->data);
   }
   const int orientation = ignore_rotation_ ? kUpright : orientation_;
-  const bool is_sideways = orientation >= 5;
   const std::int64_t stamp = frame->best_effort_timestamp;
-  return DecodedFrame{.size = is_sideways ? Size{frame->height, frame->width} : Size{frame->width, frame->height},
-                      .to_rgb = [name = name_, frame, orientation] { return to_rgb(name, *frame, orientation); },
+  // FFmpeg has cropped all but the left and the top of a frame on the GPU.
+  const Size size{frame->width - static_cast<int>(frame->crop_left), frame->height - static_cast<int>(frame->crop_top)};
+  auto convert = [name = name_, engine = engine_, given = HostFrame{std::move(frame), pool_},
+                  orientation](const PixelDemand& demand) {
+    if (given.frame->format != AV_PIX_FMT_CUDA) return to_image(name, given, orientation, demand);
+    const std::shared_ptr<const AVFrame> copy = download(name, engine, *given.frame);
+    return to_image(name, {copy, given.pool, copy->format == AV_PIX_FMT_NV12}, orientation, demand);
+  };
+  return DecodedFrame{.size = Turn::of(orientation).upright(size),
+                      .to_rgb = std::move(convert),
                       .time = stamp == AV_NOPTS_VALUE ? NAN : static_cast<double>(stamp) * av_q2d(track_->time_base)};
 }
 

@@ -27,6 +27,7 @@ namespace nightglass::video::NIGHTGLASS_FFMPEG {
 extern "C" {
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
+#include <libavutil/hwcontext.h>
 #include <libavutil/opt.h>
 #include <libavutil/pixdesc.h>
 #include <libswscale/swscale.h>
@@ -44,6 +45,8 @@ decltype(video::open_encoder) open_encoder;
   X(avutil, av_log_default_callback) X(avutil, av_log_set_callback) X(avutil, av_pix_fmt_desc_get) \
   X(avutil, av_strerror) X(avutil, av_version_info) X(avutil, av_dict_copy) X(avutil, av_free) \
   X(avutil, av_opt_get) X(avutil, av_opt_set) \
+  X(avutil, av_buffer_unref) X(avutil, av_frame_apply_cropping) X(avutil, av_frame_copy_props) \
+  X(avutil, av_hwdevice_ctx_alloc) X(avutil, av_hwdevice_ctx_init) X(avutil, av_hwframe_transfer_data) \
   X(avcodec, av_packet_alloc) X(avcodec, av_packet_free) X(avcodec, av_packet_ref) \
   X(avcodec, av_packet_rescale_ts) X(avcodec, av_packet_unref) \
   X(avcodec, avcodec_alloc_context3) X(avcodec, avcodec_find_decoder) X(avcodec, avcodec_find_encoder_by_name) \

@@ -53,10 +53,10 @@ const FfmpegVersion& installed_version() {
 
 }  // namespace
 
-std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options) {
+std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options, const VideoEngine& engine) {
   reject_foreign_source(source);
   if (is_frame_pattern(source)) return open_numbered_frames(source, options);
-  return installed_version().open_source(source, options);
+  return installed_version().open_source(source, options, engine);
 }
 
 bool probe(const std::string& path, std::string_view head, bool is_pipe) try {

@@ -71,7 +71,8 @@ class NumberedFrames final : public Source {
     const std::int64_t index = count_++;
     fs::path file = std::move(files_.extract(files_.begin()).mapped());
     return DecodedFrame{.size = info_.size,
-                        .to_rgb = [file = std::move(file), reading = reading_] { return read_rgb8(file, reading); },
+                        .to_rgb = [file = std::move(file), reading = reading_](
+                                      const PixelDemand& /*demand*/) { return read_rgb8(file, reading); },
                         .index = index,
                         .time = static_cast<double>(index) / info_.frame_rate};
   }
