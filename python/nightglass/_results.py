@@ -228,8 +228,9 @@ class Detections:
         return Detections, fields, (None, {"counts": self.counts}) if any(self.counts) else None
 
     def __repr__(self) -> str:
+        # Adding 0 turns -0 into 0.
         rows = [
-            f"{name} {score:.2f} at ({', '.join(f'{side:z.0f}' for side in box)})"
+            f"{name} {score:.2f} at ({', '.join(f'{round(side, 0) + 0:.0f}' for side in box)})"
             for _, name, score, box in self[:_ROWS_IN_REPR]
         ]
         if len(self) > len(rows):

@@ -61,12 +61,15 @@ double reads_of(const Op& op, const Shape& input, const Shape& output) {
   return static_cast<double>(elements(input)) / static_cast<double>(elements(output));
 }
 
+/// The operations of training come after all others.
+bool is_forward(const Step& step) {
+  return step.node.op.index() < Operation(ops::Dropout{}).index();
+}
+
 template <class Op>
 Passes for_each_quad(const Op& op, const Step& step, const std::string& name) {
   const Shape& output = step.output.shape;
-  // The operations of training come after all others.
-  const bool is_forward = step.node.op.index() < Operation(ops::Dropout{}).index();
-  return {{is_forward ? Source::layers : Source::derivatives, "run_" + name,
+  return {{is_forward(step) ? Source::layers : Source::derivatives, "run_" + name,
            ceil_div(output.channels + step.output.padding, kQuad) * pixels(output),
            kQuad * reads_of(op, step.inputs.empty() ? output : step.inputs[0].shape, output), true}};
 }
