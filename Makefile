@@ -8,9 +8,11 @@ export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 endif
 
 PRODUCT_ONLY = -DNIGHTGLASS_TESTS=OFF -DNIGHTGLASS_PYTHON=OFF -DNIGHTGLASS_CUDA_FOR_CHECKS=OFF
+# Other compilers have other false alarms, so warnings are errors only with that of CI.
+WERROR = $(if $(filter 12,$(shell $(CXX) -dumpversion)),ON,OFF)
 # Without a card to run them on, the kernels need not be compiled for every kind.
 EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
-  -DNIGHTGLASS_WERROR=ON -DNIGHTGLASS_CUDA_FOR_CHECKS=$(if $(shell command -v nvidia-smi),OFF,ON)
+  -DNIGHTGLASS_WERROR=$(WERROR) -DNIGHTGLASS_CUDA_FOR_CHECKS=$(if $(shell command -v nvidia-smi),OFF,ON)
 
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -56,7 +58,7 @@ test-asan: test-asan-programs test-asan-commands
 
 # What is left out here would take minutes, and reaches little that the shorter cases do not. The release build runs it.
 test-asan-programs: build-asan
-	GTEST_FILTER='-Devices/*_SCALAR:Devices/*_SSE4:Multipliers/*SCALAR*:Multipliers/*SSE4*:Gradients/*reference*' $(FIXED_ADDRESSES) ctest --preset asan
+	GTEST_FILTER='-Devices/*_SCALAR:Devices/*_EMU128:Devices/*_SSE4:Multipliers/*SCALAR*:Multipliers/*EMU128*:Multipliers/*SSE4*:Gradients/*reference*' $(FIXED_ADDRESSES) ctest --preset asan
 
 test-asan-commands: build-asan .venv/installed
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from functools import partial
 
+import optional
 import pytest
 from command import BINARY, CLEAN, ENVIRONMENT, MESSY, PICTURE, assert_found, nightglass
 from servers import LOGIN, SHAPES, FileServer, catalogue_line, publish_shapes, send
@@ -21,7 +22,7 @@ PAGE = b"<!DOCTYPE html>\n<html>Log in to use this network</html>"
 def can_download():
     for feature in nightglass("doctor", "--json").only["features"]:
         if feature["name"] == "downloads" and not feature["usable"]:
-            pytest.skip(feature["problem"])
+            optional.absent(feature["problem"])
 
 
 @pytest.fixture(autouse=True)

@@ -125,7 +125,7 @@ def test_two_hosts_give_the_weights_of_one(tmp_path):
     assert final() == final("threads")
 
 
-@pytest.mark.parametrize(("family", "words"), [("openmpi", "rank 1 .*signal 9"), ("mpich", "BAD TERMINATION")])
+@pytest.mark.parametrize(("family", "words"), [("openmpi", r"rank 1 .*\ssignal 9"), ("mpich", "BAD TERMINATION")])
 def test_a_killed_rank_ends_the_job_and_the_run_resumes_to_the_same_bytes(family, words):
     edit(CFG, "truth_thresh=1", "truth_thresh=1\nrandom=1")
     long = train(iterations=100_000)

@@ -1,17 +1,17 @@
 """A stream's frames are new, complete and from the right server."""
 
 import itertools
-import shutil
 from functools import partial
 
 import clips
+import optional
 import pytest
 from command import PICTURE, detect
 from servers import LOGIN, FileServer, RtspCamera, self_signed, send, send_chunks
 from test_videos import has_video  # noqa: F401
 
 pytestmark = clips.needs_ffmpeg
-needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="the openssl program is not installed")
+needs_openssl = optional.needs("openssl")
 send_and_close = partial(send, ranges=False, length=False)
 
 
@@ -193,8 +193,10 @@ def test_other_protocols_over_tls_are_checked_or_refused(certificates, segments)
         FileServer({"a.mpd": manifest.format(server.address).encode()}) as plain,
     ):
         assert "failed verification" in detect(f"rtmps://{server.host}/live/key", status=1).only["error"]
-        for address in f"{plain.address}/a.mpd", f"rtmpts://{server.host}/live/key":
-            assert "cannot check the certificate" in detect(address, status=1).only["error"]
+        assert "cannot check the certificate" in detect(f"rtmpts://{server.host}/live/key", status=1).only["error"]
+        # Only some versions of FFmpeg let DASH's segments be checked.
+        refusal = detect(f"{plain.address}/a.mpd", status=1).only["error"]
+        assert "cannot check the certificate" in refusal or "failed verification" in refusal
         assert not server.requests
         assert count(detect(f"{plain.address}/a.mpd", "--no-verify-tls")) == 10
         assert "in PEM form" in detect(f"{server.address}/0.ts", "--tls-ca", PICTURE, status=1).only["error"]

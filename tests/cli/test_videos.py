@@ -16,6 +16,7 @@ from itertools import product
 from pathlib import Path
 
 import clips
+import optional
 import PIL.Image
 import pytest
 from command import (
@@ -42,7 +43,7 @@ FRAMES = 12
 def has_video():
     for feature in nightglass("doctor", "--json").only["features"]:
         if feature["name"] == "video" and not feature["usable"]:
-            pytest.skip(feature["problem"])
+            optional.absent(feature["problem"])
 
 
 @pytest.fixture(scope="module")

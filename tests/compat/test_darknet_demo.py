@@ -4,10 +4,10 @@ import io
 import json
 import os
 import re
-import shutil
 import socket
 from pathlib import Path
 
+import optional
 import pytest
 from darknet_command import MODEL, append, darknet, edit, read_until, start
 from PIL import Image
@@ -110,7 +110,7 @@ def test_numbered_frames_are_read_and_never_drawn_over():
     assert {frame.read_bytes() for frame in frames} == {original}
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="the openssl program is not installed")
+@optional.needs("openssl")
 def test_a_servers_own_certificate_is_an_explicit_choice():
     certificate = self_signed(Path("camera.pem"), "IP:127.0.0.1")
     with FileServer({"clip.mjpeg": clip()}).secured(certificate) as server:

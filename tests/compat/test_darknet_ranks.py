@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import optional
 import pytest
 from darknet_command import BINARY, MODEL, darknet, edit
 from launchers import mpirun
@@ -32,7 +33,7 @@ def test_gpus_share_each_batch(monkeypatch):
         "opencl:1"
         not in subprocess.run([BINARY.with_name("nightglass"), "doctor"], capture_output=True, text=True).stdout
     ):
-        pytest.skip("needs two OpenCL devices")
+        optional.absent("needs two OpenCL devices")
     result = darknet(*TRAIN, "-gpus", "1,0")
     assert "trains it on opencl:1" in result.err
     assert_logs_one_run_of_two_mini_batches(result.out, result.err)

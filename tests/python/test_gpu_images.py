@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import optional
 import PIL.Image
 import pytest
 from samples import CLEAN, IMAGES, OnlyDLPack, assert_found, load, require_cuda, rgb, varied_images
@@ -181,7 +182,7 @@ def test_what_is_no_image_is_refused_as_on_the_host(gpu, torch):
 def test_a_video_gives_what_its_frames_give(gpu, tmp_path):
     """On a host with few cores, the large one is for the GPU's video engine."""
     if not shutil.which("ffmpeg"):
-        pytest.skip("no ffmpeg")
+        optional.absent("no ffmpeg")
     for size in "160:120", "1280:720":
         clip, source = tmp_path / "clip.mp4", ["-loop", "1", "-i", IMAGES / "clean.png"]
         coding = [

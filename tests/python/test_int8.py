@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import optional
 import pytest
 from samples import CLEAN, DATA, PICTURE, ROOT, assert_found, rgb, varied_images
 
@@ -73,7 +74,7 @@ def test_a_video_gives_frames(shapes, tmp_path):
             for shift in range(6):
                 writer.write(np.roll(rgb(), shift, axis=1))
     except ng.Error as error:
-        pytest.skip(str(error))
+        optional.absent(str(error))
     assert ng.quantize(shapes, tmp_path / "clip.avi").images == 6
 
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import textwrap
 
+import optional
 import pytest
 from samples import run_script
 
@@ -24,7 +25,7 @@ def locales(tmp_path_factory):
     folder = tmp_path_factory.mktemp("locales")
     command = ["localedef", "-i", "tr_TR", "-f", "UTF-8", folder / "tr_TR.UTF-8"]
     if not shutil.which("localedef") or subprocess.run(command, capture_output=True).returncode != 0:
-        pytest.skip("needs the package locales")
+        optional.absent("needs the package locales")
     return folder
 
 
@@ -36,5 +37,5 @@ def run_in_turkish(locales, tmp_path, monkeypatch):
 
 def test_opencl_builds_its_programs(run_in_turkish):
     if not any(device.id.startswith("opencl") and not device.problem for device in ng.devices()):
-        pytest.skip("no OpenCL device")
+        optional.absent("no OpenCL device")
     run_in_turkish('assert_found(load(device="opencl").detect(PICTURE), CLEAN)')

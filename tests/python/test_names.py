@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import optional
 import pytest
 import samples
 from samples import CLEAN, assert_found
@@ -20,7 +21,7 @@ def server(tmp_path, monkeypatch):
         with pytest.raises(ng.Error) as refusal:
             ng.pull("yolov4-tiny")
         if refusal.type is ng.Error:
-            pytest.skip(str(refusal.value))
+            optional.absent(str(refusal.value))
         server.requests.clear()
         yield server
 

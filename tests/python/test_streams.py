@@ -7,6 +7,7 @@ import threading
 
 import clips
 import numpy as np
+import optional
 import PIL.Image
 import pytest
 import samples
@@ -26,7 +27,7 @@ def clip(tmp_path_factory, model):
     except ng.Error as error:
         if type(error) is not ng.Error:
             raise
-        pytest.skip(str(error))
+        optional.absent(str(error))
     return path
 
 

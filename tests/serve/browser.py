@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-import pytest
+import optional
 from serve_command import wait_for
 
 # It talks on descriptors 3 and 4. The sandbox cannot start as root, nor in most containers. No name resolves.
@@ -81,7 +81,7 @@ class Browser:
 
 @contextmanager
 def chromium(profile):
-    program = shutil.which("chromium-headless-shell") or shutil.which("chromium") or pytest.skip("needs Chromium")
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium") or optional.absent("needs Chromium")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(["sh", "-c", START, program, profile], **pipes) as process:
         yield Browser(process)  # it ends when its pipe closes

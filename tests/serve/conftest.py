@@ -1,3 +1,4 @@
+import optional
 import pytest
 from command import nightglass
 from serve_command import serving, shapes_model
@@ -7,7 +8,7 @@ from serve_command import serving, shapes_model
 def can_serve():
     for feature in nightglass("doctor", "--json").only["features"]:
         if feature["name"] == "serving" and not feature["usable"]:
-            pytest.skip(feature["problem"])
+            optional.absent(feature["problem"])
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,15 @@
 """Makes and inspects small videos with FFmpeg's own programs."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+import optional
 
 PICTURE = Path(__file__).resolve().parents[1] / "data/messy/images/clean.png"
 SHARP_H264 = ["-c:v", "libx264", "-preset", "ultrafast", "-crf", "8", "-pix_fmt", "yuv420p"]
 
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg program is not installed")
+needs_ffmpeg = optional.needs("ffmpeg")
 
 
 def ffmpeg(*arguments):

@@ -1,17 +1,20 @@
 """Starts ranks with the real launchers of Open MPI and MPICH. Their traffic stays on this machine."""
 
 import os
+import platform
+import shlex
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import optional
 import pytest
 
 FAMILIES = ["openmpi", "mpich"]
 _OPEN_MPI = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
 _LOCAL = {
-    "openmpi": [*_OPEN_MPI, "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"],
+    "openmpi": [*_OPEN_MPI, "--mca", "btl", "self,vader"],
     "mpich": ["-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", "127.0.0.1", "-genv", "UCX_TLS", "self,sm"],
 }
 # MPI does not free all that it allocates. A sanitizer's own exit status is 1, which would pass for an expected failure.
@@ -19,16 +22,22 @@ _SANITIZERS = ["env", "ASAN_OPTIONS=exitcode=99:detect_leaks=0", "UBSAN_OPTIONS=
 
 
 def _program(family):
-    return shutil.which(f"mpirun.{family}") or pytest.skip(f"needs mpirun.{family}")
+    if family == "mpich" and platform.freedesktop_os_release().get("UBUNTU_CODENAME") == "noble":
+        optional.absent("the MPICH of Ubuntu 24.04 starts every rank as a job of its own")
+    return shutil.which(f"mpirun.{family}") or optional.absent(f"needs mpirun.{family}")
 
 
 def _one_rank_each(commands):
-    return [str(word) for command in commands for word in (":", "-n", 1, *command)][1:]
+    """The launchers' own way, with colons, crashes the Open MPI of Debian 13."""
+    cases = " ".join(f"{rank}) exec {shlex.join(map(str, command))};;" for rank, command in enumerate(commands))
+    return ["-n", str(len(commands)), "sh", "-c", f"case ${{OMPI_COMM_WORLD_RANK-$PMI_RANK}} in {cases} esac"]
 
 
 def mpirun(family, *commands, options=()):
     """The command line that gives each of `commands` a rank."""
-    return [*_SANITIZERS, _program(family), *_LOCAL[family], *options, *_one_rank_each(commands)]
+    # Version 4 of Open MPI keeps to the loopback so. Version 5 refuses that as an option, and ignores the variable.
+    loopback = "OMPI_MCA_oob_tcp_if_include=lo"
+    return [*_SANITIZERS, loopback, _program(family), *_LOCAL[family], *options, *_one_rank_each(commands)]
 
 
 class TwoHosts:
@@ -77,8 +86,10 @@ def two_hosts(folder):
                 0, "ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", hosts.names[1]
             )
             hosts.inside(1, "unshare", "--uts", "true")
+        except FileNotFoundError:
+            optional.absent("needs iproute2")
         except (OSError, subprocess.CalledProcessError):
-            pytest.skip("needs iproute2, and the right to make namespaces")
+            pytest.skip("needs the right to make namespaces")
         for side, address in enumerate(hosts.ADDRESSES):
             hosts.inside(side, "ip", "address", "add", f"{address}/24", "dev", "wire")
             for link in "lo", "wire":
