@@ -1,18 +1,25 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# It sees the public headers and src/base. Its own domain keeps its settings apart from other extensions'.
-nanobind_add_module(_native NB_DOMAIN nightglass NB_SUPPRESS_WARNINGS native.cc)
+if(SKBUILD_SABI_VERSION)
+  # One extension for every Python. The part of nanobind that depends on the version is a package of its own.
+  set(mode BACKEND_MODULE nanobind_backend)
+else()
+  # Its own domain keeps its settings apart from other extensions'.
+  set(mode NB_DOMAIN nightglass)
+endif()
+# It sees the public headers and src/base.
+nanobind_add_module(_native ${mode} NB_SUPPRESS_WARNINGS native.cc)
 target_link_libraries(_native PRIVATE nightglass_cli $<LINK_ONLY:nightglass_engine>)
 # So that it cannot clash with another copy of the library, or of the CUDA runtime, in the process.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION nightglass COMPONENT wheel)
-  # The program itself, which starts without an interpreter.
-  install(TARGETS nightglass_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  # The programs themselves, which start without an interpreter.
+  install(TARGETS darknet nightglass_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
   nightglass_install_notices(nightglass/licenses COMPONENT wheel)
   file(GLOB nanobind_licence ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
   install(FILES ${nanobind_licence} DESTINATION nightglass/licenses RENAME nanobind.txt COMPONENT wheel)
