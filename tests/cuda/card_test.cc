@@ -150,7 +150,7 @@ using OnCardDeathTest = OnCard;
 }
 
 TEST_F(OnCardDeathTest, TheChildOfAForkIsToldWhatToDo) {
-  GTEST_FLAG_SET(death_test_style, "fast");
+  testing::GTEST_FLAG(death_test_style) = "fast";
   std::optional<Model> model = load_shapes();
   const std::vector<Detection> before = detect_in_stripes(*model);
   EXPECT_EXIT(use_after_fork(model), testing::ExitedWithCode(0), "");
@@ -170,7 +170,7 @@ TEST_F(OnCardDeathTest, TheChildOfAForkIsToldWhatToDo) {
 }
 
 TEST_F(OnCardDeathTest, TheProcessExitsWhileThreadsDetect) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
   EXPECT_EXIT(exit_while_detecting(), testing::ExitedWithCode(0), "");
 }
 

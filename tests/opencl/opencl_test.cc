@@ -409,7 +409,7 @@ TEST_F(OpenCl, ExplainsItselfInTheChildOfAFork) {
 }
 
 TEST_F(OpenCl, LetsTheProcessExitWhileThreadsAreCalling) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const auto exit_mid_call = [] {
     static std::atomic<int> calls = 0;
     const auto call_for_ever = [model = shapes_model(), image = scenes(1)[0]] {

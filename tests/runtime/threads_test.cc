@@ -174,7 +174,7 @@ TEST_P(SharedModel, IsNotDisturbedByOtherModelsOrFailingCalls) {
 }
 
 TEST_P(SharedModel, LetsTheProcessExitWhileThreadsAreCalling) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const auto exit_mid_call = [] {
     const Model model = shapes();
     static std::atomic<int> calls = 0;

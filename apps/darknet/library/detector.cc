@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <mutex>
 
 #include "command/boxes.h"
 #include "device.h"
@@ -12,7 +13,22 @@ namespace nightglass::compat {
 namespace {
 
 /// A call works on its own copy of the pointer, so the detector may be replaced meanwhile.
-using Detector = std::atomic<std::shared_ptr<const Model>>;
+class Detector {
+ public:
+  std::shared_ptr<const Model> load() {
+    const std::lock_guard lock(mutex_);
+    return model_;
+  }
+
+  void store(std::shared_ptr<const Model> model) {
+    const std::lock_guard lock(mutex_);
+    model_.swap(model);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<const Model> model_;
+};
 
 unsigned whole_pixels(double fraction, int extent) {
   return static_cast<unsigned>(std::fmin(std::fmax(fraction * extent, 0), UINT32_MAX));
@@ -43,7 +59,7 @@ int detect_into(abi::PixelBoxes& boxes, const Image& image) {
 /// Older callers pass no batch.
 DARKNET_API int init(const char* cfg, const char* weights, int gpu, int /*batch*/) {
   return guarded_or_minus_one(__func__, [&] {
-    global<Detector>() = std::make_shared<const Model>(load_model(cfg, weights, gpu));
+    global<Detector>().store(std::make_shared<const Model>(load_model(cfg, weights, gpu)));
     return 1;
   });
 }
