@@ -3,7 +3,7 @@ nightglass_module(
           device_trainer.cc device_trainer_step.cc fit_checks.cc gradient_reducer.cc history.cc job_identity.cc
           loader.cc loss_settings.cc rank_consistency.cc rank_placement.cc run_folder.cc
           darknet_dataset.cc detection_heads.cc fitted_anchors.cc input_size.cc prepare.cc prepared_files.cc recipe.cc
-          transfer_weights.cc schedule.cc trainer.cc training_graph.cc training_run.cc validator.cc
+          run_inputs.cc transfer_weights.cc schedule.cc trainer.cc training_graph.cc training_run.cc validator.cc
   USES distributed eval
   LIBRARIES hwy::hwy)
 nightglass_hot_sources(canvas.cc canvas_rows.cc)

@@ -40,6 +40,7 @@ std::vector<UsedAnchor> anchors_of(Section& section, const DetectionHead& head, 
   sizes.resize(2 * static_cast<std::size_t>(section.integer("num")), 0.5F);
   const Anchor unit = anchor_unit(head, input);
   std::vector<UsedAnchor> used;
+  used.reserve(mask.size());
   for (const std::size_t i : mask)
     used.push_back({static_cast<int>(i), {sizes[2 * i] * unit.width, sizes[2 * i + 1] * unit.height}});
   return used;

@@ -98,6 +98,7 @@ std::string starting_weights(const StartingModel& start, const Dataset& dataset,
   const bool comparable = dataset.named || dataset.names.size() == start.names.size();
   const ClassIndex index(start.names);
   std::vector<int> known;
+  known.reserve(dataset.names.size());
   for (const std::string& name : dataset.names) known.push_back(comparable ? index.find_first(name) : kNoClass);
   Network target = read_network(InputFile::from_memory(start.network.cfg_name, std::as_bytes(std::span(recipe.cfg))));
   const std::vector<std::byte> bytes = transfer_weights(start.network, start.loaded_layers, target, known, seed);
@@ -158,17 +159,6 @@ int save_period(int iterations) {
 
 Dataset read_for_training(const fs::path& path, const TrainOptions& options) {
   return Dataset::read(path, {options.names, options.trainer.threads, options.read, options.checking});
-}
-
-void require_prepared_as_asked(const fs::path& cfg, const TrainOptions& options) {
-  Section net = read_cfg(InputFile::open(cfg)).net;
-  const Size size{net.integer("width"), net.integer("height")};
-  if (options.trainer.size.value_or(size) == size && (options.batch == 0 || options.batch == net.integer("batch")))
-    return;
-  fail<ArgumentError>(
-      "{}: has the size {}x{} and a batch of {}, which a resumed run keeps. For others, start a new run with this "
-      "one's folder as its model",
-      cfg.string(), size.width, size.height, net.integer("batch"));
 }
 
 PreparedRun prepare_run(const Dataset& dataset, const fs::path& model, const TrainOptions& options,

@@ -17,9 +17,6 @@ int save_period(int iterations);
 
 Dataset read_for_training(const std::filesystem::path& path, const TrainOptions& options);
 
-/// For a run that resumes. Throws ArgumentError if the options ask for another size or batch than its cfg has.
-void require_prepared_as_asked(const std::filesystem::path& cfg, const TrainOptions& options);
-
 /// What `prepare` does, for a run on `ranks` devices. It leaves `folder` locked, and adds its notes to `problems`.
 /// Nothing is written unless the dataset, the model and the options are fit for it.
 PreparedRun prepare_run(const Dataset& dataset, const std::filesystem::path& model, const TrainOptions& options,

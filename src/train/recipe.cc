@@ -20,7 +20,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// docs/training.md has the measurements behind the figures in this file.
+// docs/recipe.md has the measurements behind the figures in this file.
 
 /// Keys with which the model's own training froze, slowed or skipped a layer.
 constexpr std::array kKeysOfEarlierTraining{
@@ -164,6 +164,23 @@ void set_schedule(Section& net, const Recipe& recipe, int ranks) {
 }
 
 }  // namespace
+
+void complete_augmentation(Augmentation& augmentation, const Split& train) {
+  // People seldom label the sliver of an object at a picture's edge, so cropping should not make such labels.
+  augmentation.least_visible = 0.5F;
+
+  // Darknet's builds without OpenCV refuse a cfg with mosaic. Its four parts would cut most large objects in pieces.
+  constexpr float kLargeArea = 1.F / 16;
+  std::size_t boxes = 0;
+  std::size_t large = 0;
+  for (const Example& example : train.examples) {
+    boxes += example.truths.size();
+    large +=
+        std::ranges::count_if(example.truths, [](const Truth& t) { return t.box.width * t.box.height > kLargeArea; });
+  }
+  if (augmentation.tile_for || 2 * large > boxes) return;
+  augmentation.mosaic = augmentation.mosaic_bound = true;
+}
 
 Recipe derive_recipe(Network& model, const Dataset& dataset, const RecipeRequest& request, Problems& problems) {
   const TrainOptions& options = request.options;

@@ -7,6 +7,7 @@
 #include "formats/network.h"
 #include "formats/problems.h"
 #include "nightglass/train.h"
+#include "train/augment.h"
 
 namespace nightglass {
 
@@ -14,8 +15,9 @@ namespace nightglass {
 
 /// Evaluations without a gain that end a run. The rate falls slowly, and scores are noisy until it has.
 inline constexpr int kUsualPatience = 12;
-/// People seldom label the sliver of an object at a picture's edge, so cropping should not make such labels.
-inline constexpr float kLeastVisibleShare = 0.5F;
+
+/// Adds to what the prepared cfg asks for.
+void complete_augmentation(Augmentation& augmentation, const Split& train);
 
 struct RecipeRequest {
   std::string name;  ///< The model's.

@@ -7,13 +7,12 @@
 
 #include "base/output.h"
 #include "distributed/local_ranks.h"
-#include "eval/report.h"
-#include "train/check.h"
 #include "train/checkpoint_saver.h"
 #include "train/loader.h"
 #include "train/prepare.h"
 #include "train/rank_consistency.h"
 #include "train/recipe.h"
+#include "train/run_inputs.h"
 #include "train/trainer.h"
 #include "train/validator.h"
 
@@ -39,38 +38,13 @@ class TrainingRun {
     check_evaluation(options_.evaluation);
   }
 
-  /// With a .data file, the cfg says how to train.
   void start(const fs::path& data, const fs::path& cfg) {
-    if (options_.batch != 0 || !options_.names.empty()) {
-      fail<ArgumentError>("{}: is a .data file, so the batch is the cfg's and the names are its own. Edit those files",
-                          data.string());
-    }
-    Problems reported_by_the_check;
-    data_ = DataFile::read(data, reported_by_the_check);
-    cfg_ = locate(cfg, Needs::cfg, options_.pull);
-    const bool resumes = choose_files();
-    CheckedFiles checked = check_files(resumes);
-    cfg_text_ = snapshot_of_cfg(cfg_);
-    begin(resumes, checked);
+    begin(RunInputs::of_data_file(data, cfg, ranks_, placement_, options_));
   }
 
-  /// The root prepares the folder, and the other ranks get the cfg and the weights from it.
   void start(const Dataset& dataset, const fs::path& model) {
     dataset_ = &dataset;
-    if (options_.patience == 0) options_.patience = kUsualPatience;
-    files_.emplace(prepared_folder(options_), std::string(kPreparedName));
-    cfg_ = files_->named(".cfg");
-    const bool can_resume = ranks_.is_root() && options_.resume && is_there(files_->state());
-    const bool resumes = ranks_.all_gather_value(can_resume ? 1 : 0).front() != 0;
-    CheckedFiles checked =
-        ranks_.is_root() ? prepare_files(model, resumes) : CheckedFiles{{.names = dataset.names}, {}, dataset.train};
-    cfg_text_ = from_root(cfg_);
-    if (!resumes) starting_weights_ = from_root(files_->weights("start"));
-    // The prepared files hold these now.
-    options_.trainer.weights.clear();
-    options_.trainer.size.reset();
-    if (!resumes) options_.trainer.iterations.reset();
-    begin(resumes, checked);
+    begin(RunInputs::of_dataset(dataset, model, ranks_, placement_, options_));
   }
 
   TrainResult run() try {
@@ -107,7 +81,14 @@ class TrainingRun {
 
   // Starting
 
-  void begin(bool resumes, CheckedFiles& checked) {
+  void begin(RunInputs inputs) {
+    data_ = std::move(inputs.data);
+    cfg_ = std::move(inputs.cfg);
+    cfg_text_ = std::move(inputs.cfg_text);
+    starting_weights_ = std::move(inputs.starting_weights);
+    files_ = std::move(inputs.folder);
+    const bool resumes = inputs.resumes;
+    CheckedFiles& checked = inputs.checked;
     const JobIdentity job = JobIdentity::of(cfg_, *cfg_text_, checked.report.names, checked.train, placement_.threads);
     if (ranks_.count() > 1) {
       require_same(ranks_, {{"patience", std::to_string(options_.patience)},
@@ -124,67 +105,6 @@ class TrainingRun {
     if (ranks_.is_root()) begin_writing(resumes, checked);
     if (options_.started)
       options_.started({info(), checked.problems.sorted(), files_->folder(), iteration(), files_->name()});
-  }
-
-  CheckedFiles prepare_files(const fs::path& model, bool resumes) {
-    Problems notes;
-    if (resumes) {
-      require_prepared_as_asked(cfg_, options_);
-      notes.note("{}: is not read, because the run has its own cfg and weights", model.string());
-    } else {
-      prepare_run(*dataset_, model, options_, placement_, ranks_.count(), *files_, notes);
-    }
-    CheckedFiles checked = check_for_training(*dataset_, cfg_, {.threads = placement_.threads, .read = options_.read},
-                                              RunSettings{.uses_backup = false, .tile = options_.tile});
-    checked.problems.add(std::move(notes));
-    checked.problems.require_no_errors(fmt::format("{}: cannot be trained on", dataset_->path.string()));
-    prepare_report(report_folder());
-    return checked;
-  }
-
-  InputFile from_root(const fs::path& path) {
-    std::vector<std::byte> bytes;
-    if (ranks_.is_root()) {
-      const InputFile file = InputFile::open(path);
-      bytes.resize(file.size());
-      file.read(0, bytes);
-    }
-    ranks_.broadcast(bytes);
-    return InputFile::from_memory(path.string(), bytes).snapshot(bytes.size());
-  }
-
-  /// Returns whether there is a run to resume. Only the root needs to see the folder.
-  bool choose_files() {
-    const fs::path backup = data_.has("backup") ? first_existing(data_.places("backup")) : "backup";
-    const fs::path folder = options_.out.empty() ? backup : options_.out;
-    const std::string found =
-        ranks_.all_gather(ranks_.is_root() && options_.resume ? find_run_to_resume(folder, cfg_).value_or("") : "")[0];
-    const std::string name = options_.darknet_names ? darknet_run_name(cfg_) : run_name(cfg_);
-    files_.emplace(folder, found.empty() ? name : found);
-    return !found.empty();
-  }
-
-  CheckedFiles check_files(bool resumes) {
-    TrainerOptions& trainer = options_.trainer;
-    const fs::path given_weights = trainer.weights;
-    trainer.weights = resumes ? fs::path() : locate(given_weights, Needs::weights, options_.pull);
-    CheckedFiles checked = check_for_training(
-        data_.path(), cfg_,
-        {trainer.weights, trainer.clear, {}, trainer.size, placement_.threads, options_.read, options_.checking},
-        RunSettings{.iterations = resumes ? Section::kLargestInteger : trainer.iterations,
-                    .uses_backup = ranks_.is_root() && options_.out.empty(),
-                    .uses_names = evaluates(),
-                    .uses_valid = evaluates() && options_.evaluation.list.empty(),
-                    .tile = options_.tile});
-    if (const fs::path& list = options_.evaluation.list;
-        evaluates() && !list.empty() && !is_there(validation_list(data_, list)))
-      checked.problems.error("{}: does not exist; expected a list or a folder of images to evaluate on", list.string());
-    checked.problems.require_no_errors(fmt::format("{}: cannot be trained on", data_.path().string()));
-    if (options_.resume && !resumes)
-      checked.problems.note("{}: does not exist, so the run starts from the beginning", files_->state().string());
-    if (resumes && !given_weights.empty())
-      checked.problems.note("{}: is not read, because the checkpoint has the weights", given_weights.string());
-    return checked;
   }
 
   /// The options that began the run hold, unless they are given anew.
@@ -218,7 +138,7 @@ class TrainingRun {
     if (options_.tile && !augmentation.detector)
       fail<ArgumentError>("{} is a classifier; tiles are for detectors", cfg_.string());
     if (options_.tile) augmentation.tile_for = Size{input.width, input.height};
-    if (dataset_ != nullptr) augmentation.least_visible = kLeastVisibleShare;
+    if (dataset_ != nullptr) complete_augmentation(augmentation, checked.train);
     options_.evaluation.tile |= options_.tile;
     DeviceTrainerOptions more{.shortest_burn_in = state_.shortest_burn_in,
                               .largest_size = augmentation.largest_size({input.width, input.height})};
@@ -305,10 +225,8 @@ class TrainingRun {
     save_checkpoint();
   }
 
-  fs::path report_folder() const { return files_->folder() / "report"; }
-
   fs::path leave_report() {
-    const std::string page = validator_ ? validator_->report(files_->weights("best"), report_folder()).string() : "";
+    const std::string page = validator_ ? validator_->report(files_->weights("best"), files_->report()).string() : "";
     return ranks_.all_gather(page).front();
   }
 
@@ -416,7 +334,7 @@ class TrainingRun {
   fs::path cfg_;
   std::optional<InputFile> cfg_text_;
   std::optional<InputFile> starting_weights_;  // of a dataset's run, until the trainer has them
-  std::optional<RunFolder> files_;
+  std::unique_ptr<RunFolder> files_;
   std::optional<CheckpointSaver> saver_;  // on the root alone
   Checkpoint state_{.shortest_burn_in = Schedule::kShortestBurnIn};
   std::optional<Loader> loader_;

@@ -283,6 +283,12 @@ def test_a_run_inside_the_dataset_is_not_read_as_part_of_it():
     assert Path("set/first/model_final.weights").read_bytes() == Path("set/second/model_final.weights").read_bytes()
 
 
+def test_a_data_file_with_a_model_of_other_classes_points_to_prepare():
+    data = prepare().only["data"]
+    assert "nightglass prepare" in nightglass("train", data, "shapes/clean.cfg", status=1).err
+    assert prepare("--out", "adapted", dataset=data).only["cfg"] == str(Path("adapted/model.cfg"))
+
+
 def test_a_run_can_start_from_another_but_not_replace_it():
     train()
     assert "holds the model to start from" in train("--overwrite", model=RUN, status=2).err
