@@ -171,7 +171,7 @@ std::optional<Layout> coco_layout(const fs::path& root, std::span<const fs::path
     const std::string name = file.filename().string();
     const bool is_other_task = name.starts_with("captions") || name.starts_with("person_keypoints") ||
                                name.starts_with("stuff") || name.starts_with("panoptic");
-    if ((has_instances && is_other_task) || !starts_with_any(file, {"\"images\"", "\"annotations\"", "\"categories\""}))
+    if ((has_instances && is_other_task) || !head_has_any(file, {"\"images\"", "\"annotations\"", "\"categories\""}))
       continue;
     std::optional<CocoFile> coco = read_if_coco(file, problems);
     if (!coco) continue;

@@ -25,7 +25,8 @@ class LabelReader {
  public:
   LabelReader(const Task& task, const ListOptions& options);
 
-  /// Reads the example's `label_file`, or warns that it has none. Throws InputError if it needs the image, in vain.
+  /// Reads the example's `label_file`, or warns that it has none. Throws InputError if the labels need the
+  /// image's size, and the image cannot be read.
   void read(const std::filesystem::path& list, Example& example, Problems& problems) const;
 
  private:

@@ -18,12 +18,12 @@ using Paths = std::vector<fs::path>;
 
 bool is_description(const fs::path& file) {
   const std::string extension = extension_of(file);
-  if (extension == ".data") return starts_with_any(file, {"train", "valid"});
+  if (extension == ".data") return head_has_any(file, {"train", "valid"});
   const std::string name = lower_case(file.filename().string());
   if (extension != ".yaml" && extension != ".yml" && !name.ends_with(".yaml.txt")) return false;
   // A model's own YAML has nc too, and many others have names of some kind.
-  return name.starts_with("data.") || starts_with_any(file, {"\nnames:"}) ||
-         (starts_with_any(file, {"names", "\nnc:"}) && starts_with_any(file, {"\ntrain:", "\"train\":"}));
+  return name.starts_with("data.") || head_has_any(file, {"\nnames:"}) ||
+         (head_has_any(file, {"names", "\nnc:"}) && head_has_any(file, {"\ntrain:", "\"train\":"}));
 }
 
 /// The data.yaml or .data file that stands for the folder, if any. One further down must have most images below it.
@@ -58,7 +58,7 @@ std::optional<fs::path> find_description(const fs::path& root, const Paths& file
   return choices.empty() ? std::nullopt : std::optional(choices[0]);
 }
 
-/// Without those that some tools write for each image.
+/// The JSON files that may be COCO's: not those that some tools write for each image.
 Paths json_files_of(const Paths& files, const Paths& images) {
   Paths json;
   std::ranges::copy_if(files, std::back_inserter(json),
@@ -77,12 +77,11 @@ std::string hint_of_other_format(const Paths& files) {
     const char* what = nullptr;
     if (extension == ".csv") what = "a table";
     if (extension == ".tfrecord" || extension == ".record") what = "a TFRecord file";
-    if (extension == ".json")
-      what = starts_with_any(file, {"\"shapes\""}) ? "LabelMe's JSON" : "JSON other than COCO's";
+    if (extension == ".json") what = head_has_any(file, {"\"shapes\""}) ? "LabelMe's JSON" : "JSON other than COCO's";
     if (std::error_code ignored; extension == ".json" && fs::file_size(file, ignored) == 0)
       return fmt::format(". {} is empty", file.string());
-    if (extension == ".xml" && starts_with_any(file, {"<annotations>"})) what = "CVAT's own XML";
-    if (extension == ".txt" && starts_with_any(file, {".jpg ", ".png "})) what = "a list with boxes in its lines";
+    if (extension == ".xml" && head_has_any(file, {"<annotations>"})) what = "CVAT's own XML";
+    if (extension == ".txt" && head_has_any(file, {".jpg ", ".png "})) what = "a list with boxes in its lines";
     if (what == nullptr) continue;
     return fmt::format(". {} is {}, which is not read: export the labels as YOLO, COCO or VOC", file.string(), what);
   }
@@ -115,7 +114,7 @@ Layout folder_layout(const fs::path& folder, const DatasetRequest& request, Prob
   // A COCO file can be chosen by naming it, so label files come first if they are as good.
   const bool covers_most = 2 * labelled.count() > images.size();
   if (covers_most && (has_names_file || labelled.is_voc())) {
-    const auto is_coco = [](const fs::path& file) { return starts_with_any(file, {"\"images\"", "\"categories\""}); };
+    const auto is_coco = [](const fs::path& file) { return head_has_any(file, {"\"images\"", "\"categories\""}); };
     if (const auto coco = std::ranges::find_if(json, is_coco); coco != json.end()) {
       problems.warning(
           "{}: has a label file for each image, and also {}. The label files are used; name that file to use it",

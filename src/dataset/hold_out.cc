@@ -21,7 +21,8 @@ struct Family {
   bool held_out = false;
 };
 
-/// The same on every system. FNV alone would keep names that differ in their last digit close together.
+/// A number that orders the pictures as a lottery would, but the same on every system. FNV alone would keep names that
+/// differ in their last digit close together.
 std::uint64_t lot_of(const std::string& name) {
   std::uint64_t hash = checksum(std::as_bytes(std::span(name)));
   for (int round = 0; round < 2; ++round) hash = (hash ^ hash >> 32) * 0x9E3779B97F4A7C15;
@@ -47,7 +48,7 @@ std::vector<std::size_t> family_of_each(std::span<const Picture> pictures) {
   return parent;
 }
 
-/// By their lots.
+/// Sorted by their lots.
 std::vector<Family> families_of(std::span<const Picture> pictures, bool detector) {
   std::vector<Family> families(pictures.size());
   for (std::size_t i = 0; const std::size_t place : family_of_each(pictures)) {

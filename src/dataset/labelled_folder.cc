@@ -123,7 +123,8 @@ bool LabelledFolder::is_voc() const {
   return !labelled_.empty() && std::ranges::any_of(labelled_.begin()->second, is_voc_file, &Example::label_file);
 }
 
-/// The nearest to the root. Pascal VOC has others for its other tasks, and may have a set for each year.
+/// The lists of each split that lie nearest to the root. Pascal VOC has more for its other tasks, which are passed
+/// over, and may have one for each year.
 std::array<Paths, 3> LabelledFolder::find_lists() const {
   std::unordered_set<std::string> label_files;
   for (const auto& [folder, examples] : labelled_) {
@@ -136,7 +137,7 @@ std::array<Paths, 3> LabelledFolder::find_lists() const {
     const Part part = has_list_extension(file) ? part_called(file.stem().string()) : kNoPart;
     if (part == kNoPart || label_files.contains(file.string())) continue;
     // A label file whose image is gone has a class and then a fraction.
-    if (std::error_code ignored; fs::file_size(file, ignored) <= 2 || starts_with_any(file, {" 0."})) continue;
+    if (std::error_code ignored; fs::file_size(file, ignored) <= 2 || head_has_any(file, {" 0."})) continue;
     const fs::path folder = file.parent_path();
     by_rank[{std::distance(file.begin(), file.end()), folder.filename() != "Main"}][part][folder].push_back(file);
   }

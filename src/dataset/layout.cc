@@ -187,7 +187,7 @@ Paths images_among(std::span<const fs::path> files) {
   return images;
 }
 
-bool starts_with_any(const fs::path& file, std::initializer_list<std::string_view> texts) {
+bool head_has_any(const fs::path& file, std::initializer_list<std::string_view> texts) {
   const std::string head = "\n" + replace_all(text_at_start(file), "\r", "\n");
   return std::ranges::any_of(texts, [&](std::string_view text) { return head.find(text) != head.npos; });
 }
@@ -232,7 +232,7 @@ void find_names(std::span<const fs::path> files, const DatasetRequest& request, 
   fs::path longest;
   std::vector<std::string> names;
   for (const fs::path& file : files) {
-    if (!is_names_file(file) || text_at_start(file).empty() || starts_with_any(file, {".jpg", ".png"})) continue;
+    if (!is_names_file(file) || text_at_start(file).empty() || head_has_any(file, {".jpg", ".png"})) continue;
     std::vector<std::string> warnings;
     std::vector<std::string> own = read_names(InputFile::open(file), 0, warnings);
     const auto [a, b] = std::ranges::mismatch(names, own);

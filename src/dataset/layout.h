@@ -34,7 +34,7 @@ struct Layout {
 /// Throws InputError for what is ambiguous, and for what is no dataset.
 Layout find_layout(const std::filesystem::path& path, const DatasetRequest& request, Problems& problems);
 
-// One for each kind of dataset.
+// One function for each kind of dataset.
 
 Layout folder_layout(const std::filesystem::path& folder, const DatasetRequest& request, Problems& problems);
 Layout yaml_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
@@ -61,12 +61,13 @@ std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder)
 std::vector<std::filesystem::path> files_of_dataset(const std::filesystem::path& root);
 /// Those that are images, without the drawn copies that we write.
 std::vector<std::filesystem::path> images_among(std::span<const std::filesystem::path> files);
-/// Whether the start of the file has one of the texts. Every line starts with \n. False if it cannot be read.
-bool starts_with_any(const std::filesystem::path& file, std::initializer_list<std::string_view> texts);
+/// Whether one of the texts is in the first 64 KiB of the file. "\nkey" finds a key at the start of any line. False if
+/// the file cannot be read.
+bool head_has_any(const std::filesystem::path& file, std::initializer_list<std::string_view> texts);
 /// "a, b and 3 more"
 std::string list_choices(std::span<const std::filesystem::path> paths);
 
-/// Such as classes.txt and obj.names.
+/// Whether it is called like classes.txt or obj.names.
 bool is_names_file(const std::filesystem::path& path);
 /// Takes the names from the request, or else from the names files among `files`, unless the layout has its own.
 void find_names(std::span<const std::filesystem::path> files, const DatasetRequest& request, Layout& layout,

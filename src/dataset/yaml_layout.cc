@@ -1,11 +1,11 @@
-// Datasets that a file describes: a data.yaml, a .data file or a list. The paths in these were often written on another
-// machine, or for another working folder.
+// A dataset that a data.yaml describes.
 
 #include <algorithm>
 #include <set>
 
 #include "base/limits.h"
 #include "dataset/layout.h"
+#include "dataset/locator.h"
 #include "dataset/yaml_file.h"
 #include "formats/image_list.h"
 #include "formats/names.h"
@@ -15,65 +15,6 @@ namespace nightglass {
 namespace {
 
 namespace fs = std::filesystem;
-using Paths = std::vector<fs::path>;
-
-fs::path without_dots(const fs::path& path) {
-  fs::path plain;
-  for (const fs::path& part : path) {
-    if (part != "." && !part.empty()) plain /= part;
-  }
-  return plain.empty() ? "." : plain;
-}
-
-/// Where `written` leads from one of the folders once its first parts are cut off. The folder of its split is never
-/// cut, or "valid/images" could become all images.
-std::optional<fs::path> find_moved(const fs::path& written, std::span<const fs::path> folders) {
-  constexpr std::ptrdiff_t kMostParts = 16;
-  const fs::path relative = without_dots(written.relative_path());
-  const Paths parts(relative.begin(), relative.end());
-  const Part part = part_of_folder(relative);
-  for (auto first = parts.end() - std::min(std::ssize(parts) - 1, kMostParts); first != parts.end(); ++first) {
-    fs::path rest;
-    for (auto next = first; next != parts.end(); ++next) rest /= *next;
-    if (*first == ".." || (!has_image_extension(rest) && part_of_folder(rest) != part)) continue;
-    for (const fs::path& folder : folders) {
-      if (is_there(folder / rest)) return without_dots(folder / rest);
-    }
-  }
-  return std::nullopt;
-}
-
-/// Finds what a file in `folder` names. That folder comes before the working folder, which may hold another dataset.
-struct Locator {
-  fs::path folder;
-  fs::path root{};  // the `path` of a data.yaml
-
-  Paths places(std::string_view written) const {
-    const fs::path plain = plain_path(written);
-    Paths all;
-    const auto add = [&](const fs::path& place) {
-      if (std::ranges::count(all, without_dots(place)) == 0) all.push_back(without_dots(place));
-    };
-    // Roboflow writes ../train/images for a folder that lies beside the file.
-    if (root.empty() && plain.generic_string().starts_with("../")) add(folder / plain.generic_string().substr(3));
-    add(folder / root / plain);
-    add(folder / plain);
-    return all;
-  }
-
-  /// Empty if it is nowhere.
-  fs::path find(std::string_view written, const std::string& cited, Problems& problems) const {
-    if (fs::path found = first_existing(places(written)); is_there(found)) return found;
-    const fs::path whole = root / plain_path(written);
-    std::optional<fs::path> found = find_moved(whole, std::array{folder});
-    // Ultralytics counts from the working folder, or from a folder called datasets.
-    for (const fs::path& base : {folder / "datasets", folder / "..", folder / ".." / "datasets", fs::path()}) {
-      if (!found && (!root.empty() || base.empty()) && is_there(base / whole)) found = without_dots(base / whole);
-    }
-    if (found) problems.note("{}: {} is taken as {}", cited, whole.string(), found->string());
-    return found.value_or("");
-  }
-};
 
 /// The parts of a data.yaml that concern a dataset.
 class YamlReader {
@@ -216,96 +157,10 @@ class YamlReader {
   Problems& problems_;
 };
 
-/// Adds the lists beside `list` that are called like it, but for a split that the layout lacks.
-void add_sibling_lists(const fs::path& list, std::span<const fs::path> folders, Layout& layout, Problems& problems) {
-  const auto [own, rest] = take_part_word(list.filename().string());
-  if (own == kNoPart) return;
-  for (const fs::path& file : files_in(folder_of(list))) {
-    const auto [part, other_rest] = take_part_word(file.filename().string());
-    if (part == kNoPart || part == own || other_rest != rest || layout.has(part)) continue;
-    const auto is_used = [&](const std::vector<Listing>& listings) {
-      return !listings.empty() && listings[0].path.filename() == file.filename();
-    };
-    if (std::ranges::any_of(layout.splits, is_used) || !starts_with_any(file, {"."})) continue;
-    layout.splits[part].push_back(listing_of(file, folders, problems));
-  }
-}
-
 }  // namespace
-
-Listing listing_of(const fs::path& path, std::span<const fs::path> folders, Problems& problems) {
-  Listing listing{path};
-  if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    for (fs::path& image : images_among(files_of_dataset(path))) listing.examples.push_back({std::move(image)});
-    if (listing.examples.empty())
-      fail<InputError>("{}: has no images; expected files such as .jpg or .png", path.string());
-    attach_labels(listing.examples);
-    return listing;
-  }
-  Paths bases{folder_of(path)};
-  bases.insert(bases.end(), folders.begin(), folders.end());
-  const FileFinder finder;
-  bool said = false;
-  for (const ListEntry& entry : read_image_list(path)) {
-    Paths places = places_for(entry.written, bases);
-    std::ranges::rotate(places, places.begin() + 1);  // the working folder last
-    fs::path image = without_dots(finder.find(places));
-    if (const auto moved = is_there(image) ? std::nullopt : find_moved(plain_path(entry.written), bases)) {
-      image = *moved;
-      if (!std::exchange(said, true)) {
-        problems.note("{}:{}: {} is taken as {}, and others likewise", path.string(), entry.line,
-                      as_utf8(entry.written), image.string());
-      }
-    }
-    listing.examples.push_back({.image = std::move(image), .line = entry.line});
-  }
-  attach_labels(listing.examples);
-  return listing;
-}
 
 Layout yaml_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
   return YamlReader(file, problems).read(request);
-}
-
-Layout data_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
-  Problems of_lines;
-  const DataFile data = DataFile::read(file, of_lines);
-  if (data.has("labels") || data.has("difficult")) return {.source = file, .only_darknet_reads = true};
-  problems.add(std::move(of_lines));
-
-  Layout layout{.source = file, .format = "darknet", .classes = data.count("classes").value_or(0), .files = {file}};
-  const Locator locator{folder_of(file)};
-  const auto find = [&](const std::string& key) {
-    const fs::path found = locator.find(data.text(key), file.string(), problems);
-    return found.empty() ? data.file(key) : found;
-  };
-  if (data.has("names") && (request.options.names.empty() || request.own_names_win))
-    take_names(find("names"), layout, problems);
-  find_names(files_in(locator.folder), request, layout, problems);
-  const std::array folders{locator.folder};
-  if (data.has("train") || !data.has("valid")) {
-    const fs::path list = data.has("train") ? find("train") : data.file("train");
-    layout.splits[kTrain].push_back(listing_of(list, folders, problems));
-  }
-  if (data.has("valid")) {
-    // CVAT names one, whether or not it has exported any.
-    if (const fs::path list = locator.find(data.text("valid"), file.string(), problems); !list.empty()) {
-      layout.splits[kValid].push_back(listing_of(list, folders, problems));
-    } else {
-      problems.warning("{}: there is no such file", data.cite("valid"));
-    }
-  }
-  if (layout.has(kTrain)) add_sibling_lists(layout.splits[kTrain][0].path, folders, layout, problems);
-  return layout;
-}
-
-Layout list_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
-  Layout layout{file, "darknet"};
-  find_names(files_in(folder_of(file)), request, layout, problems);
-  const Part part = take_part_word(file.filename().string()).first;
-  layout.splits[part == kNoPart ? kTrain : part].push_back(listing_of(file, {}, problems));
-  add_sibling_lists(file, {}, layout, problems);
-  return layout;
 }
 
 }  // namespace nightglass
