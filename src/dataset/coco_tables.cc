@@ -12,6 +12,29 @@
 namespace nightglass {
 namespace {
 
+constexpr int kEntry = 3;  // the depth of an object in a table in the file's object
+
+/// Counts ahead of the parser, whose tables would have taken a gigabyte by the time that they reach the limit.
+bool has_too_many_entries(std::string_view text) {
+  std::int64_t entries = 0;
+  int depth = 0;
+  bool in_string = false;
+  bool escaped = false;
+  for (const char c : text) {
+    if (in_string) {
+      in_string = escaped || c != '"';
+      escaped = !escaped && c == '\\';
+    } else if (c == '"') {
+      in_string = true;
+    } else if (c == '}' || c == ']') {
+      --depth;
+    } else if (c == '{' || c == '[') {
+      if (++depth == kEntry && c == '{' && ++entries > limits::kCocoEntries) return true;
+    }
+  }
+  return false;
+}
+
 /// Fills the tables from the parser's events.
 class CocoParser : public nlohmann::json::json_sax_t {
  public:
@@ -50,8 +73,6 @@ class CocoParser : public nlohmann::json::json_sax_t {
     if (table_ == "images") named_ = &tables_.images.emplace_back();
     if (table_ == "categories") named_ = &tables_.categories.emplace_back();
     if (table_ == "annotations") annotation_ = &tables_.annotations.emplace_back();
-    if ((named_ != nullptr || annotation_ != nullptr) && ++entries_ > limits::kCocoEntries)
-      fail<InputError>("{}: has more than {} entries, which is the limit", file_.name(), limits::kCocoEntries);
     outline_ = {};
     return true;
   }
@@ -85,8 +106,6 @@ class CocoParser : public nlohmann::json::json_sax_t {
   }
 
  private:
-  static constexpr int kEntry = 3;  // in the file's object, and in a table
-
   struct Outline {
     std::array<double, 2> least{HUGE_VAL, HUGE_VAL};
     std::array<double, 2> most{-HUGE_VAL, -HUGE_VAL};
@@ -137,7 +156,6 @@ class CocoParser : public nlohmann::json::json_sax_t {
   const InputFile& file_;
   CocoTables& tables_;
   int depth_ = 0;
-  std::int64_t entries_ = 0;
   std::string table_;
   std::string key_;
   CocoTables::Named* named_ = nullptr;
@@ -149,6 +167,8 @@ class CocoParser : public nlohmann::json::json_sax_t {
 
 CocoTables CocoTables::parse(const InputFile& file) {
   const std::string text = as_utf8(decode_text(file, limits::kAnnotationFileBytes));
+  if (has_too_many_entries(text))
+    fail<InputError>("{}: has more than {} entries, which is the limit", file.name(), limits::kCocoEntries);
   CocoTables tables;
   CocoParser parser(file, tables);
   nlohmann::json::sax_parse(text, &parser);

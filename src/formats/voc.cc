@@ -18,15 +18,34 @@
 namespace nightglass {
 namespace {
 
-/// Stops at the first element that lies too deep.
-struct NestingCheck : pugi::xml_tree_walker {
-  pugi::xml_node too_deep;
-
-  bool for_each(pugi::xml_node& node) override {
-    if (depth() >= limits::kNesting && node.type() == pugi::node_element) too_deep = node;
-    return too_deep.empty();
+/// The offset of the last character of the tag, comment or the like that begins at `start`, or npos.
+std::size_t end_of_markup(std::string_view text, std::size_t start) {
+  for (const auto& [opening, closing] : {std::pair("<!--", "-->"), {"<![CDATA[", "]]>"}, {"<?", "?>"}}) {
+    if (text.substr(start).starts_with(opening)) return text.find('>', text.find(closing, start + 2));
   }
-};
+  for (std::size_t at = start; at < text.size(); ++at) {
+    if (text[at] == '>' || text[at] == '[') return at;  // a DOCTYPE's declarations follow its bracket
+    if (text[at] == '"' || text[at] == '\'') at = std::min(text.find(text[at], at + 1), text.size());
+  }
+  return text.npos;
+}
+
+/// The offset of the first element that lies too deep, or npos. pugixml has no limit, and would build the whole tree.
+std::size_t find_too_deep(std::string_view text) {
+  int depth = 0;
+  for (std::size_t start = text.find('<'); start != text.npos;) {
+    const std::size_t end = end_of_markup(text, start);
+    if (end == text.npos) break;
+    if (const char first = text[start + 1]; first == '/') {
+      --depth;
+    } else if (first != '!' && first != '?') {
+      if (depth >= limits::kNesting) return start;
+      if (text[end - 1] != '/') ++depth;
+    }
+    start = text.find('<', end);
+  }
+  return text.npos;
+}
 
 class VocReader {
  public:
@@ -75,13 +94,13 @@ class VocReader {
 
   void parse() {
     text_ = as_utf8(decode_text(InputFile::open(path_), limits::kVocFileBytes));
+    if (const std::size_t at = find_too_deep(text_); at != text_.npos) {
+      fail<InputError>("{}: is nested more than {} deep, which is the limit", cite(static_cast<std::ptrdiff_t>(at)),
+                       limits::kNesting);
+    }
     const pugi::xml_parse_result parsed =
         document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
     if (!parsed) fail<InputError>("{}: {}; expected Pascal VOC's XML", cite(parsed.offset), parsed.description());
-    if (NestingCheck check; !document_.traverse(check)) {
-      fail<InputError>("{}: is nested more than {} deep, which is the limit", cite(check.too_deep.offset_debug()),
-                       limits::kNesting);
-    }
     const pugi::xml_node root = document_.document_element();
     if (lower_case(root.name()) != "annotation") {
       fail<InputError>(

@@ -249,6 +249,20 @@ def test_json_and_xml_past_the_limit_of_nesting():
     assert_said(check(status=1), "error", "0.xml:1", "more than 64")
 
 
+def test_only_open_elements_count_as_nesting():
+    picture("set/0.png", 0)
+    flat = "<!-- <a> --><a b='>'/><a><![CDATA[<a>]]></a><?a <a> ?>" * 100
+    write("set/0.xml", voc_text(0).replace("<annotation>", "<annotation>" + flat + "<a>" * 63 + "</a>" * 63))
+    assert check()["train"]["boxes"] == 2
+    write("set/0.xml", "<annotation>\n" + "<a b='/>'>" * 64)  # refused before the parser finds it cut short
+    assert_said(check(status=1), "error", "0.xml:2", "more than 64")
+
+
+def test_a_coco_file_past_the_limit_of_entries():
+    file = write("a.json", '{"info": "\\"[", "annotations": [' + "{}," * (2**23 + 1))
+    assert_said(check(file, status=1), "error", "a.json", "more than 8388608 entries")
+
+
 def test_xml_entities_read_no_file():
     picture("set/0.png", 0)
     entity = f'<!DOCTYPE annotation [<!ENTITY a SYSTEM "{Path(write("secret", "password")).absolute()}">]>'
