@@ -66,6 +66,7 @@ struct ListOptions {
   ReadOptions read{};
   Progress progress{};
   LongRows rows{};
+  bool voc = false;  ///< The other images have Pascal VOC files, so one without labels lacks that.
   std::vector<Fingerprint>* fingerprints = nullptr;  ///< Gets one for each example, if the images are decoded.
 };
 

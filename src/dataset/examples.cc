@@ -90,8 +90,8 @@ std::string cite_entry(const fs::path& list, int line) {
   return line > 0 ? fmt::format("{}:{}", list.string(), line) : list.string();
 }
 
-std::string explain_missing_labels(const fs::path& image) {
-  std::string message = "tried " + list_places(label_places(image));
+std::string explain_missing_labels(const fs::path& image, bool voc) {
+  std::string message = "tried " + list_places(voc ? voc_places(image) : label_places(image));
   if (const fs::path other = fs::path(image).replace_extension(".json"); is_there(other)) {
     message += fmt::format(". {} has to be converted to lines of class x y width height", other.string());
   }
@@ -130,7 +130,7 @@ void LabelReader::read(const fs::path& list, Example& example, Problems& problem
   if (file.empty()) {
     problems.add(Severity::warning, "images without a label file, taken as background",
                  fmt::format("{}: {}: {}", cite_entry(list, example.line), example.image.string(),
-                             explain_missing_labels(example.image)));
+                             explain_missing_labels(example.image, options_.voc)));
   } else if (is_voc_file(file)) {
     VocLabels labels = read_voc(file, classes_, [&] { return decode_example(example, options_.read); }, problems);
     check_stated_size(file.string(), labels.size, example.size, problems);

@@ -11,7 +11,7 @@ namespace nightglass {
 /// "train.txt:3", or the list alone for line 0.
 std::string cite_entry(const std::filesystem::path& list, int line);
 /// "tried a.txt and labels/a.txt"
-std::string explain_missing_labels(const std::filesystem::path& image);
+std::string explain_missing_labels(const std::filesystem::path& image, bool voc = false);
 
 /// The image's Pascal VOC file, if it has one.
 std::optional<std::filesystem::path> find_voc(const std::filesystem::path& image);

@@ -58,6 +58,27 @@ std::optional<fs::path> find_description(const fs::path& root, const Paths& file
   return choices.empty() ? std::nullopt : std::optional(choices[0]);
 }
 
+/// A folder such as images/val or valid/images has its class names in the dataset's folder above it.
+void find_names_above(const fs::path& root, Layout& layout, Problems& problems) {
+  std::error_code ignored;
+  fs::path folder = fs::absolute(root, ignored).lexically_normal();
+  if (!folder.has_filename()) folder = folder.parent_path();
+  const auto is_inner = [](const std::string& name) {
+    return lower_case(name) == "images" || part_called(name) != kNoPart;
+  };
+  while (layout.names.empty() && is_inner(folder.filename().string())) {
+    folder = folder.parent_path();
+    const Paths files = files_in(folder);
+    const auto is_yaml = [](const fs::path& file) { return extension_of(file) != ".data" && is_description(file); };
+    if (std::ranges::count_if(files, is_yaml) == 1) {
+      layout = yaml_classes(*std::ranges::find_if(files, is_yaml), problems);
+      layout.source = root;
+      layout.format.clear();
+    }
+    find_names(files, {}, layout, problems);
+  }
+}
+
 /// The JSON files that may be COCO's: not those that some tools write for each image.
 Paths json_files_of(const Paths& files, const Paths& images) {
   Paths json;
@@ -140,6 +161,7 @@ Layout folder_layout(const fs::path& folder, const DatasetRequest& request, Prob
     problems.warning("{}: only {} of its {} images have labels{}", root.string(), labelled.count(), images.size(),
                      hint);
   find_names(files, request, layout, problems);
+  if (layout.source == root && !labelled.is_voc()) find_names_above(root, layout, problems);
   std::move(labelled).fill(layout, problems);
   return layout;
 }

@@ -212,6 +212,23 @@ void LabelledFolder::fill_from_folders(Layout& layout, Problems& problems) {
     listing.path = listing.examples.empty() ? folder : common_folder(listing.path, folder);
     std::ranges::move(examples, std::back_inserter(listing.examples));
   }
+  // These words may mean other things, so they count only beside a folder for training, and for want of a better.
+  if (listings.size() == 2 && listings.contains(kTrain) && listings.contains(kNoPart)) {
+    const auto means_valid = [](const fs::path& folder) {
+      const std::string name = lower_case(folder.string());
+      return name == "eval" || name == "evaluation" || name == "dev";
+    };
+    auto other = listings.extract(kNoPart);
+    const Listing& listing = other.mapped();
+    if (std::ranges::any_of(listing.path.lexically_relative(root_), means_valid)) {
+      other.key() = kValid;
+    } else {
+      problems.note("{}: has {} outside {}, such as {}. They join those for training", root_.string(),
+                    count_of(listing.examples.size(), "image"), listings[kTrain].path.string(),
+                    listing.examples[0].image.string());
+    }
+    listings.insert(std::move(other));
+  }
   const bool is_divided = listings.contains(kTrain) && (listings.contains(kValid) || listings.contains(kTest));
   const Part whole = listings.size() == 1 ? part_among_siblings(root_) : kNoPart;
   for (auto& [part, listing] : listings) {

@@ -6,6 +6,7 @@
 #include "base/options.h"
 #include "dataset/examples.h"
 #include "formats/image_list.h"
+#include "formats/model_files.h"
 #include "formats/text.h"
 #include "formats/voc.h"
 #include "media/drawn_mark.h"
@@ -78,6 +79,10 @@ void name_voc_classes(Layout& layout, bool keep_names) {
         numbered->label_file.string(), voc->label_file.string(), layout.source.string());
   }
   for (const auto& [plain, name] : names) layout.names.push_back(name);
+}
+
+bool is_labelled_image(const fs::path& file) {
+  return has_image_extension(file) && (find_labels(file) || find_voc(file));
 }
 
 void check_spellings(const Layout& layout, Problems& problems) {
@@ -167,6 +172,11 @@ Paths files_of_dataset(const fs::path& root) {
       runs.insert(file.parent_path());
   }
   if (runs.empty()) return files;
+  // People keep a cfg and weights with their labelled images too. Only our own runs have labelled copies.
+  const std::string own_cfg = fmt::format("{}.cfg", kPreparedName);
+  std::erase_if(runs, [&](const fs::path& folder) {
+    return !is_there(folder / own_cfg) && std::ranges::any_of(files_below(folder), is_labelled_image);
+  });
   const auto is_of_a_run = [&](const fs::path& file) {
     for (fs::path above = file.parent_path(); above != root && above.has_relative_path(); above = above.parent_path()) {
       if (runs.contains(above)) return true;

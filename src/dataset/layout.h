@@ -38,6 +38,8 @@ Layout find_layout(const std::filesystem::path& path, const DatasetRequest& requ
 
 Layout folder_layout(const std::filesystem::path& folder, const DatasetRequest& request, Problems& problems);
 Layout yaml_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
+/// Only what it says of the classes and the labels' rows, without any images.
+Layout yaml_classes(const std::filesystem::path& file, Problems& problems);
 /// For a .data file that was found in a folder. Its paths are mended if they come from another machine.
 Layout data_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
 /// With the lists of the other splits that lie beside it.

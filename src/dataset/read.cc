@@ -142,6 +142,7 @@ class DatasetReader {
   void read_listings(Part part, std::vector<Listing> listings, LongRows rows) {
     ListOptions options = options_for(part);
     options.rows = rows;
+    options.voc = dataset_.format == "voc";
     Split& split = splits_[part].split;
     split = {listings[0].path, options.read};
     const LabelReader labels(task_, options);

@@ -22,12 +22,17 @@ class YamlReader {
   YamlReader(const fs::path& file, Problems& problems)
       : values_(read_yaml(file)), locator_{folder_of(file)}, layout_{file, "yaml"}, problems_(problems) {}
 
-  Layout read(const DatasetRequest& request) && {
+  const Layout& read_classes() {
     layout_.files.push_back(layout_.source);
     if (const YamlNode* root = value({"path"})) locator_.root = plain_path(scalar(*root, "a folder"));
     layout_.rows.keypoints = value({"kpt_shape"}) != nullptr;
     read_count();
     if (const YamlNode* names = value({"names", "class_names", "classes"})) read_names_of(*names);
+    return layout_;
+  }
+
+  Layout read(const DatasetRequest& request) && {
+    read_classes();
     find_names(files_in(locator_.folder), request, layout_, problems_);
     read_split(kTrain, value({"train", "training"}));
     read_split(kValid, value({"val", "valid", "validation"}));
@@ -158,6 +163,10 @@ class YamlReader {
 };
 
 }  // namespace
+
+Layout yaml_classes(const fs::path& file, Problems& problems) {
+  return YamlReader(file, problems).read_classes();
+}
 
 Layout yaml_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
   return YamlReader(file, problems).read(request);

@@ -43,6 +43,10 @@ def yolo_text(n, change=lambda *row: row):
     return "".join(" ".join(map(str, change(*row))) + "\n" for row in rows(n))
 
 
+def swap_classes(c, *box):
+    return 1 - c, *box
+
+
 def voc_text(n):
     box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
     objects = [
@@ -319,7 +323,7 @@ def test_a_test_split_serves_where_there_is_no_other():
 
 def test_classes_are_matched_by_name():
     yaml = "train: images/train\nval: images/val\nnames: [Blue_Disc, {}]\n"
-    file = ultralytics(yaml.format("red square"), lambda n: yolo_text(n, lambda c, *box: (1 - c, *box)))
+    file = ultralytics(yaml.format("red square"), lambda n: yolo_text(n, swap_classes))
     figures = evaluate(file)
     assert (figures["map"], [row["name"] for row in figures["classes"]]) == (1, ["Blue_Disc", "red square"])
 
@@ -357,6 +361,33 @@ def test_a_run_and_drawn_copies_in_the_folder_do_not_join_it():
     write("set/run/model.cfg", "[net]")
     write("set/run/model.data", "train=images")
     assert check() == first
+
+
+def test_a_cfg_and_weights_beside_labelled_images_do_not_hide_them():
+    labelimg()
+    write("set/val/my.cfg", "[net]")
+    write("set/val/my.weights", "")
+    assert_is_the_set("set")
+
+
+def test_a_folder_beside_that_for_training():
+    lay_out("set/{split}/{n}.png", "set/{split}/{n}.txt", splits={"train": [0, 1, 2], "eval": [3]})
+    assert (check()["held_out"], check()["valid"]["images"]) == (False, 1)
+    Path("set/eval").rename("set/more")
+    assert_said(check(), "note", "1 image outside set/train", "join those for training")
+
+
+@pytest.mark.parametrize("names", ["data.yaml", "classes.txt"])
+def test_the_folder_of_a_split_takes_the_names_above_it(names):
+    lay_out("set/{split}/images/{n}.png", "set/{split}/labels/{n}.txt", lambda n: yolo_text(n, swap_classes))
+    write(f"set/{names}", f"names: {NAMES[::-1]}\ntrain: gone\n" if names == "data.yaml" else "\n".join(NAMES[::-1]))
+    assert [evaluate(folder)["map"] for folder in ("set/val", "set/val/images/")] == [1, 1]
+
+
+def test_a_missing_voc_file_is_called_one():
+    pascal_voc()
+    Path("set/VOC2007/Annotations/1.xml").unlink()
+    assert_said(check(), "warning", "without a label file", "Annotations/1.xml")
 
 
 def noise(path, seed, labels, scale=1, brighter=0):
