@@ -26,6 +26,12 @@ struct DatasetRequest {
   /// With "all", none is held out.
   std::string split{};
   std::filesystem::path list{};  ///< Images that take the place of all of the dataset's, as `valid`.
+  /// The images that the model to be measured was trained on, if that is known. A dataset without a split is then all
+  /// `valid`, unless that training held a part of it out.
+  std::optional<std::vector<std::filesystem::path>> trained_on{};
+  /// False if the caller decodes the images, and leaves out those that fail. Some are decoded all the same: for holding
+  /// out, for comparing splits, and for labels in pixels.
+  bool decodes = true;
 };
 
 /// It is fit for use if no error was added, and its `problems` are left empty.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_set>
 
 #include "base/options.h"
 #include "dataset/examples.h"
@@ -51,6 +52,23 @@ Part part_named_by(const fs::path& path, const std::array<fs::path, 3>& lists) {
     if (fs::is_regular_file(path, ignored) && fs::equivalent(path, lists[part], ignored)) return part;
   }
   return kValid;
+}
+
+/// Whether a run that trained on `trained` had some of these images, and not all. Names decide, since the files may
+/// have been moved or linked.
+bool was_partly_trained_on(std::span<const Listing> listings, std::span<const fs::path> trained) {
+  // The links in a run's folder have "_" for some dots.
+  const auto name_of = [](const fs::path& image) { return replace_all(image.stem().string(), ".", "_"); };
+  std::unordered_set<std::string> names;
+  for (const fs::path& image : trained) names.insert(name_of(image));
+  std::size_t images = 0;
+  std::size_t known = 0;
+  for (const Listing& listing : listings) {
+    images += listing.examples.size();
+    for (const Example& example : listing.examples) known += names.count(name_of(example.image));
+  }
+  // Images in several folders may share their names, so the numbers count too.
+  return known > 0 && (known < images || trained.size() < images);
 }
 
 class DatasetReader {
@@ -116,14 +134,23 @@ class DatasetReader {
     if (!layout.names.empty()) task_.names = with_numbers(layout.names, task_.classes);
     dataset_.format = layout.format;
     dataset_.files = layout.files;
-    if (!layout.has(kValid) && layout.has(kTest)) {
+    if (!layout.has(kValid) && layout.has(kTest) && request_.split != "test") {
       if (layout.has(kTrain)) {
         problems_.note("{}: has no validation split, so the test split {} serves as one", layout.source.string(),
                        layout.splits[kTest][0].path.string());
       }
       std::swap(layout.splits[kValid], layout.splits[kTest]);
     }
-    needs_holding_out_ = !layout.has(kValid);
+    needs_holding_out_ = !layout.has(kValid) && !layout.has(kTest) && request_.split != "all";
+    if (needs_holding_out_ && request_.trained_on &&
+        !was_partly_trained_on(layout.splits[kTrain], *request_.trained_on)) {
+      problems_.note(
+          "{}: has no validation split, so all its images serve as one. --split valid takes only the fifth that train "
+          "holds out",
+          layout.source.string());
+      std::swap(layout.splits[kTrain], layout.splits[kValid]);
+      needs_holding_out_ = false;
+    }
 
     std::array<fs::path, 3> lists;
     for (const Part part : {kTrain, kValid, kTest}) {
@@ -132,16 +159,19 @@ class DatasetReader {
     }
     const std::string wanted =
         request_.split == "scored" ? part_name(part_named_by(dataset_.path, lists)) : request_.split;
+    const bool reads_all = wanted.empty() || wanted == "all" || needs_holding_out_;
+    const bool is_compared =
+        needs_holding_out_ || (reads_all && layout.has(kTrain) && (layout.has(kValid) || layout.has(kTest)));
     for (const Part part : {kTrain, kValid, kTest}) {
-      if (!layout.has(part) || !(wanted.empty() || wanted == "all" || wanted == part_name(part) || needs_holding_out_))
-        continue;
-      read_listings(part, std::move(layout.splits[part]), layout.rows);
+      if (!layout.has(part) || !(reads_all || wanted == part_name(part))) continue;
+      read_listings(part, std::move(layout.splits[part]), layout.rows, request_.decodes || is_compared);
     }
   }
 
-  void read_listings(Part part, std::vector<Listing> listings, LongRows rows) {
+  void read_listings(Part part, std::vector<Listing> listings, LongRows rows, bool decodes) {
     ListOptions options = options_for(part);
     options.rows = rows;
+    options.decodes = decodes || dataset_.format == "coco" || dataset_.format == "voc";
     options.voc = dataset_.format == "voc";
     Split& split = splits_[part].split;
     split = {listings[0].path, options.read};
@@ -151,7 +181,8 @@ class DatasetReader {
       const auto read_one = [&](std::size_t i, Fingerprint* fingerprint, Problems& own) {
         Example example = std::move(listing.examples[i]);
         try {
-          decode_example(example, options.read, fingerprint);
+          if (options.decodes || is_voc_file(example.label_file) || !is_there(example.image))
+            decode_example(example, options.read, fingerprint);
         } catch (const InputError& error) {
           report_unreadable(listing.path, example, error.what(), own);
           return Example();

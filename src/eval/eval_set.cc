@@ -6,6 +6,8 @@
 
 #include "base/options.h"
 #include "eval/evaluate.h"
+#include "formats/image_list.h"
+#include "formats/model_files.h"
 #include "formats/text.h"
 
 namespace nightglass {
@@ -68,6 +70,15 @@ void match_classes(const Dataset& dataset, const ModelNames& model, EvalSet& set
   set.class_of = same_numbers(classes);
   if (!dataset.named || !model.named) {
     if (!dataset.named) set.task = {dataset.detector, static_cast<int>(classes), model.names};
+    if (dataset.named && names.size() == classes && classes > 1 && names != model.names) {
+      // VOC and COCO files do not say how a model that was trained on them numbers their classes.
+      const bool is_guess = dataset.format == "voc" || dataset.format == "coco";
+      set.problems.add(
+          is_guess ? Severity::warning : Severity::note, "",
+          fmt::format(
+              "{}: has no class names, so its classes are taken as {}, in that order. Give its names with --names",
+              model.source, list_names(names)));
+    }
     if (dataset.named ? names.size() == classes : names.size() <= classes) return;
     return set.problems.error("{}: has {}, and {} has {}. To match them by name, {}", path,
                               count_of(names.size(), "class"), model.source, classes,
@@ -179,7 +190,8 @@ EvalSet eval_set_of(const Dataset& dataset, const ModelInfo& model, const Evalua
   EvalSet set{.data = dataset.path,
               .task = task_of(dataset),
               .dataset = chosen_split(dataset, options.list.empty() ? split : "valid"),
-              .top = options.top > 0 ? options.top : ClassifyOptions().top};
+              .top = options.top > 0 ? options.top : ClassifyOptions().top,
+              .sources = dataset.files};
   set.problems.add(dataset.problems);
   if (set.dataset.examples.empty()) {
     set.problems.error("{}: has no {} split. Choose another with --split: train, valid, test or all", path, split);
@@ -194,15 +206,33 @@ EvalSet eval_set_of(const Dataset& dataset, const ModelInfo& model, const Evalua
   return set;
 }
 
+/// What the folder of a run on a dataset lists, and no images for any other model. None if a run has lost its list.
+std::optional<std::vector<fs::path>> images_trained_on(const ModelInfo& model) {
+  std::vector<fs::path> images;
+  if (std::error_code ignored; !fs::is_regular_file(model.cfg, ignored)) return images;
+  const fs::path list = model.cfg.parent_path() / fmt::format("{}_train.txt", kPreparedName);
+  if (!is_there(list)) return is_prepared(InputFile::open(model.cfg)) ? std::nullopt : std::optional(images);
+  for (const ListEntry& entry : list_entries(InputFile::open(list))) images.push_back(plain_path(entry.written));
+  return images;
+}
+
 /// Reads no more of it than is measured on.
 Dataset read_for_evaluation(const fs::path& path, const ModelInfo& model, const EvaluateOptions& options) {
   DatasetRequest request{.options = {options.names, model.threads, options.read, options.progress},
                          .own_names_win = true,
                          .split = options.split.empty() ? "scored" : options.split,
-                         .list = options.list};
+                         .list = options.list,
+                         .decodes = false};
   if (!options.list.empty()) request.split.clear();
+  if (request.split == "scored") request.trained_on = images_trained_on(model);
   Problems problems;
   Dataset dataset = read_dataset(path, request, problems);
+  // Errors may concern images that are left out anyway, and only decoding tells which those are.
+  if (problems.has_errors() && !dataset.format.empty() && dataset.format != "coco" && dataset.format != "voc") {
+    request.decodes = true;
+    problems = {};
+    dataset = read_dataset(path, request, problems);
+  }
   problems.require_no_errors(fmt::format("{}: cannot be evaluated", path.string()));
   dataset.problems = problems.sorted();
   return dataset;
@@ -225,7 +255,9 @@ void check_evaluation(const EvaluateOptions& options) {
 EvalSet read_eval_set(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options) {
   check_evaluation(options);
   check_model(model, options);
-  if (options.list.empty()) return eval_set_of(dataset, model, options);
+  // A test split that serves for validation is found under its own name only by reading again.
+  const bool may_hide_test = options.split == "test" && dataset.test.examples.empty() && !dataset.held_out;
+  if (options.list.empty() && !may_hide_test) return eval_set_of(dataset, model, options);
   return eval_set_of(read_for_evaluation(dataset.path, model, options), model, options);
 }
 

@@ -181,15 +181,19 @@ class Evaluator {
 };
 
 /// Plots are pictures, so they must not replace one of the dataset's, nor be taken for one by the next run.
-void prepare_plots(const fs::path& folder, const Split& dataset, ProtectedInputs& inputs) {
+void prepare_plots(const fs::path& folder, const EvalSet& set, ProtectedInputs& inputs) {
+  std::vector<fs::path> sources = set.sources;
+  sources.push_back(set.dataset.list);
   std::error_code ignored;
   for (fs::path above = fs::weakly_canonical(fs::absolute(folder), ignored); above.has_relative_path();
        above = above.parent_path()) {
-    if (!fs::equivalent(above, dataset.list, ignored)) continue;
-    fail<ArgumentError>("{}: is within {}, whose pictures are evaluated. Name another folder for the plots",
-                        folder.string(), dataset.list.string());
+    for (const fs::path& source : sources) {
+      if (!fs::equivalent(above, source, ignored)) continue;
+      fail<ArgumentError>("{}: is within {}, whose pictures belong to the dataset. Name another folder for the plots",
+                          folder.string(), source.string());
+    }
   }
-  for (const Example& example : dataset.examples) inputs.add(example.image);
+  for (const Example& example : set.dataset.examples) inputs.add(example.image);
   make_folder(folder);
 }
 
@@ -197,7 +201,7 @@ void prepare_plots(const fs::path& folder, const Split& dataset, ProtectedInputs
 
 Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options) {
   ProtectedInputs inputs;
-  if (!options.plots.empty()) prepare_plots(options.plots, set.dataset, inputs);
+  if (!options.plots.empty()) prepare_plots(options.plots, set, inputs);
   if (!options.report.empty()) prepare_report(options.report);
   Evaluation result = Evaluator(set, model, options).run();
   if (!options.plots.empty()) write_plots(options.plots, *result.detector, result.names, options.iou);

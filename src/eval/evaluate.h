@@ -6,7 +6,7 @@
 
 namespace nightglass {
 
-/// The checked list and labels of an evaluation. Its images have not been decoded.
+/// The checked list and labels of an evaluation. Its images need not have been decoded.
 struct EvalSet {
   std::filesystem::path data{};
   Problems problems{};  ///< Warnings and notes.
@@ -16,6 +16,7 @@ struct EvalSet {
   std::vector<std::size_t> annotated{};  ///< Each example's place in the annotations.
   int top = 0;
   std::vector<int> class_of{};  ///< For each class of the model, the task's class of that name, or kNoClass.
+  std::vector<std::filesystem::path> sources{};  ///< The dataset's files and folders, also those of its other splits.
 };
 
 /// Throws ArgumentError for an option that is out of range.

@@ -83,10 +83,6 @@ Paths trained_weights(const std::string& run, const Paths& folders) {
   return found;
 }
 
-bool is_prepared(const InputFile& cfg) {
-  return cfg.head(kPreparedMark.size()) == kPreparedMark;
-}
-
 void find_weights(ModelFiles& files) {
   const fs::path& cfg = files.cfg.path;
   const fs::path folder = cfg.parent_path();
@@ -234,6 +230,10 @@ ClassNames guess_names(const Paths& paths, Network& network) {
 }
 
 }  // namespace
+
+bool is_prepared(const InputFile& cfg) {
+  return cfg.head(kPreparedMark.size()) == kPreparedMark;
+}
 
 bool is_local_model(const fs::path& model) {
   return model == "demo" || is_file(model) || is_file(model.string() + ".cfg") || !files_in(model, ".cfg").empty();

@@ -43,6 +43,7 @@ inline std::string darknet_run_name(const std::filesystem::path& cfg) {
 /// The run name of a folder that `prepare` or training on a dataset has made, and how its cfg begins.
 inline constexpr std::string_view kPreparedName = "model";
 inline constexpr std::string_view kPreparedMark = "# Prepared by nightglass";
+bool is_prepared(const InputFile& cfg);
 
 /// Whether `model` means something that is on this machine already, which then goes before a published model's name.
 bool is_local_model(const std::filesystem::path& model);

@@ -319,6 +319,47 @@ def test_a_test_split_serves_where_there_is_no_other():
     lay_out("set/{split}/{n}.png", "set/{split}/{n}.txt", splits={"train": [0, 1, 2], "test": [3]})
     assert_said(check(), "note", "test split set/test serves")
     assert [(row["name"], row["truths"]) for row in evaluate()["classes"]] == [(name, 1) for name in NAMES]
+    assert evaluate("set", "--split", "test")["images"] == 1
+
+
+def test_images_are_held_out_only_from_a_run_that_trained_on_the_others():
+    lay_out("set/{n}.png")
+    file = write("set/all.json", json.dumps(coco_of(range(4))))
+    assert [evaluate(file, *more)["images"] for more in ([], ["--split", "valid"])] == [4, 1]
+
+    nightglass("prepare", file, *model()[:3], "--device", "cpu", "--out", "run")
+    lay_out("other/new {n}.png", "other/new {n}.txt")
+    shutil.copytree("run/model_dataset/train", "seen")
+
+    def images(dataset):
+        run = ["run/model.cfg", "--weights", "run/model_start.weights", "--device", "cpu"]
+        return nightglass("eval", dataset, *run, "--json").only["images"]
+
+    assert [images(dataset) for dataset in (file, "other", "seen")] == [1, 4, 3]
+    Path("run/model_train.txt").unlink()
+    assert images(file) == 1
+
+
+def test_eval_leaves_out_a_broken_image_with_its_wrong_labels():
+    ultralytics()
+    write("set/images/val/9.png", "no picture")
+    for labels in [yolo_text(0), "7 0.5 0.5"]:
+        write("set/labels/val/9.txt", labels)
+        figures = evaluate()
+        assert (figures["images"], figures["map"]) == (1, 1)
+        assert_said(figures, "warning", "cannot be read", "9.png")
+
+
+def test_a_model_without_names_is_told_the_order_that_it_gets():
+    pascal_voc()
+    cfg, weights = write("net.cfg", CFG.read_bytes()), write("net.weights", model()[2].read_bytes())
+    figures = nightglass("eval", "set", cfg, "--weights", weights, "--device", "cpu", "--json").only
+    assert_said(figures, "warning", "taken as blue disc", "--names")
+
+
+def test_plots_stay_out_of_the_folders_of_all_splits():
+    result = nightglass("eval", ultralytics(), *model(), "--plots", "set/images/train/plots", status=2)
+    assert "belong to the dataset" in result.err
 
 
 def test_classes_are_matched_by_name():
