@@ -54,6 +54,10 @@ Part part_named_by(const fs::path& path, const std::array<fs::path, 3>& lists) {
   return kValid;
 }
 
+bool has_labels(const Listing& listing) {
+  return std::ranges::any_of(listing.examples, [](const Example& example) { return !example.label_file.empty(); });
+}
+
 /// Whether a run that trained on `trained` had some of these images, and not all. Names decide, since the files may
 /// have been moved or linked.
 bool was_partly_trained_on(std::span<const Listing> listings, std::span<const fs::path> trained) {
@@ -134,6 +138,14 @@ class DatasetReader {
     if (!layout.names.empty()) task_.names = with_numbers(layout.names, task_.classes);
     dataset_.format = layout.format;
     dataset_.files = layout.files;
+    for (const std::vector<Listing>& listings : layout.splits) {
+      for (const Listing& listing : listings) dataset_.files.push_back(listing.path);
+    }
+    if (layout.has(kTest) && std::ranges::none_of(layout.splits[kTest], has_labels)) {
+      // As in a competition.
+      problems_.note("{}: has no labels, so there is no test split", layout.splits[kTest][0].path.string());
+      if (layout.has(kTrain) || layout.has(kValid)) layout.splits[kTest].clear();
+    }
     if (!layout.has(kValid) && layout.has(kTest) && request_.split != "test") {
       if (layout.has(kTrain)) {
         problems_.note("{}: has no validation split, so the test split {} serves as one", layout.source.string(),
@@ -154,7 +166,6 @@ class DatasetReader {
 
     std::array<fs::path, 3> lists;
     for (const Part part : {kTrain, kValid, kTest}) {
-      for (const Listing& listing : layout.splits[part]) dataset_.files.push_back(listing.path);
       if (layout.has(part)) lists[part] = layout.splits[part][0].path;
     }
     const std::string wanted =
@@ -196,13 +207,6 @@ class DatasetReader {
       };
       add_examples(split, listing.examples.size(), options, found, read_one);
       listing = {};
-    }
-    const auto is_labelled = [](const Example& example) { return example.labelled; };
-    if (part == kTest && std::ranges::none_of(split.examples, is_labelled)) {
-      // As in a competition.
-      problems_.note("{}: has no labels, so there is no test split", split.list.string());
-      splits_[part] = {};
-      return;
     }
     options.needs_labels = part != kTest;
     check_split(split, task_, options, found);

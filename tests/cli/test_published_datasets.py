@@ -322,6 +322,14 @@ def test_a_test_split_serves_where_there_is_no_other():
     assert evaluate("set", "--split", "test")["images"] == 1
 
 
+def test_a_test_split_without_labels_does_not_serve():
+    file = ultralytics("train: images/train\ntest: images/val\n" + YAML_NAMES)
+    shutil.rmtree("set/labels/val")
+    report = check(file)
+    assert (report["held_out"], report["valid"]["images"]) == (True, 1)
+    assert_said(report, "note", "has no labels, so there is no test split")
+
+
 def test_images_are_held_out_only_from_a_run_that_trained_on_the_others():
     lay_out("set/{n}.png")
     file = write("set/all.json", json.dumps(coco_of(range(4))))
