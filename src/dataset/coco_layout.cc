@@ -29,7 +29,7 @@ bool is_no_class(const CocoCategory& category, const std::set<std::string>& pare
 }
 
 /// The categories of all files, by name, since each file may number them in its own way.
-void gather_classes(CocoFiles& files, Layout& layout, Problems& problems) {
+void gather_classes(CocoFiles& files, DatasetLayout& layout, Problems& problems) {
   const auto name_of = [](const CocoCategory& category) { return category.name.empty() ? category.id : category.name; };
   std::map<std::string, int> ids;
   bool is_named = false;
@@ -107,9 +107,9 @@ class CocoImageFinder {
   std::optional<FileIndex> index_;
 };
 
-Layout layout_of(const fs::path& source, CocoFiles files, CocoImageFinder finder, const DatasetRequest& request,
-                 Problems& problems) {
-  Layout layout{source, "coco"};
+DatasetLayout layout_of(const fs::path& source, CocoFiles files, CocoImageFinder finder, const DatasetRequest& request,
+                        Problems& problems) {
+  DatasetLayout layout{source, "coco"};
   find_names({}, request, layout, problems);
   if (layout.names.empty()) {
     gather_classes(files, layout, problems);
@@ -135,7 +135,7 @@ fs::path folder_above(const fs::path& folder) {
 
 }  // namespace
 
-Layout coco_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
+DatasetLayout coco_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
   const fs::path folder = folder_of(file);
   std::error_code ignored;
   const std::string folder_name =
@@ -160,8 +160,8 @@ Layout coco_layout(const fs::path& file, const DatasetRequest& request, Problems
   return layout_of(file, std::move(files), {root, std::nullopt}, request, problems);
 }
 
-std::optional<Layout> coco_layout(const fs::path& root, std::span<const fs::path> json_files, const Paths& images,
-                                  const DatasetRequest& request, Problems& problems) {
+std::optional<DatasetLayout> coco_layout(const fs::path& root, std::span<const fs::path> json_files,
+                                         const Paths& images, const DatasetRequest& request, Problems& problems) {
   // COCO itself has captions and keypoints beside its instances.
   const auto is_instances = [](const fs::path& file) { return file.filename().string().starts_with("instances"); };
   const bool has_instances = std::ranges::any_of(json_files, is_instances);

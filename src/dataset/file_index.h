@@ -10,7 +10,7 @@
 // What the names of a dataset's files and folders say.
 namespace nightglass {
 
-/// A split, as a place in `Layout::splits`.
+/// A split, as a place in `DatasetLayout::splits`.
 enum Part : std::uint8_t { kTrain, kValid, kTest, kNoPart };
 
 /// "train", "valid" or "test".

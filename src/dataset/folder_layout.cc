@@ -59,7 +59,7 @@ std::optional<fs::path> find_description(const fs::path& root, const Paths& file
 }
 
 /// A folder such as images/val or valid/images has its class names in the dataset's folder above it.
-void find_names_above(const fs::path& root, Layout& layout, Problems& problems) {
+void find_names_above(const fs::path& root, DatasetLayout& layout, Problems& problems) {
   std::error_code ignored;
   fs::path folder = fs::absolute(root, ignored).lexically_normal();
   if (!folder.has_filename()) folder = folder.parent_path();
@@ -111,11 +111,11 @@ std::string hint_of_other_format(const Paths& files) {
 
 }  // namespace
 
-Layout folder_layout(const fs::path& folder, const DatasetRequest& request, Problems& problems) {
+DatasetLayout folder_layout(const fs::path& folder, const DatasetRequest& request, Problems& problems) {
   const fs::path root = (folder / "x").parent_path();  // without a last slash, as the files' parents are
   const Paths files = files_of_dataset(root);
 
-  Layout layout{root};
+  DatasetLayout layout{root};
   if (const std::optional<fs::path> file = find_description(root, files)) {
     if (extension_of(*file) == ".data") return data_layout(*file, request, problems);
     layout = yaml_layout(*file, request, problems);
@@ -141,7 +141,7 @@ Layout folder_layout(const fs::path& folder, const DatasetRequest& request, Prob
           "{}: has a label file for each image, and also {}. The label files are used; name that file to use it",
           root.string(), coco->string());
     }
-  } else if (std::optional<Layout> coco = coco_layout(root, json, images, request, problems)) {
+  } else if (std::optional<DatasetLayout> coco = coco_layout(root, json, images, request, problems)) {
     if (covers_most) {
       problems.warning(
           "{}: has a label file for each image, and also {}. That is used, as it names the classes; give "

@@ -159,7 +159,7 @@ std::array<Paths, 3> LabelledFolder::find_lists() const {
   return lists;
 }
 
-bool LabelledFolder::fill_from_lists(Layout& layout, Problems& problems) {
+bool LabelledFolder::fill_from_lists(DatasetLayout& layout, Problems& problems) {
   const std::array<Paths, 3> lists = find_lists();
   if (lists[kTrain].empty() && lists[kValid].empty()) return false;
   std::unordered_map<std::string, const Example*> unlisted;
@@ -205,7 +205,7 @@ bool LabelledFolder::fill_from_lists(Layout& layout, Problems& problems) {
   return true;
 }
 
-void LabelledFolder::fill_from_folders(Layout& layout, Problems& problems) {
+void LabelledFolder::fill_from_folders(DatasetLayout& layout, Problems& problems) {
   std::map<Part, Listing> listings;
   for (auto& [folder, examples] : labelled_) {
     Listing& listing = listings[part_of_folder(folder.lexically_relative(root_))];
@@ -242,7 +242,7 @@ void LabelledFolder::fill_from_folders(Layout& layout, Problems& problems) {
   }
 }
 
-void LabelledFolder::fill(Layout& layout, Problems& problems) && {
+void LabelledFolder::fill(DatasetLayout& layout, Problems& problems) && {
   problems.add(std::move(problems_));
   for (const auto& [folder, examples] : unlabelled_) {
     if (examples.size() <= 2 && folder == root_) continue;  // a README's pictures

@@ -18,15 +18,15 @@ class LabelledFolder {
   bool is_voc() const;
 
   /// Divides the images by the lists or the folders that are called after splits.
-  void fill(Layout& layout, Problems& problems) &&;
+  void fill(DatasetLayout& layout, Problems& problems) &&;
 
  private:
   using Folders = std::map<std::filesystem::path, std::vector<Example>>;
 
   void find_labels_elsewhere(bool voc_first);
   std::array<std::vector<std::filesystem::path>, 3> find_lists() const;
-  bool fill_from_lists(Layout& layout, Problems& problems);
-  void fill_from_folders(Layout& layout, Problems& problems);
+  bool fill_from_lists(DatasetLayout& layout, Problems& problems);
+  void fill_from_folders(DatasetLayout& layout, Problems& problems);
 
   std::filesystem::path root_;
   const std::vector<std::filesystem::path>& files_;

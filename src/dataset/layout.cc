@@ -49,7 +49,7 @@ Kind kind_of_dataset(const fs::path& path) {
 }
 
 /// Pascal VOC's files name their classes and do not number them, so they are taken in the order of the alphabet.
-void name_voc_classes(Layout& layout, bool keep_names) {
+void name_voc_classes(DatasetLayout& layout, bool keep_names) {
   const Example* voc = nullptr;
   const Example* numbered = nullptr;
   std::set<std::pair<std::string, std::string>> names;
@@ -85,7 +85,7 @@ bool is_labelled_image(const fs::path& file) {
   return has_image_extension(file) && (find_labels(file) || find_voc(file));
 }
 
-void check_spellings(const Layout& layout, Problems& problems) {
+void check_spellings(const DatasetLayout& layout, Problems& problems) {
   std::map<std::string, const std::string*> spellings;
   for (const std::string& name : layout.names) {
     const auto [first, is_new] = spellings.emplace(plain_name(name), &name);
@@ -102,8 +102,8 @@ bool is_data_file(const fs::path& path) {
   return kind_of_dataset(path) == Kind::data;
 }
 
-Layout find_layout(const fs::path& path, const DatasetRequest& request, Problems& problems) {
-  Layout layout;
+DatasetLayout find_layout(const fs::path& path, const DatasetRequest& request, Problems& problems) {
+  DatasetLayout layout;
   switch (kind_of_dataset(path)) {
     case Kind::folder:
       layout = folder_layout(path, request, problems);
@@ -219,7 +219,7 @@ bool is_names_file(const fs::path& path) {
   return extension_of(stem) == ".names" || std::ranges::count(kStems, plain_name(stem.stem().string())) > 0;
 }
 
-void take_names(const fs::path& file, Layout& layout, Problems& problems) {
+void take_names(const fs::path& file, DatasetLayout& layout, Problems& problems) {
   std::vector<std::string> warnings;
   const std::size_t expected = std::max<std::size_t>(layout.names.size(), layout.classes);
   layout.names = read_names(InputFile::open(file), expected, warnings);
@@ -234,7 +234,8 @@ void take_names(const fs::path& file, Layout& layout, Problems& problems) {
   layout.files.push_back(file);
 }
 
-void find_names(std::span<const fs::path> files, const DatasetRequest& request, Layout& layout, Problems& problems) {
+void find_names(std::span<const fs::path> files, const DatasetRequest& request, DatasetLayout& layout,
+                Problems& problems) {
   if (!request.options.names.empty() && !request.own_names_win)
     return take_names(request.options.names, layout, problems);
   if (!layout.names.empty()) return;

@@ -16,7 +16,7 @@ struct Listing {
   std::vector<CocoImage> annotated{};  ///< In step with them, from a COCO file. Its categories are classes.
 };
 
-struct Layout {
+struct DatasetLayout {
   std::filesystem::path source{};  ///< The folder or file that settles it.
   std::string format{};
   std::vector<std::string> names{};  ///< Empty if nothing names the classes.
@@ -32,24 +32,25 @@ struct Layout {
 };
 
 /// Throws InputError for what is ambiguous, and for what is no dataset.
-Layout find_layout(const std::filesystem::path& path, const DatasetRequest& request, Problems& problems);
+DatasetLayout find_layout(const std::filesystem::path& path, const DatasetRequest& request, Problems& problems);
 
 // One function for each kind of dataset.
 
-Layout folder_layout(const std::filesystem::path& folder, const DatasetRequest& request, Problems& problems);
-Layout yaml_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
+DatasetLayout folder_layout(const std::filesystem::path& folder, const DatasetRequest& request, Problems& problems);
+DatasetLayout yaml_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
 /// Only what it says of the classes and the labels' rows, without any images.
-Layout yaml_classes(const std::filesystem::path& file, Problems& problems);
+DatasetLayout yaml_classes(const std::filesystem::path& file, Problems& problems);
 /// For a .data file that was found in a folder. Its paths are mended if they come from another machine.
-Layout data_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
+DatasetLayout data_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
 /// With the lists of the other splits that lie beside it.
-Layout list_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
+DatasetLayout list_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
 /// With the files of the other splits that lie beside it.
-Layout coco_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
+DatasetLayout coco_layout(const std::filesystem::path& file, const DatasetRequest& request, Problems& problems);
 /// None if no file is COCO's. `images` are all that are below `root`.
-std::optional<Layout> coco_layout(const std::filesystem::path& root, std::span<const std::filesystem::path> json_files,
-                                  const std::vector<std::filesystem::path>& images, const DatasetRequest& request,
-                                  Problems& problems);
+std::optional<DatasetLayout> coco_layout(const std::filesystem::path& root,
+                                         std::span<const std::filesystem::path> json_files,
+                                         const std::vector<std::filesystem::path>& images,
+                                         const DatasetRequest& request, Problems& problems);
 
 // What those share.
 
@@ -72,10 +73,10 @@ std::string list_choices(std::span<const std::filesystem::path> paths);
 /// Whether it is called like classes.txt or obj.names.
 bool is_names_file(const std::filesystem::path& path);
 /// Takes the names from the request, or else from the names files among `files`, unless the layout has its own.
-void find_names(std::span<const std::filesystem::path> files, const DatasetRequest& request, Layout& layout,
+void find_names(std::span<const std::filesystem::path> files, const DatasetRequest& request, DatasetLayout& layout,
                 Problems& problems);
 /// Reads `file` into the layout.
-void take_names(const std::filesystem::path& file, Layout& layout, Problems& problems);
+void take_names(const std::filesystem::path& file, DatasetLayout& layout, Problems& problems);
 
 /// Gives each example the label file that is in one of the usual places: a .txt file, or else Pascal VOC's.
 void attach_labels(std::span<Example> examples, bool voc_first = false);

@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
 /// Adds the lists beside `list` that are called like it, but for a split that the layout lacks.
-void add_sibling_lists(const fs::path& list, std::span<const fs::path> folders, Layout& layout, Problems& problems) {
+void add_sibling_lists(const fs::path& list, std::span<const fs::path> folders, DatasetLayout& layout,
+                       Problems& problems) {
   const auto [own, rest] = take_part_word(list.filename().string());
   if (own == kNoPart) return;
   for (const fs::path& file : files_in(folder_of(list))) {
@@ -60,13 +61,14 @@ Listing listing_of(const fs::path& path, std::span<const fs::path> folders, Prob
   return listing;
 }
 
-Layout data_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
+DatasetLayout data_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
   Problems of_lines;
   const DataFile data = DataFile::read(file, of_lines);
   if (data.has("labels") || data.has("difficult")) return {.source = file, .only_darknet_reads = true};
   problems.add(std::move(of_lines));
 
-  Layout layout{.source = file, .format = "darknet", .classes = data.count("classes").value_or(0), .files = {file}};
+  DatasetLayout layout{
+      .source = file, .format = "darknet", .classes = data.count("classes").value_or(0), .files = {file}};
   const Locator locator{folder_of(file)};
   const auto find = [&](const std::string& key) {
     const fs::path found = locator.find(data.text(key), file.string(), problems);
@@ -92,8 +94,8 @@ Layout data_layout(const fs::path& file, const DatasetRequest& request, Problems
   return layout;
 }
 
-Layout list_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
-  Layout layout{file, "darknet"};
+DatasetLayout list_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
+  DatasetLayout layout{file, "darknet"};
   find_names(files_in(folder_of(file)), request, layout, problems);
   const Part part = take_part_word(file.filename().string()).first;
   layout.splits[part == kNoPart ? kTrain : part].push_back(listing_of(file, {}, problems));

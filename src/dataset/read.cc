@@ -81,7 +81,7 @@ class DatasetReader {
       : request_(request), dataset_{path}, problems_(problems) {}
 
   Dataset read() && {
-    Layout layout = find_layout(dataset_.path, request_, problems_);
+    DatasetLayout layout = find_layout(dataset_.path, request_, problems_);
     if (layout.only_darknet_reads) {
       read_data_file(layout.source);
     } else {
@@ -133,7 +133,7 @@ class DatasetReader {
     });
   }
 
-  void read_layout(Layout& layout) {
+  void read_layout(DatasetLayout& layout) {
     task_ = {.classes = layout.names.empty() ? layout.classes : static_cast<int>(layout.names.size())};
     if (!layout.names.empty()) task_.names = with_numbers(layout.names, task_.classes);
     dataset_.format = layout.format;
@@ -254,7 +254,7 @@ class DatasetReader {
     }
   }
 
-  void say_what_was_found(const Layout& layout) {
+  void say_what_was_found(const DatasetLayout& layout) {
     const std::map<std::string, const char*> kinds{{"darknet", "Darknet's lists"},
                                                    {"yolo", "YOLO labels"},
                                                    {"yaml", "a data.yaml"},

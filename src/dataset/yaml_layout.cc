@@ -22,7 +22,7 @@ class YamlReader {
   YamlReader(const fs::path& file, Problems& problems)
       : values_(read_yaml(file)), locator_{folder_of(file)}, layout_{file, "yaml"}, problems_(problems) {}
 
-  const Layout& read_classes() {
+  const DatasetLayout& read_classes() {
     layout_.files.push_back(layout_.source);
     if (const YamlNode* root = value({"path"})) locator_.root = plain_path(scalar(*root, "a folder"));
     layout_.rows.keypoints = value({"kpt_shape"}) != nullptr;
@@ -31,7 +31,7 @@ class YamlReader {
     return layout_;
   }
 
-  Layout read(const DatasetRequest& request) && {
+  DatasetLayout read(const DatasetRequest& request) && {
     read_classes();
     find_names(files_in(locator_.folder), request, layout_, problems_);
     read_split(kTrain, value({"train", "training"}));
@@ -157,18 +157,18 @@ class YamlReader {
 
   std::map<std::string, std::shared_ptr<const YamlNode>> values_;
   Locator locator_;
-  Layout layout_;
+  DatasetLayout layout_;
   std::set<std::pair<Part, fs::path>> sources_;
   Problems& problems_;
 };
 
 }  // namespace
 
-Layout yaml_classes(const fs::path& file, Problems& problems) {
+DatasetLayout yaml_classes(const fs::path& file, Problems& problems) {
   return YamlReader(file, problems).read_classes();
 }
 
-Layout yaml_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
+DatasetLayout yaml_layout(const fs::path& file, const DatasetRequest& request, Problems& problems) {
   return YamlReader(file, problems).read(request);
 }
 
