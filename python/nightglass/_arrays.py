@@ -69,13 +69,13 @@ def allocation(array: Any) -> tuple[int, int]:
     size = 0
     while array is not None:
         owner = array
-        if is_instance(array, "torch", "Tensor"):
-            return array.untyped_storage().data_ptr(), array.untyped_storage().nbytes()
-        if is_instance(array, "cupy", "ndarray"):
-            return array.data.mem.ptr, array.data.mem.size
         if isinstance(array, np.ndarray):
             # DLPack hides the owner. The strides still show how long its rows are.
             size = max(size, array.nbytes, *map(abs, map(operator.mul, array.shape, array.strides)))
+        elif is_instance(array, "torch", "Tensor"):
+            return array.untyped_storage().data_ptr(), array.untyped_storage().nbytes()
+        elif is_instance(array, "cupy", "ndarray"):
+            return array.data.mem.ptr, array.data.mem.size
         else:
             with contextlib.suppress(TypeError, ValueError, BufferError):
                 size = max(size, memoryview(array).nbytes)

@@ -102,7 +102,7 @@ def _probe(array: Any) -> Any:
 
 
 def _copy(array: Any) -> Any:
-    return array.detach().clone() if _arrays.is_instance(array, "torch", "Tensor") else array.copy()
+    return array.copy() if hasattr(array, "copy") else array.detach().clone()
 
 
 def _as_host_array(array: Any) -> NDArray[Any]:
