@@ -1,90 +1,68 @@
 """Times an iteration of nightglass's training beside PyTorch's bare step, on a CUDA GPU in bf16.
 
-Ours loads and augments real pictures, takes the real loss and saves checkpoints. PyTorch's has its batch on the card
-already, and a stand-in loss. Both take the cfg's batch in one piece at the cfg's size. Prints a Markdown table.
+Ours loads and augments real pictures, takes the real loss and saves checkpoints. Both take the cfg's batch in one piece
+at the cfg's size. Prints a Markdown table, with a column for each number of host cores.
+
+To time a dataset that streams, give --copies, and a --memory-limit that leaves the caches too little room for them.
 """
 
 import argparse
 import contextlib
+import multiprocessing
+import os
 import re
+import shutil
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-
-import torch
-from gpu import ACTIVATIONS, torch_layer
-from networks import Layer, Network
-from torch import nn
 
 import nightglass as ng
 
 WARM_UPS = 20
 
 
-class Trainable(nn.Module):  # type: ignore[misc]
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-        self.convolutions = nn.ModuleDict()
-        for index, layer in enumerate(network.layers):
-            if layer.kind == "convolutional":
-                self.convolutions[str(index)] = self.convolution(layer)
-
-    def convolution(self, layer: Layer) -> nn.Module:
-        channels, filters = self.network.shape(layer.sources[0])[0], layer.shape[0]
-        normalized = bool(layer.number("batch_normalize", 0))
-        window = layer.number("size"), layer.number("stride"), layer.padding
-        convolution = nn.Conv2d(channels, filters, *window, groups=layer.number("groups"), bias=not normalized)
-        return nn.Sequential(convolution, nn.BatchNorm2d(filters)) if normalized else convolution
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        tensors = [x]
-        for index, layer in enumerate(self.network.layers):
-            inputs = [tensors[source + 1] for source in layer.sources]
-            if layer.kind == "convolutional":
-                tensors.append(ACTIVATIONS[layer.activation](self.convolutions[str(index)](*inputs)))
-            else:
-                tensors.append(torch_layer(layer, x.dtype)(*inputs))
-        return sum(tensors[head.sources[0] + 1].float().square().mean() for head in self.network.heads)
+def copy_dataset(data: Path, copies: int, folder: Path) -> Path:
+    """A .data file with each training picture so many times."""
+    dataset = ng.Dataset(data)
+    pictures = []
+    for number, example in enumerate(dataset.train * copies):
+        pictures.append(shutil.copy(example.image, folder / f"{number}{example.image.suffix}"))
+        (folder / f"{number}.txt").write_text("".join(" ".join(map(str, box)) + "\n" for box in example.truths))
+    (folder / "train.list").write_text("".join(f"{picture}\n" for picture in pictures))
+    (folder / "copies.data").write_text(f"classes = {len(dataset.names)}\ntrain = {folder / 'train.list'}\n")
+    return folder / "copies.data"
 
 
-def time_torch(network: Network, batch: int, steps: int) -> tuple[float, int]:
-    """Milliseconds a step, and MiB."""
-    torch.cuda.reset_peak_memory_stats()
-    model = Trainable(network).to("cuda", memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9, weight_decay=5e-4, fused=True)
-    x = torch.rand(batch, *network.input, device="cuda").contiguous(memory_format=torch.channels_last)
-
-    def run(count: int) -> float:
-        for _ in range(count):
-            optimiser.zero_grad()
-            with torch.autocast("cuda", torch.bfloat16):
-                loss = model(x)
-            loss.backward()
-            optimiser.step()
-        torch.cuda.synchronize()
-        return time.perf_counter()
-
-    start = run(5)
-    return 1000 * (run(steps) - start) / steps, torch.cuda.max_memory_allocated() >> 20
-
-
-def time_ours(data: Path, cfg: Path, iterations: int) -> tuple[float, ng.TrainerInfo]:
-    """Milliseconds an iteration, as a mean, so that the checkpoints count."""
+def time_ours(data: Path, cfg: Path, cores: int, options: argparse.Namespace) -> float:
+    """Milliseconds an iteration, as a mean, so that the checkpoints count. It needs a process of its own."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     times: list[float] = []
 
     def note_time(_: ng.TrainProgress) -> None:
         times.append(time.perf_counter())
-        if len(times) == WARM_UPS + iterations:
+        if len(times) == WARM_UPS + options.iterations:
             raise TimeoutError  # rather than a shorter run, which would squeeze the cfg's burn-in
 
-    with tempfile.TemporaryDirectory() as folder:
-        whole = Path(folder) / cfg.name
-        whole.write_text(re.sub(r"(?m)^(random|subdivisions) *=.*", "", cfg.read_text()))
-        info = ng.Trainer(whole, device="cuda").info
-        with contextlib.suppress(TimeoutError):
-            ng.train(data, whole, device="cuda", out=folder, progress=note_time)
-    return 1000 * (times[WARM_UPS + iterations - 1] - times[WARM_UPS - 1]) / iterations, info
+    with tempfile.TemporaryDirectory() as out, contextlib.suppress(TimeoutError):
+        ng.train(data, cfg, device="cuda", out=out, memory_limit=options.memory_limit, progress=note_time)
+    return 1000 * (times[-1] - times[WARM_UPS - 1]) / (len(times) - WARM_UPS)
+
+
+def row(data: Path, cfg: Path, options: argparse.Namespace) -> list[str]:
+    info = ng.Trainer(cfg, device="cuda", memory_limit=options.memory_limit).info
+    cells = [cfg.stem, str(info.subdivisions)]
+    for cores in options.cores:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            cells.append(f"{process.submit(time_ours, data, cfg, cores, options).result():.1f}")
+    cells.append(str(info.bytes >> 20))
+    if not options.alone:
+        from networks import Network
+        from torch_training import time_torch  # only here, and not in the processes that are timed
+
+        milliseconds, mib = time_torch(Network(cfg), info.batch, 20)
+        cells += [f"{milliseconds:.1f}", str(mib)]
+    return cells
 
 
 def main() -> None:
@@ -92,15 +70,22 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("cfg", type=Path, nargs="+")
     parser.add_argument("--iterations", type=int, default=200)
+    parser.add_argument("--cores", type=int, nargs="+", default=[len(os.sched_getaffinity(0))])
+    parser.add_argument("--copies", type=int, default=1, help="of each picture")
+    parser.add_argument("--memory-limit", help="as for ng.train, such as 2G")
+    parser.add_argument("--alone", action="store_true", help="without PyTorch")
     options = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
 
-    print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__, end="\n\n")
-    print("| Network | nightglass | PyTorch | Our MiB | PyTorch's MiB |\n|" + "---|" * 5)
-    for cfg in options.cfg:
-        ours, info = time_ours(options.data, cfg, options.iterations)
-        peer, peer_mib = time_torch(Network(cfg), info.batch, 20)
-        print(f"| {cfg.stem} | {ours:.1f} | {peer:.1f} | {info.bytes >> 20} | {peer_mib} |", flush=True)
+    heads = ["Network", "Subdivisions", *(f"{cores} cores" for cores in options.cores), "MiB without pictures"]
+    heads += [] if options.alone else ["PyTorch", "PyTorch's MiB"]
+    print(f"| {' | '.join(heads)} |\n|" + "---|" * len(heads))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        data = copy_dataset(options.data, options.copies, folder) if options.copies > 1 else options.data
+        for cfg in options.cfg:
+            whole = folder / cfg.name
+            whole.write_text(re.sub(r"(?m)^(random|subdivisions) *=.*", "", cfg.read_text()))
+            print(f"| {' | '.join(row(data, whole, options))} |", flush=True)
 
 
 if __name__ == "__main__":
