@@ -22,6 +22,10 @@
 // also in the child of a fork and while the process exits.
 namespace nightglass {
 
+namespace ops {
+struct Collage;
+}
+
 /// Memory on a device, aligned to at least `kAlignment`. It starts with arbitrary contents.
 class Buffer {
  public:
@@ -64,7 +68,7 @@ struct Step {
   std::vector<Layout> inputs;
   Layout output;
   /// For training: the parameters change between launches, and kernels find them in `Arguments::parameters`.
-  /// Such a kernel has no weights of its own, and is never loaded.
+  /// Such a kernel is never loaded. If it has weights of its own, `Kernel::refresh` makes them.
   bool trainable = false;
 };
 
@@ -101,6 +105,10 @@ class Kernel {
   virtual std::size_t scratch_bytes(int /*batch*/) const { return 0; }
   /// Reads the step's parameters a few rows at a time, and stores them in the kernel's own order.
   virtual void load(const Graph& /*graph*/, Address /*weights*/) const {}
+  /// For a trainable step: does the same from `Arguments::parameters`, by the queue's next `join`.
+  virtual void refresh(Queue& /*queue*/, const Arguments& /*arguments*/) const {}
+  /// Whether it gains by `Queue::fork`. It then writes only parameters that nothing reads before the update.
+  virtual bool runs_beside() const { return false; }
   virtual void launch(Queue& queue, const Arguments& arguments) const = 0;
   /// Whether it heeds `Neighbours::role`. The plan then puts it next to others that it does not depend on.
   virtual bool can_overlap() const { return false; }
@@ -120,6 +128,22 @@ class Upload {
   virtual void start(const Frame& frame) = 0;
   /// After that batch: whether a coded frame turned out to be beyond the device, so that its results mean nothing.
   virtual bool failed_to_decode() const { return false; }
+};
+
+/// The most that a CollageUpload is given.
+struct CollageRoom {
+  Shape input{};
+  int images = 1;
+  std::size_t sharp_boxes = 0;  ///< Of one patch's blur.
+};
+
+/// Uploads one mini-batch of training images at a time, as collages for the device to paint.
+class CollageUpload {
+ public:
+  virtual ~CollageUpload() = default;
+  /// CollagePacker takes each of their patches. The work that the last `paint` queued has finished.
+  virtual void start(std::span<const ops::Collage* const> collages) = 0;
+  virtual void paint(Queue& queue, const DeviceTensor& input) = 0;
 };
 
 struct DeviceHead {
@@ -169,6 +193,38 @@ class Queue {
     settle();
     return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   }
+
+  // For training. With these, a device can be kept busy while the host waits for the loss.
+
+  struct Reading {
+    Address from;
+    std::span<std::byte> to;
+  };
+
+  static constexpr int kMostForks = 8;
+
+  /// After the work so far, and before later work. `bytes` may go when it returns.
+  virtual void write(Address to, std::span<const std::byte> bytes) {
+    settle();
+    to.buffer->write(to.offset, bytes);
+  }
+  /// Reads what the work so far has written. It runs `meanwhile` too, which does not `write`. The work that
+  /// this queues leaves those values alone, and may go on afterwards.
+  virtual void read_during(std::span<const Reading> readings, FunctionRef<void()> meanwhile) {
+    meanwhile();
+    for (const Reading& reading : readings) read(reading.from, reading.to);
+  }
+  /// Between two buffers of the device. Waits for it.
+  virtual void copy(Address to, Address from, std::size_t bytes) {
+    std::vector<std::byte> on_host(bytes);
+    read(from, on_host);
+    to.buffer->write(to.offset, on_host);
+  }
+  /// Lets `launches` run beside later work, in order with other forks. Up to kMostForks may be open.
+  virtual void fork(FunctionRef<void()> launches) { launches(); }
+  /// Later work waits for all forks but the latest `open`. It ends every series of trainable steps, since a queue may
+  /// gather their updates and refreshes until then.
+  virtual void join(int /*open*/) {}
 };
 
 enum class Precision : std::uint8_t { fp32, fp16, bf16, int8 };
@@ -226,6 +282,15 @@ class Device {
   virtual std::unique_ptr<Kernel> merge(const Step& /*first*/, const Step& /*second*/) const { return nullptr; }
   /// Whether it can so merge any convolution that `fuses_pool` with the pool of its output.
   virtual bool merges_pool() const { return false; }
+  /// One kernel for two trainable steps, or null. The second's first input is the first's output, which is stored only
+  /// if the second writes parameters. The kernel has the first's weights, and the other inputs and parameters of both.
+  virtual std::unique_ptr<Kernel> fuse_trainable(const Step& /*first*/, const Step& /*second*/) const {
+    return nullptr;
+  }
+  /// Whether `Queue::copy` does without the host.
+  virtual bool copies_quickly() const { return false; }
+  /// Whether it has `make_collage_upload`. Its buffers' handles are then pointers.
+  virtual bool paints() const { return false; }
   /// For `DetectionPlan::scratch`. The heads have no addresses yet.
   virtual std::size_t detection_bytes(std::span<const DeviceHead> /*heads*/, int /*batch*/) const { return 0; }
   /// Device memory that an upload and a queue hold, and that `allocate` really takes.
@@ -239,6 +304,7 @@ class Device {
   virtual std::unique_ptr<Buffer> allocate(std::size_t bytes) const = 0;
   /// For inputs of up to this height and width.
   virtual std::unique_ptr<Upload> make_upload(const Shape& input) const = 0;
+  virtual std::unique_ptr<CollageUpload> make_collage_upload(const CollageRoom& /*room*/) const { return nullptr; }
   /// For batches of up to `batch` images.
   virtual std::unique_ptr<Queue> make_queue(int batch) const = 0;
   /// See backend/nms.h.

@@ -118,9 +118,10 @@ TensorId convolve_backwards(const ops::Convolution& op, Backward& b) {
 }
 
 void rule(const ops::Convolution& op, Backward& b) {
-  b.learn(0, ops::WeightGradient<ops::Convolution>{{}, op}, {b.delta(), b.node().inputs[0]});
-  b.learn(1, ops::DeltaSums{}, {b.delta()});
   b.send(0, [&] { return convolve_backwards(op, b); });
+  b.learn(1, ops::DeltaSums{}, {b.delta()});
+  // It comes last, since a GPU runs it beside the steps that follow, and those are bound by memory.
+  b.learn(0, ops::WeightGradient<ops::Convolution>{{}, op}, {b.delta(), b.node().inputs[0]});
 }
 
 void rule(const ops::LocalConvolution& op, Backward& b) {

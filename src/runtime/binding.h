@@ -17,6 +17,8 @@ class Binding {
 
   /// The steps from `first` up to `last`.
   void launch(Queue& queue, std::size_t first, std::size_t last, int batch);
+  /// See Kernel::refresh.
+  void refresh(Queue& queue, std::size_t step) const { plan_.entries[step].kernel->refresh(queue, arguments_[step]); }
 
  private:
   void describe_neighbours(Address weights);

@@ -99,10 +99,11 @@ ArenaPlan ExecutionPlan::plan_arena(int batch) const {
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const Entry& entry = entries[i];
     if (entry.role != GroupRole::follows) time = i < detection_time ? i : i + 1;
-    for (const TensorId input : entry.step.node.inputs) use(input, time);
+    const std::size_t done = entry.last_step > i ? entry.last_step + 1 : time;
+    for (const TensorId input : entry.step.node.inputs) use(input, done);
     use(entry.step.node.output, time);
     if (entry.second_output) use(*entry.second_output, time);
-    blocks.push_back({entry.kernel->scratch_bytes(batch), time, time});
+    blocks.push_back({entry.kernel->scratch_bytes(batch), time, done});
   }
   for (const TensorId output : graph.outputs) use(output, end_time);
 

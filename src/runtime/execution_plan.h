@@ -45,6 +45,7 @@ struct ExecutionPlan {
     double flops = 0;                         ///< Of its convolutions, for one image.
     std::optional<TensorId> second_output{};  ///< Of a step that was merged into this one.
     GroupRole role = GroupRole::alone;
+    std::size_t last_step = 0;  ///< If it runs beside later steps, the last of them.
   };
 
   struct Head {

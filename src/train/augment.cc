@@ -3,13 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
+#include "backend/collage_packer.h"
 #include "base/errors.h"
 #include "detect/tiles.h"
 
 namespace nightglass {
 namespace {
+
+using ops::Projection;
+using ops::Rectangle;
 
 /// Draws from a stream, one after another.
 class Rng {
@@ -24,7 +29,7 @@ class Rng {
     const float factor = between(1, most);
     return coin() ? factor : 1 / factor;
   }
-  RandomStream branch() { return {stream_.bits(position_++), 0}; }
+  std::uint32_t bits() { return static_cast<std::uint32_t>(stream_.bits(position_++)); }
 
  private:
   const RandomStream& stream_;
@@ -39,16 +44,30 @@ struct Margins {
   float bottom;
 };
 
+/// With the deviation that OpenCV derives from the length.
+std::vector<float> gaussian(int taps) {
+  const int half = taps / 2;
+  const float deviation = 0.3F * static_cast<float>(half - 1) + 0.8F;
+  std::vector<float> weights;
+  for (int i = -half; i <= half; ++i)
+    weights.push_back(std::exp(-static_cast<float>(i * i) / (2 * deviation * deviation)));
+  const float sum = std::accumulate(weights.begin(), weights.end(), 0.F);
+  for (float& weight : weights) weight /= sum;
+  return weights;
+}
+
 class Augmenter {
  public:
   Augmenter(const Augmentation& settings, Size size, const RandomStream& random,
             FunctionRef<LabelledSource(double)> pick)
-      : settings_(settings), size_(size), whole_{0, 0, size.width, size.height}, rng_(random), pick_(pick) {}
+      : settings_(settings), size_(size), whole_{0, 0, size.width, size.height}, rng_(random), pick_(pick) {
+    result_.collage.size = size;
+  }
 
   Augmented classifier_image() {
     const LabelledSource source = pick_(rng_.unit());
-    const auto width = static_cast<float>(source.image->size.width);
-    const auto height = static_cast<float>(source.image->size.height);
+    const auto width = static_cast<float>(source.image->size().width);
+    const auto height = static_cast<float>(source.image->size().height);
     const float aspect = rng_.scale(settings_.aspect);
     const int least = settings_.least_crop > 0 ? settings_.least_crop : size_.width;
     const int most = std::max(least, settings_.most_crop > 0 ? settings_.most_crop : 2 * size_.width);
@@ -66,16 +85,14 @@ class Augmenter {
       return Projection::Point{(std::cos(angle) * u - std::sin(angle) * v) / zoom / aspect,
                                (std::sin(angle) * u + std::cos(angle) * v) / zoom};
     };
-    TrainingCanvas canvas(size_, source.image->channels);
-    canvas.paint(whole_, *source.image,
-                 {{turn(x, y).x + (width - 1) / 2, turn(x, y).y + (height - 1) / 2}, turn(mirror, 0), turn(0, 1)});
-    recolour(canvas, whole_);
-    return {canvas.finish(), source.truths};
+    add_patch(whole_, source,
+              {{turn(x, y).x + (width - 1) / 2, turn(x, y).y + (height - 1) / 2}, turn(mirror, 0), turn(0, 1)});
+    result_.truths = source.truths;
+    return std::move(result_);
   }
 
   Augmented detector_image() {
     const LabelledSource first = pick_(rng_.unit());
-    TrainingCanvas canvas(size_, first.image->channels);
     const bool combines = (settings_.mosaic || settings_.mixup) && rng_.coin();
     if (combines && settings_.mosaic) {
       const auto cut = [&](int extent) {
@@ -83,29 +100,32 @@ class Augmenter {
       };
       const int x = cut(size_.width);
       const int y = cut(size_.height);
-      place(canvas, {0, 0, x, y}, first);
+      place({0, 0, x, y}, first);
       for (const Rectangle& area :
            {Rectangle{x, 0, size_.width, y}, {0, y, x, size_.height}, {x, y, size_.width, size_.height}}) {
-        place(canvas, area, pick_(rng_.unit()));
+        place(area, pick_(rng_.unit()));
       }
     } else {
-      place(canvas, whole_, first);
+      place(whole_, first);
     }
-    if (combines && !settings_.mosaic) {
-      TrainingCanvas other(size_, first.image->channels);
-      place(other, whole_, pick_(rng_.unit()));
-      canvas.average_with(other);
-    }
-    for (std::size_t i = truths_.size(); i > 1; --i)
-      std::swap(truths_[i - 1], truths_[static_cast<std::size_t>(rng_.unit() * static_cast<double>(i))]);
-    truths_.resize(std::min<std::size_t>(truths_.size(), settings_.most_boxes));
-    return {canvas.finish(), std::move(truths_)};
+    result_.collage.mixed = combines && !settings_.mosaic;
+    if (result_.collage.mixed) place(whole_, pick_(rng_.unit()));
+    std::vector<Truth>& truths = result_.truths;
+    for (std::size_t i = truths.size(); i > 1; --i)
+      std::swap(truths[i - 1], truths[static_cast<std::size_t>(rng_.unit() * static_cast<double>(i))]);
+    truths.resize(std::min<std::size_t>(truths.size(), settings_.most_boxes));
+    return std::move(result_);
   }
 
  private:
-  void recolour(TrainingCanvas& canvas, const Rectangle& area) {
-    canvas.recolour(area, {rng_.between(-settings_.hue, settings_.hue), rng_.scale(settings_.saturation),
-                           rng_.scale(settings_.exposure)});
+  ops::Patch& last_patch() { return result_.collage.patches[result_.collage.count - 1]; }
+
+  void add_patch(const Rectangle& area, const LabelledSource& source, const Projection& projection) {
+    const float hue = rng_.between(-settings_.hue, settings_.hue);
+    const ops::ColourChange colour{hue - std::trunc(hue), rng_.scale(settings_.saturation),
+                                   rng_.scale(settings_.exposure)};
+    result_.storage.at(result_.collage.count++).source = source.image;
+    last_patch() = {area, source.image->picture(), projection, colour};
   }
 
   Margins draw_margins(float width, float height) {
@@ -132,7 +152,7 @@ class Augmenter {
   /// A window with the size of one of detection's tiles. Most show an object whole, as large pictures are mostly empty.
   Tile draw_tile(const LabelledSource& source) {
     constexpr double kShareWithObject = 0.75;
-    const Size picture = source.image->size;
+    const Size picture = source.image->size();
     if (!settings_.tile_for) return {0, 0, picture.width, picture.height};
     const std::vector<std::vector<Tile>> grids = tile_pyramid(picture, *settings_.tile_for);
     // Each grid has about a quarter of the tiles of the one before.
@@ -165,9 +185,9 @@ class Augmenter {
     return begin == 0 ? room - skip(padding_after) : skip(padding_before);
   }
 
-  void place(TrainingCanvas& canvas, const Rectangle& area, const LabelledSource& source) {
-    const auto width = static_cast<float>(source.image->size.width);
-    const auto height = static_cast<float>(source.image->size.height);
+  void place(const Rectangle& area, const LabelledSource& source) {
+    const auto width = static_cast<float>(source.image->size().width);
+    const auto height = static_cast<float>(source.image->size().height);
     const Tile tile = draw_tile(source);
     const auto tile_width = static_cast<float>(tile.width);
     const auto tile_height = static_cast<float>(tile.height);
@@ -186,9 +206,7 @@ class Augmenter {
     const float step_y = (height - m.top - m.bottom) / static_cast<float>(size_.height);
     const float edge_x = (mirrored ? width - m.right : m.left) + static_cast<float>(dx) * step_x;
     const float edge_y = m.top + static_cast<float>(dy) * step_y;
-    canvas.paint(area, *source.image,
-                 {{edge_x + (step_x - 1) / 2, edge_y + (step_y - 1) / 2}, {step_x, 0}, {0, step_y}});
-    recolour(canvas, area);
+    add_patch(area, source, {{edge_x + (step_x - 1) / 2, edge_y + (step_y - 1) / 2}, {step_x, 0}, {0, step_y}});
 
     const Rectangle& bounds = settings_.mosaic_bound ? area : whole_;
     std::vector<Rectangle> boxes;
@@ -205,12 +223,12 @@ class Augmenter {
       if (!settings_.tile_for && (right - left) * (bottom - top) < labelled * settings_.least_visible) continue;
       const auto w = static_cast<float>(size_.width);
       const auto h = static_cast<float>(size_.height);
-      truths_.push_back(
+      result_.truths.push_back(
           {class_id, {(left + right) / 2 / w, (top + bottom) / 2 / h, (right - left) / w, (bottom - top) / h}});
       boxes.push_back(
           {static_cast<int>(left), static_cast<int>(top), static_cast<int>(right), static_cast<int>(bottom)});
     }
-    degrade(canvas, area, boxes);
+    degrade(boxes);
   }
 
   /// Of a box that may overhang its image, along one axis.
@@ -230,20 +248,27 @@ class Augmenter {
     return {std::min(first, second), std::max(first, second)};
   }
 
-  void degrade(TrainingCanvas& canvas, const Rectangle& area, std::span<const Rectangle> boxes) {
+  void blur(int taps, const std::vector<Rectangle>& sharp) {
+    Augmented::Storage& storage = result_.storage.at(result_.collage.count - 1);
+    storage.blur_weights = std::make_shared<const std::vector<float>>(gaussian(taps));
+    storage.sharp = std::make_shared<const std::vector<Rectangle>>(sharp);
+    last_patch().blur = {taps, static_cast<int>(sharp.size()), storage.blur_weights->data(), storage.sharp->data()};
+  }
+
+  void degrade(const std::vector<Rectangle>& boxes) {
     if (const double choice = settings_.blur > 0 ? 3 * rng_.unit() : 0; choice >= 1) {
       constexpr int kBackgroundTaps = 17;
       int taps = settings_.blur;
       for (const Rectangle& box : boxes)
         taps = std::min(taps, std::min(box.right - box.left, box.bottom - box.top) / 8);
       if (choice < 2 || settings_.blur == 1) {
-        canvas.blur(area, kBackgroundTaps, boxes);
+        blur(kBackgroundTaps, boxes);
       } else if (taps > 1) {
-        canvas.blur(area, taps / 2 * 2 + 1, {});
+        blur(taps / 2 * 2 + 1, {});
       }
     }
     if (settings_.noise > 0 && rng_.coin())
-      canvas.add_noise(area, static_cast<float>(std::min(settings_.noise, 127)), rng_.branch());
+      last_patch().noise = {static_cast<float>(std::min(settings_.noise, 127)), rng_.bits()};
   }
 
   const Augmentation& settings_;
@@ -251,7 +276,7 @@ class Augmenter {
   Rectangle whole_;
   Rng rng_;
   FunctionRef<LabelledSource(double)> pick_;
-  std::vector<Truth> truths_;
+  Augmented result_;
 };
 
 float real_within(Section& section, std::string_view key, float least, float most) {
@@ -311,6 +336,17 @@ Size Augmentation::size_at(std::int64_t iteration, int iterations, Size usual, s
   };
   const Size size{scaled(usual.width), scaled(usual.height)};
   return factor < 1 && (size.width > usual.width || size.height > usual.height) ? usual : size;
+}
+
+void Augmented::fit_to_send() {
+  for (int i = 0; i < collage.count; ++i) {
+    ops::Patch& patch = collage.patches[i];
+    if (CollagePacker::takes(collage, patch)) continue;
+    auto painted = std::make_shared<const SourceImage>(patch);
+    const Projection shift{{-static_cast<float>(patch.area.left), -static_cast<float>(patch.area.top)}};
+    patch = {patch.area, painted->picture(), shift};
+    storage.at(i) = {std::move(painted)};
+  }
 }
 
 Augmented augment(const Augmentation& settings, Size size, const RandomStream& random,

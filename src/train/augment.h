@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/random.h"
 #include "formats/cfg.h"
 #include "nightglass/detection.h"
 #include "train/canvas.h"
@@ -54,9 +56,20 @@ struct LabelledSource {
   std::vector<Truth> truths;
 };
 
+/// A training image that is yet to be painted, with all that its collage points to.
 struct Augmented {
-  Image image;
-  std::vector<Truth> truths;
+  struct Storage {
+    std::shared_ptr<const SourceImage> source{};
+    std::shared_ptr<const std::vector<float>> blur_weights{};
+    std::shared_ptr<const std::vector<ops::Rectangle>> sharp{};
+  };
+
+  ops::Collage collage{};
+  std::array<Storage, ops::Collage::kMostPatches> storage{};
+  std::vector<Truth> truths{};
+
+  /// Paints the patches that CollagePacker would not take, and leaves in their place ones that copy the result.
+  void fit_to_send();
 };
 
 /// One training image. `pick` gives the example that a number from 0 up to 1 stands for.

@@ -23,9 +23,15 @@ CheckpointSaver::CheckpointSaver(const RunFolder& files, Listener listener, cons
       metrics_(files.metrics(), score_name, history, last_row),
       saved_iteration_(history.empty() ? 0 : history.back().iteration) {}
 
+void CheckpointSaver::Snapshot::read(const TrainerState& trainer) {
+  state.weights = trainer.weights_file();
+  state.optimizer = trainer.optimizer_state();
+  if (trainer.has_average()) averaged_weights = trainer.weights_file(TrainerState::Values::averaged);
+}
+
 void CheckpointSaver::start(Snapshot snapshot) {
   finish();
-  if (listener_) return write(snapshot);
+  if (listener_) return write(std::move(snapshot));
   writing_ = std::async([this, held = std::move(snapshot)]() mutable { write(std::exchange(held, {})); });
 }
 
@@ -48,7 +54,8 @@ std::int64_t CheckpointSaver::saved_iteration() const {
 }
 
 /// The state comes first, because a resumed run can restore the other files from it.
-void CheckpointSaver::write(const Snapshot& snapshot) {
+void CheckpointSaver::write(Snapshot snapshot) {
+  if (snapshot.unread) snapshot.read(*snapshot.unread);
   const Checkpoint& state = snapshot.state;
   write_file(files_.state(), state.encode(), os::Durability::power_cut);
   if (!state.history.empty()) saved_iteration_ = state.history.back().iteration;

@@ -6,6 +6,7 @@
 
 #include "train/checkpoint.h"
 #include "train/run_folder.h"
+#include "train/trainer_state.h"
 
 namespace nightglass {
 
@@ -24,6 +25,10 @@ class CheckpointSaver {
     std::int64_t last_row = 0;  ///< For the CSV file, whose row of an iteration waits for its score.
     bool is_best = false;
     std::vector<std::byte> averaged_weights{};  ///< Empty without an average.
+    std::optional<TrainerState> unread{};       ///< If set, the saver reads it before it writes.
+
+    /// Fills in the weights and the optimiser.
+    void read(const TrainerState& trainer);
   };
 
   /// `history` and `last_row` are those of the checkpoint that the run resumes from, if any.
@@ -40,7 +45,7 @@ class CheckpointSaver {
   std::int64_t saved_iteration() const;
 
  private:
-  void write(const Snapshot& snapshot);
+  void write(Snapshot snapshot);
   void write_weights(std::string_view kind, std::span<const std::byte> bytes) const;
 
   const RunFolder& files_;

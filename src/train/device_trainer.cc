@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/collage_packer.h"
 #include "backend/generic_kernel.h"
 #include "backend/registry.h"
 #include "base/errors.h"
@@ -59,8 +60,11 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
   const Size largest = options_.largest_size.value_or(Size{});
   const Shape upload{info_.input.channels, std::max(info_.input.height, largest.height),
                      std::max(info_.input.width, largest.width)};
-  for (BatchUploader& uploader : uploaders_) uploader = BatchUploader(*device_, upload, mini_batch());
-  enter(compile(network_, stopped_layer(network_.cfg, iteration())), 0);
+  for (BatchUploader& uploader : uploaders_)
+    uploader = paints() ? BatchUploader(*device_, collage_room(upload)) : BatchUploader(*device_, upload, mini_batch());
+  stopped_layer_ = stopped_layer(network_.cfg, iteration());
+  enter(compile(network_, stopped_layer_), 0);
+  use_spare_memory();
   // The starting weights are on the device now, and their file may go.
   options_.weights.reset();
   for (Graph* graph : {&network_.graph, &compiled_->training.graph, &compiled_->plan.graph}) {
@@ -71,15 +75,20 @@ DeviceTrainer::DeviceTrainer(std::shared_ptr<const Device> device, InputFile cfg
   info_.warnings.insert(info_.warnings.end(), warnings.begin(), warnings.end());
 }
 
-std::unique_ptr<DeviceTrainer::TrainingPlan> DeviceTrainer::compile(Network& network, int stopped_layer) const {
+std::unique_ptr<TrainingPlan> DeviceTrainer::compile(Network& network, int stopped_layer) const {
   TrainingGraph training = build_training_graph(network, {mini_batch(), stopped_layer, schedule_.burn_in()});
-  CompileOptions how{.use = Use::training};
-  if (reducer_) how.leading_parameters = GradientReducer::leading_parameters(training);
-  ExecutionPlan plan(device_, training.graph, how);
-  ArenaPlan arena = plan.plan_arena(mini_batch());
-  const Shape input = plan.input_shape();
-  return std::make_unique<TrainingPlan>(
-      TrainingPlan{{input.width, input.height}, stopped_layer, std::move(training), std::move(plan), std::move(arena)});
+  std::vector<ParameterId> leading;
+  if (reducer_) leading = GradientReducer::leading_parameters(training);
+  return std::make_unique<TrainingPlan>(device_, std::move(training), std::move(leading), mini_batch(), lean_);
+}
+
+/// With the two uploaders.
+std::size_t DeviceTrainer::bytes_of_plan(const TrainingPlan& compiled) const {
+  const Shape& input = compiled.plan.input_shape();
+  const std::size_t uploader = paints() ? device_->allocation_bytes(CollagePacker::capacity(collage_room(input)))
+                                        : mini_batch() * device_->upload_bytes(input);
+  return compiled.plan.program_bytes() + device_->allocation_bytes(compiled.arena.memory.bytes) +
+         device_->queue_bytes(mini_batch()) + 2 * uploader;
 }
 
 /// Finds subdivisions that give every rank a mini-batch, and that fit the memory of each.
@@ -149,16 +158,19 @@ void DeviceTrainer::fit_memory() {
   for (info_.subdivisions = options_.subdivisions.value_or(written); info_.subdivisions <= last; ++info_.subdivisions) {
     if (info_.batch % info_.subdivisions != 0 || mini_batch() > limits::kBatch) continue;
     if (info_.subdivisions != written && !suits_ranks(info_.subdivisions)) continue;
-    const std::unique_ptr<TrainingPlan> compiled = compile(largest, stopped);
+    // While there is a choice, a tenth stays free for the driver's own needs and for a display.
+    const std::size_t room = room_in(info_.subdivisions < last ? device.free_bytes / 10 * 9 : device.free_bytes);
+    lean_ = false;
+    std::unique_ptr<TrainingPlan> compiled = compile(largest, stopped);
+    lean_ = bytes_of_plan(*compiled) > room && compiled->could_be_leaner();
+    if (lean_) compiled = compile(largest, stopped);
     if (info_.subdivisions < last && !fits_banks(compiled->plan, mini_batch())) continue;
     require_banks(compiled->plan, mini_batch());
     parameter_bytes_ = compiled->plan.weights_size;
     arena_bytes_ = compiled->arena.memory.bytes;
-    const std::size_t second_uploader = mini_batch() * device_->upload_bytes(compiled->plan.input_shape());
-    info_.bytes = compiled->plan.program_bytes() + compiled->plan.context_bytes(mini_batch()) + second_uploader;
-    // While there is a choice, a tenth stays free for the driver's own needs and for a display.
-    const std::size_t room = room_in(info_.subdivisions < last ? device.free_bytes / 10 * 9 : device.free_bytes);
+    info_.bytes = bytes_of_plan(*compiled);
     if (info_.bytes > room) continue;
+    spare_bytes_ = room - info_.bytes;
     if (info_.subdivisions != written && !options_.subdivisions) {
       info_.warnings.push_back(fmt::format("subdivisions is raised from {} to {}, so that training fits in {}", written,
                                            info_.subdivisions, describe_bytes(room)));
@@ -170,6 +182,25 @@ void DeviceTrainer::fit_memory() {
       describe_bytes(info_.bytes + options_.reserved_bytes), device.id, last,
       options_.memory_limit ? fmt::format("the memory limit is {}; ", describe_bytes(*options_.memory_limit)) : "only ",
       describe_bytes(device.free_bytes), options_.memory_limit ? ", or raise the limit" : ", or free some memory");
+}
+
+/// For the pictures, and for a copy of the state. Neither changes a result.
+void DeviceTrainer::use_spare_memory() {
+  // The rest is for the driver's recordings, and for a smaller input that packs worse.
+  std::size_t spare = spare_bytes_ / 4 * 3;
+  const std::size_t pictures = paints() ? options_.pictures->bytes : 0;
+  const std::size_t copy = device_->allocation_bytes(state_bytes());
+  if (options_.copies_state && device_->copies_quickly() && (copy + pictures <= spare || copy <= spare / 4)) {
+    try {
+      state_copy_ = std::make_shared<StateCopy>(StateCopy{device_, device_->allocate(copy), device_->make_queue(1)});
+      spare -= copy;
+      info_.bytes += copy;
+    } catch (const MemoryError&) {  // NOLINT(bugprone-empty-catch): another program came first, so checkpoints wait
+    }
+  }
+  if (!paints()) return;
+  picture_store_ = std::make_shared<PictureStore>(device_, std::min(pictures, spare));
+  info_.bytes += picture_store_->capacity();
 }
 
 void DeviceTrainer::enter(std::unique_ptr<TrainingPlan> compiled, ParameterId first_to_write) {
@@ -205,69 +236,42 @@ void DeviceTrainer::write_parameter(ParameterId id, std::span<const std::byte> b
   parameters_->write(compiled_->plan.parameter_offsets[id] + offset, bytes);
 }
 
-std::vector<float> DeviceTrainer::read_parameter(ParameterId id) {
-  std::vector<float> values(compiled_->plan.graph.parameters[id].size());
-  compiled_->queue->read({parameters_.get(), compiled_->plan.parameter_offsets[id]},
-                         std::as_writable_bytes(std::span(values)));
-  return values;
-}
-
 void DeviceTrainer::require_intact() const {
   if (broken_) fail<ArgumentError>("this trainer failed in the middle of an update. Start again from saved weights");
   device_->require_usable();
 }
 
-std::vector<std::byte> DeviceTrainer::weights_file(Values values) {
+TrainerState DeviceTrainer::state() {
   require_intact();
-  const std::vector<TrainingGraph::Learnable>& learnables = compiled_->training.learnables;
-  return encode_weights(network_, seen_, [&](const StoredArray& array) {
-    const auto learnable = std::ranges::find(learnables, array.parameter, &TrainingGraph::Learnable::value);
-    const bool averaged =
-        values == Values::averaged && has_average_ && learnable != learnables.end() && learnable->average;
-    std::vector<float> read = read_parameter(averaged ? *learnable->average : array.parameter);
-    if (!std::ranges::all_of(read, is_finite)) {
-      fail<DivergenceError>(
-          "layer {} has values that are not finite after iteration {}, so the weights are not saved. Lower "
-          "learning_rate, or raise burn_in",
-          array.layer, iteration());
-    }
-    return read;
-  });
+  const auto read = [this](std::size_t offset, std::span<std::byte> to) {
+    compiled_->queue->read({parameters_.get(), offset}, to);
+  };
+  return {network_, *compiled_, {seen_, iteration(), has_average_}, read};
 }
 
-std::vector<ParameterId> DeviceTrainer::optimizer_parameters() const {
-  std::vector<ParameterId> ids;
-  for (const TrainingGraph::Learnable& learnable : compiled_->training.learnables) {
-    if (learnable.accumulates) ids.push_back(learnable.delta);
-    ids.insert(ids.end(), learnable.optimizer.begin(), learnable.optimizer.end());
-    if (learnable.average) ids.push_back(*learnable.average);
-  }
-  return ids;
-}
-
-std::vector<float> DeviceTrainer::optimizer_state() {
+std::optional<TrainerState> DeviceTrainer::copied_state() {
   require_intact();
-  std::vector<float> state;
-  for (const ParameterId id : optimizer_parameters()) {
-    const std::vector<float> values = read_parameter(id);
-    state.insert(state.end(), values.begin(), values.end());
-  }
-  return state;
+  if (!state_copy_) return std::nullopt;
+  compiled_->queue->copy({state_copy_->buffer.get()}, {parameters_.get()}, state_bytes());
+  const auto read = [copy = state_copy_](std::size_t offset, std::span<std::byte> to) {
+    copy->queue->read({copy->buffer.get(), offset}, to);
+  };
+  return TrainerState(network_, *compiled_, {seen_, iteration(), has_average_}, read);
 }
 
 void DeviceTrainer::restore_optimizer_state(std::span<const float> state) {
-  const std::vector<Parameter>& parameters = compiled_->plan.graph.parameters;
-  std::size_t needed = 0;
-  for (const ParameterId id : optimizer_parameters()) needed += parameters[id].size();
+  const TrainerState own = this->state();
+  const std::size_t needed = own.optimizer_size();
   if (state.size() != needed) {
     fail<InputError>(
         "the optimiser's state has {} values, and {} needs {}. It was saved for other layers, or with other adam or "
         "ema_alpha settings",
         state.size(), cfg_.name(), needed);
   }
-  for (const ParameterId id : optimizer_parameters()) {
-    write_parameter(id, std::as_bytes(state.first(parameters[id].size())));
-    state = state.subspan(parameters[id].size());
+  compiled_->queue->settle();
+  for (const auto& [offset, size] : own.optimizer_arrays()) {
+    parameters_->write(offset, std::as_bytes(state.first(size)));
+    state = state.subspan(size);
   }
   if (reducer_) reducer_->drop_held_deltas(iteration());
   has_average_ = is_time_to_average() && iteration() > 0;

@@ -10,11 +10,11 @@
 
 #include "base/file.h"
 #include "nightglass/train.h"
-#include "runtime/binding.h"
 #include "train/batch_uploader.h"
 #include "train/gradient_reducer.h"
+#include "train/picture_store.h"
 #include "train/schedule.h"
-#include "train/training_graph.h"
+#include "train/trainer_state.h"
 
 namespace nightglass {
 
@@ -32,6 +32,9 @@ struct DeviceTrainerOptions {
   /// Those that it trains with. All make their trainers together, from the same files, and step them together.
   Ranks* ranks = nullptr;
   std::vector<std::string> warnings{};  ///< The caller's, to go with its own.
+  /// If the caller can give collages. Where the trainer then has a `picture_store`, it takes nothing else.
+  std::optional<PictureNeeds> pictures{};
+  bool copies_state = false;  ///< Whether to keep room for `copied_state`.
 };
 
 /// A network being trained on one device: the weights, the optimiser, and one update at a time.
@@ -53,6 +56,8 @@ class DeviceTrainer {
 
   /// The images of each batch that this rank takes: all, if it is alone.
   ImageRange share() const { return {mini_batches().first * mini_batch(), mini_batches().count * mini_batch()}; }
+  /// Null unless the device paints. It has what memory training leaves.
+  const std::shared_ptr<PictureStore>& picture_store() const { return picture_store_; }
   /// False after a failure in the middle of an update.
   bool is_intact() const { return !broken_; }
 
@@ -68,14 +73,17 @@ class DeviceTrainer {
   /// batch, and stays valid until that step or the trainer ends.
   float step(Batch batch, FunctionRef<Batch()> following);
 
-  enum class Values : std::uint8_t { current, averaged };
+  using Values = TrainerState::Values;
   /// Whether `ema_alpha` has an average under way.
   bool has_average() const { return has_average_; }
-  /// A file in Darknet's format. Throws DivergenceError if a value is not finite.
-  std::vector<std::byte> weights_file(Values values = Values::current);
+  /// It can be read until the next step.
+  TrainerState state();
+  /// One that reads a copy on the device, from any thread and also after the trainer has ended, until this is called
+  /// again. None unless `copies_state` was asked for and the device has room.
+  std::optional<TrainerState> copied_state();
 
-  /// All that the weights file lacks in order to go on exactly: piled-up deltas, velocities, squares and averages.
-  std::vector<float> optimizer_state();
+  std::vector<std::byte> weights_file(Values values = Values::current) { return state().weights_file(values); }
+  std::vector<float> optimizer_state() { return state().optimizer_state(); }
   /// Throws InputError if it has another length than this network's.
   void restore_optimizer_state(std::span<const float> state);
 
@@ -83,25 +91,24 @@ class DeviceTrainer {
   std::vector<float> loss_delta(std::size_t loss);
 
  private:
-  /// The training graph compiled for one input size and one set of frozen layers.
-  struct TrainingPlan {
-    Size size;
-    int stopped_layer;
-    TrainingGraph training;
-    ExecutionPlan plan;
-    ArenaPlan arena;
-    std::optional<Binding> binding{};
-    std::unique_ptr<Queue> queue{};  ///< Its recordings are of this plan alone.
+  struct StateCopy {
+    std::shared_ptr<const Device> device;
+    std::unique_ptr<Buffer> buffer;
+    std::unique_ptr<Queue> queue;
   };
 
   std::unique_ptr<TrainingPlan> compile(Network& network, int stopped_layer) const;
   void spread_over_ranks();
   bool suits_ranks(int subdivisions) const;
   void fit_memory();
+  void use_spare_memory();
+  std::size_t bytes_of_plan(const TrainingPlan& compiled) const;
+  bool paints() const { return options_.pictures && device_->paints(); }
+  CollageRoom collage_room(const Shape& input) const { return {input, mini_batch(), options_.pictures->sharp_boxes}; }
   void enter(std::unique_ptr<TrainingPlan> compiled, ParameterId first_to_write);
   double run_mini_batches(Batch batch, FunctionRef<Batch()> following);
-  void launch_mini_batch(Batch images, bool is_last);
-  double read_loss();
+  void launch_forward(Batch images);
+  double run_backward(bool is_last, FunctionRef<void()> meanwhile);
   double gather_loss(double own);
   void update();
   bool is_time_to_average() const;
@@ -111,9 +118,11 @@ class DeviceTrainer {
   MiniBatchRange mini_batches() const {
     return MiniBatchRange::of(reducer_ ? options_.ranks->index() : 0, info_.ranks, info_.subdivisions);
   }
-  std::vector<ParameterId> optimizer_parameters() const;
+  std::size_t state_bytes() const {
+    return compiled_->plan.parameter_offsets[compiled_->training.persistent_parameters];
+  }
+  Address address_of(ParameterId id) const { return {parameters_.get(), compiled_->plan.parameter_offsets[id]}; }
   void write_parameter(ParameterId id, std::span<const std::byte> bytes, std::size_t offset = 0);
-  std::vector<float> read_parameter(ParameterId id);
 
   std::shared_ptr<const Device> device_;
   InputFile cfg_;
@@ -130,10 +139,15 @@ class DeviceTrainer {
   // Sized for the largest plan, and kept for the whole run.
   std::size_t parameter_bytes_ = 0;
   std::size_t arena_bytes_ = 0;
+  std::size_t spare_bytes_ = 0;
+  bool lean_ = false;
+  std::shared_ptr<PictureStore> picture_store_;
+  std::shared_ptr<StateCopy> state_copy_;
   std::unique_ptr<Buffer> parameters_;
   std::unique_ptr<Buffer> arena_;
   std::array<BatchUploader, 2> uploaders_;  // the first is the next to deliver
   std::unique_ptr<TrainingPlan> compiled_;
+  int stopped_layer_ = -1;                  // of that plan
   std::optional<GradientReducer> reducer_;  // last, so that its sums end before their memory goes
 };
 

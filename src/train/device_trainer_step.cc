@@ -21,7 +21,7 @@ constexpr int kIterationsAfterAveraging = 1000;
 constexpr std::uint64_t kDropoutStream = 1ULL << 40;
 constexpr std::uint64_t kRateStream = kDropoutStream + 1;
 
-enum Recording : int { mini_batch_steps, update_steps, first_overlapped_part };
+enum Recording : int { forward_steps, backward_steps, update_steps, first_overlapped_part };
 
 template <class T>
 std::span<const std::byte> bytes_of(const T& value) {
@@ -138,56 +138,70 @@ float DeviceTrainer::step(Batch batch, FunctionRef<Batch()> following) {
 double DeviceTrainer::run_mini_batches(Batch batch, FunctionRef<Batch()> following) {
   const Size size{batch[0].image.width, batch[0].image.height};
   const int stopped = stopped_layer(network_.cfg, iteration());
-  if (size != compiled_->size || stopped != compiled_->stopped_layer) {
+  if (size != compiled_->size() || stopped != stopped_layer_) {
     Network network = read_network(cfg_, pixels(info_.input) > 1 ? std::optional(size) : std::nullopt, Use::training);
     enter(compile(network, stopped), compiled_->training.persistent_parameters);
+    stopped_layer_ = stopped;
   }
+  compiled_->prepare_weights();
   // Dropout and the warm-up go by the count of images, so a rank counts those of the others too.
   const std::uint64_t seen_after = seen_ + info_.batch;
   seen_ += share().first;
   double loss = 0;
   head_reports_.clear();
   while (!batch.empty()) {
-    launch_mini_batch(batch.first(mini_batch()), std::ssize(batch) == mini_batch());
+    launch_forward(batch.first(mini_batch()));
     batch = batch.subspan(mini_batch());
-    if (const Batch next = batch.empty() ? following() : batch; !next.empty())
-      uploaders_[0].start(next.first(mini_batch()));
-    loss += read_loss();
+    loss += run_backward(batch.empty(), [&] {
+      if (const Batch next = batch.empty() ? following() : batch; !next.empty())
+        uploaders_[0].start(next.first(mini_batch()));
+    });
   }
   seen_ = seen_after;
   return loss;
 }
 
-void DeviceTrainer::launch_mini_batch(Batch images, bool is_last) {
+void DeviceTrainer::launch_forward(Batch images) {
   TrainingPlan& compiled = *compiled_;
   seen_ += images.size();
-  // The last mini-batch has finished with these, since its loss was read.
   const std::uint64_t bits = RandomStream(options_.seed, kDropoutStream).bits(seen_);
   const ops::Controls controls{static_cast<float>(bits & 0xFFFFFF), static_cast<float>(bits >> 40),
                                seen_ < kRegionWarmUp ? 1.F : 0.F};
-  write_parameter(compiled.training.controls, bytes_of(controls));
+  compiled.queue->write(address_of(compiled.training.controls), bytes_of(controls));
   const std::vector<float> truths = truth_rows(images, compiled.training.most_truths);
-  write_parameter(compiled.training.truths, std::as_bytes(std::span(truths)));
+  compiled.queue->write(address_of(compiled.training.truths), std::as_bytes(std::span(truths)));
 
   uploaders_[0].deliver(images, *compiled.queue, compiled.binding->tensor(Graph::kInput));
   std::swap(uploaders_[0], uploaders_[1]);
-  const auto launch = [&](int recording, std::size_t first, std::size_t last) {
-    compiled.queue->replay(recording, [&] { compiled.binding->launch(*compiled.queue, first, last, mini_batch()); });
-  };
-  if (!reducer_ || !is_last)
-    return launch(mini_batch_steps, 0, compiled.plan.entries.size() - compiled.training.update_nodes);
-  reducer_->overlap(
-      [&](int part, std::size_t first, std::size_t last) { launch(first_overlapped_part + part, first, last); });
+  compiled.launch(forward_steps, compiled.forward_step, compiled.backward_step);
 }
 
-/// Waits for the mini-batch.
-double DeviceTrainer::read_loss() {
-  const std::vector<TrainingGraph::Loss>& losses = compiled_->training.losses;
+/// Returns the loss as soon as the forward pass has it, so that the device gets its next work during the backward pass.
+double DeviceTrainer::run_backward(bool is_last, FunctionRef<void()> meanwhile) {
+  TrainingPlan& compiled = *compiled_;
+  const std::vector<TrainingGraph::Loss>& losses = compiled.training.losses;
+  std::vector sums(losses.size(), std::vector<float>(mini_batch() * std::size_t{ops::LossSums::kCount}));
+  std::vector<Queue::Reading> readings;
+  for (const TrainingGraph::Loss& loss : losses)
+    readings.push_back({address_of(loss.sums), std::as_writable_bytes(std::span(sums[readings.size()]))});
+
+  if (reducer_ && is_last) {
+    reducer_->overlap(compiled.backward_step, [&](int part, std::size_t first, std::size_t last) {
+      compiled.launch(first_overlapped_part + part, first, last);
+    });
+    compiled.queue->read_during(readings, meanwhile);  // after which the queue is idle, as the reducer needs
+  } else {
+    compiled.queue->read_during(readings, [&] {
+      compiled.launch(backward_steps, compiled.backward_step, compiled.update_step);
+      meanwhile();
+    });
+  }
+
   double cost = 0;
-  for (const TrainingGraph::Loss& loss : losses) {
-    const Totals totals(read_parameter(loss.sums));
-    cost += totals.cost(loss);
-    if (info_.detector) head_reports_.push_back(totals.report(loss));
+  for (std::size_t i = 0; i < losses.size(); ++i) {
+    const Totals totals(sums[i]);
+    cost += totals.cost(losses[i]);
+    if (info_.detector) head_reports_.push_back(totals.report(losses[i]));
   }
   return cost / static_cast<double>(losses.size());
 }
@@ -230,11 +244,8 @@ void DeviceTrainer::update() {
     controls.adopt_average = 1;
   }
   TrainingPlan& compiled = *compiled_;
-  write_parameter(compiled.training.update_controls, bytes_of(controls));
-  const std::size_t steps = compiled.plan.entries.size();
-  compiled.queue->replay(update_steps, [&] {
-    compiled.binding->launch(*compiled.queue, steps - compiled.training.update_nodes, steps, 1);
-  });
+  compiled.queue->write(address_of(compiled.training.update_controls), bytes_of(controls));
+  compiled.launch(update_steps, compiled.update_step, compiled.plan.entries.size());
 }
 
 std::vector<float> DeviceTrainer::loss_delta(std::size_t loss) {

@@ -80,9 +80,10 @@ void GradientReducer::find_deltas(const TrainingGraph& training, const Execution
   const Graph& graph = plan.graph;
   std::vector<std::size_t> ready(graph.parameters.size());
   std::vector first_update(graph.parameters.size(), std::numeric_limits<std::int64_t>::max());
-  for (std::size_t step = 0; step < graph.nodes.size(); ++step) {
-    const auto* update = std::get_if<ops::Update>(&graph.nodes[step].op);
-    for (const ParameterId id : graph.nodes[step].parameters) {
+  for (std::size_t step = 0; step < plan.entries.size(); ++step) {
+    const Node& node = plan.entries[step].step.node;
+    const auto* update = std::get_if<ops::Update>(&node.op);
+    for (const ParameterId id : node.parameters) {
       if (update != nullptr) first_update[id] = update->first_iteration;
       if (update == nullptr) ready[id] = step + 1;
     }
@@ -113,9 +114,8 @@ void GradientReducer::fill_buckets() {
   std::ranges::stable_sort(buckets_, {}, &Bucket::ready);
 }
 
-void GradientReducer::overlap(FunctionRef<void(int, std::size_t, std::size_t)> launch) {
+void GradientReducer::overlap(std::size_t launched, FunctionRef<void(int, std::size_t, std::size_t)> launch) {
   int part = 0;
-  std::size_t launched = 0;
   const auto launch_up_to = [&](std::size_t step) {
     if (step > launched) launch(part++, std::exchange(launched, step), step);
   };

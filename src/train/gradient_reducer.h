@@ -47,8 +47,8 @@ class GradientReducer {
 
   /// For each new plan, once its parameters are written.
   void prepare(const TrainingGraph& training, const ExecutionPlan& plan, Queue& queue, Buffer& parameters);
-  /// Launches the last mini-batch in parts, which are the same each time, and sends the buckets between them.
-  void overlap(FunctionRef<void(int part, std::size_t first_step, std::size_t last_step)> launch);
+  /// Launches the rest of the last mini-batch in parts, which are the same each time, and sends the buckets between.
+  void overlap(std::size_t launched, FunctionRef<void(int part, std::size_t first_step, std::size_t last_step)> launch);
   /// When the queue is idle. Leaves the device with the whole iteration's deltas and statistics.
   void finish(const MiniBatchRange& share);
   /// A delta that `iteration`'s update holds back is already the sum over all ranks. Only the root keeps it, so that

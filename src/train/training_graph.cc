@@ -33,6 +33,9 @@ class Builder {
     append_gradients(graph(), forward_nodes, {add_losses(), deltas_, passes});
     // Now that the gradients read what they need, what only one node reads is free to be fused.
     passes::fuse_epilogues(graph());
+    const auto others = std::ranges::stable_partition(
+        graph().nodes, [](const Node& node) { return std::holds_alternative<ops::PhaseKernels>(node.op); });
+    result_.preparing_nodes = graph().nodes.size() - others.size();
     add_updates();
     return std::move(result_);
   }

@@ -26,7 +26,9 @@ struct TrainingGraph {
   };
 
   Graph graph;
-  /// The update is this many nodes at the end. Those before them run for each mini-batch.
+  /// This many nodes at the start work on the weights alone, and run once for each update.
+  std::size_t preparing_nodes = 0;
+  /// The update is this many nodes at the end. Those in between run for each mini-batch.
   std::size_t update_nodes = 0;
   /// Parameters below this carry a run's state, and are the same in every graph of one cfg.
   ParameterId persistent_parameters = 0;

@@ -142,6 +142,8 @@ class TrainingRun {
     options_.evaluation.tile |= options_.tile;
     DeviceTrainerOptions more{.shortest_burn_in = state_.shortest_burn_in,
                               .largest_size = augmentation.largest_size({input.width, input.height})};
+    more.copies_state = ranks_.is_root();
+    more.pictures = picture_needs(checked.train, augmentation, input.channels);
     if (evaluates()) {
       const Validator::Source source = dataset_ != nullptr ? Validator::Source(dataset_) : data_.path();
       more.reserved_bytes =
@@ -182,7 +184,7 @@ class TrainingRun {
                                              options.memory_limit.value_or(std::size_t{16} << 30) / 4);
     loader_.emplace(std::move(checked.train),
                     LoaderSettings{augmentation, input, info().batch, info().iterations, options.seed,
-                                   placement_.threads, cache_bytes, trainer_->share()},
+                                   placement_.threads, cache_bytes, trainer_->share(), trainer_->picture_store()},
                     iteration());
   }
 
@@ -319,9 +321,8 @@ class TrainingRun {
     saver_->finish();  // so that only one copy of the state is held
     thin_out(history(), saver_->saved_iteration());
     CheckpointSaver::Snapshot snapshot{state_, last_complete_row(), is_best_so_far()};
-    snapshot.state.weights = trainer_->weights_file();
-    snapshot.state.optimizer = trainer_->optimizer_state();
-    if (trainer_->has_average()) snapshot.averaged_weights = trainer_->weights_file(DeviceTrainer::Values::averaged);
+    snapshot.unread = trainer_->copied_state();
+    if (!snapshot.unread) snapshot.read(trainer_->state());
     saver_->start(std::move(snapshot));
     last_checkpoint_ = iteration();
   }

@@ -106,6 +106,12 @@ class Kernels : public OnCard {
                            {{layer.op.filters, layer.columns()}, {1, layer.op.filters}});
   }
 
+  void expect_same_gradient(const Layer& layer) {
+    const ops::WeightGradient<ops::Convolution> op{{layer.op.filters * static_cast<int>(layer.columns())}, layer.op};
+    expect_same_as_generic(op, {inner(layer.output), device->layout(layer.input, Role::input)}, {1, 1, 1},
+                           {{layer.op.filters, layer.columns()}});
+  }
+
   Layout inner(const Shape& shape) const { return device->layout(shape, Role::inner); }
 
   const Device* device = nullptr;
@@ -127,7 +133,10 @@ class Kernels : public OnCard {
     for (ParameterId id = 0; trainable && id < graph.parameters.size(); ++id)
       arguments.parameters.push_back(tensor_of(*device, Layout{}, graph.read(id)).address);
     const std::unique_ptr<Queue> queue = device->make_queue(arguments.batch);
+    if (trainable) kernel.refresh(*queue, arguments);
+    queue->join(0);
     kernel.launch(*queue, arguments);
+    queue->join(0);
 
     const bool reduces = writes_parameters(step.node.op);
     const std::size_t bytes = reduces ? graph.parameters[0].size() * sizeof(float)
@@ -153,11 +162,23 @@ TEST_F(Kernels, ConvolutionsWithLiveWeightsAreExact) {
 }
 
 TEST_F(Kernels, KernelGradientsAreExact) {
-  on_many_cards(Use::training, 150, [&] {
-    const Layer layer = between(0, 4) == 0 ? random_depthwise() : random_convolution();
-    const ops::WeightGradient<ops::Convolution> op{{layer.op.filters * static_cast<int>(layer.columns())}, layer.op};
-    expect_same_as_generic(op, {inner(layer.output), device->layout(layer.input, Role::input)}, {1, 1, 1},
-                           {{layer.op.filters, layer.columns()}});
+  on_many_cards(Use::training, 150,
+                [&] { expect_same_gradient(between(0, 4) == 0 ? random_depthwise() : random_convolution()); });
+}
+
+TEST_F(Kernels, KernelGradientsOfNarrowLayersAreExact) {
+  on_many_cards(Use::training, 60, [&] {
+    const int channels = between(0, 1) == 0 ? between(1, 4) : between(5, 140);
+    const int size = between(2, 5);
+    const bool depthwise = between(0, 3) == 0;
+    const ops::Convolution op{.filters = depthwise ? channels : between(1, 128),
+                              .size = {size, size},
+                              .padding = between(0, size - 1),
+                              .dilation = size < 4 ? between(1, 2) : 1,
+                              .groups = depthwise ? channels : 1};
+    // Maps that patches of 8x8 nearly cover.
+    const auto side = [&] { return 8 * between(2, 3) - between(0, 1) + (size - 1) * op.dilation - 2 * op.padding; };
+    expect_same_gradient(with_output(op, {channels, side(), side()}));
   });
 }
 
@@ -176,6 +197,9 @@ TEST_F(Kernels, DeltasGoBackExactly) {
     const ops::Pool pool{ops::Pool::Kind::max, size, {between(1, 3), between(1, 3)}, between(0, size - 1)};
     expect_same_as_generic(ops::Gradient<ops::Pool>{pool, shape},
                            {inner(output_shape(pool, std::span(&shape, 1))), inner(shape)}, shape, {});
+    const ops::Pool halving{ops::Pool::Kind::max, 2, {2, 2}, between(0, 1)};
+    expect_same_as_generic(ops::Gradient<ops::Pool>{halving, shape},
+                           {inner(output_shape(halving, std::span(&shape, 1))), inner(shape)}, shape, {});
 
     const Shape part{between(1, 20), between(1, 12), between(1, 12)};
     const ops::Embed embed{shape, 8 * between(0, 2), between(-1, 3), between(-1, 3), {between(1, 3), between(1, 3)}, 2};

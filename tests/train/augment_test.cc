@@ -28,8 +28,14 @@ LabelledSource scene(std::array<std::uint8_t, 3> colour = {250, 250, 250}) {
   return {std::make_shared<SourceImage>(ImageView{pixels.data(), 120, 100}, 3), {{1, {0.325F, 0.4F, 0.35F, 0.4F}}}};
 }
 
-Augmented drawn(const Augmentation& settings, unsigned seed, const LabelledSource& source = scene()) {
-  return augment(settings, kSize, {seed, 0}, [&](double) { return source; });
+struct Drawn {
+  Image image;
+  std::vector<Truth> truths;
+};
+
+Drawn drawn(const Augmentation& settings, unsigned seed, const LabelledSource& source = scene()) {
+  const Augmented made = augment(settings, kSize, {seed, 0}, [&](double) { return source; });
+  return {paint(made.collage), made.truths};
 }
 
 int level(const Image& image, int x, int y, int channel = 0) {
@@ -37,7 +43,7 @@ int level(const Image& image, int x, int y, int channel = 0) {
 }
 
 /// Whether a pixel's centre lies in one of the boxes, grown by `margin` pixels.
-bool is_boxed(const Augmented& sample, int x, int y, float margin) {
+bool is_boxed(const Drawn& sample, int x, int y, float margin) {
   return std::ranges::any_of(sample.truths, [&](const Truth& truth) {
     return std::abs(static_cast<float>(x) + 0.5F - truth.box.x * kSize.width) <
                truth.box.width * kSize.width / 2 + margin &&
@@ -52,7 +58,7 @@ TEST(Augmentation, KeepsBoxesOnTheirObjects) {
     const Augmentation settings = settings_of(net, "[yolo]\njitter=0.3\nresize=1.5");
     std::size_t most_boxes = 0;
     for (unsigned seed = 0; seed < 20; ++seed) {
-      const Augmented sample = drawn(settings, seed);
+      const Drawn sample = drawn(settings, seed);
       most_boxes = std::max(most_boxes, sample.truths.size());
       int strays = 0;
       for (int y = 1; y < kSize.height - 1; ++y) {
@@ -99,11 +105,9 @@ TEST(Augmentation, FlipsHalfOfTheImagesUnlessToldNotTo) {
 }
 
 TEST(Augmentation, ChangesColoursInHsv) {
-  const auto recoloured = [](ColourChange change) {
-    TrainingCanvas canvas({1, 1}, 3);
-    canvas.paint({0, 0, 1, 1}, *scene({200, 100, 50}).image, {{30, 30}, {}, {}});
-    canvas.recolour({0, 0, 1, 1}, change);
-    const Image image = canvas.finish();
+  const auto recoloured = [](ops::ColourChange change) {
+    const LabelledSource source = scene({200, 100, 50});
+    const Image image = paint({{1, 1}, false, 1, {{{0, 0, 1, 1}, source.image->picture(), {{30, 30}}, change}}});
     return std::array{level(image, 0, 0, 0), level(image, 0, 0, 1), level(image, 0, 0, 2)};
   };
   EXPECT_EQ(recoloured({1.F / 3, 1, 1}), (std::array{50, 200, 100}));
@@ -123,7 +127,7 @@ TEST(Augmentation, AddsNoiseToHalfOfTheImages) {
 
 TEST(Augmentation, CropsAClassifiersImageWithoutDistortion) {
   // The shorter side becomes 64, so the box is 27 by 26 pixels.
-  const Augmented sample = drawn(settings_of("min_crop=64\nmax_crop=64\nflip=0", "[softmax]"), 1);
+  const Drawn sample = drawn(settings_of("min_crop=64\nmax_crop=64\nflip=0", "[softmax]"), 1);
   int bright = 0;
   for (int i = 0; i < kSize.width * kSize.height; ++i)
     bright += level(sample.image, i % kSize.width, i / kSize.width) > 130;
@@ -153,7 +157,7 @@ TEST(Augment, TilesShowSmallObjectsAtTheirOwnSize) {
   settings.tile_for = kSize;
   int at_own_size = 0;
   for (unsigned seed = 0; seed < 40; ++seed) {
-    const Augmented sample = drawn(settings, seed, source);
+    const Drawn sample = drawn(settings, seed, source);
     for (const Truth& truth : sample.truths) {
       const Box box = to_pixels(truth.box, kSize);
       at_own_size += std::abs(box.width - 20) < 1 ? 1 : 0;

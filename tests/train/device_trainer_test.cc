@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "backend/registry.h"
@@ -258,6 +259,22 @@ TEST_P(Training, GoesOnExactlyFromItsSavedStateAcrossSizes) {
   EXPECT_TRUE(resumed.trainer.weights_file() == whole.trainer.weights_file());
 }
 
+TEST_P(Training, GoesOnWhileACopyOfItsStateIsRead) {
+  std::optional<TrainerFixture> run(std::in_place, wide_network("adam=1"), GetParam(),
+                                    DeviceTrainerOptions{.copies_state = true});
+  run->step(2);
+  const std::optional<TrainerState> copy = run->trainer.copied_state();
+  ASSERT_EQ(copy.has_value(), GetParam().device == "cuda");
+  if (!copy) return;
+  const Bytes weights = run->trainer.weights_file();
+  const std::vector<float> optimizer = run->trainer.optimizer_state();
+  auto read_meanwhile = std::async(std::launch::async, [&] { return copy->weights_file(); });
+  run->step(2);
+  run.reset();
+  EXPECT_TRUE(read_meanwhile.get() == weights);
+  EXPECT_TRUE(copy->optimizer_state() == optimizer);
+}
+
 TEST_P(Training, TakesASmallerSizeThatNeedsMoreRoom) {
   // At 3x3 the second convolution has one window, and its gradient is that of a connected layer.
   const std::string cfg = "[net]\nbatch=2\nwidth=4\nheight=4\nchannels=3\n" + convolution(64, 1) +
@@ -280,6 +297,18 @@ TEST_P(Training, RaisesTheSubdivisionsToFitOrRefuses) {
       2);
   EXPECT_THAT(message_of<MemoryError>([&] { TrainerFixture(cfg, GetParam(), {.memory_limit = 1000}); }),
               HasSubstr("even with 12 subdivisions"));
+}
+
+TEST_P(Training, GivesUpSpeedBeforeItRaisesTheSubdivisions) {
+  if (GetParam().device != "cuda") GTEST_SKIP() << "only CUDA spends memory on speed";
+  const std::string cfg = wide_network("batch=12\nwidth=208\nheight=176");
+  const std::string heavy =
+      cfg.substr(0, cfg.find("[maxpool]")) + convolution(512, 1, "stride=8") + convolution(512, 3) + kHead;
+  TrainerFixture fast(heavy, GetParam());
+  TrainerFixture lean(heavy, GetParam(), {.memory_limit = fast.trainer.info().bytes - 1});
+  EXPECT_EQ(lean.trainer.info().subdivisions, 1);
+  EXPECT_EQ(lean.step(3), fast.step(3));
+  EXPECT_TRUE(lean.trainer.weights_file() == fast.trainer.weights_file());
 }
 
 TEST_P(Training, StopsWhenTheLossIsNoLongerFinite) {

@@ -7,7 +7,7 @@ endif()
 add_library(nightglass_cuda_kernels OBJECT
   kernels/convolution.cu kernels/frames.cu kernels/hopper.cu kernels/stem.cu kernels/weight_gradient.cu kernels/layer_gradients.cu
   kernels/layers.cu kernels/trainable_weights.cu kernels/losses.cu kernels/nms.cu kernels/generic.cu kernels/per_channel.cu
-  kernels/pictures.cu)
+  kernels/pictures.cu kernels/collages.cu kernels/first_layer_gradient.cu kernels/hopper_gradient.cu kernels/updates.cu)
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)
 target_compile_options(nightglass_cuda_kernels PRIVATE
   -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
@@ -16,11 +16,13 @@ if(NIGHTGLASS_CUDA_FOR_CHECKS)
   set_source_files_properties(kernels/convolution.cu kernels/weight_gradient.cu
     PROPERTIES COMPILE_OPTIONS --generate-code=arch=compute_75,code=sm_75)
 endif()
-set_source_files_properties(kernels/frames.cu kernels/nms.cu kernels/pictures.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(kernels/collages.cu kernels/frames.cu kernels/nms.cu kernels/pictures.cu
+  PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 target_sources(nightglass_backend PRIVATE
   gpu.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
   select_hopper.cc gemm_weights.cc hopper_costs.cc hopper_job.cc hopper_tiling.cc
+  collage_upload.cc select_weight_gradient.cc training_queue.cc
   select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)
 

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/collage_upload.h"
 #include "backend/cuda/communicator.h"
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
+#include "backend/cuda/training_queue.h"
 #include "backend/cuda/upload.h"
 #include "backend/nms.h"
 #include "backend/registry.h"
@@ -97,8 +99,7 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   }
 
   Layout layout(const Shape& shape, Role role) const override {
-    // A weight gradient reads whole chunks, which a thin block of 16-bit values is not.
-    const bool thin = role == Role::input && shape.channels <= kThinBlock && precision_ != Precision::bf16;
+    const bool thin = role == Role::input && shape.channels <= kThinBlock;
     const int block = thin ? kThinBlock : precision_ == Precision::int8 ? kByteBlock : kBlock;
     const int channels = round_up(shape.channels, block);
     return {.shape = shape,
@@ -140,9 +141,14 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   std::unique_ptr<Kernel> select(const Graph& graph, const Step& step, bool lean) const override {
     if (auto kernel = select_per_channel(step, gpu_.capabilities())) return kernel;
     if (auto kernel = select_weight_gradient(step, gpu_.capabilities())) return kernel;
+    if (auto kernel = select_update(step)) return kernel;
     if (auto kernel = select_layer(step)) return kernel;
     if (auto kernel = select_gemm(step, gpu_.capabilities(), lean)) return kernel;
     return select_generic(graph, step);
+  }
+
+  std::unique_ptr<Kernel> fuse_trainable(const Step& first, const Step& second) const override {
+    return select_trainable_pair(first, second, gpu_.capabilities());
   }
 
   std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch) const override {
@@ -167,7 +173,16 @@ class CudaDevice final : public Device, public CommunicatingDevice {
     return std::make_unique<FrameUpload>(gpu_, input, use_, threads_);
   }
 
-  std::unique_ptr<Queue> make_queue(int batch) const override { return std::make_unique<StreamQueue>(gpu_, batch); }
+  bool copies_quickly() const override { return use_ == Use::training; }
+  bool paints() const override { return true; }
+  std::unique_ptr<CollageUpload> make_collage_upload(const CollageRoom& room) const override {
+    return cuda::make_collage_upload(gpu_, room, threads_);
+  }
+
+  std::unique_ptr<Queue> make_queue(int batch) const override {
+    if (use_ == Use::training) return std::make_unique<TrainingQueue>(gpu_, batch);
+    return std::make_unique<StreamQueue>(gpu_, batch);
+  }
   std::unique_ptr<NmsRunner> make_nms_runner() const override { return cuda::make_nms_runner(gpu_); }
 
   std::string identity() const override {

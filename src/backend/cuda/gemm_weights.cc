@@ -54,7 +54,6 @@ GemmWeights::GemmWeights(const Step& step, int chunk_channels, const Node* sibli
   outline_.op.groups /= joined_;
   outline_.order = SumOrder(op_.size, ceil_div(input_.channels / outline_.op.groups, chunk_channels));
   outline_.group_filters = round_up(op_.filters / outline_.op.groups, kBlock);
-  outline_.fresh_weights = step.trainable;
   outline_.output_pixels = Divisor(static_cast<int>(pixels(step.output.shape)));
   outline_.output_width = Divisor(step.output.shape.width);
 }
@@ -89,11 +88,17 @@ void GemmWeights::load(const Graph& graph, Address weights) const {
   load_floats(graph, weights);
 }
 
-void GemmWeights::pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const {
-  launch_packing(
-      stream, type_,
-      {trainable, op_, input_.channels / op_.groups, joined_, outline_.order, static_cast<int>(filter_length()),
-       (weights + filters_offset()).as<std::byte>(), weights.as<float>()});
+Packing GemmWeights::packing(const TrainableWeights& trainable, Address weights) const {
+  return {.trainable = trainable,
+          .op = op_,
+          .weights = (weights + filters_offset()).as<std::byte>(),
+          .bias = weights.as<float>(),
+          .type = type_,
+          .chunk_channels = chunk_channels_,
+          .group_channels = input_.channels / op_.groups,
+          .joined_groups = joined_,
+          .order = outline_.order,
+          .filter_length = static_cast<int>(filter_length())};
 }
 
 std::size_t GemmWeights::filter_length() const {

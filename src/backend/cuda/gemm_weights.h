@@ -35,8 +35,8 @@ class GemmWeights {
   const int* padding_sums(Address weights) const { return (weights + padding_sums_offset()).as<const int>(); }
 
   void load(const Graph& graph, Address weights) const;
-  /// Does on the GPU what `load` does from the host.
-  void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const;
+  /// What does on the GPU what `load` does from the host.
+  Packing packing(const TrainableWeights& trainable, Address weights) const;
 
  private:
   std::size_t filter_length() const;

@@ -113,7 +113,6 @@ HopperJob::HopperJob(const HopperConvolution& job, const HopperTiling& chosen, c
           .threads = (1 + chosen.warp_groups) * kGroupThreads,
           .shared_bytes = chosen.shared_bytes(strips),
           .cluster = chosen.splits,
-          .may_start_early = !job.fresh_weights,
           .leaves_room = true};
   if (blocks <= gpu.multiprocessors && grid.shared_bytes <= half_shared_bytes(gpu) && role != GroupRole::follows)
     spread_blocks(*this, gpu);

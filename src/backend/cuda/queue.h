@@ -10,7 +10,7 @@
 namespace nightglass::cuda {
 
 /// A stream, with a CUDA graph for each key that it has replayed.
-class StreamQueue final : public Queue {
+class StreamQueue : public Queue {
  public:
   static std::size_t detection_bytes(std::span<const DeviceHead> heads, int batch);
 
@@ -22,7 +22,8 @@ class StreamQueue final : public Queue {
   void read(Address from, std::span<std::byte> to) override;
   double time(FunctionRef<void()> launches) override;
 
-  const Stream& stream() const { return stream_; }
+  /// Where launches go now.
+  virtual const Stream& stream() const { return stream_; }
 
  private:
   /// Decodes and suppresses, and returns how it laid out the results.

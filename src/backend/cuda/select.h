@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/gpu.h"
+#include "backend/cuda/kernels/layers.h"
 
 // The kernels for a step. Those that return null cannot take it.
 namespace nightglass::cuda {
@@ -28,11 +29,19 @@ std::unique_ptr<Kernel> fuse_stem(const Step& first, const Step& second, const C
 
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
 std::unique_ptr<Kernel> select_layer(const Step& step);
+/// What those kernels are launched with.
+LayerTensors layer_tensors(const Arguments& arguments);
 
 /// Batch norm both ways, and the sums over a batch that go with it.
 std::unique_ptr<Kernel> select_per_channel(const Step& step, const Capabilities& gpu);
 
 std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& gpu);
+
+/// The optimiser's step, which the queue gathers.
+std::unique_ptr<Kernel> select_update(const Step& step);
+
+/// See Device::fuse_trainable.
+std::unique_ptr<Kernel> select_trainable_pair(const Step& first, const Step& second, const Capabilities& gpu);
 
 std::unique_ptr<Kernel> select_generic(const Graph& graph, const Step& step);
 

@@ -136,8 +136,7 @@ bool pools_well_on_hopper(const ops::Convolution& op, const Shape& input, Elemen
 }
 
 std::unique_ptr<Kernel> select_hopper(const Step& step, const Capabilities& gpu) {
-  std::unique_ptr<HopperKernel> kernel = hopper_kernel(step, gpu, Extra::nothing);
-  return kernel ? trainable_if(step.trainable, std::move(kernel)) : nullptr;
+  return hopper_kernel(step, gpu, Extra::nothing);
 }
 
 std::unique_ptr<Kernel> fuse_upsampling(const Step& first, const Step& second, const Capabilities& gpu) {

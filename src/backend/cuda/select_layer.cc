@@ -14,16 +14,6 @@
 namespace nightglass::cuda {
 namespace {
 
-LayerTensors layer_tensors(const Arguments& arguments) {
-  return {.type = arguments.inputs[0].layout.type,
-          .batch = arguments.batch,
-          .input = view_of(arguments.inputs[0]),
-          .other = arguments.inputs.size() > 1 ? view_of(arguments.inputs[1]) : View{},
-          .output = view_of(arguments.output),
-          .scratch = arguments.scratch.as<std::byte>(),
-          .role = arguments.neighbours.role};
-}
-
 template <class Op>
 class BlockKernel final : public Kernel {
  public:
@@ -63,9 +53,9 @@ class DepthwiseKernel final : public ConvolutionKernel {
     write_weights(by_tap, ElementType::float32, node_.layer, weights + kernel_offset());
   }
 
-  void pack(const Stream& stream, const TrainableWeights& trainable, Address weights) const override {
-    launch_packing(stream, {trainable, std::get<ops::Convolution>(node_.op), (weights + kernel_offset()).as<float>(),
-                            weights.as<float>()});
+  Packing packing(const TrainableWeights& trainable, Address weights) const override {
+    return {trainable, std::get<ops::Convolution>(node_.op), (weights + kernel_offset()).as<float>(),
+            weights.as<float>()};
   }
 
   void launch(Queue& queue, const Arguments& arguments) const override {
@@ -120,8 +110,7 @@ std::unique_ptr<Kernel> select_blockwise(const Op& op, const Step& /*step*/) {
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Convolution& op, const Step& step) {
   const bool depthwise = op.groups > 1 && op.groups == op.filters && op.groups == step.inputs[0].shape.channels;
-  return depthwise && !op.epilogue.pool ? trainable_if(step.trainable, std::make_unique<DepthwiseKernel>(op, step))
-                                        : nullptr;
+  return depthwise && !op.epilogue.pool ? std::make_unique<DepthwiseKernel>(op, step) : nullptr;
 }
 
 std::unique_ptr<Kernel> select_blockwise(const ops::Add& op, const Step& step) {
@@ -157,6 +146,17 @@ std::unique_ptr<Kernel> select_output(const Step& step) {
 }
 
 }  // namespace
+
+LayerTensors layer_tensors(const Arguments& arguments) {
+  return {.type = arguments.inputs[0].layout.type,
+          .batch = arguments.batch,
+          .input = view_of(arguments.inputs[0]),
+          .other = arguments.inputs.size() > 1 ? view_of(arguments.inputs[1]) : View{},
+          .output = view_of(arguments.output),
+          .weights = arguments.parameters.empty() ? nullptr : arguments.parameters[0].as<float>(),
+          .scratch = arguments.scratch.as<std::byte>(),
+          .role = arguments.neighbours.role};
+}
 
 std::unique_ptr<Kernel> select_layer(const Step& step) {
   if (step.inputs.empty()) return nullptr;

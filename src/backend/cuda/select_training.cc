@@ -1,11 +1,9 @@
 #include <algorithm>
-#include <limits>
 
 #include "backend/cuda/kernels/per_channel.h"
-#include "backend/cuda/kernels/weight_gradient.h"
-#include "backend/cuda/queue.h"
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensors.h"
+#include "backend/cuda/training_queue.h"
 
 namespace nightglass::cuda {
 namespace {
@@ -25,7 +23,7 @@ class PerChannelKernel final : public Kernel {
     PerChannelTensors tensors{.type = arguments.inputs[0].layout.type,
                               .tiling = tiling(arguments.batch),
                               .input = view_of(arguments.inputs[0]),
-                              .other = view_of(arguments.inputs.back()),
+                              .other = arguments.inputs.size() > 1 ? view_of(arguments.inputs[1]) : View{},
                               .output = view_of(arguments.output),
                               .scratch = arguments.scratch.as<float>()};
     std::ranges::transform(arguments.parameters, tensors.parameters, &Address::as<float>);
@@ -34,7 +32,8 @@ class PerChannelKernel final : public Kernel {
 
  private:
   ChannelTiling tiling(int batch) const {
-    return {shape_.channels, batch_rows(pixels(shape_), batch, layer_), multiprocessors_};
+    constexpr int kBlocks = ChannelTiling::kBlocks * (std::is_same_v<Op, ops::BatchStatistics> ? 2 : 1);
+    return {shape_.channels, batch_rows(pixels(shape_), batch, layer_), kBlocks * multiprocessors_};
   }
 
   Op op_;
@@ -43,91 +42,46 @@ class PerChannelKernel final : public Kernel {
   int multiprocessors_;
 };
 
-class GradientKernel final : public Kernel {
+class UpdateKernel final : public Kernel {
  public:
-  GradientKernel(const ops::Convolution& op, const Step& step, const Capabilities& gpu)
-      : type_(step.inputs[0].type), layer_(step.node.layer) {
-    const Shape& delta = step.inputs[0].shape;
-    const int channels = step.inputs[1].shape.channels;
-    job_.op = op;
-    job_.joined_groups = std::min(groups_for_whole_blocks(op, channels), op.groups);
-    job_.op.groups = ceil_div(op.groups, job_.joined_groups);
-    job_.own_channels = Divisor(channels / op.groups);
-    job_.own_filters = Divisor(op.filters / op.groups);
-    job_.taps = Divisor(op.size.width * op.size.height);
-    job_.bundle_channels = job_.joined_groups * job_.own_channels.value();
-    job_.group_filters = job_.joined_groups * job_.own_filters.value();
-    job_.order = SumOrder(op.size, ceil_div(job_.bundle_channels, chunk_channels()));
-    job_.output_pixels = Divisor(static_cast<int>(pixels(delta)));
-    job_.output_width = Divisor(delta.width);
+  explicit UpdateKernel(const ops::Update& op) : op_(op) {}
 
-    const int panel_filters = kStepChunks * chunk_channels();
-    job_.tile = {type_ == ElementType::float32 || job_.group_filters > panel_filters ? 2 : 1};
-    job_.column_tiles = ceil_div(job_.order.steps(), GradientTile::kInputPanels);
-    job_.filter_tiles = ceil_div(job_.group_filters, job_.tile.delta_panels * panel_filters);
-
-    constexpr int kEnoughStages = 6;
-    constexpr std::size_t kReserved = 1024;  // by the system, for each block
-    const auto stages_for = [&](int blocks) {
-      return static_cast<int>(((gpu.shared_bytes + kReserved) / blocks - kReserved) / job_.tile.stage_bytes());
-    };
-    const int most_blocks = job_.tile.blocks(element_bytes(type_));
-    const int blocks = stages_for(most_blocks) > 2 ? most_blocks : 1;
-    job_.stages = std::min(stages_for(blocks), kEnoughStages);
-    job_.hopper = gpu.hopper && type_ != ElementType::float32 && job_.stages > 2;
-    resident_blocks_ = blocks * gpu.multiprocessors;
-  }
-
-  std::string name() const override {
-    if (type_ == ElementType::float32) return "tiled weight gradient";
-    return job_.hopper ? "wgmma weight gradient" : "mma weight gradient";
-  }
-
-  std::size_t scratch_bytes(int batch) const override {
-    int most = 1;
-    for (int images = 1; images <= batch; ++images) most = std::max(most, splits(images));
-    return sizeof(float) * most * job_.op.groups * job_.group_filters * job_.order.chunks * chunk_channels();
-  }
-
+  std::string name() const override { return operation_name(op_); }
   void launch(Queue& queue, const Arguments& arguments) const override {
-    GradientJob job = job_;
-    job.output = view_of(arguments.inputs[0]);
-    job.input = view_of(arguments.inputs[1]);
-    job.rows = rows(arguments.batch);
-    job.splits = splits(arguments.batch);
-    job.partial_sums = arguments.scratch.as<float>();
-    job.kernel_delta = arguments.parameters[0].as<float>();
-    launch_weight_gradient(stream_of(queue), type_, job);
+    ArrayUpdate update{op_};
+    std::ranges::transform(arguments.parameters, update.parameters, &Address::as<float>);
+    training_queue(queue).gather(update);
   }
 
  private:
-  int chunk_channels() const { return static_cast<int>(kChunkBytes / element_bytes(type_)); }
-  int rows(int batch) const { return batch_rows(job_.output_pixels.value(), batch, layer_); }
+  ops::Update op_;
+};
 
-  /// The count that fills its last wave of blocks best. It is a rule and not a measurement, so that a seed repeats.
-  int splits(int batch) const {
-    // To start a block, to store its sums and to add them later takes as long as this many stages.
-    constexpr int kBlockOverhead = 32;
-    constexpr int kMostWaves = 6;
-    const int stages = ceil_div(rows(batch), GradientTile::kPositions);
-    int best = 1;
-    std::int64_t least = std::numeric_limits<std::int64_t>::max();
-    for (int waves = 1; waves <= kMostWaves; ++waves) {
-      const int count = std::clamp(waves * resident_blocks_ / job_.tiles(), 1, ceil_div(stages, kBlockOverhead / 8));
-      const std::int64_t time =
-          std::int64_t{ceil_div(job_.tiles() * count, resident_blocks_)} * (ceil_div(stages, count) + kBlockOverhead);
-      if (time >= least) continue;
-      least = time;
-      best = count;
-    }
-    return best;
+/// A layer of the backward pass that adds its last input to what it writes.
+template <class Op>
+class AddingKernel final : public Kernel {
+ public:
+  AddingKernel(const Op& op, std::unique_ptr<Kernel> alone) : op_(op), alone_(std::move(alone)) {}
+
+  std::string name() const override { return alone_->name() + " and sum"; }
+  std::size_t scratch_bytes(int batch) const override { return alone_->scratch_bytes(batch); }
+  void launch(Queue& queue, const Arguments& arguments) const override {
+    LayerTensors tensors = layer_tensors(arguments);
+    tensors.addend = view_of(arguments.inputs.back());
+    launch_layer(stream_of(queue), op_, tensors);
   }
 
-  ElementType type_;
-  int layer_;
-  int resident_blocks_ = 1;
-  GradientJob job_;  // all that does not depend on the arguments
+ private:
+  Op op_;
+  std::unique_ptr<Kernel> alone_;
 };
+
+bool is_plain_sum(const Step& step) {
+  const auto* add = std::get_if<ops::Add>(&step.node.op);
+  return add != nullptr && !add->weighted && add->activation == ops::Activation::linear &&
+         step.inputs[0].shape == step.inputs[1].shape && is_readable(step.inputs[1], step.inputs[0].type) &&
+         is_writable(step.output, step.inputs[0].type);
+}
 
 }  // namespace
 
@@ -151,13 +105,23 @@ std::unique_ptr<Kernel> select_per_channel(const Step& step, const Capabilities&
   return std::visit(select, step.node.op);
 }
 
-std::unique_ptr<Kernel> select_weight_gradient(const Step& step, const Capabilities& gpu) {
-  const auto* gradient = std::get_if<ops::WeightGradient<ops::Convolution>>(&step.node.op);
-  const auto has_chunks = [&](const Layout& input) {
-    return is_readable(input, step.output.type, static_cast<int>(kChunkBytes / element_bytes(input.type)));
+std::unique_ptr<Kernel> select_update(const Step& step) {
+  const auto* update = std::get_if<ops::Update>(&step.node.op);
+  return update != nullptr ? std::make_unique<UpdateKernel>(*update) : nullptr;
+}
+
+std::unique_ptr<Kernel> select_trainable_pair(const Step& first, const Step& second, const Capabilities& gpu) {
+  if (!is_plain_sum(second)) return nullptr;
+  const auto with_sum = [&]<class Op>(const Op& op) -> std::unique_ptr<Kernel> {
+    if constexpr (std::is_same_v<Op, ops::BatchNorm>) {
+      return select_per_channel(first, gpu);
+    } else if constexpr (OneOf<Op, ops::Embed, ops::Interleave, ops::Dropout, ops::Gradient<ops::Pool>,
+                               ops::Gradient<ops::Activate>>) {
+      if (auto alone = select_layer(first)) return std::make_unique<AddingKernel<Op>>(op, std::move(alone));
+    }
+    return nullptr;
   };
-  if (gradient == nullptr || !std::ranges::all_of(step.inputs, has_chunks)) return nullptr;
-  return std::make_unique<GradientKernel>(gradient->op, step, gpu);
+  return std::visit(with_sum, first.node.op);
 }
 
 }  // namespace nightglass::cuda

@@ -53,7 +53,49 @@ CUtensorMap map_boxes(const Gpu& gpu, const void* data, const std::array<cuuint6
   return map;
 }
 
+/// Bytes of a pixel, columns, rows and images.
+struct Axes {
+  std::array<cuuint64_t, 4> sizes{};
+  std::array<cuuint64_t, 3> strides{};
+
+  Axes(const View& tensor, ElementType type, int batch) {
+    const cuuint64_t bytes = element_bytes(type);
+    const cuuint64_t pixel_bytes = tensor.pixel_stride * bytes;
+    sizes = {tensor.shape.channels * bytes, wide(tensor.shape.width), wide(tensor.shape.height), wide(batch)};
+    strides = {pixel_bytes, pixel_bytes * tensor.shape.width, tensor.image_stride * bytes};
+  }
+};
+
 }  // namespace
+
+bool can_gather(const ops::Convolution& op, const Shape& input) {
+  return op.size.width == op.size.height && op.padding <= kMaxReach && reach(op) <= kMaxReach &&
+         reach(op) < std::min(input.width, input.height) + 2 * op.padding &&
+         std::max(op.stride.width, op.stride.height) <= kMaxStride;
+}
+
+CUtensorMap map_pixels(const Gpu& gpu, const View& tensor, ElementType type, int batch, int run_bytes, Size box) {
+  const Axes axes(tensor, type, batch);
+  return map_boxes(gpu, tensor.data, axes.sizes, axes.strides,
+                   {narrow(run_bytes), narrow(box.width), narrow(box.height), 1U});
+}
+
+CUtensorMap map_taps(const Gpu& gpu, const View& input, ElementType type, int batch, int run_bytes,
+                     const ops::Convolution& op, int windows) {
+  const Axes axes(input, type, batch);
+  // How far the first and the last window's corners lie from the image's.
+  const std::array first{-op.padding, -op.padding};
+  const std::array last{op.padding - reach(op), op.padding - reach(op)};
+  const std::array steps{1U, narrow(op.stride.width), narrow(op.stride.height), 1U};
+  CUtensorMap map{};
+  gpu.check("describe a tensor", [&] {
+    return as_runtime_code(gpu.driver().encode_windows(
+        &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, axes.sizes.size(), input.data, axes.sizes.data(), axes.strides.data(),
+        first.data(), last.data(), run_bytes, windows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+        swizzle_for(run_bytes), CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  });
+  return map;
+}
 
 bool suits_hopper(const ops::Convolution& op, const Shape& input, ElementType type) {
   const int chunks = pixel_chunks(op, input, type);
@@ -62,10 +104,7 @@ bool suits_hopper(const ops::Convolution& op, const Shape& input, ElementType ty
   const ops::Activation last = op.epilogue.after_residual;
   const bool ends_simply =
       last == ops::Activation::linear || last == ops::Activation::leaky || last == ops::Activation::relu;
-  return type != ElementType::float32 && ends_simply && whole_runs && whole_panels && op.size.width == op.size.height &&
-         op.padding <= kMaxReach && reach(op) <= kMaxReach &&
-         reach(op) < std::min(input.width, input.height) + 2 * op.padding &&
-         std::max(op.stride.width, op.stride.height) <= kMaxStride;
+  return type != ElementType::float32 && ends_simply && whole_runs && whole_panels && can_gather(op, input);
 }
 
 bool suits_patches(const ops::Convolution& op, const Shape& input, ElementType type) {
@@ -77,30 +116,11 @@ bool suits_patches(const ops::Convolution& op, const Shape& input, ElementType t
 }
 
 CUtensorMap map_input(const Gpu& gpu, const HopperConvolution& job, const HopperTiling& tiling) {
-  const View& input = job.input;
-  const cuuint64_t bytes = element_bytes(job.type);
-  const std::array sizes{input.shape.channels * bytes, wide(input.shape.width), wide(input.shape.height),
-                         wide(job.batch)};
-  const cuuint64_t pixel_bytes = input.pixel_stride * bytes;
-  const std::array strides{pixel_bytes, pixel_bytes * input.shape.width, input.image_stride * bytes};
   const int run_bytes = Strips(job, tiling.gather).run_bytes;
-  if (tiling.gather == Gather::patches) {
-    const cuuint32_t side = kPatchSide + reach(job.op);
-    return map_boxes(gpu, input.data, sizes, strides, {narrow(run_bytes), side, side, 1U});
-  }
-
-  // How far the first and the last window's corners lie from the image's.
-  const std::array first{-job.op.padding, -job.op.padding};
-  const std::array last{job.op.padding - reach(job.op), job.op.padding - reach(job.op)};
-  const std::array steps{1U, narrow(job.op.stride.width), narrow(job.op.stride.height), 1U};
-  CUtensorMap map{};
-  gpu.check("describe a tensor", [&] {
-    return as_runtime_code(gpu.driver().encode_windows(
-        &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes.size(), input.data, sizes.data(), strides.data(), first.data(),
-        last.data(), run_bytes, tiling.tile.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(run_bytes),
-        CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
-  });
-  return map;
+  if (tiling.gather == Gather::im2col)
+    return map_taps(gpu, job.input, job.type, job.batch, run_bytes, job.op, tiling.tile.rows);
+  const int side = kPatchSide + reach(job.op);
+  return map_pixels(gpu, job.input, job.type, job.batch, run_bytes, {side, side});
 }
 
 CUtensorMap map_thin_input(const Gpu& gpu, const View& input, int batch, Size square) {

@@ -99,7 +99,6 @@ struct ConvolutionJob {
   const float* bias = nullptr;
   const float* scales = nullptr;  ///< In int8: for each filter, what a sum of 1 is worth.
   const void* padding = nullptr;  ///< In int8: a chunk of the input's zero points.
-  bool fresh_weights = false;     ///< The kernel in front writes them, so they cannot be fetched early.
   SumOrder order;
   int group_filters = 0;  ///< Padded to whole blocks, in the weights and the bias too.
   int rows = 0;

@@ -29,8 +29,7 @@ struct GemmJob : ConvolutionJob {
     return {.blocks = dim3(ceil_div(rows, tiling.tile.rows) * op.groups * column_tiles.value() * tiling.splits),
             .threads = tiling.tile.threads(),
             .shared_bytes = tiling.shared_bytes(order.steps()),
-            .cluster = partial_sums == nullptr ? tiling.splits : 1,
-            .may_start_early = !fresh_weights};
+            .cluster = partial_sums == nullptr ? tiling.splits : 1};
   }
 };
 

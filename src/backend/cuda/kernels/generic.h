@@ -28,7 +28,7 @@ struct GenericJob : GenericTensors {
 /// Any operation in any layouts, through its definition in src/ops, with a thread for each element or item.
 void launch_generic(const Stream& stream, const Operation& op, const GenericTensors& tensors);
 
-/// With a thread block for each image.
+/// Their sums have a thread block for each image.
 void launch_loss(const Stream& stream, const ops::YoloLoss& op, const GenericTensors& tensors);
 void launch_loss(const Stream& stream, const ops::RegionLoss& op, const GenericTensors& tensors);
 void launch_loss(const Stream& stream, const ops::ClassLoss& op, const GenericTensors& tensors);

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/blockwise.cuh"
-#include "ops/operands.h"
+#include "ops/derivatives.h"
 
 namespace nightglass::cuda {
 
@@ -12,6 +12,14 @@ NG_DEVICE Block compute(const LayerJob<ops::Gradient<ops::Activate>>& job, const
   Block slopes[] = {read(job.other, y, x)};
   find_slopes<T>(job.op.op.activation, slopes);
   return delta * slopes[0];
+}
+
+template <class T>
+NG_DEVICE Block compute(const LayerJob<ops::Dropout>& job, const Column<T>& read, int y, int x) {
+  const ops::DropoutMask mask = ops::dropout_mask(job.op, job.weights, read.image);
+  return read(job.input, y, x) * Block::of([&](int i) {
+           return ops::dropout_factor(mask, ops::flat_index(job.output.shape, read.channel + i, y, x));
+         });
 }
 
 /// The part of a pooling window that lies inside the image. Its places are counted along the rows.
@@ -100,18 +108,71 @@ NG_DEVICE Block compute(const LayerJob<ops::Interleave>& job, const Column<T>& r
 
 namespace {
 
+template <class T>
+NG_DEVICE void add_and_write(const LayerTensors& job, const Column<T>& read, int y, int x, const Block& block) {
+  write<T>(job.output, read.image, y * job.output.shape.width + x, read.channel,
+           job.addend.data != nullptr ? block + read(job.addend, y, x) : block);
+}
+
+template <class T, class Op>
+NG_DEVICE void write_place(const LayerJob<Op>& job, const Column<T>& read, int y, int x) {
+  if (y < job.output.shape.height) add_and_write(job, read, y, x, compute(job, read, y, x));
+}
+
+/// The gradient of the usual pool, the maximum of each 2x2 block. A place is such a block, which is thus read once.
+struct HalvingGradient {};
+
+template <class T>
+NG_DEVICE void write_place(const LayerJob<HalvingGradient>& job, const Column<T>& read, int y, int x) {
+  const Shape& shape = job.output.shape;
+  if (2 * y >= shape.height) return;
+  const auto exists = [&](int i) { return 2 * y + i / 2 < shape.height && 2 * x + i % 2 < shape.width; };
+  Block values[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    values[i] = exists(i) ? read(job.other, 2 * y + i / 2, 2 * x + i % 2) : Block::all(-FLT_MAX);
+  const Block largest = maximum(maximum(values[0], values[1]), maximum(values[2], values[3]));
+  Block left = ops::contains(job.input.shape, y, x) ? read(job.input, y, x) : Block{};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const Block won = Block::of([&](int k) { return values[i][k] == largest[k] ? left[k] : 0; });
+    left = Block::of([&](int k) { return values[i][k] == largest[k] ? 0 : left[k]; });
+    if (exists(i)) add_and_write(job, read, 2 * y + i / 2, 2 * x + i % 2, won);
+  }
+}
+
+template <class T, class Op>
+__global__ void __launch_bounds__(kLayerThreads) training_layer_kernel(NG_JOB LayerJob<Op> job) {
+  begin_kernel();
+  const auto [place, block] = job.blocks.divide(index_in_grid());
+  const auto [y, x] = job.width.divide(place);
+  write_place(job, Column<T>{static_cast<int>(blockIdx.y), block * kBlock}, y, x);
+}
+
+/// A thread has a block of channels of a place, which is `side` pixels square.
 template <class Op>
-void launch_backwards(const Stream& stream, const Op& op, const LayerTensors& tensors) {
-  with_training_type(tensors.type, [&](auto element) { launch_blocks<decltype(element)>(stream, op, tensors); });
+void launch_backwards(const Stream& stream, const Op& op, const LayerTensors& tensors, int side = 1) {
+  LayerJob<Op> job = job_for(op, tensors);
+  job.width = Divisor(ceil_div(tensors.output.shape.width, side));
+  const int threads = ceil_div(tensors.output.shape.height, side) * job.width.value() * job.blocks.value();
+  const Grid grid{.blocks = dim3(ceil_div(threads, kLayerThreads), tensors.batch), .threads = kLayerThreads};
+  with_training_type(tensors.type,
+                     [&](auto element) { stream.launch(training_layer_kernel<decltype(element), Op>, grid, job); });
 }
 
 }  // namespace
+
+void launch_layer(const Stream& stream, const ops::Dropout& op, const LayerTensors& tensors) {
+  launch_backwards(stream, op, tensors);
+}
 
 void launch_layer(const Stream& stream, const ops::Gradient<ops::Activate>& op, const LayerTensors& tensors) {
   launch_backwards(stream, op, tensors);
 }
 
 void launch_layer(const Stream& stream, const ops::Gradient<ops::Pool>& op, const LayerTensors& tensors) {
+  if (op.op.kind == ops::Pool::Kind::max && op.op.size == 2 && op.op.stride == Size{2, 2} && op.op.padding < 2)
+    return launch_backwards(stream, HalvingGradient{}, tensors, 2);
   View winners;
   if (keeps_winners(op.op)) {
     const Shape& shape = tensors.input.shape;

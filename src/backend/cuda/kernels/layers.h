@@ -15,11 +15,12 @@ struct LayerTensors {
   View input;
   View other;  ///< The second input, if there is one.
   View output;
-  /// A depthwise convolution's: [tap][channel] and [channel], both padded to whole blocks.
+  /// A depthwise convolution's: [tap][channel] and [channel], both padded to whole blocks. A dropout's Controls.
   const float* weights = nullptr;
   const float* bias = nullptr;
   void* scratch = nullptr;
   GroupRole role = GroupRole::alone;
+  View addend{};  ///< If it has data, the layers of training add it to their output.
 };
 
 /// Depthwise, with one filter for each channel and no pooling.
@@ -35,8 +36,9 @@ void launch_layer(const Stream& stream, const ops::Upsample& op, const LayerTens
 void launch_layer(const Stream& stream, const ops::Downsample& op, const LayerTensors& tensors);
 void launch_layer(const Stream& stream, const ops::Copy& op, const LayerTensors& tensors);
 
-// The backward pass, which has no fp16.
+// Training, which has no fp16.
 
+void launch_layer(const Stream& stream, const ops::Dropout& op, const LayerTensors& tensors);
 void launch_layer(const Stream& stream, const ops::Gradient<ops::Activate>& op, const LayerTensors& tensors);
 /// If it `keeps_winners`, the scratch has room for the delta, with its channels padded to whole blocks.
 void launch_layer(const Stream& stream, const ops::Gradient<ops::Pool>& op, const LayerTensors& tensors);

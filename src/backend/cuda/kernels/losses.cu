@@ -7,6 +7,7 @@ namespace nightglass::cuda {
 namespace {
 
 constexpr int kThreads = 512;
+constexpr int kSlotThreads = 128;
 
 /// The same sum in every thread.
 NG_DEVICE float sum_over_block(float value) {
@@ -19,20 +20,25 @@ NG_DEVICE float sum_over_block(float value) {
   return sum_over_warp(lane < kThreads / kWarp ? of_warps[lane] : 0);
 }
 
-/// Inlining this changes which multiply-add nvcc fuses in a box's x, and so the weights that a seed reaches.
-__device__ __noinline__ void begin_slot(const ops::YoloLoss& op, const ops::Operands<Reader>& in, int slot) {
-  ops::begin_slot(op, in, slot);
+template <class Op>
+NG_DEVICE ops::Operands<Reader> operands_of(const GenericJob<Op>& job, int image) {
+  float* delta = static_cast<float*>(job.output.data) + image * job.output.layout.image_stride;
+  return job.with_parameters(ops::Operands<Reader>{.input = {&job.input, image}, .delta = delta});
+}
+
+/// The first phase, in which every slot meets every truth, has a thread for each slot.
+template <class Op>
+__global__ void __launch_bounds__(kSlotThreads) slots_kernel(NG_JOB GenericJob<Op> job) {
+  begin_kernel();
+  const auto in = operands_of(job, static_cast<int>(blockIdx.y));
+  if (index_in_grid() < ops::loss_slots(job.op, in.input.shape())) ops::begin_slot(job.op, in, index_in_grid());
 }
 
 template <class Op>
 __global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB GenericJob<Op> job) {
   begin_kernel();
-  const auto image = static_cast<int>(blockIdx.x);
-  float* delta = static_cast<float*>(job.output.data) + image * job.output.layout.image_stride;
-  const auto in = job.with_parameters(ops::Operands<Reader>{.input = {&job.input, image}, .delta = delta});
+  const auto in = operands_of(job, static_cast<int>(blockIdx.x));
   const int slots = ops::loss_slots(job.op, in.input.shape());
-  for (int slot = thread_index(); slot < slots; slot += kThreads) begin_slot(job.op, in, slot);
-  __syncthreads();
   ops::LossSums sums;
   ops::apply_truths(job.op, in, {thread_index(), kThreads}, sums.values);
   __syncthreads();
@@ -46,7 +52,12 @@ __global__ void __launch_bounds__(kThreads) loss_kernel(NG_JOB GenericJob<Op> jo
 
 template <class Op>
 void launch_for_images(const Stream& stream, const Op& op, const GenericTensors& tensors) {
-  stream.launch(loss_kernel<Op>, {.blocks = dim3(tensors.batch), .threads = kThreads}, GenericJob<Op>{tensors, op});
+  const GenericJob<Op> job{tensors, op};
+  if constexpr (!std::is_same_v<Op, ops::ClassLoss>) {
+    const int blocks = ceil_div(ops::loss_slots(op, tensors.input.layout.shape), kSlotThreads);
+    stream.launch(slots_kernel<Op>, {.blocks = dim3(blocks, tensors.batch), .threads = kSlotThreads}, job);
+  }
+  stream.launch(loss_kernel<Op>, {.blocks = dim3(tensors.batch), .threads = kThreads}, job);
 }
 
 }  // namespace

@@ -104,11 +104,12 @@ class Pass<T, ops::BatchNorm> {
 
   NG_DEVICE Pass(const Job& job, int first) : activation_(job.op.activation), norm_(job, first) {}
 
-  static NG_DEVICE bool reads_other(const Job& /*job*/) { return false; }
+  static NG_DEVICE bool reads_other(const Job& job) { return job.other.data != nullptr; }
 
-  NG_DEVICE void operator()(Blocks& values, Blocks& /*other*/) const {
+  NG_DEVICE void operator()(Blocks& values, Blocks& addends) const {
     for_each_depth([&](int i) { values[i] = norm_.shift(norm_.normalize(values[i])); });
     activate<T>(activation_, values);
+    for_each_depth([&](int i) { values[i] = values[i] + addends[i]; });
   }
 
  private:
@@ -190,26 +191,31 @@ NG_DEVICE float* parts_of(const PerChannelTensors& job, int channel, int sum) {
 }
 
 /// Adds up the threads of the block that have the same channels.
-NG_DEVICE void store_part(const PerChannelTensors& job, const Block (&sums)[2]) {
+NG_DEVICE void store_part(const PerChannelTensors& job, int line, int first_channel, Block (&sums)[2]) {
   __shared__ Block of_threads[2][kThreads];
-  of_threads[0][thread_index()] = sums[0];
-  of_threads[1][thread_index()] = sums[1];
-  __syncthreads();
-  const int channels = job.tiling.across * kBlock;
-  for (int i = thread_index(); i < 2 * channels; i += kThreads) {
-    const int sum = i / channels;
-    const int channel = i % channels;
-    float total = 0;
-    for (int line = 0; line < job.tiling.down; ++line)
-      total += of_threads[sum][line * job.tiling.across + channel / kBlock].values[channel % kBlock];
-    parts_of(job, static_cast<int>(blockIdx.y) * channels + channel, sum)[blockIdx.x] = total;
+  for (int lines = job.tiling.down; lines > 1;) {
+    const int kept = ceil_div(lines, 2);
+    if (line >= kept && line < lines) {
+      of_threads[0][thread_index()] = sums[0];
+      of_threads[1][thread_index()] = sums[1];
+    }
+    __syncthreads();
+    if (line + kept < lines) {
+      sums[0] = sums[0] + of_threads[0][thread_index() + kept * job.tiling.across];
+      sums[1] = sums[1] + of_threads[1][thread_index() + kept * job.tiling.across];
+    }
+    lines = kept;
   }
+  if (line > 0) return;
+#pragma unroll
+  for (int i = 0; i < 2 * kBlock; ++i)
+    parts_of(job, first_channel + i % kBlock, i / kBlock)[blockIdx.x] = sums[i / kBlock][i % kBlock];
 }
 
 /// Sums go from the last pixel to the first, and outputs the other way, so that each starts on what the kernel before
 /// it left in the cache.
 template <class T, class Op>
-__global__ void __launch_bounds__(kThreads, 2) per_channel_kernel(NG_JOB PerChannelJob<Op> job) {
+__global__ void __launch_bounds__(kThreads, ChannelTiling::kBlocks) per_channel_kernel(NG_JOB PerChannelJob<Op> job) {
   constexpr bool kSums = std::is_base_of_v<ops::Reduction, Op>;
   const ChannelTiling& tiling = job.tiling;
   const int line = thread_index() / tiling.across;
@@ -238,7 +244,7 @@ __global__ void __launch_bounds__(kThreads, 2) per_channel_kernel(NG_JOB PerChan
       });
     }
   }
-  if constexpr (kSums) store_part(job, sums);
+  if constexpr (kSums) store_part(job, line, channel, sums);
 }
 
 /// A warp has one channel.

@@ -16,6 +16,8 @@ struct ChannelTiling {
   static constexpr int kThreads = 256;
   static constexpr int kDepth = 4;
   static constexpr int kMostAcross = 32;
+  /// On a multiprocessor. The statistics need few registers, and twice as many of theirs fit.
+  static constexpr int kBlocks = 2;
 
   int rows;
   int stripes;  ///< Of `across` blocks.
@@ -23,12 +25,12 @@ struct ChannelTiling {
   int down;
   int parts;  ///< The thread blocks of a stripe.
 
-  ChannelTiling(int channels, int batch_rows, int multiprocessors)
+  ChannelTiling(int channels, int batch_rows, int resident_blocks)
       : rows(batch_rows),
         stripes(ceil_div(channels, kMostAcross * kBlock)),
         across(ceil_div(channels, stripes * kBlock)),
         down(kThreads / across),
-        parts(std::clamp(4 * multiprocessors / stripes, 1, ceil_div(rows, down * kDepth))) {}
+        parts(std::clamp(resident_blocks / stripes, 1, ceil_div(rows, down * kDepth))) {}
 
   /// For two sums of each channel from each part.
   std::size_t scratch_bytes() const { return 2 * sizeof(float) * stripes * across * kBlock * parts; }
@@ -45,6 +47,7 @@ struct PerChannelTensors {
 };
 
 void launch_per_channel(const Stream& stream, const ops::BatchStatistics& op, const PerChannelTensors& tensors);
+/// It adds the second input, if there is one.
 void launch_per_channel(const Stream& stream, const ops::BatchNorm& op, const PerChannelTensors& tensors);
 void launch_per_channel(const Stream& stream, const ops::BatchNormSums& op, const PerChannelTensors& tensors);
 void launch_per_channel(const Stream& stream, const ops::Gradient<ops::BatchNorm>& op,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backend/cuda/kernels/convolution.h"
 
 // From training's parameters to the order and the type that a convolution's kernel reads. Padding gets zeros.
@@ -10,25 +12,22 @@ struct TrainableWeights {
   const float* bias = nullptr;
 };
 
-struct GemmPacking {
+/// For a GEMM, each filter's weights follow `order`. A depthwise convolution has no `chunk_channels`, and floats by
+/// [tap][channel].
+struct Packing {
   TrainableWeights trainable;
   ops::Convolution op;
-  int group_channels = 0;
-  int joined_groups = 1;
-  SumOrder order;
-  int filter_length = 0;
   void* weights = nullptr;
   float* bias = nullptr;
+  ElementType type = ElementType::float32;
+  int chunk_channels = 0;
+  int group_channels = 1;
+  int joined_groups = 1;
+  SumOrder order{};
+  int filter_length = 0;
 };
 
-struct DepthwisePacking {
-  TrainableWeights trainable;
-  ops::Convolution op;
-  float* weights = nullptr;
-  float* bias = nullptr;
-};
-
-void launch_packing(const Stream& stream, ElementType type, const GemmPacking& job);
-void launch_packing(const Stream& stream, const DepthwisePacking& job);
+/// Later kernels may read the weights before their `await_inputs`.
+void launch_packings(const Stream& stream, std::span<const Packing> packings);
 
 }  // namespace nightglass::cuda

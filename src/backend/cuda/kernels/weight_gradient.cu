@@ -1,12 +1,8 @@
 #include "backend/cuda/kernels/weight_gradient.h"
 
-#include "backend/cuda/kernels/common.cuh"
 #include "backend/cuda/kernels/copies.cuh"
+#include "backend/cuda/kernels/gradient_share.cuh"
 #include "backend/cuda/kernels/mma.cuh"
-
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#include "backend/cuda/kernels/hopper.cuh"
-#endif
 
 namespace nightglass::cuda {
 namespace {
@@ -16,25 +12,8 @@ constexpr int kPositions = GradientTile::kPositions;
 constexpr int kPanelBytes = GradientTile::kPanelBytes;
 constexpr int kInputPanels = GradientTile::kInputPanels;
 
-/// One block's share of the gradient. Blocks with the same positions are neighbours, and so meet in the cache.
-struct GradientShare {
-  int split;
-  int bundle;
-  int first_chunk;   ///< In the order of the convolution's sum.
-  int first_filter;  ///< In the bundle.
-  int first_stage;
-  int stages;
-
-  NG_DEVICE GradientShare(const GradientJob& job, int tile_filters) {
-    const auto block = static_cast<int>(blockIdx.x);
-    first_chunk = block % job.column_tiles * kInputPanels * kStepChunks;
-    first_filter = block / job.column_tiles % job.filter_tiles * tile_filters;
-    bundle = block / (job.column_tiles * job.filter_tiles) % job.op.groups;
-    split = block / (job.column_tiles * job.filter_tiles * job.op.groups);
-    const std::int64_t all = ceil_div(job.rows, kPositions);
-    first_stage = static_cast<int>(all * split / job.splits);
-    stages = static_cast<int>(all * (split + 1) / job.splits) - first_stage;
-  }
+struct TiledJob : GradientJob {
+  GradientTile tile;
 };
 
 /// A thread keeps to one position of each stage, and to one chunk of each panel. What does not exist is zero.
@@ -48,7 +27,7 @@ class PanelLoader {
         filters_end_(min((share.bundle + 1) * job.group_filters, job.output.shape.channels)) {
 #pragma unroll
     for (int i = 0; i < kInputPanels; ++i) {
-      const int chunk = share.first_chunk + i * kStepChunks + thread_index() % kStepChunks;
+      const int chunk = (share.column_tile * kInputPanels + i) * kStepChunks + thread_index() % kStepChunks;
       const SumOrder::Term term = job.order.term(chunk);
       const int channel = share.bundle * job.bundle_channels + term.chunk * kChunk;
       const bool exists = chunk < job.order.chunks && channel < job.input.shape.channels;
@@ -95,18 +74,10 @@ class PanelLoader {
   Copies<kInputPanels + kDeltaPanels> copies_;
 };
 
-// Three ways to sum a tile. `add` takes a stage, and `for_each` gives (column, filter, sum).
-
-struct InThreads {
-  /// The stages that are still being read when `add` has returned.
-  static constexpr int kLag = 0;
-
-  static NG_DEVICE void publish_stage() {}
-  NG_DEVICE void settle() {}
-};
+// Two ways to sum a tile. `add` takes a stage, and `for_each` gives (column, filter, sum).
 
 /// Each thread has two chunks of the input and one of the delta.
-class FloatSums : public InThreads {
+class FloatSums {
  public:
   using Element = float;
   static constexpr int kDeltaPanels = 2;
@@ -140,17 +111,9 @@ class FloatSums : public InThreads {
   Block sums_[4] = {};
 };
 
-/// An mma instruction's 16x8 result.
-template <class Visit>
-NG_DEVICE void visit_fragment(int column, int filter, const float* fragment, const Visit& visit) {
-  const int lane = thread_index() % kWarp;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) visit(column + lane / 4 + i / 2 * 8, filter + lane % 4 * 2 + i % 2, fragment[i]);
-}
-
 /// Each warp has one panel of the input, and half of the filters.
 template <int kPanels>
-class WarpSums : public InThreads {
+class WarpSums {
  public:
   using Element = Bfloat16;
   static constexpr int kDeltaPanels = kPanels;
@@ -198,63 +161,19 @@ class WarpSums : public InThreads {
   float sums_[4][kFragments][4] = {};
 };
 
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-
-/// Each group of four warps has two panels of the input, and all filters.
-template <int kPanels>
-class HopperSums {
- public:
-  using Element = Bfloat16;
-  static constexpr int kDeltaPanels = kPanels;
-  static constexpr int kLag = 1;
-
-  static NG_DEVICE void publish_stage() { publish_shared_memory(); }
-
-  NG_DEVICE void add(const std::byte* stage) {
-    const auto panel = [&](int index, int first_position) {
-      return describe_matrix(shared_address(stage) + index * kPanelBytes + first_position * kStepBytes, kStepBytes,
-                             kPanelBytes);
-    };
-    start_multiplying([&] {
-#pragma unroll
-      for (int i = 0; i < 2 * kPositions / 16; ++i)
-        sums_[i % 2].add(panel(first_panel_ + i % 2, i / 2 * 16), panel(kInputPanels, i / 2 * 16));
-    });
-  }
-
-  NG_DEVICE void settle() { await_multiplying<kLag>(); }
-
-  template <class Visit>
-  NG_DEVICE void for_each(const Visit& visit) {
-    await_multiplying<0>();
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      sums_[i].pin();
-#pragma unroll
-      for (int j = 0; j < kPanels * kStepChunks; ++j)
-        visit_fragment((first_panel_ + i) * 64 + thread_index() / kWarp % 4 * 16, j * 8, sums_[i].fragment(j), visit);
-    }
-  }
-
- private:
-  // The shuffle tells the compiler that the warp agrees.
-  int first_panel_ = __shfl_sync(kAllLanes, thread_index() / (4 * kWarp) * 2, 0);
-  WarpGroupSums<Element, kPanels * 64, true> sums_[2];
-};
-
-#endif
-
 /// All threads both copy and multiply, with the copies some stages ahead.
 template <class Sums>
-NG_DEVICE void sum_share(const GradientJob& job) {
+__global__ void __launch_bounds__(kThreads, GradientTile{Sums::kDeltaPanels}.blocks(sizeof(typename Sums::Element)))
+    gradient_kernel(NG_JOB TiledJob job) {
   using T = typename Sums::Element;
-  constexpr int kChunk = kChunkBytes / sizeof(T);
+  if (!kHasType<T>) __trap();
+  constexpr int kPanelColumns = kStepBytes / sizeof(T);
   extern __shared__ __align__(1024) std::byte ring[];
   const auto stage = [&](int index) { return ring + index * GradientTile{Sums::kDeltaPanels}.stage_bytes(); };
-  const auto after = [&](int index) { return index + 1 == job.stages ? 0 : index + 1; };
-  const GradientShare share(job, Sums::kDeltaPanels * kStepChunks * kChunk);
+  const auto after = [&](int index) { return index + 1 == job.tile.stages ? 0 : index + 1; };
+  const GradientShare share(job, Sums::kDeltaPanels * kPanelColumns, ceil_div(job.rows, kPositions));
   PanelLoader<T, Sums::kDeltaPanels> loader(job, share);
-  const int ahead = job.stages - 1 - Sums::kLag;
+  const int ahead = job.tile.stages - 1;
 
   await_inputs();
 #pragma unroll 1
@@ -271,81 +190,88 @@ NG_DEVICE void sum_share(const GradientJob& job) {
   for (int i = 0, current = 0, vacant = ahead; i < share.stages;
        ++i, current = after(current), vacant = after(vacant)) {
     await_copies(ahead - 1);
-    Sums::publish_stage();
     __syncthreads();
     const bool more = i + ahead < share.stages;
-    if (Sums::kLag > 0) sums.add(stage(current));
     if (more) loader.start_next(stage(vacant));
     commit_copies();
-    if (Sums::kLag == 0) sums.add(stage(current));
+    sums.add(stage(current));
     if (more) loader.land();
-    sums.settle();
   }
   admit_next_kernel();
-
-  const int length = job.order.chunks * kChunk;
-  const int first_column = share.first_chunk * kChunk;
-  const int first_filter = (share.split * job.op.groups + share.bundle) * job.group_filters + share.first_filter;
-  float* corner = job.partial_sums + std::int64_t{first_filter} * length + first_column;
-  sums.for_each([&](int column, int filter, float sum) {
-    if (first_column + column < length && share.first_filter + filter < job.group_filters)
-      corner[std::int64_t{filter} * length + column] = sum;
-  });
+  sums.for_each(share.writer(job, share.column_tile * kInputPanels * kPanelColumns, job.columns()));
 }
 
-template <class Sums>
-__global__ void __launch_bounds__(kThreads, GradientTile{Sums::kDeltaPanels}.blocks(sizeof(typename Sums::Element)))
-    gradient_kernel(NG_JOB GradientJob job) {
-  if (!kHasType<typename Sums::Element>) __trap();
-  sum_share<Sums>(job);
-}
+/// An item is one tap of a few channels of a filter.
+struct TotalsJob : GradientJob {
+  float* delta;
+  int items;
+  int sharer_shift;  ///< So many lanes, as a power of two, take turns at an item's splits.
+  Divisor taps;
+  Divisor filter_items;  ///< For each tap.
+  Divisor own_filters;   ///< Of one of the convolution's own groups.
+  Divisor chunk;
+};
 
-template <int kPanels>
-__global__ void __launch_bounds__(kThreads, GradientTile{kPanels}.blocks(sizeof(Bfloat16)))
-    hopper_gradient_kernel([[maybe_unused]] NG_JOB GradientJob job) {
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-  sum_share<HopperSums<kPanels>>(job);
-#else
-  __trap();  // The marker has told the host not to come here.
-#endif
-}
-
-/// A thread has one weight.
-template <class T>
-__global__ void __launch_bounds__(kThreads) add_gradient_kernel(NG_JOB GradientJob job) {
-  constexpr int kChunk = kChunkBytes / sizeof(T);
-  begin_kernel();
-  const auto [rest, tap] = job.taps.divide(index_in_grid());
-  const auto [filter, own_channel] = job.own_channels.divide(rest);
-  if (filter >= job.op.filters) return;
-  const int channel =
-      job.own_filters.divide(filter).quotient % job.joined_groups * job.own_channels.value() + own_channel;
-  const std::int64_t length = job.order.chunks * kChunk;
+template <int kChannels>
+__global__ void __launch_bounds__(kThreads) gradient_totals_kernel(NG_JOB TotalsJob job) {
+  struct alignas(kChannels * sizeof(float)) Item {
+    float values[kChannels];
+  };
+  const int sharers = 1 << job.sharer_shift;
+  const int sharer = thread_index() & (sharers - 1);
+  const int item = index_in_grid() >> job.sharer_shift;
+  const auto [rest, tap] = job.taps.divide(min(item, job.items - 1));
+  const auto [filter, own_item] = job.filter_items.divide(rest);
+  const int group = job.joined_groups == 1 ? 0 : job.own_filters.divide(filter).quotient % job.joined_groups;
+  const auto [chunk, within] = job.chunk.divide((group * job.filter_items.value() + own_item) * kChannels);
+  const std::int64_t length = job.columns();
   const float* parts =
-      job.partial_sums + filter * length + (job.order.chunk_of(tap, channel / kChunk) * kChunk + channel % kChunk);
-  float sum = 0;
-#pragma unroll 8
-  for (int split = 0; split < job.splits; ++split) sum += parts[split * length * padded_filters(job)];
-  job.kernel_delta[index_in_grid()] += sum;
-}
+      job.partial_sums + filter * length + job.order.chunk_of(tap, chunk) * job.chunk_channels + within;
+  begin_kernel();
 
-auto* choose_kernel(ElementType type, const GradientJob& job) {
-  if (type == ElementType::float32) return gradient_kernel<FloatSums>;
-  if (job.tile.delta_panels == 1) return job.hopper ? hopper_gradient_kernel<1> : gradient_kernel<WarpSums<1>>;
-  return job.hopper ? hopper_gradient_kernel<2> : gradient_kernel<WarpSums<2>>;
+  Item total{};
+#pragma unroll 4
+  for (int split = sharer; split < job.splits; split += sharers) {
+    const Item part = *reinterpret_cast<const Item*>(parts + split * length * padded_filters(job));
+#pragma unroll
+    for (int i = 0; i < kChannels; ++i) total.values[i] += part.values[i];
+  }
+  for (int apart = sharers / 2; apart > 0; apart /= 2) {
+#pragma unroll
+    for (float& value : total.values) value += __shfl_xor_sync(kAllLanes, value, apart);
+  }
+  if (sharer > 0 || item >= job.items) return;
+  float* weights = job.delta + rest * kChannels * job.taps.value() + tap;
+#pragma unroll
+  for (int i = 0; i < kChannels; ++i) total.values[i] += weights[i * job.taps.value()];
+#pragma unroll
+  for (int i = 0; i < kChannels; ++i) weights[i * job.taps.value()] = total.values[i];
 }
 
 }  // namespace
 
-void launch_weight_gradient(const Stream& stream, ElementType type, const GradientJob& job) {
-  stream.launch(choose_kernel(type, job),
+void launch_tiled_gradient(const Stream& stream, ElementType type, const GradientJob& job, const GradientTile& tile) {
+  stream.launch(type == ElementType::float32 ? gradient_kernel<FloatSums>
+                : tile.delta_panels == 1     ? gradient_kernel<WarpSums<1>>
+                                             : gradient_kernel<WarpSums<2>>,
                 {.blocks = dim3(job.tiles() * job.splits),
                  .threads = kThreads,
-                 .shared_bytes = static_cast<std::size_t>(job.stages) * job.tile.stage_bytes()},
-                job);
-  const int weights = job.op.filters * job.own_channels.value() * job.taps.value();
-  const Grid grid{.blocks = dim3(ceil_div(weights, kThreads)), .threads = kThreads};
-  with_training_type(type, [&](auto element) { stream.launch(add_gradient_kernel<decltype(element)>, grid, job); });
+                 .shared_bytes = static_cast<std::size_t>(tile.stages) * tile.stage_bytes()},
+                {job, tile});
+}
+
+void launch_gradient_totals(const Stream& stream, const GradientJob& job, const ops::Convolution& op, float* delta) {
+  constexpr int kEnoughThreads = 1 << 16;
+  const int channels = job.input.shape.channels / op.groups;
+  const int filter_items = channels % 4 == 0 ? channels / 4 : channels;
+  const int taps = op.size.width * op.size.height;
+  const int items = op.filters * filter_items * taps;
+  int shift = 0;
+  while (items << shift < kEnoughThreads && 2 << shift <= std::min(job.splits, kWarp)) ++shift;
+  stream.launch(filter_items < channels ? gradient_totals_kernel<4> : gradient_totals_kernel<1>,
+                {.blocks = dim3(ceil_div(items << shift, kThreads)), .threads = kThreads},
+                {job, delta, items, shift, Divisor(taps), Divisor(filter_items), Divisor(op.filters / op.groups),
+                 Divisor(job.chunk_channels)});
 }
 
 }  // namespace nightglass::cuda
