@@ -112,6 +112,55 @@ class Kernels : public OnCard {
                            {{layer.op.filters, layer.columns()}});
   }
 
+  /// A convolution and the statistics of its output, or the interleaving of that. Returns whether they were fused.
+  bool expect_same_as_apart(const Layer& layer, const Operation& then) {
+    const bool reduces = writes_parameters(then);
+    const Step first{{layer.op}, {inner(layer.input)}, inner(layer.output), true};
+    const Step second{{then}, {first.output}, inner(output_shape(then, std::span(&layer.output, 1))), true};
+    const std::unique_ptr<Kernel> both = select_trainable_pair(first, second, gpu);
+    if (!both) return false;
+
+    const int batch = between(1, 8);
+    const std::size_t filters = layer.op.filters;
+    const auto floats = [&](const std::vector<float>& values) { return tensor_of(*device, Layout{}, values).address; };
+    const std::unique_ptr<Queue> queue = device->make_queue(batch);
+    const auto run = [&](const Kernel& kernel, const DeviceTensor& input, const Layout& output,
+                         std::vector<Address> given) {
+      // Sums start from whatever the scratch holds.
+      Arguments arguments{batch,
+                          {input},
+                          random_tensor(output, batch),
+                          allocate(*device, kernel.weight_bytes()),
+                          floats(std::vector<float>(kernel.scratch_bytes(batch) / sizeof(float) + 1, 7)),
+                          std::move(given)};
+      for (int i = 0; reduces && i < 4; ++i) arguments.parameters.push_back(floats(std::vector<float>(filters)));
+      kernel.refresh(*queue, arguments);
+      queue->join(0);
+      kernel.launch(*queue, arguments);
+      return arguments;
+    };
+    const auto read = [&]<class T>(Address from, std::vector<T> values) {
+      queue->read(from, std::as_writable_bytes(std::span(values)));
+      return values;
+    };
+    const DeviceTensor input = random_tensor(first.inputs[0], batch);
+    const std::vector weights{floats(random_values(filters * layer.columns(), -2, 2, 1)),
+                              floats(random_values(filters, -9, 9, 1))};
+    const Arguments alone = run(*select_gemm(first, gpu, false), input, first.output, weights);
+    const Arguments after = run(*select_generic(Graph({1, 1, 1}), second), alone.output, second.output, {});
+    const DeviceTensor& expected = reduces ? alone.output : after.output;
+    const Arguments fused = run(*both, input, expected.layout, weights);
+
+    const std::vector<std::uint16_t> room(batch * expected.layout.image_stride);
+    EXPECT_TRUE(read(fused.output.address, room) == read(expected.address, room)) << describe(layer.output);
+    for (int i = 0; reduces && i < 4; ++i) {
+      const std::vector<float> got = read(fused.parameters[2 + i], std::vector<float>(filters));
+      const std::vector<float> wanted = read(after.parameters[i], std::vector<float>(filters));
+      for (std::size_t c = 0; c < filters; ++c) EXPECT_NEAR(got[c], wanted[c], 1e-3 + 1e-4 * std::abs(wanted[c]));
+    }
+    return true;
+  }
+
   Layout inner(const Shape& shape) const { return device->layout(shape, Role::inner); }
 
   const Device* device = nullptr;
@@ -180,6 +229,22 @@ TEST_F(Kernels, KernelGradientsOfNarrowLayersAreExact) {
     const auto side = [&] { return 8 * between(2, 3) - between(0, 1) + (size - 1) * op.dilation - 2 * op.padding; };
     expect_same_gradient(with_output(op, {channels, side(), side()}));
   });
+}
+
+TEST_F(Kernels, ConvolutionsOfTrainingFuseWithWhatFollows) {
+  if (!Gpu(0).capabilities().hopper) GTEST_SKIP() << "only Hopper's kernel fuses them";
+  int fused = 0;
+  on_many_cards(Use::training, 120, [&] {
+    const Layer layer = random_convolution();
+    fused += expect_same_as_apart(layer, ops::BatchStatistics{{layer.op.filters}}) ? 1 : 0;
+
+    const int channels = 8 * between(1, 12);
+    const Layer phases = with_output({.filters = 4 * channels, .size = {2, 2}, .padding = 1},
+                                     {32 * between(1, 3), between(3, 24), between(3, 24)});
+    const Shape whole{channels, 2 * phases.input.height - between(0, 1), 2 * phases.input.width + between(0, 1)};
+    fused += expect_same_as_apart(phases, ops::Interleave{whole, 2, between(0, 1)}) ? 1 : 0;
+  });
+  EXPECT_GT(fused, 50);
 }
 
 TEST_F(Kernels, SumsOverABatchAreExact) {

@@ -27,6 +27,9 @@ std::unique_ptr<Kernel> merge_on_hopper(const Step& first, const Step& second, c
 /// One kernel for a network's first two convolutions.
 std::unique_ptr<Kernel> fuse_stem(const Step& first, const Step& second, const Capabilities& gpu);
 
+/// That kernel for a trainable convolution and the statistics of its output, or the interleaving of its phases.
+std::unique_ptr<Kernel> fuse_training_pair(const Step& first, const Step& second, const Capabilities& gpu);
+
 /// Depthwise convolution, pooling, the element-wise layers and the network's outputs.
 std::unique_ptr<Kernel> select_layer(const Step& step);
 /// What those kernels are launched with.

@@ -70,9 +70,9 @@ std::unique_ptr<Kernel> select_gemm(const Step& step, const Capabilities& gpu, b
   const Layout& input = step.inputs[0];
   if (groups_to_join(*op, input.shape.channels) > kBlock) return nullptr;
   if (auto kernel = select_hopper(step, gpu)) return kernel;
-  if (is_readable(input, input.type, chunk_channels(input.type)))
-    return std::make_unique<GemmKernel>(step, gpu, lean);
-  const bool first_layer = element_bytes(input.type) == 2 && is_readable(input, input.type, kThinBlock) && input.shape.channels <= kThinBlock &&
+  if (is_readable(input, input.type, chunk_channels(input.type))) return std::make_unique<GemmKernel>(step, gpu, lean);
+  const bool first_layer = element_bytes(input.type) == 2 && is_readable(input, input.type, kThinBlock) &&
+                           input.shape.channels <= kThinBlock &&
                            std::int64_t{op->size.width} * op->size.height <= kMaxFirstLayerTaps;
   return first_layer ? std::make_unique<FirstLayerKernel>(step) : nullptr;
 }

@@ -111,7 +111,7 @@ std::unique_ptr<Kernel> select_update(const Step& step) {
 }
 
 std::unique_ptr<Kernel> select_trainable_pair(const Step& first, const Step& second, const Capabilities& gpu) {
-  if (!is_plain_sum(second)) return nullptr;
+  if (!is_plain_sum(second)) return fuse_training_pair(first, second, gpu);
   const auto with_sum = [&]<class Op>(const Op& op) -> std::unique_ptr<Kernel> {
     if constexpr (std::is_same_v<Op, ops::BatchNorm>) {
       return select_per_channel(first, gpu);

@@ -88,8 +88,7 @@ class GradientKernel : public Kernel {
 class TiledGradient final : public GradientKernel {
  public:
   TiledGradient(const ops::Convolution& op, const Step& step, const Capabilities& gpu)
-      : GradientKernel(op, step, chunk_channels(step.inputs[0].type), 1, 1),
-        type_(step.inputs[0].type) {
+      : GradientKernel(op, step, chunk_channels(step.inputs[0].type), 1, 1), type_(step.inputs[0].type) {
     const int panel_filters = kStepChunks * job_.chunk_channels;
     tile_.delta_panels = type_ == ElementType::float32 || job_.group_filters > panel_filters ? 2 : 1;
     job_.column_tiles = ceil_div(job_.order.steps(), GradientTile::kInputPanels);

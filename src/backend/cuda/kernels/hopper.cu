@@ -205,6 +205,7 @@ NG_DEVICE void consume(const HopperJob& job, int warp_group, int warp) {
   if (job.splits.value() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
   const unsigned origin = kept(shared_origin());
   Consumer<T, kRows, kColumns> consumer(job, share, warp_group, origin);
+  HopperTile<T, kRows, kColumns>::clear_moments(job, share, warp_group, warp);
   const bool sits_out = share.for_each_tile(job, warp_group, [&](int index) {
     HopperTile<T, kRows, kColumns> tile(job, share, origin, warp, index);
     tile.fetch_residual();

@@ -134,7 +134,8 @@ NG_DEVICE std::uint64_t matrix_at(unsigned form, unsigned chunk) {
 
 /// A transposed one may have several panels of such rows side by side. Adding 1 moves it on by a chunk.
 NG_DEVICE std::uint64_t describe_matrix(unsigned address, int row_bytes, int panel_bytes, int group_rows = 8) {
-  return matrix_at(matrix_form(row_bytes, group_rows), panel_bytes / kChunkBytes << 16 | (address & 0x3FFFF) / kChunkBytes);
+  return matrix_at(matrix_form(row_bytes, group_rows),
+                   panel_bytes / kChunkBytes << 16 | (address & 0x3FFFF) / kChunkBytes);
 }
 
 /// Brackets calls of `WarpGroupSums::add`.

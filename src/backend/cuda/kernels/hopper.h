@@ -57,6 +57,14 @@ struct HopperConvolution : ConvolutionJob {
   View sibling;            ///< It gets the filters from `sibling_filter` on, which no tile straddles.
   int sibling_filter = INT_MAX;
 
+  // For training, in bf16.
+  bool interleaved = false;  ///< The results go where an ops::Interleave of stride 2 and this offset would put them.
+  int phase_offset = 0;
+  Divisor phase_filters;
+  /// If not null, each multiplying warp sums its results and their squares here: [part][2][filter]. A part is a row
+  /// block's warp.
+  float* moments = nullptr;
+
   /// In int8, what the zero points in a window's padding add to its sum: [row's class][column's class][filter].
   const int* padding_sums = nullptr;
   BorderClasses row_classes;

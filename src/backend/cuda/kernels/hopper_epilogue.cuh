@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/activations.cuh"
+#include "backend/cuda/kernels/gemm.cuh"
 #include "backend/cuda/kernels/hopper_block.cuh"
 
 namespace nightglass::cuda {
@@ -28,6 +29,17 @@ class HopperTile {
         float* to = constants + 4 * (4 * fragment + i / kBlock % 4) + i % 2;
         to[0] = to[2] = exists && share.split == 0 ? job.bias[share.first_filter + i] : 0;
       }
+    }
+  }
+
+  /// Comes before a warp's first tile.
+  static NG_DEVICE void clear_moments(const HopperJob& job, const BlockShare& share, int warp_group, int warp) {
+    if (!kTrains || job.moments == nullptr || job.splits.divide(warp).remainder != share.split) return;
+    await_own_inputs(job);
+    for (int panel = 0; panel < kPanels; ++panel) {
+      if (moment_column(panel) >= share.filters) return;
+      float* moments = moments_of(job, share, warp_group, warp) + moment_column(panel);
+      moments[0] = moments[padded_filters(job)] = 0;
     }
   }
 
@@ -77,6 +89,10 @@ class HopperTile {
         replace_each(blocks, [slope](float v) { return fmaxf(v, fmaf(slope, v, 0)); });
       }
     }
+    if constexpr (kTrains) {
+      if (job_.interleaved) return write_interleaved(blocks);
+      if (job_.moments != nullptr) return write_with_moments(blocks, moments_of(job_, share_, warp_group, warp_));
+    }
     write_output(blocks);
     if (job_.pooled.data != nullptr) write_pooled(blocks);
   }
@@ -98,6 +114,7 @@ class HopperTile {
   WarpGroupSums<T, kColumns> sums[kStrips];
 
  private:
+  static constexpr bool kTrains = std::is_same_v<T, Bfloat16>;
   static constexpr int kPanels = kColumns / kPanelColumns;
   static constexpr int kOwnRows = 2 * kStrips;
   /// By row, and then by panel.
@@ -267,6 +284,70 @@ class HopperTile {
       }
     }
     write_blocks(job_.pooled, share_.first_filter, pixels, largest);
+  }
+
+  NG_DEVICE void write_interleaved(const Block (&blocks)[kBlocks]) const {
+    const Shape& shape = job_.output.shape;
+#pragma unroll
+    for (int row = 0; row < kOwnRows; ++row) {
+      const auto [image, pixel] = job_.output_pixels.divide(max(pixels_[row], 0));
+      const auto [line, place] = job_.output_width.divide(pixel);
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const int column = panel * kPanelColumns + quad_lane() * kBlock;
+        const auto [phase, channel] = job_.phase_filters.divide(share_.first_filter + column);
+        const int y = 2 * line + (phase >> 1) - job_.phase_offset;
+        const int x = 2 * place + (phase & 1) - job_.phase_offset;
+        store_if(pixels_[row] >= 0 && column < share_.filters && is_inside(shape, y, x),
+                 job_.output.at<T>(image, y * shape.width + x, channel), narrow<T>(blocks[row * kPanels + panel]));
+      }
+    }
+  }
+
+  static NG_DEVICE float* moments_of(const HopperJob& job, const BlockShare& share, int warp_group, int warp) {
+    const int part = (share.row_block * job.tiling.warp_groups + warp_group) * 4 + warp;
+    return job.moments + (2 * part * padded_filters(job) + share.first_filter);
+  }
+
+  /// The one whose moments this thread keeps.
+  static NG_DEVICE int moment_column(int panel) { return panel * kPanelColumns + quad_lane() * kBlock + lane() / 4; }
+
+  /// The sum of one of a block's values over the eight quads, each of which gets another. They trade halves.
+  static NG_DEVICE float sum_over_quads(Block block) {
+#pragma unroll
+    for (int half = kBlock / 2; half > 0; half /= 2) {
+      const bool keeps_upper = (lane() & 4 * half) != 0;
+#pragma unroll
+      for (int i = 0; i < half; ++i) {
+        const float given = keeps_upper ? block[i] : block[half + i];
+        block.values[i] = (keeps_upper ? block[half + i] : block[i]) + __shfl_xor_sync(kAllLanes, given, 4 * half);
+      }
+    }
+    return block[0];
+  }
+
+  /// They are those of the rounded values. Only one thread adds to each, so their order is fixed.
+  NG_DEVICE void write_with_moments(const Block (&blocks)[kBlocks], float* moments) const {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const int column = panel * kPanelColumns + quad_lane() * kBlock;
+      Block total{};
+      Block squares{};
+#pragma unroll
+      for (int row = 0; row < kOwnRows; ++row) {
+        const bool exists = pixels_[row] >= 0 && column < share_.filters;
+        const uint4 bits = exists ? narrow<T>(blocks[row * kPanels + panel]) : uint4{};
+        store_if(exists, job_.output.at<T>(0, pixels_[row], share_.first_filter + column), bits);
+        const Block values = widen<T>(bits);
+        total = row == 0 ? values : total + values;
+        squares = row == 0 ? values * values : squares + values * values;
+      }
+      const float own[] = {sum_over_quads(total), sum_over_quads(squares)};
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (column < share_.filters) atomicAdd(moments + i * padded_filters(job_) + moment_column(panel), own[i]);
+      }
+    }
   }
 
   const HopperJob& job_;

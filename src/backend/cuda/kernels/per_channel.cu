@@ -266,6 +266,37 @@ __global__ void __launch_bounds__(kThreads) totals_kernel(NG_JOB PerChannelJob<O
   if (lane == 0) Pass<T, Op>::finish(job, channel, first, second);
 }
 
+constexpr int kMomentThreads = 1024;
+
+/// A thread block has one block of channels, and a quad of threads has its two sums of one part at a time.
+__global__ void __launch_bounds__(kMomentThreads) moment_totals_kernel(NG_JOB MomentTotals job) {
+  __shared__ double of_warps[kMomentThreads / kWarp][2 * kBlock];
+  const int lane = thread_index() % kWarp;
+  const int first = static_cast<int>(blockIdx.x) * kBlock;
+  const int padded = round_up(job.channels, kBlock);
+  begin_kernel();
+  float sums[4] = {};
+#pragma unroll 4
+  for (int row = thread_index() / 2; row < 2 * job.parts; row += kMomentThreads / 2) {
+    const float4 four = *reinterpret_cast<const float4*>(job.moments + row * padded + first + lane % 2 * 4);
+    sums[0] += four.x, sums[1] += four.y, sums[2] += four.z, sums[3] += four.w;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    for (int apart = 4; apart < kWarp; apart *= 2) sums[i] += __shfl_xor_sync(kAllLanes, sums[i], apart);
+    if (lane < 4) of_warps[thread_index() / kWarp][4 * lane + i] = sums[i];
+  }
+  __syncthreads();
+  // A warp for each channel.
+  const int channel = thread_index() / kWarp;
+  if (channel >= kBlock || first + channel >= job.channels) return;
+  const double total = sum_over_warp(of_warps[lane][channel]);
+  const double squares = sum_over_warp(of_warps[lane][kBlock + channel]);
+  const double mean = total / job.rows;
+  if (lane == 0)
+    ops::store_statistics(job.parameters, first + channel, mean, greater(squares - total * mean, 0.0), job.rows);
+}
+
 template <class Op>
 void launch_pass(const Stream& stream, const Op& op, const PerChannelTensors& tensors) {
   const PerChannelJob<Op> job{tensors, op};
@@ -281,6 +312,10 @@ void launch_pass(const Stream& stream, const Op& op, const PerChannelTensors& te
 }
 
 }  // namespace
+
+void launch_moment_totals(const Stream& stream, const MomentTotals& job) {
+  stream.launch(moment_totals_kernel, {.blocks = dim3(ceil_div(job.channels, kBlock)), .threads = kMomentThreads}, job);
+}
 
 void launch_per_channel(const Stream& stream, const ops::BatchStatistics& op, const PerChannelTensors& tensors) {
   launch_pass(stream, op, tensors);

@@ -46,6 +46,17 @@ struct PerChannelTensors {
   float* parameters[ops::kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
 };
 
+/// The end of BatchStatistics, from parts of the sums of the values and of their squares.
+struct MomentTotals {
+  const float* moments = nullptr;  ///< [part][2][channel], with the channels padded to whole blocks.
+  int parts = 0;
+  int channels = 0;
+  int rows = 0;
+  float* parameters[ops::kMostParameters] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is for the host
+};
+
+void launch_moment_totals(const Stream& stream, const MomentTotals& job);
+
 void launch_per_channel(const Stream& stream, const ops::BatchStatistics& op, const PerChannelTensors& tensors);
 /// It adds the second input, if there is one.
 void launch_per_channel(const Stream& stream, const ops::BatchNorm& op, const PerChannelTensors& tensors);
