@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from cpu import take_turns
 from cpu_engines import Step
-from gpu_training import Trainable
 from networks import Floats, Network
+from torch_training import Trainable
 
 import nightglass as ng
 

@@ -116,7 +116,10 @@ class Kernels : public OnCard {
   bool expect_same_as_apart(const Layer& layer, const Operation& then) {
     const bool reduces = writes_parameters(then);
     const Step first{{layer.op}, {inner(layer.input)}, inner(layer.output), true};
-    const Step second{{then}, {first.output}, inner(output_shape(then, std::span(&layer.output, 1))), true};
+    const Step second{{then, {}, std::vector<ParameterId>(reduces ? 4 : 0)},
+                      {first.output},
+                      inner(output_shape(then, std::span(&layer.output, 1))),
+                      true};
     const std::unique_ptr<Kernel> both = select_trainable_pair(first, second, gpu);
     if (!both) return false;
 
