@@ -17,6 +17,7 @@ void BatchUploader::start(std::span<const TrainingImage> images) {
 
 void BatchUploader::start_collages(std::span<const TrainingImage> images) {
   std::vector<const ops::Collage*> collages;
+  collages.reserve(images.size());
   for (const TrainingImage& image : images) collages.push_back(image.collage);
   collages_->start(collages);
 }

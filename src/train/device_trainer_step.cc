@@ -182,6 +182,7 @@ double DeviceTrainer::run_backward(bool is_last, FunctionRef<void()> meanwhile) 
   const std::vector<TrainingGraph::Loss>& losses = compiled.training.losses;
   std::vector sums(losses.size(), std::vector<float>(mini_batch() * std::size_t{ops::LossSums::kCount}));
   std::vector<Queue::Reading> readings;
+  readings.reserve(losses.size());
   for (const TrainingGraph::Loss& loss : losses)
     readings.push_back({address_of(loss.sums), std::as_writable_bytes(std::span(sums[readings.size()]))});
 

@@ -16,9 +16,9 @@ PictureNeeds picture_needs(const Split& split, const Augmentation& augmentation,
   return needs;
 }
 
-Loader::Loader(Split dataset, const LoaderSettings& settings, std::int64_t first_iteration)
+Loader::Loader(Split dataset, LoaderSettings settings, std::int64_t first_iteration)
     : dataset_(std::move(dataset)),
-      settings_(settings),
+      settings_(std::move(settings)),
       cache_(dataset_.examples.size()),
       offered_(dataset_.examples.size()),
       iteration_(first_iteration) {}

@@ -33,7 +33,7 @@ PictureNeeds picture_needs(const Split& split, const Augmentation& augmentation,
 /// is no state to save. It must outlive the DeviceTrainer, which reads a batch until the next step.
 class Loader {
  public:
-  Loader(Split dataset, const LoaderSettings& settings, std::int64_t first_iteration);
+  Loader(Split dataset, LoaderSettings settings, std::int64_t first_iteration);
 
   /// This rank's share of the next batch. Throws InputError if an image can no longer be read.
   std::span<const TrainingImage> next();
