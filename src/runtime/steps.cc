@@ -92,16 +92,19 @@ class KernelSelector {
   std::vector<bool> done_;
 };
 
-bool share_channels(const ExecutionPlan& plan, TensorId a, TensorId b) {
-  const auto begin = [&](TensorId id) { return plan.placements[id].first_channel; };
-  const auto end = [&](TensorId id) { return begin(id) + plan.graph.shapes[id].channels; };
+/// Kernels read whole blocks, and so the channels next to their own.
+bool share_blocks(const ExecutionPlan& plan, TensorId a, TensorId b) {
+  const auto begin = [&](TensorId id) { return plan.placements[id].first_channel >> plan.layouts[id].block_shift; };
+  const auto end = [&](TensorId id) {
+    return ceil_div(plan.placements[id].first_channel + plan.graph.shapes[id].channels, plan.layouts[id].block());
+  };
   return plan.placements[a].storage == plan.placements[b].storage && begin(a) < end(b) && begin(b) < end(a);
 }
 
 bool reads_from(const ExecutionPlan& plan, const PlanEntry& reader, const PlanEntry& writer) {
   return std::ranges::any_of(reader.step.node.inputs, [&](TensorId input) {
-    return share_channels(plan, input, writer.step.node.output) ||
-           (writer.second_output && share_channels(plan, input, *writer.second_output));
+    return share_blocks(plan, input, writer.step.node.output) ||
+           (writer.second_output && share_blocks(plan, input, *writer.second_output));
   });
 }
 

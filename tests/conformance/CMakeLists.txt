@@ -1,5 +1,5 @@
 nightglass_test(conformance
-  SOURCES int8_test.cc layers_test.cc networks_test.cc random_graphs_test.cc
+  SOURCES int8_test.cc layers_test.cc networks_test.cc overlap_test.cc random_graphs_test.cc
   LIBRARIES conformance_support)
 
 add_library(conformance_support STATIC harness.cc random_graph.cc)

@@ -46,6 +46,22 @@ TEST_F(Passes, PruningDropsWhatNoOutputNeeds) {
   EXPECT_THAT(operations(), ElementsAre("convolution", "upsample"));
 }
 
+TEST_F(Passes, ThePartsOfAConcatenationArePooledIfAllCanBe) {
+  const TensorId first = convolve(Graph::kInput, 4);
+  graph.outputs = {halve(add(ops::Concat{}, {first, convolve(first, 8)}))};
+  pool_before_concatenating(graph, [](const ops::Convolution& op, TensorId) { return op.filters == 4; });
+  ASSERT_EQ(graph.nodes.size(), 4);
+  pool_before_concatenating(graph, [](const ops::Convolution&, TensorId) { return true; });
+  ASSERT_EQ(graph.nodes.size(), 5);
+  const Node& joined = graph.nodes[4];
+  EXPECT_TRUE(std::holds_alternative<ops::Concat>(joined.op));
+  EXPECT_EQ(joined.output, graph.outputs[0]);
+  for (int part = 0; part < 2; ++part) {
+    EXPECT_THAT(graph.nodes[2 + part].inputs, ElementsAre(graph.nodes[part].output));
+    EXPECT_EQ(joined.inputs[part], graph.nodes[2 + part].output);
+  }
+}
+
 TEST_F(Passes, BatchNormBecomesPartOfKernelAndBias) {
   const TensorId sums = graph.add(ops::Convolution{}, {Graph::kInput}, {values({1, -2})}, 0);
   graph.outputs = {
