@@ -35,26 +35,29 @@ struct ListedDevice {
   DeviceInfo info;
 };
 
-/// Those of the first back end that has any. `wanted` is "auto" or a back end's name.
-std::vector<ListedDevice> usable_devices(const std::string& wanted, bool needs_int8 = false) {
-  std::vector<ListedDevice> usable;
-  for (const Backend& backend : kBackends) {
-    if (wanted != "auto" && wanted != backend.name) continue;
-    const int preferred = backend.preferred_devices();
-    if (preferred == 0 && wanted == "auto") continue;
-    const std::vector<DeviceInfo> listed = backend.devices();
-    for (int index = 0; index < std::ssize(listed) && (index < preferred || preferred == 0); ++index) {
-      const DeviceInfo& info = listed[index];
-      if (info.problem.empty() && (!needs_int8 || std::ranges::count(info.precisions, "int8") > 0))
-        usable.push_back({&backend, index, info});
-    }
-    if (!usable.empty()) break;
+/// In the order that "auto" prefers them, with or without a problem.
+std::vector<ListedDevice> candidates(const Backend& backend, bool is_named) {
+  const int preferred = backend.preferred_devices();
+  if (preferred == 0 && !is_named) return {};
+  std::vector<ListedDevice> found;
+  for (int index = 0; DeviceInfo & info : backend.devices()) {
+    if (index < preferred || preferred == 0) found.push_back({&backend, index++, std::move(info)});
   }
-  return usable;
+  return found;
 }
 
-ListedDevice find_device(const std::string& name, bool needs_int8) {
-  if (name == "auto") return usable_devices(name, needs_int8).at(0);  // the reference back end is always usable
+/// Those of the first back end that has any. `wanted` is "auto" or a back end's name.
+std::vector<ListedDevice> usable_devices(const std::string& wanted) {
+  for (const Backend& backend : kBackends) {
+    if (wanted != "auto" && wanted != backend.name) continue;
+    std::vector<ListedDevice> usable = candidates(backend, wanted != "auto");
+    std::erase_if(usable, [](const ListedDevice& device) { return !device.info.problem.empty(); });
+    if (!usable.empty()) return usable;
+  }
+  return {};
+}
+
+ListedDevice find_device(const std::string& name) {
   const std::size_t colon = std::min(name.find(':'), name.size());
   const auto* backend = std::ranges::find(kBackends, std::string_view(name).substr(0, colon), &Backend::name);
   const std::optional<unsigned> number = colon == name.size() ? 0 : parse_number<unsigned>(name.substr(colon + 1));
@@ -71,25 +74,53 @@ ListedDevice find_device(const std::string& name, bool needs_int8) {
   return {backend, static_cast<int>(*number), info};
 }
 
+std::shared_ptr<const Device> open_listed(const ListedDevice& device, DeviceOptions options) {
+  const DeviceInfo& info = device.info;
+  if (options.precision && std::ranges::count(info.precisions, precision_name(*options.precision)) == 0) {
+    fail<DeviceError>("{} has no precision {}; it has {}", info.id, precision_name(*options.precision),
+                      join(info.precisions, ", "));
+  }
+  options.index = device.index;
+  return device.backend->open(options);
+}
+
+std::shared_ptr<const Device> open_best(const DeviceOptions& options, std::vector<std::string>& warnings) {
+  for (const Backend& backend : kBackends) {
+    for (const ListedDevice& device : candidates(backend, false)) {
+      const DeviceInfo& info = device.info;
+      if (!info.problem.empty()) {
+        // An entry without a description stands for a back end that has no device at all.
+        if (!info.description.empty()) warnings.push_back(fmt::format("{} is not used: {}", info.id, info.problem));
+        continue;
+      }
+      if (options.precision == Precision::int8 && std::ranges::count(info.precisions, "int8") == 0) continue;
+      try {
+        return open_listed(device, options);
+      } catch (const UnusableDevice& error) {
+        warnings.push_back(fmt::format("{} is not used. {}", info.id, error.what()));
+      }
+    }
+  }
+  fail<DeviceError>("no device can be used");  // the reference back end always can
+}
+
 }  // namespace
 
-std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads, Use use) {
-  const std::string wanted = lower_case(precision);
-  if (wanted != "auto" && std::ranges::count(kPrecisionNames, wanted) == 0) {
-    fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32, fp16, bf16 or int8", precision);
-  }
-  const auto [backend, index, info] = find_device(lower_case(name), wanted == "int8");
-  DeviceOptions options{.index = index, .threads = threads, .use = use};
-  if (wanted != "auto") {
-    if (std::ranges::count(info.precisions, wanted) == 0) {
-      fail<DeviceError>("{} has no precision {}; it has {}", info.id, wanted, join(info.precisions, ", "));
-    }
-    options.precision = static_cast<Precision>(std::ranges::find(kPrecisionNames, wanted) - kPrecisionNames.begin());
+std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads, Use use,
+                                          std::vector<std::string>* warnings) {
+  DeviceOptions options{.threads = threads, .use = use};
+  if (const std::string wanted = lower_case(precision); wanted != "auto") {
+    const auto* found = std::ranges::find(kPrecisionNames, wanted);
+    if (found == kPrecisionNames.end())
+      fail<ArgumentError>("there is no precision \"{}\"; expected auto, fp32, fp16, bf16 or int8", precision);
+    options.precision = static_cast<Precision>(found - kPrecisionNames.begin());
   }
   if (options.precision == Precision::int8 && use == Use::training) {
     fail<DeviceError>("int8 is only for running a model. Train with precision fp32 or auto");
   }
-  return backend->open(options);
+  if (lower_case(name) != "auto") return open_listed(find_device(lower_case(name)), options);
+  std::vector<std::string> unheard;
+  return open_best(options, warnings != nullptr ? *warnings : unheard);
 }
 
 std::string device_in_turn(const std::string& name, int place) {

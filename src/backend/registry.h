@@ -3,8 +3,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backend/backend.h"
+#include "nightglass/error.h"
 
 namespace nightglass {
 
@@ -15,9 +17,16 @@ struct DeviceOptions {
   Use use = Use::inference;
 };
 
-/// `name` and `precision` are as in LoadOptions. Throws ArgumentError or DeviceError.
+/// Opening a device showed that this build has no code that it can run.
+class UnusableDevice : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// `name` and `precision` are as in LoadOptions. Throws ArgumentError or DeviceError. If "auto" passes over a card that
+/// cannot be used, it says why in `warnings`.
 std::shared_ptr<const Device> open_device(const std::string& name, const std::string& precision, int threads,
-                                          Use use = Use::inference);
+                                          Use use = Use::inference, std::vector<std::string>* warnings = nullptr);
 
 /// For the ranks of one machine: the device for the one in `place`, where `name` leaves a choice. They take the usable
 /// ones of one kind in turn. It opens none.

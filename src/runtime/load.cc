@@ -85,7 +85,7 @@ Compiled compile(const ModelFiles& files, const LoadOptions& options, Purpose pu
 
   info.threads = thread_count(options.threads);
   const std::string precision = implied_precision(options.precision, options.calibration);
-  const auto device = open_device(options.device, precision, info.threads);
+  const auto device = open_device(options.device, precision, info.threads, Use::inference, &info.warnings);
   CompileOptions how{network.nms_distance_power};
   if (device->precision() == Precision::int8) {
     const bool may_make_up = purpose == Purpose::inspect || info.seeded_weights || options.make_up_calibration;

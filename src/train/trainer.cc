@@ -48,13 +48,13 @@ std::unique_ptr<DeviceTrainer> open_device_trainer(Ranks& ranks, const RankPlace
   more.iterations = options.iterations;
   more.size = options.size;
   more.memory_limit = options.memory_limit;
+  more.warnings = placement.warnings;
   std::shared_ptr<const Device> device =
-      open_device(placement.device, options.precision, placement.threads, Use::training);
+      open_device(placement.device, options.precision, placement.threads, Use::training, &more.warnings);
   if (ranks.count() > 1) {
     require_same(ranks, settings_of(cfg, more, *device));
     more.ranks = &ranks;
   }
-  more.warnings = placement.warnings;
   return std::make_unique<DeviceTrainer>(std::move(device), cfg, std::move(more));
 }
 

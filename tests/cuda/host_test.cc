@@ -7,6 +7,8 @@
 #include <random>
 
 #include "backend/cuda/communicator.h"
+#include "backend/cuda/hopper_tiling.h"
+#include "backend/cuda/kernels/hopper_job.h"
 #include "backend/cuda/kernels/view.h"
 #include "backend/cuda/tiling.h"
 #include "backend/frame_packer.h"
@@ -37,6 +39,15 @@ TEST(CudaDevices, EachIsUsableOrSaysWhyNot) {
     EXPECT_THAT(device.id, testing::StartsWith("cuda"));
     EXPECT_NE(device.problem.empty(), device.precisions.empty()) << device.problem;
   }
+}
+
+TEST(CudaDevices, ThoseWithoutTensorCoresAreKnownByName) {
+  for (const char* name : {"NVIDIA GeForce GTX 1660 Ti", "NVIDIA GeForce GTX 1650 with Max-Q Design", "NVIDIA T400 4GB",
+                           "Quadro T2000, compute capability 7.5", "NVIDIA GeForce MX450"})
+    EXPECT_TRUE(lacks_tensor_cores(name)) << name;
+  for (const char* name :
+       {"Tesla T4", "NVIDIA GeForce RTX 2060", "NVIDIA RTX A2000", "NVIDIA Thor T4000", "NVIDIA H200"})
+    EXPECT_FALSE(lacks_tensor_cores(name)) << name;
 }
 
 TEST(Divisor, AgreesWithDivision) {
@@ -83,6 +94,39 @@ TEST(Tiling, FitsEveryCard) {
     ASSERT_LE(tiling.shared_bytes(gemm.steps), gpu.shared_bytes);
     ASSERT_LE(tiling.splits, may_split ? std::min(kMaxSplits, gemm.steps) : 1);
     ASSERT_THAT(tiling.stages, testing::AllOf(testing::Ge(2), testing::Le(kMaxStages)));
+  }
+}
+
+HopperConvolution random_hopper_job(std::mt19937& random) {
+  HopperConvolution job;
+  const int size = 2 * between(random, 0, 2) + 1;
+  job.op = {
+      .filters = kBlock * between(random, 1, 1 << between(random, 0, 9)), .size = {size, size}, .padding = size / 2};
+  job.map = {2 * between(random, 1, 200), 2 * between(random, 1, 200)};
+  job.batch = between(random, 1, 1 << between(random, 0, 6));
+  job.input.shape = {32 * between(random, 1, 1 << between(random, 0, 6)), job.map.height, job.map.width};
+  job.order = SumOrder(job.op.size, job.input.shape.channels / kBlock);
+  job.group_filters = job.op.filters;
+  job.rows = job.batch * job.map.width * job.map.height;
+  return job;
+}
+
+TEST(HopperTiling, EachFitsAndHasWorkForEveryBlock) {
+  std::mt19937 random(4);
+  for (int i = 0; i < 300; ++i) {
+    const HopperConvolution job = random_hopper_job(random);
+    const Capabilities gpu{.multiprocessors = between(random, 1, 200), .shared_bytes = 227 << 10};
+    const std::vector<HopperTiling> tilings = hopper_tilings(job, gpu);
+    ASSERT_FALSE(tilings.empty());
+    for (const HopperTiling& tiling : tilings) {
+      const HopperJob whole(job, tiling, gpu);
+      ASSERT_LE(whole.grid.shared_bytes, gpu.shared_bytes);
+      ASSERT_LE(whole.grid.threads * first_registers(tiling.tile), Tile::kRegisters);
+      ASSERT_LE(tiling.row_blocks, whole.tiles);
+      ASSERT_LE(tiling.splits, whole.strips.loads);
+      ASSERT_TRUE(tiling.splits == 1 || tiling.row_blocks * tiling.warp_groups >= whole.tiles);
+      ASSERT_TRUE(tiling.lag < tiling.weight_stages || whole.keeps_weights);
+    }
   }
 }
 

@@ -45,7 +45,8 @@ Precision choose_precision(const Gpu& gpu, const DeviceOptions& options) {
   const bool trains = options.use == Use::training;
   const Precision narrow = trains ? Precision::bf16 : Precision::fp16;
   const bool is_built = trains ? gpu.capabilities().bf16 : gpu.capabilities().tensor_cores;
-  const Precision chosen = options.precision.value_or(is_built ? narrow : Precision::fp32);
+  const bool is_fast = is_built && !lacks_tensor_cores(gpu.description());
+  const Precision chosen = options.precision.value_or(is_fast ? narrow : Precision::fp32);
   if (chosen == Precision::fp32) return chosen;
   if (chosen != narrow && (trains || chosen != Precision::int8)) {
     fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", gpu.id(), trains ? "train" : "detect",

@@ -1,6 +1,7 @@
 #include "backend/cuda/gpu.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <utility>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "backend/registry.h"
 #include "base/errors.h"
 #include "base/fault.h"
+#include "base/strings.h"
 
 namespace nightglass::cuda {
 namespace {
@@ -33,6 +35,9 @@ const char* remedy(cudaError_t code) {
     case cudaErrorSystemDriverMismatch:
       return "The driver was updated while running. Restart the machine";
     case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+    case cudaErrorJitCompilerNotFound:
+    case cudaErrorJitCompilationDisabled:
       return "Build again with this card's architecture in CMAKE_CUDA_ARCHITECTURES";
     case cudaErrorUnsupportedPtxVersion:
       return "Update the NVIDIA driver, or build again with this card's architecture in CMAKE_CUDA_ARCHITECTURES";
@@ -45,6 +50,10 @@ const char* remedy(cudaError_t code) {
   const std::string message = fmt::format("{}: could not {}: {} ({}). {}", device, action, cudaGetErrorString(code),
                                           cudaGetErrorName(code), remedy(code));
   if (code == cudaErrorMemoryAllocation) throw MemoryError(message);
+  const bool has_no_code = code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction ||
+                           code == cudaErrorUnsupportedPtxVersion || code == cudaErrorJitCompilerNotFound ||
+                           code == cudaErrorJitCompilationDisabled;
+  if (has_no_code) throw UnusableDevice(message);
   throw DeviceError(message);
 }
 
@@ -121,6 +130,15 @@ cudaError_t find_in_driver(const char* name, Function*& function) {
 }
 
 }  // namespace
+
+bool lacks_tensor_cores(std::string_view name) {
+  // The driver has no attribute for it. These are the cards with a TU116 or TU117 chip.
+  constexpr std::array<std::string_view, 4> kFamilies{"GTX 16", "MX450", "MX550", "CMP 30HX"};
+  constexpr std::array<std::string_view, 7> kModels{"T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"};
+  const auto is_model = [&](std::string_view word) { return std::ranges::count(kModels, word) > 0; };
+  return std::ranges::any_of(kFamilies, [&](std::string_view family) { return name.find(family) != name.npos; }) ||
+         std::ranges::any_of(split(name.substr(0, name.find(',')), ' '), is_model);
+}
 
 std::vector<DeviceInfo> devices() {
   if (gate.forked()) return {{.id = "cuda", .problem = gate.explain_fork()}};

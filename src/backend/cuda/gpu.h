@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backend/driver_gate.h"
@@ -29,6 +30,9 @@ struct Capabilities {
   /// For tests and tuning: which of a Hopper GEMM's tilings to take instead of the best, counted round and round.
   std::optional<std::size_t> tiling{};
 };
+
+/// Whether a card of this name only emulates them, which is slower than fp32.
+bool lacks_tensor_cores(std::string_view name);
 
 /// What the runtime lacks. The driver is not linked, so that the program starts without it.
 struct Driver {
@@ -67,6 +71,7 @@ class Gpu {
   DeviceInfo info() const;
   int index() const { return index_; }
   const std::string& id() const { return info_.id; }
+  const std::string& description() const { return info_.description; }
   const Capabilities& capabilities() const { return capabilities_; }
   const Driver& driver() const { return driver_; }
   /// Throws DeviceError in the child of a fork.
