@@ -86,6 +86,7 @@ def main() -> None:
     parser.add_argument("--weights")
     parser.add_argument("--pictures", nargs="+", type=Path)
     parser.add_argument("--tolerance", type=float)
+    parser.add_argument("--device", default="cpu", help="Of the int8 model")
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     scored = [options.list.parent / line for line in options.list.read_text().splitlines()]
@@ -114,7 +115,9 @@ def main() -> None:
             engines = {
                 "fp32": with_nightglass(exact),
                 "int8": with_nightglass(
-                    ng.load(options.model, options.weights, threads=options.threads, calibration=file)
+                    ng.load(
+                        options.model, options.weights, device=options.device, threads=options.threads, calibration=file
+                    )
                 ),
                 "ONNX Runtime": with_onnx_runtime(exported.path, options.threads),
             }

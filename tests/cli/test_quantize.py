@@ -34,8 +34,7 @@ def refusal(model, *arguments):
 
 
 def test_the_calibration_is_found_beside_the_weights_and_only_for_int8(calibrated):
-    in_int8, in_float = detect(calibrated, "--precision", "int8"), detect(calibrated, "--device", "cpu")
-    assert "on cpu" in in_int8.err
+    in_int8, in_float = (detect(calibrated, "--device", "cpu", *more) for more in (["--precision", "int8"], []))
     assert ", int8" in in_int8.err
     assert ", fp32" in in_float.err
     assert_found(in_int8.only, CLEAN, pixels=2, confidence=0.03)

@@ -29,6 +29,14 @@ def test_detection():
     assert_found(model.detect(PICTURE), CLEAN)
 
 
+def test_int8_takes_the_cpus_calibration(tmp_path):
+    exact = load(device="cpu")
+    file = ng.quantize(exact.info.cfg, varied_images(8), tmp_path / "calibration", exact.info.weights)
+    model = load(calibration=file)
+    assert (model.info.device, model.info.precision) == ("cuda:0", "int8")
+    assert_found(model.detect(PICTURE), CLEAN, pixels=2, confidence=0.03)
+
+
 def test_lists_threads_and_tasks_agree_with_the_cpu(model):
     gpu = load(device="cuda", precision="fp32")
     images = varied_images(8) * 8

@@ -114,8 +114,10 @@ constexpr int kWidePoolBytes = 2 * kWidePoolChunks * sizeof(uint4);
 /// Of 16 bytes of T, which are never widened.
 template <class T>
 NG_DEVICE uint4 packed_maximum(const uint4& a, const uint4& b) {
-  const auto larger = [](unsigned first, unsigned second) {
-    if constexpr (std::is_same_v<T, Byte>) {
+  const auto larger = [](unsigned first, [[maybe_unused]] unsigned second) {
+    if constexpr (!kHasType<T>) {
+      return first;
+    } else if constexpr (std::is_same_v<T, Byte>) {
       return __vmaxu4(first, second);
     } else if constexpr (std::is_same_v<T, float>) {
       return __float_as_uint(fmaxf(__uint_as_float(first), __uint_as_float(second)));
