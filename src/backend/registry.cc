@@ -125,7 +125,14 @@ std::shared_ptr<const Device> open_device(const std::string& name, const std::st
 
 std::string device_in_turn(const std::string& name, int place) {
   const std::vector<ListedDevice> usable = usable_devices(lower_case(name));
-  return usable.empty() ? name : usable[place % usable.size()].info.id;
+  if (usable.empty()) return name;
+  const ListedDevice& device = usable[place % usable.size()];
+  try {
+    if (lower_case(name) == "auto") device.backend->open({.index = device.index});
+  } catch (const UnusableDevice&) {
+    return name;  // `open_device` then goes on, and says why
+  }
+  return device.info.id;
 }
 
 std::string precision_name(Precision precision) {

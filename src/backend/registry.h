@@ -29,7 +29,7 @@ std::shared_ptr<const Device> open_device(const std::string& name, const std::st
                                           Use use = Use::inference, std::vector<std::string>* warnings = nullptr);
 
 /// For the ranks of one machine: the device for the one in `place`, where `name` leaves a choice. They take the usable
-/// ones of one kind in turn. It opens none.
+/// ones of one kind in turn. It opens no other.
 std::string device_in_turn(const std::string& name, int place);
 
 std::string precision_name(Precision precision);

@@ -21,8 +21,8 @@ Binding::Binding(const ExecutionPlan& plan, ArenaPlan arena_plan, Address arena,
 }
 
 void Binding::describe_neighbours(Address weights) {
-  // From the last step back, with the weights that no later step is to fetch. A step with far fewer of its own is too
-  // short for that, and leaves them to the one before it.
+  // Each step prefetches the weights of the next. One with far fewer weights than that is too short for it, and the
+  // step before it prefetches those of both. `first` and `bytes` are the range that still needs a step to do so.
   constexpr std::size_t kFarFewer = 4;
   std::size_t first = plan_.weights_size;
   std::size_t bytes = 0;
@@ -52,7 +52,7 @@ void Binding::launch(Queue& queue, std::size_t first, std::size_t last, int batc
   for (std::size_t step = first; step < last; ++step) {
     const GroupRole role = plan_.entries[step].role;
     arguments_[step].batch = batch;
-    // The first has other work in front of it than its group.
+    // A follower that is launched first has no leader in front of it, so it must wait itself.
     arguments_[step].neighbours.role = step == first && role == GroupRole::follows ? GroupRole::leads : role;
     plan_.entries[step].kernel->launch(queue, arguments_[step]);
   }

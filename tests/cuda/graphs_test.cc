@@ -52,9 +52,6 @@ class ExactGraphs : public OnCard, public testing::WithParamInterface<Precision>
     graph.outputs = {convolve(convolve(small, 64, 3), 21, 1), convolve(add(ops::Concat{}, {raised, block}), 21, 1)};
   }
 
-  Graph graph{{3, 1, 1}};
-
- private:
   ParameterId matrix(std::size_t rows, const std::vector<float>& values) {
     const std::size_t columns = values.size() / rows;
     return graph.add_parameter({rows, columns, [=](const Graph& /*graph*/, std::size_t first, std::span<float> out) {
@@ -62,6 +59,9 @@ class ExactGraphs : public OnCard, public testing::WithParamInterface<Precision>
                                 }});
   }
 
+  Graph graph{{3, 1, 1}};
+
+ private:
   int layers_ = 0;
 };
 
@@ -87,8 +87,7 @@ TEST_P(ExactGraphs, GiveTheReferencesBits) {
       const auto got =
           test::run_graph(device, graph, input, variant % 2 == 0 ? test::Memory::reused : test::Memory::guarded);
       for (std::size_t k = 0; k < got.size(); ++k)
-        ASSERT_TRUE(got[k].values == expected[k].values)
-            << "variant " << variant;
+        ASSERT_TRUE(got[k].values == expected[k].values) << "variant " << variant;
     }
   }
   const std::string type = GetParam() == Precision::int8 ? ", int8" : "";
@@ -98,6 +97,23 @@ TEST_P(ExactGraphs, GiveTheReferencesBits) {
   EXPECT_THAT(kernels, Contains("first two convolutions"));
   for (const char* extra : {"", " pair", " and maxpool", " and upsample"})
     EXPECT_THAT(kernels, Contains("wgmma convolution" + (extra + type)));
+}
+
+TEST_P(ExactGraphs, RoundAnImageAlikeInEveryPlaceOfABatch) {
+  constexpr int kBatch = 3;
+  const Shape shape{256, 7, 7};
+  graph = Graph(shape);
+  const ParameterId kernel = matrix(64, random_values(64UL * shape.channels * 9, -999, 999, 0.001F));
+  graph.outputs = {graph.add(ops::Convolution{64, {3, 3}, {1, 1}, 1}, {Graph::kInput}, {kernel}, 0)};
+  const std::vector<float> image = random_values(elements(shape), -999, 999, 0.001F);
+  Tensor input{{kBatch, shape.channels, shape.height, shape.width}, {}};
+  for (int i = 0; i < kBatch; ++i) input.values.insert(input.values.end(), image.begin(), image.end());
+  Capabilities gpu = Gpu(0).capabilities();
+  for (gpu.tiling = 0; *gpu.tiling < 200; *gpu.tiling += 3) {
+    const auto got =
+        test::run_graph(open_as({.precision = GetParam()}, gpu), graph, input, test::Memory::reused)[0].values;
+    ASSERT_TRUE(std::equal(got.begin() + std::ssize(got) / kBatch, got.end(), got.begin())) << *gpu.tiling;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Precisions, ExactGraphs, testing::Values(Precision::fp16, Precision::int8),

@@ -53,7 +53,7 @@ Precision choose_precision(const Gpu& gpu, const DeviceOptions& options) {
                       precision_name(chosen), is_built ? precision_name(narrow) + " or " : "");
   }
   if (!is_built) {
-    fail<DeviceError>(
+    fail<UnusableDevice>(
         "{}: this build has no {} kernels for the card. Use precision fp32, or build again with the card's "
         "architecture in CMAKE_CUDA_ARCHITECTURES",
         gpu.id(), precision_name(chosen));

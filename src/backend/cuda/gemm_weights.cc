@@ -79,7 +79,7 @@ ConvolutionJob GemmWeights::job_for(const Arguments& arguments) const {
     job.scales = (arguments.weights + scales_offset()).as<float>();
     job.padding = (arguments.weights + padding_offset()).as<std::byte>();
   }
-  job.rows = batch_rows(std::int64_t{map_.width} * map_.height, arguments.batch, nodes_[0].layer);
+  job.rows = batch_rows(std::int64_t{map_.width} * map_.height, arguments.batch, layer());
   return job;
 }
 

@@ -22,6 +22,7 @@ class GemmWeights {
 
   /// Of the operands, which is the input's.
   ElementType type() const { return type_; }
+  int layer() const { return nodes_[0].layer; }
   /// Of the window's positions in one image.
   Size map() const { return map_; }
   const BorderClasses& row_classes() const { return row_classes_; }

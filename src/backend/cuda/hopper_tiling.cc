@@ -45,7 +45,7 @@ void add_grids(const HopperConvolution& job, const Capabilities& gpu, HopperTili
   const int tiles = ceil_div(strips.count, tiling.tile.rows / kStripRows);
   const int column_tiles = job.op.groups * ceil_div(job.group_filters, tiling.tile.columns);
   if (tiles < tiling.warp_groups) return;
-  // Blocks on each multiprocessor, and the parts of its shared memory that there is one of for each.
+  // Blocks on each multiprocessor, and the equal parts into which its shared memory is divided.
   for (const auto& [resident, parts] : {std::pair(1, 1), std::pair(1, 2), std::pair(2, 2), std::pair(3, 3)}) {
     if (resident > tiling.blocks_by_registers() || (parts > 1 && is_large(tiling.tile))) break;
     const std::size_t room =

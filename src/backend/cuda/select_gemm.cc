@@ -14,7 +14,6 @@ class GemmKernel final : public GemmConvolution {
  public:
   GemmKernel(const Step& step, const Capabilities& gpu, bool lean)
       : GemmConvolution(GemmWeights(step, chunk_channels(step.inputs[0].type))),
-        layer_(step.node.layer),
         gpu_(gpu),
         may_split_(gpu.clusters || !lean) {}
 
@@ -27,7 +26,7 @@ class GemmKernel final : public GemmConvolution {
     if (gpu_.clusters) return 0;
     std::size_t bytes = 0;
     for (int images = 1; images <= batch; ++images) {
-      const int rows = batch_rows(std::int64_t{gemm().map().width} * gemm().map().height, images, layer_);
+      const int rows = batch_rows(std::int64_t{gemm().map().width} * gemm().map().height, images, gemm().layer());
       const int splits = tiling(rows).splits;
       if (splits > 1) bytes = std::max(bytes, sizeof(float) * splits * rows * gemm().filters());
     }
@@ -47,7 +46,6 @@ class GemmKernel final : public GemmConvolution {
     return choose_tiling({gemm().type(), rows, job.group_filters, job.op.groups, job.order.steps()}, gpu_, may_split_);
   }
 
-  int layer_;
   Capabilities gpu_;
   bool may_split_;
 };

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -32,7 +34,7 @@ class HopperKernel final : public GemmConvolution {
 
   void launch(Queue& queue, const Arguments& arguments) const override {
     const HopperConvolution job = job_for(arguments);
-    launch_hopper_gemm(stream_of(queue), job, choose_hopper_tiling(job, gpu_));
+    launch_hopper_gemm(stream_of(queue), job, tiling_for(job));
   }
 
   HopperConvolution job_for(const Arguments& arguments) const {
@@ -41,6 +43,7 @@ class HopperKernel final : public GemmConvolution {
     job.output_pixels = Divisor(job.map.width * job.map.height);
     job.output_width = Divisor(job.map.width);
     job.upsampled = extra_ == Extra::upsampling;
+    if (job.upsampled) batch_rows(pixels(job.output.shape), job.batch, gemm().layer());  // refuses too many
     if (job.op.epilogue.pool) job.pooled = std::exchange(job.output, {});
     if (extra_ == Extra::pooled_copy) job.pooled = view_of(arguments.second_output);
     if (extra_ == Extra::sibling) {
@@ -58,8 +61,18 @@ class HopperKernel final : public GemmConvolution {
   }
 
  private:
+  /// The search takes far longer than a launch.
+  HopperTiling tiling_for(const HopperConvolution& job) const {
+    const std::scoped_lock lock(mutex_);
+    const std::pair key(job.batch, job.backwards);
+    if (!tilings_.contains(key)) tilings_.emplace(key, choose_hopper_tiling(job, gpu_));
+    return tilings_.at(key);
+  }
+
   Capabilities gpu_;
   Extra extra_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<int, bool>, HopperTiling> tilings_;
 };
 
 /// A convolution of training, with the statistics of its output or with the interleaving of its phases.

@@ -248,7 +248,7 @@ NG_DEVICE void run_block(const HopperJob& job) {
     release_registers<kKept>();
     if (is_elected()) produce<kRows>(job, warp);
   } else if (warp >= 4 * (1 + job.tiling.warp_groups)) {
-    await_inputs();  // They only hold registers until all blocks are placed. See `spread_blocks`.
+    await_inputs();  // These do no work, but hold registers until all blocks are placed. See `spread_blocks`.
   } else {
     claim_registers<kFirst + (kFirst - kKept) / 2>();
     consume<T, kRows, kColumns>(job, (warp >> 2) - 1, warp & 3);
@@ -261,7 +261,7 @@ constexpr int kMarkerThreads = 2 * kHopperMarkerThreads;
 
 template <class T, int kRows, int kColumns>
 NG_DEVICE void run_block(const HopperJob& /*job*/) {
-  __trap();  // The marker has told the host not to come here.
+  __trap();  // `marker_kernel` has told the host not to come here.
 }
 
 #endif

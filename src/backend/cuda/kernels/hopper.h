@@ -10,6 +10,12 @@
 //
 // A thread block keeps to one range of filters, and goes through the batch. Its one or two warp groups share the
 // weights, and each takes a tile of its own at a turn. So one can multiply while the other writes its results.
+//
+//   run    the bytes of one pixel that one copy brings: 32, 64 or 128
+//   step   128 bytes of the sum, which are four wgmma
+//   round  the steps in one stage of the weights' ring
+//   load   the steps in one stage of the input's ring: a round with im2col, and all taps with a patch
+//   turn   one tile for each warp group of a block
 namespace nightglass::cuda {
 
 inline constexpr int kStripRows = 64;

@@ -36,7 +36,7 @@ class Cursor {
   NG_DEVICE Barrier filled() const { return {first_barrier_ + index_ * 2 * kBarrierBytes}; }
   NG_DEVICE Barrier emptied() const { return {filled().address + kBarrierBytes}; }
   NG_DEVICE void await_filled() const { filled().await(phase_); }
-  /// On the ring's first turn, it returns at once.
+  /// On the ring's first lap, it returns at once.
   NG_DEVICE void await_emptied() const { emptied().await(phase_ ^ 1); }
 
   /// A ring that is not refilled keeps its phase.

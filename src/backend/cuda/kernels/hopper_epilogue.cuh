@@ -225,15 +225,30 @@ class HopperTile {
     for (int j = 0; j < kColumns / 8; ++j) send_to_block(to + j * kWarp * kChunkBytes, sums[0].fragment(j), arrived);
   }
 
+  /// The parts are added in the order of the splits, whichever owns the rows. So an image's place in the batch does not
+  /// change its result.
   NG_DEVICE void receive_sums(int warp_group) {
     const unsigned first = exchange_address(warp_group, 0);
     exchanged(warp_group).await(0);
+    constexpr int kFragmentBytes = kWarp * kChunkBytes;
 #pragma unroll 1
-    for (int other = 0; other < job_.splits.value() - 1; ++other) {
+    for (int other = 1; other < share_.split; ++other) {
+      using Four = std::conditional_t<std::is_same_v<T, Byte>, int4, float4>;
+      auto* parts = reinterpret_cast<Four*>(shared_memory() + (first - origin_) + other * kWarpBytes);
+#pragma unroll 4
+      for (int j = 0; j < kColumns / 8; ++j) {
+        const Four before = parts[j * kWarp - kWarpBytes / kChunkBytes];
+        const Four own = parts[j * kWarp];
+        parts[j * kWarp] = {before.x + own.x, before.y + own.y, before.z + own.z, before.w + own.w};
+      }
+    }
+    asm volatile("" ::: "memory");
+#pragma unroll 1
+    for (int other = max(share_.split - 1, 0); other < job_.splits.value() - 1; ++other) {
 #pragma unroll
       for (int j = 0; j < kColumns / 8; ++j) {
         Sum<T> part[4];
-        load_shared(part, first + other * kWarpBytes + j * kWarp * kChunkBytes);
+        load_shared(part, first + other * kWarpBytes + j * kFragmentBytes);
 #pragma unroll
         for (int k = 0; k < 4; ++k) sums[0].fragment(j)[k] += part[k];
       }

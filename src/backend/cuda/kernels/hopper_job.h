@@ -18,7 +18,7 @@ struct HopperJob : HopperConvolution {
     int barriers;
   };
 
-  /// It leaves the maps to the caller.
+  /// The caller sets `input_map` and `weight_map`.
   HopperJob(const HopperConvolution& job, const HopperTiling& chosen, const Capabilities& gpu);
 
   CUtensorMap input_map{};
@@ -34,7 +34,7 @@ struct HopperJob : HopperConvolution {
   Divisor patches_down;
   int group_bytes;  ///< Of a pixel of the input.
   int load_rounds;
-  bool keeps_weights;
+  bool keeps_weights;  ///< Their ring holds them all, and is never refilled.
 
   Ring weight_ring;
   Ring input_rings[2];

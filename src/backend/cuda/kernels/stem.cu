@@ -226,7 +226,7 @@ NG_DEVICE void run_stem(const StemJob& stem) {
 
 template <int kStride>
 NG_DEVICE void run_stem(const StemJob& /*stem*/) {
-  __trap();  // The marker has told the host not to come here.
+  __trap();  // `marker_kernel` has told the host not to come here.
 }
 
 #endif
