@@ -37,15 +37,15 @@ struct HopperJob : HopperConvolution {
   bool keeps_weights;  ///< Their ring holds them all, and is never refilled.
 
   Ring weight_ring;
-  Ring input_rings[2];
-  int exchange_offsets[2];
-  int exchange_barriers[2];
+  Ring input_rings[2];       // NOLINT(*-c-arrays)
+  int exchange_offsets[2];   // NOLINT(*-c-arrays)
+  int exchange_barriers[2];  // NOLINT(*-c-arrays)
   int constant_offset;
 
   int group_rows;    ///< From one line of a strip to the next, in a stage. A line is eight rows.
   int strip_chunks;  ///< From one strip to the next.
   /// For each step of a load, the chunk of the stage at which each of its four wgmma begins.
-  alignas(16) int slices[kMaxPatchSteps][4];
+  alignas(16) int slices[kMaxPatchSteps][4];  // NOLINT(*-c-arrays)
 
   Grid grid;
 };
