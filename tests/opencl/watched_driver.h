@@ -78,7 +78,7 @@ class WatchedDriver {
   cl_int count_call(const std::string& name) {
     const std::lock_guard lock(mutex_);
     if (name == "clEnqueueNDRangeKernel") longest_run_ = std::max(longest_run_, ++run_);
-    if (name == "clWaitForEvents" || name == "clEnqueueReadBuffer") run_ = 0;
+    if (name == "clWaitForEvents" || name == "clEnqueueReadBuffer" || name == "clFinish") run_ = 0;
     const long number = ++calls_[name];
     return name == fault_.function && number == fault_.number ? fault_.code : CL_SUCCESS;
   }

@@ -32,7 +32,7 @@ def test_detection():
 def test_int8_takes_the_cpus_calibration(tmp_path):
     exact = load(device="cpu")
     file = ng.quantize(exact.info.cfg, varied_images(8), tmp_path / "calibration", exact.info.weights)
-    model = load(calibration=file)
+    model = load(device="cuda", calibration=file)
     assert (model.info.device, model.info.precision) == ("cuda:0", "int8")
     assert_found(model.detect(PICTURE), CLEAN, pixels=2, confidence=0.03)
 
