@@ -114,13 +114,14 @@ void group_within(const ExecutionPlan& plan, std::span<PlanEntry> entries) {
     std::size_t size = 1;
     const std::size_t end = entries[0].kernel->can_overlap() ? std::min(entries.size(), kLookAhead) : 0;
     for (std::size_t i = 1; i < end && size < kLargestGroup; ++i) {
-      const auto is_needed = [&](const PlanEntry& earlier) { return reads_from(plan, entries[i], earlier); };
-      const std::span earlier = entries.first(i);
-      if (!entries[i].kernel->can_overlap() || std::any_of(earlier.rbegin(), earlier.rend(), is_needed)) continue;
+      // From the nearest back, since that is most often the one that it needs.
+      std::size_t unchecked = i;
+      while (unchecked > 0 && !reads_from(plan, entries[i], entries[unchecked - 1])) --unchecked;
+      if (!entries[i].kernel->can_overlap() || unchecked > 0) continue;
       entries[0].role = GroupRole::leads;
       entries[i].role = GroupRole::follows;
       const std::span moved = entries.subspan(size, i + 1 - size);
-      std::rotate(moved.begin(), moved.end() - 1, moved.end());
+      std::ranges::rotate(moved, moved.end() - 1);
       ++size;
     }
     entries = entries.subspan(size);

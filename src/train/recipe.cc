@@ -207,9 +207,10 @@ Recipe derive_recipe(Network& model, const Dataset& dataset, const RecipeRequest
   recipe.iterations =
       options.trainer.iterations.value_or(round_up(static_cast<int>(images / recipe.batch) + 1, kRound));
   set_schedule(cfg.net, recipe, request.ranks);
-  problems.note("{} of {} go through the {} about {:.0f} times", count_of(recipe.iterations, "iteration"),
-                count_of(recipe.batch, "image"), count_of(dataset.train.examples.size(), "training picture"),
-                std::ceil(1.0 * recipe.iterations * recipe.batch / static_cast<double>(dataset.train.examples.size())));
+  problems.note(
+      "{} of {} go through the {} about {}", count_of(recipe.iterations, "iteration"), count_of(recipe.batch, "image"),
+      count_of(dataset.train.examples.size(), "training picture"),
+      count_of(ceil_div(std::size_t{1} * recipe.iterations * recipe.batch, dataset.train.examples.size()), "time"));
 
   std::string name = request.name;
   std::ranges::replace_if(name, [](char c) { return c == '\n' || c == '\r'; }, ' ');

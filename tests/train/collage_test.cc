@@ -53,6 +53,7 @@ std::vector<LabelledSource> noisy_sources(int channels) {
 
 std::vector<Augmented> collages_of(const Augmentation& settings, const std::vector<LabelledSource>& sources) {
   std::vector<Augmented> all;
+  all.reserve(kCollages);
   for (unsigned seed = 0; seed < kCollages; ++seed) {
     all.push_back(augment(settings, kCanvas, {seed, 0}, [&](double unit) {
       return sources[static_cast<std::size_t>(unit * static_cast<double>(sources.size()))];

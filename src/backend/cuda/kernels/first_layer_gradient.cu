@@ -28,7 +28,7 @@ class RowLoader {
 #pragma unroll
     for (int i = 0; i < kDeltaChunks; ++i) {
       const bool exists = first_row + delta_row(i) < job_.rows && filter_ < job_.group_filters;
-      const Bfloat16* from = job_.output.at<const Bfloat16>(0, first_row + delta_row(i), filter_);
+      const auto* from = job_.output.at<const Bfloat16>(0, first_row + delta_row(i), filter_);
       deltas_[i] = exists ? *reinterpret_cast<const uint4*>(from) : uint4{};
     }
     const Window window = window_at(job_, min(first_row + lane(), job_.rows - 1), false);
