@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["browser"]
+
 _scratch = tempfile.TemporaryDirectory(prefix="nightglass-tests-")
 
 for _name in list(os.environ):

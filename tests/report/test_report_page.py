@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from browser import chromium
+from browser import EDGES
 from command import model, nightglass
 from labelled_scenes import (
     DISC,
@@ -27,14 +27,7 @@ from labelled_scenes import (
 )
 from serve_command import wait_for
 
-EDGES = "(({left, top, right, bottom}) => [left, top, right, bottom])(it.getBoundingClientRect())"
 MATRIX = "[...it.querySelectorAll('td')].map(cell => Number(cell.querySelector('b')?.textContent ?? 0))"
-
-
-@pytest.fixture(scope="module")
-def shared_browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as browser:
-        yield browser
 
 
 @pytest.fixture

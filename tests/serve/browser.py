@@ -8,6 +8,7 @@ import subprocess
 from contextlib import contextmanager
 
 import optional
+import pytest
 from serve_command import wait_for
 
 # It talks on descriptors 3 and 4. The sandbox cannot start as root, nor in most containers. No name resolves.
@@ -16,6 +17,7 @@ START = (
     '--host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE 127.0.0.1" --window-size=1280,800 --remote-debugging-pipe '
     '--user-data-dir="$1" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
 )
+EDGES = "(({left, top, right, bottom}) => [left, top, right, bottom])(it.getBoundingClientRect())"
 
 
 class Browser:
@@ -85,3 +87,9 @@ def chromium(profile):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(["sh", "-c", START, program, profile], **pipes) as process:
         yield Browser(process)  # it ends when its pipe closes
+
+
+@pytest.fixture(scope="module")
+def shared_browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+        yield browser

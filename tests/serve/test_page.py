@@ -4,18 +4,11 @@ import shutil
 
 import PIL.Image
 import pytest
-from browser import chromium
+from browser import EDGES
 from command import MESSY, PICTURE
 from serve_command import DEMO_PICTURE, serving, shapes_model, wait_for
 
 MARKUP = "<img src=x onerror=window.injected=1>"
-EDGES = "(({left, top, right, bottom}) => [left, top, right, bottom])(it.getBoundingClientRect())"
-
-
-@pytest.fixture(scope="module")
-def shared_browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as browser:
-        yield browser
 
 
 @pytest.fixture
