@@ -1,4 +1,4 @@
-"""Keeps every test, and every program that one starts, off the network and out of the user's cache."""
+"""The environment of every test, and of every program that one starts: off the network, and out of the user's cache."""
 
 import os
 import tempfile
@@ -16,6 +16,10 @@ for _name in list(os.environ):
 os.environ["NIGHTGLASS_CACHE"] = f"{_scratch.name}/cache"
 os.environ["NIGHTGLASS_MIRROR"] = f"file://{_scratch.name}/empty-mirror"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A sanitizer's own exit status is 1, which would pass for an expected failure.
+os.environ["UBSAN_OPTIONS"] = os.environ["TSAN_OPTIONS"] = "exitcode=99"
+# PoCL, which MPI loads too, gives its thread a signal stack, and AddressSanitizer would unmap that as its own.
+os.environ["ASAN_OPTIONS"] = "exitcode=99:use_sigaltstack=0"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import BINARY, ENVIRONMENT, MESSY, Result
-from launchers import FAMILIES, mpirun, two_hosts
+from launchers import ALLOW_LEAKS, FAMILIES, mpirun, two_hosts
 from PIL import Image
 
 CFG, DATA = Path("cfg/clean.cfg"), Path("data/clean.data")
@@ -245,7 +245,7 @@ def test_ranks_that_differ_are_told_how(spoil, more, words):
     ids=["hydra", "slurm"],
 )
 def test_a_rank_that_finds_no_others_does_not_train_alone(variables):
-    quiet = {"ASAN_OPTIONS": "exitcode=99:detect_leaks=0", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self"}
+    quiet = {"LSAN_OPTIONS": ALLOW_LEAKS, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self"}
     assert "is one rank of several" in run(train(), status=1, **variables, **quiet).err
     assert not Path("out").exists()
     run(train(), NIGHTGLASS_MPI="off", **variables)

@@ -6,7 +6,7 @@ from pathlib import Path
 import optional
 import pytest
 from darknet_command import BINARY, MODEL, darknet, edit
-from launchers import mpirun
+from launchers import ALLOW_LEAKS, mpirun
 
 TRAIN = ["detector", "train", *MODEL, "-clear"]
 
@@ -27,8 +27,7 @@ def assert_logs_one_run_of_two_mini_batches(out, err):
 def test_gpus_share_each_batch(monkeypatch):
     monkeypatch.setenv("NIGHTGLASS_DEVICE", "opencl")
     monkeypatch.setenv("POCL_DEVICES", "pthread pthread")
-    # PoCL's compiler keeps what it allocates, and gives a rank's thread a signal stack that the sanitizer would unmap.
-    monkeypatch.setenv("ASAN_OPTIONS", "exitcode=99:detect_leaks=0:use_sigaltstack=0")
+    monkeypatch.setenv("LSAN_OPTIONS", ALLOW_LEAKS)
     if (
         "opencl:1"
         not in subprocess.run([BINARY.with_name("nightglass"), "doctor"], capture_output=True, text=True).stdout
