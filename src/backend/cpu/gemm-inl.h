@@ -10,7 +10,7 @@ template <int kPixels>
 HWY_INLINE void claim(const float* output) {
   output += 2 * kTilePixels * kLanes;
   NG_UNROLL for (int i = 0; i < kPixels * kLanes; i += kLineFloats) {
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && !HWY_COMPILER_CLANG  // which cannot print the operand
     // The compiler would only fetch them for reading. Processors that lack this instruction ignore it.
     asm volatile("prefetchw %a0" : : "p"(output + i));
 #else
