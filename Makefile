@@ -14,6 +14,8 @@ WERROR = $(if $(filter 12,$(shell $(CXX) -dumpversion)),ON,OFF)
 EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
   -DNIGHTGLASS_WERROR=$(WERROR) -DNIGHTGLASS_CUDA_FOR_CHECKS=$(if $(shell command -v nvidia-smi),OFF,ON)
 
+# Clang compiles for the sanitizers in half of GCC's time. Only on Debian does install-packages bring it.
+SANITIZING_TOOLS = $(if $(shell grep -sx ID=debian /etc/os-release),CXX=clang++-22 LDFLAGS=-fuse-ld=lld)
 # The sanitizers of GCC 12 cannot start under the wider address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
@@ -35,10 +37,11 @@ install: all
 wheel:
 	scripts/wheel
 
-# Tests keep only one core busy, so the next build or the linters take what is left. Those give way to the tests, some of
-# which watch a clock.
+# A test keeps only one core busy, so builds and the linters take what is left. Those give way to the tests, some of which
+# watch a clock. The longest chain starts first.
 test: build-release
-	$(MAKE) --jobs=2 --output-sync=target --old-file=build-release --old-file=configure test-release test-asan test-tsan lint
+	$(MAKE) --jobs=3 --output-sync=target --old-file=build-release --old-file=configure \
+	  test-asan-commands test-release test-tsan lint test-asan-programs
 
 configure: .venv/installed test-packages
 	cmake --preset release $(EVERYTHING)
@@ -47,8 +50,8 @@ build-release: configure
 	cmake --build --preset release
 
 build-asan build-tsan: build-%: test-packages
-	cmake --preset $*
-	nice -n 19 cmake --build --preset $*
+	$(SANITIZING_TOOLS) cmake --preset $*
+	nice -n $(if $(filter asan,$*),10,19) cmake --build --preset $*
 
 test-release: build-release
 	ctest --preset release
@@ -60,10 +63,11 @@ test-asan: test-asan-programs test-asan-commands
 test-asan-programs: build-asan
 	GTEST_FILTER='-Devices/*_SCALAR:Devices/*_EMU128:Devices/*_SSE4:Multipliers/*SCALAR*:Multipliers/*EMU128*:Multipliers/*SSE4*:Gradients/*reference*' $(FIXED_ADDRESSES) ctest --preset asan
 
+# Likewise. The command takes the messy files through the same calls as the C++ client.
 test-asan-commands: build-asan .venv/installed
 	NIGHTGLASS_BIN=build/asan/bin/nightglass $(FIXED_ADDRESSES) .venv/bin/pytest \
 	  tests/cli tests/compat/test_darknet_*.py tests/inputs tests/serve --ignore tests/serve/test_page.py \
-	  -k 'not (it_learns_and_leaves or killed_at_random or a_killed_rank or a_real_video)'
+	  -k 'not (it_learns_and_leaves or killed_at_random or a_killed_rank or a_real_video or Cpp- or (past_the_limit and (lines or names)))'
 
 test-tsan: build-tsan
 	$(FIXED_ADDRESSES) ctest --preset tsan
@@ -94,5 +98,5 @@ test-packages:
 
 .venv/installed: scripts/requirements.txt | test-packages
 	python3 -m venv .venv
-	.venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	.venv/bin/pip install --quiet --no-compile --disable-pip-version-check --requirement $<
 	touch $@

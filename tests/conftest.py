@@ -19,7 +19,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A sanitizer's own exit status is 1, which would pass for an expected failure.
 os.environ["UBSAN_OPTIONS"] = os.environ["TSAN_OPTIONS"] = "exitcode=99"
 # PoCL, which MPI loads too, gives its thread a signal stack, and AddressSanitizer would unmap that as its own.
-os.environ["ASAN_OPTIONS"] = "exitcode=99:use_sigaltstack=0"
+# Frames kept after their return would add a sixth to the time. The test programs have that check.
+os.environ["ASAN_OPTIONS"] = "exitcode=99:use_sigaltstack=0:detect_stack_use_after_return=0"
+if "NIGHTGLASS_BIN" in os.environ:
+    # UCX, which MPICH loads, writes a jump over the start of mmap. A sanitizer's mmap is too short for that.
+    os.environ["UCX_MEM_MMAP_HOOK_MODE"] = "none"
 
 
 @pytest.fixture(scope="session", autouse=True)
