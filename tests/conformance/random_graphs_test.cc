@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <fmt/core.h>
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -61,6 +62,23 @@ TEST_P(AgainstReference, ConvolutionsOfManyBlocks) {
   expect_agreement("strided depthwise", lone_convolution({20, 51, 42}, square(20, 3, 2, 20), Activation::leaky, 2));
   expect_agreement("deep groups", lone_convolution({192, 9, 9}, square(96, 3, 1, 2), Activation::relu, 1));
   expect_agreement("connected", lone_convolution({50, 6, 7}, {.filters = 90, .size = {7, 6}}, Activation::relu, 2));
+}
+
+// Sides that take tiles of every size, alone and beside larger ones, in every kind of run.
+TEST_P(AgainstReference, WinogradTiles) {
+  if (GetParam().device != "cpu") return SUCCEED() << "only the CPU has a kernel for them";
+  const std::vector<Size> outputs{{1, 41}, {37, 2}, {3, 29}, {7, 9}, {13, 13}, {11, 23}, {12, 10}, {44, 38}};
+  for (const Size stride : {Size{1, 1}, {2, 2}, {1, 2}, {2, 1}}) {
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      const int padding = std::array{1, 0, 2}[i % 3];
+      const auto side = [&](int output, int step) { return (output - 1) * step + 3 - 2 * padding + i % step; };
+      const Shape shape{i == 4 ? 72 : 24, side(outputs[i].height, stride.height), side(outputs[i].width, stride.width)};
+      GraphWithInput example = lone_convolution(shape, {40, {3, 3}, stride, padding}, ops::Activation::leaky, 1);
+      if (Graph& graph = example.graph; outputs[i].width % 2 == 0)
+        graph.outputs = {graph.add(ops::Pool{.size = 2, .stride = {2, 2}, .padding = 1}, {graph.outputs[0]}, {}, 0)};
+      expect_agreement(fmt::format("Winograd {} at {}x{}", i, stride.width, stride.height), example);
+    }
+  }
 }
 
 // Large enough that a CPU does them in one kernel.

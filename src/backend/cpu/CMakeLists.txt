@@ -1,6 +1,7 @@
 target_sources(nightglass_backend PRIVATE
   batch_norm.cc convolution.cc depthwise.cc device.cc im2col.cc kernel.cc weight_gradient.cc
-  narrow.cc nms.cc packed_colour.cc planes.cc pointwise.cc queue.cc microkernels.cc separable.cc winograd.cc
+  narrow.cc nms.cc packed_colour.cc planes.cc pointwise.cc queue.cc microkernels.cc separable.cc
+  winograd/convolution.cc winograd/tiling.cc
   lowp/amx.cc lowp/direct.cc lowp/microkernels.cc lowp/panels.cc lowp/resampling.cc lowp/winograd.cc)
 target_link_libraries(nightglass_backend PRIVATE hwy::hwy)
 # They include themselves once for each instruction set.

@@ -58,9 +58,10 @@ inline int slab_steps(const Machine& machine, int vectors) {
   return greater(1, kSlabFloats / (vectors * machine.lanes() * machine.lanes()));
 }
 
-/// The output of a 3x3 convolution at stride 1, before any pooling in its epilogue.
+/// The output of a 3x3 convolution, before any pooling in its epilogue.
 inline Size unpooled_size(const ops::Convolution& op, const Shape& input) {
-  return {input.width + 2 * op.padding - 2, input.height + 2 * op.padding - 2};
+  return {(input.width + 2 * op.padding - 3) / op.stride.width + 1,
+          (input.height + 2 * op.padding - 3) / op.stride.height + 1};
 }
 
 bool is_depthwise(const Machine& machine, const Step& step);

@@ -5,33 +5,12 @@ HWY_BEFORE_NAMESPACE();
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Asks for the right to write the pixels that are two tiles after `output`. Another core may have had them last.
-template <int kPixels>
-HWY_INLINE void claim(const float* output) {
-  output += 2 * kTilePixels * kLanes;
-  NG_UNROLL for (int i = 0; i < kPixels * kLanes; i += kLineFloats) {
-#if HWY_ARCH_X86 && !HWY_COMPILER_CLANG  // which cannot print the operand
-    // The compiler would only fetch them for reading. Processors that lack this instruction ignore it.
-    asm volatile("prefetchw %a0" : : "p"(output + i));
-#else
-    __builtin_prefetch(output + i, 1);
-#endif
-  }
-}
-
 /// Where the next register tile begins.
 struct Cursor {
   const float* input;
   float* output;
   const float* upcoming;
 };
-
-/// The same address, but the compiler no longer knows it. Else it works out those of a whole tile ahead of the
-/// products, and keeps them in registers that the sums need.
-HWY_INLINE float* afresh(float* address) {
-  asm volatile("" : "+r"(address));
-  return address;
-}
 
 template <int kPixels, int kVectors>
 HWY_INLINE void accumulate(Vectors<kPixels * kVectors>& sums, const float* input, Stride pixel, const float* weights) {
@@ -52,7 +31,7 @@ HWY_INLINE void begin_tile(Vectors<kPixels * kVectors>& sums, const float* start
   if (start != nullptr) {
     NG_UNROLL for (int v = 0; v < kVectors; ++v, output += output_block) {
       NG_UNROLL for (int p = 0; p < kPixels; ++p) sums[v * kPixels + p] = load(start + v * kLanes);
-      claim<kPixels>(output = afresh(output));
+      claim<kPixels>((output = afresh(output)) + 2 * kTilePixels * kLanes);
     }
   } else {
     NG_UNROLL for (int v = 0; v < kVectors; ++v, output += output_block) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/winograd/basis.h"
 #include "base/vector_targets.h"
 #include "ops/derivatives.h"
 
@@ -20,13 +21,14 @@
 #include "base/old_highway-inl.h"
 
 #include "backend/cpu/vector-inl.h"
-#include "backend/cpu/winograd-inl.h"
 
 #include "backend/cpu/depthwise-inl.h"
 #include "backend/cpu/gemm-inl.h"
 #include "backend/cpu/planes-inl.h"
 #include "backend/cpu/scan-inl.h"
 #include "backend/cpu/training-inl.h"
+#include "backend/cpu/winograd/product-inl.h"
+#include "backend/cpu/winograd/transforms-inl.h"
 
 namespace nightglass::cpu::HWY_NAMESPACE {
 namespace {
@@ -34,8 +36,8 @@ namespace {
 const Microkernels* table() {
   // clang-format off
   static const Microkernels kMicrokernels{
-      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors,
-      run_gemm, winograd_input, winograd_weights, winograd_output, depthwise, depthwise_3x3,
+      hwy::TargetName(HWY_TARGET), kLanes, kPanelVectors, kWinogradTiles,
+      run_gemm, winograd_input, winograd_product, winograd_output, depthwise, depthwise_3x3,
       gather, activate, add, scale, average, upsample_row, max_pool_row, head_to_planes, softmax,
       find_at_least,
       affine, spread, add_scaled, moments, activation_gradient, max_pool_gradient, weight_gradient, depthwise_weight_gradient};

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "ops/operations.h"
 
@@ -69,16 +70,45 @@ struct Gemm {
   const Finish* finish = nullptr;  ///< Null if more will be added.
 };
 
-/// Winograd's F(4x4, 3x3): a 6x6 window of input gives a 4x4 tile of output from 36 products in place of 144.
-inline constexpr int kWinogradTile = 4;
-inline constexpr int kWinogradWindow = 6;
-inline constexpr int kWinogradPoints = kWinogradWindow * kWinogradWindow;
-
-/// A tile's top left pixel in the output, and where it goes among the transformed inputs.
+/// A tile of Winograd's algorithm: a rectangle of the output, and its place among the tiles of each point.
 struct WinogradTile {
   int y = 0;
   int x = 0;
-  Stride offset = 0;
+  Size size{};
+  int slot = 0;
+};
+
+/// Tiles, and for one block of channels their vectors at each point: [row of points][column][slot][lane].
+struct WinogradPoints {
+  std::span<const WinogradTile> tiles;
+  Size stride;  ///< Of the convolution.
+  float* data = nullptr;
+  Stride row = 0;
+  Stride column = 0;
+};
+
+/// The vectors of filters in a WinogradProduct.
+inline constexpr int kWinogradVectors = 2;
+
+/// sums[tiles][filters] += input[tiles][channels] x weights[channels][filters], at one point.
+struct WinogradProduct {
+  int tiles = 0;  ///< Even with none, the weights are evaluated.
+  int blocks = 0;
+  Stride block = 0;  ///< From one to the next, in the input and in the sums.
+  const float* input = nullptr;
+  float* sums = nullptr;
+  bool adds = false;  ///< If not, the sums start from zero.
+
+  const float* weights = nullptr;
+  /// If there are two more terms, the weights are weights + node·linear + node²·quadratic, and are left in `evaluated`.
+  const float* linear = nullptr;
+  const float* quadratic = nullptr;
+  float node = 0;
+  float* evaluated = nullptr;
+
+  /// The weights that will be wanted next. So many floats of them are fetched for each channel of each register tile.
+  const float* upcoming = nullptr;
+  Stride upcoming_step = 0;
 };
 
 /// One block of channels.
@@ -134,18 +164,16 @@ struct Microkernels {
   const char* name;
   int lanes;
   int panel_vectors;
+  int winograd_tiles;  ///< The most in one register tile.
 
   void (*gemm)(const Gemm& gemm);
 
-  /// Writes the 36 points of each tile's window to `points + tile.offset`, `point_stride` apart.
-  void (*winograd_input)(Plane<const float> input, int padding, const WinogradTile* tiles, int count, float* points,
-                         Stride point_stride);
-  /// From kernels[channels][9][vectors] to the six points of one row, each [channels][vectors].
-  void (*winograd_weights)(int row, const float* kernels, int channels, int vectors, float* points,
-                           Stride point_stride);
-  /// From each tile's 36 sums to the output. `output` has the size before any pooling.
-  void (*winograd_output)(const float* sums, Stride point_stride, const WinogradTile* tiles, int count,
-                          const float* bias, const Finish& finish, Plane<float> output);
+  /// From each tile's window to its points.
+  void (*winograd_input)(Plane<const float> input, int padding, const WinogradPoints& points);
+  /// Advances `WinogradProduct::upcoming`.
+  void (*winograd_product)(WinogradProduct& product);
+  /// From each tile's sums to the output. `output` has the size before any pooling.
+  void (*winograd_output)(const WinogradPoints& sums, const float* bias, const Finish& finish, Plane<float> output);
 
   void (*depthwise)(const ops::Convolution& op, const DepthwiseRow& row, const Finish& finish);
   /// The stride is 1 or 2.

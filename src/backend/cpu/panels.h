@@ -11,10 +11,9 @@ namespace nightglass::cpu {
 class Panels {
  public:
   Panels(const Machine& machine, int filters, Stride depth)
-      : lanes_(machine.lanes()),
-        panel_vectors_(machine.microkernels.panel_vectors),
-        blocks_(ceil_div(filters, lanes_)),
-        depth_(depth) {}
+      : Panels(machine, filters, depth, machine.microkernels.panel_vectors) {}
+  Panels(const Machine& machine, int filters, Stride depth, int panel_vectors)
+      : lanes_(machine.lanes()), panel_vectors_(panel_vectors), blocks_(ceil_div(filters, lanes_)), depth_(depth) {}
 
   int count() const { return ceil_div(blocks_, panel_vectors_); }
   int first_block(int panel) const { return panel * panel_vectors_; }

@@ -1,8 +1,8 @@
 // Vectors and activations, for one instruction set. Only the two microkernels.cc include this.
 
 #ifndef NG_UNROLL
-// Arrays of vectors stay in registers only if every index is a constant. The longest has 24.
-#define NG_UNROLL _Pragma("GCC unroll 24")
+// Arrays of vectors stay in registers only if every index is a constant. The longest has 26.
+#define NG_UNROLL _Pragma("GCC unroll 26")
 #endif
 
 HWY_BEFORE_NAMESPACE();
@@ -30,6 +30,32 @@ HWY_INLINE void store(Vector value, float* to) {
 
 HWY_INLINE Vector all(float value) {
   return hn::Set(kFloats, value);
+}
+
+/// The same address, but the compiler no longer knows it. Else it works out those of a whole tile ahead of the
+/// products, and keeps them in registers that the sums need.
+HWY_INLINE float* afresh(float* address) {
+  asm volatile("" : "+r"(address));
+  return address;
+}
+
+/// Asks for vectors that will soon be read.
+template <int kCount>
+HWY_INLINE void fetch(const float* first) {
+  NG_UNROLL for (int i = 0; i < kCount * kLanes; i += kLineFloats) __builtin_prefetch(first + i);
+}
+
+/// Asks for the right to write them. Another core may have had them last.
+template <int kCount>
+HWY_INLINE void claim(const float* first) {
+  NG_UNROLL for (int i = 0; i < kCount * kLanes; i += kLineFloats) {
+#if HWY_ARCH_X86
+    // The compiler would only fetch them for reading. Processors that lack this instruction ignore it.
+    asm volatile("prefetchw %a0" : : "p"(first + i));
+#else
+    __builtin_prefetch(first + i, 1);
+#endif
+  }
 }
 
 HWY_INLINE Vector gathered(const Gathered& vectors, int i) {

@@ -1,0 +1,85 @@
+// The products of Winograd's algorithm, for one instruction set. Only microkernels.cc includes this.
+//
+// Small maps have only a few tiles to use each weight on, so evaluating the weights must not take a pass of its own.
+// The first register tile does it on the way, and leaves them for the others.
+
+HWY_BEFORE_NAMESPACE();
+namespace nightglass::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Their sums leave registers for the weights, an input and the node.
+constexpr int kWinogradTiles = kHas32Registers ? 13 : 6;
+
+template <int kTiles, bool kEvaluates>
+void multiply_register_tile(WinogradProduct& product, int first_tile) {
+  constexpr int kVectors = kWinogradVectors;
+  constexpr Stride kRow = kVectors * kLanes;
+  const Stride block = product.block;
+  const Stride first = Stride{first_tile} * kLanes;
+  Vectors<std::max(1, kVectors * kTiles)> sums;
+  NG_UNROLL for (Vector& sum : sums) sum = all(0);
+
+  const Vector node = all(product.node);
+  const float* const constant = !kEvaluates && product.linear != nullptr ? product.evaluated : product.weights;
+  const float* const linear = product.linear;
+  const float* const quadratic = product.quadratic;
+  float* const evaluated = product.evaluated;
+  const Stride upcoming_step = product.upcoming_step;
+  const float* upcoming = product.upcoming;
+  const float* input = product.input + first;
+  for (Stride at = 0, end = product.blocks * kLanes * kRow; at < end; input += block) {
+    HWY_UNROLL(1)
+    for (int k = 0; k < kLanes; ++k, at += kRow) {
+      __builtin_prefetch(std::exchange(upcoming, upcoming + upcoming_step), 0, 2);
+      Vectors<kVectors> filters;
+      NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Stride i = at + v * kLanes;
+        filters[v] = load(constant + i);
+        if constexpr (kEvaluates) {
+          filters[v] = hn::MulAdd(hn::MulAdd(load(quadratic + i), node, load(linear + i)), node, filters[v]);
+          store(filters[v], evaluated + i);
+        }
+      }
+      NG_UNROLL for (int t = 0; t < kTiles; ++t) {
+        const Vector value = all(input[t * kLanes + k]);
+        NG_UNROLL for (int v = 0; v < kVectors; ++v) sums[v * kTiles + t] =
+            hn::MulAdd(value, filters[v], sums[v * kTiles + t]);
+      }
+    }
+  }
+  product.upcoming = upcoming;
+
+  // Added last, the earlier slabs' sums have time to arrive, and the rounding errors stay those of short sums.
+  const bool adds = product.adds;
+  NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+    float* const to = afresh(product.sums + first + v * block);
+    if (adds) {
+      NG_UNROLL for (int t = 0; t < kTiles; ++t) sums[v * kTiles + t] += load(to + t * kLanes);
+    }
+    NG_UNROLL for (int t = 0; t < kTiles; ++t) store(sums[v * kTiles + t], to + t * kLanes);
+  }
+}
+
+template <bool kEvaluates, int... kTiles>
+void multiply_at_point(WinogradProduct& product, int first_tile, int tiles,
+                       std::integer_sequence<int, kTiles...> /*counts*/) {
+  static constexpr std::array kByTiles{multiply_register_tile<kTiles, kEvaluates>...};
+  kByTiles[tiles](product, first_tile);
+}
+
+void winograd_product(WinogradProduct& product) {
+  constexpr std::make_integer_sequence<int, kWinogradTiles + 1> kCounts;
+  int groups = greater(1, ceil_div(product.tiles, kWinogradTiles));
+  for (int first = 0, tiles = 0; groups > 0; first += tiles, --groups) {
+    tiles = (product.tiles - first) / groups;
+    if (first == 0 && product.linear != nullptr) {
+      multiply_at_point<true>(product, first, tiles, kCounts);
+    } else {
+      multiply_at_point<false>(product, first, tiles, kCounts);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nightglass::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
