@@ -30,12 +30,6 @@ std::uint16_t to_half(float value) {
   return static_cast<std::uint16_t>(sign | (normal & is_normal) | (subnormal & ~is_normal));
 }
 
-std::uint16_t to_bfloat16(float value) {
-  constexpr std::uint16_t kNotANumber = 0x7FC0;
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return std::isnan(value) ? kNotANumber : static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-}
-
 void write_weights(std::span<const float> values, ElementType type, int layer, Address to) {
   if (type == ElementType::float32) return to.buffer->write(to.offset, std::as_bytes(values));
   if (type == ElementType::float16 &&

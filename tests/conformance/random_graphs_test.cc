@@ -1,6 +1,6 @@
 // Tuned kernels against the reference back end, on shapes that no recording has.
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <fmt/core.h>
 #include <algorithm>
@@ -198,8 +198,12 @@ TEST(CpuBfloat, AgreesWithFloatsOnRandomGraphs) {
 
 TEST(CpuBfloat, AgreesWithFloatsOnWinogradConvolutionsOfManyBlocks) {
   SKIP_UNLESS_USABLE(kCpuBfloat)
-  for (const auto& [shape, filters, padding] : {std::tuple{Shape{200, 7, 9}, 150, 1}, {{40, 41, 30}, 70, 0}}) {
+  // The first has too few tiles for the larger size.
+  for (const auto& [shape, filters, padding] :
+       {std::tuple{Shape{192, 8, 10}, 150, 1}, {{64, 41, 30}, 70, 0}, {{96, 17, 22}, 40, 2}}) {
     const auto [graph, input] = lone_convolution(shape, {filters, {3, 3}, {1, 1}, padding}, ops::Activation::mish, 2);
+    const ExecutionPlan plan(open_device("cpu", "bf16", 1, Use::inference), graph, {});
+    EXPECT_THAT(plan.entries[1].kernel->name(), testing::ContainsRegex("^Winograd|AMX"));
     const double error = relative_error(run_graph(kCpuBfloat, graph, input, Memory::guarded)[0].values,
                                         run_graph({"cpu", "fp32"}, graph, input, Memory::reused)[0].values);
     EXPECT_LE(error, 1e-2);

@@ -78,13 +78,24 @@ struct Output {
   Output at(Stride pixels) const { return {vectors, scale, bias, epilogue, residual.at(pixels), to.at(pixels)}; }
 };
 
-/// Winograd's F(2x2, 3x3): a 4x4 window of input gives a 2x2 tile of output from 16 products in place of 36.
-inline constexpr int kWindow = 4;
-inline constexpr int kPoints = kWindow * kWindow;
+/// In Winograd's algorithm, a tile of 2x2 outputs takes 16 products in place of 36, and one of 3x3 takes 25 in place of
+/// 81. Only bf16 has the larger one.
+constexpr int window_of(int tile) {
+  return tile + 2;
+}
+constexpr int points_of(int tile) {
+  return window_of(tile) * window_of(tile);
+}
+
+/// Along each axis, the smaller tile has the points 0, 1, -1 and infinity. The larger has ±these two and infinity,
+/// which lose a third less to rounding than any five with 0 among them.
+inline constexpr float kNear = 0.375F;
+inline constexpr float kFar = 1.25F;
 
 /// One window's way to its points.
 struct WinogradInput {
-  std::array<const std::byte*, kPoints> pixels{};
+  int tile = 0;
+  std::array<const std::byte*, points_of(3)> pixels{};
   int blocks = 0;  ///< An even number.
   std::byte* points = nullptr;
   Stride point_stride = 0;
@@ -94,16 +105,17 @@ struct WinogradInput {
   float* scales = nullptr;
 };
 
-/// From the sums of tiles that lie side by side to two rows of float sums.
+/// From the sums of tiles that lie side by side to rows of float sums.
 struct WinogradOutput {
+  int tile = 0;
   const float* sums = nullptr;
   Stride point_stride = 0;
   int tiles = 0;
   int vectors = 0;
   const float* input_scales = nullptr;   ///< [tile][point]. Null for bf16.
   const float* weight_scales = nullptr;  ///< [point][filter]
-  float* top = nullptr;
-  float* bottom = nullptr;
+  float* rows = nullptr;
+  Stride row_stride = 0;
 };
 
 struct Microkernels {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "backend/stored_weights.h"
 
@@ -60,17 +61,22 @@ void Panels::store(Address stored, int filter, int matrix, std::span<const float
               (multiplier_.is_amx ? Stride{column / lanes_} * words_ * lanes_ + column % lanes_ : column);
 
   std::int32_t total = 0;
-  const float* from = weights.data();
-  const float inverse = 1 / scale;
-  for (int word = 0; word < words_; ++word, to += word_stride) {
-    if (multiplier_.type == ElementType::uint8) {
-      std::array<std::int8_t, kWordBytes> levels{};
-      for (std::int8_t& level : levels) total += level = ops::weight_level(*from++, inverse);
-      std::memcpy(to, levels.data(), kWordBytes);
-    } else {
-      const std::array halves{to_bfloat16(flush_tiny(from[2 * word])), to_bfloat16(flush_tiny(from[2 * word + 1]))};
-      std::memcpy(to, halves.data(), kWordBytes);
+  // A run at a time, which the compiler can convert as vectors.
+  constexpr int kRunWords = 64;
+  const auto convert = [&]<class T>(T /*type*/, auto stored_as) {
+    constexpr int kInWord = kWordBytes / sizeof(T);
+    std::array<T, std::size_t{kRunWords} * kInWord> run;
+    for (int first = 0; first < words_; first += kRunWords) {
+      const int words = lesser(kRunWords, words_ - first);
+      std::ranges::transform(weights.subspan(first * kInWord, words * kInWord), run.begin(), stored_as);
+      for (int word = 0; word < words; ++word, to += word_stride) std::memcpy(to, &run[word * kInWord], kWordBytes);
+      if constexpr (sizeof(T) == 1) total = std::accumulate(run.begin(), run.begin() + words * kInWord, total);
     }
+  };
+  if (multiplier_.type == ElementType::uint8) {
+    convert(std::int8_t{}, [inverse = 1 / scale](float weight) { return ops::weight_level(weight, inverse); });
+  } else {
+    convert(std::uint16_t{}, [](float weight) { return to_bfloat16(flush_tiny(weight)); });
   }
   // Sums wrap round, so this takes the zero point out again however large it is.
   const auto start =
