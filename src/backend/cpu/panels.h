@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "backend/cpu/convolution.h"
 
@@ -41,24 +42,24 @@ class Panels {
       for (Stride i = 0; i < depth_; ++i) std::fill_n(first + i * width, lanes_, 0.F);
     }
 
-    // A few channels at a time, so that the lines being filled stay in the first-level cache.
-    const int run = ceil_div(kRunLines, taps);
-    for (int begin = 0; begin < filters.channels; begin += run) {
+    // A vector of filters at a time, so that each line is written once.
+    std::array<ops::FilterWeights, kLineFloats> places{};
+    for (int lane = 0; lane < filters.count; ++lane) places[lane] = filters.place(filters.first + lane);
+    for (int channel = 0; channel < filters.channels; ++channel) {
+      std::array<const float*, kLineFloats> from;
+      std::array<float*, kLineFloats> to;
       for (int lane = 0; lane < filters.count; ++lane) {
-        const ops::FilterWeights place = filters.place(filters.first + lane);
-        for (int channel = begin; channel < lesser(begin + run, filters.channels); ++channel) {
-          Stride at = position(filters.first + lane, channel);
-          for (int tap = 0; tap < taps; ++tap, at += tap_stride) {
-            first[at * width + lane] = flush_tiny(filters.kernel[ops::weight_index(place, channel, tap)]);
-          }
-        }
+        from[lane] = filters.kernel + ops::weight_index(places[lane], channel, 0);
+        to[lane] = first + position(filters.first + lane, channel) * width + lane;
+      }
+      for (int tap = 0; tap < taps; ++tap) {
+        for (int lane = 0; lane < filters.count; ++lane)
+          to[lane][tap * tap_stride * width] = flush_tiny(from[lane][tap * places[0].tap_stride]);
       }
     }
   }
 
  private:
-  static constexpr int kRunLines = 64;
-
   int lanes_;
   int panel_vectors_;
   int blocks_;

@@ -49,7 +49,7 @@ HWY_INLINE void fetch(const float* first) {
 template <int kCount>
 HWY_INLINE void claim(const float* first) {
   NG_UNROLL for (int i = 0; i < kCount * kLanes; i += kLineFloats) {
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && !HWY_COMPILER_CLANG  // which cannot print the operand
     // The compiler would only fetch them for reading. Processors that lack this instruction ignore it.
     asm volatile("prefetchw %a0" : : "p"(first + i));
 #else

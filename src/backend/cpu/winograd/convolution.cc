@@ -19,8 +19,12 @@ namespace {
 /// tile's input costs a quarter of its product with a panel.
 constexpr PartitionTable::Costs kTileCosts{.task = 4, .prepare = 0.25};
 
-constexpr int kRunTiles = 36;
-static_assert(2 * kRunTiles <= TileRun::kMostTiles, "runs are only about as long as wanted");
+/// Enough tiles to share each weight, and few enough points for the second-level cache.
+int run_tiles(const Tiling& tiling) {
+  constexpr int kTiles = TileRun::kMostTiles / 2;  // runs are only about as long as wanted
+  constexpr int kPoints = 3000;
+  return std::min(kTiles, kPoints / tiling.points());
+}
 
 /// A plane has one weight for each channel of a slab and each filter of a panel. The four that are in use at a time
 /// then stay in the first-level cache.
@@ -54,7 +58,7 @@ class WinogradConvolution final : public ConvolutionKernel {
         plane_(Stride{slab_blocks_} * machine.lanes() * panel_filters()),
         panels_(machine, round_up(op.filters, panel_filters()), Stride{slabs_} * slab_channels() * kTaps * kTaps,
                 kWinogradVectors),
-        runs_(machine, tiling_.tiles(), lean ? kTilePixels : kRunTiles, panels_.count(), kTileCosts),
+        runs_(machine, tiling_.tiles(), lean ? kTilePixels : run_tiles(tiling_), panels_.count(), kTileCosts),
         block_stride_(Stride{runs_.largest()} * machine.lanes()),
         input_stride_(staggered(slab_blocks_ * block_stride_)),
         sum_stride_(staggered(kWinogradVectors * block_stride_)) {}

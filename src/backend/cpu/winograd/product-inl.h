@@ -42,8 +42,10 @@ void multiply_register_tile(WinogradProduct& product, int first_tile) {
       }
       NG_UNROLL for (int t = 0; t < kTiles; ++t) {
         const Vector value = all(input[t * kLanes + k]);
-        NG_UNROLL for (int v = 0; v < kVectors; ++v) sums[v * kTiles + t] =
-            hn::MulAdd(value, filters[v], sums[v * kTiles + t]);
+        NG_UNROLL for (int v = 0; v < kVectors; ++v) {
+          Vector& sum = sums[v * kTiles + t];
+          sum = hn::MulAdd(value, filters[v], sum);
+        }
       }
     }
   }
