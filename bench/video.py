@@ -2,7 +2,7 @@
 
 python bench/video.py MODEL CLIP
 
-With `--device cuda` it takes the clip as it is, and gives the rates of the command, of Python and of NVDEC alone.
+With `--device cuda` it takes the clip as it is, and gives the rates of the command and of Python.
 Run it under `taskset` for fewer cores.
 """
 
@@ -12,7 +12,6 @@ import io
 import itertools
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import tempfile
@@ -77,12 +76,6 @@ def measure_on_gpu(options: argparse.Namespace) -> None:
     weights = ["--weights", options.weights] if options.weights else []
     rate, _ = file_rate([*detect, "--threshold", str(options.threshold), *weights], frames)
     print(f"{len(os.sched_getaffinity(0))} cores: the command {rate:.0f} frames a second, and Python {in_python:.0f}")
-    if shutil.which("ffmpeg"):
-        engine = ["-hwaccel", "cuda", "-hwaccel_output_format", "cuda"]
-        alone = ["ffmpeg", "-v", "error", *engine, "-i", options.clip, "-f", "null", "-"]
-        start = time.perf_counter()
-        subprocess.run(alone, check=True)
-        print(f"NVDEC alone: {frames / (time.perf_counter() - start):.0f}, with FFmpeg's start")
 
 
 def numbered_jpeg(number: int) -> bytes:

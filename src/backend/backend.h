@@ -250,8 +250,6 @@ class Device {
   /// Whether it decodes any pictures itself, and whether an upload for this input takes this one.
   virtual bool decodes() const { return false; }
   virtual bool can_decode(const CodedPicture& /*picture*/, const Shape& /*input*/) const { return false; }
-  /// For one that `decodes`: runs `calls` of another library on it. They get its CUcontext.
-  virtual void lend_context(FunctionRef<void(void* context)> /*calls*/) const {}
   /// Waits for the work that writes an image in a GPU's memory. Returns false if that is not this device's memory.
   virtual bool await_image(const ImageView& /*image*/) const { return false; }
 

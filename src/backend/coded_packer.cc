@@ -135,8 +135,8 @@ ops::YuvJob CodedPacker::pack_planes(const YuvPlanes& yuv, std::span<const int> 
     copy(0, rows[i], yuv_.luma, i, picture_.size.width);
     const int source = yuv.halves_rows ? rows[i] / 2 : rows[i];
     if (std::exchange(last_copied, source) != source) {
-      copy(1, source, yuv_.chroma, chroma_rows, yuv.is_interleaved ? 2 * chroma_width : chroma_width);
-      if (!yuv.is_interleaved) copy(2, source, yuv_.chroma + chroma_width, chroma_rows, chroma_width);
+      copy(1, source, yuv_.chroma, chroma_rows, chroma_width);
+      copy(2, source, yuv_.chroma + chroma_width, chroma_rows, chroma_width);
       ++chroma_rows;
     }
     part_at<int>(buffer, yuv_.chroma_rows)[i] = chroma_rows - 1;
@@ -145,8 +145,8 @@ ops::YuvJob CodedPacker::pack_planes(const YuvPlanes& yuv, std::span<const int> 
           .chroma = part_at<const std::uint8_t>(destination, yuv_.chroma),
           .chroma_rows = part_at<const int>(destination, yuv_.chroma_rows),
           .pitch = pitch,
-          .chroma_step = yuv.is_interleaved ? 2 : 1,
-          .v_offset = yuv.is_interleaved ? 1 : chroma_width,
+          .chroma_step = 1,
+          .v_offset = chroma_width,
           .matrix = yuv.matrix,
           .output = {}};
 }

@@ -118,8 +118,7 @@ struct JpegScan {
 struct YuvPlanes {
   std::array<const std::uint8_t*, 3> planes;
   std::array<std::ptrdiff_t, 3> strides;
-  bool is_interleaved;  ///< V follows U in the second plane, as in NV12.
-  bool halves_rows;     ///< 4:2:0, and not 4:2:2.
+  bool halves_rows;  ///< 4:2:0, and not 4:2:2.
   ops::YuvMatrix matrix;
 };
 

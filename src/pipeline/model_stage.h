@@ -21,8 +21,6 @@ struct ModelStage {
   }
 };
 
-/// Null if there is no ModelStage whose device decodes.
-const DecodingModel* decoding_model(std::span<const Stage> stages);
 /// A new one if these stages' images are to be deferred, and otherwise null.
 PixelDemand demand_for(std::span<const Stage> stages);
 

@@ -40,16 +40,12 @@ Stage timing_the_first(TimedStage stage, Timeout timeout) {
 
 }  // namespace
 
-const DecodingModel* decoding_model(std::span<const Stage> stages) {
+PixelDemand demand_for(std::span<const Stage> stages) {
   for (const Stage& stage : stages) {
     if (const auto* found = stage.target<ModelStage>(); found != nullptr && found->model.decodes())
-      return &found->model;
+      return std::make_shared<std::atomic<bool>>();
   }
   return nullptr;
-}
-
-PixelDemand demand_for(std::span<const Stage> stages) {
-  return decoding_model(stages) != nullptr ? std::make_shared<std::atomic<bool>>() : nullptr;
 }
 
 Stage detect_stage(const Model& model, const DetectOptions& options) {

@@ -55,12 +55,6 @@ int video_workers(int wanted) {
   return std::clamp(wanted, 1, std::min(3 * os::usable_cores(), kMostWorkers));
 }
 
-video::VideoEngine video_engine(const DecodingModel* model, int workers) {
-  constexpr int kMostCores = 8;  // with more, a fast host outruns the engine
-  if (model == nullptr || !model->offers_video_engine() || os::usable_cores() > kMostCores) return {};
-  return {[lender = *model](FunctionRef<void(void*)> calls) { lender.lend_context(calls); }, workers + 1};
-}
-
 }  // namespace
 
 /// Workers take turns at the decoder, and then each converts its frame and takes it through the stages.
@@ -116,7 +110,7 @@ class VideoStream::State : public video::ForkGuard {
   std::unique_ptr<video::Source> open(const std::string& source, VideoOptions options) {
     check(options);
     options.notice = [this](const std::string& message) { post(message); };
-    return video::open_source(source, options, video_engine(decoding_model(stages_), workers_));
+    return video::open_source(source, options);
   }
 
   /// A live frame is taken only when it is asked for, to be fresh.

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "base/function_ref.h"
 #include "nightglass/model.h"
 
 namespace nightglass {
@@ -14,10 +13,6 @@ struct DecodingModel {
 
   /// Whether deferring images is of any use.
   bool decodes() const;
-  /// Whether the device's video engine may be used. Its frames take memory that a limit could not count.
-  bool offers_video_engine() const;
-  /// See `Device::lend_context`.
-  void lend_context(FunctionRef<void(void* context)> calls) const;
 
   std::vector<Detection> detect(const Image& image, DetectOptions options) const;
   std::vector<Classification> classify(const Image& image, ClassifyOptions options) const;

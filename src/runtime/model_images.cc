@@ -216,14 +216,6 @@ bool DecodingModel::decodes() const {
   return model.state_->program.device().decodes();
 }
 
-bool DecodingModel::offers_video_engine() const {
-  return decodes() && !model.state_->memory_limit;
-}
-
-void DecodingModel::lend_context(FunctionRef<void(void*)> calls) const {
-  model.state_->program.device().lend_context(calls);
-}
-
 std::vector<Detection> DecodingModel::detect(const Image& image, DetectOptions options) const {
   const Model::State& state = *model.state_;
   check(state.info, options);

@@ -154,6 +154,20 @@ def test_damage_is_mentioned_and_passed(clip, tmp_path):
     assert [line["time"] for line in done.lines] == [i / 10 for i in range(FRAMES) if i != 5]
 
 
+@pytest.mark.parametrize("packet", range(1, 7))
+def test_damage_inside_a_frame_is_mentioned(tmp_path, packet):
+    """With B-frames, so that on a host with many cores a frame leaves the decoder by another thread than decoded it."""
+    path = tmp_path / "damaged.mp4"
+    clips.ffmpeg("-f", "lavfi", "-i", "testsrc2=320x240:10", "-frames:v", FRAMES, "-c:v", "libx264", "-coder", 0, path)
+    damaged, where = bytearray(path.read_bytes()), clips.probe(path)[1][packet]
+    middle = int(where["pos"]) + int(where["size"]) // 2
+    damaged[middle : middle + 64] = b"\0\0\3" * 21 + b"\1"  # longer than any code
+    path.write_bytes(damaged)
+    done = detect(path)
+    assert "is damaged near frame" in done.err
+    assert len(done.lines) == FRAMES
+
+
 def test_files_that_are_no_videos_say_what_they_are(clip, tmp_path):
     files = {
         "empty.mp4": (b"", "is empty"),

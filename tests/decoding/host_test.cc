@@ -145,7 +145,7 @@ TEST(DeviceYuv, GivesTheBytesOfFfmpeg) {
   const std::string still =
       folder.write("still.mjpeg", {reinterpret_cast<const char*>(jpeg.data()), jpeg.size()}).string();
   for (const std::string& source : {path, still}) {
-    const auto frames = video::open_source(source, {.notice = [](const std::string& /*message*/) {}}, {});
+    const auto frames = video::open_source(source, {.notice = [](const std::string& /*message*/) {}});
     EXPECT_TRUE(decodes_every_pixel(frames->next()->to_rgb(std::make_shared<std::atomic<bool>>()))) << source;
   }
 }

@@ -102,7 +102,6 @@ Image random_yuv(std::mt19937& random) {
   const YuvPlanes yuv{{bytes->data(), bytes->data() + plane, bytes->data() + 2 * plane},
                       {stride, stride, stride},
                       between(random, 0, 1) == 0,
-                      between(random, 0, 1) == 0,
                       {16, 9539, 13075, -3209, -6660, 16525}};
   const int orientation = between(random, 1, 8);
   const auto decode = [size, stride, bytes, yuv, orientation] {
@@ -111,9 +110,9 @@ Image random_yuv(std::mt19937& random) {
     for (int y = 0; y < size.height; ++y) {
       std::uint8_t* out = rgb.row(y);
       for (int x = 0; x < size.width; ++x) {
-        const std::ptrdiff_t at = (yuv.halves_rows ? y / 2 : y) * stride + (yuv.is_interleaved ? x - x % 2 : x / 2);
+        const std::ptrdiff_t at = (yuv.halves_rows ? y / 2 : y) * stride + x / 2;
         const int u = yuv.planes[1][at] - 128;
-        const int v = (yuv.is_interleaved ? yuv.planes[1][at + 1] : yuv.planes[2][at]) - 128;
+        const int v = yuv.planes[2][at] - 128;
         for (const double chroma : {times(v, 13075), times(u, -3209) + times(v, -6660), times(u, 16525)}) {
           *out++ =
               static_cast<std::uint8_t>(std::clamp(times((*bytes)[y * stride + x] - 16, 9539) + chroma, 0.0, 255.0));

@@ -180,7 +180,6 @@ def test_what_is_no_image_is_refused_as_on_the_host(gpu, torch):
 
 
 def test_a_video_gives_what_its_frames_give(gpu, tmp_path):
-    """On a host with few cores, the large one is for the GPU's video engine."""
     if not shutil.which("ffmpeg"):
         optional.absent("no ffmpeg")
     for size in "160:120", "1280:720":

@@ -86,12 +86,6 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   bool can_decode(const CodedPicture& picture, const Shape& input) const override {
     return FrameUpload::can_decode(picture, input, use_);
   }
-  void lend_context(FunctionRef<void(void*)> calls) const override {
-    const Gpu::Scope scope(gpu_);
-    CUcontext context = nullptr;
-    gpu_.driver().get_context(&context);
-    calls(context);
-  }
   /// The host waits, and not a stream of ours, so that the other callers of a batch are not held up.
   bool await_image(const ImageView& image) const override {
     if (!gpu_.holds(image.data)) return false;

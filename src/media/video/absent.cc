@@ -26,8 +26,7 @@ bool video::probe(const std::string& /*path*/, std::string_view /*head*/, bool /
   return false;
 }
 
-std::unique_ptr<video::Source> video::open_source(const std::string& /*source*/, const VideoOptions& /*options*/,
-                                                  const VideoEngine& /*engine*/) {
+std::unique_ptr<video::Source> video::open_source(const std::string& /*source*/, const VideoOptions& /*options*/) {
   fail_left_out();
 }
 

@@ -1,7 +1,6 @@
 #include "media/video/colours.h"
 
 #include <array>
-#include <vector>
 
 #include "base/errors.h"
 #include "base/numeric.h"
@@ -28,32 +27,6 @@ bool has_full_range(AVPixelFormat format, AVColorRange range) {
   return std::string_view(layout.name).starts_with("yuvj") || layout.nb_components < 3;
 }
 
-struct ChromaPlanes {
-  std::vector<std::uint8_t> bytes;
-};
-
-/// NVDEC's frames have U and V in turn, for which libswscale is slower and gives other colours than for planes. This
-/// points `planes` and `strides` at separate copies of the two, which last until the thread's next call.
-void separate_chroma(Size size, std::array<const std::uint8_t*, 4>& planes, std::array<int, 4>& strides) {
-  constexpr int kVectorBytes = 64;
-  const std::ptrdiff_t width = ceil_div(size.width, 2);
-  const std::ptrdiff_t stride = round_up(width, kVectorBytes);
-  const std::ptrdiff_t rows = ceil_div(size.height, 2);
-  auto& both = per_thread<ChromaPlanes>().bytes;
-  both.resize(2 * rows * stride + kVectorBytes);
-  for (std::ptrdiff_t y = 0; y < rows; ++y) {
-    const std::uint8_t* from = planes[1] + y * strides[1];
-    std::uint8_t* u = &both[y * stride];
-    std::uint8_t* v = u + rows * stride;
-    for (std::ptrdiff_t x = 0; x < width; ++x) {
-      u[x] = from[2 * x];
-      v[x] = from[2 * x + 1];
-    }
-  }
-  planes = {planes[0], both.data(), both.data() + rows * stride};
-  strides[1] = strides[2] = static_cast<int>(stride);
-}
-
 Owned<SwsContext> make_scaler(const PixelFormat& colours) {
   const Functions& av = ffmpeg();
   const auto format = static_cast<AVPixelFormat>(colours.format);
@@ -72,13 +45,7 @@ Image to_rgb(const std::string& name, const HostFrame& given, int orientation) {
   const AVFrame& frame = *given.frame;
   const LogCapture log;
   auto& [colours, scaler] = per_thread<std::pair<PixelFormat, Owned<SwsContext>>>();
-  PixelFormat wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
-  std::array<const std::uint8_t*, 4> sources{frame.data[0], frame.data[1], frame.data[2], frame.data[3]};
-  std::array<int, 4> source_strides{frame.linesize[0], frame.linesize[1], frame.linesize[2], frame.linesize[3]};
-  if (given.is_from_engine) {
-    separate_chroma(wanted.size, sources, source_strides);
-    wanted.format = AV_PIX_FMT_YUV420P;
-  }
+  const PixelFormat wanted{{frame.width, frame.height}, frame.format, frame.colorspace, frame.color_range};
   if (!scaler || colours != wanted) scaler = make_scaler(colours = wanted);
   if (!scaler) fail<InputError>("{}: FFmpeg cannot turn its kind of pixels into RGB", name);
 
@@ -89,8 +56,7 @@ Image to_rgb(const std::string& name, const HostFrame& given, int orientation) {
   std::shared_ptr<BufferPool::Bytes> rgb = given.pool->take(rows * row_bytes);
   const std::array<std::uint8_t*, 4> planes{rgb->data()};
   const std::array<int, 4> strides{row_bytes};
-  ffmpeg().sws_scale(scaler.get(), sources.data(), source_strides.data(), 0, frame.height, planes.data(),
-                     strides.data());
+  ffmpeg().sws_scale(scaler.get(), frame.data, frame.linesize, 0, frame.height, planes.data(), strides.data());
 
   const bool has_gaps = row_bytes != 3 * frame.width;
   const ImageView view{
@@ -100,10 +66,9 @@ Image to_rgb(const std::string& name, const HostFrame& given, int orientation) {
 }
 
 /// Only for what libswscale converts with the nearest chroma, so that a device gives the same colours.
-std::optional<YuvPlanes> planes_of(const HostFrame& given) {
-  const AVFrame& frame = *given.frame;
+std::optional<YuvPlanes> planes_of(const AVFrame& frame) {
   const auto is = [&](auto... formats) { return ((frame.format == formats) || ...); };
-  const bool halves_rows = given.is_from_engine || is(AV_PIX_FMT_YUV420P, AV_PIX_FMT_YUVJ420P);
+  const bool halves_rows = is(AV_PIX_FMT_YUV420P, AV_PIX_FMT_YUVJ420P);
   if (!(halves_rows || is(AV_PIX_FMT_YUV422P, AV_PIX_FMT_YUVJ422P)) || frame.height % 2 != 0 || frame.width % 2 != 0)
     return std::nullopt;
 
@@ -114,7 +79,6 @@ std::optional<YuvPlanes> planes_of(const HostFrame& given) {
   const int* factors = ffmpeg().sws_getCoefficients(frame.colorspace);
   return YuvPlanes{.planes = {frame.data[0], frame.data[1], frame.data[2]},
                    .strides = {frame.linesize[0], frame.linesize[1], frame.linesize[2]},
-                   .is_interleaved = given.is_from_engine,
                    .halves_rows = halves_rows,
                    .matrix = {.black = is_full ? 0 : 16,
                               .luma = rounded((255 << 16) / (is_full ? 255 : 219)),
@@ -127,7 +91,7 @@ std::optional<YuvPlanes> planes_of(const HostFrame& given) {
 }  // namespace
 
 Image to_image(const std::string& name, const HostFrame& given, int orientation, const PixelDemand& demand) {
-  const std::optional<YuvPlanes> planes = demand ? planes_of(given) : std::nullopt;
+  const std::optional<YuvPlanes> planes = demand ? planes_of(*given.frame) : std::nullopt;
   if (!planes) return to_rgb(name, given, orientation);
   const auto convert = [name, given, orientation] { return to_rgb(name, given, orientation); };
   return DeferredPixels::image({{given.frame->width, given.frame->height}, orientation, *planes}, convert, demand);

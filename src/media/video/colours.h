@@ -13,8 +13,6 @@ namespace nightglass::video::NIGHTGLASS_FFMPEG {
 struct HostFrame {
   std::shared_ptr<const AVFrame> frame;
   std::shared_ptr<BufferPool> pool;  ///< For its RGB pixels.
-  /// It is NV12 from NVDEC, where FFmpeg's own decoder would have given three planes. It gets the colours of those.
-  bool is_from_engine = false;
 };
 
 /// As upright 8-bit RGB. See `DecodedFrame::to_rgb`. Errors call it `name`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,15 +11,12 @@
 
 namespace nightglass::video::NIGHTGLASS_FFMPEG {
 
-/// Whether NVDEC gives the same pixels as FFmpeg's own decoder, and saves more time than it takes to start.
-bool suits_video_engine(const AVCodecParameters& video, std::optional<std::int64_t> frames);
-
-/// Turns one stream's packets into frames. Those that are too damaged to decode are skipped.
+/// Turns one stream's packets into frames. Those that are too damaged to decode are skipped. It uses no GPU's video
+/// engine, since FFmpeg does not learn what damage one has patched up.
 class Decoder {
  public:
-  /// Throws InputError if FFmpeg lacks the codec. The host decodes if the `engine` turns out not to.
-  Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live, bool ignore_rotation,
-          VideoEngine engine = {});
+  /// Throws InputError if FFmpeg lacks the codec.
+  Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live, bool ignore_rotation);
 
   const std::shared_ptr<const StreamParameters>& track() const { return track_; }
   double frame_rate() const;
@@ -31,11 +29,9 @@ class Decoder {
   std::optional<DecodedFrame> receive();
 
  private:
-  void attach_engine();
-
   std::string name_;
   std::shared_ptr<const StreamParameters> track_;
-  VideoEngine engine_;  // before the codec, which uses its GPU
+  std::atomic<bool> concealed_ = false;  // before the codec, whose threads set it
   Owned<AVCodecContext> codec_;
   std::shared_ptr<BufferPool> pool_ = std::make_shared<BufferPool>();
   bool ignore_rotation_;

@@ -5,12 +5,22 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <string_view>
 
 #include "base/errors.h"
 #include "base/os.h"
 
 namespace nightglass::video::NIGHTGLASS_FFMPEG {
 namespace {
+
+/// Added to the levels of our codecs' log lines. It keeps those of their threads from being printed, and marks them.
+constexpr int kLevelOffset = 151;
+
+/// Before FFmpeg 6.1, a frame loses its `decode_error_flags` if another thread gives it out than decoded it.
+void note_concealment(void* object, int level, std::string_view format) {
+  if (level != AV_LOG_INFO + kLevelOffset || !format.starts_with("concealing ")) return;
+  if (auto* noted = static_cast<std::atomic<bool>*>(static_cast<AVCodecContext*>(object)->opaque)) *noted = true;
+}
 
 /// The layout of FFmpeg's structures is fixed within a major version, and grows with the minor one.
 os::SharedLibrary open_library(const std::string& name, unsigned built_for) {
@@ -64,7 +74,10 @@ std::string error_text(int code) {
 }
 
 void LogCapture::log(void* object, int level, const char* format, va_list arguments) try {
-  if (innermost == nullptr) return ffmpeg().av_log_default_callback(object, level, format, arguments);
+  if (innermost == nullptr) {
+    note_concealment(object, level, format);
+    return ffmpeg().av_log_default_callback(object, level, format, arguments);
+  }
   if (listener() != nullptr) listener()->on_log(object, level, format, arguments);
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it cannot pass through FFmpeg
 }
@@ -76,9 +89,10 @@ void Deleter::operator()(AVFormatContext* format) const {
   ffmpeg().avformat_free_context(format);
 }
 
-Owned<AVCodecContext> make_codec_context(const AVCodec* codec) {
+Owned<AVCodecContext> make_codec_context(const AVCodec* codec, std::atomic<bool>* concealed) {
   Owned<AVCodecContext> context = own(ffmpeg().avcodec_alloc_context3(codec));
-  context->log_level_offset = AV_LOG_TRACE;
+  context->log_level_offset = kLevelOffset;
+  context->opaque = concealed;
   context->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);  // the network needs the cores more
   return context;
 }

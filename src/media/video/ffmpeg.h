@@ -4,6 +4,7 @@
 #include <math.h>    // NOLINT(modernize-deprecated-headers)
 #include <stdlib.h>  // NOLINT(modernize-deprecated-headers)
 
+#include <atomic>
 #include <cerrno>
 #include <cinttypes>
 #include <climits>
@@ -27,7 +28,6 @@ namespace nightglass::video::NIGHTGLASS_FFMPEG {
 extern "C" {
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
-#include <libavutil/hwcontext.h>
 #include <libavutil/opt.h>
 #include <libavutil/pixdesc.h>
 #include <libswscale/swscale.h>
@@ -45,8 +45,6 @@ decltype(video::open_encoder) open_encoder;
   X(avutil, av_log_default_callback) X(avutil, av_log_set_callback) X(avutil, av_pix_fmt_desc_get) \
   X(avutil, av_strerror) X(avutil, av_version_info) X(avutil, av_dict_copy) X(avutil, av_free) \
   X(avutil, av_opt_get) X(avutil, av_opt_set) \
-  X(avutil, av_buffer_unref) X(avutil, av_frame_apply_cropping) X(avutil, av_frame_copy_props) \
-  X(avutil, av_hwdevice_ctx_alloc) X(avutil, av_hwdevice_ctx_init) X(avutil, av_hwframe_transfer_data) \
   X(avcodec, av_packet_alloc) X(avcodec, av_packet_free) X(avcodec, av_packet_ref) \
   X(avcodec, av_packet_rescale_ts) X(avcodec, av_packet_unref) \
   X(avcodec, avcodec_alloc_context3) X(avcodec, avcodec_find_decoder) X(avcodec, avcodec_find_encoder_by_name) \
@@ -135,8 +133,8 @@ Owned<T> own(T* object) {
   return Owned<T>(object);
 }
 
-/// A codec that logs nothing from its own threads either.
-Owned<AVCodecContext> make_codec_context(const AVCodec* codec);
+/// A codec that logs nothing from its own threads either. Those set `concealed` when they patch up a frame.
+Owned<AVCodecContext> make_codec_context(const AVCodec* codec, std::atomic<bool>* concealed = nullptr);
 
 /// Options for FFmpeg, from text such as "preset=fast,crf=20".
 class Dictionary {

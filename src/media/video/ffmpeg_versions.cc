@@ -53,10 +53,10 @@ const FfmpegVersion& installed_version() {
 
 }  // namespace
 
-std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options, const VideoEngine& engine) {
+std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options) {
   reject_foreign_source(source);
   if (is_frame_pattern(source)) return open_numbered_frames(source, options);
-  return installed_version().open_source(source, options, engine);
+  return installed_version().open_source(source, options);
 }
 
 bool probe(const std::string& path, std::string_view head, bool is_pipe) try {

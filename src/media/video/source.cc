@@ -14,12 +14,8 @@ namespace {
 /// Gives every frame, and decodes on the thread that asks for one.
 class FileSource final : public Source {
  public:
-  FileSource(std::unique_ptr<Demuxer> demuxer, const std::string& source, VideoOptions options, VideoEngine engine,
-             std::stop_source stop)
-      : Source(std::move(stop)),
-        demuxer_(std::move(demuxer)),
-        options_(std::move(options)),
-        engine_(std::move(engine)) {
+  FileSource(std::unique_ptr<Demuxer> demuxer, const std::string& source, VideoOptions options, std::stop_source stop)
+      : Source(std::move(stop)), demuxer_(std::move(demuxer)), options_(std::move(options)) {
     protect(source.substr(source.starts_with("file://") ? std::strlen("file://") : 0));
     first_ = decode();
     if (!first_) fail<InputError>("{}: has no frame that can be decoded", demuxer_->name());
@@ -36,19 +32,13 @@ class FileSource final : public Source {
       if (ended_) break;
       const Owned<AVPacket> packet = demuxer_->read();
       ended_ = !packet;
-      if (packet && !decoder_) open_decoder();
+      if (packet && !decoder_) decoder_.emplace(demuxer_->name(), demuxer_->track(), false, options_.ignore_rotation);
       if (decoder_) decoder_->send(packet.get());
     }
     if (!demuxer_->end_error().empty() && !stop_token().stop_requested()) fail_cut_short();
     skips_frames_ |= demuxer_->saw_damage() && count_ + 1 < demuxer_->frames();
     warn_of_damage();
     return std::nullopt;
-  }
-
-  void open_decoder() {
-    const bool on_gpu = engine_.use && suits_video_engine(*demuxer_->track()->parameters, demuxer_->frames());
-    decoder_.emplace(demuxer_->name(), demuxer_->track(), false, options_.ignore_rotation,
-                     on_gpu ? engine_ : VideoEngine());
   }
 
   DecodedFrame number(DecodedFrame& frame) {
@@ -89,7 +79,6 @@ class FileSource final : public Source {
 
   std::unique_ptr<Demuxer> demuxer_;
   VideoOptions options_;
-  VideoEngine engine_;
   std::optional<Decoder> decoder_;
   VideoInfo info_;
   std::optional<DecodedFrame> first_;
@@ -103,11 +92,11 @@ class FileSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options, const VideoEngine& engine) {
+std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options) {
   const std::stop_source stop;
   auto demuxer = std::make_unique<Demuxer>(source, options, stop.get_token());
   if (demuxer->live()) return open_live_source(std::move(demuxer), source, options, stop);
-  return std::make_unique<FileSource>(std::move(demuxer), source, options, engine, stop);
+  return std::make_unique<FileSource>(std::move(demuxer), source, options, stop);
 }
 
 }  // namespace nightglass::video::NIGHTGLASS_FFMPEG

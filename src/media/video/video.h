@@ -10,7 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "base/os.h"
 #include "base/output.h"
 #include "media/deferred_pixels.h"
@@ -69,15 +68,8 @@ class Source {
   std::stop_callback<std::function<void()>> release_{stop_token(), [this] { inputs_.reset(); }};
 };
 
-/// A GPU whose video engine may decode a file.
-struct VideoEngine {
-  /// Runs `calls` with the GPU's CUcontext, and holds the process's exit back meanwhile. Null if there is no such GPU.
-  std::function<void(FunctionRef<void(void* context)> calls)> use{};
-  int frames_held = 0;  ///< The most that are between `Source::next` and the end of their `to_rgb`.
-};
-
 /// Waits for the first frame. `options.notice` must be set, and is called on any thread.
-std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options, const VideoEngine& engine);
+std::unique_ptr<Source> open_source(const std::string& source, const VideoOptions& options);
 
 constexpr std::string_view kWebPage =
     "a web page, not a video. Give the address of the stream in it: a camera's manual has that, and `yt-dlp -g` finds "
