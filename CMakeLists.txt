@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(nightglass VERSION 0.1.0 DESCRIPTION "Runs Darknet's YOLO models" LANGUAGES CXX)
 
 option(NIGHTGLASS_CUDA "Build the CUDA back end if the toolkit is there" ON)
+option(NIGHTGLASS_CUDA_OWN_CARDS "Compile the kernels only for the cards of this machine" OFF)
 option(NIGHTGLASS_CUDA_FOR_CHECKS "Compile the kernels for Hopper, and only some for Turing" OFF)
 option(NIGHTGLASS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(NIGHTGLASS_PYTHON "Build the Python package" OFF)

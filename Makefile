@@ -1,18 +1,21 @@
 # The usual jobs, in front of CMakePresets.json.
 
 PREFIX ?= /usr/local
+# `all` compiles the CUDA kernels for other machines' cards too.
+CARDS ?= own
 
 ifneq ($(shell command -v ccache),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 endif
 
-PRODUCT_ONLY = -DNIGHTGLASS_TESTS=OFF -DNIGHTGLASS_PYTHON=OFF -DNIGHTGLASS_CUDA_FOR_CHECKS=OFF
+PRODUCT_ONLY = -DNIGHTGLASS_TESTS=OFF -DNIGHTGLASS_PYTHON=OFF -DNIGHTGLASS_CUDA_FOR_CHECKS=OFF \
+  -DNIGHTGLASS_CUDA_OWN_CARDS=$(if $(filter all,$(CARDS)),OFF,ON)
 # Other compilers have other false alarms, so warnings are errors only with that of CI.
 WERROR = $(if $(filter 12,$(shell $(CXX) -dumpversion)),ON,OFF)
 # Without a card to run them on, the kernels need not be compiled for every kind.
 EVERYTHING = -DNIGHTGLASS_TESTS=ON -DNIGHTGLASS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
-  -DNIGHTGLASS_WERROR=$(WERROR) -DNIGHTGLASS_CUDA_FOR_CHECKS=$(if $(shell command -v nvidia-smi),OFF,ON)
+  -DNIGHTGLASS_WERROR=$(WERROR) -DNIGHTGLASS_CUDA_OWN_CARDS=OFF -DNIGHTGLASS_CUDA_FOR_CHECKS=$(if $(shell command -v nvidia-smi),OFF,ON)
 
 # Clang compiles for the sanitizers in half of GCC's time. Only on Debian does install-packages bring it.
 SANITIZING_TOOLS = $(if $(shell grep -sx ID=debian /etc/os-release),CXX=clang++-22 LDFLAGS=-fuse-ld=lld)

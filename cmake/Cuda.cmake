@@ -11,16 +11,32 @@ if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   return()
 endif()
 
-# Machine code for Turing, Ampere, Ada and Hopper. The driver compiles the PTX for later cards.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90a-real;90-virtual" CACHE STRING "The cards to compile for")
-endif()
-# The kernels that have other branches for older cards are then compiled for Turing as well.
-if(NIGHTGLASS_CUDA_FOR_CHECKS)
-  set(CMAKE_CUDA_ARCHITECTURES "90a-real")
-endif()
 if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "The CUDA compiler")
+endif()
+
+if(NIGHTGLASS_CUDA_FOR_CHECKS)
+  # The kernels that have other branches for older cards are then compiled for Turing as well.
+  set(CMAKE_CUDA_ARCHITECTURES "90a-real")
+elseif(DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "The cards to compile for")
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  if(NIGHTGLASS_CUDA_OWN_CARDS)
+    find_program(NVIDIA_SMI nvidia-smi)  # remembered, since sudo has another PATH
+    execute_process(COMMAND ${NVIDIA_SMI} --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE cards RESULT_VARIABLE failure ERROR_QUIET)
+    if(failure)
+      set(cards "")
+    endif()
+    string(REPLACE "." "" cards "${cards}")
+    string(REGEX MATCHALL "[0-9]+" cards "${cards}")
+    nightglass_own_architectures(CMAKE_CUDA_ARCHITECTURES "${known}" "${cards}")
+  else()
+    nightglass_all_architectures(CMAKE_CUDA_ARCHITECTURES "${known}" "${CMAKE_SYSTEM_PROCESSOR}")
+  endif()
 endif()
 
 # Older versions of CMake refuse the suffix of 90a while they try the compiler, though they pass it on later.

@@ -31,7 +31,7 @@ HostInfo host_info() {
                 cpu::multipliers(ElementType::bfloat16)};
   // People publish the report, so these are only variables that hold no path and no secret.
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "NIGHTGLASS_DEVICE", "NIGHTGLASS_PRECISION", "NIGHTGLASS_MPI",
-                           "NIGHTGLASS_NCCL", "NIGHTGLASS_OPENCL_GROUP"}) {
+                           "NIGHTGLASS_NCCL", "NIGHTGLASS_CUDA_AS", "NIGHTGLASS_OPENCL_GROUP"}) {
     if (const auto value = os::environment(name)) host.environment.push_back(fmt::format("{}={}", name, *value));
   }
   return host;

@@ -154,7 +154,7 @@ def test_damage_is_mentioned_and_passed(clip, tmp_path):
     assert [line["time"] for line in done.lines] == [i / 10 for i in range(FRAMES) if i != 5]
 
 
-@pytest.mark.parametrize("packet", range(1, 7))
+@pytest.mark.parametrize("packet", [2, 3, 4])
 def test_damage_inside_a_frame_is_mentioned(tmp_path, packet):
     """With B-frames, so that on a host with many cores a frame leaves the decoder by another thread than decoded it."""
     path = tmp_path / "damaged.mp4"

@@ -81,6 +81,7 @@ TEST_F(OnCardDetection, HasNoCapOnCandidates) {
 }
 
 TEST_F(OnCard, ValuesBeyondFp16AreErrors) {
+  if (!has_tensor_cores()) GTEST_SKIP() << "the card has no fp16";
   const Device& device = open_gpu(Precision::fp16);
   const ops::Head head{.network = {32, 32}};
   const Layout layout = device.layout({ops::slot_fields(head), 1, 1}, Role::inner);

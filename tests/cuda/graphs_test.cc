@@ -18,6 +18,11 @@ class ExactGraphs : public OnCard, public testing::WithParamInterface<Precision>
  protected:
   static constexpr ops::Quantization kWholeNumbers{1, 128};
 
+  void SetUp() override {
+    OnCard::SetUp();
+    if (!IsSkipped() && !has_tensor_cores()) GTEST_SKIP() << "the card has neither fp16 nor int8";
+  }
+
   TensorId convolve(TensorId input, int filters, int size, int stride = 1, bool leaky = false) {
     const std::size_t columns = std::size_t{1} * graph.shapes[input].channels * size * size;
     std::vector<float> kernel(filters * columns);

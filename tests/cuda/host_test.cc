@@ -41,15 +41,6 @@ TEST(CudaDevices, EachIsUsableOrSaysWhyNot) {
   }
 }
 
-TEST(CudaDevices, ThoseWithoutTensorCoresAreKnownByName) {
-  for (const char* name : {"NVIDIA GeForce GTX 1660 Ti", "NVIDIA GeForce GTX 1650 with Max-Q Design", "NVIDIA T400 4GB",
-                           "Quadro T2000, compute capability 7.5", "NVIDIA GeForce MX450"})
-    EXPECT_TRUE(lacks_tensor_cores(name)) << name;
-  for (const char* name :
-       {"Tesla T4", "NVIDIA GeForce RTX 2060", "NVIDIA RTX A2000", "NVIDIA Thor T4000", "NVIDIA H200"})
-    EXPECT_FALSE(lacks_tensor_cores(name)) << name;
-}
-
 TEST(Divisor, AgreesWithDivision) {
   std::mt19937 random(1);
   constexpr int kLargest = std::numeric_limits<int>::max();
@@ -88,6 +79,7 @@ TEST(Tiling, FitsEveryCard) {
                     .steps = between(random, 1, 1 << between(random, 0, 9))};
     const Capabilities gpu{.multiprocessors = between(random, 1, 200),
                            .shared_bytes = static_cast<std::size_t>(between(random, 48, 227)) << 10,
+                           .async_copies = i % 3 > 0,
                            .clusters = i % 5 == 0};
     const bool may_split = i % 7 != 0;
     const Tiling tiling = choose_tiling(gemm, gpu, may_split);

@@ -16,7 +16,7 @@ class Kernels : public OnCard {
     const Capabilities real = Gpu(0).capabilities();
     const bool trains = use == Use::training;
     for (const Precision precision : {trains ? Precision::bf16 : Precision::fp16, Precision::fp32}) {
-      if (precision == Precision::bf16 && !real.bf16) continue;
+      if (precision != Precision::fp32 && !(trains ? real.bf16 : real.tensor_cores)) continue;
       device = &open_gpu(precision, use);
       trainable = trains;
       for (int i = 0; i < times && !HasFailure(); ++i) {
@@ -25,7 +25,7 @@ class Kernels : public OnCard {
         gpu.multiprocessors = 1 << between(0, 8);
         gpu.clusters = real.clusters && i % 2 == 0;
         gpu.hopper = real.hopper && i % 5 > 0;
-        if (i % 3 == 0) gpu.shared_bytes = 64 << 10;
+        if (i % 3 == 0) gpu.shared_bytes = std::min<std::size_t>(real.shared_bytes, 64 << 10);
         gpu.tiling = between(0, 1000);
         test();
         free_tensors();

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "backend/cuda/gpu.h"
 #include "backend/registry.h"
 #include "backend/stored_weights.h"
 
@@ -14,8 +15,9 @@ class OnCard : public testing::Test {
   void SetUp() override {
     const DeviceInfo gpu = cuda::devices().front();
     if (!gpu.problem.empty()) GTEST_SKIP() << gpu.problem;
-    if (gpu.precisions.size() < 2) GTEST_SKIP() << "the card has no fp16";
   }
+
+  static bool has_tensor_cores() { return Gpu(0).capabilities().tensor_cores; }
 
   int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
 

@@ -1,5 +1,5 @@
 nightglass_test(nms SOURCES nms_test.cc problems.cc LIBRARIES conformance_support nightglass_engine)
 if(NIGHTGLASS_HAS_CUDA)
   target_compile_definitions(nms_test PRIVATE NIGHTGLASS_HAS_CUDA)
-  target_link_libraries(nms_test PRIVATE CUDA::cudart_static)
+  target_link_libraries(nms_test PRIVATE nightglass_backend CUDA::cudart_static)
 endif()

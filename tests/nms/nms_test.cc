@@ -16,6 +16,7 @@
 #include "support/files.h"
 
 #ifdef NIGHTGLASS_HAS_CUDA
+#include "backend/cuda/gpu.h"
 #include "nms/on_card.h"
 #endif
 
@@ -299,6 +300,8 @@ class NmsOnCard : public testing::Test {
  protected:
   void SetUp() override { SKIP_UNLESS_USABLE((Target{"cuda", "fp32"})); }
 
+  static bool has_pools() { return cuda::Gpu(0).card().memory_pools; }
+
   const NmsProblem ordinary = ordinary_problem();
   const CombinedNmsResult expected = ordinary.solve("reference");
 };
@@ -311,6 +314,7 @@ TEST_F(NmsOnCard, ServesManyStreamsInFlatMemory) {
 }
 
 TEST_F(NmsOnCard, QueuesBehindPendingWorkAndHoldsUpNoOtherStream) {
+  if (!has_pools()) GTEST_SKIP() << "without memory pools, the call waits";
   GpuProblem held(ordinary_problem(2));
   const GpuProblem other(ordinary);
   held.solve();
@@ -335,6 +339,7 @@ TEST_F(NmsOnCard, QueuesBehindPendingWorkAndHoldsUpNoOtherStream) {
 }
 
 TEST_F(NmsOnCard, CanBeRecordedInAGraph) {
+  if (!has_pools()) GTEST_SKIP() << "without memory pools, the call waits";
   const GpuProblem on_card(ordinary);
   on_card.solve();
   cudaGraph_t graph = nullptr;

@@ -29,7 +29,30 @@ def test_detection():
     assert_found(model.detect(PICTURE), CLEAN)
 
 
+def test_auto_passes_over_a_card_that_has_no_code(tmp_path, monkeypatch):
+    """The driver is told to ignore machine code, and not to compile PTX."""
+    for name in "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT", "CUDA_CACHE_DISABLE":
+        monkeypatch.setenv(name, "1")
+    script = """
+        import warnings
+        import pytest
+        import nightglass as ng
+        from samples import CLEAN, PICTURE, assert_found, load
+
+        warnings.simplefilter("ignore")
+        with pytest.raises(ng.DeviceError, match="CMAKE_CUDA_ARCHITECTURES"):
+            load(device="cuda")
+        model = load(device="auto")
+        assert not model.info.device.startswith("cuda")
+        assert any("cuda:0 is not used" in warning for warning in model.info.warnings), model.info.warnings
+        assert_found(model.detect(PICTURE), CLEAN)
+    """
+    run_script(script, tmp_path)
+
+
 def test_int8_takes_the_cpus_calibration(tmp_path):
+    if "int8" not in ng.devices()[0].precisions:
+        pytest.skip("the card has no int8")
     exact = load(device="cpu")
     file = ng.quantize(exact.info.cfg, varied_images(8), tmp_path / "calibration", exact.info.weights)
     model = load(device="cuda", calibration=file)
@@ -115,6 +138,8 @@ def test_nms_of_torch_tensors(torch, device):
 
 
 def test_nms_follows_pending_work_on_a_side_stream(torch):
+    if "compute capability 5." in ng.devices()[0].description:
+        pytest.skip("without memory pools, the call waits")
     boxes, scores, options, expected = recorded("crowd")
     boxes, scores = torch.tensor(boxes, device="cuda"), torch.tensor(scores, device="cuda")
     torch.cuda.synchronize()

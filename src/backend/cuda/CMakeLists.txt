@@ -10,7 +10,7 @@ add_library(nightglass_cuda_kernels OBJECT
   kernels/pictures.cu kernels/collages.cu kernels/first_layer_gradient.cu kernels/hopper_gradient.cu kernels/updates.cu)
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)
 target_compile_options(nightglass_cuda_kernels PRIVATE
-  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
+  -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers $<$<BOOL:${NIGHTGLASS_WERROR}>:-Werror=all-warnings>)
 set_target_properties(nightglass_cuda_kernels PROPERTIES UNITY_BUILD OFF)
 if(NIGHTGLASS_CUDA_FOR_CHECKS)
   set_source_files_properties(kernels/convolution.cu kernels/weight_gradient.cu
@@ -20,7 +20,7 @@ set_source_files_properties(kernels/collages.cu kernels/frames.cu kernels/nms.cu
   PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 target_sources(nightglass_backend PRIVATE
-  gpu.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
+  card.cc gpu.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
   select_hopper.cc gemm_weights.cc hopper_costs.cc hopper_job.cc hopper_tiling.cc
   collage_upload.cc select_weight_gradient.cc training_queue.cc
   select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)

@@ -40,27 +40,6 @@ class CudaBuffer final : public Buffer {
   DeviceMemory memory_;
 };
 
-/// Detection takes fp16 for its finer steps, and training bf16, since gradients need its range.
-Precision choose_precision(const Gpu& gpu, const DeviceOptions& options) {
-  const bool trains = options.use == Use::training;
-  const Precision narrow = trains ? Precision::bf16 : Precision::fp16;
-  const bool is_built = trains ? gpu.capabilities().bf16 : gpu.capabilities().tensor_cores;
-  const bool is_fast = is_built && !lacks_tensor_cores(gpu.description());
-  const Precision chosen = options.precision.value_or(is_fast ? narrow : Precision::fp32);
-  if (chosen == Precision::fp32) return chosen;
-  if (chosen != narrow && (trains || chosen != Precision::int8)) {
-    fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", gpu.id(), trains ? "train" : "detect",
-                      precision_name(chosen), is_built ? precision_name(narrow) + " or " : "");
-  }
-  if (!is_built) {
-    fail<UnusableDevice>(
-        "{}: this build has no {} kernels for the card. Use precision fp32, or build again with the card's "
-        "architecture in CMAKE_CUDA_ARCHITECTURES",
-        gpu.id(), precision_name(chosen));
-  }
-  return chosen;
-}
-
 /// Of the tensors that are not in bytes.
 ElementType element_type(Precision precision) {
   if (precision == Precision::fp32) return ElementType::float32;
@@ -72,14 +51,16 @@ class CudaDevice final : public Device, public CommunicatingDevice {
   CudaDevice(const DeviceOptions& options, const std::optional<Capabilities>& pretended)
       : gpu_(options.index, pretended),
         transfers_(gpu_),
-        precision_(choose_precision(gpu_, options)),
+        precision_(choose_precision(gpu_.id(), gpu_.capabilities(), options)),
         use_(options.use),
         threads_(options.threads) {}
 
   DeviceInfo info() const override { return gpu_.info(); }
   Precision precision() const override { return precision_; }
   /// One batch runs while the next gathers.
-  Concurrency concurrency() const override { return {.contexts = 2, .batch = kImagesPerLaunch}; }
+  Concurrency concurrency() const override {
+    return {.contexts = 2, .batch = usual_batch(gpu_.card(), kImagesPerLaunch)};
+  }
   void require_usable() const override { gpu_.require_usable(); }
 
   bool decodes() const override { return true; }
@@ -196,6 +177,26 @@ class CudaDevice final : public Device, public CommunicatingDevice {
 };
 
 }  // namespace
+
+Precision choose_precision(const std::string& id, const Capabilities& gpu, const DeviceOptions& options) {
+  const bool trains = options.use == Use::training;
+  const Precision narrow = trains ? Precision::bf16 : Precision::fp16;
+  const bool is_built = trains ? gpu.bf16 : gpu.tensor_cores;
+  const bool is_fast = is_built && !gpu.emulates_tensor_cores;
+  const Precision chosen = options.precision.value_or(is_fast ? narrow : Precision::fp32);
+  if (chosen == Precision::fp32) return chosen;
+  if (chosen != narrow && (trains || chosen != Precision::int8)) {
+    fail<DeviceError>("{} cannot {} in {}. Use precision {}fp32", id, trains ? "train" : "detect",
+                      precision_name(chosen), is_built ? precision_name(narrow) + " or " : "");
+  }
+  if (!is_built) {
+    fail<UnusableDevice>(
+        "{}: this build has no {} kernels for the card. Use precision fp32, or build again with the card's "
+        "architecture in CMAKE_CUDA_ARCHITECTURES",
+        id, precision_name(chosen));
+  }
+  return chosen;
+}
 
 std::shared_ptr<const Device> open(const DeviceOptions& options) {
   return std::make_shared<CudaDevice>(options, std::nullopt);

@@ -1,7 +1,6 @@
 #include "backend/cuda/gpu.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <utility>
 #include <vector>
@@ -10,15 +9,11 @@
 #include "backend/registry.h"
 #include "base/errors.h"
 #include "base/fault.h"
-#include "base/strings.h"
+#include "base/os.h"
 
 namespace nightglass::cuda {
 namespace {
 
-constexpr int kTensorCoreArchitecture = 75;
-constexpr int kBf16Architecture = 80;
-constexpr int kHopperArchitecture = 90;
-constexpr int kEarlyLaunchInGraphsVersion = 12030;
 DriverGate gate("CUDA");
 std::atomic<bool> exit_is_guarded{false};
 thread_local const Gpu* current_gpu = nullptr;
@@ -34,6 +29,9 @@ const char* remedy(cudaError_t code) {
       return "Another process holds the card exclusively. Wait for it, or choose another device";
     case cudaErrorSystemDriverMismatch:
       return "The driver was updated while running. Restart the machine";
+    case cudaErrorLaunchTimeout:
+      return "The card drives a display, which limits a kernel's time. Restart the process with a lower batch or input "
+             "size, or with more subdivisions";
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorInvalidDeviceFunction:
     case cudaErrorJitCompilerNotFound:
@@ -94,26 +92,36 @@ std::string count_gpus(int driver, int& count) {
   return "the NVIDIA driver found no card. Check nvidia-smi and CUDA_VISIBLE_DEVICES";
 }
 
-DeviceInfo describe_gpu(int index, int driver) {
+/// Fills in `card` too.
+DeviceInfo describe_gpu(int index, int driver, Card& card) {
   DeviceInfo info{.id = fmt::format("cuda:{}", index)};
   cudaDeviceProp gpu{};
   check_call(info.id, "read the card's properties", [&] { return cudaGetDeviceProperties(&gpu, index); });
-  info.description = fmt::format("{}, compute capability {}.{}, driver for CUDA {}", std::string(gpu.name), gpu.major,
-                                 gpu.minor, version_name(driver));
-  info.total_bytes = gpu.totalGlobalMem;
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check_call(info.id, "read the card's properties", [&] { return cudaDeviceGetAttribute(&value, which, index); });
+    return value;
+  };
   const int architecture = gpu.major * 10 + gpu.minor;
+  card = {.architecture = architecture,
+          .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+          .block_shared_bytes =
+              std::max<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin), gpu.sharedMemPerBlock),
+          .multiprocessor_shared_bytes = gpu.sharedMemPerMultiprocessor,
+          .clusters = attribute(cudaDevAttrClusterLaunch) != 0,
+          .memory_pools = attribute(cudaDevAttrMemoryPoolsSupported) != 0,
+          .time_limit = attribute(cudaDevAttrKernelExecTimeout) != 0,
+          .host_memory = gpu.integrated != 0,
+          .name = gpu.name};
+  if (const auto limits = os::environment("NIGHTGLASS_CUDA_AS")) card = limited_to(card, *limits);
+  info.description = fmt::format("{}, compute capability {}.{}, driver for CUDA {}", card.name, card.architecture / 10,
+                                 card.architecture % 10, version_name(driver));
+  info.total_bytes = gpu.totalGlobalMem;
   if (const int oldest = oldest_architecture(); architecture < oldest) {
-    info.problem = fmt::format(
-        "the card has compute capability {}.{}, and this build needs {}.{} or later. Build again with "
-        "-DCMAKE_CUDA_ARCHITECTURES={}{}",
-        gpu.major, gpu.minor, oldest / 10, oldest % 10, architecture,
-        architecture < kTensorCoreArchitecture ? " and a CUDA 12 toolkit" : "");
-    return info;
+    info.problem = explain_old_card(architecture, oldest);
+  } else {
+    info.precisions = precisions_of(card.architecture);
   }
-  if (architecture >= kTensorCoreArchitecture) info.precisions.emplace_back("fp16");
-  if (architecture >= kBf16Architecture) info.precisions.emplace_back("bf16");
-  info.precisions.emplace_back("fp32");
-  if (architecture >= kTensorCoreArchitecture) info.precisions.emplace_back("int8");
   return info;
 }
 
@@ -131,15 +139,6 @@ cudaError_t find_in_driver(const char* name, Function*& function) {
 
 }  // namespace
 
-bool lacks_tensor_cores(std::string_view name) {
-  // The driver has no attribute for it. These are the cards with a TU116 or TU117 chip.
-  constexpr std::array<std::string_view, 4> kFamilies{"GTX 16", "MX450", "MX550", "CMP 30HX"};
-  constexpr std::array<std::string_view, 7> kModels{"T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"};
-  const auto is_model = [&](std::string_view word) { return std::ranges::count(kModels, word) > 0; };
-  return std::ranges::any_of(kFamilies, [&](std::string_view family) { return name.find(family) != name.npos; }) ||
-         std::ranges::any_of(split(name.substr(0, name.find(',')), ' '), is_model);
-}
-
 std::vector<DeviceInfo> devices() {
   if (gate.forked()) return {{.id = "cuda", .problem = gate.explain_fork()}};
   try {
@@ -150,7 +149,8 @@ std::vector<DeviceInfo> devices() {
     if (!problem.empty()) return {{.id = "cuda", .problem = std::move(problem)}};
     std::vector<DeviceInfo> gpus;
     gpus.reserve(count);
-    for (int index = 0; index < count; ++index) gpus.push_back(describe_gpu(index, driver));
+    Card card;
+    for (int index = 0; index < count; ++index) gpus.push_back(describe_gpu(index, driver, card));
     return gpus;
   } catch (const DeviceError& error) {
     return {{.id = "cuda", .problem = error.what()}};
@@ -173,7 +173,7 @@ Gpu::Scope::~Scope() {
 Gpu::Gpu(int index, const std::optional<Capabilities>& pretended) : index_(index) {
   const DriverCall call(gate, "cuda");
   const int driver = driver_version();
-  info_ = describe_gpu(index, driver);
+  info_ = describe_gpu(index, driver, card_);
   const auto find = [this](const char* name, auto& function) {
     check_call(id(), "load the driver", [&] { return find_in_driver(name, function); });
   };
@@ -183,29 +183,18 @@ Gpu::Gpu(int index, const std::optional<Capabilities>& pretended) : index_(index
   find("cuTensorMapEncodeIm2col", driver_.encode_windows);
 
   const Scope scope(*this);
-  const auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    check("read the card's properties", [&] { return cudaDeviceGetAttribute(&value, which, index); });
-    return value;
-  };
-  // What counts is the code that the driver picked for this GPU, which may be for an older one.
   cudaFuncAttributes code{};
   check("load the kernels", [&] { return cudaFuncGetAttributes(&code, marker_kernel()); });
-  const bool since_hopper = code.ptxVersion >= kHopperArchitecture;
-  capabilities_ = {.multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
-                   .shared_bytes = static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
-                   .tensor_cores = code.ptxVersion >= kTensorCoreArchitecture,
-                   .bf16 = code.ptxVersion >= kBf16Architecture,
-                   .clusters = since_hopper && attribute(cudaDevAttrClusterLaunch) != 0,
-                   .early_launch = since_hopper && std::min(driver, CUDART_VERSION) >= kEarlyLaunchInGraphsVersion,
-                   .hopper = code.maxThreadsPerBlock == kHopperMarkerThreads};
-  if (pretended) capabilities_ = *pretended;
+  capabilities_ = pretended.value_or(capabilities_of(
+      card_, {code.ptxVersion, code.maxThreadsPerBlock == kHopperMarkerThreads, std::min(driver, CUDART_VERSION)}));
+  info_.precisions = precisions_of(std::min(card_.architecture, code.ptxVersion));
   if (!exit_is_guarded.exchange(true)) guard_exit();
 }
 
 DeviceInfo Gpu::info() const {
   DeviceInfo info = info_;
   check("measure the free memory", [&] { return cudaMemGetInfo(&info.free_bytes, &info.total_bytes); });
+  if (card_.host_memory) info.free_bytes = free_shared_memory(os::memory_status().available, info.total_bytes);
   return info;
 }
 

@@ -6,33 +6,13 @@
 #include <cstddef>
 #include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
+#include "backend/cuda/card.h"
 #include "backend/driver_gate.h"
 #include "base/function_ref.h"
 #include "nightglass/system.h"
 
 namespace nightglass::cuda {
-
-/// What the system takes of a multiprocessor's shared memory for each block.
-inline constexpr std::size_t kReservedSharedBytes = 1024;
-
-/// What the choice of kernels depends on.
-struct Capabilities {
-  int multiprocessors = 1;
-  std::size_t shared_bytes = 0;  ///< The most that one block may have.
-  bool tensor_cores = false;
-  bool bf16 = false;
-  bool clusters = false;      ///< Blocks can read each other's shared memory.
-  bool early_launch = false;  ///< A kernel can start while the one before it runs.
-  bool hopper = false;        ///< The code for sm_90a is loaded.
-  /// For tests and tuning: which of a Hopper GEMM's tilings to take instead of the best, counted round and round.
-  std::optional<std::size_t> tiling{};
-};
-
-/// Whether a card of this name only emulates them, which is slower than fp32.
-bool lacks_tensor_cores(std::string_view name);
 
 /// What the runtime lacks. The driver is not linked, so that the program starts without it.
 struct Driver {
@@ -71,7 +51,7 @@ class Gpu {
   DeviceInfo info() const;
   int index() const { return index_; }
   const std::string& id() const { return info_.id; }
-  const std::string& description() const { return info_.description; }
+  const Card& card() const { return card_; }
   const Capabilities& capabilities() const { return capabilities_; }
   const Driver& driver() const { return driver_; }
   /// Throws DeviceError in the child of a fork.
@@ -88,6 +68,7 @@ class Gpu {
   cudaError_t make_current(CUcontext& previous) const;
 
   int index_;
+  Card card_;
   DeviceInfo info_;
   Capabilities capabilities_;
   Driver driver_;

@@ -8,9 +8,6 @@
 namespace nightglass::cuda {
 namespace {
 
-/// More than this has to be asked for.
-constexpr std::size_t kDefaultSharedBytes = 48 << 10;
-
 using Capture = Owned<CUgraph_st, cudaGraphDestroy>;
 
 }  // namespace

@@ -15,8 +15,9 @@ constexpr std::uint64_t kKeptBytes = 128 << 20;
 
 using Pool = Owned<CUmemPoolHandle_st, cudaMemPoolDestroy>;
 
-/// Not the GPU's default pool, whose settings belong to the application.
+/// Not the GPU's default pool, whose settings belong to the application. Null on a card that has no pools.
 Pool make_pool(const Gpu& gpu) {
+  if (!gpu.card().memory_pools) return {};
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
@@ -34,24 +35,31 @@ Pool make_pool(const Gpu& gpu) {
 }
 
 /// Memory for the work that is put on a stream while this lives. It returns to the pool when that work is done.
+/// Without a pool, the destructor waits for that.
 class Lease {
  public:
   Lease(const Pool& pool, const Stream& stream, std::size_t bytes) : stream_(stream) {
     if (bytes == 0) return;
+    if (!pool) {
+      own_ = allocate_on_device(stream.gpu(), bytes);
+      return;
+    }
     stream.gpu().check(fmt::format("allocate {} for combined NMS", describe_bytes(bytes)).c_str(),
                        [&] { return cudaMallocFromPoolAsync(&memory_, bytes, pool.get(), stream.handle()); });
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
+    if (own_) stream_.gpu().release([this] { return cudaStreamSynchronize(stream_.handle()); });
     if (memory_ != nullptr) stream_.gpu().release([this] { return cudaFreeAsync(memory_, stream_.handle()); });
   }
 
-  void* get() const { return memory_; }
+  void* get() const { return own_ ? own_.get() : memory_; }
 
  private:
   const Stream& stream_;
   void* memory_ = nullptr;
+  DeviceMemory own_;
 };
 
 class CudaNmsRunner final : public NmsRunner {

@@ -146,12 +146,16 @@ class StemKernel final : public Kernel {
   Shape between_;
 };
 
-/// The convolution of the step, if it is 3x3 with a padding of 1 and no more than an activation.
-const ops::Convolution* plain_3x3(const Step& step) {
+/// The convolution of the step, if it has no groups, and its epilogue no more than an activation.
+const ops::Convolution* plain_convolution(const Step& step) {
   const auto* op = std::get_if<ops::Convolution>(&step.node.op);
-  const bool plain = op != nullptr && op->size == Size{3, 3} && op->padding == 1 && op->dilation == 1 &&
-                     op->groups == 1 && !op->epilogue.residual && !op->epilogue.pool;
-  return plain ? op : nullptr;
+  return op != nullptr && op->groups == 1 && !op->epilogue.residual && !op->epilogue.pool ? op : nullptr;
+}
+
+/// The same, if it is also 3x3 with a padding of 1.
+const ops::Convolution* plain_3x3(const Step& step) {
+  const ops::Convolution* op = plain_convolution(step);
+  return op != nullptr && op->size == Size{3, 3} && op->padding == 1 && op->dilation == 1 ? op : nullptr;
 }
 
 /// Null if the step is not one for Hopper's GEMM.
@@ -170,12 +174,9 @@ std::unique_ptr<HopperKernel> hopper_kernel(const Step& step, const Capabilities
 }
 
 bool are_siblings(const Step& first, const Step& second) {
-  const auto* a = std::get_if<ops::Convolution>(&first.node.op);
-  const auto* b = std::get_if<ops::Convolution>(&second.node.op);
-  const auto is_plain = [](const ops::Convolution* op) {
-    return op != nullptr && op->groups == 1 && !op->epilogue.residual && !op->epilogue.pool;
-  };
-  return is_plain(a) && is_plain(b) && first.node.inputs[0] == second.node.inputs[0] &&
+  const ops::Convolution* a = plain_convolution(first);
+  const ops::Convolution* b = plain_convolution(second);
+  return a != nullptr && b != nullptr && first.node.inputs[0] == second.node.inputs[0] &&
          a->filters % kPanelColumns == 0 && a->size == b->size && a->stride == b->stride && a->padding == b->padding &&
          a->dilation == b->dilation && a->epilogue.activation == b->epilogue.activation &&
          a->quantization == b->quantization;

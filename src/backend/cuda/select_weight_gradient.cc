@@ -6,6 +6,7 @@
 #include "backend/cuda/select.h"
 #include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tensors.h"
+#include "backend/cuda/tiling.h"
 
 namespace nightglass::cuda {
 namespace {
@@ -93,16 +94,7 @@ class TiledGradient final : public GradientKernel {
     tile_.delta_panels = type_ == ElementType::float32 || job_.group_filters > panel_filters ? 2 : 1;
     job_.column_tiles = ceil_div(job_.order.steps(), GradientTile::kInputPanels);
     job_.filter_tiles = ceil_div(job_.group_filters, tile_.delta_panels * panel_filters);
-
-    constexpr int kEnoughStages = 6;
-    constexpr std::size_t kReserved = 1024;  // by the system, for each block
-    const auto stages_for = [&](int blocks) {
-      return static_cast<int>(((gpu.shared_bytes + kReserved) / blocks - kReserved) / tile_.stage_bytes());
-    };
-    const int most_blocks = tile_.blocks(element_bytes(type_));
-    const int blocks = stages_for(most_blocks) > 2 ? most_blocks : 1;
-    tile_.stages = std::min(stages_for(blocks), kEnoughStages);
-    resident_blocks_ = blocks * gpu.multiprocessors;
+    resident_blocks_ = choose_stages(tile_, type_, gpu) * gpu.multiprocessors;
   }
 
   std::string name() const override {

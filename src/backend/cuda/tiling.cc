@@ -56,7 +56,7 @@ class Estimator {
     const double average = blocks(tiling) / gpu_.multiprocessors;
     const double busiest = std::ceil(gpu_.clusters && tiling.splits > 2 ? average * 8 / 7 : average);
     const double waves = std::ceil(busiest / resident_blocks(tiling));
-    const int in_flight = std::min(tiling.stages - 1, steps);
+    const int in_flight = gpu_.async_copies ? std::min(tiling.stages - 1, steps) : 1;
     const double alone = costs_.start + steps * std::max(step, costs_.latency / in_flight) + tail * 128 / tile.rows;
     const double work = (busiest + average) / 2 * (steps * step + tail);
     const double traffic = average * steps * edge * costs_.cache;
@@ -72,9 +72,7 @@ class Estimator {
   std::size_t shared_bytes(const Tiling& tiling) const { return tiling.shared_bytes(gemm_.steps); }
 
   int resident_blocks(const Tiling& tiling) const {
-    const auto by_memory =
-        static_cast<int>((gpu_.shared_bytes + kReservedSharedBytes) / (shared_bytes(tiling) + kReservedSharedBytes));
-    return std::min(by_memory, tiling.tile.blocks());
+    return std::min(gpu_.resident_blocks(shared_bytes(tiling)), tiling.tile.blocks());
   }
 
   const Gemm& gemm_;
@@ -106,6 +104,18 @@ Tiling choose_tiling(const Gemm& gemm, const Capabilities& gpu, bool may_split) 
     }
   }
   return best;
+}
+
+int choose_stages(GradientTile& tile, ElementType type, const Capabilities& gpu) {
+  const int least = gpu.async_copies ? 3 : 2;
+  const int enough = gpu.async_copies ? 6 : 2;
+  const auto stages_for = [&](int blocks) {
+    return static_cast<int>(gpu.shared_bytes_for(blocks) / tile.stage_bytes());
+  };
+  const int most_blocks = tile.blocks(element_bytes(type));
+  const int blocks = stages_for(most_blocks) >= least ? most_blocks : 1;
+  tile.stages = std::min(stages_for(blocks), enough);
+  return blocks;
 }
 
 }  // namespace nightglass::cuda

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/kernels/convolution.h"
+#include "backend/cuda/kernels/weight_gradient.h"
 
 namespace nightglass::cuda {
 
@@ -16,5 +17,8 @@ struct Gemm {
 
 /// The tiling with the least estimated time. It is a rule and not a measurement, so results repeat from run to run.
 Tiling choose_tiling(const Gemm& gemm, const Capabilities& gpu, bool may_split);
+
+/// Sets the tile's stages, and returns how many of its blocks a multiprocessor then holds.
+int choose_stages(GradientTile& tile, ElementType type, const Capabilities& gpu);
 
 }  // namespace nightglass::cuda

@@ -13,6 +13,11 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kOwnPixels = kSide / kWarps;
 
+constexpr std::size_t blur_bytes(int taps) {
+  return sizeof(float4) * (kThreads + kWarps * (kSide + taps - 1));
+}
+
+static_assert(blur_bytes(ops::Blur::kMostTaps) <= kDefaultSharedBytes);
 static_assert(ops::kMostPictureChannels == kThinBlock);
 
 NG_DEVICE void add_weighted(ops::Colour& sum, const float4& colour, float weight) {
@@ -111,7 +116,7 @@ void launch_painting(const Stream& stream, const PaintJob& job) {
   const bool blurs = job.most_taps > 0;
   const Grid grid{.blocks = dim3(ceil_div(shape.width, kSide), ceil_div(shape.height, kSide), job.images),
                   .threads = kThreads,
-                  .shared_bytes = blurs ? sizeof(float4) * (kThreads + kWarps * (kSide + job.most_taps - 1)) : 0};
+                  .shared_bytes = blurs ? blur_bytes(job.most_taps) : 0};
   with_training_type(job.type, [&](auto element) {
     using T = decltype(element);
     stream.launch(blurs ? paint_kernel<T, true> : paint_kernel<T, false>, grid, job);

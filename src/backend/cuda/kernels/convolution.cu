@@ -119,6 +119,8 @@ struct alignas(16) Step {
   uint2 weights[kFragments][kWarp];
 };
 
+static_assert(round_up(kMaxFirstLayerTaps / 4, kRound) * sizeof(Step) <= kDefaultSharedBytes);
+
 NG_PORTABLE int step_count(const ConvolutionJob& job) {
   return round_up(ceil_div(job.order.chunks, 4), kRound);
 }
