@@ -23,7 +23,7 @@ target_sources(nightglass_backend PRIVATE
   card.cc gpu.cc device.cc handles.cc nms.cc queue.cc select_layer.cc select_gemm.cc
   select_hopper.cc gemm_weights.cc hopper_costs.cc hopper_job.cc hopper_tiling.cc
   collage_upload.cc select_weight_gradient.cc training_queue.cc
-  select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
+  select_stem.cc select_training_pair.cc select_training.cc tensor_maps.cc tiling.cc upload.cc $<TARGET_OBJECTS:nightglass_cuda_kernels>)
 target_link_libraries(nightglass_backend PRIVATE CUDA::cudart_static)
 
 # Only NCCL's header is needed here. Its library is loaded when several cards train together.
