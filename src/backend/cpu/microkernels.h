@@ -99,10 +99,10 @@ struct WinogradProduct {
   float* sums = nullptr;
   bool adds = false;  ///< If not, the sums start from zero.
 
-  const float* weights = nullptr;
-  /// If there are two more terms, the weights are weights + node·linear + node²·quadratic, and are left in `evaluated`.
-  const float* linear = nullptr;
-  const float* quadratic = nullptr;
+  /// The weights are a polynomial in `node` with these planes as coefficients, from the constant one on. Unless that
+  /// is all, its value is left in `evaluated`.
+  std::array<const float*, 3> terms{};
+  int degree = 0;
   float node = 0;
   float* evaluated = nullptr;
 

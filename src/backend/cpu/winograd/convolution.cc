@@ -29,21 +29,24 @@ int run_tiles(const Tiling& tiling) {
 /// A plane has one weight for each channel of a slab and each filter of a panel. The four that are in use at a time
 /// then stay in the first-level cache.
 constexpr int kSlabChannels = 64;
-constexpr std::array<float, kSlabChannels * kWinogradVectors * kLineFloats> kZeroPlane{};
 
 using Planes = std::array<const float*, kTaps>;
 
-/// Gives the product the taps' weight at `point`, and says where that will be. `spare` is a plane to evaluate it in.
+/// Gives the product the taps' weight at `point`, and says where that will be. `spare` is a plane to evaluate it in,
+/// and holds the weight at the point before.
 const float* set_weights(WinogradProduct& product, const Planes& taps, Point point, int stride, float* spare) {
-  if (point.tap >= 0) {
-    product.linear = nullptr;
-    return product.weights = taps[point.tap];
-  }
-  product.weights = taps[0];
-  product.linear = taps[stride];
-  product.quadratic = stride == 1 ? taps[2] : kZeroPlane.data();
-  product.node = point.node;
-  return product.evaluated = spare;
+  const auto polynomial = [&](float node, auto... terms) {
+    product.terms = {terms...};
+    product.degree = sizeof...(terms) - 1;
+    product.node = node;
+    product.evaluated = spare;
+    return product.degree > 0 ? spare : product.terms[0];
+  };
+  if (point.tap >= 0) return polynomial(0, taps[point.tap]);
+  if (stride == 2) return polynomial(point.node, taps[0], taps[2]);
+  // From a node to its opposite, only the odd term changes.
+  if (point.node < 0) return polynomial(2 * point.node, spare, taps[1]);
+  return polynomial(point.node, taps[0], taps[1], taps[2]);
 }
 
 class WinogradConvolution final : public ConvolutionKernel {
@@ -122,7 +125,7 @@ class WinogradConvolution final : public ConvolutionKernel {
                               point_at(row, op.stride.height), op.stride.height, spare + tap * plane_);
       if (point_at(column, op.stride.width).tap == tap) {
         multiply_at(column);
-      } else if (product.linear != nullptr) {
+      } else if (product.degree > 0) {
         product.tiles = 0;
         machine.microkernels.winograd_product(product);
       }

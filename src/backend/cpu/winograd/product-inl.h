@@ -10,8 +10,8 @@ namespace {
 /// Their sums leave registers for the weights, an input and the node.
 constexpr int kWinogradTiles = kHas32Registers ? 13 : 6;
 
-template <int kTiles, bool kEvaluates>
-void multiply_register_tile(WinogradProduct& product, int first_tile) {
+template <int kTiles, int kDegree>
+void multiply_register_tile(WinogradProduct& product, const float* constant, int first_tile) {
   constexpr int kVectors = kWinogradVectors;
   constexpr Stride kRow = kVectors * kLanes;
   const Stride block = product.block;
@@ -20,9 +20,7 @@ void multiply_register_tile(WinogradProduct& product, int first_tile) {
   NG_UNROLL for (Vector& sum : sums) sum = all(0);
 
   const Vector node = all(product.node);
-  const float* const constant = !kEvaluates && product.linear != nullptr ? product.evaluated : product.weights;
-  const float* const linear = product.linear;
-  const float* const quadratic = product.quadratic;
+  const std::array<const float*, 3> terms{constant, product.terms[1], product.terms[2]};
   float* const evaluated = product.evaluated;
   const Stride upcoming_step = product.upcoming_step;
   const float* upcoming = product.upcoming;
@@ -34,11 +32,9 @@ void multiply_register_tile(WinogradProduct& product, int first_tile) {
       Vectors<kVectors> filters;
       NG_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Stride i = at + v * kLanes;
-        filters[v] = load(constant + i);
-        if constexpr (kEvaluates) {
-          filters[v] = hn::MulAdd(hn::MulAdd(load(quadratic + i), node, load(linear + i)), node, filters[v]);
-          store(filters[v], evaluated + i);
-        }
+        filters[v] = load(terms[kDegree] + i);
+        NG_UNROLL for (int d = kDegree - 1; d >= 0; --d) filters[v] = hn::MulAdd(filters[v], node, load(terms[d] + i));
+        if constexpr (kDegree > 0) store(filters[v], evaluated + i);
       }
       NG_UNROLL for (int t = 0; t < kTiles; ++t) {
         const Vector value = all(input[t * kLanes + k]);
@@ -62,23 +58,22 @@ void multiply_register_tile(WinogradProduct& product, int first_tile) {
   }
 }
 
-template <bool kEvaluates, int... kTiles>
-void multiply_at_point(WinogradProduct& product, int first_tile, int tiles,
-                       std::integer_sequence<int, kTiles...> /*counts*/) {
-  static constexpr std::array kByTiles{multiply_register_tile<kTiles, kEvaluates>...};
-  kByTiles[tiles](product, first_tile);
+template <int... kTiles>
+auto register_tile(int tiles, int degree, std::integer_sequence<int, kTiles...> /*counts*/) {
+  static constexpr std::array kByTiles{std::array{multiply_register_tile<kTiles, 0>, multiply_register_tile<kTiles, 1>,
+                                                  multiply_register_tile<kTiles, 2>}...};
+  return kByTiles[tiles][degree];
 }
 
 void winograd_product(WinogradProduct& product) {
   constexpr std::make_integer_sequence<int, kWinogradTiles + 1> kCounts;
+  const float* constant = product.terms[0];
+  int degree = product.degree;
   int groups = greater(1, ceil_div(product.tiles, kWinogradTiles));
   for (int first = 0, tiles = 0; groups > 0; first += tiles, --groups) {
     tiles = (product.tiles - first) / groups;
-    if (first == 0 && product.linear != nullptr) {
-      multiply_at_point<true>(product, first, tiles, kCounts);
-    } else {
-      multiply_at_point<false>(product, first, tiles, kCounts);
-    }
+    register_tile(tiles, degree, kCounts)(product, constant, first);
+    if (std::exchange(degree, 0) > 0) constant = product.evaluated;
   }
 }
 
