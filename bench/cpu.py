@@ -31,14 +31,17 @@ def leave_out_avx512() -> None:
 
 
 def take_turns(steps: dict[str, Step], runs: int, rounds: int = 5, pause: float = 0.3) -> dict[str, list[float]]:
-    """Each run's milliseconds. The pause before a turn, in seconds, lets the last engine's threads stop spinning."""
+    """Each run's milliseconds. The pause before a turn, in seconds, lets the last engine's threads stop spinning.
+
+    A turn lasts at least as long as the pause, since cores take a while to come back to speed.
+    """
     times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds):
+    for turn in range(1, rounds + 1):
         for name, step in steps.items():
             time.sleep(pause)
             step()
-            for _ in range(max(runs // rounds, 1)):
-                start = time.perf_counter()
+            end = time.perf_counter() + pause
+            while (start := time.perf_counter()) < end or len(times[name]) < runs * turn / rounds:
                 step()
                 times[name].append(1e3 * (time.perf_counter() - start))
     return times
