@@ -306,7 +306,7 @@ void declare_preparation(Options& options, TrainRequest& request) {
   options.path("MODEL", "", "The detector to start from, as in yolov4-tiny", request.model)->required();
   options.path("--out", "DIR", "The folder for the files [run]", train.out);
   options.path("--weights", "FILE", "Weights to start from: a whole network's, or a backbone", train.trainer.weights);
-  options.path("--names", "FILE", "The class names, if the dataset has none", train.names);
+  options.path("--names", "FILE", "Replaces the dataset's class names, or gives it some", train.names);
   options.number("--iterations", "The length of the schedule", request.iterations, 1, 1'000'000'000);
   options.number("--batch", "Images in one iteration", train.batch, 2, 1024);
   options.number("--seed", "The same seed gives the same weights", train.trainer.seed, std::uint64_t{0},

@@ -75,7 +75,11 @@ std::optional<TrainResult> train_watched(const TrainRequest& request) {
 
 Status execute(const TrainRequest& request, Format format) {
   const std::optional<TrainResult> result = train_watched(request);
-  if (result && launched_rank() == 0) print_report(*result, format);
+  if (result && launched_rank() == 0) {
+    print_report(*result, format);
+    if (request.options.tile && !result->report.empty())
+      note("It was trained on tiles, so give --tile to detect and eval");
+  }
   return !result || result->ending == TrainResult::Ending::stopped ? Status::failure : Status::success;
 }
 

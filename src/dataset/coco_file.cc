@@ -123,7 +123,10 @@ CocoFile read_coco(const fs::path& path, Problems& problems) {
 
 std::optional<CocoFile> read_if_coco(const fs::path& path, Problems& problems) {
   CocoTables tables = CocoTables::parse(InputFile::open(path));
-  return is_complete(tables) ? std::optional(join_tables(path, std::move(tables), problems)) : std::nullopt;
+  if (is_complete(tables)) return join_tables(path, std::move(tables), problems);
+  if (!tables.images.empty() && tables.annotations.empty())
+    problems.note("{}: has no annotations, so its images are not used", path.string());
+  return std::nullopt;
 }
 
 std::vector<int> match_categories(const CocoFile& coco, const std::vector<std::string>& names, Problems& problems) {

@@ -8,6 +8,7 @@
 #include "dataset/examples.h"
 #include "dataset/labelled_folder.h"
 #include "formats/image_list.h"
+#include "formats/model_files.h"
 #include "formats/text.h"
 
 namespace nightglass {
@@ -124,8 +125,10 @@ DatasetLayout folder_layout(const fs::path& folder, const DatasetRequest& reques
   const Paths images = images_among(files);
   if (images.empty()) {
     const auto archive = std::ranges::find(files, ".zip", extension_of);
+    std::string hint = archive != files.end() ? ". Unpack " + archive->string() : "";
+    if (hint.empty() && is_local_model(root)) hint = ". It holds a model, so check the order of the arguments";
     fail<InputError>("{}: there are no images in this folder or below it; expected files such as .jpg or .png{}",
-                     root.string(), archive != files.end() ? ". Unpack " + archive->string() : "");
+                     root.string(), hint);
   }
 
   const Paths json = json_files_of(files, images);
@@ -135,7 +138,7 @@ DatasetLayout folder_layout(const fs::path& folder, const DatasetRequest& reques
   // A COCO file can be chosen by naming it, so label files come first if they are as good.
   const bool covers_most = 2 * labelled.count() > images.size();
   if (covers_most && (has_names_file || labelled.is_voc())) {
-    const auto is_coco = [](const fs::path& file) { return head_has_any(file, {"\"images\"", "\"categories\""}); };
+    const auto is_coco = [](const fs::path& file) { return head_has_any(file, {"\"images\"", "\"annotations\""}); };
     if (const auto coco = std::ranges::find_if(json, is_coco); coco != json.end()) {
       problems.warning(
           "{}: has a label file for each image, and also {}. The label files are used; name that file to use it",

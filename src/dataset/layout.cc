@@ -250,7 +250,8 @@ void find_names(std::span<const fs::path> files, const DatasetRequest& request, 
     if (a != names.end() && b != own.end()) {
       if (!request.options.names.empty()) return take_names(request.options.names, layout, problems);
       fail<InputError>(
-          "{} and {} both name the classes, and class {} is {} in one and {} in the other. Choose with --names",
+          "{} and {} both name the classes, and class {} is {} in one and {} in the other. If one of them is "
+          "right for all label files, choose it with --names. Otherwise renumber the labels to one order",
           longest.string(), file.string(), a - names.begin(), excerpt(*a), excerpt(*b));
     }
     if (own.size() <= names.size()) continue;

@@ -163,8 +163,9 @@ ModelFiles find_cfg(const fs::path& model) {
   if (fs::is_directory(model, ignored)) {
     const Paths cfgs = files_in(model, ".cfg");
     if (cfgs.empty()) {
+      const std::string foreign = mention_foreign_model(model);
       fail<InputError>("{}: is a folder without a .cfg file; expected one that holds a model{}", model.string(),
-                       mention_foreign_model(model));
+                       foreign.empty() ? ". Check the order of the arguments" : foreign);
     }
     if (cfgs.size() > 1) {
       if (const fs::path own = model / fmt::format("{}.cfg", kPreparedName);

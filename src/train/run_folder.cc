@@ -36,9 +36,9 @@ void RunFolder::require_no_earlier_run(bool wants_to_resume) const {
   const fs::path earlier = earlier_result();
   if (earlier.empty()) return;
   fail<InputError>(
-      "{}: is from an earlier run. {}Choose another folder with --out, or replace that run with --overwrite",
+      "{}: is from an earlier run. {} another folder with --out, or replace that run with --overwrite",
       earlier.string(),
-      wants_to_resume ? "It has no .state file to resume from. " : "To go on with it, give --resume. ");
+      wants_to_resume ? "It has no .state file to resume from. Choose" : "Go on with it with --resume, choose");
 }
 
 bool RunFolder::holds_run_of(const JobIdentity& job) const {
