@@ -6,7 +6,7 @@ find_library(YAML_LIBRARY NAMES libyaml.a yaml REQUIRED)
 nightglass_module(
   SOURCES anchors.cc coco_file.cc coco_layout.cc coco_tables.cc copies.cc darknet_list.cc dataset.cc
           examples.cc file_index.cc folder_layout.cc hold_out.cc labelled_folder.cc layout.cc list_layout.cc
-          locator.cc read.cc yaml_file.cc yaml_layout.cc
+          locator.cc read.cc split_record.cc yaml_file.cc yaml_layout.cc
   USES pipeline
   LIBRARIES nlohmann_json::nlohmann_json ${YAML_LIBRARY})
 target_include_directories(nightglass_dataset SYSTEM PRIVATE ${YAML_INCLUDE_DIR})

@@ -23,6 +23,8 @@ struct CocoImage {
   std::string file_name{};
   Size size{};  ///< Zero if the file does not say.
   std::vector<CocoObject> objects{};
+
+  bool has_size() const { return size.width > 0 && size.height > 0; }
 };
 
 struct CocoCategory {

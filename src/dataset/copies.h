@@ -36,8 +36,4 @@ std::vector<std::size_t> group_copies(std::span<const Picture> pictures);
 void check_overlap(std::span<const Picture> trained, std::span<const Picture> scored, std::string_view split,
                    Problems& problems);
 
-/// Chooses a fifth of the pictures, with copies on one side and each class on both where that can be. The choice goes
-/// by the files' names and contents, so it is the same in every format and place.
-std::vector<bool> choose_held_out(std::span<const Picture> pictures, bool detector);
-
 }  // namespace nightglass

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <set>
 
 #include "formats/names.h"
@@ -67,6 +68,24 @@ Task read_task(const DataFile& data, const fs::path& names, const NetworkClasses
 
 Task task_of(const Dataset& dataset) {
   return {dataset.detector, static_cast<int>(dataset.names.size()), dataset.names};
+}
+
+std::vector<std::size_t> order_by_name(const Split& split) {
+  std::vector<std::string> names;
+  names.reserve(split.examples.size());
+  for (const Example& example : split.examples) names.push_back(example.image.filename().string());
+  std::vector<std::size_t> order(names.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
+    return names[a] != names[b] ? names[a] < names[b] : split.examples[a].image < split.examples[b].image;
+  });
+  return order;
+}
+
+void reject_late_names(const Dataset& dataset, const fs::path& names) {
+  if (names.empty()) return;
+  fail<ArgumentError>("names is {}, and {} has been read with its own. Give the names where the Dataset is read",
+                      names.string(), dataset.path.string());
 }
 
 void protect(const Dataset& dataset, ProtectedInputs& inputs) {

@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/output.h"
 #include "dataset/copies.h"
+#include "dataset/split_record.h"
 #include "formats/data_file.h"
 #include "formats/labels.h"
 #include "formats/problems.h"
@@ -26,11 +28,10 @@ struct DatasetRequest {
   /// With "all", none is held out.
   std::string split{};
   std::filesystem::path list{};  ///< Images that take the place of all of the dataset's, as `valid`.
-  /// The images that the model to be measured was trained on, if that is known. A dataset without a split is then all
-  /// `valid`, unless that training held a part of it out.
-  std::optional<std::vector<std::filesystem::path>> trained_on{};
-  /// False if the caller decodes the images, and leaves out those that fail. Some are decoded all the same: for holding
-  /// out, for comparing splits, and for labels in pixels.
+  /// Of the model to be measured. If the dataset has no split, `valid` is then all that the model was not trained on.
+  const SplitRecord* record = nullptr;
+  /// False if the caller decodes the images, leaves out those that fail, and calls `check_stated_size`: an example's
+  /// size is then the one that its labels state, if any. Holding out decodes them all the same.
   bool decodes = true;
 };
 
@@ -39,6 +40,25 @@ Dataset read_dataset(const std::filesystem::path& path, const DatasetRequest& re
 
 /// The split that a model is measured on unless another is asked for: "valid", or that of a file that was named.
 std::string scored_split(const Dataset& dataset);
+
+/// The places of the examples in the order of their file names, which makes a training the same in every format.
+std::vector<std::size_t> order_by_name(const Split& split);
+
+/// Sorts the examples so, and with them a value for each.
+template <class T>
+void sort_by_name(Split& split, std::vector<T>& values) {
+  const std::vector<std::size_t> order = order_by_name(split);
+  const auto reorder = [&](auto& items) {
+    auto unsorted = std::exchange(items, {});
+    items.reserve(order.size());
+    for (const std::size_t i : order) items.push_back(std::move(unsorted[i]));
+  };
+  reorder(split.examples);
+  reorder(values);
+}
+
+/// Throws ArgumentError if a names file is given for a dataset that has been read.
+void reject_late_names(const Dataset& dataset, const std::filesystem::path& names);
 
 /// Adds all its images and files.
 void protect(const Dataset& dataset, ProtectedInputs& inputs);
@@ -84,6 +104,8 @@ Split read_list(const DataFile& data, const std::filesystem::path& list, const T
 void report_unreadable(const std::filesystem::path& list, const Example& example, std::string_view why,
                        Problems& problems);
 void report_no_usable_image(const Split& split, Problems& problems);
+/// Compares the size that the example's labels state with the upright image's. Either may be zero.
+void check_stated_size(const Example& example, Size stated, Size image, Problems& problems);
 
 /// `given`, which may be beside the .data file, or else that file's `valid`. It need not exist.
 std::filesystem::path validation_list(const DataFile& data, const std::filesystem::path& given);

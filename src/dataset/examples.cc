@@ -27,19 +27,6 @@ std::optional<fs::path> find_with_ending(const Paths& places, std::span<const st
   return std::nullopt;
 }
 
-/// A resized image keeps its labels, but those of a turned one would be in the wrong places.
-void check_stated_size(const std::string& place, Size stated, Size image, Problems& problems) {
-  if (stated == Size{} || image == Size{} || stated == image) return;
-  const std::string sizes = fmt::format("{}: gives the size {}x{}, and the upright image is {}x{}", place, stated.width,
-                                        stated.height, image.width, image.height);
-  if (stated == Size{image.height, image.width}) {
-    problems.add(Severity::error, "labels of a turned image",
-                 sizes + ". Correct the size, or remove the image's EXIF orientation if it was labelled without it");
-  } else {
-    problems.add(Severity::warning, "labels for another size, scaled to the image", sizes);
-  }
-}
-
 void check_repeats(const Split& split, Problems& problems) {
   std::unordered_set<std::string> seen;
   for (const Example& example : split.examples) {
@@ -133,7 +120,8 @@ void LabelReader::read(const fs::path& list, Example& example, Problems& problem
                              explain_missing_labels(example.image, options_.voc)));
   } else if (is_voc_file(file)) {
     VocLabels labels = read_voc(file, classes_, [&] { return decode_example(example, options_.read); }, problems);
-    check_stated_size(file.string(), labels.size, example.size, problems);
+    if (example.size == Size{}) example.size = labels.size;
+    check_stated_size(example, labels.size, example.size, problems);
     example.truths = std::move(labels.truths);
     example.difficult = std::move(labels.difficult);
   } else {
@@ -143,8 +131,9 @@ void LabelReader::read(const fs::path& list, Example& example, Problems& problem
 
 void take_coco_boxes(const CocoImage& image, Example& example, Problems& problems) {
   const auto place = [&] { return fmt::format("{}: {}", example.label_file.string(), image.file_name); };
-  const Size size = image.size.width > 0 && image.size.height > 0 ? image.size : example.size;
-  if (size != example.size) check_stated_size(place(), size, example.size, problems);
+  const Size size = image.has_size() ? image.size : example.size;
+  if (example.size == Size{}) example.size = size;
+  check_stated_size(example, size, example.size, problems);
   example.labelled = true;
   for (const CocoObject& object : image.objects) {
     const auto [left, top, width, height] = object.box;
@@ -213,6 +202,20 @@ void check_split(const Split& split, const Task& task, const ListOptions& option
 void report_unreadable(const fs::path& list, const Example& example, std::string_view why, Problems& problems) {
   problems.add(Severity::warning, "images that cannot be read, left out with their labels",
                fmt::format("{}: {}", cite_entry(list, example.line), why));
+}
+
+void check_stated_size(const Example& example, Size stated, Size image, Problems& problems) {
+  if (stated == Size{} || image == Size{} || stated == image) return;
+  const std::string sizes =
+      fmt::format("{}: gives the size {}x{}, and the upright image is {}x{}: {}", example.label_file.string(),
+                  stated.width, stated.height, image.width, image.height, example.image.string());
+  // A resized image keeps its labels, but those of a turned one would be in the wrong places.
+  if (stated == Size{image.height, image.width}) {
+    problems.add(Severity::error, "labels of a turned image",
+                 sizes + ". Correct the size, or give --ignore-exif if it was labelled without its EXIF orientation");
+  } else {
+    problems.add(Severity::warning, "labels for another size, scaled to the image", sizes);
+  }
 }
 
 void report_no_usable_image(const Split& split, Problems& problems) {

@@ -34,7 +34,7 @@ class LabelReader {
   const ListOptions& options_;
 };
 
-/// The example has been decoded, and the objects' categories are its classes.
+/// The example has been decoded unless `image` has a size, and the objects' categories are its classes.
 void take_coco_boxes(const CocoImage& image, Example& example, Problems& problems);
 
 /// Appends what `read` gives for 0 to `count` - 1, on several threads. An example without an image is left out.

@@ -1,4 +1,4 @@
-// The validation images of a dataset that has none.
+#include "dataset/hold_out.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,9 @@
 #include <unordered_map>
 
 #include "base/checksum.h"
-#include "dataset/copies.h"
+#include "base/options.h"
+#include "dataset/dataset.h"
+#include "pipeline/ordered_loop.h"
 
 namespace nightglass {
 namespace {
@@ -18,6 +20,7 @@ struct Family {
   std::uint64_t lot = ~std::uint64_t{0};
   std::vector<std::size_t> members{};
   std::vector<int> classes{};
+  Part earlier = kNoPart;  ///< kTrain if any member has been trained on.
   bool held_out = false;
 };
 
@@ -49,11 +52,12 @@ std::vector<std::size_t> family_of_each(std::span<const Picture> pictures) {
 }
 
 /// Sorted by their lots.
-std::vector<Family> families_of(std::span<const Picture> pictures, bool detector) {
+std::vector<Family> families_of(std::span<const Picture> pictures, bool detector, std::span<const Part> earlier) {
   std::vector<Family> families(pictures.size());
   for (std::size_t i = 0; const std::size_t place : family_of_each(pictures)) {
     Family& family = families[place];
     const Example& example = *pictures[i].example;
+    if (!earlier.empty()) family.earlier = std::min(family.earlier, earlier[i]);
     family.members.push_back(i++);
     family.lot = std::min(family.lot, lot_of(example.image.stem().string()));
     if (!detector) family.classes.push_back(example.class_id);
@@ -79,6 +83,9 @@ class Chooser {
   }
 
   void choose() {
+    for (std::size_t i = 0; i < families_.size(); ++i) {
+      if (families_[i].earlier == kValid && may_go(i)) take(i);
+    }
     // Rare classes have the least choice. Their numbers must not matter, since those differ between formats.
     std::vector<const Class*> by_rarity;
     by_rarity.reserve(classes_.size());
@@ -115,7 +122,9 @@ class Chooser {
   /// Training keeps an example of every class.
   bool may_go(std::size_t i) const {
     const auto has_another = [&](int id) { return classes_.at(id).held_out + 1 < classes_.at(id).families.size(); };
-    return !families_[i].held_out && size(i) < left_ && std::ranges::all_of(families_[i].classes, has_another);
+    const Family& family = families_[i];
+    return !family.held_out && family.earlier != kTrain && size(i) < left_ &&
+           std::ranges::all_of(family.classes, has_another);
   }
 
   void take(std::size_t i) {
@@ -143,16 +152,95 @@ class Chooser {
   std::size_t taken_ = 0;
 };
 
-}  // namespace
-
-std::vector<bool> choose_held_out(std::span<const Picture> pictures, bool detector) {
-  std::vector<Family> families = families_of(pictures, detector);
-  Chooser(families, pictures.size()).choose();
-  std::vector<bool> held_out(pictures.size());
+std::vector<bool> held_out_members(std::span<const Family> families, std::size_t pictures) {
+  std::vector<bool> held_out(pictures);
   for (const Family& family : families) {
     for (const std::size_t member : family.members) held_out[member] = family.held_out;
   }
   return held_out;
+}
+
+struct Decoded {
+  std::vector<Fingerprint> fingerprints;  ///< A picture that cannot be read is a copy of no other.
+  std::vector<std::string> failures;      ///< Empty for one that can be read.
+
+  Decoded(const Split& split, const DatasetOptions& options)
+      : fingerprints(split.examples.size()), failures(split.examples.size()) {
+    for_each_index(failures.size(), thread_count(options.threads), options.progress, [&](std::size_t i) {
+      try {
+        fingerprints[i] = Fingerprint::of(split.image(i));
+      } catch (const InputError& error) {
+        fingerprints[i].pixels = i;
+        failures[i] = error.what();
+      }
+    });
+  }
+};
+
+/// Background alone gives no score.
+bool has_labels_among(const Split& split, const std::vector<bool>& chosen, bool detector) {
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (chosen[i] && (!detector || !split.examples[i].truths.empty())) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<bool> choose_held_out(std::span<const Picture> pictures, bool detector, std::span<const Part> earlier) {
+  std::vector<Family> families = families_of(pictures, detector, earlier);
+  Chooser(families, pictures.size()).choose();
+  return held_out_members(families, pictures.size());
+}
+
+std::optional<Split> take_untrained(Split& split, bool detector, const SplitRecord& record,
+                                    const DatasetOptions& options, Problems& problems) {
+  const std::vector<Part> earlier = record.parts_of(split, options.threads);
+  if (std::ranges::count(earlier, kTrain) == 0) return std::nullopt;
+  const Decoded decoded(split, options);
+  std::vector<Family> families = families_of(pictures_of(split, decoded.fingerprints), detector, earlier);
+  for (Family& family : families)
+    family.held_out = family.earlier != kTrain && decoded.failures[family.members[0]].empty();
+  const std::vector<bool> chosen = held_out_members(families, earlier.size());
+  if (!has_labels_among(split, chosen, detector)) return std::nullopt;
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (!decoded.failures[i].empty()) report_unreadable(split.list, split.examples[i], decoded.failures[i], problems);
+  }
+  return take_chosen(split, chosen);
+}
+
+Split take_chosen(Split& split, const std::vector<bool>& chosen) {
+  Split taken{split.list, split.read};
+  std::vector<Example> all = std::exchange(split.examples, {});
+  for (std::size_t i = 0; i < all.size(); ++i) (chosen[i] ? taken : split).examples.push_back(std::move(all[i]));
+  taken.listed = taken.examples.size();
+  split.listed -= taken.listed;
+  return taken;
+}
+
+std::optional<Dataset> hold_out_as_recorded(const Dataset& dataset, const SplitRecord& record,
+                                            const DatasetOptions& options) {
+  if (!dataset.held_out) return std::nullopt;
+  std::vector<Part> earlier = record.parts_of(dataset.train, options.threads);
+  const std::vector<Part> of_valid = record.parts_of(dataset.valid, options.threads);
+  if (std::ranges::count(earlier, kValid) == 0 && std::ranges::count(of_valid, kTrain) == 0) return std::nullopt;
+
+  Dataset result = dataset;
+  Split& all = result.train;
+  all.listed += result.valid.listed;
+  std::ranges::move(result.valid.examples, std::back_inserter(all.examples));
+  earlier.insert(earlier.end(), of_valid.begin(), of_valid.end());
+  sort_by_name(all, earlier);
+  const Decoded decoded(all, options);
+  const std::vector<bool> chosen = choose_held_out(pictures_of(all, decoded.fingerprints), dataset.detector, earlier);
+  if (!has_labels_among(all, chosen, dataset.detector)) return std::nullopt;
+  result.valid = take_chosen(all, chosen);
+  const std::string note = fmt::format(
+      "{}: differs from what the model was trained with. Its images keep the sides that they had then, so {} of the {} "
+      "are held out in place of the usual ones",
+      dataset.path.string(), result.valid.examples.size(), earlier.size());
+  result.problems.push_back({Severity::note, "", 1, {note}});
+  return result;
 }
 
 }  // namespace nightglass

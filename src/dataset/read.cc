@@ -1,11 +1,10 @@
 // From a dataset's layout to its checked splits.
 
 #include <algorithm>
-#include <numeric>
-#include <unordered_set>
 
 #include "base/options.h"
 #include "dataset/examples.h"
+#include "dataset/hold_out.h"
 #include "dataset/layout.h"
 #include "formats/text.h"
 
@@ -19,31 +18,6 @@ struct DecodedSplit {
   std::vector<Fingerprint> fingerprints{};
 
   std::vector<Picture> pictures() const { return pictures_of(split, fingerprints); }
-
-  /// Moves these examples out.
-  DecodedSplit take(std::span<const std::size_t> places) {
-    DecodedSplit part{{split.list, split.read, split.listed}};
-    part.split.examples.reserve(places.size());
-    part.fingerprints.reserve(places.size());
-    for (const std::size_t i : places) {
-      part.split.examples.push_back(std::move(split.examples[i]));
-      part.fingerprints.push_back(fingerprints[i]);
-    }
-    return part;
-  }
-
-  /// So that the order, and with it a training, is the same in every format.
-  void sort_by_name() {
-    std::vector<std::string> names;
-    names.reserve(split.examples.size());
-    for (const Example& example : split.examples) names.push_back(example.image.filename().string());
-    std::vector<std::size_t> order(names.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
-      return names[a] != names[b] ? names[a] < names[b] : split.examples[a].image < split.examples[b].image;
-    });
-    *this = take(order);
-  }
 };
 
 Part part_named_by(const fs::path& path, const std::array<fs::path, 3>& lists) {
@@ -56,23 +30,6 @@ Part part_named_by(const fs::path& path, const std::array<fs::path, 3>& lists) {
 
 bool has_labels(const Listing& listing) {
   return std::ranges::any_of(listing.examples, [](const Example& example) { return !example.label_file.empty(); });
-}
-
-/// Whether a run that trained on `trained` had some of these images, and not all. Names decide, since the files may
-/// have been moved or linked.
-bool was_partly_trained_on(std::span<const Listing> listings, std::span<const fs::path> trained) {
-  // The links in a run's folder have "_" for some dots.
-  const auto name_of = [](const fs::path& image) { return replace_all(image.stem().string(), ".", "_"); };
-  std::unordered_set<std::string> names;
-  for (const fs::path& image : trained) names.insert(name_of(image));
-  std::size_t images = 0;
-  std::size_t known = 0;
-  for (const Listing& listing : listings) {
-    images += listing.examples.size();
-    for (const Example& example : listing.examples) known += names.count(name_of(example.image));
-  }
-  // Images in several folders may share their names, so the numbers count too.
-  return known > 0 && (known < images || trained.size() < images);
 }
 
 class DatasetReader {
@@ -88,13 +45,12 @@ class DatasetReader {
       read_layout(layout);
     }
     name_classes();
-    for (DecodedSplit& one : splits_) one.sort_by_name();
+    for (DecodedSplit& one : splits_) sort_by_name(one.split, one.fingerprints);
     if (!problems_.has_errors()) {
-      if (needs_holding_out_ && request_.split != "all") hold_out();
-      if (!dataset_.held_out)
-        check_overlap(splits_[kTrain].pictures(), splits_[kValid].pictures(), "validation", problems_);
-      check_overlap(splits_[kTrain].pictures(), splits_[kTest].pictures(), "test", problems_);
+      settle_splits();
       say_what_was_found(layout);
+    } else if (!layout.names_file.empty()) {
+      problems_.note("{}: gives the classes: {}", layout.names_file.string(), list_names(layout.names));
     }
     dataset_.train = std::move(splits_[kTrain].split);
     dataset_.valid = std::move(splits_[kValid].split);
@@ -120,13 +76,13 @@ class DatasetReader {
       if (data.has(key)) dataset_.files.push_back(first_existing(data.places(key)));
     }
     std::erase(dataset_.files, fs::path());
-    needs_holding_out_ = !data.has("valid") && request_.list.empty();
+    is_undivided_ = !data.has("valid") && request_.list.empty();
     problems_.attempt([&] {
-      if (!data.has("train") && !needs_holding_out_) return;
+      if (!data.has("train") && !is_undivided_) return;
       splits_[kTrain].split = read_list(data, data.file("train"), task_, options_for(kTrain), problems_);
     });
     problems_.attempt([&] {
-      if (needs_holding_out_) return;
+      if (is_undivided_) return;
       ListOptions options = options_for(kValid);
       if (data.has("difficult") && request_.list.empty()) options.difficult = data.file("difficult");
       splits_[kValid].split = read_list(data, validation_list(data, request_.list), task_, options, problems_);
@@ -153,16 +109,8 @@ class DatasetReader {
       }
       std::swap(layout.splits[kValid], layout.splits[kTest]);
     }
-    needs_holding_out_ = !layout.has(kValid) && !layout.has(kTest) && request_.split != "all";
-    if (needs_holding_out_ && request_.trained_on &&
-        !was_partly_trained_on(layout.splits[kTrain], *request_.trained_on)) {
-      problems_.note(
-          "{}: has no validation split, so all its images serve as one. --split valid takes only the fifth that train "
-          "holds out",
-          layout.source.string());
-      std::swap(layout.splits[kTrain], layout.splits[kValid]);
-      needs_holding_out_ = false;
-    }
+    is_undivided_ = !layout.has(kValid) && !layout.has(kTest);
+    decodes_ = request_.decodes || (is_undivided_ && request_.split != "all" && request_.record == nullptr);
 
     std::array<fs::path, 3> lists;
     for (const Part part : {kTrain, kValid, kTest}) {
@@ -170,19 +118,17 @@ class DatasetReader {
     }
     const std::string wanted =
         request_.split == "scored" ? part_name(part_named_by(dataset_.path, lists)) : request_.split;
-    const bool reads_all = wanted.empty() || wanted == "all" || needs_holding_out_;
-    const bool is_compared =
-        needs_holding_out_ || (reads_all && layout.has(kTrain) && (layout.has(kValid) || layout.has(kTest)));
+    const bool reads_all = wanted.empty() || wanted == "all" || is_undivided_;
     for (const Part part : {kTrain, kValid, kTest}) {
       if (!layout.has(part) || !(reads_all || wanted == part_name(part))) continue;
-      read_listings(part, std::move(layout.splits[part]), layout.rows, request_.decodes || is_compared);
+      read_listings(part, std::move(layout.splits[part]), layout.rows);
     }
   }
 
-  void read_listings(Part part, std::vector<Listing> listings, LongRows rows, bool decodes) {
+  void read_listings(Part part, std::vector<Listing> listings, LongRows rows) {
     ListOptions options = options_for(part);
     options.rows = rows;
-    options.decodes = decodes || dataset_.format == "coco" || dataset_.format == "voc";
+    options.decodes = decodes_;
     options.voc = dataset_.format == "voc";
     Split& split = splits_[part].split;
     split = {listings[0].path, options.read};
@@ -191,18 +137,16 @@ class DatasetReader {
     for (Listing& listing : listings) {
       const auto read_one = [&](std::size_t i, Fingerprint* fingerprint, Problems& own) {
         Example example = std::move(listing.examples[i]);
+        const bool is_coco = !listing.annotated.empty();
         try {
-          if (options.decodes || is_voc_file(example.label_file) || !is_there(example.image))
+          if (options.decodes || (is_coco && !listing.annotated[i].has_size()) || !is_there(example.image))
             decode_example(example, options.read, fingerprint);
+          if (!is_coco) labels.read(listing.path, example, own);
         } catch (const InputError& error) {
           report_unreadable(listing.path, example, error.what(), own);
           return Example();
         }
-        if (listing.annotated.empty()) {
-          labels.read(listing.path, example, own);
-        } else {
-          take_coco_boxes(std::exchange(listing.annotated[i], {}), example, own);
-        }
+        if (is_coco) take_coco_boxes(std::exchange(listing.annotated[i], {}), example, own);
         return example;
       };
       add_examples(split, listing.examples.size(), options, found, read_one);
@@ -225,25 +169,46 @@ class DatasetReader {
     dataset_.names = with_numbers(task_.names, classes);
   }
 
-  void hold_out() {
-    DecodedSplit all = std::move(splits_[kTrain]);
-    const std::vector<bool> held_out = choose_held_out(all.pictures(), task_.detector);
-    std::array<std::vector<std::size_t>, 2> places;
-    for (std::size_t i = 0; i < held_out.size(); ++i) places[held_out[i] ? kValid : kTrain].push_back(i);
-    splits_[kTrain] = all.take(places[kTrain]);
+  void settle_splits() {
+    if (is_undivided_ && request_.split == "all") return;
+    if (is_undivided_) return request_.record != nullptr ? hold_out_untrained(*request_.record) : hold_out_a_fifth();
+    if (!decodes_) return;
+    check_overlap(splits_[kTrain].pictures(), splits_[kValid].pictures(), "validation", problems_);
+    check_overlap(splits_[kTrain].pictures(), splits_[kTest].pictures(), "test", problems_);
+  }
+
+  void hold_out_untrained(const SplitRecord& record) {
+    Split& all = splits_[kTrain].split;
     const std::string name = dataset_.path.string();
-    if (places[kValid].empty()) {
+    std::optional<Split> untrained = take_untrained(all, task_.detector, record, request_.options, problems_);
+    if (!untrained) {
+      std::swap(all, splits_[kValid].split);
+      return problems_.note(
+          "{}: has no validation split, so all its images serve as one. --split valid takes only the fifth that train "
+          "holds out",
+          name);
+    }
+    dataset_.held_out = true;
+    problems_.note(
+        "{}: has no validation split, so those images are held out that the model was not trained on: {} of {}", name,
+        untrained->examples.size(), untrained->examples.size() + all.examples.size());
+    splits_[kValid].split = std::move(*untrained);
+  }
+
+  void hold_out_a_fifth() {
+    const std::vector<bool> chosen = choose_held_out(splits_[kTrain].pictures(), task_.detector);
+    const auto count = std::count(chosen.begin(), chosen.end(), true);
+    const std::string name = dataset_.path.string();
+    if (count == 0) {
       return problems_.warning(
           "{}: has no validation split, and none of its {} can be held out: they are copies of each other, or each is "
           "the only one of a class",
-          name, count_of(held_out.size(), "image"));
+          name, count_of(chosen.size(), "image"));
     }
     dataset_.held_out = true;
-    splits_[kValid] = all.take(places[kValid]);
-    splits_[kTrain].split.listed -= places[kValid].size();
-    splits_[kValid].split.listed = places[kValid].size();
+    splits_[kValid].split = take_chosen(splits_[kTrain].split, chosen);
     problems_.note("{}: has no validation split, so {} of its {} images are held out as one, the same ones every time",
-                   name, places[kValid].size(), held_out.size());
+                   name, count, chosen.size());
     const ListSummary train = summarize(splits_[kTrain].split, task_of(dataset_));
     const ListSummary valid = summarize(splits_[kValid].split, task_of(dataset_));
     for (std::size_t id = 0; id < dataset_.names.size(); ++id) {
@@ -282,7 +247,8 @@ class DatasetReader {
   Problems& problems_;
   Task task_;
   std::array<DecodedSplit, 3> splits_;
-  bool needs_holding_out_ = false;
+  bool is_undivided_ = false;  // all its images are in `train` at first
+  bool decodes_ = true;
 };
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "base/options.h"
+#include "dataset/hold_out.h"
 #include "eval/evaluate.h"
-#include "formats/image_list.h"
 #include "formats/model_files.h"
 #include "formats/text.h"
 
@@ -180,7 +180,8 @@ Split chosen_split(const Dataset& dataset, const std::string& name) {
   return all;
 }
 
-EvalSet eval_set_of(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options) {
+EvalSet eval_set_of(const Dataset& dataset, const ModelInfo& model, const SplitRecord& record,
+                    const EvaluateOptions& options) {
   const std::string path = dataset.path.string();
   if (dataset.detector != model.detector) {
     fail<InputError>("{}: is labelled for a {}, and {} is none", path, dataset.detector ? "detector" : "classifier",
@@ -198,6 +199,7 @@ EvalSet eval_set_of(const Dataset& dataset, const ModelInfo& model, const Evalua
   } else if (dataset.held_out && options.split.empty()) {
     set.problems.note("{}: the figures are for the images that are held out. --split all gives them for all", path);
   }
+  if (split != "train" && split != "all") record.warn_of_trained(set.dataset, model.threads, set.problems);
   const ModelNames names(model, options.names);
   match_classes(dataset, names, set);
   add_annotations(options, set);
@@ -206,36 +208,61 @@ EvalSet eval_set_of(const Dataset& dataset, const ModelInfo& model, const Evalua
   return set;
 }
 
-/// What the folder of a run on a dataset lists, and no images for any other model. None if a run has lost its list.
-std::optional<std::vector<fs::path>> images_trained_on(const ModelInfo& model) {
-  std::vector<fs::path> images;
-  if (std::error_code ignored; !fs::is_regular_file(model.cfg, ignored)) return images;
-  const fs::path list = model.cfg.parent_path() / fmt::format("{}_train.txt", kPreparedName);
-  if (!is_there(list)) return is_prepared(InputFile::open(model.cfg)) ? std::nullopt : std::optional(images);
-  for (const ListEntry& entry : list_entries(InputFile::open(list))) images.push_back(plain_path(entry.written));
-  return images;
+/// Empty for a model that is no run on a dataset. None if it is one, and has lost its record.
+std::optional<SplitRecord> record_of(const ModelInfo& model) {
+  if (std::optional<SplitRecord> record = SplitRecord::beside({model.weights, model.cfg})) return record;
+  std::error_code ignored;
+  const bool is_run = fs::is_regular_file(model.cfg, ignored) && is_prepared(InputFile::open(model.cfg));
+  return is_run ? std::nullopt : std::optional(SplitRecord());
+}
+
+/// Where the dataset holds images out, they are none that the model was trained on.
+EvalSet eval_set_for(const Dataset& dataset, const ModelInfo& model, const std::optional<SplitRecord>& record,
+                     const EvaluateOptions& options) {
+  if (!record) {
+    EvalSet set = eval_set_of(dataset, model, {}, options);
+    if (dataset.held_out && options.split != "all") {
+      set.problems.warning(
+          "{}: has no {} beside it. If {} has changed since the run, some of these images may have been trained on",
+          model.cfg.string(), SplitRecord::kFileName, dataset.path.string());
+    }
+    return set;
+  }
+  const std::optional<Dataset> divided =
+      options.split == "all"
+          ? std::nullopt
+          : hold_out_as_recorded(dataset, *record, {.threads = model.threads, .progress = options.progress});
+  return eval_set_of(divided ? *divided : dataset, model, *record, options);
+}
+
+/// Whether the images that are asked for can be had only from the dataset's files.
+bool needs_reading_again(const Dataset& dataset, const EvaluateOptions& options) {
+  // A test split that serves for validation has lost its name.
+  return !options.list.empty() || (options.split == "test" && dataset.test.examples.empty() && !dataset.held_out);
 }
 
 /// Reads no more of it than is measured on.
-Dataset read_for_evaluation(const fs::path& path, const ModelInfo& model, const EvaluateOptions& options) {
+EvalSet read_from_files(const fs::path& path, const ModelInfo& model, const EvaluateOptions& options) {
+  const std::optional<SplitRecord> record = record_of(model);
   DatasetRequest request{.options = {options.names, model.threads, options.read, options.progress},
                          .own_names_win = true,
                          .split = options.split.empty() ? "scored" : options.split,
                          .list = options.list,
                          .decodes = false};
   if (!options.list.empty()) request.split.clear();
-  if (request.split == "scored") request.trained_on = images_trained_on(model);
+  if (request.split == "scored" && record) request.record = &*record;
   Problems problems;
   Dataset dataset = read_dataset(path, request, problems);
   // Errors may concern images that are left out anyway, and only decoding tells which those are.
-  if (problems.has_errors() && !dataset.format.empty() && dataset.format != "coco" && dataset.format != "voc") {
+  if (problems.has_errors() && !dataset.format.empty()) {
     request.decodes = true;
     problems = {};
     dataset = read_dataset(path, request, problems);
   }
   problems.require_no_errors(fmt::format("{}: cannot be evaluated", path.string()));
   dataset.problems = problems.sorted();
-  return dataset;
+  if (request.record != nullptr) return eval_set_of(dataset, model, *request.record, options);
+  return eval_set_for(dataset, model, record, options);
 }
 
 }  // namespace
@@ -255,21 +282,27 @@ void check_evaluation(const EvaluateOptions& options) {
 EvalSet read_eval_set(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options) {
   check_evaluation(options);
   check_model(model, options);
-  // A test split that serves for validation is found under its own name only by reading again.
-  const bool may_hide_test = options.split == "test" && dataset.test.examples.empty() && !dataset.held_out;
-  if (options.list.empty() && !may_hide_test) return eval_set_of(dataset, model, options);
-  return eval_set_of(read_for_evaluation(dataset.path, model, options), model, options);
+  if (needs_reading_again(dataset, options)) return read_from_files(dataset.path, model, options);
+  return eval_set_for(dataset, model, record_of(model), options);
+}
+
+EvalSet read_validation_set(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options) {
+  if (needs_reading_again(dataset, options)) return read_eval_set(dataset, model, options);
+  check_evaluation(options);
+  check_model(model, options);
+  return eval_set_of(dataset, model, {}, options);
 }
 
 EvalSet read_eval_set(const fs::path& data, const ModelInfo& model, const EvaluateOptions& options, ClassMatch match) {
   check_evaluation(options);
   check_model(model, options);
-  if (!is_data_file(data) || !options.split.empty())
-    return eval_set_of(read_for_evaluation(data, model, options), model, options);
+  if (!is_data_file(data) || !options.split.empty()) return read_from_files(data, model, options);
   EvalSet set = read_data_file(data, model, options, match, false);
   // Errors may concern images that are left out anyway, and only decoding tells which those are.
   if (set.problems.has_errors()) set = read_data_file(data, model, options, match, true);
   set.problems.require_no_errors(fmt::format("{}: cannot be evaluated", data.string()));
+  if (const std::optional<SplitRecord> record = record_of(model))
+    record->warn_of_trained(set.dataset, model.threads, set.problems);
   return set;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/output.h"
@@ -69,16 +70,15 @@ class Evaluator {
     return set_.annotations ? &set_.annotations->images[set_.annotated[index]] : nullptr;
   }
 
-  /// Adds an error if not.
-  bool has_annotated_size(const PipelineItem& item) {
+  void check_size_of(const PipelineItem& item) {
+    check_stated_size(examples_[item.index], examples_[item.index].size, item.size, problems_);
     const AnnotatedImage* image = annotated(item.index);
-    if (image == nullptr || image->size == Size{} || image->size == item.size) return true;
+    if (image == nullptr || image->size == Size{} || image->size == item.size) return;
     const bool turned = image->size == Size{item.size.height, item.size.width};
     problems_.add(Severity::error, "images of another size than their annotations",
                   fmt::format("{}: is {}x{}, and {} says {}x{}{}", examples_[item.index].image.string(),
                               item.size.width, item.size.height, set_.annotations->file, image->size.width,
                               image->size.height, turned ? ". If it was labelled as stored, use --ignore-exif" : ""));
-    return false;
   }
 
   /// With the dataset's classes, and only with those.
@@ -91,7 +91,11 @@ class Evaluator {
 
   Matches match(const DarknetMap& darknet, const Image& image, const PipelineItem& item) const {
     Example example = examples_[item.index];
-    example.size = item.size;
+    const Size stated = std::exchange(example.size, item.size);
+    if (stated != Size{} && stated != item.size) {
+      const double scale = 1.0 * item.size.width / stated.width * item.size.height / stated.height;
+      for (float& area : example.areas) area = static_cast<float>(area * scale);
+    }
     const AnnotatedImage* coco = annotated(item.index);
     if (coco != nullptr && !example.labelled) example.truths = as_labels(*coco, item.size);
 
@@ -122,7 +126,8 @@ class Evaluator {
       if (!failed) item.extra = match(darknet, image, item);
     };
     for_each_image(ModelStage{{model_}, stage}, [&](const PipelineItem& item) {
-      if (!has_annotated_size(item)) failed = true;
+      check_size_of(item);
+      failed = problems_.has_errors();
       if (failed) return;
       const auto& matches = std::any_cast<const Matches&>(item.extra);
       darknet.add(matches.example.truths, matches.darknet);

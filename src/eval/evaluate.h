@@ -6,7 +6,8 @@
 
 namespace nightglass {
 
-/// The checked list and labels of an evaluation. Its images need not have been decoded.
+/// The checked list and labels of an evaluation. Its images need not have been decoded, and an example's size may be
+/// only what its labels state.
 struct EvalSet {
   std::filesystem::path data{};
   Problems problems{};  ///< Warnings and notes.
@@ -29,6 +30,8 @@ enum class ClassMatch : std::uint8_t { by_name, by_number };
 EvalSet read_eval_set(const std::filesystem::path& data, const ModelInfo& model, const EvaluateOptions& options,
                       ClassMatch match = ClassMatch::by_name);
 EvalSet read_eval_set(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options);
+/// For the run that is training on `dataset`, and has settled its split.
+EvalSet read_validation_set(const Dataset& dataset, const ModelInfo& model, const EvaluateOptions& options);
 
 /// Decodes each image once. One that cannot be read is left out with a warning.
 Evaluation evaluate(const EvalSet& set, const Model& model, const EvaluateOptions& options);

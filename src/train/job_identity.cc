@@ -89,10 +89,4 @@ Problems JobIdentity::differences(const JobIdentity& now) const {
   return problems;
 }
 
-std::uint64_t file_checksum(const InputFile& file) {
-  std::uint64_t hash = checksum({});
-  file.for_each_piece([&](std::span<const std::byte> piece) { hash = checksum(piece, hash); });
-  return hash;
-}
-
 }  // namespace nightglass

@@ -30,6 +30,4 @@ struct JobIdentity {
   Problems differences(const JobIdentity& now) const;
 };
 
-std::uint64_t file_checksum(const InputFile& file);
-
 }  // namespace nightglass

@@ -7,6 +7,7 @@
 #include "backend/registry.h"
 #include "base/options.h"
 #include "base/output.h"
+#include "dataset/hold_out.h"
 #include "formats/model_files.h"
 #include "formats/weights.h"
 #include "train/darknet_dataset.h"
@@ -56,7 +57,8 @@ void check_preparation(const Dataset& dataset, const TrainOptions& options) {
   if (!dataset.detector)
     fail<InputError>("{}: is labelled for a classifier; expected boxes. A classifier trains from a .data file", name);
   if (dataset.train.examples.empty())
-    fail<InputError>("{}: has no training split, so it serves only to evaluate on", name);
+    fail<InputError>(
+        "{}: has no training split, so it serves only to evaluate on. To train on it, call its split train", name);
   if (std::ranges::all_of(dataset.train.examples, [](const Example& example) { return example.truths.empty(); }))
     fail<InputError>("{}: has no labelled box to train on", name);
   if (dataset.valid.examples.empty())
@@ -147,6 +149,11 @@ void make_room(RunFolder& folder, const PreparedFiles& files, const Dataset& dat
                  back_up_permanently(path).string());
 }
 
+/// It must outlast a power cut, as the weights do.
+void write_record(std::string_view text, const RunFolder& folder) {
+  write_file(folder.split_record(), std::as_bytes(std::span(text)), os::Durability::power_cut);
+}
+
 }  // namespace
 
 fs::path prepared_folder(const TrainOptions& options) {
@@ -161,7 +168,13 @@ Dataset read_for_training(const fs::path& path, const TrainOptions& options) {
   return Dataset::read(path, {options.names, options.trainer.threads, options.read, options.checking});
 }
 
-PreparedRun prepare_run(const Dataset& dataset, const fs::path& model, const TrainOptions& options,
+SplitRecord starting_record(const fs::path& model, const TrainOptions& options) {
+  const fs::path in_folder = model / fmt::format("{}.cfg", kPreparedName);
+  const fs::path cfg = model.extension() == ".cfg" ? model : fs::path(model) += ".cfg";
+  return SplitRecord::beside({options.trainer.weights, in_folder, cfg}).value_or(SplitRecord());
+}
+
+PreparedRun prepare_run(const Dataset& dataset, const fs::path& model, SplitRecord record, const TrainOptions& options,
                         const RankPlacement& placement, int ranks, RunFolder& folder, Problems& problems) {
   check_preparation(dataset, options);
   StartingModel start = read_starting_model(model, options, problems);
@@ -184,28 +197,63 @@ PreparedRun prepare_run(const Dataset& dataset, const fs::path& model, const Tra
   files.add(folder.weights("start").filename(),
             starting_weights(start, dataset, recipe, options.trainer.seed, problems));
   add_darknet_dataset(dataset, folder.folder(), save_period(recipe.iterations), placement.threads, files, problems);
+  record.warn_of_trained(dataset.valid, placement.threads, problems);
+  record.add(dataset, placement.threads);
+  files.add(SplitRecord::kFileName, record.text());
   make_room(folder, files, dataset, recipe.cfg, options, placement.threads, problems);
   files.write();
   return {folder.folder(),         folder.named(".data"), folder.named(".cfg"), folder.named(".names"),
           folder.weights("start"), recipe.size,           recipe.batch,         recipe.iterations};
 }
 
+void update_prepared_files(const Dataset& dataset, SplitRecord record, bool has_changed, int iterations, int threads,
+                           const RunFolder& folder, Problems& problems) {
+  record.warn_of_trained(dataset.valid, threads, problems);
+  record.add(dataset, threads);
+  const std::string text = record.text();
+  if (!has_changed && read_if_present(folder.split_record()) == text) return;
+  // This one must not lag behind, even if it was edited. It has lost none of its entries.
+  if (SplitRecord::beside({folder.state()})) write_record(text, folder);
+
+  ProtectedInputs inputs;
+  protect(dataset, inputs);
+  PreparedFiles files(folder.folder(), threads);
+  files.add(SplitRecord::kFileName, text);
+  add_darknet_dataset(dataset, folder.folder(), save_period(iterations), threads, files, problems);
+  for (const fs::path& path : std::move(files).update())
+    problems.add(Severity::warning, "files of the run that were edited, and do not follow the dataset", path.string());
+}
+
+void record_training(const JobIdentity& job, const RunFolder& folder) {
+  std::optional<SplitRecord> record = SplitRecord::beside({folder.named(".cfg")});
+  if (!record) return;
+  for (const ExampleChecksums& example : job.examples) record->add_trained(example.image);
+  write_record(record->text(), folder);
+}
+
 PreparedRun prepare(const Dataset& dataset, const fs::path& model, const TrainOptions& options) {
   return at_boundary([&] {
+    reject_late_names(dataset, options.names);
     const std::vector<std::string> devices = listed_devices(options.trainer.device);
     const RankPlacement placement{devices.front(), thread_count(options.trainer.threads)};
     RunFolder folder(prepared_folder(options), std::string(kPreparedName));
+    SplitRecord record = starting_record(model, options);
+    const std::optional<Dataset> divided =
+        hold_out_as_recorded(dataset, record, {.threads = placement.threads, .progress = options.checking});
+    const Dataset& used = divided ? *divided : dataset;
     Problems problems;
-    problems.add(dataset.problems);
-    PreparedRun run =
-        prepare_run(dataset, model, options, placement, static_cast<int>(devices.size()), folder, problems);
+    problems.add(used.problems);
+    PreparedRun run = prepare_run(used, model, std::move(record), options, placement, static_cast<int>(devices.size()),
+                                  folder, problems);
     run.problems = problems.sorted();
     return run;
   });
 }
 
 PreparedRun prepare(const fs::path& dataset, const fs::path& model, const TrainOptions& options) {
-  return prepare(read_for_training(dataset, options), model, options);
+  TrainOptions without_names = options;
+  without_names.names.clear();
+  return prepare(read_for_training(dataset, options), model, without_names);
 }
 
 }  // namespace nightglass

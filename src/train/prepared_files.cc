@@ -1,13 +1,12 @@
 #include "train/prepared_files.h"
 
-#include <set>
+#include <algorithm>
 
 #include "base/checksum.h"
 #include "base/output.h"
 #include "base/strings.h"
 #include "formats/model_files.h"
 #include "pipeline/ordered_loop.h"
-#include "train/job_identity.h"
 
 namespace nightglass {
 namespace {
@@ -40,12 +39,18 @@ fs::path PreparedFiles::record() const {
   return folder_ / fmt::format(".{}.prepared", kPreparedName);
 }
 
-std::vector<fs::path> PreparedFiles::foreign_files() const try {
+std::set<std::uint64_t> PreparedFiles::recorded_checksums() const {
   std::set<std::uint64_t> recorded;
-  if (const std::string text = read_if_present(record()).value_or(""); text.starts_with(kRecordHeading)) {
-    for (const std::string_view line : split(text, '\n'))
-      recorded.insert(parse_number<std::uint64_t>(line).value_or(0));
+  const std::string text = read_if_present(record()).value_or("");
+  if (!text.starts_with(kRecordHeading)) return recorded;
+  for (const std::string_view line : split(text, '\n')) {
+    if (const std::optional<std::uint64_t> number = parse_number<std::uint64_t>(line)) recorded.insert(*number);
   }
+  return recorded;
+}
+
+std::vector<fs::path> PreparedFiles::foreign_files() const try {
+  const std::set<std::uint64_t> recorded = recorded_checksums();
   std::vector<fs::path> foreign;
   for (const File& file : files_) {
     const fs::path path = folder_ / file.name;
@@ -90,9 +95,25 @@ void PreparedFiles::write() const try {
     write(files_[i]);
     checksums[i] = checksum_in_folder(folder_, files_[i].name);
   });
-  write_file(record(), fmt::format("{}\n{}\n", kRecordHeading, join(checksums, "\n")));
+  // The files of an earlier call that were not in the way are still there, and still ours.
+  std::set<std::uint64_t> recorded = recorded_checksums();
+  recorded.insert(checksums.begin(), checksums.end());
+  write_file(record(), fmt::format("{}\n{}\n", kRecordHeading, join(recorded, "\n")));
 } catch (const fs::filesystem_error& error) {
   fail<OutputError>("{}: cannot be written: {}", error.path1().string(), error.code().message());
+}
+
+std::vector<fs::path> PreparedFiles::update() && {
+  const auto is_input = [&](const File& file) {
+    std::error_code ignored;
+    return !fs::is_symlink(folder_ / file.name, ignored) && ProtectedInputs::contains(folder_ / file.name);
+  };
+  if (std::ranges::any_of(files_, is_input)) return {};
+  std::vector<fs::path> foreign = foreign_files();
+  std::ranges::sort(foreign);
+  std::erase_if(files_, [&](const File& file) { return std::ranges::binary_search(foreign, folder_ / file.name); });
+  write();
+  return foreign;
 }
 
 }  // namespace nightglass

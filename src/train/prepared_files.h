@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,6 +34,8 @@ class PreparedFiles {
   std::vector<std::filesystem::path> foreign_files() const;
   /// Replaces all that is in the way. Throws OutputError.
   void write() const;
+  /// As `write`, but leaves the foreign files as they are, and returns them. Does nothing if an input is in the way.
+  std::vector<std::filesystem::path> update() &&;
 
  private:
   struct File {
@@ -42,6 +46,7 @@ class PreparedFiles {
   };
 
   std::filesystem::path record() const;
+  std::set<std::uint64_t> recorded_checksums() const;
   void write(const File& file) const;
 
   std::filesystem::path folder_;

@@ -25,6 +25,7 @@ class RunFolder {
   std::filesystem::path state() const { return file("last.state"); }
   std::filesystem::path metrics() const { return file("metrics.csv"); }
   std::filesystem::path chart() const { return file("chart.png"); }
+  std::filesystem::path split_record() const { return folder_ / SplitRecord::kFileName; }
   std::filesystem::path report() const { return folder_ / "report"; }
 
   /// Makes the folder, and locks out other runs of this name while this lives.

@@ -1,8 +1,10 @@
 #include "train/run_inputs.h"
 
+#include "dataset/hold_out.h"
 #include "eval/report.h"
 #include "formats/model_files.h"
 #include "formats/paths.h"
+#include "train/checkpoint.h"
 #include "train/detection_heads.h"
 #include "train/prepare.h"
 #include "train/recipe.h"
@@ -63,6 +65,25 @@ InputFile from_root(Ranks& ranks, const fs::path& path) {
   return InputFile::from_memory(path.string(), bytes).snapshot(bytes.size());
 }
 
+SplitRecord record_to_resume(const RunFolder& folder) {
+  if (std::optional<SplitRecord> record = SplitRecord::beside({folder.state()})) return std::move(*record);
+  SplitRecord record;
+  const JobIdentity job = Checkpoint::read(InputFile::open(folder.state())).job;
+  for (const ExampleChecksums& example : job.examples) record.add_trained(example.image);
+  return record;
+}
+
+/// Gives every rank the root's record.
+void share(Ranks& ranks, SplitRecord& record) {
+  if (ranks.count() == 1) return;
+  const std::string text = record.text();
+  const std::span<const std::byte> own = std::as_bytes(std::span(text));
+  std::vector<std::byte> bytes(own.begin(), own.end());
+  ranks.broadcast(bytes);
+  record =
+      SplitRecord::read(InputFile::from_memory(std::string(SplitRecord::kFileName), bytes)).value_or(SplitRecord());
+}
+
 }  // namespace
 
 RunInputs RunInputs::of_data_file(const fs::path& data, const fs::path& cfg, Ranks& ranks,
@@ -100,20 +121,29 @@ RunInputs RunInputs::of_data_file(const fs::path& data, const fs::path& cfg, Ran
   return inputs;
 }
 
-RunInputs RunInputs::of_dataset(const Dataset& dataset, const fs::path& model, Ranks& ranks,
+RunInputs RunInputs::of_dataset(const Dataset& given, const fs::path& model, Ranks& ranks,
                                 const RankPlacement& placement, TrainOptions& options) {
   RunInputs inputs{.folder = std::make_unique<RunFolder>(prepared_folder(options), std::string(kPreparedName))};
   RunFolder& folder = *inputs.folder;
   inputs.cfg = folder.named(".cfg");
   const bool can_resume = ranks.is_root() && options.resume && is_there(folder.state());
   inputs.resumes = ranks.all_gather_value(can_resume ? 1 : 0).front() != 0;
+  SplitRecord record;
+  if (ranks.is_root()) record = inputs.resumes ? record_to_resume(folder) : starting_record(model, options);
+  share(ranks, record);
+  if (auto divided = hold_out_as_recorded(given, record, {.threads = placement.threads, .progress = options.checking}))
+    inputs.divided = std::make_unique<Dataset>(std::move(*divided));
+  const Dataset& dataset = inputs.divided ? *inputs.divided : given;
+
   if (ranks.is_root()) {
+    if (is_there(folder.report())) prepare_report(folder.report());  // it may refuse, so before any file is renamed
     Problems notes;
     if (inputs.resumes) {
       require_prepared_as_asked(inputs.cfg, options);
       notes.note("{}: is not read, because the run has its own cfg and weights", model.string());
+      inputs.record = std::move(record);
     } else {
-      prepare_run(dataset, model, options, placement, ranks.count(), folder, notes);
+      prepare_run(dataset, model, std::move(record), options, placement, ranks.count(), folder, notes);
     }
     inputs.checked = check_for_training(dataset, inputs.cfg, {.threads = placement.threads, .read = options.read},
                                         RunSettings{.uses_backup = false, .tile = options.tile});

@@ -19,7 +19,7 @@ struct RunInputs {
   static RunInputs of_data_file(const std::filesystem::path& data, const std::filesystem::path& cfg, Ranks& ranks,
                                 const RankPlacement& placement, TrainOptions& options);
   /// The root prepares the folder, and the other ranks get the cfg and the weights from it.
-  static RunInputs of_dataset(const Dataset& dataset, const std::filesystem::path& model, Ranks& ranks,
+  static RunInputs of_dataset(const Dataset& given, const std::filesystem::path& model, Ranks& ranks,
                               const RankPlacement& placement, TrainOptions& options);
 
   DataFile data{};  ///< Empty for a dataset.
@@ -29,6 +29,8 @@ struct RunInputs {
   std::unique_ptr<RunFolder> folder{};
   bool resumes = false;
   CheckedFiles checked{};
+  SplitRecord record{};                ///< Of the run that is resumed.
+  std::unique_ptr<Dataset> divided{};  ///< Takes the dataset's place, if an earlier run needs other images held out.
 };
 
 }  // namespace nightglass

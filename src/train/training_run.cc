@@ -43,8 +43,10 @@ class TrainingRun {
   }
 
   void start(const Dataset& dataset, const fs::path& model) {
-    dataset_ = &dataset;
-    begin(RunInputs::of_dataset(dataset, model, ranks_, placement_, options_));
+    RunInputs inputs = RunInputs::of_dataset(dataset, model, ranks_, placement_, options_);
+    divided_ = std::move(inputs.divided);
+    dataset_ = divided_ ? divided_.get() : &dataset;
+    begin(std::move(inputs));
   }
 
   TrainResult run() try {
@@ -99,9 +101,14 @@ class TrainingRun {
     if (ranks_.is_root()) files_->lock();
     if (ranks_.is_root() && !resumes && !options_.overwrite) files_->require_no_earlier_run(options_.resume);
     if (resumes) restore(job, checked.problems);
+    const bool has_changed = state_.job.class_names != job.class_names || state_.job.examples != job.examples;
     state_.job = job;
     open_trainer(resumes, checked);
     ranks_.barrier();  // nothing is replaced unless all ranks can start
+    if (ranks_.is_root() && resumes && dataset_ != nullptr) {
+      update_prepared_files(*dataset_, std::move(inputs.record), has_changed, info().iterations, placement_.threads,
+                            *files_, checked.problems);
+    }
     if (ranks_.is_root()) begin_writing(resumes, checked);
     if (options_.started)
       options_.started({info(), checked.problems.sorted(), files_->folder(), iteration(), files_->name()});
@@ -198,6 +205,7 @@ class TrainingRun {
       for (int number = 0; const Image& sample : loader_->draw_samples(checked.report.names))
         write_drawing(sample, options_.samples / fmt::format("sample_{:03}.png", number++));
     }
+    if (dataset_ == nullptr) record_training(state_.job, *files_);
     if (!resumes) files_->back_up_earlier_run(state_.job, options_.trainer.weights, iteration(), checked.problems);
     // The run may have been killed between the state and the best weights.
     if (is_best_so_far()) write_file(files_->weights("best"), trainer_->weights_file(), os::Durability::power_cut);
@@ -332,6 +340,7 @@ class TrainingRun {
   RankPlacement placement_;
   DataFile data_;  // empty if there is a dataset
   const Dataset* dataset_ = nullptr;
+  std::unique_ptr<Dataset> divided_;  // what `dataset_` points to, unless that is the caller's
   fs::path cfg_;
   std::optional<InputFile> cfg_text_;
   std::optional<InputFile> starting_weights_;  // of a dataset's run, until the trainer has them
@@ -385,6 +394,7 @@ TrainResult train(const fs::path& data, const fs::path& model, const TrainOption
 
 TrainResult train(const Dataset& dataset, const fs::path& model, const TrainOptions& options) {
   return on_local_ranks(options, [&](TrainingRun& run, const TrainOptions& /*own_options*/) {
+    reject_late_names(dataset, options.names);
     run.start(dataset, model);
     return run.run();
   });

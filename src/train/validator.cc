@@ -20,7 +20,7 @@ Validator::Validator(const Source& source, ModelFile cfg, const std::string& dev
   bytes_ = model.max_bytes;
   if (const auto* dataset = std::get_if<const Dataset*>(&source)) {
     model.names = (*dataset)->names;  // they may have been corrected since the run began
-    set_ = read_eval_set(**dataset, model, options_);
+    set_ = read_validation_set(**dataset, model, options_);
   } else {
     set_ = read_eval_set(std::get<std::filesystem::path>(source), model, options_, ClassMatch::by_number);
   }

@@ -256,10 +256,14 @@ def test_ranks_share_a_run():
 
 def test_an_earlier_run_keeps_its_cfg_and_names():
     train()
-    earlier = contents(RUN)
     other = draw_dataset(Path("other"), names=["one"])
+    earlier = contents(RUN)
     assert "--overwrite" in train(dataset=other, status=1).err
     assert "--overwrite" in prepare(dataset=other, status=1).err
+    assert contents(RUN) == earlier
+    (RUN / "report/index.html").write_text("my remarks")
+    earlier = contents(RUN)
+    assert "is not a report" in train("--overwrite", dataset=other, status=1).err
     assert contents(RUN) == earlier
     prepare("--overwrite", dataset=other)
     for name in "model.cfg", "model.names", "model_best.weights":

@@ -336,7 +336,8 @@ def test_images_are_held_out_only_from_a_run_that_trained_on_the_others():
     assert [evaluate(file, *more)["images"] for more in ([], ["--split", "valid"])] == [4, 1]
 
     nightglass("prepare", file, *model()[:3], "--device", "cpu", "--out", "run")
-    lay_out("other/new {n}.png", "other/new {n}.txt")
+    for n in range(4):
+        noise(f"other/{n}", n, [0, 1])
     shutil.copytree("run/model_dataset/train", "seen")
 
     def images(dataset):
@@ -344,7 +345,7 @@ def test_images_are_held_out_only_from_a_run_that_trained_on_the_others():
         return nightglass("eval", dataset, *run, "--json").only["images"]
 
     assert [images(dataset) for dataset in (file, "other", "seen")] == [1, 4, 3]
-    Path("run/model_train.txt").unlink()
+    Path("run/model_split.txt").unlink()
     assert images(file) == 1
 
 
@@ -356,6 +357,39 @@ def test_eval_leaves_out_a_broken_image_with_its_wrong_labels():
         figures = evaluate()
         assert (figures["images"], figures["map"]) == (1, 1)
         assert_said(figures, "warning", "cannot be read", "9.png")
+
+
+def test_eval_compares_the_stated_size_with_the_image():
+    lay_out("set/{n}.png")
+    coco = coco_of(range(4))
+    plain = evaluate(write("set/all.json", json.dumps(coco)))
+    for image in coco["images"]:
+        image |= {"width": 4 * 128, "height": 4 * 96}
+    for annotation in coco["annotations"]:
+        annotation["bbox"] = [4 * value for value in annotation["bbox"]]
+    scaled = evaluate(write("set/all.json", json.dumps(coco)))
+    assert_said(scaled, "warning", "another size", "512x384", "set/0.png")
+    assert (scaled["map"], scaled["truths_by_size"]) == (1, plain["truths_by_size"])
+
+    lay_out("voc/{n}.png", "voc/{n}.xml", voc_text)
+    write("voc/1.xml", voc_text(1).replace("<object>", "<size><width>96</width><height>128</height></size><object>", 1))
+    assert "1.xml: gives the size 96x128" in nightglass("eval", "voc", *model(), status=1).err
+
+
+def test_a_list_of_categories_is_no_coco_file_and_one_without_annotations_is_named():
+    labelimg()
+    write("set/notes.json", '{"categories": [{"id": 0, "name": "red square"}]}')  # as Label Studio exports
+    assert said(check(), "warning") == []
+    lay_out("coco/{n}.png")
+    write("coco/train.json", json.dumps(coco_of(range(3))))
+    write("coco/val.json", json.dumps(coco_of([3]) | {"annotations": []}))
+    assert_said(check("coco"), "note", "val.json: has no annotations")
+
+
+def test_an_unknown_class_comes_with_the_file_that_lacks_it():
+    lay_out("set/{n}.png", "set/{n}.xml", voc_text)
+    write("set/predefined_classes.txt", "dog\ncat\n")
+    assert_said(check(status=1), "note", "predefined_classes.txt: gives the classes: dog, cat")
 
 
 def test_a_model_without_names_is_told_the_order_that_it_gets():
