@@ -4,7 +4,7 @@ nightglass_module(
           loader.cc loss_settings.cc picture_store.cc rank_consistency.cc rank_placement.cc run_folder.cc
           darknet_dataset.cc detection_heads.cc fitted_anchors.cc input_size.cc prepare.cc prepared_files.cc recipe.cc
           schedule.cc trainer.cc trainer_state.cc training_graph.cc training_plan.cc training_run.cc
-          run_inputs.cc transfer_weights.cc validator.cc
+          model_checks.cc run_inputs.cc transfer_weights.cc validator.cc
   USES distributed eval
   LIBRARIES hwy::hwy)
 nightglass_hot_sources(canvas.cc canvas_rows.cc)

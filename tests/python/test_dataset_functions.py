@@ -71,6 +71,8 @@ def test_a_dataset_is_read_once_and_taken_by_all(model):
     assert (ng.check(dataset).held_out, ng.check(dataset, "cfg/clean.cfg").train.images) == (True, 3)
     assert [ng.evaluate(dataset, model, split=split).images for split in (None, "train", "all")] == [1, 3, 4]
     assert ng.anchors(dataset, 2).boxes_by_class == (3, 3)
+    with pytest.raises(ng.ArgumentError, match="has been read with its own"):
+        ng.check(dataset, names="names/clean.names")
     with pytest.raises(ng.InputError, match="no images"):
         ng.Dataset("cfg")
 
