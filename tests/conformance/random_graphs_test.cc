@@ -64,20 +64,48 @@ TEST_P(AgainstReference, ConvolutionsOfManyBlocks) {
   expect_agreement("connected", lone_convolution({50, 6, 7}, {.filters = 90, .size = {7, 6}}, Activation::relu, 2));
 }
 
-// Sides that take tiles of every size, alone and beside larger ones, in every kind of run.
+/// A 3x3 convolution with an output of this size. It is pooled if it can be, and else added to its input if it can be.
+GraphWithInput winograd_example(Size output, Size stride, int padding) {
+  const auto side = [&](int outputs, int step) { return (outputs - 1) * step + 3 - 2 * padding + padding % step; };
+  const Shape shape{88, side(output.height, stride.height), side(output.width, stride.width)};
+  GraphWithInput example = lone_convolution(shape, {88, {3, 3}, stride, padding}, ops::Activation::leaky, 1);
+  Graph& graph = example.graph;
+  const auto append = [&](const Operation& op, std::vector<TensorId> inputs) {
+    graph.outputs = {graph.add(op, std::move(inputs), {}, 0)};
+  };
+  if (output.width % 2 == 0 && output.height % 2 == 0) {
+    append(ops::Pool{.size = 2, .stride = {2, 2}, .padding = 1}, {graph.outputs[0]});
+  } else if (graph.shapes[graph.outputs[0]] == shape) {
+    append(ops::Add{}, {graph.outputs[0], graph.nodes[1].output});
+  }
+  return example;
+}
+
+// The sides take tiles of every size, alone and beside larger ones. With the last padding, windows lie wholly outside.
 TEST_P(AgainstReference, WinogradTiles) {
   if (GetParam().device != "cpu") return SUCCEED() << "only the CPU has a kernel for them";
-  const std::vector<Size> outputs{{1, 41}, {37, 2}, {3, 29}, {7, 9}, {13, 13}, {11, 23}, {12, 10}, {44, 38}};
-  for (const Size stride : {Size{1, 1}, {2, 2}, {1, 2}, {2, 1}}) {
-    for (int i = 0; i < std::ssize(outputs); ++i) {
-      const int padding = std::array{1, 0, 2}[i % 3];
-      const auto side = [&](int output, int step) { return (output - 1) * step + 3 - 2 * padding + i % step; };
-      const Shape shape{i == 4 ? 72 : 24, side(outputs[i].height, stride.height), side(outputs[i].width, stride.width)};
-      GraphWithInput example = lone_convolution(shape, {40, {3, 3}, stride, padding}, ops::Activation::leaky, 1);
-      if (Graph& graph = example.graph; outputs[i].width % 2 == 0)
-        graph.outputs = {graph.add(ops::Pool{.size = 2, .stride = {2, 2}, .padding = 1}, {graph.outputs[0]}, {}, 0)};
-      expect_agreement(fmt::format("Winograd {} at {}x{}", i, stride.width, stride.height), example);
-    }
+  const auto device = open_device("cpu", "fp32", 1, Use::inference);
+  const std::vector<std::pair<Size, int>> outputs{{{2, 45}, 1},  {{59, 3}, 0},  {{13, 13}, 1},
+                                                  {{11, 17}, 2}, {{16, 10}, 1}, {{30, 25}, 11}};
+  const auto check = [&](Size output, Size stride, int padding) {
+    const GraphWithInput example = winograd_example(output, stride, padding);
+    const std::string name = fmt::format("{}x{} at {}x{}", output.width, output.height, stride.width, stride.height);
+    EXPECT_EQ(ExecutionPlan(device, example.graph, {}).entries[1].kernel->name(), "Winograd convolution") << name;
+    expect_agreement(name, example);
+  };
+  for (const Size stride : {Size{1, 1}, {2, 2}}) {
+    for (const auto& [output, padding] : outputs) check(output, stride, padding);
+  }
+  check({1, 41}, {2, 1}, 1);
+  check({41, 1}, {1, 2}, 1);
+}
+
+TEST(CpuWinograd, GivesTheSameBitsOnAnyNumberOfThreads) {
+  cpu::force_instruction_set("");
+  for (const Size stride : {Size{1, 1}, {2, 2}}) {
+    const auto [graph, input] = winograd_example({45, 38}, stride, 1);
+    EXPECT_EQ(run_graph(open_device("cpu", "fp32", 1, Use::inference), graph, input, Memory::guarded)[0].values,
+              run_graph(open_device("cpu", "fp32", 7, Use::inference), graph, input, Memory::guarded)[0].values);
   }
 }
 

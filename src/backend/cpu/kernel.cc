@@ -55,7 +55,8 @@ PartitionTable::PartitionTable(const Machine& machine, int items, int wanted, in
       const double preparing = (ceil_div(tasks, panels) + (aligned ? 0 : 1)) * size * costs.prepare;
       return (tasks * (size + costs.task) + preparing) * (runs % threads == 0 ? kShareOfWholeRuns : 1);
     };
-    const auto choices = std::views::iota(fewest, std::clamp(items / kTilePixels + 1, fewest + 1, fewest + threads));
+    const auto choices =
+        std::views::iota(fewest, std::clamp(items / costs.shortest_run + 1, fewest + 1, fewest + threads));
     counts_.push_back(std::ranges::min(choices, {}, time));
   }
 }

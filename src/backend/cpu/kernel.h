@@ -83,8 +83,9 @@ class PartitionTable {
  public:
   /// In units of one item's product with one panel.
   struct Costs {
-    double task;     ///< Whatever the length of the run.
-    double prepare;  ///< For each item of a run, on each thread that has a part in it.
+    double task;                     ///< Whatever the length of the run.
+    double prepare;                  ///< For each item of a run, on each thread that has a part in it.
+    int shortest_run = kTilePixels;  ///< Worth a thread.
   };
 
   /// No run is much longer than `wanted`.

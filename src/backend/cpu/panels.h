@@ -31,23 +31,18 @@ class Panels {
   /// channel is counted within the filter's group.
   template <class Position>
   void store(const FilterBlock& filters, Address stored, Stride tap_stride, const Position& position) const {
-    float* const biases = stored.as<float>() + filters.first;
-    std::fill(std::copy_n(filters.biases + filters.first, filters.count, biases), biases + lanes_, 0.F);
-
-    const int panel = filters.block / panel_vectors_;
-    const Stride width = vectors(panel) * lanes_;
-    float* const first = weights(stored, panel) + (filters.block - first_block(panel)) * lanes_;
     const int taps = filters.taps();
-    if (Stride{filters.count} * filters.channels * taps < lanes_ * depth_) {
-      for (Stride i = 0; i < depth_; ++i) std::fill_n(first + i * width, lanes_, 0.F);
-    }
+    if (Stride{filters.count} * filters.channels * taps < lanes_ * depth_) clear(stored, filters.block);
+    std::copy_n(filters.biases + filters.first, filters.count, stored.as<float>() + filters.first);
 
+    const Stride width = row_floats(filters.block);
+    float* const first = first_of(stored, filters.block);
     // A vector of filters at a time, so that each line is written once.
-    std::array<ops::FilterWeights, kLineFloats> places{};
+    std::array<ops::FilterWeights, kMostLanes> places{};
     for (int lane = 0; lane < filters.count; ++lane) places[lane] = filters.place(filters.first + lane);
     for (int channel = 0; channel < filters.channels; ++channel) {
-      std::array<const float*, kLineFloats> from;
-      std::array<float*, kLineFloats> to;
+      std::array<const float*, kMostLanes> from;
+      std::array<float*, kMostLanes> to;
       for (int lane = 0; lane < filters.count; ++lane) {
         from[lane] = filters.kernel + ops::weight_index(places[lane], channel, 0);
         to[lane] = first + position(filters.first + lane, channel) * width + lane;
@@ -59,7 +54,19 @@ class Panels {
     }
   }
 
+  void clear(Address stored, int block) const {
+    std::fill_n(stored.as<float>() + block * lanes_, lanes_, 0.F);
+    for (Stride i = 0; i < depth_; ++i) std::fill_n(first_of(stored, block) + i * row_floats(block), lanes_, 0.F);
+  }
+
  private:
+  static constexpr int kMostLanes = 16;
+
+  Stride row_floats(int block) const { return Stride{vectors(block / panel_vectors_)} * lanes_; }
+  float* first_of(Address stored, int block) const {
+    return weights(stored, block / panel_vectors_) + block % panel_vectors_ * lanes_;
+  }
+
   int lanes_;
   int panel_vectors_;
   int blocks_;

@@ -17,7 +17,7 @@ constexpr double finite_point(int index) {
   return index == 0 ? 0 : kNodes[index - 2];
 }
 
-/// The product of x - p over the finite ones of so many points, without those from `first` to `last`.
+/// Π(x - p) over the finite ones of the first `points`, except those with the indices `first` to `last`.
 constexpr Polynomial vanishing_but_at(int points, int first, int last) {
   Polynomial product{1};
   for (int i = 0; i < points; ++i) {

@@ -17,14 +17,7 @@ namespace {
 
 /// Evaluating the weights, and waiting for them, costs as much as about four tiles, once for each run. Transforming a
 /// tile's input costs a quarter of its product with a panel.
-constexpr PartitionTable::Costs kTileCosts{.task = 4, .prepare = 0.25};
-
-/// Enough tiles to share each weight, and few enough points for the second-level cache.
-int run_tiles(const Tiling& tiling) {
-  constexpr int kTiles = TileRun::kMostTiles / 2;  // runs are only about as long as wanted
-  constexpr int kPoints = 3000;
-  return std::min(kTiles, kPoints / tiling.points());
-}
+constexpr PartitionTable::Costs kTileCosts{.task = 4, .prepare = 0.25, .shortest_run = 2};
 
 /// A plane has one weight for each channel of a slab and each filter of a panel. The four that are in use at a time
 /// then stay in the first-level cache.
@@ -32,8 +25,8 @@ constexpr int kSlabChannels = 64;
 
 using Planes = std::array<const float*, kTaps>;
 
-/// Gives the product the taps' weight at `point`, and says where that will be. `spare` is a plane to evaluate it in,
-/// and holds the weight at the point before.
+/// Sets the product to evaluate the taps at `point`, and returns the plane that will hold the result: a tap, or
+/// `spare`.
 const float* set_weights(WinogradProduct& product, const Planes& taps, Point point, int stride, float* spare) {
   const auto polynomial = [&](float node, auto... terms) {
     product.terms = {terms...};
@@ -44,7 +37,7 @@ const float* set_weights(WinogradProduct& product, const Planes& taps, Point poi
   };
   if (point.tap >= 0) return polynomial(0, taps[point.tap]);
   if (stride == 2) return polynomial(point.node, taps[0], taps[2]);
-  // From a node to its opposite, only the odd term changes.
+  // A negative node follows its opposite, whose value is still in `spare`. Only the odd term changes.
   if (point.node < 0) return polynomial(2 * point.node, spare, taps[1]);
   return polynomial(point.node, taps[0], taps[1], taps[2]);
 }
@@ -54,14 +47,15 @@ class WinogradConvolution final : public ConvolutionKernel {
   WinogradConvolution(const Machine& target, const Step& step, bool lean)
       : ConvolutionKernel(target, step),
         size_(unpooled_size(op, step.inputs[0].shape)),
-        tiling_(Tiling::of(op, step.inputs[0].shape)),
+        tiling_(Tiling::of(op, step.inputs[0].shape, machine.lanes())),
         blocks_(step.inputs[0].blocks()),
         slabs_(ceil_div(blocks_ * machine.lanes(), kSlabChannels)),
         slab_blocks_(ceil_div(blocks_, slabs_)),
-        plane_(Stride{slab_blocks_} * machine.lanes() * panel_filters()),
-        panels_(machine, round_up(op.filters, panel_filters()), Stride{slabs_} * slab_channels() * kTaps * kTaps,
+        plane_(Stride{slab_blocks_} * machine.lanes() * product_filters()),
+        panels_(machine, round_up(op.filters, product_filters()), Stride{slabs_} * slab_channels() * kTaps * kTaps,
                 kWinogradVectors),
-        runs_(machine, tiling_.tiles(), lean ? kTilePixels : run_tiles(tiling_), panels_.count(), kTileCosts),
+        runs_(machine, tiling_.tiles(), lean ? kTilePixels : tiling_.run_tiles(step.inputs[0].shape.channels),
+              panels_.count(), kTileCosts),
         block_stride_(Stride{runs_.largest()} * machine.lanes()),
         input_stride_(staggered(slab_blocks_ * block_stride_)),
         sum_stride_(staggered(kWinogradVectors * block_stride_)) {}
@@ -70,7 +64,7 @@ class WinogradConvolution final : public ConvolutionKernel {
   std::size_t weight_bytes() const override { return panels_.bytes(); }
 
  private:
-  int panel_filters() const { return kWinogradVectors * machine.lanes(); }
+  int product_filters() const { return kWinogradVectors * machine.lanes(); }
   int slab_channels() const { return slab_blocks_ * machine.lanes(); }
 
   // The scratch holds, in this order:
@@ -89,16 +83,12 @@ class WinogradConvolution final : public ConvolutionKernel {
   /// As [slab][tap][channel of the slab][filter].
   void store(const FilterBlock& filters, Address weights) const override {
     const int slab = slab_channels();
-    const auto position = [&](int /*filter*/, int channel) {
+    panels_.store(filters, weights, slab, [&](int /*filter*/, int channel) {
       return Stride{channel / slab} * slab * kTaps * kTaps + channel % slab;
-    };
-    panels_.store(filters, weights, slab, position);
-    if (filters.first + filters.count == op.filters && filters.block % kWinogradVectors == 0) {
-      FilterBlock padding = filters;
-      padding.first = ++padding.block * machine.lanes();
-      padding.count = 0;
-      panels_.store(padding, weights, slab, position);
-    }
+    });
+    const bool is_last = filters.first + filters.count == op.filters;
+    for (int block = filters.block + 1; is_last && block % kWinogradVectors != 0; ++block)
+      panels_.clear(weights, block);
   }
 
   int tasks(int threads) const override { return runs_.for_threads(threads).count * panels_.count(); }
@@ -115,22 +105,24 @@ class WinogradConvolution final : public ConvolutionKernel {
       machine.microkernels.winograd_product(product);
     };
 
-    // First each column of the kernel is evaluated down to one plane. The first points have these as their weights,
-    // except that none has the middle one at stride 1.
+    // Reduce each column of the kernel to this row's weight. Points 0 and 1 use the left and the right one as they are,
+    // and at stride 2 point 2 uses the middle one. At stride 1 that is only evaluated.
+    constexpr std::array kTapOfPoint{0, 2, 1};
+    const int plain_points = op.stride.width == 1 ? 2 : 3;
     Planes taps;
     for (int column = 0; column < kTaps; ++column) {
-      const int tap = std::array{0, 2, 1}[column];
+      const int tap = kTapOfPoint[column];
       const float* const top = kernels + tap * plane_;
       taps[tap] = set_weights(product, {top, top + kTaps * plane_, top + 2 * kTaps * plane_},
                               point_at(row, op.stride.height), op.stride.height, spare + tap * plane_);
-      if (point_at(column, op.stride.width).tap == tap) {
+      if (column < plain_points) {
         multiply_at(column);
       } else if (product.degree > 0) {
         product.tiles = 0;
         machine.microkernels.winograd_product(product);
       }
     }
-    for (int column = 1 + op.stride.width; column < tiling_.across.points(); ++column) {
+    for (int column = plain_points; column < tiling_.across.points(); ++column) {
       set_weights(product, taps, point_at(column, op.stride.width), op.stride.width, spare + kTaps * plane_);
       if (run.slots_at(row, column).count > 0) multiply_at(column);
     }
@@ -141,7 +133,7 @@ class WinogradConvolution final : public ConvolutionKernel {
     const int register_tiles = tiling_.down.common_points() * tiling_.across.common_points() *
                                ceil_div(static_cast<int>(run.tiles().size()), machine.microkernels.winograd_tiles);
     WinogradProduct product{.block = block_stride_,
-                            .upcoming_step = ceil_div(kTaps * kTaps * panel_filters(), register_tiles)};
+                            .upcoming_step = ceil_div(kTaps * kTaps * product_filters(), register_tiles)};
     for (int block = 0; block < blocks_; block += slab_blocks_, product.adds = true) {
       const float* const kernels = panels_.weights(weights, panel, Stride{block} * machine.lanes() * kTaps * kTaps);
       product.blocks = std::min(slab_blocks_, blocks_ - block);
@@ -202,11 +194,12 @@ bool suits_winograd(const Machine& machine, const ops::Convolution& op, const La
   if (op.size != Size{3, 3} || std::max(op.stride.width, op.stride.height) > 2 || op.dilation != 1) return false;
   if (op.groups != 1 || !machine.reads_blocks(input)) return false;
   const Size size = unpooled_size(op, input.shape);
-  return winograd::Tiling::of(op, input.shape).cost < 9.0 * size.width * size.height;
+  return winograd::Tiling::of(op, input.shape, machine.lanes()).cost < 9.0 * size.width * size.height;
 }
 
 std::unique_ptr<ConvolutionKernel> winograd_convolution(const Machine& machine, const Step& step, bool lean) {
-  // Only this kernel can pool such an input, though pooling leaves it fewer tiles to choose from.
+  // Judged without its pool, as `fuses_pool` did. Pooling forces even tiles, which may cost more, but im2col cannot
+  // pool.
   ops::Convolution op = std::get<ops::Convolution>(step.node.op);
   op.epilogue.pool = false;
   const bool suits = machine.is_blocked(step) && suits_winograd(machine, op, step.inputs[0]);

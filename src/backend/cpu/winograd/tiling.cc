@@ -18,23 +18,34 @@ std::vector<Axis> ways_to_cut(int length, int stride, int unit) {
 
 }  // namespace
 
-Tiling Tiling::of(const ops::Convolution& op, const Shape& input) {
+Tiling Tiling::of(const ops::Convolution& op, const Shape& input, int lanes) {
   // Transforming a vector costs about as much as multiplying it with so many filters, and evaluating a weight as much
   // as using it on so many tiles.
   constexpr double kTransformCost = 7;
-  constexpr double kEvaluationCost = 2.5;
+  constexpr double kEvaluationCost = 2;
   const double transforms = kTransformCost / input.channels + kTransformCost / op.filters;
+  const double padding =
+      static_cast<double>(round_up(op.filters, kWinogradVectors * lanes)) / round_up(op.filters, lanes);
   const Size size = unpooled_size(op, input);
   const int unit = op.epilogue.pool ? 2 : 1;
   std::vector<Tiling> tilings;
   for (const Axis& down : ways_to_cut(size.height, op.stride.height, unit)) {
     for (const Axis& across : ways_to_cut(size.width, op.stride.width, unit)) {
-      tilings.push_back(
-          {down, across,
-           (1 + transforms) * down.products() * across.products() + kEvaluationCost * down.points() * across.points()});
+      Tiling& tiling = tilings.emplace_back(Tiling{down, across, 0});
+      const int evaluations = Partition(tiling.tiles(), tiling.run_tiles(input.channels)).count * tiling.points();
+      tiling.cost =
+          (padding + transforms) * down.products() * across.products() + padding * kEvaluationCost * evaluations;
     }
   }
   return std::ranges::min(tilings, {}, &Tiling::cost);
+}
+
+int Tiling::run_tiles(int channels) const {
+  // The sums and one slab of input should fit the second-level cache, and each thread has a whole run's input.
+  constexpr int kMostPoints = 3000;
+  constexpr int kMostFloats = 1 << 20;
+  const int fitting = std::min(kMostPoints, kMostFloats / channels) / points();
+  return std::clamp(fitting, kTilePixels, TileRun::kMostTiles / 2);  // runs are only about as long as wanted
 }
 
 TileRun::TileRun(const Tiling& tiling, int first, int count)

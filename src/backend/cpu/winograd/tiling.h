@@ -11,7 +11,7 @@ namespace nightglass::cpu::winograd {
 /// One side of the output, cut into tiles of at most two sizes.
 struct Axis {
   int stride;
-  int unit;  ///< Tiles begin at its multiples.
+  int unit;  ///< 2 with pooling, else 1. `tiles` counts in these.
   Partition tiles;
 
   int first(int tile) const { return tiles.first(tile) * unit; }
@@ -25,19 +25,22 @@ struct Axis {
   int products() const { return tiles.count * window_of(0, stride) + tiles.total * unit * stride; }
 };
 
-/// The cheapest tiles for a convolution. They depend on its shape alone, so that nothing else changes a result.
+/// The cheapest tiles for a convolution. They do not depend on threads or memory, so those change no result.
 struct Tiling {
   Axis down;
   Axis across;
   double cost;  ///< In multiplications for each pair of a channel and a filter.
 
-  static Tiling of(const ops::Convolution& op, const Shape& input);
+  static Tiling of(const ops::Convolution& op, const Shape& input, int lanes);
 
   int tiles() const { return down.tiles.count * across.tiles.count; }
   int points() const { return down.points() * across.points(); }
+  /// About so many tiles should share an evaluation of the weights.
+  int run_tiles(int channels) const;
 };
 
-/// Tiles that follow each other. Their slots are in such an order that those which have a point lie side by side.
+/// Consecutive tiles. A tile's slot is its index in the scratch memory. Slots are sorted by Kind, so the tiles that
+/// have any one point are one range.
 class TileRun {
  public:
   static constexpr int kMostTiles = 72;

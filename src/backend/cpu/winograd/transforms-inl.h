@@ -17,7 +17,7 @@ HWY_INLINE Vector add_times(double factor, Vector a, Vector b) {
   return factor == 1 ? b + a : factor == -1 ? b - a : mul_add(static_cast<float>(factor), a, b);
 }
 
-/// With the values in place of the powers. The polynomial's leading coefficient is 1.
+/// Σ polynomial[k]·values[k], where polynomial[kDegree] is 1.
 template <int kDegree>
 HWY_INLINE Vector substitute(const Polynomial& polynomial, const Vector* values) {
   Vector sum = values[kDegree];
@@ -32,7 +32,8 @@ HWY_INLINE void to_points(const Vector* values, Vector* points) {
     constexpr int kLast = kFirst > kAtInfinity && kFirst + 1 < kPoints ? kFirst + 1 : kFirst;
     constexpr Polynomial kShared = winograd::vanishing_but_at(kPoints, kFirst, kLast);
     if constexpr (kLast == kFirst) {
-      points[kFirst] = substitute < kFirst == kAtInfinity ? kPoints - 1 : kPoints - 2 > (kShared, values);
+      constexpr int kDegree = kFirst == kAtInfinity ? kPoints - 1 : kPoints - 2;
+      points[kFirst] = substitute<kDegree>(kShared, values);
     } else {
       const Vector low = substitute<kPoints - 3>(kShared, values);
       const Vector high = substitute<kPoints - 3>(kShared, values + 1);
@@ -63,7 +64,8 @@ HWY_INLINE void from_points(const Vector* sums, Vector* outputs) {
   }
 }
 
-/// Among a window's points, the place of one that is evaluated, and at stride 2 that of an odd input.
+/// Where a point of the transform lies among a window's. At stride 2 their order is 0, infinity, an odd input, a node,
+/// an odd input, and so on.
 template <int kStride>
 constexpr int evaluated_place(int index) {
   return kStride == 1 || index < 2 ? index : 2 * index - 1;
@@ -76,8 +78,8 @@ constexpr int odd_place(int index) {
 template <class Float>
 struct Lines {
   Float* first;
-  Stride along;
-  Stride across;
+  Stride along;   ///< Within a line.
+  Stride across;  ///< To the next line.
 };
 
 using WindowLines = std::array<const float*, kLongestWindow>;
@@ -139,6 +141,7 @@ HWY_ALIGN constexpr std::array<float, kTileLine> kZeroLine{};
 
 void winograd_input(Plane<const float> input, int padding, const WinogradPoints& points) {
   HWY_ALIGN std::array<float, kLongestWindow * kTileLine> columns;
+  WindowLines lines{};
   const Size stride = points.stride;
   for (const WinogradTile& tile : points.tiles) {
     const int top = tile.y * stride.height - padding;
@@ -147,7 +150,6 @@ void winograd_input(Plane<const float> input, int padding, const WinogradPoints&
     const int width = winograd::window_of(tile.size.width, stride.width);
     const int begin = std::clamp(left, 0, input.width);
     const int end = std::clamp(left + width, 0, input.width);
-    WindowLines lines;
     for (int i = 0, y = top; i < height; ++i, ++y) {
       lines[i] =
           y >= 0 && y < input.height ? input.data + (Stride{y} * input.width + begin) * kLanes : kZeroLine.data();
@@ -197,7 +199,7 @@ void winograd_output(const WinogradPoints& sums, const float* bias, const Finish
       store_pooled_tile(to.first, tile, output);
     } else if (!rectifier.is_all || epilogue.residual) {
       for (Stride at = corner; at < corner + height * output_row; at += output_row)
-        finish_in_place(epilogue, output.data + at, finish.residual + at, width);
+        finish_in_place(epilogue, output.data + at, epilogue.residual ? finish.residual + at : nullptr, width);
     }
   }
 }
