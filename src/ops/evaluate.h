@@ -67,17 +67,16 @@ NG_PACK(sign, Sign) {
 NG_PACK(pool, Pool) {
   const Span rows = pool_span(op, y, op.stride.height, shape_of(in.input).height);
   const Span columns = pool_span(op, x, op.stride.width, shape_of(in.input).width);
-  Pack largest = -FLT_MAX;
-  Pack sum = 0;
+  // With a maximum and a sum side by side, PoCL 6.0 aborts while it compiles this.
+  const bool is_max = op.kind == Pool::Kind::max;
+  Pack total = is_max ? -FLT_MAX : 0.F;
   for (int i = rows.begin; i < rows.end; ++i) {
     for (int j = columns.begin; j < columns.end; ++j) {
       const Pack value = pack_at(in.input, c, i, j);
-      largest = greater(largest, value);
-      sum += value;
+      total = is_max ? greater(total, value) : total + value;
     }
   }
-  if (op.kind == Pool::Kind::max) return largest;
-  return sum / window_area(rows, columns);
+  return is_max ? total : total / window_area(rows, columns);
 }
 
 NG_PACK(global_average, GlobalAverage) {
