@@ -138,7 +138,8 @@ CombinedNmsResult combined_nms(const TensorView& boxes, const TensorView& scores
   return at_boundary([&] {
     ops::NmsJob job = make_job(boxes, scores, options);
     for (const auto& input : inputs_of(job)) require_held(runner_on(kHost), input);
-    const NmsRunner& runner = runner_on(options.device.empty() ? kHost : options.device);
+    const std::string device = options.device.empty() ? kHost : options.device;
+    const NmsRunner& runner = runner_on(device);
 
     const std::int64_t rows = job.images * job.rows;
     CombinedNmsResult result{

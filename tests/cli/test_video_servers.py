@@ -210,7 +210,7 @@ def test_a_redirect_takes_no_password_to_another_host_or_out_of_tls(certificates
         assert "another host" in detect(first.address, status=1).only["error"]
         assert "not encrypted" in detect(secure.address, "--tls-ca", certificates[0], status=1).only["error"]
         assert not second.authorizations
-        first.moved_to = secure.moved_to
+        first.moved_to = f"rtsp://{first.host}/elsewhere"
         assert len(detect(first.address, "--frames", 2).lines) == 2
 
     logins = []

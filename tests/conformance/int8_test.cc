@@ -199,7 +199,7 @@ TEST_P(Int8, ConvolutionsGiveThePlainIntegerSums) {
       EXPECT_LE(relative_error(got.values, expected), 2e-6) << "case " << i << ", " << entry.kernel->name();
     }
   }
-  EXPECT_EQ(by_winograd, GetParam().multiplier == "AMX" || GetParam().multiplier == "portable" ? 0 : 4);
+  EXPECT_EQ(by_winograd, GetParam().multiplier == "AMX" || GetParam().instruction_set == "SCALAR" ? 0 : 4);
 }
 
 /// A sum that lies on the edge between two bytes may fall either way, and the next layers spread that. So every value

@@ -130,7 +130,7 @@ class RtspCamera(Camera):
             status, extra, body = "200 OK", "Session: 1\r\n", ""
             if not self.admits(headers["Authorization"]):
                 status, extra = "401 Unauthorized", 'WWW-Authenticate: Basic realm="camera"\r\n'
-            elif self.moved_to:
+            elif self.moved_to and not line.split()[1].startswith(self.moved_to):
                 status, extra = "302 Moved", f"Location: {self.moved_to}\r\n"
             elif line.startswith("DESCRIBE"):
                 body = self.DESCRIPTION
