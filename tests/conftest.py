@@ -24,8 +24,6 @@ os.environ["ASAN_OPTIONS"] = "exitcode=99:use_sigaltstack=0:detect_stack_use_aft
 if "NIGHTGLASS_BIN" in os.environ:
     # UCX, which MPICH loads, writes a jump over the start of mmap. A sanitizer's mmap is too short for that.
     os.environ["UCX_MEM_MMAP_HOOK_MODE"] = "none"
-    # It also probes other processes with addresses that a sanitizer takes for its own.
-    os.environ["UCX_TLS"] = "^cma"
 
 
 @pytest.fixture(scope="session", autouse=True)

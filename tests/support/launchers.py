@@ -15,7 +15,8 @@ FAMILIES = ["openmpi", "mpich"]
 _OPEN_MPI = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
 _LOCAL = {
     "openmpi": [*_OPEN_MPI, "--mca", "btl", "self,vader"],
-    "mpich": ["-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", "127.0.0.1", "-genv", "UCX_TLS", "self,sm"],
+    # `sm` would add reads of other processes' memory, on which AddressSanitizer crashes.
+    "mpich": ["-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", "127.0.0.1", "-genv", "UCX_TLS", "self,mm"],
 }
 # MPI and PoCL's compiler do not free all that they allocate.
 ALLOW_LEAKS = "detect_leaks=0"
