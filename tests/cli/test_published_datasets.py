@@ -1,169 +1,44 @@
-"""Datasets in the forms that they are published in. All are made of the four pictures that the small detector knows."""
+"""Datasets in the forms that they are published in."""
 
 import json
-import os
-import random
 import shutil
 from pathlib import Path
 
 import pytest
 from command import MESSY, model, nightglass
-
-NAMES = ["red square", "blue disc"]
-CFG = MESSY / "cfg/clean.cfg"
-SPLITS = {"train": [0, 1, 2], "val": [3]}
-YAML_NAMES = "names: [red square, blue disc]\n"
+from dataset_forms import (
+    CFG,
+    NAMES,
+    YAML_NAMES,
+    assert_said,
+    boxes_by_name,
+    check,
+    coco_of,
+    cvat,
+    darknet_lists,
+    evaluate,
+    in_a_subfolder,
+    labelimg,
+    lay_out,
+    noise,
+    official_coco,
+    pascal_voc,
+    picture,
+    roboflow_coco,
+    roboflow_yolo,
+    said,
+    swap_classes,
+    ultralytics,
+    voc_in_any_folders,
+    voc_text,
+    write,
+    yolo_text,
+)
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(path, text):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return path
-
-
-def picture(path, n):
-    return write(path, (MESSY / f"set/{n}.png").read_bytes())
-
-
-def rows(n):
-    lines = (MESSY / f"set/{n}.txt").read_text().splitlines()
-    return [(int(line.split()[0]), *map(float, line.split()[1:])) for line in lines]
-
-
-def pixels(n):
-    return [(NAMES[c], (x - w / 2) * 128, (y - h / 2) * 96, w * 128, h * 96) for c, x, y, w, h in rows(n)]
-
-
-def yolo_text(n, change=lambda *row: row):
-    return "".join(" ".join(map(str, change(*row))) + "\n" for row in rows(n))
-
-
-def swap_classes(c, *box):
-    return 1 - c, *box
-
-
-def voc_text(n):
-    box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
-    objects = [
-        f"<object><name>{c}</name>{box.format(x + 1, y + 1, x + w, y + h)}</object>" for c, x, y, w, h in pixels(n)
-    ]
-    return f"<annotation>{''.join(objects)}</annotation>"
-
-
-def coco_of(numbers, categories=NAMES, first_id=1, file_name="{}.png"):
-    boxes = [(n, name, box) for n in numbers for name, *box in pixels(n)]
-    return {
-        "images": [{"id": n, "file_name": file_name.format(n), "width": 128, "height": 96} for n in numbers],
-        "annotations": [
-            {"id": i, "image_id": n, "category_id": categories.index(name) + first_id, "bbox": box}
-            for i, (n, name, box) in enumerate(boxes)
-        ],
-        "categories": [
-            {"id": i, "name": name, "supercategory": "none" if name == "shapes" else "shapes"}
-            for i, name in enumerate(categories, first_id)
-        ],
-    }
-
-
-def lay_out(images, labels=None, text=yolo_text, splits=SPLITS):
-    for split, numbers in splits.items():
-        for n in numbers:
-            picture(images.format(split=split, n=n), n)
-            if labels:
-                write(labels.format(split=split, n=n), text(n))
-
-
-def ultralytics(yaml="train: images/train\nval: images/val\n" + YAML_NAMES, text=yolo_text):
-    lay_out("set/images/{split}/{n}.png", "set/labels/{split}/{n}.txt", text)
-    return write("set/data.yaml", yaml)
-
-
-def roboflow_yolo():
-    lay_out("set/{split}/images/{n}.png", "set/{split}/labels/{n}.txt", splits={"train": [0, 1, 2], "valid": [3]})
-    picture("train/images/of another dataset.png", 0)
-    write("set/data.yaml", "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnc: 2\n" + YAML_NAMES)
-
-
-def roboflow_coco():
-    lay_out("set/{split}/{n}.png")
-    for split, categories in [("train", NAMES), ("val", NAMES[::-1])]:
-        coco = coco_of(SPLITS[split], ["shapes", *categories], 0)
-        write(f"set/{split}/_annotations.coco.json", json.dumps(coco))
-    return "set/val/_annotations.coco.json"
-
-
-def official_coco():
-    lay_out("set/{split}2017/{n}.png")
-    for split, numbers in SPLITS.items():
-        for task in ["instances", "person_keypoints"]:
-            write(f"set/annotations/{task}_{split}2017.json", json.dumps(coco_of(numbers), indent=1).encode("utf-16"))
-    return "set/annotations/instances_val2017.json"
-
-
-def pascal_voc():
-    lay_out("set/VOC2007/JPEGImages/{n}.png", "set/VOC2007/Annotations/{n}.xml", voc_text)
-    lay_out("set/VOC2007/SegmentationClass/{n}.png")
-    lists = {"Main/train": "0\n1\n2", "Main/val": "3\r\n", "Main/trainval": "0\n1\n2\n3", "Layout/val": "0 1"}
-    for name, text in (lists | {"Main/disc_val": "0 -1"}).items():
-        write(f"set/VOC2007/ImageSets/{name}.txt", text)
-
-
-def voc_in_any_folders():
-    lay_out("set/{split}_img/{n}.png", "set/{split}_annots/{n}.xml", voc_text)
-
-
-def labelimg():
-    lay_out("set/{split}/{n}.png", "set/{split}/{n}.txt")
-    write("set/train/classes.txt", "red square\n")
-    write("set/val/classes.txt", "\ufeffred square\r\nblue disc\r\n")
-
-
-def darknet_lists():
-    lay_out("set/obj/{n}.png", "set/obj/{n}.txt")
-    write("set/obj.names", "\n".join(NAMES))
-    for split, numbers in SPLITS.items():
-        write(f"set/{split}.txt", "".join(f"C:\\darknet\\data\\obj\\{n}.png\n" for n in numbers))
-    return "set/val.txt"
-
-
-def cvat():
-    darknet_lists()
-    write("set/obj.data", "classes = 2\ntrain = data/train.txt\nvalid = data/val.txt\nnames = data/obj.names\n")
-
-
-def in_a_subfolder():
-    ultralytics()
-    picture("set/example.png", 0)
-    write("set/yolov5s.yaml", "nc: 80\nbackbone: []\n")
-    Path("set/unpacked").mkdir()
-    for name in ["images", "labels", "data.yaml"]:
-        Path("set", name).rename(f"set/unpacked/{name}")
-
-
-def check(dataset="set", *arguments, status=0):
-    return nightglass("check", dataset, *arguments, "--json", status=status).only
-
-
-def evaluate(dataset="set", *arguments, **files):
-    return nightglass("eval", dataset, *model(**files), "--json", *arguments).only
-
-
-def said(report, severity):
-    problems = [problem for problem in report["problems"] if problem["severity"] == severity]
-    return [f"{problem['kind']} {text}".replace(os.sep, "/") for problem in problems for text in problem["messages"]]
-
-
-def assert_said(report, severity, *parts):
-    assert any(all(part in text for part in parts) for text in said(report, severity)), report["problems"]
-
-
-def boxes_by_name(summary):
-    return {row["name"]: row["boxes"] for row in summary["classes"]}
 
 
 def assert_is_the_set(dataset):
@@ -471,86 +346,6 @@ def test_a_missing_voc_file_is_called_one():
     pascal_voc()
     Path("set/VOC2007/Annotations/1.xml").unlink()
     assert_said(check(), "warning", "without a label file", "Annotations/1.xml")
-
-
-def noise(path, seed, labels, scale=1, brighter=0):
-    """Coloured squares, which only the same seed repeats."""
-    colours = random.Random(seed)
-    cells = [[bytes(colours.randrange(250) + brighter for _ in range(3)) for _ in range(12)] for _ in range(12)]
-    lines = [b"".join(cell * scale for cell in row) * scale for row in cells]
-    write(f"{path}.ppm", f"P6 {12 * scale} {12 * scale} 255\n".encode() + b"".join(lines))
-    write(f"{path}.txt", "".join(f"{c} 0.5 0.5 0.4 0.4\n" for c in labels))
-
-
-def test_a_fifth_is_held_out_with_each_class_on_both_sides_and_copies_on_one():
-    for n in range(40):
-        noise(f"set/{n}", n, [0, 1] if n in (7, 23) else [0])
-    for n in range(10):
-        noise(f"set/copy {n}", 100, [2], scale=1 + n % 3, brighter=n % 2)
-    report = check()
-    assert (report["held_out"], report["train"]["images"], report["valid"]["images"]) == (True, 40, 10)
-    assert [boxes_by_name(report[key]) for key in ("train", "valid")] == [
-        {"0": 30, "1": 1, "2": 10},
-        {"0": 10, "1": 1, "2": 0},
-    ]
-    assert_said(report, "warning", "too few different images", "class 2")
-    assert_said(report, "note", "10 of its 50 images are held out")
-
-
-@pytest.mark.parametrize("through", ["folder", "data file"])
-def test_pictures_in_both_splits(through):
-    for n in range(4):
-        noise(f"set/train/{n}", n, [0, 1])
-    noise("set/val/same", 0, [1])
-    noise("set/val/larger", 1, [0, 1], scale=3, brighter=1)
-    noise("set/val/new", 9, [0, 1])
-    noise("set/val/same scene with another object", 2, [1], brighter=4)
-    report = check() if through == "folder" else check(write("a.data", "train=set/train\nvalid=set/val"), CFG)
-    assert len([text for text in said(report, "warning") if "also trained on" in text]) == 2
-    assert_said(report, "warning", "val/same.ppm: is a copy of set/train/0.ppm")
-    assert_said(report, "warning", "val/larger.ppm: looks the same as set/train/1.ppm")
-
-
-@pytest.mark.parametrize(
-    ("convert", "meant"),
-    [
-        (lambda x, y, w, h: (x, y, w, h), "left, top, width and height"),
-        (lambda x, y, w, h: (x, y, x + w, y + h), "corners"),
-        (lambda x, y, w, h: (x + w / 2, y + h / 2, w, h), None),
-    ],
-)
-def test_labels_in_another_convention(convert, meant):
-    places = random.Random(1)
-    boxes = [(places.uniform(0, 0.85), places.uniform(0, 0.85), 0.15, 0.15) for _ in range(60)]
-    picture("set/0.png", 0)
-    write("set/0.txt", "".join("0 {} {} {} {}\n".format(*convert(*box)) for box in boxes))
-    warnings = [text for text in said(check(), "warning") if "reach outside" in text]
-    assert [f"as {meant} would" in text for text in warnings] == [True] * bool(meant)
-
-
-@pytest.mark.parametrize(
-    ("head", "anchors", "parts"),
-    [
-        ("yolo", "12,16, 16,22, 22,28", None),
-        ("yolo", "1.5,2, 2,2.75, 2.75,3.5", ["my.cfg:10", "wrong unit", "in cells of the grid", "--size 64x64"]),
-        ("yolo", ".19,.25, .25,.34, .34,.44", ["wrong unit", "fractions"]),
-        ("yolo", "150,150, 200,200, 300,300", ["fit badly", "100%"]),
-        ("region", "1.5,2, 2,2.75, 2.75,3.5", None),
-        ("region", "12,16, 16,22, 22,28", ["wrong unit", "in pixels", "--size 8x8"]),
-    ],
-)
-def test_anchors_in_the_wrong_unit(head, anchors, parts):
-    layers = f"[conv]\nfilters=21\nstride=8\n[{head}]\nclasses=2\nanchors={anchors}\nnum=3\n"
-    report = check(ultralytics(), write("my.cfg", "[net]\nwidth=64\nheight=64\nchannels=3\n" + layers))
-    assert len(said(report, "warning")) == bool(parts)
-    if parts:
-        assert_said(report, "warning", *parts)
-
-
-def test_boxes_too_small_for_the_input():
-    file = ultralytics(text=lambda n: yolo_text(n, lambda c, x, y, w, h: (c, x, y, w / (1 + 7 * c), h / (1 + 7 * c))))
-    assert_said(check(file, CFG), "warning", "too small for the input of 64x64", "(blue disc): 3 of 3", "0.png")
-    assert not any("too small" in text for text in said(check(file, CFG, "--size", "320x320"), "warning"))
 
 
 def test_anchors_and_quantize_take_a_dataset():
