@@ -10,6 +10,7 @@
 #include "backend/cuda/hopper_tiling.h"
 #include "backend/cuda/kernels/hopper_job.h"
 #include "backend/cuda/kernels/view.h"
+#include "backend/cuda/tensor_maps.h"
 #include "backend/cuda/tiling.h"
 #include "backend/frame_packer.h"
 #include "backend/registry.h"
@@ -119,6 +120,17 @@ TEST(HopperTiling, EachFitsAndHasWorkForEveryBlock) {
       ASSERT_TRUE(tiling.splits == 1 || tiling.row_blocks * tiling.warp_groups >= whole.tiles);
       ASSERT_TRUE(tiling.lag < tiling.weight_stages || whole.keeps_weights);
     }
+  }
+}
+
+TEST(HopperTiling, OffersSpansForNarrowMapsOfThreeByThreeWindows) {
+  std::mt19937 random(5);
+  const Capabilities gpu{.multiprocessors = 132, .shared_bytes = 227 << 10};
+  for (int i = 0; i < 300; ++i) {
+    const HopperConvolution job = random_hopper_job(random);
+    const bool has_patches = suits_patches(job.op, job.input.shape, job.type);
+    EXPECT_EQ(std::ranges::count(hopper_tilings(job, gpu), Gather::spans, &HopperTiling::gather) > 0,
+              has_patches && job.op.size.width == 3 && job.map.width <= 94);
   }
 }
 

@@ -30,8 +30,11 @@ constexpr double kSplit = 1490;          // meeting the other splits
 constexpr double kSplitColumn = 6.5;     // adding a column of one of them
 constexpr double kClusterFactor = 1.21;  // large clusters leave some multiprocessors over
 constexpr double kNeighbour = 88;        // for each further block on a multiprocessor
-/// If it has no room to start beside its neighbours. This one is from the times within a network.
-constexpr double kLateStart = 500;
+// These are from the times within networks.
+constexpr double kLateStart = 500;  // if it has no room to start beside its neighbours
+// Most small layers take the tile of 64x64, so the code of another one is not in the cache.
+constexpr double kNarrowTile = 700;
+constexpr double kWideTile = 700;
 }  // namespace cost
 
 /// The limits overlap in part, so the time is somewhat more than the largest of them.
@@ -86,7 +89,7 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
   // For one step of one tile.
   const bool holds_weights = tiling.weight_stages >= rounds;
   const double input_bytes =
-      tiling.gather == Gather::patches ? strips.copy_bytes : cost::kIm2colFactor * strips.load_bytes;
+      tiling.gather == Gather::im2col ? cost::kIm2colFactor * strips.load_bytes : strips.copy_bytes;
   const double input_kibibytes = tile_strips * input_bytes / strips.load_steps / 1024;
   const double weight_kibibytes = columns * kStepBytes / 1024.0;
   const double kibibytes = input_kibibytes + weight_kibibytes * (holds_weights ? 1 : turns) / block_tiles;
@@ -114,6 +117,9 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
                            (tiling.warp_groups == 1 || !job.backwards);
   return work + cost::kStart * waves + cost::kFirstInput * block_inputs * strips.load_steps +
          cost::kNeighbour * busiest + (leaves_room ? 0 : cost::kLateStart) +
+         (columns < 64   ? cost::kNarrowTile
+          : columns > 64 ? cost::kWideTile
+                         : 0) +
          (tiling.splits > 1 ? cost::kSplit + cost::kSplitColumn * columns * tiling.splits : 0);
 }
 

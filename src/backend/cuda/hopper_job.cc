@@ -14,6 +14,28 @@ constexpr int kPieceCycles = 256;
 constexpr int kFewestPieces = 4;
 constexpr int kMostPieces = 24;
 
+/// How many patches cover a map, or with spans how many pixels it has with its zeros.
+Size places_of(Size map, Gather gather) {
+  if (gather == Gather::spans) return {map.width + 1, map.height + 1};
+  return {ceil_div(map.width, kPatchSide), ceil_div(map.height, kPatchSide)};
+}
+
+unsigned choices_of(const HopperConvolution& job, const HopperTiling& tiling) {
+  using enum ops::Activation;
+  const ops::Epilogue& epilogue = job.op.epilogue;
+  const auto is_usual = [&](const View& tensor) {
+    return tensor.data == nullptr || (tensor.quantization.scale > 0) == (job.type == ElementType::uint8);
+  };
+  const bool is_quick = job.output.data != nullptr && is_usual(job.output) && is_usual(job.sibling) &&
+                        is_usual(job.residual) && !job.upsampled && epilogue.after_residual == linear &&
+                        std::ranges::count(std::array{linear, leaky, mish, swish}, epilogue.activation) > 0;
+  const auto bit = [](HopperJob::Choice choice, bool holds) { return holds ? unsigned{choice} : 0; };
+  return bit(HopperJob::kSplit, tiling.splits > 1) | bit(HopperJob::kQuick, is_quick) |
+         bit(HopperJob::kLeaky, epilogue.activation == leaky) | bit(HopperJob::kMish, epilogue.activation == mish) |
+         bit(HopperJob::kSwish, epilogue.activation == swish) | bit(HopperJob::kResidual, epilogue.residual) |
+         bit(HopperJob::kPooled, job.pooled.data != nullptr);
+}
+
 void lay_out_shared_memory(HopperJob& job) {
   const HopperTiling& tiling = job.tiling;
   int end = 0;
@@ -30,25 +52,24 @@ void lay_out_shared_memory(HopperJob& job) {
   }
   job.constant_offset = take(tiling.constant_bytes());
   job.weight_ring.barriers = barriers(2 * tiling.weight_stages);
-  for (int i = 0; i < tiling.warp_groups; ++i) {
-    job.input_rings[i].barriers = barriers(2 * tiling.input_stages);
-    job.exchange_barriers[i] = barriers(1);
-  }
+  for (int i = 0; i < tiling.warp_groups; ++i) job.input_rings[i].barriers = barriers(2 * tiling.input_stages);
+  for (int i = 0; i < tiling.warp_groups; ++i) job.exchange_barriers[i] = barriers(1);
 }
 
-/// With im2col, a stage has the runs of a round one after the other, each for all strips. A patch is one run, in which
-/// a tap is a shift by some pixels.
+/// With im2col, a stage has the runs of a round one after the other, each for all strips. A patch or a span is one run,
+/// in which a tap is a shift by some pixels.
 void find_slices(HopperJob& job) {
   const int run_bytes = job.strips.run_bytes;
-  const bool patches = job.tiling.gather == Gather::patches;
+  const bool shifts = job.tiling.gather != Gather::im2col;
   const Size window = job.op.size;
-  job.group_rows = patches ? kPatchSide + window.width - 1 : kPatchSide;
-  job.strip_chunks = (patches ? job.strips.load_bytes : job.strips.copy_bytes) / kChunkBytes;
+  job.group_rows = job.tiling.gather == Gather::patches ? kPatchSide + window.width - 1 : kPatchSide;
+  job.strip_chunks = (shifts ? job.strips.load_bytes : job.strips.copy_bytes) / kChunkBytes;
+  const int pitch = job.tiling.gather == Gather::spans ? job.places_across.value() : job.group_rows;
   for (int slice = 0; slice < 4 * job.strips.load_steps; ++slice) {
     // Past the last tap the weights are zeros, so any finite input will do.
     const int run = slice * kSliceBytes / run_bytes;
     const int tap = run % (window.width * window.height);
-    const int row = patches ? tap / window.width * job.group_rows + tap % window.width : run * job.tiling.tile.rows;
+    const int row = shifts ? tap / window.width * pitch + tap % window.width : run * job.tiling.tile.rows;
     job.slices[slice / 4][slice % 4] = (row * run_bytes + slice * kSliceBytes % run_bytes) / kChunkBytes;
   }
 }
@@ -75,12 +96,20 @@ Strips::Strips(const HopperConvolution& job, Gather gather, int round_steps) {
   run_bytes = window.width == 1 ? kStepBytes : job.order.run.value() * kChunkBytes;
   if (gather == Gather::im2col) {
     count = ceil_div(job.rows, kStripRows);
-    copy_bytes = kStripRows * run_bytes;
+    copy_bytes = pixels * run_bytes;
     load_bytes = kStripRows * kStepBytes * round_steps;
     load_steps = round_steps;
   } else {
-    count = job.batch * ceil_div(job.map.width, kPatchSide) * ceil_div(job.map.height, kPatchSide);
-    copy_bytes = (kPatchSide + window.width - 1) * (kPatchSide + window.height - 1) * run_bytes;
+    const Size places = places_of(job.map, gather);
+    const std::int64_t all_places = std::int64_t{job.batch} * places.width * places.height;
+    if (gather == Gather::patches) {
+      count = static_cast<int>(all_places);
+      pixels = (kPatchSide + window.width - 1) * (kPatchSide + window.height - 1);
+    } else {
+      count = static_cast<int>(ceil_div(all_places - places.width - 1, kStripRows));  // the last places are padding
+      pixels = kStripRows + (window.height - 1) * places.width + window.width - 1;
+    }
+    copy_bytes = pixels * run_bytes;
     load_bytes = round_up(copy_bytes, kSwizzleBytes);
     load_steps = ceil_div(window.width * window.height * run_bytes, kStepBytes);
   }
@@ -91,25 +120,25 @@ HopperJob::HopperJob(const HopperConvolution& job, const HopperTiling& chosen, c
     : HopperConvolution(job),
       tiling(chosen),
       strips(job, chosen.gather, chosen.round_steps),
+      choices(choices_of(job, chosen)),
       tiles(ceil_div(strips.count, chosen.tile.rows / kStripRows)),
       splits(chosen.splits),
       column_tiles(ceil_div(job.group_filters, chosen.tile.columns)),
-      groups(job.op.groups),
-      row_blocks(chosen.row_blocks),
-      patches_across(ceil_div(job.map.width, kPatchSide)),
-      patches_down(ceil_div(job.map.height, kPatchSide)),
+      places_across(places_of(job.map, chosen.gather).width),
+      places_down(places_of(job.map, chosen.gather).height),
       group_bytes(job.input.shape.channels / job.op.groups * static_cast<int>(element_bytes(job.type))),
       load_rounds(strips.load_steps / chosen.round_steps),
       keeps_weights(chosen.splits == 1 && chosen.weight_stages * chosen.round_steps == job.order.steps()) {
   lay_out_shared_memory(*this);
   find_slices(*this);
+  for (int split = 0; split <= chosen.splits; ++split) first_loads[split] = split * strips.loads / chosen.splits;
   const int blocks = chosen.row_blocks * job.op.groups * column_tiles.value() * chosen.splits;
   const int cycles =
       job.order.steps() / chosen.splits * chosen.warp_groups * chosen.tile.rows * chosen.tile.columns / 32;
   const int pieces = std::min(kFewestPieces + cycles / kPieceCycles, kMostPieces);
   next_weight_bytes = static_cast<int>(std::min<std::int64_t>(next_weight_bytes / kChunkBytes * kChunkBytes,
                                                               std::int64_t{blocks} * pieces * kPrefetchPiece));
-  grid = {.blocks = dim3(blocks),
+  grid = {.blocks = dim3(chosen.splits, job.op.groups * column_tiles.value(), chosen.row_blocks),
           .threads = (1 + chosen.warp_groups) * kGroupThreads,
           .shared_bytes = chosen.shared_bytes(strips),
           .cluster = chosen.splits,

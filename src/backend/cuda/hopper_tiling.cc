@@ -93,6 +93,7 @@ std::vector<HopperTiling> hopper_tilings(const HopperConvolution& job, const Cap
     if (!pools) add_rounds(job, gpu, tile, Gather::im2col, tilings);
     if (pools || (job.op.size.width > 1 && suits_patches(job.op, job.input.shape, job.type)))
       add_rounds(job, gpu, tile, Gather::patches, tilings);
+    if (!pools && !is_large(tile) && suits_spans(job)) add_rounds(job, gpu, tile, Gather::spans, tilings);
   }
   return tilings;
 }

@@ -115,8 +115,22 @@ bool suits_patches(const ops::Convolution& op, const Shape& input, ElementType t
          op.size.width * op.size.height <= kMaxPatchSteps;
 }
 
+bool suits_spans(const HopperConvolution& job) {
+  // With longer rows, a span's border costs more than the patches that hang over the edge.
+  constexpr int kWidest = 94;
+  // The zeros make up to four times as many places as there are rows.
+  return suits_patches(job.op, job.input.shape, job.type) && job.op.size.width == 3 && job.op.padding == 1 &&
+         job.map.width <= kWidest && job.rows <= INT_MAX / 8;
+}
+
 CUtensorMap map_input(const Gpu& gpu, const HopperConvolution& job, const HopperTiling& tiling) {
-  const int run_bytes = Strips(job, tiling.gather).run_bytes;
+  const Strips strips(job, tiling.gather);
+  const int run_bytes = strips.run_bytes;
+  if (tiling.gather == Gather::spans) {
+    ops::Convolution padded = job.op;
+    padded.size = {2, 2};  // whose windows begin at each place of the padded map
+    return map_taps(gpu, job.input, job.type, job.batch, run_bytes, padded, strips.pixels);
+  }
   if (tiling.gather == Gather::im2col)
     return map_taps(gpu, job.input, job.type, job.batch, run_bytes, job.op, tiling.tile.rows);
   const int side = kPatchSide + reach(job.op);

@@ -23,6 +23,9 @@ bool suits_hopper(const ops::Convolution& op, const Shape& input, ElementType ty
 /// Whether it can gather them as patches too.
 bool suits_patches(const ops::Convolution& op, const Shape& input, ElementType type);
 
+/// And as spans.
+bool suits_spans(const HopperConvolution& job);
+
 CUtensorMap map_input(const Gpu& gpu, const HopperConvolution& job, const HopperTiling& tiling);
 
 /// For squares of an input in thin blocks, whose width is even. The first column of each must be even too.

@@ -70,14 +70,16 @@ NG_DEVICE void fetch_im2col(const HopperJob& job, const BlockShare& share, int w
   });
 }
 
+/// Or spans.
 template <int kStrips>
 NG_DEVICE void fetch_patches(const HopperJob& job, const BlockShare& share, int warp_group) {
+  const bool is_span = kStrips == 1 && job.tiling.gather == Gather::spans;
   Cursor place(job.input_rings[warp_group], shared_origin());
   share.for_each_tile(job, warp_group, [&](int tile) {
     Window corners[kStrips];
 #pragma unroll
     for (int i = 0; i < kStrips; ++i) {
-      const Window first = patch_at(job, tile * kStrips + i);
+      const Window first = is_span ? place_at(job, tile * kStripRows) : patch_at(job, tile * kStrips + i);
       corners[i] = {first.image, first.top - job.op.padding, first.left - job.op.padding};
     }
     await_own_inputs(job);
@@ -87,16 +89,20 @@ NG_DEVICE void fetch_patches(const HopperJob& job, const BlockShare& share, int 
       place.filled().arrive_expecting(kStrips * job.strips.copy_bytes);
 #pragma unroll
       for (int i = 0; i < kStrips; ++i) {
-        copy_patch(place.stage() + i * job.strips.load_bytes, job.input_map, corners[i],
-                   share.first_byte + load * kStepBytes, place.filled());
+        const unsigned to = place.stage() + i * job.strips.load_bytes;
+        const int channel = share.first_byte + load * kStepBytes;
+        if (is_span) {
+          copy_tap(to, job.input_map, corners[i], 0, 0, channel, place.filled());
+        } else {
+          copy_patch(to, job.input_map, corners[i], channel, place.filled());
+        }
       }
     }
   });
 }
 
 template <int kRows>
-NG_DEVICE void produce(const HopperJob& job, int warp) {
-  const BlockShare share(job);
+NG_DEVICE void produce(const HopperJob& job, const BlockShare& share, int warp) {
   if (warp == kSpareWarp) return prepare_next_kernel(job);
   if (warp == kWeightWarp) return fetch_weights(job, share);
   if (warp >= job.tiling.warp_groups) return;
@@ -194,64 +200,70 @@ class Consumer {
 };
 
 template <class T, int kRows, int kColumns>
-NG_DEVICE void consume(const HopperJob& job, int warp_group, int warp) {
-  BlockShare share(job);
+NG_DEVICE void consume(const HopperJob& job, BlockShare share, int warp_group, int warp) {
   share.first_filter = kept(share.first_filter);
   share.filters = kept(share.filters);
   share.split = kept(share.split);
-  const int threads = job.tiling.warp_groups * kGroupThreads;
-  HopperTile<T, kRows, kColumns>::stage_constants(job, share, thread_index() - kGroupThreads, threads);
-  asm volatile("bar.sync 2, %0;" ::"r"(threads + kGroupThreads) : "memory");
+  asm volatile("bar.sync 2, %0;" ::"r"(job.tiling.warp_groups * kGroupThreads) : "memory");
   if (job.splits.value() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
   const unsigned origin = kept(shared_origin());
   Consumer<T, kRows, kColumns> consumer(job, share, warp_group, origin);
-  HopperTile<T, kRows, kColumns>::clear_moments(job, share, warp_group, warp);
+  if (std::is_same_v<T, Bfloat16> && job.moments != nullptr && finishes_rows(job, share, warp)) {
+    await_own_inputs(job);
+    Moments(job, share, warp_group, warp).clear(kColumns / kPanelColumns);
+  }
   const bool sits_out = share.for_each_tile(job, warp_group, [&](int index) {
     HopperTile<T, kRows, kColumns> tile(job, share, origin, warp, index);
-    tile.fetch_residual();
+    tile.prepare_writing();
     consumer.multiply(tile.sums);
     tile.write(warp_group);
   });
   if (sits_out) consumer.pass();
 }
 
-/// By the first group. Each warp has the barriers of its own ring, so only the other groups wait for this.
-template <class T, int kRows, int kColumns>
-NG_DEVICE void set_up_barriers(const HopperJob& job, int warp) {
+/// A thread takes a while over each barrier, so one thread of each of the first eight warps does some.
+template <class T, int kColumns>
+NG_DEVICE void set_up_barriers(const HopperJob& job, const BlockShare& share, int warp) {
   constexpr int kReaders = kGroupThreads / kWarp;
-  if (warp == kWeightWarp) {
-    if (is_elected()) prefetch_map(job.weight_map);
-    Cursor(job.weight_ring, shared_origin()).initialize(job.tiling.warp_groups * kReaders);
-  } else if (warp < job.tiling.warp_groups) {
-    if (is_elected()) prefetch_map(job.input_map);
-    Cursor(job.input_rings[warp], shared_origin()).initialize(kReaders);
-    if (job.splits.value() > 1 && is_elected()) {
-      const Barrier exchanged{shared_origin() + job.exchange_barriers[warp]};
-      exchanged.initialize(1);
-      exchanged.arrive_expecting(HopperTile<T, kRows, kColumns>::expected_bytes(job, BlockShare(job)));
-    }
+  const HopperTiling& tiling = job.tiling;
+  if (warp >= 2 * kReaders || !is_elected()) return;
+  if (warp == 0) prefetch_map(job.input_map);
+  if (warp == kWeightWarp) prefetch_map(job.weight_map);
+  const unsigned origin = shared_origin();
+#pragma unroll 1
+  for (int stage = warp; stage < tiling.weight_stages + tiling.warp_groups * tiling.input_stages;
+       stage += 2 * kReaders) {
+    const unsigned filled = origin + job.weight_ring.barriers + stage * 2 * Barrier::kBytes;
+    Barrier{filled}.initialize(1);
+    Barrier{filled + Barrier::kBytes}.initialize(stage < tiling.weight_stages ? tiling.warp_groups * kReaders
+                                                                              : kReaders);
   }
-  publish_shared_memory();
-  __syncwarp();
-  asm volatile("bar.arrive 2, %0;" ::"r"((1 + job.tiling.warp_groups) * kGroupThreads) : "memory");
+  if (job.splits.value() > 1 && warp < tiling.warp_groups)
+    SplitSums<T, kColumns>{job, share.split, origin, warp, 0}.set_up();
 }
 
 template <class T, int kRows, int kColumns>
 NG_DEVICE void run_block(const HopperJob& job) {
+  using OwnTile = HopperTile<T, kRows, kColumns>;
   constexpr int kFirst = first_registers(Tile{kRows, kColumns});
   constexpr int kKept = is_large(Tile{kRows, kColumns}) ? 40 : 32;
+  const BlockShare share(job);
+  const unsigned column = thread_index() - kGroupThreads;
+  const float2 constants = OwnTile::fetch_constants(job, share, column);
   const int warp = kept(thread_index() / kWarp);
-  if (warp < 4) set_up_barriers<T, kRows, kColumns>(job, warp);
-  if (job.splits.value() > 1)
-    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+  set_up_barriers<T, kColumns>(job, share, warp);
+  publish_barriers();
+  __syncthreads();
+  if (job.splits.value() > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   if (warp < 4) {
     release_registers<kKept>();
-    if (is_elected()) produce<kRows>(job, warp);
+    if (is_elected()) produce<kRows>(job, share, warp);
   } else if (warp >= 4 * (1 + job.tiling.warp_groups)) {
     await_inputs();  // These do no work, but hold registers until all blocks are placed. See `spread_blocks`.
   } else {
     claim_registers<kFirst + (kFirst - kKept) / 2>();
-    consume<T, kRows, kColumns>(job, (warp >> 2) - 1, warp & 3);
+    OwnTile::stage_constants(job, column, constants);
+    consume<T, kRows, kColumns>(job, share, (warp >> 2) - 1, warp & 3);
   }
 }
 

@@ -12,6 +12,8 @@ namespace nightglass::cuda {
 
 /// An mbarrier in shared memory. Its phase flips when all arrivals and all announced bytes are in.
 struct Barrier {
+  static constexpr unsigned kBytes = sizeof(std::uint64_t);
+
   unsigned address;
 
   NG_DEVICE void initialize(int arrivals) const {
@@ -36,6 +38,11 @@ struct Barrier {
 /// Lets the copy engine and the tensor cores see what this thread has put into shared memory.
 NG_DEVICE void publish_shared_memory() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// Comes between initialising barriers and a barrier of the block or the cluster.
+NG_DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
 /// True for one lane of the warp. Unlike a test of the lane's number, it lets the compiler use uniform instructions.

@@ -14,7 +14,7 @@
 //   run    the bytes of one pixel that one copy brings: 32, 64 or 128
 //   step   128 bytes of the sum, which are four wgmma
 //   round  the steps in one stage of the weights' ring
-//   load   the steps in one stage of the input's ring: a round with im2col, and all taps with a patch
+//   load   the steps in one stage of the input's ring: a round with im2col, and otherwise all taps
 //   turn   one tile for each warp group of a block
 namespace nightglass::cuda {
 
@@ -86,12 +86,15 @@ struct HopperConvolution : ConvolutionJob {
 enum class Gather : std::uint8_t {
   im2col,   ///< A strip is consecutive windows, and each step has a copy of its own.
   patches,  ///< A square of windows is copied once, with its border, and serves all taps.
+  /// The same for consecutive windows. The map gets a column and a row of zeros, so each tap is a shift along it.
+  spans,
 };
 
 /// How a convolution's input is cut up. A load is the part of a strip's input that one stage holds.
 struct Strips {
   int count = 0;
-  int run_bytes = 0;  ///< Of a pixel in one copy.
+  int run_bytes = 0;        ///< Of a pixel in one copy.
+  int pixels = kStripRows;  ///< In one copy.
   int copy_bytes = 0;
   int load_bytes = 0;  ///< The room that it takes.
   int loads = 0;

@@ -33,8 +33,8 @@ class Cursor {
 
   NG_DEVICE unsigned stage_chunk() const { return first_chunk_ + index_ * stage_chunks_; }
   NG_DEVICE unsigned stage() const { return stage_chunk() * kChunkBytes; }
-  NG_DEVICE Barrier filled() const { return {first_barrier_ + index_ * 2 * kBarrierBytes}; }
-  NG_DEVICE Barrier emptied() const { return {filled().address + kBarrierBytes}; }
+  NG_DEVICE Barrier filled() const { return {first_barrier_ + index_ * 2 * Barrier::kBytes}; }
+  NG_DEVICE Barrier emptied() const { return {filled().address + Barrier::kBytes}; }
   NG_DEVICE void await_filled() const { filled().await(phase_); }
   /// On the ring's first lap, it returns at once.
   NG_DEVICE void await_emptied() const { emptied().await(phase_ ^ 1); }
@@ -46,16 +46,7 @@ class Cursor {
     phase_ ^= wraps ? is_refilled : 0;
   }
 
-  /// By a whole warp.
-  NG_DEVICE void initialize(int readers) const {
-#pragma unroll 1
-    for (int i = thread_index() % kWarp; i < 2 * stages_; i += kWarp)
-      Barrier{first_barrier_ + i * kBarrierBytes}.initialize(i % 2 == 0 ? 1 : readers);
-  }
-
  private:
-  static constexpr unsigned kBarrierBytes = sizeof(std::uint64_t);
-
   unsigned first_chunk_;
   unsigned first_barrier_;
   int stage_chunks_;
@@ -66,8 +57,8 @@ class Cursor {
 
 /// One block's share of the GEMM.
 struct BlockShare {
-  int split;
-  int row_block;
+  int split = static_cast<int>(blockIdx.x);
+  int row_block = static_cast<int>(blockIdx.z);
   int first_byte;  ///< Of a pixel of the input.
   int first_filter;
   int filters;  ///< From the first to the end of the group.
@@ -75,16 +66,12 @@ struct BlockShare {
   int loads;
 
   NG_DEVICE explicit BlockShare(const HopperJob& job) {
-    const auto [tile, own_split] = job.splits.divide(static_cast<int>(blockIdx.x));
-    const auto [rest, column_tile] = job.column_tiles.divide(tile);
-    const auto [rows, group] = job.groups.divide(rest);
-    split = own_split;
-    row_block = rows;
+    const auto [group, column_tile] = job.column_tiles.divide(static_cast<int>(blockIdx.y));
     first_byte = group * job.group_bytes;
     first_filter = group * job.group_filters + column_tile * job.tiling.tile.columns;
     filters = job.group_filters - column_tile * job.tiling.tile.columns;
-    first_load = job.splits.divide(split * job.strips.loads).quotient;
-    loads = job.splits.divide((split + 1) * job.strips.loads).quotient - first_load;
+    first_load = job.first_loads[split];
+    loads = job.first_loads[split + 1] - first_load;
   }
 
   /// Calls `visit(tile)` for each of a warp group's turns. The first groups of all blocks get a tile before any second
@@ -109,21 +96,28 @@ NG_DEVICE void prepare_next_kernel(const HopperJob& job) {
   await_own_inputs(job);
   admit_next_kernel();
   // Slowly, since the block's own copies queue behind these.
-  const int first = static_cast<int>(blockIdx.x) * HopperJob::kPrefetchPiece;
+  const auto block = static_cast<int>((blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x);
+  const auto blocks = static_cast<int>(gridDim.x * gridDim.y * gridDim.z);
+  const int first = block * HopperJob::kPrefetchPiece;
   const int end = job.next_weight_bytes;
 #pragma unroll 1
-  for (int at = first; at < end; at += static_cast<int>(gridDim.x) * HopperJob::kPrefetchPiece) {
+  for (int at = first; at < end; at += blocks * HopperJob::kPrefetchPiece) {
     __nanosleep(at == first ? 200 : 100);
     prefetch_bytes(static_cast<const std::byte*>(job.next_weights) + at, min(HopperJob::kPrefetchPiece, end - at));
   }
-  if (blockIdx.x == 0) await_inputs();
+  if (block == 0) await_inputs();
+}
+
+NG_DEVICE Window place_at(const HopperJob& job, int place) {
+  const auto [line, across] = job.places_across.divide(place);
+  const auto [image, down] = job.places_down.divide(line);
+  return {image, down, across};
 }
 
 /// The first of the window's positions in a strip that is a patch.
 NG_DEVICE Window patch_at(const HopperJob& job, int strip) {
-  const auto [line, across] = job.patches_across.divide(strip);
-  const auto [image, down] = job.patches_down.divide(line);
-  return {image, down * kPatchSide, across * kPatchSide};
+  const Window place = place_at(job, strip);
+  return {place.image, place.top * kPatchSide, place.left * kPatchSide};
 }
 
 }  // namespace nightglass::cuda

@@ -3,6 +3,8 @@
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/gemm.cuh"
 #include "backend/cuda/kernels/hopper_block.cuh"
+#include "backend/cuda/kernels/hopper_moments.cuh"
+#include "backend/cuda/kernels/hopper_split.cuh"
 
 namespace nightglass::cuda {
 
@@ -15,37 +17,32 @@ class HopperTile {
  public:
   static constexpr int kStrips = kRows / kStripRows;
 
-  /// Copies the block's constants to shared memory: in int8 the scales and then the bias, and otherwise the bias as
-  /// the fragments start with it.
-  static NG_DEVICE void stage_constants(const HopperJob& job, const BlockShare& share, int thread, int threads) {
-    auto* constants = reinterpret_cast<float*>(shared_memory() + job.constant_offset);
-    for (int i = thread; i < kColumns; i += threads) {
-      const bool exists = i < share.filters;
-      if constexpr (std::is_same_v<T, Byte>) {
-        constants[i] = exists ? job.scales[share.first_filter + i] : 0;
-        constants[kColumns + i] = exists ? job.bias[share.first_filter + i] : 0;
-      } else {
-        const int fragment = i / kPanelColumns * 4 + i % kBlock / 2;
-        float* to = constants + 4 * (4 * fragment + i / kBlock % 4) + i % 2;
-        to[0] = to[2] = exists && share.split == 0 ? job.bias[share.first_filter + i] : 0;
-      }
-    }
+  /// The bias and, in int8, the scale of one of the block's columns, if it has that many.
+  static NG_DEVICE float2 fetch_constants(const HopperJob& job, const BlockShare& share, unsigned column) {
+    if (column >= min(kColumns, share.filters)) return {};
+    const unsigned filter = share.first_filter + column;
+    if constexpr (std::is_same_v<T, Byte>) return {job.bias[filter], job.scales[filter]};
+    return {share.split == 0 ? job.bias[filter] : 0};
   }
 
-  /// Comes before a warp's first tile.
-  static NG_DEVICE void clear_moments(const HopperJob& job, const BlockShare& share, int warp_group, int warp) {
-    if (!kTrains || job.moments == nullptr || job.splits.divide(warp).remainder != share.split) return;
-    await_own_inputs(job);
-    for (int panel = 0; panel < kPanels; ++panel) {
-      if (moment_column(panel) >= share.filters) return;
-      float* moments = moments_of(job, share, warp_group, warp) + moment_column(panel);
-      moments[0] = moments[padded_filters(job)] = 0;
+  /// Puts them into shared memory: in int8 the scales and then the bias, and otherwise the bias as the fragments start
+  /// with it.
+  static NG_DEVICE void stage_constants(const HopperJob& job, unsigned column, float2 fetched) {
+    if (column >= kColumns) return;
+    auto* constants = reinterpret_cast<float*>(shared_memory() + job.constant_offset);
+    if constexpr (std::is_same_v<T, Byte>) {
+      constants[column] = fetched.y;
+      constants[kColumns + column] = fetched.x;
+    } else {
+      const unsigned fragment = column / kPanelColumns * 4 + column % kBlock / 2;
+      float* to = constants + 4 * (4 * fragment + column / kBlock % 4) + column % 2;
+      to[0] = to[2] = fetched.x;
     }
   }
 
   /// `origin` is the address of shared memory.
   NG_DEVICE HopperTile(const HopperJob& job, const BlockShare& share, unsigned origin, int warp, int tile)
-      : job_(job), share_(share), origin_(origin), warp_(warp) {
+      : job_(job), share_(share), origin_(origin), warp_(warp), choices_(kept(job.choices)) {
 #pragma unroll
     for (int i = 0; i < kStrips; ++i) {
       locate(tile * kStrips + i, pixels_[2 * i], pixels_[2 * i + 1]);
@@ -59,8 +56,15 @@ class HopperTile {
   }
 
   /// Comes before the multiplying, which hides its latency.
-  NG_DEVICE void fetch_residual() {
-    if (!job_.op.epilogue.residual || !owns_rows()) return;
+  NG_DEVICE void prepare_writing() {
+    if constexpr (kHasQuickPath) {
+#pragma unroll
+      for (int row = 0; row < kOwnRows; ++row) {
+        addresses_[row] = own_output().template at<T>(0, pixels_[row], own_channel() + quad_lane() * kBlock);
+        asm volatile("" : "+l"(addresses_[row]));
+      }
+    }
+    if (!job_.op.epilogue.residual || (kIsSmall && !finishes_rows(job_, share_, warp_))) return;
     await_own_inputs(job_);
     with_stored_type<T>(job_.residual, [&]<class Stored>(Stored) {
       for_each_stored<const Stored>(
@@ -71,12 +75,19 @@ class HopperTile {
 
   /// Once the sums are complete.
   NG_DEVICE void write(int warp_group) {
-    if (is_split()) {
-      if (!owns_rows()) return send_sums(warp_group);
-      receive_sums(warp_group);
+    if constexpr (kIsSmall) {
+      if (has(HopperJob::kSplit)) [[unlikely]] {
+        const SplitSums<T, kColumns> split{job_, share_.split, origin_, warp_group, warp_};
+        if (!finishes_rows(job_, share_, warp_)) return split.send(sums[0]);
+        split.receive(sums[0]);
+      }
     }
     Block blocks[kBlocks];
     take_sums(blocks);
+    if constexpr (kHasQuickPath) {
+      if (has(HopperJob::kQuick)) [[likely]]
+        return write_quickly(blocks);
+    }
     const ops::Epilogue& epilogue = job_.op.epilogue;
     activate<T>(epilogue.activation, blocks);
     if (epilogue.residual) {
@@ -91,7 +102,7 @@ class HopperTile {
     }
     if constexpr (kTrains) {
       if (job_.interleaved) return write_interleaved(blocks);
-      if (job_.moments != nullptr) return write_with_moments(blocks, moments_of(job_, share_, warp_group, warp_));
+      if (job_.moments != nullptr) return write_with_moments(blocks, Moments(job_, share_, warp_group, warp_));
     }
     write_output(blocks);
     if (job_.pooled.data != nullptr) write_pooled(blocks);
@@ -105,35 +116,41 @@ class HopperTile {
     write_blocks(job_.output, share_.first_filter, pixels_, blocks);
   }
 
-  /// The bytes that the other splits of a tile send to this one.
-  static NG_DEVICE int expected_bytes(const HopperJob& job, const BlockShare& share) {
-    const int splits = job.splits.value();
-    return job.splits.divide(3 - share.split + splits).quotient * (splits - 1) * kWarpBytes;
-  }
-
   WarpGroupSums<T, kColumns> sums[kStrips];
 
  private:
   static constexpr bool kTrains = std::is_same_v<T, Bfloat16>;
+  static constexpr bool kIsSmall = !is_large(Tile{kRows, kColumns});
+  /// A larger tile has no registers for it, and little to gain.
+  static constexpr bool kHasQuickPath = kIsSmall && kColumns <= 64 && !kTrains;
   static constexpr int kPanels = kColumns / kPanelColumns;
   static constexpr int kOwnRows = 2 * kStrips;
   /// By row, and then by panel.
   static constexpr int kBlocks = kOwnRows * kPanels;
-  static constexpr int kWarpBytes = kRows / 4 * kColumns * sizeof(float);
 
   static NG_DEVICE int lane() { return thread_index() % kWarp; }
   static NG_DEVICE int quad_lane() { return thread_index() % 4; }
-  NG_DEVICE bool is_split() const { return !is_large(Tile{kRows, kColumns}) && job_.splits.value() > 1; }
-  /// The splits take turns to finish the warps' rows.
-  NG_DEVICE bool owns_rows() const { return !is_split() || job_.splits.divide(warp_).remainder == share_.split; }
+  NG_DEVICE bool has(HopperJob::Choice choice) const { return (choices_ & choice) != 0; }
+  NG_DEVICE bool is_sibling() const { return share_.first_filter >= job_.sibling_filter; }
+  NG_DEVICE const View& own_output() const { return is_sibling() ? job_.sibling : job_.output; }
+  NG_DEVICE int own_channel() const { return share_.first_filter - (is_sibling() ? job_.sibling_filter : 0); }
 
   /// A strip is eight lines of eight pixels. A warp has two of the lines, and a thread one place in each. The pixels
   /// count through the batch, and are negative outside the output.
   NG_DEVICE void locate(int strip, int& upper, int& lower) const {
+    const int row = strip * kStripRows + 16 * warp_ + lane() / 4;
     if (job_.tiling.gather == Gather::im2col) {
-      const int row = strip * kStripRows + 16 * warp_ + lane() / 4;
       upper = row < job_.rows ? row : -1;
       lower = row + 8 < job_.rows ? row + 8 : -1;
+      return;
+    }
+    if (kIsSmall && job_.tiling.gather == Gather::spans) {
+      const auto pixel_of = [&](const Window& place) {
+        const bool inside = place.image < job_.batch && place.top < job_.map.height && place.left < job_.map.width;
+        return inside ? (place.image * job_.map.height + place.top) * job_.map.width + place.left : -1;
+      };
+      upper = pixel_of(place_at(job_, row));
+      lower = pixel_of(place_at(job_, row + 8));
       return;
     }
     const Window corner = patch_at(job_, strip);
@@ -209,50 +226,27 @@ class HopperTile {
     }
   }
 
-  NG_DEVICE Barrier exchanged(int warp_group) const { return {origin_ + job_.exchange_barriers[warp_group]}; }
-
-  /// Where this thread's first fragment from the `other`-th of the splits that do not own it goes.
-  NG_DEVICE unsigned exchange_address(int warp_group, int other) const {
-    const int slot = job_.splits.divide(warp_).quotient * (job_.splits.value() - 1) + other;
-    return origin_ + job_.exchange_offsets[warp_group] + slot * kWarpBytes + lane() * kChunkBytes;
-  }
-
-  NG_DEVICE void send_sums(int warp_group) const {
-    const int owner = job_.splits.divide(warp_).remainder;
-    const unsigned to = in_block(exchange_address(warp_group, share_.split - (share_.split > owner ? 1 : 0)), owner);
-    const Barrier arrived{in_block(exchanged(warp_group).address, owner)};
-#pragma unroll
-    for (int j = 0; j < kColumns / 8; ++j) send_to_block(to + j * kWarp * kChunkBytes, sums[0].fragment(j), arrived);
-  }
-
-  /// The parts are added in the order of the splits, whichever owns the rows. So an image's place in the batch does not
-  /// change its result.
-  NG_DEVICE void receive_sums(int warp_group) {
-    const unsigned first = exchange_address(warp_group, 0);
-    exchanged(warp_group).await(0);
-    constexpr int kFragmentBytes = kWarp * kChunkBytes;
-#pragma unroll 1
-    for (int other = 1; other < share_.split; ++other) {
-      using Four = std::conditional_t<std::is_same_v<T, Byte>, int4, float4>;
-      auto* parts = reinterpret_cast<Four*>(shared_memory() + (first - origin_) + other * kWarpBytes);
-#pragma unroll 4
-      for (int j = 0; j < kColumns / 8; ++j) {
-        const Four before = parts[j * kWarp - kWarpBytes / kChunkBytes];
-        const Four own = parts[j * kWarp];
-        parts[j * kWarp] = {before.x + own.x, before.y + own.y, before.z + own.z, before.w + own.w};
-      }
+  /// With one tile for each block, the code runs only once and the next layer waits for it. Each read of the job and
+  /// each jump then misses a cache, so this path has few.
+  NG_DEVICE void write_quickly(Block (&blocks)[kBlocks]) const {
+    if (has(HopperJob::kLeaky)) {
+      activate<T>(ops::Activation::leaky, blocks);
+    } else if (has(HopperJob::kMish)) {
+      activate<T>(ops::Activation::mish, blocks);
+    } else if (has(HopperJob::kSwish)) {
+      activate<T>(ops::Activation::swish, blocks);
     }
-    asm volatile("" ::: "memory");
-#pragma unroll 1
-    for (int other = max(share_.split - 1, 0); other < job_.splits.value() - 1; ++other) {
+    if (has(HopperJob::kResidual)) {
 #pragma unroll
-      for (int j = 0; j < kColumns / 8; ++j) {
-        Sum<T> part[4];
-        load_shared(part, first + other * kWarpBytes + j * kFragmentBytes);
-#pragma unroll
-        for (int k = 0; k < 4; ++k) sums[0].fragment(j)[k] += part[k];
-      }
+      for (int i = 0; i < kBlocks; ++i) blocks[i] = add_real<T>(blocks[i], residuals_[i], job_.residual);
     }
+#pragma unroll
+    for (int i = 0; i < kBlocks; ++i) {
+      const int column = i % kPanels * kPanelColumns;
+      store_if(pixels_[i / kPanels] >= 0 && column + quad_lane() * kBlock < share_.filters,
+               addresses_[i / kPanels] + column, narrow_real<T>(blocks[i], own_output()));
+    }
+    if (has(HopperJob::kPooled)) write_pooled(blocks);
   }
 
   template <int kCount>
@@ -266,9 +260,8 @@ class HopperTile {
   }
 
   NG_DEVICE void write_output(const Block (&blocks)[kBlocks]) const {
-    const bool is_sibling = share_.first_filter >= job_.sibling_filter;
-    const View& output = is_sibling ? job_.sibling : job_.output;
-    const int channel = share_.first_filter - (is_sibling ? job_.sibling_filter : 0);
+    const View& output = own_output();
+    const int channel = own_channel();
     if (output.data == nullptr) return;
     if (!job_.upsampled) return write_blocks(output, channel, pixels_, blocks);
 #pragma unroll 1
@@ -319,30 +312,8 @@ class HopperTile {
     }
   }
 
-  static NG_DEVICE float* moments_of(const HopperJob& job, const BlockShare& share, int warp_group, int warp) {
-    const int part = (share.row_block * job.tiling.warp_groups + warp_group) * 4 + warp;
-    return job.moments + (2 * part * padded_filters(job) + share.first_filter);
-  }
-
-  /// The one whose moments this thread keeps.
-  static NG_DEVICE int moment_column(int panel) { return panel * kPanelColumns + quad_lane() * kBlock + lane() / 4; }
-
-  /// The sum of one of a block's values over the eight quads, each of which gets another. They trade halves.
-  static NG_DEVICE float sum_over_quads(Block block) {
-#pragma unroll
-    for (int half = kBlock / 2; half > 0; half /= 2) {
-      const bool keeps_upper = (lane() & 4 * half) != 0;
-#pragma unroll
-      for (int i = 0; i < half; ++i) {
-        const float given = keeps_upper ? block[i] : block[half + i];
-        block.values[i] = (keeps_upper ? block[half + i] : block[i]) + __shfl_xor_sync(kAllLanes, given, 4 * half);
-      }
-    }
-    return block[0];
-  }
-
-  /// They are those of the rounded values. Only one thread adds to each, so their order is fixed.
-  NG_DEVICE void write_with_moments(const Block (&blocks)[kBlocks], float* moments) const {
+  /// They are those of the rounded values.
+  NG_DEVICE void write_with_moments(const Block (&blocks)[kBlocks], const Moments& moments) const {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
       const int column = panel * kPanelColumns + quad_lane() * kBlock;
@@ -357,11 +328,7 @@ class HopperTile {
         total = row == 0 ? values : total + values;
         squares = row == 0 ? values * values : squares + values * values;
       }
-      const float own[] = {sum_over_quads(total), sum_over_quads(squares)};
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if (column < share_.filters) atomicAdd(moments + i * padded_filters(job_) + moment_column(panel), own[i]);
-      }
+      moments.add(panel, total, squares);
     }
   }
 
@@ -369,7 +336,9 @@ class HopperTile {
   const BlockShare& share_;
   unsigned origin_;
   int warp_;
+  unsigned choices_;
   int pixels_[kOwnRows];
+  T* addresses_[kOwnRows];  // of each row's first block
   uint4 residuals_[kBlocks];
 };
 

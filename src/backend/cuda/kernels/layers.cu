@@ -192,18 +192,23 @@ __global__ void __launch_bounds__(kLayerThreads) global_average_kernel(NG_JOB La
 constexpr int kLongestBox = 8;
 
 struct OutputJob : LayerTensors {
-  Divisor pixels;
+  int pixels;
+  Divisor lines;  ///< Of a pixel. A line is a block of channels for each warp.
   Divisor fields{};
   ops::FieldRule rules[kLongestBox + 1]{};  ///< The last serves every later field.
 };
 
-/// Neighbouring threads have neighbouring pixels, so that the writes are whole.
+constexpr int kOutputWarps = kLayerThreads / kWarp;
+
+/// The threads of a warp have neighbouring pixels, so that the writes are whole. The warps have neighbouring blocks of
+/// channels, so that between them they read whole cache lines.
 template <class T>
 __global__ void __launch_bounds__(kLayerThreads) output_kernel(NG_JOB OutputJob job) {
   const GroupScope scope(job.role);
-  const auto [block, pixel] = job.pixels.divide(index_in_grid());
-  const Column<T> read{static_cast<int>(blockIdx.y), block * kBlock};
-  if (read.channel >= job.input.shape.channels) return;
+  const auto [run, line] = job.lines.divide(static_cast<int>(blockIdx.x));
+  const int pixel = run * kWarp + thread_index() % kWarp;
+  const Column<T> read{static_cast<int>(blockIdx.y), (line * kOutputWarps + thread_index() / kWarp) * kBlock};
+  if (read.channel >= job.input.shape.channels || pixel >= job.pixels) return;
   const Block values = read(job.input, 0, pixel);
   float* image = static_cast<float*>(job.output.data) + read.image * job.output.image_stride;
 #pragma unroll
@@ -212,8 +217,7 @@ __global__ void __launch_bounds__(kLayerThreads) output_kernel(NG_JOB OutputJob 
     const ops::FieldRule& rule = job.rules[min(job.fields.divide(channel).remainder, kLongestBox)];
     float value = values[i];
     if (rule.logistic) value = std::is_same_v<T, float> ? ops::logistic(value) : quick_logistic(value);
-    if (channel < job.input.shape.channels)
-      image[channel * job.pixels.value() + pixel] = value * rule.scale + rule.shift;
+    if (channel < job.input.shape.channels) image[channel * job.pixels + pixel] = value * rule.scale + rule.shift;
   }
 }
 
@@ -274,12 +278,13 @@ void launch_layer(const Stream& stream, const ops::Copy& op, const LayerTensors&
 }
 
 void launch_output(const Stream& stream, const ops::Head* head, const LayerTensors& tensors) {
-  OutputJob job{tensors, Divisor(static_cast<int>(pixels(tensors.input.shape)))};
+  const Shape& shape = tensors.input.shape;
+  OutputJob job{tensors, static_cast<int>(pixels(shape)), Divisor(ceil_div(shape.channels, kOutputWarps * kBlock))};
   if (head != nullptr) job.fields = Divisor(ops::slot_fields(*head));
   for (int field = 0; field <= kLongestBox; ++field) {
     job.rules[field] = head != nullptr ? ops::yolo_field_rule(*head, field) : ops::FieldRule{false, 1, 0};
   }
-  const Grid grid{.blocks = dim3(ceil_div(output_blocks(tensors), kLayerThreads), tensors.batch),
+  const Grid grid{.blocks = dim3(ceil_div(job.pixels, kWarp) * job.lines.value(), tensors.batch),
                   .threads = kLayerThreads};
   with_element_type(tensors.type, [&](auto element) { stream.launch(output_kernel<decltype(element)>, grid, job); });
 }

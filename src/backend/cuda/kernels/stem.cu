@@ -181,8 +181,8 @@ NG_DEVICE void run_stem(const StemJob& stem) {
   const bool copies = (warp & 3) == 0 && is_elected();
   if (copies) has_image.initialize(1);
   if (copies && warp == 0) has_weights.initialize(1);
-  SecondLayer::stage_constants(job, share, thread_index(), kWarpGroups * kGroupThreads);
-  publish_shared_memory();
+  SecondLayer::stage_constants(job, thread_index(), SecondLayer::fetch_constants(job, share, thread_index()));
+  publish_barriers();
   __syncthreads();
   if (copies && warp == 0) {
     has_weights.arrive_expecting(kWeightSteps * kWeightStepBytes);
@@ -253,7 +253,7 @@ void launch_stem(const Stream& stream, const ConvolutionJob& first, const Hopper
   stem.second.input_map = map_thin_input(gpu, first.input, second.batch, image_square(stride));
   stem.second.weight_map = map_weights(gpu, second, kStemFilters);
   stream.launch(stride == 1 ? stem_kernel<1> : stem_kernel<2>,
-                {.blocks = dim3(tiling.row_blocks),
+                {.blocks = dim3(1, 1, tiling.row_blocks),
                  .threads = kWarpGroups * kGroupThreads,
                  .shared_bytes = kSharedBytes,
                  .leaves_room = true},
