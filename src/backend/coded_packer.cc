@@ -145,7 +145,6 @@ ops::YuvJob CodedPacker::pack_planes(const YuvPlanes& yuv, std::span<const int> 
           .chroma = part_at<const std::uint8_t>(destination, yuv_.chroma),
           .chroma_rows = part_at<const int>(destination, yuv_.chroma_rows),
           .pitch = pitch,
-          .chroma_step = 1,
           .v_offset = chroma_width,
           .matrix = yuv.matrix,
           .output = {}};

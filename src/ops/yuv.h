@@ -12,7 +12,6 @@ struct YuvJob {
   const std::uint8_t* chroma;  ///< Rows with both U and V.
   const int* chroma_rows;      ///< Which of those each row of the grid has.
   int pitch;                   ///< Of both.
-  int chroma_step;             ///< From one U to the next.
   int v_offset;                ///< From a U to its V.
   YuvMatrix matrix;
   GridOutput output;
@@ -21,7 +20,7 @@ struct YuvJob {
 /// Takes the nearest chroma, and rounds each product down. So it gives the bytes that libswscale gives on x86.
 NG_PORTABLE void convert_yuv(const YuvJob& job, int row, int column) {
   const int x = job.output.grid.columns[column];
-  const std::uint8_t* chroma = job.chroma + Index{job.chroma_rows[row]} * job.pitch + Index{x / 2} * job.chroma_step;
+  const std::uint8_t* chroma = job.chroma + Index{job.chroma_rows[row]} * job.pitch + x / 2;
   const YuvMatrix& matrix = job.matrix;
   const auto times = [](int value, int factor) { return (value * factor) >> 13; };
   const int y = times(job.luma[Index{row} * job.pitch + x] - matrix.black, matrix.luma);
