@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 # The static library, so that no program needs another shared one.
 find_path(YAML_INCLUDE_DIR yaml.h REQUIRED)
-find_library(YAML_LIBRARY NAMES libyaml.a yaml REQUIRED)
+find_library(YAML_LIBRARY NAMES libyaml.a yaml NAMES_PER_DIR REQUIRED)
 
 nightglass_module(
   SOURCES anchors.cc coco_file.cc coco_layout.cc coco_tables.cc copies.cc darknet_list.cc dataset.cc

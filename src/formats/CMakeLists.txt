@@ -1,6 +1,6 @@
 # The static library, so that no program needs another shared one.
 find_path(PUGIXML_INCLUDE_DIR pugixml.hpp REQUIRED)
-find_library(PUGIXML_LIBRARY NAMES libpugixml.a pugixml REQUIRED)
+find_library(PUGIXML_LIBRARY NAMES libpugixml.a pugixml NAMES_PER_DIR REQUIRED)
 
 nightglass_module(LOOPS
   SOURCES calibration.cc cfg.cc darknet.cc data_file.cc file_kind.cc heads.cc image_list.cc initial_weights.cc labels.cc
