@@ -213,6 +213,22 @@ TEST_F(Kernels, ConvolutionsWithLiveWeightsAreExact) {
                 [&] { expect_same_convolution(between(0, 4) == 0 ? random_depthwise() : random_convolution()); });
 }
 
+TEST_F(Kernels, DepthwiseConvolutionsThatFillTheCardAreExact) {
+  const int side = static_cast<int>(std::sqrt(32.0 * Gpu(0).capabilities().multiprocessors)) + 2;
+  int cases = 0;
+  on_many_cards(Use::training, 4, [&] {
+    const int channels = between(249, 256);
+    const int size = cases % 2 == 0 ? 3 : 5;
+    const int stride = 1 + cases++ / 2 % 2;
+    expect_same_convolution(with_output({.filters = channels,
+                                         .size = {size, size},
+                                         .stride = {stride, stride},
+                                         .padding = size / 2,
+                                         .groups = channels},
+                                        {channels, side * stride, side * stride + between(0, 7)}));
+  });
+}
+
 TEST_F(Kernels, KernelGradientsAreExact) {
   on_many_cards(Use::training, 150,
                 [&] { expect_same_gradient(between(0, 4) == 0 ? random_depthwise() : random_convolution()); });

@@ -5,7 +5,7 @@ endif()
 
 # A target of their own, so that the kernels get no flags meant for the host's compiler.
 add_library(nightglass_cuda_kernels OBJECT
-  kernels/convolution.cu kernels/frames.cu kernels/hopper.cu kernels/stem.cu kernels/weight_gradient.cu kernels/layer_gradients.cu
+  kernels/convolution.cu kernels/depthwise.cu kernels/frames.cu kernels/hopper.cu kernels/stem.cu kernels/weight_gradient.cu kernels/layer_gradients.cu
   kernels/layers.cu kernels/trainable_weights.cu kernels/losses.cu kernels/nms.cu kernels/generic.cu kernels/per_channel.cu
   kernels/pictures.cu kernels/collages.cu kernels/first_layer_gradient.cu kernels/hopper_gradient.cu kernels/updates.cu)
 target_include_directories(nightglass_cuda_kernels PRIVATE $<TARGET_PROPERTY:nightglass_backend,INCLUDE_DIRECTORIES>)

@@ -6,8 +6,8 @@
 #include "backend/cuda/kernels/common.cuh"
 #include "ops/activation.h"
 
-// Activations and their slopes, for blocks in registers whose results are stored as T. The approximations are far finer
-// than 16 bits, so only fp32 does without them.
+// Activations and their slopes, for blocks in registers whose results are stored as T. The approximations are finer
+// than the rounding to 16 bits, so only fp32 does without them.
 namespace nightglass::cuda {
 
 // The hardware's approximations, without the care for subnormals that CUDA's intrinsics add.
@@ -26,21 +26,29 @@ NG_DEVICE float quick_logistic(float v) {
   return quick_reciprocal(1 + quick_exp(-v));
 }
 
-NG_DEVICE float quick_swish(float v) {
+NG_DEVICE float quick_tanh(float v) {
 #if __CUDA_ARCH__ >= 750
-  const float half = v / 2;
-  float tanh = 0;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(half));
-  return fmaf(half, tanh, half);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(v));
+  return v;
 #else
-  return v * quick_logistic(v);
+  return fmaf(2, quick_logistic(2 * v), -1);
 #endif
 }
 
-/// As in ops/activation.h, but in a form that bears an infinite exponential.
+NG_DEVICE float quick_swish(float v) {
+  const float half = v / 2;
+  return fmaf(half, quick_tanh(half), half);
+}
+
+/// The special function units are its limit, so it asks them only once: mish(v) is v (1 + t) times a smooth function of
+/// t = tanh(v / 2 + c). The polynomial is that function's minimax fit, within 2e-4 of its value and exact at t = 1.
 NG_DEVICE float quick_mish(float v) {
-  const float e = quick_exp(v);
-  return v * fmaf(-2, quick_reciprocal(fmaf(e, e + 2, 2)), 1);
+  const float t = quick_tanh(fmaf(v, 0.5F, -0.14375F));
+  float rest = 0.016854642F;
+#pragma unroll
+  for (const float coefficient : {0.007086043F, -0.123094474F, -0.09032107F, 0.68947486F})
+    rest = fmaf(rest, t, coefficient);
+  return fmaf(v, t, v) * rest;
 }
 
 NG_DEVICE float quick_mish_slope(float v) {

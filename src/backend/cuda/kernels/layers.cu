@@ -8,35 +8,6 @@
 
 namespace nightglass::cuda {
 
-/// With a `kSize` other than 0 the window is that square, and all of its loads are in flight together.
-template <int kSize>
-struct Depthwise : ops::Convolution {};
-
-template <class T, int kSize>
-NG_DEVICE Block compute(const LayerJob<Depthwise<kSize>>& job, const Column<T>& read, int y, int x) {
-  const ops::Convolution& op = job.op;
-  const Size window = kSize == 0 ? op.size : Size{kSize, kSize};
-  const float* weights = job.weights + read.channel;
-  Block sum = load(job.bias + read.channel);
-#pragma unroll(kSize == 0 ? 1 : kSize)
-  for (int i = 0; i < window.height; ++i) {
-#pragma unroll(kSize == 0 ? 1 : kSize)
-    for (int j = 0; j < window.width; ++j) {
-      const int row = y * op.stride.height - op.padding + i * op.dilation;
-      const int column = x * op.stride.width - op.padding + j * op.dilation;
-      // Reading the nearest pixel and dropping it needs no branch.
-      const int near_row = min(max(row, 0), job.input.shape.height - 1);
-      const int near_column = min(max(column, 0), job.input.shape.width - 1);
-      const Block value = read(job.input, near_row, near_column);
-      const Block weight = load(weights + (i * window.width + j) * job.blocks.value() * kBlock);
-      const bool inside = row == near_row && column == near_column;
-      sum = Block::of([&](int k) { return inside ? fmaf(value[k], weight[k], sum[k]) : sum[k]; });
-    }
-  }
-  sum = activate<T>(op.epilogue.activation, sum);
-  return op.epilogue.residual ? activate<T>(op.epilogue.after_residual, sum + read(job.other, y, x)) : sum;
-}
-
 template <class T>
 NG_DEVICE Block compute(const LayerJob<ops::Activate>& job, const Column<T>& read, int y, int x) {
   return activate<T>(job.op.activation, read(job.input, y, x));
@@ -170,23 +141,27 @@ __global__ void __launch_bounds__(kWidePoolThreads) wide_pool_kernel(NG_JOB Laye
   });
 }
 
+constexpr int kMostAverageThreads = kWarp * kWarp;
+
 /// A thread block has one block of channels.
 template <class T>
-__global__ void __launch_bounds__(kLayerThreads) global_average_kernel(NG_JOB LayerTensors job) {
-  __shared__ Block sums[kLayerThreads];
+__global__ void __launch_bounds__(kMostAverageThreads) global_average_kernel(NG_JOB LayerTensors job) {
+  __shared__ Block warp_sums[kWarp];
   const GroupScope scope(job.role);
   const Column<T> read{static_cast<int>(blockIdx.y), static_cast<int>(blockIdx.x) * kBlock};
   const auto count = static_cast<int>(pixels(job.input.shape));
+  const auto threads = static_cast<int>(blockDim.x);
+  const auto over_warp = [](const Block& block) { return Block::of([&](int i) { return sum_over_warp(block[i]); }); };
   Block sum{};
 #pragma unroll 4
-  for (int pixel = thread_index(); pixel < count; pixel += kLayerThreads) sum = sum + read(job.input, 0, pixel);
-  for (int half = kLayerThreads / 2; half > 0; half /= 2) {
-    if (thread_index() >= half && thread_index() < 2 * half) sums[thread_index()] = sum;
-    __syncthreads();
-    if (thread_index() < half) sum = sum + sums[thread_index() + half];
-  }
-  if (thread_index() > 0) return;
-  write<T>(job.output, read.image, 0, read.channel, sum * Block::all(1 / static_cast<float>(count)));
+  for (int pixel = thread_index(); pixel < count; pixel += threads) sum = sum + read(job.input, 0, pixel);
+  sum = over_warp(sum);
+  if (thread_index() % kWarp == 0) warp_sums[thread_index() / kWarp] = sum;
+  __syncthreads();
+  if (thread_index() >= kWarp) return;
+  sum = over_warp(thread_index() < threads / kWarp ? warp_sums[thread_index()] : Block{});
+  if (thread_index() == 0)
+    write<T>(job.output, read.image, 0, read.channel, sum * Block::all(1 / static_cast<float>(count)));
 }
 
 constexpr int kLongestBox = 8;
@@ -223,12 +198,6 @@ __global__ void __launch_bounds__(kLayerThreads) output_kernel(NG_JOB OutputJob 
 
 }  // namespace
 
-void launch_layer(const Stream& stream, const ops::Convolution& op, const LayerTensors& tensors) {
-  if (op.size == Size{3, 3}) return launch_blockwise(stream, Depthwise<3>{op}, tensors);
-  if (op.size == Size{5, 5}) return launch_blockwise(stream, Depthwise<5>{op}, tensors);
-  launch_blockwise(stream, Depthwise<0>{op}, tensors);
-}
-
 void launch_layer(const Stream& stream, const ops::Activate& op, const LayerTensors& tensors) {
   launch_blockwise(stream, op, tensors);
 }
@@ -252,7 +221,8 @@ void launch_layer(const Stream& stream, const ops::Pool& op, const LayerTensors&
 }
 
 void launch_layer(const Stream& stream, const ops::GlobalAverage& /*op*/, const LayerTensors& tensors) {
-  const Grid grid{.blocks = dim3(output_blocks(tensors), tensors.batch), .threads = kLayerThreads};
+  const auto warps = static_cast<int>(std::min<std::int64_t>(ceil_div(pixels(tensors.input.shape), 4 * kWarp), kWarp));
+  const Grid grid{.blocks = dim3(output_blocks(tensors), tensors.batch), .threads = warps * kWarp};
   with_element_type(tensors.type,
                     [&](auto element) { stream.launch(global_average_kernel<decltype(element)>, grid, tensors); });
 }
