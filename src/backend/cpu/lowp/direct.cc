@@ -3,7 +3,7 @@
 // The run's input is copied once, padded and in the operands' type. There is a plane for each phase of the vertical
 // stride, and each row is as long as one of output needs. So the windows of consecutive output pixels are evenly
 // spaced, also from one row to the next, and the GEMM reads them in place. That costs a column or so of unwanted
-// outputs.
+// outputs. On AMX, a 1x1 convolution has no copy if its input has that form already.
 
 #include <algorithm>
 #include <cstring>
@@ -17,13 +17,23 @@ namespace nightglass::cpu::lowp {
 namespace {
 
 constexpr Stride kLineBytes = 64;
-constexpr PartitionTable::Costs kDirectCosts{.task = 12, .prepare = 0.1};
 /// Pixels whose size is a multiple of so many cache lines crowd into few sets of the cache.
 constexpr int kCrowdedLines = 4;
-// A run's input fills one of so many parts of the second-level cache, within these limits on its pixels.
-constexpr int kCacheParts = 8;
 constexpr int kShortestRun = 192;
 constexpr int kLongestRun = 1024;
+
+/// How the output is cut into runs.
+struct Cutting {
+  PartitionTable::Costs costs;
+  double input_share;  ///< Of the second-level cache, for a run.
+};
+
+/// Weights that do not stay in the cache are fetched again for each run, which AMX would wait for.
+Cutting cutting_for(const Machine& machine, const Panels& panels) {
+  if (machine.multiplier->is_amx && 5 * panels.bytes() > machine.level2_bytes)
+    return {{.task = 200, .prepare = 0.1}, 0.4};
+  return {{.task = 12, .prepare = 0.1}, 0.125};
+}
 
 /// The shape of the copy, and of the depth within it.
 struct Windows {
@@ -65,7 +75,8 @@ class DirectConvolution final : public ConvolutionKernel {
         chunk_(chunk_pixels(machine)),
         run_step_(op.epilogue.pool ? 2 * windows_.pitch : machine.multiplier->pixel_step()),
         total_((windows_.output.height - 1) * windows_.pitch + windows_.output.width),
-        runs_(machine, total_, run_pixels(lean), panels_.count(), kDirectCosts),
+        runs_(machine, total_, run_pixels(lean), panels_.count(), cutting_for(machine, panels_).costs),
+        reads_in_place_(suits_as_it_is(step.inputs[0])),
         planes_(std::min(op.stride.height, windows_.span.height)),
         plane_bytes_(round_up(
             positions(runs_.largest() + run_step_ + machine.multiplier->pixel_step(), 0) * windows_.pixel_bytes +
@@ -82,6 +93,13 @@ class DirectConvolution final : public ConvolutionKernel {
   std::size_t weight_bytes() const override { return panels_.bytes(); }
 
  private:
+  bool suits_as_it_is(const Layout& input) const {
+    return machine.multiplier->is_amx && op.size == Size{1, 1} && op.stride == Size{1, 1} && op.padding == 0 &&
+           !op.epilogue.pool && input.type == machine.multiplier->type && input.quantization == op.quantization &&
+           windows_.words * kWordBytes == input_.channels * static_cast<Stride>(element_bytes(input.type)) &&
+           total_ >= chunk_;
+  }
+
   Stride row_positions() const { return Stride{windows_.pitch} * op.stride.width; }
 
   /// The pixels of a plane that the windows of so many outputs read, if only to multiply them by zero.
@@ -93,7 +111,7 @@ class DirectConvolution final : public ConvolutionKernel {
 
   int run_pixels(bool lean) const {
     const Stride bytes = windows_.pixel_bytes * op.stride.width * std::min(op.stride.height, windows_.span.height);
-    const auto fitting = static_cast<int>(machine.level2_bytes / kCacheParts / bytes);
+    const auto fitting = static_cast<int>(cutting_for(machine, panels_).input_share * machine.level2_bytes / bytes);
     return std::max(run_step_, lean ? chunk_ : std::clamp(fitting, kShortestRun, kLongestRun));
   }
 
@@ -108,7 +126,9 @@ class DirectConvolution final : public ConvolutionKernel {
   int tasks(int threads) const override { return runs_.for_threads(threads).count * panels_.count(); }
 
   Stride chunk_sums() const { return Stride{chunk_} * machine.panel_filters(); }
-  std::size_t scratch_floats() const override { return 2 * chunk_sums() + planes_ * plane_bytes_ / kWordBytes; }
+  std::size_t scratch_floats() const override {
+    return 2 * chunk_sums() + (reads_in_place_ ? 0 : planes_ * plane_bytes_ / kWordBytes);
+  }
 
   /// May write up to two blocks more.
   void copy_pixels(const Pixels& from, std::byte* to, Stride count) const {
@@ -159,8 +179,8 @@ class DirectConvolution final : public ConvolutionKernel {
     if (first == end) return;
 
     auto* const copy = reinterpret_cast<std::byte*>(worker.scratch + 2 * chunk_sums());
-    if (std::exchange(worker.prepared, run) != run) {
-      const Pixels input = pixels_of(arguments.inputs[0], image);
+    const Pixels input = pixels_of(arguments.inputs[0], image);
+    if (!reads_in_place_ && std::exchange(worker.prepared, run) != run) {
       for (int plane = 0; plane < planes_; ++plane)
         copy_plane(input, plane, first, end - first, copy + plane * plane_bytes_);
     }
@@ -169,11 +189,11 @@ class DirectConvolution final : public ConvolutionKernel {
     const Output output = panels_.output(arguments.weights, panel, pixels_of(arguments.output, image),
                                          pixels_of(arguments.inputs.back(), image));
     Gemm gemm = panels_.gemm(arguments.weights, panel, end - first);
-    gemm.pixel = op.stride.width * windows_.pixel_bytes;
+    gemm.pixel = reads_in_place_ ? input.pixel : op.stride.width * windows_.pixel_bytes;
     gemm.segments = segments_;
     gemm.words = windows_.words;
     const auto multiply = [&](int from, int count, float* sums) {
-      gemm.input = copy + (from - first) * gemm.pixel;
+      gemm.input = reads_in_place_ ? input.at(from).data : copy + (from - first) * gemm.pixel;
       gemm.pixels = count;
       gemm.sums = sums;
       machine.multiplier->multiply(gemm);
@@ -181,8 +201,12 @@ class DirectConvolution final : public ConvolutionKernel {
     const int width = windows_.output.width;
     if (!op.epilogue.pool) {
       for (int from = first; from < end; from += chunk_) {
-        multiply(from, std::min(chunk_, end - from), worker.scratch);
-        finish_rows(worker.scratch, from, gemm.pixels, output);
+        const int count = std::min(chunk_, end - from);
+        // The multiplier takes whole steps. Only a copy has room for that after its end, so otherwise it starts
+        // earlier.
+        const int early = reads_in_place_ ? round_up(count, run_step_) - count : 0;
+        multiply(from - early, early + count, worker.scratch);
+        finish_rows(worker.scratch + Stride{early} * output.vectors * machine.lanes(), from, count, output);
       }
       return;
     }
@@ -216,6 +240,7 @@ class DirectConvolution final : public ConvolutionKernel {
   int run_step_;  // runs start at its multiples
   int total_;     // of the outputs, with the unwanted ones
   PartitionTable runs_;
+  bool reads_in_place_;
   int planes_;
   Stride plane_bytes_;
   std::vector<Stride> segments_;

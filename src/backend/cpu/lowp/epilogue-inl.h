@@ -133,32 +133,47 @@ struct Gated {
   }
 };
 
-template <class To, class Activated>
+template <class To, class Activated, bool kAdds>
 void store_sums(const float* sums, int pixels, const lowp::Output& output, const lowp::Pixels& to) {
   const Stride row = Stride{output.vectors} * kLanes;
   const Stride pixel = to.pixel;
   const Stride block = to.block;
-  const Affine map = to_stored(to);
+  const lowp::Pixels& residual = output.residual;
+  const Stride added_pixel = residual.pixel;
+  const Stride added_block = residual.block;
+  const Affine stored = to_stored(to);
+  const Affine added = kAdds ? from_stored(residual).then(stored) : stored;
+  const Affine map{stored.factor, added.shift};
+  const Vector added_factor = all(added.factor);
+  const auto plus = [&](Vector value, const std::byte* in) HWY_ATTR {
+    if constexpr (kAdds) return hn::MulAdd(To::read(in), added_factor, value);
+    return value;
+  };
   for (int v = 0; v < output.vectors; v += 2) {
     const Activated first(output, v, map);
     const float* from = sums + v * kLanes;
     const float* const end = from + pixels * row;
+    const std::byte* in = residual.data + v * added_block;
     std::byte* out = to.data + v * block;
     if (v + 1 == output.vectors) {
-      for (; from != end; from += row, out += pixel) To::write(first(from), out);
+      for (; from != end; from += row, in += added_pixel, out += pixel) To::write(plus(first(from), in), out);
     } else {
       const Activated second(output, v + 1, map);
-      for (; from != end; from += row, out += pixel) To::write(first(from), second(from + kLanes), out, block);
+      for (; from != end; from += row, in += added_pixel, out += pixel)
+        To::write(plus(first(from), in), plus(second(from + kLanes), in + added_block), out, block);
     }
   }
 }
 
-template <class To, bool kIntegers>
+/// With kAdds, the residual has the type of `to`.
+template <class To, bool kIntegers, bool kAdds>
 void activate_sums(const float* sums, int pixels, const lowp::Output& output, const lowp::Pixels& to) {
   const ops::Activation activation = output.epilogue.activation;
-  if (activation == ops::Activation::mish) return store_sums<To, Gated<kIntegers, true>>(sums, pixels, output, to);
-  if (activation == ops::Activation::swish) return store_sums<To, Gated<kIntegers, false>>(sums, pixels, output, to);
-  store_sums<To, Rectified<kIntegers>>(sums, pixels, output, to);
+  if (activation == ops::Activation::mish)
+    return store_sums<To, Gated<kIntegers, true>, kAdds>(sums, pixels, output, to);
+  if (activation == ops::Activation::swish)
+    return store_sums<To, Gated<kIntegers, false>, kAdds>(sums, pixels, output, to);
+  store_sums<To, Rectified<kIntegers>, kAdds>(sums, pixels, output, to);
 }
 
 template <class From>
@@ -179,10 +194,14 @@ void finish(float* sums, int pixels, const lowp::Output& output) {
                         epilogue.activation == ops::Activation::swish;
   constexpr Stride kBlock = kLanes * lowp::kWordBytes;
   const lowp::Pixels in_place{reinterpret_cast<std::byte*>(sums), output.vectors * kBlock, kBlock};
-  const bool is_one_pass = is_fused && !epilogue.residual;
+  const bool adds = is_fused && epilogue.residual && epilogue.after_residual == ops::Activation::linear &&
+                    output.residual.type == output.to.type;
+  const bool is_one_pass = is_fused && (adds || !epilogue.residual);
   const lowp::Pixels& to = is_one_pass ? output.to : in_place;
   with_stored(to.type, [&]<class To>(To) HWY_ATTR {
-    (output.scale != nullptr ? activate_sums<To, true> : activate_sums<To, false>)(sums, pixels, output, to);
+    if (output.scale != nullptr)
+      return (adds ? activate_sums<To, true, true> : activate_sums<To, true, false>)(sums, pixels, output, to);
+    (adds ? activate_sums<To, false, true> : activate_sums<To, false, false>)(sums, pixels, output, to);
   });
   if (is_one_pass) return;
 
