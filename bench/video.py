@@ -2,7 +2,7 @@
 
 python bench/video.py MODEL CLIP
 
-With `--device cuda` it takes the clip as it is, and gives the rates of the command and of Python.
+With `--device cuda` it takes the clip as it is, and gives the rates of the command, of Python and of FFmpeg's decoder alone.
 Run it under `taskset` for fewer cores.
 """
 
@@ -65,7 +65,7 @@ def measure_file(program: str, model: str, clip: str, frames: int, rounds: int) 
 
 
 def measure_on_gpu(options: argparse.Namespace) -> None:
-    """Each rate is from the first frame to the last."""
+    """Our rates are from the first frame to the last."""
     model = ng.load(options.model, options.weights, device=options.device)
     with model.stream(options.clip, options.threshold) as stream:
         next(stream)
@@ -75,7 +75,11 @@ def measure_on_gpu(options: argparse.Namespace) -> None:
     detect = [options.program, "detect", options.model, options.clip, "--json", "--device", options.device]
     weights = ["--weights", options.weights] if options.weights else []
     rate, _ = file_rate([*detect, "--threshold", str(options.threshold), *weights], frames)
-    print(f"{len(os.sched_getaffinity(0))} cores: the command {rate:.0f} frames a second, and Python {in_python:.0f}")
+    start = time.perf_counter()
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-i", options.clip, "-an", "-f", "null", "-"], check=True)
+    decoder = frames / (time.perf_counter() - start)
+    rates = f"the command {rate:.0f}, Python {in_python:.0f}, the decoder alone {decoder:.0f}"
+    print(f"{len(os.sched_getaffinity(0))} cores, frames a second: {rates}")
 
 
 def numbered_jpeg(number: int) -> bytes:

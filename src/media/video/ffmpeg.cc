@@ -93,7 +93,8 @@ Owned<AVCodecContext> make_codec_context(const AVCodec* codec, std::atomic<bool>
   Owned<AVCodecContext> context = own(ffmpeg().avcodec_alloc_context3(codec));
   context->log_level_offset = kLevelOffset;
   context->opaque = concealed;
-  context->thread_count = std::clamp(os::usable_cores() / 2, 1, 8);  // the network needs the cores more
+  // One more than the cores, since threads wait for each other's frames. Each holds some, so they stay few.
+  context->thread_count = std::min(os::usable_cores() + 1, 8);
   return context;
 }
 
