@@ -5,7 +5,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -68,8 +70,18 @@ NumpyArray to_numpy(std::vector<T> values, const std::vector<std::size_t>& shape
   return {held->data(), shape.size(), shape.data(), owner, nullptr, nb::dtype<T>()};
 }
 
-inline NumpyArray to_numpy(Tensor tensor) {
-  return to_numpy(std::move(tensor.values), {tensor.shape.begin(), tensor.shape.end()});
+struct UnclearedTensor {
+  std::vector<std::size_t> shape;
+  std::unique_ptr<float[]> values;
+
+  explicit UnclearedTensor(const std::vector<std::int64_t>& sizes)
+      : shape(sizes.begin(), sizes.end()),
+        values(new float[std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies())]) {}
+};
+
+inline NumpyArray to_numpy(UnclearedTensor tensor) {
+  const auto [held, owner] = hand_over(std::move(tensor));
+  return {held->values.get(), held->shape.size(), held->shape.data(), owner, nullptr, nb::dtype<float>()};
 }
 
 /// The array is writable, so `image` must be the only owner of its pixels.

@@ -45,6 +45,18 @@ nb::tuple describe(const ModelInfo& i) {
                         ToPython::record(i.calibration, i.made_up_calibration, i.int8_share));
 }
 
+/// The arrays are not cleared first: on many cores, one thread doing that would take a tenth of a small network's time.
+nb::list forward(const Model& model, const Contiguous<float>& input, std::optional<double> timeout) {
+  std::vector<UnclearedTensor> outputs;
+  const auto allocate = [&](const std::vector<std::int64_t>& shape) {
+    return outputs.emplace_back(shape).values.get();
+  };
+  without_gil([&] { model.forward_into(tensor_view(input), allocate, Timeout(timeout)); });
+  nb::list arrays;
+  for (UnclearedTensor& output : outputs) arrays.append(to_numpy(std::move(output)));
+  return arrays;
+}
+
 void bind_model(nb::module_& module) {
   nb::class_<Size>(module, "Size").def(nb::init<int, int>());
   nb::class_<LoadOptions>(module, "LoadOptions")
@@ -53,13 +65,7 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("info", [](const Model& model) { return describe(model.info()); })
       .def("worker_count", &Model::worker_count)
-      .def("forward", [](const Model& model, const Contiguous<float>& input, std::optional<double> timeout) {
-        nb::list outputs;
-        for (Tensor& output : without_gil([&] { return model.forward(tensor_view(input), Timeout(timeout)); })) {
-          outputs.append(to_numpy(std::move(output)));
-        }
-        return outputs;
-      });
+      .def("forward", forward);
 
   module.def("load", Model::load, nb::call_guard<ReleaseGil>());
   module.def("inspect", [](const Path& model, const LoadOptions& options) {

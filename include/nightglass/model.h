@@ -127,6 +127,8 @@ class NIGHTGLASS_API Model {
 
   /// The network alone: NxCxHxW in, and an NxCxHxW tensor for each output back.
   std::vector<Tensor> forward(const TensorView& input, Timeout timeout = {}) const;
+  /// The same into your memory, which need not be cleared first. `allocate` is called for each output in turn.
+  void forward_into(const TensorView& input, const TensorAllocator& allocate, Timeout timeout = {}) const;
   /// Times `forward` on the whole of `input` as one batch, with input and outputs staying on the device.
   /// It makes a context of its own for that, beside those that `info().max_bytes` counts.
   Timing time_forward(const TensorView& input, const TimingOptions& options = {}) const;

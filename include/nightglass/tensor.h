@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <vector>
 
 #include "nightglass/export.h"
@@ -27,5 +28,8 @@ struct NIGHTGLASS_API Tensor {
   /// Throws ArgumentError unless `values` has the length that `shape` asks for.
   operator TensorView() const;  // NOLINT(google-explicit-constructor): as string to string_view
 };
+
+/// Gives memory for the floats of a tensor of this shape. The caller owns it.
+using TensorAllocator = std::function<float*(const std::vector<std::int64_t>& shape)>;
 
 }  // namespace nightglass

@@ -24,22 +24,35 @@ std::vector<Request> tensor_requests(const TensorView& input, const Shape& shape
   return requests;
 }
 
-std::vector<Tensor> make_outputs(const OutputDecoding& decoding, std::span<Request> requests) {
-  const auto images = static_cast<std::int64_t>(requests.size());
-  std::vector<Tensor> outputs;
-  for (const Shape& shape : decoding.shapes) {
-    outputs.push_back(
-        {{images, shape.channels, shape.height, shape.width}, std::vector<float>(images * elements(shape))});
-    for (std::int64_t i = 0; i < images; ++i) {
-      requests[i].outputs.push_back(std::span(outputs.back().values).subspan(i * elements(shape), elements(shape)));
-    }
-  }
-  return outputs;
+TensorAllocator appending_to(std::vector<Tensor>& tensors) {
+  return [&tensors](const std::vector<std::int64_t>& shape) {
+    tensors.push_back({shape, std::vector<float>(shape[0] * shape[1] * shape[2] * shape[3])});
+    return tensors.back().values.data();
+  };
 }
 
-bool all_finite(const Tensor& tensor) {
-  // Counting is vectorised, and a search is not.
-  return std::ranges::count_if(tensor.values, [](float v) { return !std::isfinite(v); }) == 0;
+void allocate_outputs(const OutputDecoding& decoding, std::span<Request> requests, const TensorAllocator& allocate) {
+  const auto images = static_cast<std::int64_t>(requests.size());
+  for (const Shape& shape : decoding.shapes) {
+    float* const values = allocate({images, shape.channels, shape.height, shape.width});
+    if (values == nullptr && images > 0) fail<ArgumentError>("the allocator gave no memory for an output");
+    for (std::int64_t i = 0; i < images; ++i)
+      requests[i].outputs.emplace_back(values + i * elements(shape), elements(shape));
+  }
+}
+
+bool has_finite_outputs(const Request& request) {
+  return std::ranges::all_of(request.outputs, [](std::span<const float> values) {
+    // Counting is vectorised, and a search is not.
+    return std::ranges::count_if(values, [](float v) { return !std::isfinite(v); }) == 0;
+  });
+}
+
+void run_into_outputs(Scheduler& scheduler, std::span<Request> requests, Timeout timeout) {
+  scheduler.run(requests, timeout);
+  // An overflow spreads as NaN, which passes no threshold and would look like a picture with nothing in it.
+  if (scheduler.device().precision() == Precision::fp16 && !std::ranges::all_of(requests, has_finite_outputs))
+    fail_fp16_overflow(scheduler.device().info().id);
 }
 
 std::vector<StepTiming> profile(Context& context, const ExecutionPlan& plan, std::span<Request* const> batch,
@@ -84,18 +97,23 @@ std::vector<ImageView> tensor_images(const TensorView& input, const Shape& shape
 
 std::vector<Tensor> run_for_outputs(Scheduler& scheduler, const OutputDecoding& decoding, std::span<Request> requests,
                                     Timeout timeout) {
-  std::vector<Tensor> outputs = make_outputs(decoding, requests);
-  scheduler.run(requests, timeout);
-  // An overflow spreads as NaN, which passes no threshold and would look like a picture with nothing in it.
-  if (scheduler.device().precision() == Precision::fp16 && !std::ranges::all_of(outputs, all_finite))
-    fail_fp16_overflow(scheduler.device().info().id);
+  std::vector<Tensor> outputs;
+  allocate_outputs(decoding, requests, appending_to(outputs));
+  run_into_outputs(scheduler, requests, timeout);
   return outputs;
 }
 
 std::vector<Tensor> Model::forward(const TensorView& input, Timeout timeout) const {
-  return at_boundary([&] {
+  std::vector<Tensor> outputs;
+  forward_into(input, appending_to(outputs), timeout);
+  return outputs;
+}
+
+void Model::forward_into(const TensorView& input, const TensorAllocator& allocate, Timeout timeout) const {
+  at_boundary([&] {
     std::vector<Request> requests = tensor_requests(input, info().input);
-    return run_for_outputs(state_->scheduler(), *state_->decoding, requests, timeout);
+    allocate_outputs(*state_->decoding, requests, allocate);
+    run_into_outputs(state_->scheduler(), requests, timeout);
   });
 }
 
@@ -113,7 +131,8 @@ Timing Model::time_forward(const TensorView& input, const TimingOptions& options
                  {state_->memory_limit, program.device().info().free_bytes + info().weights_bytes});
 
     // A context of its own, since the batch may be larger than the scheduler would ever make one.
-    Timing timing{.outputs = make_outputs(*state_->decoding, requests)};
+    Timing timing;
+    allocate_outputs(*state_->decoding, requests, appending_to(timing.outputs));
     std::vector<std::unique_ptr<Upload>> uploads;
     std::vector<Request*> batch;
     for (Request& request : requests) {

@@ -132,6 +132,23 @@ TEST_P(SharedModel, GivesTheSameForAnyNumberOfThreads) {
   }
 }
 
+TEST_P(SharedModel, FillsOutputsThatWereNotCleared) {
+  const Model model = shapes();
+  const Shape shape = model.info().input;
+  const Tensor input{{2, shape.channels, shape.height, shape.width},
+                     std::vector<float>(std::size_t{2} * shape.channels * shape.height * shape.width, 0.5F)};
+  const std::vector<Tensor> expected = model.forward(input);
+  std::vector<std::vector<float>> outputs;
+  model.forward_into(input, [&](const std::vector<std::int64_t>& sizes) {
+    const Tensor& next = expected.at(outputs.size());
+    EXPECT_EQ(sizes, next.shape);
+    return outputs.emplace_back(next.values.size(), NAN).data();
+  });
+  ASSERT_EQ(outputs.size(), expected.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) EXPECT_EQ(outputs[i], expected[i].values);
+  EXPECT_THROW(model.forward_into(input, [](const auto& /*sizes*/) { return nullptr; }), ArgumentError);
+}
+
 TEST_P(SharedModel, TakesListsOfImagesOfDifferentSizes) {
   const Model model = shapes();
   const auto expected = one_at_a_time(model);
