@@ -17,7 +17,7 @@ struct DeviceOptions {
   Use use = Use::inference;
 };
 
-/// Opening a device showed that this build has no code that it can run.
+/// Opening a device showed that it cannot run our kernels, as when the build has no code for it.
 class UnusableDevice : public DeviceError {
  public:
   using DeviceError::DeviceError;

@@ -13,6 +13,7 @@
 #include "backend/nms.h"
 #include "backend/opencl/accelerator.h"
 #include "backend/opencl/tiling.h"
+#include "backend/registry.h"
 #include "base/os.h"
 #include "base/random.h"
 #include "conformance/harness.h"
@@ -272,6 +273,12 @@ TEST_F(OpenCl, ListingGoesOnAfterAFailure) {
   }
   driver.fail("clGetPlatformIDs", 1, -1001);
   EXPECT_THAT(message_of<DeviceError>(opencl::list_devices), HasSubstr("no OpenCL platform was found. Install"));
+}
+
+TEST_F(OpenCl, ADeviceThatGivesNoContextCanBePassedOver) {
+  WatchedDriver driver;
+  driver.fail("clCreateContext", 1, CL_DEVICE_NOT_AVAILABLE);
+  EXPECT_THAT(message_of<UnusableDevice>([&] { fresh_device(); }), HasSubstr("could not create a context"));
 }
 
 TEST_F(OpenCl, DetectionFailsInWordsAndRecovers) {

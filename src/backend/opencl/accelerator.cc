@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "backend/driver_gate.h"
+#include "backend/registry.h"
 #include "base/errors.h"
 #include "base/os.h"
 
@@ -22,8 +23,12 @@ int choose_group_items(const Traits& traits) {
 Owned<cl_context> make_context(const Traits& traits) {
   const std::array<cl_context_properties, 3> properties{CL_CONTEXT_PLATFORM,
                                                         reinterpret_cast<cl_context_properties>(traits.platform), 0};
-  return create(traits.id, "create a context", cl().clCreateContext, properties.data(), 1U, &traits.device, nullptr,
-                nullptr);
+  try {
+    return create(traits.id, "create a context", cl().clCreateContext, properties.data(), 1U, &traits.device, nullptr,
+                  nullptr);
+  } catch (const DeviceError& error) {
+    throw UnusableDevice(error.what());  // a broken driver still lists its devices
+  }
 }
 
 }  // namespace
