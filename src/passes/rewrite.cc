@@ -123,11 +123,16 @@ void pool_before_concatenating(Graph& graph, FunctionRef<bool(const ops::Convolu
     const auto* op = producer != nullptr ? std::get_if<ops::Convolution>(&producer->op) : nullptr;
     return op != nullptr && !op->epilogue.residual && worthwhile(*op, producer->inputs[0]);
   };
+  // The parts that cannot must not take more steps than the whole did.
+  const auto gains = [&](const std::vector<TensorId>& parts) {
+    const auto pooled = std::ranges::count_if(parts, can_pool);
+    return pooled > 0 && pooled + 1 >= std::ssize(parts);
+  };
   for (const Node& node : nodes) {
     producers[node.output] = &node;
     const Node* whole = node.inputs.empty() ? nullptr : producers[node.inputs[0]];
     if (whole == nullptr || !std::holds_alternative<ops::Concat>(whole->op) ||
-        !halves_exactly(node.op, graph.shapes[whole->output]) || !std::ranges::all_of(whole->inputs, can_pool)) {
+        !halves_exactly(node.op, graph.shapes[whole->output]) || !gains(whole->inputs)) {
       graph.nodes.push_back(node);
       continue;
     }

@@ -24,8 +24,8 @@ void fuse_batch_norm_activations(Graph& graph);
 /// Moves 2x2 max pooling into the convolution before it, where `worthwhile(convolution, its input)` agrees.
 void fuse_pooling(Graph& graph, FunctionRef<bool(const ops::Convolution&, TensorId)> worthwhile);
 
-/// Pools the parts of a concatenation instead of the whole, if each comes from a convolution that `worthwhile` accepts.
-/// A device can then pool a part as it computes it.
+/// Pools the parts of a concatenation instead of the whole, if all but at most one come from convolutions that
+/// `worthwhile` accepts. A device can then pool a part as it computes it.
 void pool_before_concatenating(Graph& graph, FunctionRef<bool(const ops::Convolution&, TensorId)> worthwhile);
 
 /// Makes each output the work of a node of its own that nothing reads. These end the graph, in the outputs' order, so

@@ -46,19 +46,19 @@ TEST_F(Passes, PruningDropsWhatNoOutputNeeds) {
   EXPECT_THAT(operations(), ElementsAre("convolution", "upsample"));
 }
 
-TEST_F(Passes, ThePartsOfAConcatenationArePooledIfAllCanBe) {
+TEST_F(Passes, ThePartsOfAConcatenationArePooledIfAllButOneCanBe) {
   const TensorId first = convolve(Graph::kInput, 4);
-  graph.outputs = {halve(add(ops::Concat{}, {first, convolve(first, 8)}))};
+  graph.outputs = {halve(add(ops::Concat{}, {first, convolve(first, 8), convolve(first, 16)}))};
   pool_before_concatenating(graph, [](const ops::Convolution& op, TensorId) { return op.filters == 4; });
-  ASSERT_EQ(graph.nodes.size(), 4);
-  pool_before_concatenating(graph, [](const ops::Convolution&, TensorId) { return true; });
   ASSERT_EQ(graph.nodes.size(), 5);
-  const Node& joined = graph.nodes[4];
+  pool_before_concatenating(graph, [](const ops::Convolution& op, TensorId) { return op.filters != 4; });
+  ASSERT_EQ(graph.nodes.size(), 7);
+  const Node& joined = graph.nodes[6];
   EXPECT_TRUE(std::holds_alternative<ops::Concat>(joined.op));
   EXPECT_EQ(joined.output, graph.outputs[0]);
-  for (int part = 0; part < 2; ++part) {
-    EXPECT_THAT(graph.nodes[2 + part].inputs, ElementsAre(graph.nodes[part].output));
-    EXPECT_EQ(joined.inputs[part], graph.nodes[2 + part].output);
+  for (int part = 0; part < 3; ++part) {
+    EXPECT_THAT(graph.nodes[3 + part].inputs, ElementsAre(graph.nodes[part].output));
+    EXPECT_EQ(joined.inputs[part], graph.nodes[3 + part].output);
   }
 }
 
