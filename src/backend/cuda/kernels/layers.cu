@@ -179,20 +179,27 @@ constexpr int kOutputWarps = kLayerThreads / kWarp;
 /// channels, so that between them they read whole cache lines.
 template <class T>
 __global__ void __launch_bounds__(kLayerThreads) output_kernel(NG_JOB OutputJob job) {
-  const GroupScope scope(job.role);
   const auto [run, line] = job.lines.divide(static_cast<int>(blockIdx.x));
   const int pixel = run * kWarp + thread_index() % kWarp;
   const Column<T> read{static_cast<int>(blockIdx.y), (line * kOutputWarps + thread_index() / kWarp) * kBlock};
-  if (read.channel >= job.input.shape.channels || pixel >= job.pixels) return;
-  const Block values = read(job.input, 0, pixel);
-  float* image = static_cast<float*>(job.output.data) + read.image * job.output.image_stride;
+  const int channels = pixel < job.pixels ? job.input.shape.channels - read.channel : 0;
+  float* first =
+      static_cast<float*>(job.output.data) + read.image * job.output.image_stride + (read.channel * job.pixels + pixel);
+  // These reads of the job miss the cache, so they are made while the kernel in front still runs.
+  ops::FieldRule rules[kBlock];
 #pragma unroll
   for (int i = 0; i < kBlock; ++i) {
-    const int channel = read.channel + i;
-    const ops::FieldRule& rule = job.rules[min(job.fields.divide(channel).remainder, kLongestBox)];
+    rules[i] = job.rules[min(job.fields.divide(read.channel + i).remainder, kLongestBox)];
+    asm volatile("" : "+f"(rules[i].scale), "+f"(rules[i].shift));
+  }
+  const GroupScope scope(job.role);
+  if (channels <= 0) return;
+  const Block values = read(job.input, 0, pixel);
+#pragma unroll
+  for (int i = 0; i < kBlock; ++i) {
     float value = values[i];
-    if (rule.logistic) value = std::is_same_v<T, float> ? ops::logistic(value) : quick_logistic(value);
-    if (channel < job.input.shape.channels) image[channel * job.pixels + pixel] = value * rule.scale + rule.shift;
+    if (rules[i].logistic) value = std::is_same_v<T, float> ? ops::logistic(value) : quick_logistic(value);
+    if (i < channels) first[i * job.pixels] = value * rules[i].scale + rules[i].shift;
   }
 }
 
