@@ -11,10 +11,8 @@ namespace {
 namespace cost {
 constexpr double kStart = 3780;          // of a wave of blocks
 constexpr double kFirstInput = 7;        // for each KiB that the first round waits for
-constexpr double kLatency = 564;         // of a copy
-constexpr double kStage = 1.4;           // more for each KiB of its stage
+constexpr double kStage = 1.4;           // what each KiB of a stage adds to its copy's latency
 constexpr double kCache = 18.2;          // a KiB out of the second-level cache, when every multiprocessor reads
-constexpr double kIm2colFactor = 1.34;   // how much more a KiB costs that way
 constexpr double kSharedWrite = 5.9;     // what a KiB keeps the tensor cores from shared memory
 constexpr double kMemory = 0.47;         // a KiB of the tensors, from or to the card's memory
 constexpr double kStep = 127;            // the least for a step
@@ -37,6 +35,23 @@ constexpr double kNarrowTile = 700;
 constexpr double kWideTile = 700;
 }  // namespace cost
 
+/// What differs between a short layer and a long one, by the times of whole networks.
+struct Regime {
+  double latency;        ///< Of a copy.
+  double im2col_factor;  ///< How much more a KiB of the input costs that way.
+  double two_groups_factor;
+  double large_tile_factor;
+};
+
+Regime regime_of(const HopperConvolution& job) {
+  // A short layer waits for its copies. Long ones hold the card at its power limit, and large tiles take less energy.
+  constexpr Regime kShort{.latency = 677, .im2col_factor = 1, .two_groups_factor = 0.96, .large_tile_factor = 1};
+  constexpr Regime kLong{.latency = 564, .im2col_factor = 1.34, .two_groups_factor = 1, .large_tile_factor = 0.9};
+  constexpr double kLongFrom = 2.5e9;  // multiplications in 16 bits
+  const double multiplications = 1.0 * job.rows * job.op.filters * job.order.steps() * kStepBytes / 2;
+  return multiplications < kLongFrom ? kShort : kLong;
+}
+
 /// The limits overlap in part, so the time is somewhat more than the largest of them.
 double blend(std::initializer_list<double> limits) {
   double sum = 0;
@@ -45,9 +60,8 @@ double blend(std::initializer_list<double> limits) {
 }
 
 /// The least time of a step for which a ring that is refilled keeps up. A stage is released a step after its last.
-double ring_cycles(int stages, int stage_steps, double step_kibibytes) {
-  return (cost::kLatency + cost::kStage * step_kibibytes * stage_steps) /
-         std::max((stages - 1) * stage_steps - 1.0, 0.5);
+double ring_cycles(double latency, int stages, int stage_steps, double step_kibibytes) {
+  return (latency + cost::kStage * step_kibibytes * stage_steps) / std::max((stages - 1) * stage_steps - 1.0, 0.5);
 }
 
 double column_cycles(const HopperConvolution& job) {
@@ -67,6 +81,7 @@ double memory_cycles(const HopperConvolution& job) {
 }  // namespace
 
 double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, const HopperTiling& tiling) {
+  const Regime regime = regime_of(job);
   const Strips strips(job, tiling.gather, tiling.round_steps);
   const int tile_strips = tiling.tile.rows / kStripRows;
   const int columns = tiling.tile.columns;
@@ -89,7 +104,7 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
   // For one step of one tile.
   const bool holds_weights = tiling.weight_stages >= rounds;
   const double input_bytes =
-      tiling.gather == Gather::im2col ? cost::kIm2colFactor * strips.load_bytes : strips.copy_bytes;
+      tiling.gather == Gather::im2col ? regime.im2col_factor * strips.load_bytes : strips.copy_bytes;
   const double input_kibibytes = tile_strips * input_bytes / strips.load_steps / 1024;
   const double weight_kibibytes = columns * kStepBytes / 1024.0;
   const double kibibytes = input_kibibytes + weight_kibibytes * (holds_weights ? 1 : turns) / block_tiles;
@@ -99,8 +114,10 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
   const double step = std::max({
       multiplying * tiling.warp_groups,
       cost::kStep + cost::kRound / tiling.round_steps,
-      tiling.input_stages >= loads * turns ? 0 : ring_cycles(tiling.input_stages, strips.load_steps, block_inputs),
-      holds_weights ? 0 : ring_cycles(tiling.weight_stages, tiling.round_steps, weight_kibibytes),
+      tiling.input_stages >= loads * turns
+          ? 0
+          : ring_cycles(regime.latency, tiling.input_stages, strips.load_steps, block_inputs),
+      holds_weights ? 0 : ring_cycles(regime.latency, tiling.weight_stages, tiling.round_steps, weight_kibibytes),
   });
 
   const double finishing = tile_strips * columns * column_cycles(job);
@@ -112,10 +129,12 @@ double hopper_cycles(const HopperConvolution& job, const Capabilities& gpu, cons
       waves * turns * (steps * step + cost::kAloneFactor * exposed),
       memory_cycles(job),
   });
+  const double factor =
+      (tiling.warp_groups == 2 ? regime.two_groups_factor : 1) * (is_large(tiling.tile) ? regime.large_tile_factor : 1);
   // See `spread_blocks`.
   const bool leaves_room = busiest <= 1 && tiling.shared_bytes(strips) <= half_shared_bytes(gpu) &&
                            (tiling.warp_groups == 1 || !job.backwards);
-  return work + cost::kStart * waves + cost::kFirstInput * block_inputs * strips.load_steps +
+  return factor * work + cost::kStart * waves + cost::kFirstInput * block_inputs * strips.load_steps +
          cost::kNeighbour * busiest + (leaves_room ? 0 : cost::kLateStart) +
          (columns < 64   ? cost::kNarrowTile
           : columns > 64 ? cost::kWideTile
