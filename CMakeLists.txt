@@ -32,7 +32,7 @@ find_package(Threads REQUIRED)
 find_package(fmt 8 REQUIRED)
 if(fmt_VERSION VERSION_LESS 9)
   # Its format.h does not compile once core.h has formatted a string, as happens among the files of a unity build.
-  target_compile_options(nightglass_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include fmt/format.h>")
+  target_compile_options(fmt::fmt INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include fmt/format.h>")
 endif()
 include(cmake/Highway.cmake)
 include(cmake/Cuda.cmake)
