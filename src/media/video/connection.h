@@ -35,6 +35,7 @@ class Connection final : LogListener {
   /// Without passwords.
   const std::string& name() const { return name_; }
   InputKind kind() const { return kind_; }
+  bool is_pipe() const { return pipe_ && pipe_->descriptor() >= 0; }
   AVFormatContext& format() const { return *format_; }
   /// It comes in files of several seconds each, as HLS does.
   bool segmented() const;

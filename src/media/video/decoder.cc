@@ -9,7 +9,7 @@
 
 namespace nightglass::video::NIGHTGLASS_FFMPEG {
 
-Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live,
+Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool low_delay,
                  bool ignore_rotation)
     : name_(name), track_(std::move(track)), ignore_rotation_(ignore_rotation), orientation_(track_->orientation) {
   const Functions& av = ffmpeg();
@@ -23,8 +23,8 @@ Decoder::Decoder(const std::string& name, std::shared_ptr<const StreamParameters
   int code = av.avcodec_parameters_to_context(codec_.get(), track_->parameters.get());
   codec_->pkt_timebase = track_->time_base;
   codec_->max_pixels = limits::kImagePixels;
-  // Threads that take a frame each would delay a live source by as many frames.
-  if (live) codec_->thread_type = FF_THREAD_SLICE;
+  // Threads that take a frame each would hold back as many frames.
+  if (low_delay) codec_->thread_type = FF_THREAD_SLICE;
   if (code >= 0) code = av.avcodec_open2(codec_.get(), codec, nullptr);
   if (code < 0) fail<InputError>("{}: its {} video cannot be decoded: {}", name, codec->name, error_text(code));
 }

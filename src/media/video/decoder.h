@@ -15,8 +15,8 @@ namespace nightglass::video::NIGHTGLASS_FFMPEG {
 /// engine, since FFmpeg does not learn what damage one has patched up.
 class Decoder {
  public:
-  /// Throws InputError if FFmpeg lacks the codec.
-  Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool live, bool ignore_rotation);
+  /// Throws InputError if FFmpeg lacks the codec. `low_delay` is for a source whose next frame may be long in coming.
+  Decoder(const std::string& name, std::shared_ptr<const StreamParameters> track, bool low_delay, bool ignore_rotation);
 
   const std::shared_ptr<const StreamParameters>& track() const { return track_; }
   double frame_rate() const;

@@ -31,6 +31,7 @@ class Demuxer {
   /// Without passwords.
   const std::string& name() const { return connection_.name(); }
   bool live() const { return live_; }
+  bool is_pipe() const { return connection_.is_pipe(); }
   bool segmented() const { return connection_.segmented(); }
   bool has_length() const;
   /// Whether a second connection could give the same frames again. JPEGs have no time stamps to tell that by.

@@ -32,7 +32,8 @@ class FileSource final : public Source {
       if (ended_) break;
       const Owned<AVPacket> packet = demuxer_->read();
       ended_ = !packet;
-      if (packet && !decoder_) decoder_.emplace(demuxer_->name(), demuxer_->track(), false, options_.ignore_rotation);
+      if (packet && !decoder_)
+        decoder_.emplace(demuxer_->name(), demuxer_->track(), demuxer_->is_pipe(), options_.ignore_rotation);
       if (decoder_) decoder_->send(packet.get());
     }
     if (!demuxer_->end_error().empty() && !stop_token().stop_requested()) fail_cut_short();
