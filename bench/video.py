@@ -2,8 +2,8 @@
 
 python bench/video.py MODEL CLIP
 
-With `--device cuda` it takes the clip as it is, and gives the rates of the command, of Python and of FFmpeg's decoder alone.
-Run it under `taskset` for fewer cores.
+With `--device cuda` it takes the clip as it is, and gives the rates of the command, of Python and of FFmpeg's
+decoder alone. Run it under `taskset` for fewer cores.
 """
 
 import argparse

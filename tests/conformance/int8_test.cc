@@ -9,6 +9,7 @@
 
 #include "backend/cpu/instruction_sets.h"
 #include "backend/registry.h"
+#include "base/strings.h"
 #include "conformance/harness.h"
 #include "conformance/random_graph.h"
 #include "passes/quantize.h"
@@ -199,7 +200,8 @@ TEST_P(Int8, ConvolutionsGiveThePlainIntegerSums) {
       EXPECT_LE(relative_error(got.values, expected), 2e-6) << "case " << i << ", " << entry.kernel->name();
     }
   }
-  EXPECT_EQ(by_winograd, GetParam().multiplier == "AMX" || GetParam().instruction_set == "SCALAR" ? 0 : 4);
+  const bool is_scalar = lower_case(GetParam().instruction_set) == "scalar";  // Highway 0.16 spells it another way
+  EXPECT_EQ(by_winograd, GetParam().multiplier == "AMX" || is_scalar ? 0 : 4);
 }
 
 /// A sum that lies on the edge between two bytes may fall either way, and the next layers spread that. So every value

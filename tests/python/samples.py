@@ -64,8 +64,12 @@ def run_script(source, folder, *arguments):
     return done.stdout
 
 
+def has_device(kind):
+    return any(device.id.startswith(kind) and not device.problem for device in ng.devices())
+
+
 def has_cuda():
-    return any(device.id.startswith("cuda") and not device.problem for device in ng.devices())
+    return has_device("cuda")
 
 
 def require_cuda():

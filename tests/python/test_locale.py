@@ -6,9 +6,7 @@ import textwrap
 
 import optional
 import pytest
-from samples import run_script
-
-import nightglass as ng
+from samples import has_device, run_script
 
 START = """
 import locale
@@ -36,6 +34,6 @@ def run_in_turkish(locales, tmp_path, monkeypatch):
 
 
 def test_opencl_builds_its_programs(run_in_turkish):
-    if not any(device.id.startswith("opencl") and not device.problem for device in ng.devices()):
+    if not has_device("opencl"):
         optional.absent("no OpenCL device")
     run_in_turkish('assert_found(load(device="opencl").detect(PICTURE), CLEAN)')

@@ -11,8 +11,9 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import optional
 import pytest
-from samples import DATA, MESSY, ROOT, has_cuda, run_script
+from samples import DATA, MESSY, ROOT, has_cuda, has_device, run_script
 from test_examples import lacking, prepare, script
 
 import nightglass as ng
@@ -75,6 +76,8 @@ def test_python(page, folder):
 
 @pytest.mark.parametrize("page", pages_with("sh", but=["serve.md", "bulk.md"]))
 def test_commands(page, folder):
+    if page == "opencl.md" and not has_device("opencl"):
+        optional.absent("no OpenCL device")
     for line in "".join(blocks(page, "sh")).splitlines():
         if not NEEDS_OTHER_MACHINES.search(line):
             shell(line, folder)

@@ -256,6 +256,7 @@ def test_streams_left_open_survive_a_fork_and_the_exit(clip, tmp_path):
                 print(error, len(list(model.stream(sys.argv[1]))), flush=True)
             os._exit(0)
         os.wait()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             list(live)

@@ -22,6 +22,12 @@ constexpr bool kResidentIsOurs = false;
 constexpr bool kResidentIsOurs = true;
 #endif
 
+#if !defined(__clang__) && __GNUC__ < 12
+constexpr bool kDestroysPartialAggregates = false;  // if a member's initialiser throws: GCC's bug 66139
+#else
+constexpr bool kDestroysPartialAggregates = true;
+#endif
+
 class OnDevice : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override {
@@ -185,7 +191,9 @@ class Faults : public OnDevice {
       ASSERT_TRUE(recovers()) << "after fault " << nth;
     }
     EXPECT_GT(errors, 5);
-    EXPECT_EQ(heap::live_bytes(), heap_before);
+    if (kDestroysPartialAggregates) {
+      EXPECT_EQ(heap::live_bytes(), heap_before);
+    }
     if (kResidentIsOurs) {
       EXPECT_LE(bytes_in_use() - before, 4 << 20);
     }
