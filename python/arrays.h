@@ -72,7 +72,7 @@ NumpyArray to_numpy(std::vector<T> values, const std::vector<std::size_t>& shape
 
 struct UnclearedTensor {
   std::vector<std::size_t> shape;
-  std::unique_ptr<float[]> values;
+  std::unique_ptr<float[]> values;  // NOLINT(modernize-avoid-c-arrays): a vector would clear them
 
   explicit UnclearedTensor(const std::vector<std::int64_t>& sizes)
       : shape(sizes.begin(), sizes.end()),

@@ -111,7 +111,8 @@ class DirectConvolution final : public ConvolutionKernel {
 
   int run_pixels(bool lean) const {
     const Stride bytes = windows_.pixel_bytes * op.stride.width * std::min(op.stride.height, windows_.span.height);
-    const auto fitting = static_cast<int>(cutting_for(machine, panels_).input_share * machine.level2_bytes / bytes);
+    const double room = cutting_for(machine, panels_).input_share * static_cast<double>(machine.level2_bytes);
+    const auto fitting = static_cast<int>(room / static_cast<double>(bytes));
     return std::max(run_step_, lean ? chunk_ : std::clamp(fitting, kShortestRun, kLongestRun));
   }
 
