@@ -46,6 +46,16 @@ TEST_F(Passes, PruningDropsWhatNoOutputNeeds) {
   EXPECT_THAT(operations(), ElementsAre("convolution", "upsample"));
 }
 
+TEST_F(Passes, ThePartsOfAConcatenationArePooledIfAllCanBeAndNotIfNoneCan) {
+  const TensorId first = convolve(Graph::kInput, 4);
+  graph.outputs = {halve(add(ops::Concat{}, {first, convolve(first, 8)}))};
+  pool_before_concatenating(graph, [](const ops::Convolution&, TensorId) { return false; });
+  EXPECT_EQ(graph.nodes.size(), 4);
+  pool_before_concatenating(graph, [](const ops::Convolution&, TensorId) { return true; });
+  ASSERT_EQ(graph.nodes.size(), 5);
+  EXPECT_TRUE(std::holds_alternative<ops::Concat>(graph.nodes[4].op));
+}
+
 TEST_F(Passes, ThePartsOfAConcatenationArePooledIfAllButOneCanBe) {
   const TensorId first = convolve(Graph::kInput, 4);
   graph.outputs = {halve(add(ops::Concat{}, {first, convolve(first, 8), convolve(first, 16)}))};
