@@ -123,7 +123,7 @@ void pool_before_concatenating(Graph& graph, FunctionRef<bool(const ops::Convolu
     const auto* op = producer != nullptr ? std::get_if<ops::Convolution>(&producer->op) : nullptr;
     return op != nullptr && !op->epilogue.residual && worthwhile(*op, producer->inputs[0]);
   };
-  // The parts that cannot must not take more steps than the whole did.
+  // Any other part needs a pooling step of its own, and the whole needed only one.
   const auto gains = [&](const std::vector<TensorId>& parts) {
     const auto pooled = std::ranges::count_if(parts, can_pool);
     return pooled > 0 && pooled + 1 >= std::ssize(parts);

@@ -44,7 +44,7 @@ struct Regime {
 };
 
 Regime regime_of(const HopperConvolution& job) {
-  // A short layer waits for its copies. Long ones hold the card at its power limit, and large tiles take less energy.
+  // A short layer waits for its copies. Under a sustained load, large tiles do better than their cycles suggest.
   constexpr Regime kShort{.latency = 677, .im2col_factor = 1, .two_groups_factor = 0.96, .large_tile_factor = 1};
   constexpr Regime kLong{.latency = 564, .im2col_factor = 1.34, .two_groups_factor = 1, .large_tile_factor = 0.9};
   constexpr double kLongFrom = 2.5e9;  // multiplications in 16 bits
